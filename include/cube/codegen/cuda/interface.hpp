@@ -1,0 +1,65 @@
+// A generated kernel's parameters: one address for each buffer, then the launch information.
+#pragma once
+
+#include <cube/codegen/cuda/prelude.hpp>
+#include <cube/ir/reflection.hpp>
+#include <string>
+
+namespace cube::codegen::cuda {
+
+/// The suffix keeps any name apart from C++'s keywords and CUDA's functions.
+inline std::string entry_name(const ir::Signature& signature) { return detail::identifier(signature.name) + "_kernel"; }
+
+/// Arguments are counted from 1, as in messages.
+inline std::string argument_name(u32 position) { return text({"arg", position + 1}); }
+
+inline std::string field_name(const ir::InfoField& field) {
+  std::string name = argument_name(field.attributes.index);
+  if (field.source != ir::Op::scalar) detail::append(name, {"_", info(field.source).name});
+  if (field.source == ir::Op::shape || field.source == ir::Op::stride) detail::append(name, {field.attributes.axis});
+  return name;
+}
+
+inline std::string info_member(const ir::InfoLayout& layout, const std::string& member) {
+  return text({layout.through_pointer ? "info->" : "info.", member});
+}
+
+inline std::string info_definition(const ir::InfoLayout& layout) {
+  if (layout.bytes == 0) return {};
+  std::string out =
+      layout.has_report_header ? "struct Info {\n  ReportHeader reports;\n" : "struct __align__(8) Info {\n";
+  for (const ir::InfoField& field : layout.fields)
+    detail::append(out, {"  ", name_of(field.type), " ", field_name(field), ";\n"});
+  return out + "};\n";
+}
+
+/// Whether memory can change other than by the unit's own stores: across a barrier, or in assembly. `__restrict__`
+/// would promise that it does not.
+inline bool has_outside_accesses(const ir::Function& function) {
+  for (const ir::Node& node : function.nodes()) {
+    if (info(node.op).has(ir::trait::convergent) || (node.op == ir::Op::assembly && reads_memory(node))) return true;
+  }
+  return false;
+}
+
+inline std::string declaration(const ir::Function& function, Prelude& prelude) {
+  const ir::Signature& signature = function.signature;
+  const bool may_change = has_outside_accesses(function);
+  std::string list;
+  for (u32 i = 0; i < signature.parameters.size(); ++i) {
+    const ir::Parameter& parameter = signature.parameters[i];
+    if (!parameter.is_buffer()) continue;
+    const bool is_alone = !parameter.aliased && !(parameter.writable && may_change);
+    detail::append_item(list, {parameter.writable ? "" : "const ", prelude.type_name(parameter.type),
+                               is_alone ? "* __restrict__ " : "* ", argument_name(i)});
+  }
+  if (const ir::InfoLayout& layout = function.info_layout; layout.bytes != 0) {
+    detail::append_item(
+        list, {layout.through_pointer ? "const Info* __restrict__ info" : "const __grid_constant__ Info info"});
+  }
+  // Without the second bound, ptxas gives up registers for occupancy and stops issuing loads together.
+  return text({"extern \"C\" __global__ void __launch_bounds__(", detail::volume(signature.geometry.units), ", 1)\n",
+               entry_name(signature), "(", list, ")"});
+}
+
+}  // namespace cube::codegen::cuda

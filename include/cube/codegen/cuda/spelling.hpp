@@ -1,0 +1,236 @@
+// How CUDA C++ says each lane-wise op, with the op's own meaning and none of C's undefined cases or promotions.
+#pragma once
+
+#include <cube/codegen/cuda/prelude.hpp>
+#include <cube/ir/function.hpp>
+#include <string>
+
+namespace cube::codegen::cuda {
+
+using ir::Op;
+
+/// Gives a pattern for one lane, in which $0, $1 and $2 are the operands. It has exactly the result's type.
+class Speller {
+ public:
+  Speller(const ir::Function& function, const ir::Node& node, Prelude& prelude)
+      : function_(function),
+        node_(node),
+        prelude_(prelude),
+        type_(function.type(node.operands[0]).scalar),
+        result_(function.type(node.result()).scalar) {}
+
+  std::string pattern() const {
+    switch (node_.op) {
+      case Op::equal: return "$0 == $1";
+      case Op::not_equal: return "$0 != $1";
+      case Op::less: return "$0 < $1";
+      case Op::less_equal: return "$0 <= $1";
+      case Op::select: return "$0 ? $1 : $2";
+      case Op::cast: return expand(cast());
+      case Op::bit_cast: return expand(bit_cast());
+      default: return expand(is_float(type_) ? real() : type_ == Scalar::boolean ? logical() : integer());
+    }
+  }
+
+ private:
+  bool is_wide() const { return bytes_of(type_) == 8; }
+  bool is_narrow() const { return bytes_of(type_) < 4; }
+
+  /// Fills in the types and numbers of the first operand's type. @T is the result's type; @U the unsigned type of the
+  /// operand's size; @W that of the register that holds it; @N its bits, @M one less, @S the register's spare bits;
+  /// @L and @H the result's lowest and highest value; @f and @l the suffixes of CUDA's functions for f32 and 64 bits.
+  std::string expand(std::string_view spelling) const {
+    std::string out;
+    for (std::size_t i = 0; i < spelling.size(); ++i) {
+      if (spelling[i] != '@') {
+        out += spelling[i];
+        continue;
+      }
+      switch (spelling[++i]) {
+        case 'T': out += name_of(result_); break;
+        case 'U': out += name_of(unsigned_type(type_)); break;
+        case 'W': out += is_wide() ? "u64" : "u32"; break;
+        case 'N': detail::append(out, {bits_of(type_), "u"}); break;
+        case 'M': detail::append(out, {bits_of(type_) - 1, "u"}); break;
+        case 'S': detail::append(out, {32 - bits_of(type_)}); break;
+        case 'L': out += literal(result_, lowest(result_)); break;
+        case 'H': out += literal(result_, highest(result_)); break;
+        case 'f': out += is_wide() ? "" : "f"; break;
+        default: out += is_wide() ? "ll" : ""; break;
+      }
+    }
+    return out;
+  }
+
+  const char* logical() const {
+    return node_.op == Op::bit_and   ? "$0 && $1"
+           : node_.op == Op::bit_or  ? "$0 || $1"
+           : node_.op == Op::bit_xor ? "$0 != $1"
+                                     : "!$0";
+  }
+
+  /// C promotes narrow operands to `int`, so their result has to be narrowed again.
+  std::string narrowed(std::string_view spelling) const {
+    return is_narrow() ? text({"@T(", spelling, ")"}) : text({spelling});
+  }
+
+  /// Overflow is defined only for the unsigned types of a whole register.
+  std::string wrapping(const char* symbol) const {
+    return is_unsigned(type_) && !is_narrow() ? text({"$0 ", symbol, " $1"}) : text({"@T(@W($0) ", symbol, " @W($1))"});
+  }
+
+  std::string integer() const {
+    const bool has_sign = is_signed(type_);
+    switch (node_.op) {
+      case Op::add: return wrapping("+");
+      case Op::sub: return wrapping("-");
+      case Op::mul: return wrapping("*");
+      case Op::div:
+      case Op::rem: return division();
+      case Op::neg: return "@T(-@W($0))";
+      case Op::abs: return has_sign ? "@T($0 < 0 ? -@W($0) : @W($0))" : "$0";
+      case Op::min: return narrowed("min($0, $1)");
+      case Op::max: return narrowed("max($0, $1)");
+      case Op::bit_and: return narrowed("$0 & $1");
+      case Op::bit_or: return narrowed("$0 | $1");
+      case Op::bit_xor: return narrowed("$0 ^ $1");
+      case Op::bit_not: return narrowed("~$0");
+      case Op::shl:
+      case Op::shr: return shift();
+      case Op::rotl:
+        return bytes_of(type_) == 4 ? "@T(__funnelshift_l($0, $0, $1))"
+                                    : "@T(@W(@U($0)) << ($1 & @M) | @W(@U($0)) >> (-$1 & @M))";
+      case Op::mul_hi:
+        if (is_narrow()) return "@T(u32($0) * u32($1) >> @N)";
+        return text({has_sign ? "__mul" : "__umul", is_wide() ? "64" : "", "hi($0, $1)"});
+      case Op::saturating_add:
+        return narrowed(has_sign ? "($1 < 0 ? max($0, @L - $1) : min($0, @H - $1)) + $1" : "$0 + min($1, @H - $0)");
+      case Op::saturating_sub:
+        return narrowed(has_sign ? "($1 < 0 ? min($0, @H + $1) : max($0, @L + $1)) - $1" : "$0 - min($0, $1)");
+      case Op::reverse_bits: return is_narrow() ? "@T(__brev($0) >> @S)" : "@T(__brev@l($0))";
+      case Op::byteswap:
+        if (is_wide()) return "@T(u64(__byte_perm(u32($0), 0, 0x0123)) << 32 | __byte_perm(u32($0 >> 32), 0, 0x0123))";
+        return is_narrow() ? "@T(__byte_perm($0, 0, 0x0123) >> @S)" : "@T(__byte_perm($0, 0, 0x0123))";
+      case Op::popcount: return "u32(__popc@l(@U($0)))";
+      case Op::countl_zero: return is_narrow() ? "u32(__clz(@U($0)) - @S)" : "u32(__clz@l($0))";
+      case Op::countr_zero: return is_narrow() ? "u32(__clz(__brev($0 | 1u << @N)))" : "u32(__clz@l(__brev@l($0)))";
+      default: detail::fail<ir::InternalError>({info(node_.op).name, " has no CUDA spelling for integers"});
+    }
+  }
+
+  std::string shift() const {
+    const ir::Value count = node_.operands[1];
+    const bool is_in_range = function_.is_constant(count) && function_.constant_bits(count) < bits_of(type_);
+    if (node_.op == Op::shr && is_signed(type_)) return narrowed(is_in_range ? "$0 >> $1" : "$0 >> min($1, @M)");
+    const std::string plain = node_.op == Op::shr               ? narrowed("$0 >> $1")
+                              : is_signed(type_) || is_narrow() ? "@T(@W($0) << $1)"
+                                                                : "$0 << $1";
+    return is_in_range ? plain : text({"$1 < @N ? ", plain, " : @T(0)"});
+  }
+
+  /// C's division by zero, or of the lowest value by -1, would let the compiler assume anything. PTX's does not.
+  std::string division() const {
+    const ir::Value divisor = node_.operands[1];
+    const bool is_safe = function_.is_constant(divisor) && !function_.is_constant(divisor, 0) &&
+                         !(is_signed(type_) && function_.is_constant(divisor, ~u64{0}));
+    if (is_safe) return narrowed(node_.op == Op::div ? "$0 / $1" : "$0 % $1");
+    const char* const type = name_of(is_narrow() ? detail::integer_type(is_signed(type_), 4) : type_);
+    const char* const constraint = is_wide() ? "l" : "r";
+    prelude_.require(text({"__device__ inline ",
+                           type,
+                           " divide_",
+                           type,
+                           "(",
+                           type,
+                           " a, ",
+                           type,
+                           " b) { ",
+                           type,
+                           " q; asm(\"div.",
+                           is_signed(type_) ? "s" : "u",
+                           type + 1,
+                           " %0, %1, %2;\" : \"=",
+                           constraint,
+                           "\"(q) : \"",
+                           constraint,
+                           "\"(a), \"",
+                           constraint,
+                           "\"(b)); return q; }\n"}));
+    const std::string quotient = text({"divide_", type, "($0, $1)"});
+    return node_.op == Op::div ? narrowed(quotient) : text({"@T(@W($0) - @W(", quotient, ") * @W($1))"});
+  }
+
+  std::string real() const {
+    if (type_ == Scalar::f32 && function_.signature.options.fast_math) {
+      if (std::string fast = approximation(); !fast.empty()) return fast;
+    }
+    const ir::OpInfo& row = info(node_.op);
+    switch (node_.op) {
+      case Op::add: return "$0 + $1";
+      case Op::sub: return "$0 - $1";
+      case Op::mul: return "$0 * $1";
+      case Op::div: return "$0 / $1";
+      case Op::neg: return "-$0";
+      case Op::abs: return "fabs@f($0)";
+      case Op::min: return "fmin@f($0, $1)";
+      case Op::max: return "fmax@f($0, $1)";
+      default: break;  // The others have the names of CUDA's functions.
+    }
+    constexpr const char* arguments[] = {"($0)", "($0, $1)", "($0, $1, $2)"};
+    return row.rule == ir::Rule::test ? text({"bool(", row.name, "($0))"})
+                                      : text({row.name, "@f", arguments[node_.operands.size() - 1]});
+  }
+
+  std::string approximation() const {
+    switch (node_.op) {
+      case Op::div: return "__fdividef($0, $1)";
+      case Op::pow: return "__powf($0, $1)";
+      case Op::exp:
+      case Op::log:
+      case Op::log2:
+      case Op::log10:
+      case Op::sin:
+      case Op::cos:
+      case Op::tan: return text({"__", info(node_.op).name, "f($0)"});
+      case Op::exp2: return instruction("ex2.approx.ftz.f32");
+      case Op::sqrt: return instruction("sqrt.approx.ftz.f32");
+      case Op::rsqrt: return instruction("rsqrt.approx.ftz.f32");
+      case Op::tanh: return instruction("tanh.approx.f32");
+      default: return {};
+    }
+  }
+
+  std::string instruction(const char* ptx) const {
+    const std::string name = text({"fast_", info(node_.op).name});
+    prelude_.require(text({"__device__ inline f32 ", name, "(f32 x) { f32 y; asm(\"", ptx,
+                           " %0, %1;\" : \"=f\"(y) : \"f\"(x)); return y; }\n"}));
+    return name + "($0)";
+  }
+
+  std::string cast() const {
+    if (result_ == Scalar::boolean) return "$0 != 0";
+    if (!is_float(type_) || is_float(result_)) return "@T($0)";
+    // The instruction saturates to 32 or 64 bits, and gives 0 for NaN only if neither side has 64.
+    const bool to_wide = bytes_of(result_) == 8;
+    std::string converted =
+        text({is_wide() ? "__double2" : "__float2", is_signed(result_) ? "" : "u", to_wide ? "ll" : "int", "_rz($0)"});
+    if (bytes_of(result_) < 4) {
+      converted = is_signed(result_) ? text({"@T(max(min(", converted, ", i32(@H)), i32(@L)))"})
+                                     : text({"@T(min(", converted, ", u32(@H)))"});
+    }
+    return is_wide() || to_wide ? text({"$0 != $0 ? @T(0) : ", converted}) : converted;
+  }
+
+  const char* bit_cast() const {
+    if (is_float(type_) == is_float(result_)) return "@T($0)";
+    if (is_float(type_)) return is_wide() ? "@T(__double_as_longlong($0))" : "@T(__float_as_uint($0))";
+    return is_wide() ? "__longlong_as_double($0)" : "__uint_as_float($0)";
+  }
+
+  const ir::Function& function_;
+  const ir::Node& node_;
+  Prelude& prelude_;
+  Scalar type_, result_;
+};
+
+}  // namespace cube::codegen::cuda

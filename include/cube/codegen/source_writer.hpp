@@ -1,0 +1,72 @@
+// Writes indented C++, with #line directives that tie each statement to the user's line.
+#pragma once
+
+#include <cube/core/location.hpp>
+#include <cube/core/text.hpp>
+#include <string>
+
+namespace cube::codegen {
+
+using detail::Pieces;
+using detail::text;
+
+class SourceWriter {
+ public:
+  /// Where the statements that follow come from.
+  detail::Location location = {};
+
+  [[gnu::noinline]] void statement(Pieces pieces) {
+    if (location.line != 0 && location != presumed_) {
+      const bool same_file = detail::Location{location.file, 0} == detail::Location{presumed_.file, 0};
+      detail::append(out_, {"#line ", location.line, same_file ? "" : " " + detail::quote(location.file), "\n"});
+      presumed_ = location;
+    }
+    line(pieces);
+  }
+
+  /// A line that generates no code, and so needs no directive.
+  [[gnu::noinline]] void line(Pieces pieces) {
+    out_.append(2 * depth_, ' ');
+    detail::append(out_, pieces);
+    out_ += '\n';
+    ++presumed_.line;
+  }
+
+  void indent() { ++depth_; }
+  void outdent() { --depth_; }
+  const std::string& str() const { return out_; }
+
+ private:
+  std::string out_;
+  std::size_t depth_ = 0;
+  detail::Location presumed_ = {};
+};
+
+/// Whether an expression needs parentheses to be the operand of an operator.
+inline bool is_loose(std::string_view expression) {
+  int depth = 0;
+  for (const char c : expression) {
+    if (depth == 0 && (c == ' ' || c == '-' || c == '!' || c == '~')) return true;
+    depth += (c == '(' || c == '[' || c == '{') - (c == ')' || c == ']' || c == '}');
+  }
+  return false;
+}
+
+/// `pattern` with $0, $1 and $2 replaced by the operands, in parentheses where they need them.
+inline std::string fill_pattern(std::string_view pattern, const std::string* operands) {
+  std::string out;
+  for (std::size_t i = 0; i < pattern.size(); ++i) {
+    if (pattern[i] != '$') {
+      out += pattern[i];
+      continue;
+    }
+    const std::string_view before = pattern.substr(0, i), after = pattern.substr(i + 2);
+    const std::string& operand = operands[pattern[++i] - '0'];
+    const bool is_argument =
+        (before.ends_with('(') || before.ends_with(", ")) && (after.starts_with(')') || after.starts_with(','));
+    out += is_argument || !is_loose(operand) ? operand : text({"(", operand, ")"});
+  }
+  return out;
+}
+
+}  // namespace cube::codegen

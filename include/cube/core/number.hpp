@@ -1,0 +1,70 @@
+// A host number of any C++ type, and whether an element type can hold it.
+#pragma once
+
+#include <bit>
+#include <cstdio>
+#include <cube/core/scalar.hpp>
+#include <cube/core/text.hpp>
+#include <string>
+
+namespace cube::detail {
+
+class Number {
+ public:
+  template <HostNumber T>
+  constexpr Number(T value) : type_(scalar_of<T>()) {
+    if constexpr (std::is_floating_point_v<T>) {
+      bits_ = std::bit_cast<u64>(static_cast<f64>(value));
+    } else {
+      bits_ = static_cast<u64>(+value);
+    }
+  }
+
+  static constexpr Number from_bits(Scalar type, u64 bits) {
+    Number number = type == Scalar::f32 ? Number(std::bit_cast<f32>(static_cast<u32>(bits))) : Number(bits);
+    number.type_ = type;
+    return number;
+  }
+
+  constexpr Scalar type() const { return type_; }
+  constexpr bool is_negative_integer() const { return is_signed(type_) && static_cast<i64>(bits_) < 0; }
+
+  /// An integer fits an integer type exactly. Any number fits a float type, rounded, unless it would become infinite.
+  constexpr bool fits(Scalar target) const {
+    if (target == Scalar::f32) return !is_finite(bits_) || !is_float(type_) || magnitude() < 0x1.ffffffp127;
+    if (target == Scalar::f64) return true;
+    if (is_float(type_)) return false;
+    return is_negative_integer() ? is_signed(target) && bits_ >= lowest(target) : bits_ <= highest(target);
+  }
+
+  /// The canonical bits of this number as a `target`. An integer that does not fit wraps.
+  constexpr u64 bits_as(Scalar target) const {
+    if (target == Scalar::f32) return std::bit_cast<u32>(as<f32>());
+    return target == Scalar::f64 ? std::bit_cast<u64>(as<f64>()) : canonical(target, bits_);
+  }
+
+  /// An integer with all the bits of its own type flipped.
+  constexpr Number complement() const { return from_bits(type_, canonical(type_, ~bits_)); }
+
+  std::string to_text() const {
+    if (!is_float(type_)) return is_signed(type_) ? text({static_cast<i64>(bits_)}) : text({bits_});
+    char digits[32];
+    std::snprintf(digits, sizeof digits, "%.*g", type_ == Scalar::f32 ? 9 : 17, as<f64>());
+    return digits;
+  }
+
+ private:
+  static constexpr bool is_finite(u64 bits) { return (bits >> 52 & 0x7ff) != 0x7ff; }
+  constexpr f64 magnitude() const { return std::bit_cast<f64>(bits_ << 1 >> 1); }
+
+  template <class Float>
+  constexpr Float as() const {
+    if (is_float(type_)) return static_cast<Float>(std::bit_cast<f64>(bits_));
+    return is_signed(type_) ? static_cast<Float>(static_cast<i64>(bits_)) : static_cast<Float>(bits_);
+  }
+
+  u64 bits_ = 0;  // of the integer, or of the float as an f64
+  Scalar type_;
+};
+
+}  // namespace cube::detail

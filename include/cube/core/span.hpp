@@ -1,0 +1,30 @@
+// A view of consecutive objects that, unlike std::span, can be written as a braced list in a call.
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+#include <iterator>
+#include <vector>
+
+namespace cube::detail {
+
+template <class T>
+class Span {
+ public:
+  Span() = default;
+  Span(const T* data, std::size_t size) : data_(data), size_(size) {}
+  Span(std::initializer_list<T> items) : Span(std::data(items), items.size()) {}
+  Span(const std::vector<T>& items) : Span(items.data(), items.size()) {}
+
+  const T* begin() const { return data_; }
+  const T* end() const { return data_ + size_; }
+  std::size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+  const T& operator[](std::size_t i) const { return data_[i]; }
+
+ private:
+  const T* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+}  // namespace cube::detail

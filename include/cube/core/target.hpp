@@ -1,0 +1,67 @@
+// What a kernel is compiled for: the features and limits of a device.
+#pragma once
+
+#include <cube/core/error.hpp>
+#include <cube/core/types.hpp>
+#include <string>
+
+namespace cube {
+
+class Target;
+
+namespace detail {
+
+inline constexpr u32 plane_units = 32;
+inline constexpr u32 max_vector_width = 16;
+inline constexpr u32 max_access_bytes = 16;  // of one load or store
+inline constexpr u32 max_cube_units = 1024;
+inline constexpr u32 max_units[3] = {1024, 1024, 64};
+inline constexpr u32 max_cubes[3] = {0x7fffffff, 65535, 65535};
+inline constexpr u64 max_local_bytes = u64{512} * 1024;
+inline constexpr int oldest_architecture = 75;
+
+/// The shared memory that one cube can opt in to, by compute capability.
+constexpr u32 shared_bytes_of(int architecture) {
+  if (architecture == 75) return 64 * 1024;
+  if (architecture == 80 || architecture == 87) return 163 * 1024;
+  return architecture >= 90 && architecture < 120 ? 227 * 1024 : 99 * 1024;
+}
+
+inline Target make_target(bool has_ptx, int architecture, u32 shared_bytes);
+
+}  // namespace detail
+
+class Target {
+ public:
+  /// An NVIDIA GPU by its compute capability: 90 is sm_90.
+  static Target cuda(int architecture) {
+    return detail::make_target(true, architecture, detail::shared_bytes_of(architecture));
+  }
+
+  /// The compute capability that the target has, or that it stands in for.
+  int architecture() const { return architecture_; }
+  /// Whether inline assembly runs. If not, its fallback does.
+  bool has_ptx() const { return has_ptx_; }
+  u32 max_shared_bytes() const { return shared_bytes_; }
+
+  bool operator==(const Target&) const = default;
+
+ private:
+  Target(bool has_ptx, int architecture, u32 shared_bytes)
+      : architecture_(architecture), shared_bytes_(shared_bytes), has_ptx_(has_ptx) {}
+  friend Target detail::make_target(bool, int, u32);
+
+  int architecture_;
+  u32 shared_bytes_;
+  bool has_ptx_;
+};
+
+inline Target detail::make_target(bool has_ptx, int architecture, u32 shared_bytes) {
+  if (architecture < oldest_architecture) {
+    fail<Unsupported>({"sm_", architecture, " is not supported: cube needs sm_", oldest_architecture,
+                       " or later. Compute capability 9.0 is written 90"});
+  }
+  return {has_ptx, architecture, shared_bytes};
+}
+
+}  // namespace cube

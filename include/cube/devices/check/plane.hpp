@@ -1,0 +1,147 @@
+// A plane that can be suspended: it follows structured control flow with a mask of the units that are active.
+#pragma once
+
+#include <cube/devices/check/executor.hpp>
+#include <vector>
+
+namespace cube::detail::check {
+
+enum class PlaneState : u8 { running, at_barrier, done };
+
+/// The units run in step. Those that take different arms, or leave a loop at different times, rejoin after it.
+class Plane : Executor {
+ public:
+  using Executor::Executor;
+
+  void start(u32 plane) {
+    become_plane(plane);
+    frames_.clear();
+    frames_.emplace_back();
+    begin_region(ir::Function::body, active);
+  }
+
+  /// Runs until all units have exited, or up to a barrier. It also yields now and then in a loop that has no counter,
+  /// since that may be waiting for another plane.
+  PlaneState resume() {
+    iterations_ = 0;
+    while (!frames_.empty()) {
+      if (active == 0) {
+        end_region();
+        if (iterations_ == iterations_between_yields) return PlaneState::running;
+        continue;
+      }
+      const ir::Node& node = function.node(*frames_.back().next++);
+      if (node.op == Op::sync_cube) return PlaneState::at_barrier;
+      if (!node.regions.empty()) {
+        enter(node);
+      } else if (is_terminator(node)) {
+        terminate(node);
+      } else {
+        execute(node);
+      }
+    }
+    return PlaneState::done;
+  }
+
+ private:
+  static constexpr u32 iterations_between_yields = 64;
+
+  /// A branch or loop that is in progress; the kernel's body has no owner.
+  struct Frame {
+    const ir::Node* owner = nullptr;
+    const ir::NodeId* next = nullptr;
+    std::size_t arms_left = 0;
+    Mask waiting = 0;   // for their arm, or for the next iteration
+    Mask finished = 0;  // They go on after the owner.
+  };
+
+  void begin_region(ir::RegionId region, Mask units) {
+    frames_.back().next = function.region(region).nodes.data();
+    active = units;
+  }
+
+  void enter(const ir::Node& node) {
+    frames_.push_back({.owner = &node, .arms_left = node.regions.size(), .waiting = active});
+    // A loop's results hold what it carries between iterations, so that all of it changes at once.
+    for (u32 i = 0; is_loop(node.op) && i < node.results.size(); ++i)
+      copy_all(node.results[i], node.operands[bound_count(node.op) + i]);
+    if (node.op == Op::for_) start_counting(frames_.back());
+    proceed();
+  }
+
+  void terminate(const ir::Node& node) {
+    if (node.op != Op::exit) {
+      Frame* target = &frames_.back();
+      while (node.op != Op::yield && !is_loop(target->owner->op)) --target;
+      for (std::size_t i = 0; i < node.operands.size(); ++i) copy_active(target->owner->results[i], node.operands[i]);
+      (node.op == Op::continue_ ? target->waiting : target->finished) |= active;
+    }
+    active = 0;
+  }
+
+  void end_region() {
+    Frame& frame = frames_.back();
+    if (frame.owner == nullptr) return frames_.pop_back();
+    if (frame.owner->op == Op::for_) count(frame);
+    iterations_ += frame.owner->op == Op::loop;
+    proceed();
+  }
+
+  /// Begins the next arm or iteration that has units, or else leaves the construct.
+  void proceed() {
+    Frame& frame = frames_.back();
+    const ir::Node& owner = *frame.owner;
+    if (frame.waiting == 0) {
+      active = frame.finished;
+      frames_.pop_back();
+    } else if (is_loop(owner.op)) {
+      const ir::Values carried = carried_arguments(function, owner);
+      for (u32 i = 0; i < carried.size(); ++i) copy_all(carried[i], owner.results[i]);
+      begin_region(owner.regions[0], std::exchange(frame.waiting, 0));
+    } else {
+      // Arms are taken from the last to the first, which gets all the units that are left.
+      const ir::RegionId arm = owner.regions[--frame.arms_left];
+      active = frame.waiting;
+      const u64* const subject = row(owner.operands[0]);
+      Mask units = frame.arms_left == 0 ? active : owner.op == Op::if_ ? where(subject, 0) : 0;
+      for (const u64 label : function.region(arm).labels) units |= where(subject, label);
+      frame.waiting &= ~units;
+      begin_region(arm, units);
+    }
+  }
+
+  u64* counter(const ir::Node& loop) { return row(function.region(loop.regions[0]).arguments[0]); }
+
+  static void finish(Frame& frame, u32 unit) {
+    frame.waiting &= ~(Mask{1} << unit);
+    frame.finished |= Mask{1} << unit;
+  }
+
+  void start_counting(Frame& frame) {
+    const ir::Node& loop = *frame.owner;
+    if (const Mask units = where(row(loop.operands[2]), 0)) {
+      find(loop, units, "a range has a step of zero, and so runs nothing. Test the step first");
+    }
+    const u64 bias = ir::evaluation::order_bias(function.type(loop.operands[0]).scalar);
+    const u64 *const begin = row(loop.operands[0]), *const end = row(loop.operands[1]);
+    u64* const i = counter(loop);
+    for_each_unit(active, [&](u32 u) {
+      i[u] = begin[u];
+      if ((begin[u] ^ bias) >= (end[u] ^ bias)) finish(frame, u);
+    });
+  }
+
+  void count(Frame& frame) {
+    const u64 *const end = row(frame.owner->operands[1]), *const step = row(frame.owner->operands[2]);
+    u64* const i = counter(*frame.owner);
+    for_each_unit(frame.waiting, [&](u32 u) {
+      if (end[u] - i[u] <= step[u]) return finish(frame, u);
+      i[u] += step[u];
+    });
+  }
+
+  std::vector<Frame> frames_;
+  u32 iterations_ = 0;
+};
+
+}  // namespace cube::detail::check

@@ -1,0 +1,57 @@
+// Opens CUDA's libraries at run time, so that one program starts on machines with and without them.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <cube/core/error.hpp>
+#include <string>
+
+// The toolkit's headers give the prototypes and versioned names. Without them the build has no `cuda` device.
+#if !defined(CUBE_NO_CUDA) && __has_include(<cuda.h>) && __has_include(<nvrtc.h>)
+#include <cuda.h>
+#include <nvrtc.h>
+#define CUBE_DETAIL_HAS_CUDA 1
+#else
+#define CUBE_DETAIL_HAS_CUDA 0
+#endif
+
+namespace cube::detail::cuda {
+
+inline constexpr const char* built_without_toolkit =
+    "this program was built without the CUDA toolkit's headers (cuda.h and nvrtc.h). Install the toolkit, 12 or 13, "
+    "and build with its include folder on the path";
+
+/// It is never closed: code in it may run until the process ends.
+class Library {
+ public:
+  /// Tries to open `path`, unless another is already open.
+  void try_open(const std::string& path) {
+    if (handle_ != nullptr) return;
+    handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    path_ = path;
+    if (handle_ == nullptr && first_error_.empty())
+      first_error_ = dlerror();  // NOLINT(concurrency-mt-unsafe): per thread in glibc
+  }
+
+  bool is_open() const { return handle_ != nullptr; }
+  const std::string& first_error() const { return first_error_; }
+
+  [[gnu::noinline]] void* find(const char* symbol) const {
+    void* const address = dlsym(handle_, symbol);
+    if (address == nullptr)
+      fail<DeviceError>({path_, " has no ", symbol, ", so it is too old. cube needs CUDA 12 or later"});
+    return address;
+  }
+
+ private:
+  void* handle_ = nullptr;
+  std::string path_, first_error_;
+};
+
+}  // namespace cube::detail::cuda
+
+// Declares a member that holds a function of `library`. cuda.h turns a name into its versioned one by a macro, which is
+// why the name is expanded before it becomes a string.
+#define CUBE_DETAIL_STRING(name) #name
+#define CUBE_DETAIL_IMPORT(name) \
+  decltype(&::name) name = reinterpret_cast<decltype(&::name)>(library.find(CUBE_DETAIL_STRING(name)))

@@ -1,0 +1,20 @@
+// How much memory a kernel's shared and local arrays take.
+#pragma once
+
+#include <cube/ir/function.hpp>
+
+namespace cube::ir {
+
+/// Each array is padded so that the next is aligned for any access.
+inline u64 array_bytes(const Function& function, const Node& array) {
+  return detail::round_up(array.attributes.number * function.type(array.result()).bytes(), detail::max_access_bytes);
+}
+
+/// Of all the arrays that `kind` makes: Op::shared_array or Op::local_array.
+inline u64 total_array_bytes(const Function& function, Op kind) {
+  u64 total = 0;
+  for (const Node& node : function.nodes()) total += node.op == kind ? array_bytes(function, node) : 0;
+  return total;
+}
+
+}  // namespace cube::ir

@@ -1,0 +1,138 @@
+// Appends well-typed nodes to a function.
+#pragma once
+
+#include <cube/core/error.hpp>
+#include <cube/ir/function.hpp>
+#include <cube/ir/hash_table.hpp>
+#include <cube/ir/type_rule.hpp>
+#include <string>
+#include <vector>
+
+namespace cube::ir {
+
+class Builder {
+ public:
+  explicit Builder(Function& function) : function_(function) {}
+
+  Function& function() const { return function_; }
+  Type type(Value value) const { return function_.type(value); }
+  Type index_type() const { return Type::of(function_.index_type()); }
+
+  /// Where new nodes go, and the user's line that they get.
+  RegionId region = Function::body;
+  detail::Location location = {};
+
+  /// Makes any op from its opcode and operands. Where the op wants a value and is given a pointer, it is loaded.
+  [[gnu::noinline]] Node& add(Op op, Span<Value> operands, const Attributes& attributes = {},
+                              Span<Type> declared = {}) {
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if (type(operands[i]).is_address() && wants_value(op, i)) {
+        std::vector<Value> loaded(operands.begin(), operands.end());
+        for (; i < loaded.size(); ++i) {
+          if (type(loaded[i]).is_address() && wants_value(op, i)) loaded[i] = value(Op::load, {loaded[i]});
+        }
+        return add(op, loaded, attributes, declared);
+      }
+    }
+    const Typing typing = apply_rule(function_, op, operands, attributes, declared);
+    if (!typing.valid) refuse(op, operands);
+    const Span<Type> inferred(&typing.result, typing.result.kind == Kind::none ? 0 : 1);
+    Node& node = function_.make_node(op, operands, attributes, declares_results(info(op).rule) ? declared : inferred,
+                                     region, location);
+    function_.region(region).nodes.push_back(node.id);
+    return node;
+  }
+
+  Value value(Op op, Span<Value> operands, const Attributes& attributes = {}) {
+    return add(op, operands, attributes).result();
+  }
+  Value value(Op op, Type result, Span<Value> operands = {}, const Attributes& attributes = {}) {
+    return add(op, operands, attributes, {result}).result();
+  }
+
+  /// The one value with this type and these bits in every lane.
+  [[gnu::noinline]] Value constant(Type type, u64 bits) {
+    bits = canonical(type.scalar, bits);
+    const u64 hash = mix(bits, static_cast<u64>(type.scalar) << 8 | type.width);
+    u32& id = constants_.find(
+        hash, [&](u32 known) { return this->type({known}) == type && function_.constant_bits({known}) == bits; });
+    if (id == no_id) id = function_.make_node(Op::constant, {}, {.number = bits}, {type}, no_id, {}).result().id;
+    return {id};
+  }
+  Value zero(Type type) { return constant(type, 0); }
+
+  /// `x` with lanes of type `to`.
+  [[gnu::noinline]] Value cast(Value x, Scalar to) {
+    const Type from = type(x);
+    if (from.scalar == to) return x;
+    if (is_integer(from.scalar) && is_integer(to) && function_.is_constant(x)) {
+      return constant(from.with(to), function_.constant_bits(x));
+    }
+    return value(Op::cast, from.with(to), {x});
+  }
+
+  /// A scalar in each of `width` lanes; a vector as it is.
+  [[gnu::noinline]] Value broadcast(Value x, u32 width) {
+    const Type to = Type::of(type(x).scalar, width);
+    if (type(x) == to) return x;
+    return function_.is_constant(x) ? constant(to, function_.constant_bits(x)) : value(Op::splat, to, {x});
+  }
+
+  /// Whether `0 <= index < size`, by value. A size never has its top bit set, so one unsigned comparison tells.
+  Value in_range(Value index, Value size) {
+    const Scalar wide = bytes_of(type(index).scalar) == 8 ? Scalar::u64 : function_.index_type();
+    return value(Op::less, {cast(index, wide), cast(size, wide)});
+  }
+
+  Value field(Value aggregate, u32 index) { return value(Op::field, {aggregate}, {.index = index}); }
+
+  /// Gives `owner` one more region, with the arguments that its op prescribes.
+  [[gnu::noinline]] RegionId add_region(Node& owner) {
+    std::vector<Type> arguments;
+    if (owner.op == Op::for_) arguments.push_back(type(owner.operands[0]));
+    for (u32 i = 0; is_loop(owner.op) && i < owner.results.size(); ++i) arguments.push_back(type(owner.results[i]));
+    return function_.make_region(owner, arguments);
+  }
+
+  /// Appends a terminator to a region other than the current one.
+  void terminate(RegionId other, Op terminator, Span<Value> operands = {}) {
+    const RegionId current = std::exchange(region, other);
+    add(terminator, operands);
+    region = current;
+  }
+
+  bool is_terminated() const {
+    const std::vector<NodeId>& nodes = function_.region(region).nodes;
+    return !nodes.empty() && info(function_.node(nodes.back()).op).has(trait::terminator);
+  }
+
+  /// The index of `text` among the function's texts. Equal texts have equal indices.
+  [[gnu::noinline]] u32 intern(const std::string& text) {
+    std::vector<std::string>& texts = function_.texts;
+    u32& index = texts_.find(hash_text(text), [&](u32 known) { return texts[known] == text; });
+    if (index == no_id) {
+      index = static_cast<u32>(texts.size());
+      texts.push_back(text);
+    }
+    return index;
+  }
+
+ private:
+  static bool wants_value(Op op, std::size_t operand) {
+    const OpInfo& row = info(op);
+    return (row.is_variadic() || operand < row.fixed_operands()) && row.operand_kind(operand) == 'v';
+  }
+
+  [[noreturn, gnu::cold]] void refuse(Op op, Span<Value> operands) const {
+    std::string types;
+    for (const Value operand : operands) detail::append_item(types, {to_text(type(operand))});
+    detail::fail<InternalError>(
+        {message_prefix(function_.signature.name, location), info(op).name, "(", types, ") breaks its type rule"});
+  }
+
+  Function& function_;
+  HashTable constants_;
+  HashTable texts_;
+};
+
+}  // namespace cube::ir

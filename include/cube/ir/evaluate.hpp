@@ -1,0 +1,251 @@
+// What each lane-wise op computes. The folder and the interpreter both use this, so they cannot disagree.
+#pragma once
+
+#include <math.h>  // NOLINT(modernize-deprecated-headers): for lgamma_r
+
+#include <bit>
+#include <cmath>
+#include <cube/core/error.hpp>
+#include <cube/core/number.hpp>
+#include <cube/ir/op.hpp>
+#include <cube/ir/type.hpp>
+
+namespace cube::ir {
+
+/// `count` applications of one op, to elements in canonical form. Operands that the op lacks repeat the first.
+struct Batch {
+  Scalar operand_type;  ///< of the first operand
+  Scalar result_type;
+  std::size_t count;
+  u64* out;
+  const u64 *a, *b, *c;
+};
+
+namespace evaluation {
+
+inline constexpr u64 f32_nan = 0x7fffffff;  // the one NaN that a GPU's f32 arithmetic gives
+
+// Floats are classified by their bits, which is right even in a program built with -ffast-math.
+constexpr u64 sign_bit(Scalar type) { return u64{1} << (bits_of(type) - 1); }
+constexpr u64 infinity(Scalar type) { return type == Scalar::f32 ? 0x7f800000 : 0x7ff0000000000000; }
+constexpr u64 magnitude(Scalar type, u64 bits) { return bits & ~sign_bit(type); }
+constexpr bool is_nan(Scalar type, u64 bits) { return magnitude(type, bits) > infinity(type); }
+
+// An f32 op is computed in f64 and rounded again. For + - * / and sqrt that is known to give the exact f32 result.
+inline f64 decode(bool single, u64 bits) {
+  return single ? std::bit_cast<f32>(static_cast<u32>(bits)) : std::bit_cast<f64>(bits);
+}
+inline u64 encode(bool single, f64 value) {
+  if (!single) return std::bit_cast<u64>(value);
+  const u64 bits = std::bit_cast<u32>(static_cast<f32>(value));
+  return is_nan(Scalar::f32, bits) ? f32_nan : bits;
+}
+
+/// The loop for the ops that kernels are mostly made of: each gets its own copy.
+template <class Compute>
+void each(const Batch& batch, Compute compute) {
+  const auto [from, to, count, out, a, b, c] = batch;
+  for (std::size_t i = 0; i < count; ++i) out[i] = compute(a[i], b[i]);
+}
+
+/// The loops for all other ops are shared, to keep the build quick.
+[[gnu::noinline]] inline void each_call(const Batch& batch, u64 (*compute)(Scalar, u64, u64)) {
+  each(batch, [&](u64 a, u64 b) { return compute(batch.operand_type, a, b); });
+  if (!is_integer(batch.result_type)) return;
+  for (std::size_t i = 0; i < batch.count; ++i) batch.out[i] = canonical(batch.result_type, batch.out[i]);
+}
+[[gnu::noinline]] inline void each_call(const Batch& batch, f64 (*compute)(f64)) {
+  const bool single = batch.operand_type == Scalar::f32;
+  each(batch, [=](u64 a, u64) { return encode(single, compute(decode(single, a))); });
+}
+[[gnu::noinline]] inline void each_call(const Batch& batch, f64 (*compute)(f64, f64)) {
+  const bool single = batch.operand_type == Scalar::f32;
+  each(batch, [=](u64 a, u64 b) { return encode(single, compute(decode(single, a), decode(single, b))); });
+}
+
+/// Flipping these bits makes unsigned comparison order the type's values.
+constexpr u64 order_bias(Scalar type) { return is_signed(type) ? u64{1} << 63 : 0; }
+
+inline u64 divide(Scalar type, u64 a, u64 b) {
+  if (b == 0) return 0;
+  if (!is_signed(type)) return a / b;
+  return b == ~u64{0} ? 0 - a : static_cast<u64>(static_cast<i64>(a) / static_cast<i64>(b));
+}
+
+inline u64 shift_right(Scalar type, u64 a, u64 count) {
+  if (is_signed(type)) return static_cast<u64>(static_cast<i64>(a) >> (count < 64 ? count : 63));
+  return count < 64 ? a >> count : 0;
+}
+
+inline u64 own_bits(Scalar type, u64 a) { return canonical(unsigned_type(type), a); }
+
+inline u64 rotate_left(Scalar type, u64 a, u64 count) {
+  count %= bits_of(type);
+  return count == 0 ? a : a << count | own_bits(type, a) >> (bits_of(type) - count);
+}
+
+__extension__ using Wide = __int128;
+__extension__ using UnsignedWide = unsigned __int128;
+inline Wide widen(Scalar type, u64 a) { return is_signed(type) ? Wide{static_cast<i64>(a)} : Wide{a}; }
+
+inline u64 multiply_high(Scalar type, u64 a, u64 b) {
+  return static_cast<u64>(static_cast<UnsignedWide>(widen(type, a)) * static_cast<UnsignedWide>(widen(type, b)) >>
+                          bits_of(type));
+}
+
+inline u64 saturate(Scalar type, Wide exact) {
+  if (exact < widen(type, lowest(type))) return lowest(type);
+  return exact > Wide{highest(type)} ? highest(type) : static_cast<u64>(exact);
+}
+
+/// `a` with the order of its groups of `group` bits reversed.
+inline u64 reverse(Scalar type, u64 a, u32 group) {
+  u64 out = 0;
+  for (u32 done = 0; done < bits_of(type); done += group, a >>= group) out = out << group | (a & ((1U << group) - 1));
+  return out;
+}
+
+/// As on a GPU, one NaN is ignored and -0 is below +0.
+inline u64 float_extreme(Scalar type, u64 a, u64 b, bool greatest) {
+  if (is_nan(type, a)) return is_nan(type, b) && type == Scalar::f32 ? f32_nan : b;
+  if (is_nan(type, b)) return a;
+  const auto rank = [&](u64 x) { return (x & sign_bit(type)) != 0 ? ~magnitude(type, x) : x; };
+  return (static_cast<i64>(rank(a)) > static_cast<i64>(rank(b))) == greatest ? a : b;
+}
+
+inline u64 convert(Scalar from, Scalar to, u64 a) {
+  if (to == Scalar::boolean) return (is_float(from) ? magnitude(from, a) : a) != 0;
+  if (!is_float(from)) return detail::Number::from_bits(from, a).bits_as(to);
+  const f64 value = decode(from == Scalar::f32, a);
+  if (is_float(to)) return encode(to == Scalar::f32, value);
+  if (is_nan(from, a)) return 0;
+  if (value <= static_cast<f64>(static_cast<i64>(lowest(to)))) return lowest(to);
+  if (value >= static_cast<f64>(highest(to))) return highest(to);
+  return is_signed(to) ? static_cast<u64>(static_cast<i64>(value)) : static_cast<u64>(value);
+}
+
+inline u64 fused(bool single, u64 a, u64 b, u64 c) {
+  const f64 x = decode(single, a), y = decode(single, b), z = decode(single, c);
+  return encode(single,
+                single ? std::fmaf(static_cast<f32>(x), static_cast<f32>(y), static_cast<f32>(z)) : std::fma(x, y, z));
+}
+
+inline f64 log_gamma(f64 x) {
+  int sign = 0;  // std::lgamma would write a global
+  return ::lgamma_r(x, &sign);
+}
+
+inline void evaluate_integer(Op op, const Batch& batch) {
+  const Scalar type = batch.operand_type;
+  const u64 mask = type == Scalar::boolean ? 1 : highest(unsigned_type(type));
+  const u64 sign = is_signed(type) ? sign_bit(type) : 0, bias = order_bias(type);
+  const auto wrap = [=](u64 x) { return ((x & mask) ^ sign) - sign; };
+  // clang-format off
+  switch (op) {
+    case Op::add: return each(batch, [=](u64 a, u64 b) { return wrap(a + b); });
+    case Op::sub: return each(batch, [=](u64 a, u64 b) { return wrap(a - b); });
+    case Op::mul: return each(batch, [=](u64 a, u64 b) { return wrap(a * b); });
+    case Op::min: return each(batch, [=](u64 a, u64 b) { return (a ^ bias) < (b ^ bias) ? a : b; });
+    case Op::max: return each(batch, [=](u64 a, u64 b) { return (a ^ bias) < (b ^ bias) ? b : a; });
+    case Op::bit_and: return each(batch, [](u64 a, u64 b) { return a & b; });
+    case Op::bit_or: return each(batch, [](u64 a, u64 b) { return a | b; });
+    case Op::bit_xor: return each(batch, [](u64 a, u64 b) { return a ^ b; });
+    case Op::bit_not: return each(batch, [=](u64 a, u64) { return wrap(~a); });
+    case Op::equal: return each(batch, [](u64 a, u64 b) { return a == b; });
+    case Op::not_equal: return each(batch, [](u64 a, u64 b) { return a != b; });
+    case Op::less: return each(batch, [=](u64 a, u64 b) { return (a ^ bias) < (b ^ bias); });
+    case Op::less_equal: return each(batch, [=](u64 a, u64 b) { return (a ^ bias) <= (b ^ bias); });
+    case Op::shl: return each(batch, [=](u64 a, u64 b) { return b < 64 ? wrap(a << b) : 0; });
+    case Op::shr: return each_call(batch, shift_right);
+    case Op::rotl: return each_call(batch, rotate_left);
+    case Op::div: return each_call(batch, divide);
+    case Op::rem: return each_call(batch, [](Scalar t, u64 a, u64 b) { return a - divide(t, a, b) * b; });
+    case Op::neg: return each_call(batch, [](Scalar, u64 a, u64) { return 0 - a; });
+    case Op::abs: return each_call(batch, [](Scalar t, u64 a, u64) { return widen(t, a) < 0 ? 0 - a : a; });
+    case Op::mul_hi: return each_call(batch, multiply_high);
+    case Op::saturating_add:
+      return each_call(batch, [](Scalar t, u64 a, u64 b) { return saturate(t, widen(t, a) + widen(t, b)); });
+    case Op::saturating_sub:
+      return each_call(batch, [](Scalar t, u64 a, u64 b) { return saturate(t, widen(t, a) - widen(t, b)); });
+    case Op::reverse_bits: return each_call(batch, [](Scalar t, u64 a, u64) { return reverse(t, a, 1); });
+    case Op::byteswap: return each_call(batch, [](Scalar t, u64 a, u64) { return reverse(t, a, 8); });
+    case Op::popcount:
+      return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return std::popcount(own_bits(t, a)); });
+    case Op::countl_zero:
+      return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return bits_of(t) - std::bit_width(own_bits(t, a)); });
+    case Op::countr_zero:
+      return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return a == 0 ? bits_of(t) : std::countr_zero(a); });
+    default: detail::fail<InternalError>({info(op).name, " has no meaning for integers"});
+  }
+  // clang-format on
+}
+
+inline void evaluate_float(Op op, const Batch& batch) {
+  using Unary = f64 (*)(f64);
+  using Binary = f64 (*)(f64, f64);
+  const bool single = batch.operand_type == Scalar::f32;
+  const auto real = [=](u64 bits) { return decode(single, bits); };
+  // clang-format off
+  switch (op) {
+    case Op::add: return each(batch, [=](u64 a, u64 b) { return encode(single, real(a) + real(b)); });
+    case Op::sub: return each(batch, [=](u64 a, u64 b) { return encode(single, real(a) - real(b)); });
+    case Op::mul: return each(batch, [=](u64 a, u64 b) { return encode(single, real(a) * real(b)); });
+    case Op::div: return each(batch, [=](u64 a, u64 b) { return encode(single, real(a) / real(b)); });
+    case Op::equal: return each(batch, [=](u64 a, u64 b) { return real(a) == real(b); });
+    case Op::not_equal: return each(batch, [=](u64 a, u64 b) { return real(a) != real(b); });
+    case Op::less: return each(batch, [=](u64 a, u64 b) { return real(a) < real(b); });
+    case Op::less_equal: return each(batch, [=](u64 a, u64 b) { return real(a) <= real(b); });
+    case Op::neg: return each_call(batch, [](Scalar t, u64 a, u64) { return a ^ sign_bit(t); });
+    case Op::abs: return each_call(batch, [](Scalar t, u64 a, u64) { return magnitude(t, a); });
+    case Op::min: return each_call(batch, [](Scalar t, u64 a, u64 b) { return float_extreme(t, a, b, false); });
+    case Op::max: return each_call(batch, [](Scalar t, u64 a, u64 b) { return float_extreme(t, a, b, true); });
+    case Op::copysign:
+      return each_call(batch, [](Scalar t, u64 a, u64 b) { return magnitude(t, a) | (b & sign_bit(t)); });
+    case Op::isnan: return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return is_nan(t, a); });
+    case Op::isinf: return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return magnitude(t, a) == infinity(t); });
+    case Op::isfinite:
+      return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return magnitude(t, a) < infinity(t); });
+    case Op::signbit: return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return (a & sign_bit(t)) != 0; });
+    case Op::ldexp:
+      return each(batch, [=](u64 a, u64 b) { return encode(single, std::ldexp(real(a), static_cast<int>(b))); });
+    case Op::fma:
+      for (std::size_t i = 0; i < batch.count; ++i) batch.out[i] = fused(single, batch.a[i], batch.b[i], batch.c[i]);
+      return;
+    case Op::rsqrt: return each_call(batch, [](f64 x) { return 1 / std::sqrt(x); });
+    case Op::lgamma: return each_call(batch, log_gamma);
+#define CUBE_LIBM(Arity, name) case Op::name: return each_call(batch, static_cast<Arity>(::name));
+    CUBE_LIBM(Unary, sqrt) CUBE_LIBM(Unary, cbrt) CUBE_LIBM(Binary, hypot) CUBE_LIBM(Binary, pow)
+    CUBE_LIBM(Unary, floor) CUBE_LIBM(Unary, ceil) CUBE_LIBM(Unary, trunc) CUBE_LIBM(Unary, round)
+    CUBE_LIBM(Unary, rint) CUBE_LIBM(Binary, fmod) CUBE_LIBM(Binary, remainder)
+    CUBE_LIBM(Unary, exp) CUBE_LIBM(Unary, exp2) CUBE_LIBM(Unary, expm1)
+    CUBE_LIBM(Unary, log) CUBE_LIBM(Unary, log2) CUBE_LIBM(Unary, log10) CUBE_LIBM(Unary, log1p)
+    CUBE_LIBM(Unary, sin) CUBE_LIBM(Unary, cos) CUBE_LIBM(Unary, tan)
+    CUBE_LIBM(Unary, asin) CUBE_LIBM(Unary, acos) CUBE_LIBM(Unary, atan) CUBE_LIBM(Binary, atan2)
+    CUBE_LIBM(Unary, sinh) CUBE_LIBM(Unary, cosh) CUBE_LIBM(Unary, tanh)
+    CUBE_LIBM(Unary, asinh) CUBE_LIBM(Unary, acosh) CUBE_LIBM(Unary, atanh)
+    CUBE_LIBM(Unary, erf) CUBE_LIBM(Unary, erfc) CUBE_LIBM(Unary, tgamma)
+#undef CUBE_LIBM
+    default: detail::fail<InternalError>({info(op).name, " has no meaning for floats"});
+  }
+  // clang-format on
+}
+
+}  // namespace evaluation
+
+/// Defined for all operands: an integer divided by zero gives zero here.
+inline void evaluate(Op op, const Batch& batch) {
+  const Scalar from = batch.operand_type, to = batch.result_type;
+  if (op == Op::select) {
+    for (std::size_t i = 0; i < batch.count; ++i) batch.out[i] = batch.a[i] != 0 ? batch.b[i] : batch.c[i];
+  } else if (op == Op::bit_cast || (op == Op::cast && is_integer(from) && is_integer(to))) {
+    evaluation::each(batch, [=](u64 a, u64) { return canonical(to, a); });
+  } else if (op == Op::cast) {
+    evaluation::each(batch, [=](u64 a, u64) { return evaluation::convert(from, to, a); });
+  } else if (is_float(from)) {
+    evaluation::evaluate_float(op, batch);
+  } else {
+    evaluation::evaluate_integer(op, batch);
+  }
+}
+
+}  // namespace cube::ir

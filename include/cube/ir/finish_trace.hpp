@@ -1,0 +1,17 @@
+// The steps that end every trace. They are part of a kernel's meaning, so every device starts from their result.
+#pragma once
+
+#include <cube/ir/dead_code.hpp>
+#include <cube/ir/forward_variables.hpp>
+#include <cube/ir/sink_reads.hpp>
+
+namespace cube::ir {
+
+/// Afterwards the only reads left are those that the kernel's author would say happen.
+inline Function finish_trace(Function function) {
+  function = forward_variables(function);
+  function = remove_dead_code(function);
+  return sink_reads(function);
+}
+
+}  // namespace cube::ir

@@ -1,0 +1,138 @@
+// A kernel in structured SSA form: uniform nodes in an arena, some of which own regions of further nodes.
+#pragma once
+
+#include <cube/core/location.hpp>
+#include <cube/ir/op.hpp>
+#include <cube/ir/signature.hpp>
+#include <cube/ir/type.hpp>
+#include <deque>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace cube::ir {
+
+using NodeId = u32;
+using RegionId = u32;
+inline constexpr u32 no_id = ~u32{0};
+
+/// A result of a node or an argument of a region.
+struct Value {
+  u32 id = no_id;
+
+  explicit operator bool() const { return id != no_id; }
+  bool operator==(const Value&) const = default;
+};
+
+/// Values with consecutive ids.
+struct Values {
+  u32 first = 0;
+  u32 count = 0;
+
+  u32 size() const { return count; }
+  Value operator[](std::size_t i) const { return {first + static_cast<u32>(i)}; }
+};
+
+struct Node {
+  Op op;
+  NodeId id;
+  RegionId parent;  ///< `no_id` for a constant
+  Values results;
+  Attributes attributes;
+  detail::Location location;
+  std::vector<Value> operands;
+  std::vector<RegionId> regions;
+
+  Value result() const { return results[0]; }
+  bool has_flag(u32 flag) const { return (attributes.flags & flag) != 0; }
+};
+
+/// Nodes that run in order. The last, and only the last, is a terminator.
+struct Region {
+  NodeId owner = no_id;
+  Values arguments = {};
+  std::vector<NodeId> nodes = {};
+  std::vector<u64> labels = {};  ///< of a case: the values that select it
+};
+
+/// References to nodes and regions stay valid while the function grows.
+class Function {
+ public:
+  static constexpr RegionId body = 0;
+
+  explicit Function(Signature launches) : signature(std::move(launches)), regions_(1) {}
+  // Out of line, for the sake of build time.
+  [[gnu::noinline]] Function(Function&&) = default;
+  [[gnu::noinline]] Function& operator=(Function&&) = default;
+  [[gnu::noinline]] ~Function() = default;
+
+  Signature signature;
+  std::vector<std::string> texts;  ///< what attributes refer to by index
+  InfoLayout info_layout;          ///< empty until the launch information is laid out
+
+  const Node& node(NodeId id) const { return nodes_[id]; }
+  Node& node(NodeId id) { return nodes_[id]; }
+  const Region& region(RegionId id) const { return regions_[id]; }
+  Region& region(RegionId id) { return regions_[id]; }
+  const std::deque<Node>& nodes() const { return nodes_; }
+
+  u32 node_count() const { return node_count_; }
+  u32 region_count() const { return static_cast<u32>(regions_.size()); }
+  u32 value_count() const { return static_cast<u32>(values_.size()); }
+
+  Type type(Value value) const { return values_[value.id].type; }
+  Scalar index_type() const { return signature.geometry.index_type; }
+  /// The node that gives `value`, or that owns the region whose argument it is.
+  const Node& definition(Value value) const { return nodes_[values_[value.id].node]; }
+  bool is_constant(Value value) const { return definition(value).op == Op::constant; }
+  u64 constant_bits(Value value) const { return definition(value).attributes.number; }
+  bool is_constant(Value value, u64 bits) const { return is_constant(value) && constant_bits(value) == bits; }
+
+  /// The region in which `value` can be used, with those inside it. It is `no_id` for a constant.
+  RegionId scope(Value value) const {
+    const Node& owner = definition(value);
+    return value.id - owner.results.first < owner.results.count ? owner.parent : owner.regions[0];
+  }
+
+  /// Makes a node without checking it and without placing it in its parent. The Builder does both.
+  Node& make_node(Op op, Span<Value> operands, const Attributes& attributes, Span<Type> results, RegionId parent,
+                  detail::Location at) {
+    const NodeId id = node_count_++;
+    return nodes_.emplace_back(
+        Node{op, id, parent, make_values(id, results), attributes, at, {operands.begin(), operands.end()}, {}});
+  }
+
+  RegionId make_region(Node& owner, Span<Type> arguments) {
+    owner.regions.push_back(region_count());
+    regions_.push_back({.owner = owner.id, .arguments = make_values(owner.id, arguments)});
+    return owner.regions.back();
+  }
+
+ private:
+  struct Definition {
+    Type type;
+    NodeId node;
+  };
+
+  Values make_values(NodeId node, Span<Type> types) {
+    const Values values{value_count(), static_cast<u32>(types.size())};
+    for (const Type type : types) values_.push_back({type, node});
+    return values;
+  }
+
+  std::deque<Node> nodes_;
+  std::deque<Region> regions_;
+  std::vector<Definition> values_;
+  u32 node_count_ = 0;
+};
+
+/// How many of a loop's operands come before those that it carries.
+constexpr u32 bound_count(Op loop) { return loop == Op::for_ ? 3 : 0; }
+
+/// The arguments of a loop's body that hold what it carries.
+inline Values carried_arguments(const Function& function, const Node& loop) {
+  const Values all = function.region(loop.regions[0]).arguments;
+  return {all.first + all.count - loop.results.count, loop.results.count};
+}
+
+}  // namespace cube::ir

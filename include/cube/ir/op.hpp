@@ -1,0 +1,265 @@
+// The op table: every operation of the IR is defined here, once.
+#pragma once
+
+#include <cube/core/scalar.hpp>
+#include <string_view>
+
+namespace cube::ir {
+
+/// How an op's result type follows from its operands. type_rule.hpp spells each one out.
+enum class Rule : u8 {
+  // Lane-wise arithmetic, which the evaluator computes.
+  same,
+  test,
+  count,
+  shift,
+  select,
+  cast,
+  bit_cast,
+  // Vectors.
+  splat,
+  compose,
+  extract,
+  insert,
+  // Sources, without operands.
+  value,
+  pointer,
+  // Pointers and aggregates.
+  aggregate,
+  field,
+  element,
+  offset,
+  lane_pointer,
+  guard,
+  load,
+  store,
+  report,
+  // Control.
+  branch,
+  multiway,
+  counted,
+  loop,
+  jump,
+  assembly,
+};
+
+/// The element types that an op's first operand may have.
+enum class Domain : u8 { any, number, integer, bits, real };
+
+constexpr bool contains(Domain domain, detail::Scalar s) {
+  switch (domain) {
+    case Domain::any: return true;
+    case Domain::number: return s != detail::Scalar::boolean;
+    case Domain::integer: return is_integer(s);
+    case Domain::bits: return !is_float(s);
+    case Domain::real: return is_float(s);
+  }
+  return false;
+}
+
+namespace trait {
+inline constexpr u32 none = 0;
+/// It does nothing but give results, which follow from its operands, attributes and the memory that it reads.
+inline constexpr u32 pure = 1;
+/// Pure, and rounded alike on every device, so it may be folded.
+inline constexpr u32 exact = 2 | pure;
+inline constexpr u32 commutative = 4;
+/// It goes wrong for some operands, so where it runs matters even though it is pure.
+inline constexpr u32 partial = 8;
+/// Units run it together, and may see each other's writes afterwards.
+inline constexpr u32 convergent = 16;
+/// It ends its region.
+inline constexpr u32 terminator = 32;
+}  // namespace trait
+
+// A row is: enumerator, operand kinds, type rule, domain, traits. The operand kinds are
+//   v  a value; given a pointer, the builder loads from it     r  a pointer that is read
+//   p  a pointer that is only computed with                    w  a pointer that is written
+//   a  anything                                                *  any number of the kind before it
+// Where the attributes matter, the comment above the row names them.
+// clang-format off
+#define CUBE_OPS(X)                                                                                      \
+  X(add,            "vv",   same,         number,  exact | commutative)                                  \
+  X(sub,            "vv",   same,         number,  exact)                                                \
+  X(mul,            "vv",   same,         number,  exact | commutative)                                  \
+  X(div,            "vv",   same,         number,  exact | partial)                                      \
+  X(rem,            "vv",   same,         integer, exact | partial)                                      \
+  X(neg,            "v",    same,         number,  exact)                                                \
+  X(abs,            "v",    same,         number,  exact)                                                \
+  X(min,            "vv",   same,         number,  exact | commutative)                                  \
+  X(max,            "vv",   same,         number,  exact | commutative)                                  \
+  X(bit_and,        "vv",   same,         bits,    exact | commutative)                                  \
+  X(bit_or,         "vv",   same,         bits,    exact | commutative)                                  \
+  X(bit_xor,        "vv",   same,         bits,    exact | commutative)                                  \
+  X(bit_not,        "v",    same,         bits,    exact)                                                \
+  X(shl,            "vv",   shift,        integer, exact)                                                \
+  X(shr,            "vv",   shift,        integer, exact)                                                \
+  X(rotl,           "vv",   shift,        integer, exact)                                                \
+  X(mul_hi,         "vv",   same,         integer, exact | commutative)                                  \
+  X(saturating_add, "vv",   same,         integer, exact | commutative)                                  \
+  X(saturating_sub, "vv",   same,         integer, exact)                                                \
+  X(reverse_bits,   "v",    same,         integer, exact)                                                \
+  X(byteswap,       "v",    same,         integer, exact)                                                \
+  X(popcount,       "v",    count,        integer, exact)                                                \
+  X(countl_zero,    "v",    count,        integer, exact)                                                \
+  X(countr_zero,    "v",    count,        integer, exact)                                                \
+  X(equal,          "vv",   test,         any,     exact | commutative)                                  \
+  X(not_equal,      "vv",   test,         any,     exact | commutative)                                  \
+  X(less,           "vv",   test,         any,     exact)                                                \
+  X(less_equal,     "vv",   test,         any,     exact)                                                \
+  X(select,         "vvv",  select,       any,     exact)                                                \
+  X(cast,           "v",    cast,         any,     exact)                                                \
+  X(bit_cast,       "v",    bit_cast,     number,  exact)                                                \
+  X(fma,            "vvv",  same,         real,    exact)                                                \
+  X(sqrt,           "v",    same,         real,    exact)                                                \
+  X(floor,          "v",    same,         real,    exact)                                                \
+  X(ceil,           "v",    same,         real,    exact)                                                \
+  X(trunc,          "v",    same,         real,    exact)                                                \
+  X(round,          "v",    same,         real,    exact)                                                \
+  X(rint,           "v",    same,         real,    exact)                                                \
+  X(copysign,       "vv",   same,         real,    exact)                                                \
+  X(fmod,           "vv",   same,         real,    exact)                                                \
+  X(remainder,      "vv",   same,         real,    exact)                                                \
+  X(ldexp,          "vv",   shift,        real,    exact)                                                \
+  X(isnan,          "v",    test,         real,    exact)                                                \
+  X(isinf,          "v",    test,         real,    exact)                                                \
+  X(isfinite,       "v",    test,         real,    exact)                                                \
+  X(signbit,        "v",    test,         real,    exact)                                                \
+  X(rsqrt,          "v",    same,         real,    pure)                                                 \
+  X(cbrt,           "v",    same,         real,    pure)                                                 \
+  X(hypot,          "vv",   same,         real,    pure)                                                 \
+  X(pow,            "vv",   same,         real,    pure)                                                 \
+  X(exp,            "v",    same,         real,    pure)                                                 \
+  X(exp2,           "v",    same,         real,    pure)                                                 \
+  X(expm1,          "v",    same,         real,    pure)                                                 \
+  X(log,            "v",    same,         real,    pure)                                                 \
+  X(log2,           "v",    same,         real,    pure)                                                 \
+  X(log10,          "v",    same,         real,    pure)                                                 \
+  X(log1p,          "v",    same,         real,    pure)                                                 \
+  X(sin,            "v",    same,         real,    pure)                                                 \
+  X(cos,            "v",    same,         real,    pure)                                                 \
+  X(tan,            "v",    same,         real,    pure)                                                 \
+  X(asin,           "v",    same,         real,    pure)                                                 \
+  X(acos,           "v",    same,         real,    pure)                                                 \
+  X(atan,           "v",    same,         real,    pure)                                                 \
+  X(atan2,          "vv",   same,         real,    pure)                                                 \
+  X(sinh,           "v",    same,         real,    pure)                                                 \
+  X(cosh,           "v",    same,         real,    pure)                                                 \
+  X(tanh,           "v",    same,         real,    pure)                                                 \
+  X(asinh,          "v",    same,         real,    pure)                                                 \
+  X(acosh,          "v",    same,         real,    pure)                                                 \
+  X(atanh,          "v",    same,         real,    pure)                                                 \
+  X(erf,            "v",    same,         real,    pure)                                                 \
+  X(erfc,           "v",    same,         real,    pure)                                                 \
+  X(tgamma,         "v",    same,         real,    pure)                                                 \
+  X(lgamma,         "v",    same,         real,    pure)                                                 \
+  /* A lane that is not there is extracted as zero, and inserting it changes nothing. */                 \
+  X(splat,          "v",    splat,        any,     pure)                                                 \
+  X(compose,        "v*",   compose,      any,     pure)                                                 \
+  X(extract,        "vv",   extract,      any,     pure)                                                 \
+  X(insert,         "vvv",  insert,       any,     pure)                                                 \
+  /* number: the canonical bits of every lane. Constants belong to no region. */                         \
+  X(constant,       "",     value,        any,     pure)                                                 \
+  /* axis */                                                                                             \
+  X(unit_index,     "",     value,        any,     pure)                                                 \
+  X(cube_index,     "",     value,        any,     pure)                                                 \
+  X(cube_count,     "",     value,        any,     pure)                                                 \
+  /* index: the kernel's parameter; axis. All count the parameter's own elements, which may be vectors. */ \
+  X(buffer,         "",     pointer,      any,     pure)                                                 \
+  X(scalar,         "",     value,        any,     pure)                                                 \
+  X(length,         "",     value,        any,     pure)                                                 \
+  X(shape,          "",     value,        any,     pure)                                                 \
+  X(stride,         "",     value,        any,     pure)                                                 \
+  /* index: a field of the function's launch information. */                                             \
+  X(info,           "",     value,        any,     pure)                                                 \
+  /* Each of these is fresh memory. number: an array's elements. */                                      \
+  X(slot,           "",     pointer,      any,     none)                                                 \
+  X(local_array,    "",     pointer,      any,     none)                                                 \
+  X(shared_array,   "",     pointer,      any,     none)                                                 \
+  X(aggregate,      "a*",   aggregate,    any,     pure)                                                 \
+  /* index: the field. */                                                                                \
+  X(field,          "a",    field,        any,     pure)                                                 \
+  /* The pointer to an element of a slice, of an array, and to a lane of a vector. */                    \
+  X(element,        "av",   element,      any,     pure)                                                 \
+  X(offset,         "pv",   offset,       any,     pure)                                                 \
+  X(lane_pointer,   "pv",   lane_pointer, any,     pure)                                                 \
+  /* (x, index, size) is x, but only valid if 0 <= index < size. index: a text that names what is */     \
+  /* indexed; flags: unchecked. */                                                                       \
+  X(guard,          "avv",  guard,        any,     pure | partial)                                       \
+  /* (in bounds, index, size) makes the launch fail unless in bounds. index: as for guard. */            \
+  X(report,         "vvv",  report,       any,     none)                                                 \
+  X(load,           "r",    load,         any,     pure)                                                 \
+  X(store,          "wv",   store,        any,     none)                                                 \
+  X(sync_cube,      "",     jump,         any,     convergent)                                           \
+  X(sync_plane,     "",     jump,         any,     convergent)                                           \
+  /* See assembly.hpp. Its flags take the place of its traits. */                                        \
+  X(assembly,       "a*",   assembly,     any,     none)                                                 \
+  /* Regions: then, else. flags: choice. */                                                              \
+  X(if_,            "v",    branch,       any,     none)                                                 \
+  /* Regions: the default, then the cases, which carry their labels. */                                  \
+  X(switch_,        "v",    multiway,     any,     none)                                                 \
+  /* (begin, end, step, carried...) counts up by an unsigned step and never wraps; a step of zero */     \
+  /* runs nothing. The body's arguments are (counter, carried...). number: the unroll count, or 0. */    \
+  X(for_,           "vvvv*", counted,     any,     none)                                                 \
+  /* (carried...), which are the body's arguments too. A loop's results are what it carried last. */     \
+  X(loop,           "v*",   loop,         any,     none)                                                 \
+  /* yield gives the results of an if_ or a switch_; the other two give what the nearest loop carries. */ \
+  X(yield,          "v*",   jump,         any,     terminator)                                           \
+  X(continue_,      "v*",   jump,         any,     terminator)                                           \
+  X(break_,         "v*",   jump,         any,     terminator)                                           \
+  X(exit,           "",     jump,         any,     terminator)                                           \
+  /* Ends the unit if a report of its own has failed. */                                                 \
+  X(exit_if_failed, "",     jump,         any,     none)
+// clang-format on
+
+enum class Op : u8 {
+#define CUBE_ENUMERATOR(op, operands, rule, domain, traits) op,
+  CUBE_OPS(CUBE_ENUMERATOR)
+#undef CUBE_ENUMERATOR
+};
+
+struct OpInfo {
+  std::string_view name;
+  std::string_view operands;
+  Rule rule;
+  Domain domain;
+  u32 traits;
+
+  constexpr bool has(u32 trait) const { return (traits & trait) == trait; }
+  constexpr bool is_lane_wise() const { return rule <= Rule::bit_cast; }
+  constexpr bool is_variadic() const { return operands.ends_with('*'); }
+  constexpr std::size_t fixed_operands() const { return operands.size() - (is_variadic() ? 2 : 0); }
+  constexpr char operand_kind(std::size_t i) const { return operands[i < fixed_operands() ? i : fixed_operands()]; }
+};
+
+namespace trait {
+inline constexpr OpInfo table[] = {
+#define CUBE_ROW(op, operands, rule, domain, traits) {#op, operands, Rule::rule, Domain::domain, traits},
+    CUBE_OPS(CUBE_ROW)
+#undef CUBE_ROW
+};
+}  // namespace trait
+#undef CUBE_OPS
+
+inline constexpr std::size_t op_count = sizeof trait::table / sizeof(OpInfo);
+
+constexpr const OpInfo& info(Op op) { return trait::table[static_cast<std::size_t>(op)]; }
+constexpr bool is_loop(Op op) { return op == Op::for_ || op == Op::loop; }
+
+namespace flag {
+inline constexpr u32 unchecked = 1;  ///< guard: the author vouches for it, so only the `check` device looks.
+inline constexpr u32 choice = 1;     ///< if_: it is a `select`, so reads that only one arm uses belong in that arm.
+inline constexpr u32 pure = 1, no_reads = 2, no_writes = 4;  ///< assembly
+}  // namespace flag
+
+/// The part of an operation that is known before the launch. Each row of the table says what it uses.
+struct Attributes {
+  u64 number = 0;
+  u32 index = 0;
+  u32 axis = 0;
+  u32 flags = 0;
+
+  bool operator==(const Attributes&) const = default;
+};
+
+}  // namespace cube::ir

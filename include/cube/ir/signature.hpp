@@ -1,0 +1,72 @@
+// All that a kernel's code may take for granted about its launches.
+#pragma once
+
+#include <cube/core/launch.hpp>
+#include <cube/core/location.hpp>
+#include <cube/core/options.hpp>
+#include <cube/core/target.hpp>
+#include <cube/ir/op.hpp>
+#include <cube/ir/type.hpp>
+#include <string>
+#include <vector>
+
+namespace cube::ir {
+
+enum class ParameterKind : u8 { comptime, scalar, array, tensor };
+
+struct Parameter {
+  ParameterKind kind = ParameterKind::comptime;
+  Type type = {};  ///< of the scalar, or of an element
+  u32 rank = 0;
+  bool writable = false;
+  bool aliased = false;  ///< It overlaps another argument, and one of the two is writable.
+
+  bool is_buffer() const { return kind == ParameterKind::array || kind == ParameterKind::tensor; }
+  bool operator==(const Parameter&) const = default;
+};
+
+/// The facts about a launch, other than its arguments, that select a specialization.
+struct Geometry {
+  Dim3 units = {};
+  u32 vector_width = 1;
+  Scalar index_type = Scalar::u32;  ///< what `usize` is
+  bool one_cube_in_y = false;
+  bool one_cube_in_z = false;
+
+  bool operator==(const Geometry&) const = default;
+};
+
+struct Signature {
+  std::string name;
+  detail::Location location = {};
+  KernelOptions options = {};
+  Target target = Target::cuda(90);
+  Geometry geometry = {};
+  std::vector<Parameter> parameters = {};
+};
+
+/// One member of the launch information: the value of the op `source` with these attributes, at `offset`.
+struct InfoField {
+  Op source;
+  Attributes attributes;
+  Scalar type;
+  u32 offset = 0;
+};
+
+/// Where a launch tells its reports to go. It leads the launch information of a kernel that can report.
+struct ReportHeader {
+  u64 log;      ///< the address of the device's ReportLog
+  u64 launch;   ///< grows with each launch
+  u32 program;  ///< tells the host whose sites a report refers to
+  u32 padding;
+};
+
+/// The one struct through which scalars, lengths, shapes and strides reach a kernel. The host packs it from this too.
+struct InfoLayout {
+  std::vector<InfoField> fields;
+  u32 bytes = 0;
+  bool has_report_header = false;
+  bool through_pointer = false;  ///< Otherwise it is a grid constant.
+};
+
+}  // namespace cube::ir

@@ -1,0 +1,82 @@
+// The functions of <bit>, and the other functions on integers. Each works lane by lane, on signed types too.
+#pragma once
+
+#include <cube/lang/expression.hpp>
+#include <cube/lang/operators.hpp>
+
+namespace cube {
+
+// Counts of bits are u32, whatever is counted.
+template <detail::DeviceValue X>
+auto popcount(const X& x) {
+  return detail::apply<ir::Op::popcount>(x);
+}
+template <detail::DeviceValue X>
+auto countl_zero(const X& x) {
+  return detail::apply<ir::Op::countl_zero>(x);
+}
+template <detail::DeviceValue X>
+auto countr_zero(const X& x) {
+  return detail::apply<ir::Op::countr_zero>(x);
+}
+template <detail::DeviceValue X>
+auto countl_one(const X& x) {
+  return cube::countl_zero(~x);
+}
+template <detail::DeviceValue X>
+auto countr_one(const X& x) {
+  return cube::countr_zero(~x);
+}
+template <detail::DeviceValue X>
+auto bit_width(const X& x) {
+  return bits_of(detail::record::type_of(detail::form_of<X>()).scalar) - cube::countl_zero(x);
+}
+
+template <detail::DeviceValue X>
+auto has_single_bit(const X& x) {
+  return cube::popcount(x) == 1;
+}
+
+/// The greatest power of two that is not above `x`, or zero.
+template <detail::DeviceValue X>
+auto bit_floor(const X& x) {
+  return cube::cast<value_t<X>>(1) << (cube::bit_width(x) - 1);
+}
+
+/// The least power of two that is not below `x`, or zero if the type has none.
+template <detail::DeviceValue X>
+auto bit_ceil(const X& x) {
+  return cube::cast<value_t<X>>(1) << cube::bit_width(detail::apply<ir::Op::max>(x, 1) - 1);
+}
+
+/// The count is taken modulo the width, so a negative one rotates the other way.
+template <class X, class N>
+requires detail::Operands<X, N>
+auto rotl(const X& x, const N& count) { return detail::apply_count<ir::Op::rotl>(x, count); }
+template <class X, class N>
+requires detail::Operands<X, N>
+auto rotr(const X& x, const N& count) {
+  return detail::apply_count<ir::Op::rotl>(x, -detail::as_operand<detail::form_of<N>()>(count));
+}
+
+template <detail::DeviceValue X>
+auto reverse_bits(const X& x) {
+  return detail::apply<ir::Op::reverse_bits>(x);
+}
+template <detail::DeviceValue X>
+auto byteswap(const X& x) {
+  return detail::apply<ir::Op::byteswap>(x);
+}
+
+/// The upper half of the product of twice the width.
+template <class A, class B>
+requires detail::Operands<A, B>
+auto mul_hi(const A& a, const B& b) { return detail::apply<ir::Op::mul_hi>(a, b); }
+template <class A, class B>
+requires detail::Operands<A, B>
+auto saturating_add(const A& a, const B& b) { return detail::apply<ir::Op::saturating_add>(a, b); }
+template <class A, class B>
+requires detail::Operands<A, B>
+auto saturating_sub(const A& a, const B& b) { return detail::apply<ir::Op::saturating_sub>(a, b); }
+
+}  // namespace cube

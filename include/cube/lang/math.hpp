@@ -1,0 +1,147 @@
+// The functions of <cmath> and <algorithm> that kernels use. Each works lane by lane.
+#pragma once
+
+#include <cube/lang/expression.hpp>
+#include <cube/lang/operators.hpp>
+
+namespace cube {
+
+#define CUBE_UNARY(name)                   \
+  template <detail::DeviceValue X>         \
+  auto name(const X& x) {                  \
+    return detail::apply<ir::Op::name>(x); \
+  }
+#define CUBE_BINARY(name)         \
+  template <class A, class B>     \
+  requires detail::Operands<A, B> \
+  auto name(const A& a, const B& b) { return detail::apply<ir::Op::name>(a, b); }
+// clang-format off
+CUBE_UNARY(abs)   CUBE_BINARY(min)   CUBE_BINARY(max)     CUBE_BINARY(copysign) CUBE_BINARY(fmod) CUBE_BINARY(remainder)
+CUBE_UNARY(floor) CUBE_UNARY(ceil)   CUBE_UNARY(trunc)    CUBE_UNARY(round)     CUBE_UNARY(rint)
+CUBE_UNARY(sqrt)  CUBE_UNARY(rsqrt)  CUBE_UNARY(cbrt)     CUBE_BINARY(pow)      CUBE_BINARY(hypot)
+CUBE_UNARY(exp)   CUBE_UNARY(exp2)   CUBE_UNARY(expm1)
+CUBE_UNARY(log)   CUBE_UNARY(log2)   CUBE_UNARY(log10)    CUBE_UNARY(log1p)
+CUBE_UNARY(sin)   CUBE_UNARY(cos)    CUBE_UNARY(tan)
+CUBE_UNARY(asin)  CUBE_UNARY(acos)   CUBE_UNARY(atan)     CUBE_BINARY(atan2)
+CUBE_UNARY(sinh)  CUBE_UNARY(cosh)   CUBE_UNARY(tanh)
+CUBE_UNARY(asinh) CUBE_UNARY(acosh)  CUBE_UNARY(atanh)
+CUBE_UNARY(erf)   CUBE_UNARY(erfc)   CUBE_UNARY(tgamma)   CUBE_UNARY(lgamma)
+CUBE_UNARY(isnan) CUBE_UNARY(isinf)  CUBE_UNARY(isfinite) CUBE_UNARY(signbit)
+// clang-format on
+#undef CUBE_UNARY
+#undef CUBE_BINARY
+
+                                template <detail::DeviceValue X>
+                                auto fabs(const X& x) {
+  return cube::abs(x);
+}
+
+template <detail::DeviceValue X>
+auto nearbyint(const X& x) {
+  return cube::rint(x);
+}
+
+template <class A, class B>
+requires detail::Operands<A, B>
+auto fmin(const A& a, const B& b) { return detail::apply<ir::Op::min>(a, b); }
+
+template <class A, class B>
+requires detail::Operands<A, B>
+auto fmax(const A& a, const B& b) { return detail::apply<ir::Op::max>(a, b); }
+
+/// `a * b + c`, rounded once whatever the kernel's options.
+template <class A, class B, class C>
+requires detail::Operands<A, B, C>
+auto fma(const A& a, const B& b, const C& c) { return detail::apply<ir::Op::fma>(a, b, c); }
+
+/// `x` times two to the power of `exponent`.
+template <class X, class N>
+requires detail::Operands<X, N>
+auto ldexp(const X& x, const N& exponent) {
+  using namespace detail;
+  static_assert(form_of<N>().is_host || widens(form_of<N>(), {Scalar::i32}),
+                "cube: the exponent of ldexp must fit an i32. Write cast<i32>(n)");
+  return apply_count<ir::Op::ldexp>(x, as_operand<Form{Scalar::i32}>(exponent));
+}
+
+/// `min(max(x, low), high)`, so NaN gives `low`.
+template <class X, class Low, class High>
+requires detail::Operands<X, Low, High>
+auto clamp(const X& x, const Low& low, const High& high) {
+  using namespace detail;
+  return detail::apply<ir::Op::min>(detail::apply<ir::Op::max>(as_operand<common_form<X, Low, High>>(x), low), high);
+}
+
+// Under `using namespace std`, the standard's templates would win for operands of one type without these.
+template <detail::DeviceValue X>
+auto min(const X& a, const X& b) {
+  return detail::apply<ir::Op::min>(a, b);
+}
+template <detail::DeviceValue X>
+auto max(const X& a, const X& b) {
+  return detail::apply<ir::Op::max>(a, b);
+}
+template <detail::DeviceValue X>
+auto clamp(const X& x, const X& low, const X& high) {
+  return cube::clamp<X, X, X>(x, low, high);
+}
+
+/// The remainder of a division that rounds down: it has the sign of `b`, as `%` has in Python.
+template <class A, class B>
+requires detail::Operands<A, B>
+auto mod_floor(const A& a, const B& b) {
+  using namespace detail;
+  constexpr Form form = common_form<A, B>;
+  const auto divisor = evaluated(as_operand<form>(b));
+  const auto rest = evaluated(detail::apply < is_float(form.scalar) ? ir::Op::fmod : ir::Op::rem > (a, divisor));
+  if constexpr (is_unsigned(form.scalar)) {
+    return rest;
+  } else {
+    return blend((rest != 0) & ((rest < 0) != (divisor < 0)), rest + divisor, rest);
+  }
+}
+
+namespace detail {
+
+template <ir::Op op, class X>
+auto reduce_lanes(const X& x) {
+  expect_domain<op, form_of<X>().scalar>();
+  return proxy::Value<scalar_t<X>>(record::reduce_lanes(op, recorded(x)));
+}
+
+template <ir::Op op, class X>
+auto reduce_truths(const X& x) {
+  static_assert(std::same_as<scalar_t<X>, bool>, "cube: lane_all and lane_any need bools. For numbers, write v != 0");
+  return reduce_lanes<op>(x);
+}
+
+}  // namespace detail
+
+/// Adds the lanes, from the first to the last.
+template <detail::DeviceValue X>
+auto lane_sum(const X& x) {
+  return detail::reduce_lanes<ir::Op::add>(x);
+}
+template <detail::DeviceValue X>
+auto lane_min(const X& x) {
+  return detail::reduce_lanes<ir::Op::min>(x);
+}
+template <detail::DeviceValue X>
+auto lane_max(const X& x) {
+  return detail::reduce_lanes<ir::Op::max>(x);
+}
+template <detail::DeviceValue X>
+auto lane_all(const X& x) {
+  return detail::reduce_truths<ir::Op::bit_and>(x);
+}
+template <detail::DeviceValue X>
+auto lane_any(const X& x) {
+  return detail::reduce_truths<ir::Op::bit_or>(x);
+}
+
+template <detail::DeviceValue A, detail::DeviceValue B>
+auto dot(const A& a, const B& b) {
+  return cube::lane_sum(a * b);
+}
+
+}  // namespace cube

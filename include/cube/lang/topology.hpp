@@ -1,0 +1,132 @@
+// Where a unit is in its launch, and what the kernel is being compiled for.
+#pragma once
+
+#include <cube/core/target.hpp>
+#include <cube/lang/expression.hpp>
+
+namespace cube {
+namespace detail::record {
+
+inline const ir::Geometry& geometry(Location at = {}) { return Trace::current(at).signature().geometry; }
+
+/// `unit_index`, `cube_index` or `cube_count` along one axis. It is a constant where the specialization knows it.
+[[gnu::noinline]] inline ir::Value coordinate(Op op, u32 axis, Location at = {}) {
+  Trace& trace = Trace::current(at);
+  const ir::Geometry& launch = geometry();
+  const ir::Type type = ir::Type::of(Scalar::u32);
+  const bool one_cube = (axis == 1 && launch.one_cube_in_y) || (axis == 2 && launch.one_cube_in_z);
+  if (op == Op::unit_index ? along(launch.units, axis) == 1 : one_cube)
+    return trace.constant(type, op == Op::cube_count);
+  return trace.value(op, type, {}, {.axis = axis});
+}
+
+/// `high * scale + low` in `type`, without the steps that constants make needless.
+[[gnu::noinline]] inline ir::Value scale_and_add(Scalar type, ir::Value high, ir::Value scale, ir::Value low) {
+  Trace& trace = Trace::current();
+  const ir::Function& function = trace.function();
+  if (function.is_constant(high, 0)) return trace.cast(low, type);
+  ir::Value sum = trace.cast(high, type);
+  if (!function.is_constant(scale, 1)) sum = trace.value(Op::mul, {sum, trace.cast(scale, type)});
+  return function.is_constant(low, 0) ? sum : trace.value(Op::add, {sum, trace.cast(low, type)});
+}
+
+inline ir::Value count(u64 number) { return literal(number, {Scalar::u32}).value; }
+
+/// The position of the unit in its cube, or of the cube in the launch, with x fastest.
+[[gnu::noinline]] inline ir::Value linear(Op index, Location at = {}) {
+  const ir::Geometry& launch = geometry(at);
+  const Scalar type = index == Op::unit_index ? Scalar::u32 : launch.index_type;
+  ir::Value position = count(0);
+  for (u32 axis = 3; axis-- > 0;) {
+    const ir::Value extent =
+        index == Op::unit_index ? count(along(launch.units, axis)) : coordinate(Op::cube_count, axis);
+    position = scale_and_add(type, position, extent, coordinate(index, axis));
+  }
+  return position;
+}
+
+inline ir::Value absolute(u32 axis, Location at) {
+  const ir::Value cube = coordinate(Op::cube_index, axis, at);
+  return scale_and_add(geometry().index_type, cube, count(along(geometry().units, axis)),
+                       coordinate(Op::unit_index, axis));
+}
+
+}  // namespace detail::record
+
+// For each axis: the unit's place in its cube, the cube's in the launch, the unit's in the launch, the number of
+// cubes, and the number of units in a cube, which is a host number.
+#define CUBE_AXIS(name, axis)                                                                              \
+  inline detail::proxy::Value<u32> unit_pos_##name(detail::Location at = detail::Location::here()) {       \
+    return detail::proxy::Value<u32>(detail::record::coordinate(ir::Op::unit_index, axis, at));            \
+  }                                                                                                        \
+  inline detail::proxy::Value<u32> cube_pos_##name(detail::Location at = detail::Location::here()) {       \
+    return detail::proxy::Value<u32>(detail::record::coordinate(ir::Op::cube_index, axis, at));            \
+  }                                                                                                        \
+  inline detail::proxy::Value<usize> absolute_pos_##name(detail::Location at = detail::Location::here()) { \
+    return detail::proxy::Value<usize>(detail::record::absolute(axis, at));                                \
+  }                                                                                                        \
+  inline detail::proxy::Value<u32> cube_count_##name(detail::Location at = detail::Location::here()) {     \
+    return detail::proxy::Value<u32>(detail::record::coordinate(ir::Op::cube_count, axis, at));            \
+  }                                                                                                        \
+  inline u32 cube_dim_##name(detail::Location at = detail::Location::here()) {                             \
+    return static_cast<u32>(detail::record::geometry(at).units.name);                                      \
+  }
+CUBE_AXIS(x, 0)
+CUBE_AXIS(y, 1)
+CUBE_AXIS(z, 2)
+#undef CUBE_AXIS
+
+inline u32 cube_dim(detail::Location at = detail::Location::here()) {
+  return static_cast<u32>(detail::volume(detail::record::geometry(at).units));
+}
+
+inline detail::proxy::Value<u32> unit_pos(detail::Location at = detail::Location::here()) {
+  return detail::proxy::Value<u32>(detail::record::linear(ir::Op::unit_index, at));
+}
+
+inline detail::proxy::Value<usize> cube_pos(detail::Location at = detail::Location::here()) {
+  return detail::proxy::Value<usize>(detail::record::linear(ir::Op::cube_index, at));
+}
+
+/// `cube_pos() * cube_dim() + unit_pos()`.
+inline detail::proxy::Value<usize> absolute_pos(detail::Location at = detail::Location::here()) {
+  using namespace detail::record;
+  const ir::Value cube = linear(Op::cube_index, at);
+  return detail::proxy::Value<usize>(
+      scale_and_add(geometry().index_type, cube, count(cube_dim(at)), linear(Op::unit_index)));
+}
+
+inline detail::proxy::Value<usize> cube_count(detail::Location at = detail::Location::here()) {
+  using namespace detail::record;
+  ir::Value product = coordinate(Op::cube_count, 0, at);
+  for (const u32 axis : {1, 2})
+    product = scale_and_add(geometry().index_type, product, coordinate(Op::cube_count, axis), count(0));
+  return detail::proxy::Value<usize>(product);
+}
+
+/// The units in a full plane: a host number.
+inline u32 plane_dim(detail::Location at = detail::Location::here()) {
+  detail::Trace::current(at);
+  return detail::plane_units;
+}
+
+/// Which plane of its cube the unit is in.
+inline detail::proxy::Value<u32> plane_pos(detail::Location at = detail::Location::here()) {
+  return detail::evaluated(detail::apply<ir::Op::div>(unit_pos(at), plane_dim(at)));
+}
+
+/// The unit's place in its plane.
+inline detail::proxy::Value<u32> unit_pos_plane(detail::Location at = detail::Location::here()) {
+  return detail::evaluated(detail::apply<ir::Op::rem>(unit_pos(at), plane_dim(at)));
+}
+
+/// The width of `Vector<T>` in this specialization: a host number.
+inline int vector_width(detail::Location at = detail::Location::here()) {
+  return static_cast<int>(detail::record::geometry(at).vector_width);
+}
+
+inline Target target(detail::Location at = detail::Location::here()) {
+  return detail::Trace::current(at).signature().target;
+}
+
+}  // namespace cube

@@ -1,0 +1,41 @@
+// Turns the guards of a trace into checked pointers and reports, as the kernel's Bounds say.
+#pragma once
+
+#include <cube/ir/rewriter.hpp>
+
+namespace cube::ir {
+
+class BoundsChecker final : public Rewriter {
+ public:
+  using Rewriter::Rewriter;
+
+ private:
+  void rewrite(const Node& node) override {
+    if (node.op != Op::guard) {
+      copy(node);
+      return;
+    }
+    const Value guarded = mapped(node.operands[0]), index = mapped(node.operands[1]), size = mapped(node.operands[2]);
+    const Bounds mode = node.has_flag(flag::unchecked) ? Bounds::unchecked : source.signature.options.bounds;
+    map(node.result(), guarded);
+    if (mode == Bounds::unchecked) return;
+    const Value in_bounds = builder.in_range(index, size);
+    if (mode == Bounds::report) builder.add(Op::report, {in_bounds, index, size}, {.index = node.attributes.index});
+    // A guarded value needs no mask: the ops that give one are already zero, or do nothing, out of range.
+    if (result.type(guarded).is_address()) map(node.result(), restrict_to(guarded, in_bounds));
+  }
+
+  Value restrict_to(Value pointer, Value in_bounds) {
+    const Type type = result.type(pointer);
+    if (type.kind == Kind::checked) {
+      in_bounds = builder.value(Op::bit_and, {builder.field(pointer, checked_field::in_bounds), in_bounds});
+      pointer = builder.field(pointer, checked_field::pointer);
+    }
+    return builder.value(Op::aggregate, type.with(Kind::checked), {pointer, in_bounds});
+  }
+};
+
+/// Afterwards there are no guards. A report is an effect, which only a proof that it cannot fail may remove.
+inline Function insert_bounds_checks(const Function& function) { return BoundsChecker(function).run(); }
+
+}  // namespace cube::ir

@@ -1,0 +1,55 @@
+// Gathers the scalars, lengths, shapes and strides that a kernel reads into one struct.
+#pragma once
+
+#include <cube/ir/function.hpp>
+#include <map>
+#include <vector>
+
+namespace cube::ir {
+
+/// The bytes of parameters that every supported driver and GPU accepts.
+inline constexpr u32 max_parameter_bytes = 4096;
+
+/// Sorts fields into their order: scalars grouped by type, widest first, so that none needs padding; then lengths;
+/// then each tensor's shape and strides.
+inline std::pair<u64, u64> info_order(const Node& read, Scalar type) {
+  const u64 parameter = read.attributes.index;
+  if (read.op == Op::scalar) return {(8 - bytes_of(type)) << 8 | static_cast<u64>(type), parameter};
+  if (read.op == Op::length) return {u64{1} << 16, parameter};
+  return {(u64{2} << 16) + 2 * parameter + (read.op == Op::stride), read.attributes.axis};
+}
+
+/// Replaces the ops `scalar`, `length`, `shape` and `stride` by `info`, and fills in the function's layout. Ranks are
+/// part of a specialization, so every offset is a constant. The struct is a grid constant if it fits into
+/// `parameter_bytes` beside the buffers' addresses, and is otherwise read through a pointer.
+inline void lay_out_launch_info(Function& function, u32 parameter_bytes = max_parameter_bytes) {
+  InfoLayout layout;
+  std::map<std::pair<u64, u64>, std::vector<NodeId>> reads;
+  for (const Node& node : function.nodes()) {
+    layout.has_report_header |= node.op == Op::report;
+    if (node.op >= Op::scalar && node.op <= Op::stride) {
+      reads[info_order(node, function.type(node.result()).scalar)].push_back(node.id);
+    }
+  }
+
+  u64 end = layout.has_report_header ? sizeof(ReportHeader) : 0;
+  for (const auto& [order, nodes] : reads) {
+    const Node& first = function.node(nodes[0]);
+    const Scalar type = function.type(first.result()).scalar;
+    end = detail::round_up(end, bytes_of(type));
+    layout.fields.push_back({first.op, first.attributes, type, static_cast<u32>(end)});
+    end += bytes_of(type);
+    for (const NodeId id : nodes) {
+      function.node(id).op = Op::info;
+      function.node(id).attributes = {.index = static_cast<u32>(layout.fields.size() - 1)};
+    }
+  }
+  layout.bytes = static_cast<u32>(detail::round_up(end, sizeof(u64)));
+
+  u64 addresses = 0;
+  for (const Parameter& parameter : function.signature.parameters) addresses += parameter.is_buffer() ? sizeof(u64) : 0;
+  layout.through_pointer = addresses + layout.bytes > parameter_bytes;
+  function.info_layout = std::move(layout);
+}
+
+}  // namespace cube::ir

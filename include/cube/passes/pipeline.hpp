@@ -1,0 +1,51 @@
+// The passes between a finished trace and generated code, in order.
+#pragma once
+
+#include <cube/ir/dead_code.hpp>
+#include <cube/passes/bounds_checks.hpp>
+#include <cube/passes/common_subexpressions.hpp>
+#include <cube/passes/fold.hpp>
+#include <cube/passes/known_conditions.hpp>
+#include <cube/passes/launch_info.hpp>
+#include <cube/passes/scalar_replacement.hpp>
+#include <cube/passes/shared_layout.hpp>
+#include <cube/passes/slots_to_ssa.hpp>
+#include <cube/passes/stop_failed_loops.hpp>
+
+namespace cube::ir {
+
+struct Pass {
+  const char* name;
+  Function (*run)(const Function&);
+};
+
+/// These do what the target's compiler cannot know to do. The rest is left to it.
+inline constexpr Pass rewriting_passes[] = {
+    {"bounds checks", insert_bounds_checks},
+    {"scalar replacement", replace_aggregates},
+    {"slots to SSA", slots_to_ssa},
+    {"folding", fold},
+    {"common subexpressions", merge_common_subexpressions},
+    {"known conditions", propagate_conditions},
+    {"folding again", fold},
+    {"common subexpressions again", merge_common_subexpressions},
+    {"dead code", remove_dead_code},
+    {"failed loops", stop_failed_loops},
+};
+
+/// Is shown the function after each pass. Tests verify and run it there.
+using Observer = void (*)(const char* pass, const Function&);
+
+inline Function lower(const Function& traced, Observer observe = nullptr) {
+  Function function(traced.signature);
+  for (const Pass& pass : rewriting_passes) {
+    function = pass.run(&pass == rewriting_passes ? traced : function);
+    if (observe != nullptr) observe(pass.name, function);
+  }
+  lay_out_shared_memory(function);
+  lay_out_launch_info(function);
+  if (observe != nullptr) observe("layouts", function);
+  return function;
+}
+
+}  // namespace cube::ir

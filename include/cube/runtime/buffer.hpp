@@ -1,0 +1,151 @@
+// The host's handles on device memory.
+#pragma once
+
+#include <concepts>
+#include <cube/lang/expression.hpp>
+#include <cube/runtime/storage.hpp>
+#include <initializer_list>
+#include <iterator>
+#include <memory>
+#include <vector>
+
+namespace cube {
+namespace detail {
+
+template <class R>
+using RangeValue = std::remove_cvref_t<std::iter_value_t<std::ranges::iterator_t<R>>>;
+
+/// Anything that a range-based for can walk, and whose values a buffer can hold.
+template <class R>
+concept StorableRange = requires(R& values) {
+  std::ranges::end(values);
+}
+&&Storable<RangeValue<R>>;
+
+template <class R>
+concept IntegerRange = requires(R& values) {
+  std::ranges::end(values);
+}
+&&HostInteger<RangeValue<R>>;
+
+/// What holds a `T` in the host's memory, since std::vector<bool> has no data().
+template <class T>
+using Stored = std::conditional_t<std::same_as<T, bool>, u8, T>;
+
+/// Calls `use(data, count)` on the values, copying them only if they are not consecutive in memory.
+template <class R, class Use>
+decltype(auto) with_consecutive(R& values, const Use& use) {
+  if constexpr (requires { std::ranges::data(values), std::ranges::size(values); }) {
+    return use(std::ranges::data(values), std::ranges::size(values));
+  } else {
+    std::vector<Stored<RangeValue<R>>> copy;
+    for (const RangeValue<R> value : values) copy.push_back(value);
+    return use(copy.data(), copy.size());
+  }
+}
+
+template <class T>
+std::vector<T> download(const Storage& storage, Span<u64> shape, Span<u64> strides) {
+  std::vector<Stored<T>> values(View::count_of(shape));
+  storage.read(values.data(), shape, strides);
+  if constexpr (std::same_as<T, bool>) {
+    return {values.begin(), values.end()};
+  } else {
+    return values;
+  }
+}
+
+/// A shape, strides or an order of axes: a braced list or a range, of any integer types.
+struct Sizes {
+  Sizes(std::initializer_list<Size> sizes = {}) : values(sizes.begin(), sizes.end()) {}
+  template <IntegerRange R>
+  Sizes(const R& sizes) {
+    for (const Size size : sizes) values.push_back(size);
+  }
+
+  std::vector<u64> values;
+};
+
+struct HostAccess {
+  template <class Handle>
+  static const auto& contents(const Handle& handle) {
+    return handle.contents_;
+  }
+};
+
+}  // namespace detail
+
+/// A buffer's elements with a shape and strides. It shares ownership of the memory, and never copies it.
+template <detail::Storable T>
+class TensorView {
+ public:
+  int rank() const { return static_cast<int>(contents_.shape.size()); }
+  std::size_t shape(detail::Size axis) const { return contents_.shape[contents_.checked_axis(axis)]; }
+  std::size_t stride(detail::Size axis) const { return contents_.strides[contents_.checked_axis(axis)]; }
+
+  /// Swaps the last two axes.
+  [[nodiscard]] TensorView transpose() const { return TensorView(contents_.transposed()); }
+  /// Axis `k` of the result is axis `order[k]` of this.
+  [[nodiscard]] TensorView permute(const detail::Sizes& order) const {
+    return TensorView(contents_.permuted(order.values));
+  }
+  [[nodiscard]] TensorView slice(detail::Size axis, detail::Size begin, detail::Size end) const {
+    return TensorView(contents_.part(axis, begin, end));
+  }
+
+  /// A row-major copy. Like Buffer::download, it waits for the device.
+  std::vector<T> download() const { return detail::download<T>(contents_.storage, contents_.shape, contents_.strides); }
+
+  // There is no move, so a view that was moved from is still whole.
+  TensorView(const TensorView&) = default;
+  TensorView& operator=(const TensorView&) = default;
+  ~TensorView() = default;
+
+ private:
+  friend detail::Access;
+  friend detail::HostAccess;
+  explicit TensorView(detail::View view) : contents_(std::move(view)) {}
+
+  detail::View contents_;
+};
+
+/// Elements in a device's memory. Copies and slices share them, and the last one to go frees them.
+template <detail::Storable T>
+class Buffer {
+ public:
+  /// No elements, on no device in particular.
+  Buffer() : contents_(sizeof(T)) {}
+
+  std::size_t size() const { return contents_.count(); }
+
+  /// Waits for the device, and throws if a launch has failed or these elements are what a failed launch left.
+  std::vector<T> download() const { return detail::download<T>(contents_, {contents_.count()}, {1}); }
+
+  /// Replaces all the elements, after the launches that are already queued.
+  template <detail::StorableRange R>
+  requires std::same_as<detail::RangeValue<R>, T>
+  void write(R&& values) const {
+    detail::with_consecutive(values, [&](const void* data, std::size_t count) { contents_.write(data, count); });
+  }
+  void write(std::initializer_list<T> values) const { contents_.write(values.begin(), values.size()); }
+
+  [[nodiscard]] Buffer slice(detail::Size begin, detail::Size end) const { return Buffer(contents_.part(begin, end)); }
+
+  /// All the elements, in row-major order.
+  [[nodiscard]] TensorView<T> view(const detail::Sizes& shape) const {
+    return detail::Access::make<TensorView<T>>(detail::View::row_major(contents_, shape.values));
+  }
+  /// Strides count elements. One of 0 repeats them.
+  [[nodiscard]] TensorView<T> view(const detail::Sizes& shape, const detail::Sizes& strides) const {
+    return detail::Access::make<TensorView<T>>(detail::View::strided(contents_, 0, shape.values, strides.values));
+  }
+
+ private:
+  friend detail::Access;
+  friend detail::HostAccess;
+  explicit Buffer(const detail::Storage& storage) : contents_(storage) {}
+
+  detail::Storage contents_;
+};
+
+}  // namespace cube

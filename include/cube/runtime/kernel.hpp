@@ -1,0 +1,120 @@
+// Kernel: a named lambda, from which each kind of launch gets its own specialization.
+#pragma once
+
+#include <array>
+#include <boost/hana/basic_tuple.hpp>
+#include <boost/hana/unpack.hpp>
+#include <cube/runtime/binding.hpp>
+#include <cube/runtime/kernel_core.hpp>
+#include <cube/runtime/seam.hpp>
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+namespace cube {
+namespace detail {
+
+/// `void(P...)` for a lambda or function whose parameters are `P...`, give or take const and references.
+template <class F>
+struct SignatureOf {
+  static_assert(never<F>,
+                "cube: a kernel's lambda must name its parameters' types, such as Array<f32>, not auto. "
+                "For a generic kernel, return the Kernel from a function template");
+  using type = void();
+};
+template <class F>
+requires requires { &F::operator(); }
+struct SignatureOf<F> : SignatureOf<decltype(&F::operator())> {};
+template <class R, class... P, bool is_noexcept>
+struct SignatureOf<R (*)(P...) noexcept(is_noexcept)> {
+  static_assert(std::is_void_v<R>, "cube: a kernel returns nothing. Write its results to an Array<T> parameter");
+  static_assert(!is_noexcept, "cube: tracing a kernel can throw a TraceError. Remove the noexcept");
+  using type = void(std::remove_cvref_t<P>...);
+};
+template <class R, class C, class... P, bool is_noexcept>
+struct SignatureOf<R (C::*)(P...) const noexcept(is_noexcept)> : SignatureOf<R (*)(P...) noexcept(is_noexcept)> {};
+template <class R, class C, class... P, bool is_noexcept>
+struct SignatureOf<R (C::*)(P...) noexcept(is_noexcept)> : SignatureOf<R (*)(P...) noexcept(is_noexcept)> {};
+
+template <class F, class... P>
+class TypedKernel final : public KernelCore {
+ public:
+  TypedKernel(std::string name, F lambda, KernelOptions options, Location at)
+      : KernelCore(std::move(name), options, at), lambda_(std::move(lambda)) {}
+
+  void run_lambda([[maybe_unused]] const Argument* arguments) override {
+    if constexpr ((KernelParameter<P> && ...) && std::is_invocable_v<F&, P&...>) {
+      [&]<u32... position>(std::integer_sequence<u32, position...>) {
+        // Braces fix the order, so that every compiler gives the same trace.
+        hana::basic_tuple<P...> proxies{Binding<P>::proxy(position, arguments[position])...};
+        hana::unpack(proxies, lambda_);
+      }
+      (std::make_integer_sequence<u32, sizeof...(P)>());
+    }
+  }
+
+ private:
+  F lambda_;
+};
+
+template <class Signature>
+inline constexpr bool is_signature = false;
+template <class... P>
+inline constexpr bool is_signature<void(P...)> = true;
+
+}  // namespace detail
+
+/// The signature is deduced: `Kernel k{"name", lambda}`. Copies share their specializations.
+template <class Signature>
+requires detail::is_signature<Signature>
+class Kernel;
+
+template <class... P>
+class Kernel<void(P...)> {
+  static_assert((detail::KernelParameter<P> && ...),
+                "cube: a kernel's parameters must be Var<T>, Comptime<T>, Array<T> or Tensor<T>. For a plain number "
+                "write Var<f32>; a buffer cannot hold usize, so use u32 or u64");
+
+ public:
+  template <class F>
+  requires std::same_as < typename detail::SignatureOf<F>::type,
+  void(P...) >
+      Kernel(std::string name, F lambda, KernelOptions options = {}, detail::Location at = detail::Location::here())
+      : contents_(std::make_shared<detail::TypedKernel<F, P...>>(std::move(name), std::move(lambda), options, at)) {
+    static_assert(std::is_invocable_v<F&, P&...>, "cube: a kernel takes its parameters by value or by &, not by &&");
+  }
+  // There is no move, so a kernel that was moved from is still whole.
+  Kernel(const Kernel&) = default;
+  Kernel& operator=(const Kernel&) = default;
+  ~Kernel() = default;
+
+  const std::string& name() const { return contents_->name; }
+
+ private:
+  friend detail::HostAccess;
+  std::shared_ptr<detail::KernelCore> contents_;
+};
+
+template <class F>
+Kernel(std::string, F, KernelOptions = {}, detail::Location = {}) -> Kernel<typename detail::SignatureOf<F>::type>;
+
+namespace detail {
+
+/// Pairs each argument with its parameter, and gives `use` the call with the types erased.
+template <class... P, class Use, class... A>
+void with_call(const Kernel<void(P...)>& kernel, const Launch& launch, const Use& use, const A&... given) {
+  static_assert(sizeof...(P) == sizeof...(A),
+                "cube: a launch needs one argument for each parameter of the kernel's lambda");
+  if constexpr (sizeof...(P) == sizeof...(A) && (KernelParameter<P> && ...)) {
+    if constexpr ((Binding<P>::template accepts<A>() && ...)) {
+      hana::unpack(hana::make_basic_tuple(Binding<P>::hold(given)...), [&](const auto&... held) {
+        std::array<Argument, sizeof...(P)> arguments = {Binding<P>::erase(held)...};
+        use(Call{*HostAccess::contents(kernel), launch, arguments.data(), arguments.size()});
+      });
+    }
+  }
+}
+
+}  // namespace detail
+}  // namespace cube

@@ -1,0 +1,150 @@
+// Checks a launch, and works out the facts that select its specialization. It does so alike for every device.
+#pragma once
+
+#include <cube/core/launch.hpp>
+#include <cube/runtime/kernel_core.hpp>
+#include <cube/runtime/seam.hpp>
+#include <string>
+
+namespace cube::detail {
+
+struct Plan {
+  Dim3 cubes;
+  ir::Geometry geometry;
+};
+
+[[noreturn]] inline void refuse_launch(const KernelCore& kernel, Pieces why) {
+  fail<LaunchError>({message_prefix(kernel.name, kernel.location), text(why)});
+}
+
+class Planner {
+ public:
+  explicit Planner(const Call& call) : call_(call) {}
+
+  /// Also completes each argument's `parameter`.
+  Plan run() const {
+    check_units();
+    const u32 width = choose_width();
+    Dim3 cubes = call_.launch.cubes;
+    if (call_.launch.detail_coverage == Coverage::scalars) cubes.x = divide_up(cubes.x, width);
+    check_cubes(cubes);
+    const Scalar index_type = largest_index(cubes) < u64{1} << 31 ? Scalar::u32 : Scalar::u64;
+    for (Argument& argument : call_) complete(argument, width, index_type);
+    return {cubes, {call_.launch.units, width, index_type, cubes.y == 1, cubes.z == 1}};
+  }
+
+ private:
+  static constexpr const char* axes[] = {"x", "y", "z"};
+
+  [[noreturn]] void refuse(Pieces why) const { refuse_launch(call_.kernel, why); }
+  std::size_t position(const Argument& argument) const {
+    return static_cast<std::size_t>(&argument - call_.arguments) + 1;
+  }
+
+  void check_units() const {
+    const Dim3& units = call_.launch.units;
+    if (volume(units) == 0 || volume(units) > max_cube_units) {
+      refuse({"a cube of ", units.x, " x ", units.y, " x ", units.z, " units is not possible: it must have from 1 to ",
+              max_cube_units, ". For more units, launch more cubes"});
+    }
+    for (u32 axis = 0; axis < 3; ++axis) {
+      if (along(units, axis) <= max_units[axis]) continue;
+      refuse({"a cube has ", along(units, axis), " units along ", axes[axis], ", and the limit is ", max_units[axis],
+              ". Put them along x"});
+    }
+  }
+
+  void check_cubes(const Dim3& cubes) const {
+    for (u32 axis = 0; axis < 3; ++axis) {
+      if (along(cubes, axis) <= max_cubes[axis]) continue;
+      refuse({"the launch has ", along(cubes, axis), " cubes along ", axes[axis], ", and the limit is ",
+              max_cubes[axis], ". Spread them over the other axes (x takes ", max_cubes[0],
+              "), or let each unit loop"});
+    }
+    if (saturating_product(volume(cubes), volume(call_.launch.units)) >> 63 != 0) {
+      refuse({"the launch has 2^63 units or more, which usize cannot count. Let each unit loop"});
+    }
+  }
+
+  /// What keeps an argument from being read as vectors of `width`; null if nothing does.
+  static const char* misfit(const Argument& argument, u64 width) {
+    if (width == 1) return nullptr;
+    const std::size_t rank = argument.shape.size();
+    if (rank == 0) return "it has no axis to take vectors along";
+    if (argument.strides[rank - 1] != 1) return "its last stride is not 1";
+    if (argument.shape[rank - 1] % width != 0) return "its size along the last axis is not a multiple of that";
+    for (std::size_t axis = 0; axis + 1 < rank; ++axis) {
+      if (argument.strides[axis] % width != 0) return "one of its outer strides is not a multiple of that";
+    }
+    const u32 alignment = ir::Type::of(argument.form.scalar, static_cast<u32>(width)).alignment();
+    return argument.extent.address % alignment != 0 ? "it starts at an offset that is not aligned for them" : nullptr;
+  }
+
+  u32 choose_width() const {
+    const u64 forced = call_.launch.vector_width;
+    if (forced > max_vector_width || (forced & (forced - 1)) != 0) {
+      refuse(
+          {"the vector width ", forced, " is not one of 1, 2, 4, 8 and 16. Leave it out to let the launch pick one"});
+    }
+    if (forced != 0) return static_cast<u32>(forced);
+    u32 width = 0;
+    for (const Argument& argument : call_) {
+      if (argument.form.lanes != launch_lanes) continue;
+      u32 own = max_access_bytes / bytes_of(argument.form.scalar);
+      while (misfit(argument, own) != nullptr) own /= 2;
+      if (width == 0 || own < width) width = own;
+    }
+    return width == 0 ? 1 : width;
+  }
+
+  u64 largest_index(const Dim3& cubes) const {
+    u64 largest = volume(cubes) * volume(call_.launch.units);
+    const auto include = [&](u64 number) { largest = number > largest ? number : largest; };
+    for (const Argument& argument : call_) {
+      if (argument.form.is_usize) include(argument.number.bits_as(Scalar::u64));
+      include(argument.scalars());
+      u64 elements = 1;  // A broadcast tensor has more of them than its storage has.
+      for (std::size_t axis = 0; axis < argument.shape.size(); ++axis) {
+        include(argument.shape[axis]);
+        include(argument.strides[axis]);
+        elements = saturating_product(elements, argument.shape[axis]);
+      }
+      include(elements);
+    }
+    return largest;
+  }
+
+  void complete(Argument& argument, u32 launch_width, Scalar index_type) const {
+    ir::Parameter& parameter = argument.parameter;
+    const Form form = argument.form;
+    const Scalar scalar = form.is_usize ? index_type : form.scalar;
+    if (!argument.number.fits(scalar)) {
+      refuse({"argument ", position(argument), " is ", argument.number.to_text(), ", which does not fit in ",
+              form.is_usize ? "usize" : name_of(scalar), ". Give the parameter a type that holds it"});
+    }
+    if (parameter.kind == ir::ParameterKind::comptime) return;
+    const u32 width = form.lanes == launch_lanes ? launch_width : form.is_vector() ? static_cast<u32>(form.lanes) : 1;
+    parameter.type = ir::Type::of(scalar, width);
+    if (!parameter.is_buffer()) return;
+    if (const char* why = misfit(argument, width)) {
+      refuse({"argument ", position(argument), ", of shape ", list_text(argument.shape), " and strides ",
+              list_text(argument.strides), ", cannot be read as vectors of ", width, ": ", why,
+              ". Use Vector<T>, and let the launch pick its width"});
+    }
+    parameter.rank = parameter.kind == ir::ParameterKind::tensor ? static_cast<u32>(argument.shape.size()) : 0;
+    for (const Argument& other : call_) {
+      parameter.aliased |= &other != &argument && (parameter.writable || other.parameter.writable) &&
+                           overlap(argument.extent, other.extent);
+    }
+  }
+
+  static bool overlap(const Extent& a, const Extent& b) {
+    return a.allocation == b.allocation && a.address < b.address + b.bytes && b.address < a.address + a.bytes;
+  }
+
+  const Call& call_;
+};
+
+inline Plan plan_launch(const Call& call) { return Planner(call).run(); }
+
+}  // namespace cube::detail

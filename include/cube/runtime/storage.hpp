@@ -1,0 +1,142 @@
+// A Buffer and a TensorView with the element type erased: shared device memory, and a way to walk it.
+#pragma once
+
+#include <cube/core/error.hpp>
+#include <cube/core/launch.hpp>
+#include <cube/runtime/seam.hpp>
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace cube::detail {
+
+class Storage {
+ public:
+  explicit Storage(u64 bytes_each) : bytes_each_(bytes_each) {}
+  Storage(DeviceCore& device, u64 count, u64 bytes_each, bool zeroed)
+      : device_(&device), count_(count), bytes_each_(bytes_each) {
+    allocation_ = device.allocate(count, bytes_each, zeroed, extent_);
+  }
+  // There is no move, so a handle that was moved from is still whole.
+  Storage(const Storage&) = default;
+  Storage& operator=(const Storage&) = default;
+  ~Storage() = default;
+
+  const u64& count() const { return count_; }
+  const Extent& extent() const { return extent_; }
+
+  Storage part(u64 begin, u64 end) const {
+    if (begin > end || end > count_) {
+      fail<BoundsError>({"the slice from ", begin, " to ", end, " does not lie within a buffer of ", count_,
+                         " elements. It needs begin <= end <= size()"});
+    }
+    Storage other = *this;
+    other.count_ = end - begin;
+    other.extent_.address += begin * bytes_each_;
+    other.extent_.bytes = other.count_ * bytes_each_;
+    return other;
+  }
+
+  void write(const void* from, u64 count) const {
+    if (count != count_) {
+      fail<BoundsError>({"cannot write ", count, " values to a buffer of ", count_,
+                         " elements. To write a part of it, write to slice(begin, end)"});
+    }
+    if (device_ != nullptr) device_->write(extent_, from);
+  }
+
+  void read(void* to, Span<u64> shape, Span<u64> strides) const {
+    if (device_ != nullptr) device_->read(to, extent_, bytes_each_, shape, strides);
+  }
+
+ private:
+  DeviceCore* device_ = nullptr;
+  std::shared_ptr<Allocation> allocation_;
+  Extent extent_;
+  u64 count_ = 0, bytes_each_;
+};
+
+/// `storage` runs exactly from the view's first element to its last.
+struct View {
+  Storage storage;
+  std::vector<u64> shape, strides;
+
+  static u64 count_of(Span<u64> shape) {
+    u64 count = 1;
+    for (const u64 extent : shape) count = saturating_product(count, extent);
+    return count;
+  }
+
+  static View strided(const Storage& within, u64 first, std::vector<u64> shape, std::vector<u64> strides) {
+    if (shape.size() != strides.size()) {
+      fail<Error>({"the shape ", list_text(shape), " and the strides ", list_text(strides),
+                   " differ in rank. Give one stride for each axis"});
+    }
+    u64 span = 1, all_bits = count_of(shape);
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      span = saturating_sum(span, saturating_product(shape[axis] - 1, strides[axis]));
+      all_bits |= shape[axis] | strides[axis];
+    }
+    if (count_of(shape) == 0) first = span = 0;
+    if (span > within.count() - first || all_bits >> 63 != 0) {
+      fail<BoundsError>({"a view of shape ", list_text(shape), " and strides ", list_text(strides),
+                         " does not lie within a buffer of ", within.count(),
+                         " elements. Strides count elements, not bytes"});
+    }
+    return {within.part(first, first + span), std::move(shape), std::move(strides)};
+  }
+
+  static View row_major(const Storage& whole, std::vector<u64> shape) {
+    if (count_of(shape) != whole.count()) {
+      fail<BoundsError>({"the shape ", list_text(shape), " has ", count_of(shape), " elements, but the buffer has ",
+                         whole.count(), ". To view a part of it, slice it first or give strides"});
+    }
+    std::vector<u64> strides(shape.size(), 1);
+    for (std::size_t axis = shape.size(); axis-- > 1;)
+      strides[axis - 1] = saturating_product(strides[axis], shape[axis]);
+    return strided(whole, 0, std::move(shape), std::move(strides));
+  }
+
+  u64 checked_axis(u64 axis) const {
+    if (axis >= shape.size())
+      fail<BoundsError>({"a view of shape ", list_text(shape), " has no axis ", axis, ". Axes count from 0"});
+    return axis;
+  }
+
+  View permuted(Span<u64> order) const {
+    View other{storage, {}, {}};
+    std::vector<u8> taken(shape.size());
+    for (const u64 axis : order) {
+      if (order.size() != shape.size() || axis >= shape.size() || std::exchange(taken[axis], 1) != 0) break;
+      other.shape.push_back(shape[axis]);
+      other.strides.push_back(strides[axis]);
+    }
+    if (other.shape.size() != shape.size() || order.size() != shape.size()) {
+      fail<Error>({list_text(order), " is not an order of the axes of the shape ", list_text(shape),
+                   ". Name each once, counting from 0"});
+    }
+    return other;
+  }
+
+  View transposed() const {
+    if (shape.size() < 2)
+      fail<Error>(
+          {"transpose swaps the last two axes, and the shape is ", list_text(shape), ". View it with two axes first"});
+    View other = *this;
+    std::swap(other.shape.end()[-1], other.shape.end()[-2]);
+    std::swap(other.strides.end()[-1], other.strides.end()[-2]);
+    return other;
+  }
+
+  View part(u64 axis, u64 begin, u64 end) const {
+    if (begin > end || end > shape[checked_axis(axis)]) {
+      fail<BoundsError>({"the slice from ", begin, " to ", end, " does not lie within axis ", axis, " of the shape ",
+                         list_text(shape), ". It needs begin <= end <= shape(axis)"});
+    }
+    std::vector<u64> smaller = shape;
+    smaller[axis] = end - begin;
+    return strided(storage, begin * strides[axis], std::move(smaller), strides);
+  }
+};
+
+}  // namespace cube::detail
