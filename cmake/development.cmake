@@ -1,0 +1,64 @@
+# What the samples, benchmarks and tests share. None of it reaches a project that uses cube.
+
+option(BUILD_TESTING "Build the tests" ON)
+if(BUILD_TESTING)
+  enable_testing()
+endif()
+
+set(CUBE_TEST_CUDA_RUNNER "" CACHE STRING
+    "Where there is no GPU: a command (as a CMake list) that runs a program under a stand-in CUDA driver")
+set(CUBE_TEST_ACCEPTANCE_DIR "" CACHE PATH "A folder with acceptance programs from outside the repository")
+mark_as_advanced(CUBE_TEST_CUDA_RUNNER CUBE_TEST_ACCEPTANCE_DIR)
+
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_NO_SYSTEM_FROM_IMPORTED ON) # cube's own headers must show their warnings here
+set(warnings -Wall -Wextra)
+add_compile_options(${warnings})
+
+set_target_properties(cube_compiled PROPERTIES CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF EXPORT_COMPILE_COMMANDS ON
+                                               NO_SYSTEM_FROM_IMPORTED ON)
+# Without a build type, kernels' own code builds quickly at -O0, over a library that runs them quickly.
+target_compile_options(cube_compiled PRIVATE ${warnings} $<$<CONFIG:>:-O1>)
+
+# Notes something that this build lacks. scripts/run and scripts/test print the file.
+file(WRITE "${PROJECT_BINARY_DIR}/left-out.txt" "")
+function(cube_leave_out what)
+  message(STATUS "Left out: ${what}")
+  file(APPEND "${PROJECT_BINARY_DIR}/left-out.txt" "${what}\n")
+endfunction()
+
+get_property(cuda_headers GLOBAL PROPERTY _CUBE_CUDA_HEADERS)
+set(test_devices check)
+set(runner_check "")
+set(runner_cuda "")
+if(NOT CUBE_WITH_CUDA)
+  cube_leave_out("the cuda device, because CUBE_WITH_CUDA is off")
+elseif(NOT cuda_headers)
+  cube_leave_out("the cuda device, because the CUDA toolkit (12 or 13) was not found")
+elseif(BUILD_TESTING)
+  execute_process(COMMAND nvidia-smi -L OUTPUT_VARIABLE gpus ERROR_QUIET)
+  if(gpus MATCHES "GPU 0")
+    list(APPEND test_devices cuda)
+  elseif(CUBE_TEST_CUDA_RUNNER)
+    list(APPEND test_devices cuda)
+    set(runner_cuda ${CUBE_TEST_CUDA_RUNNER})
+    cube_leave_out("a real GPU: the cuda device runs on a stand-in driver")
+  else()
+    cube_leave_out("runs on the cuda device, because there is no GPU")
+  endif()
+endif()
+
+# Adds the test `name.device`, which runs the program `target` with the remaining arguments on that device.
+function(cube_add_test_on device name target)
+  add_test(NAME ${name}.${device} COMMAND ${runner_${device}} $<TARGET_FILE:${target}> ${ARGN})
+  set_tests_properties(${name}.${device} PROPERTIES ENVIRONMENT CUBE_DEVICE=${device} LABELS ${device} TIMEOUT 600)
+endfunction()
+
+# The same on each device that can run here.
+function(cube_add_device_tests name target)
+  foreach(device IN LISTS test_devices)
+    cube_add_test_on(${device} ${name} ${target} ${ARGN})
+  endforeach()
+endfunction()
