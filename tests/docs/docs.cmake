@@ -1,0 +1,17 @@
+# Compiles and runs the C++ in README.md and docs/. extract.cmake says how a block is read.
+
+file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
+set(examples "${CMAKE_CURRENT_BINARY_DIR}/docs_examples.cpp")
+add_custom_command(
+  OUTPUT "${examples}"
+  COMMAND "${CMAKE_COMMAND}" "-DPAGES=${pages}" "-DOUTPUT=${examples}" -P "${CMAKE_CURRENT_LIST_DIR}/extract.cmake"
+  DEPENDS ${pages} "${CMAKE_CURRENT_LIST_DIR}/extract.cmake"
+  COMMENT "Extracting the examples from the docs"
+  VERBATIM)
+
+add_executable(test_docs "${examples}")
+target_include_directories(test_docs PRIVATE "${CMAKE_CURRENT_LIST_DIR}")
+target_link_libraries(test_docs PRIVATE cube::compiled)
+# An example may name a value only to show how it is written.
+target_compile_options(test_docs PRIVATE -Wno-unused-variable -Wno-unused-but-set-variable)
+cube_add_device_tests(docs test_docs)

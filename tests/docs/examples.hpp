@@ -1,0 +1,72 @@
+// Runs the examples that extract.cmake takes from the docs, on the device that CUBE_DEVICE picks.
+#pragma once
+
+#include <cstdio>
+#include <cube/cube.hpp>
+#include <numeric>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#define DOCS_KERNEL_PARAMETERS [[maybe_unused]] Array<f32> x, [[maybe_unused]] Array<f32> y, [[maybe_unused]] Var<u32> n
+
+namespace docs {
+
+using namespace cube;
+
+inline int examples = 0, failures = 0;
+/// While a kernel example is traced: where it leaves the line of a comment that does not hold.
+inline const Array<u32>* false_line = nullptr;
+
+inline void expect(bool holds, u32 line) {
+  if (!holds) throw std::runtime_error("the comment on line " + std::to_string(line) + " does not hold");
+}
+
+void expect(const auto& holds, u32 line) {
+  if_(!holds, [&] { (*false_line)[0] = line; });
+}
+
+void run(const char* page, int line, const auto& example) {
+  ++examples;
+  try {
+    example(Device::open());
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s:%d: %s\n", page, line, error.what());
+    ++failures;
+  }
+}
+
+inline void run_with_nvrtc(const char* page, int line, void (*example)(Device)) {
+  try {
+    compile(Kernel{"probe", [] {}}, Target::cuda(80), Launch{});
+  } catch (const DeviceError&) {
+    std::printf("%s:%d: SKIPPED: it needs NVRTC\n", page, line);
+    return;
+  }
+  run(page, line, example);
+}
+
+/// The arguments are those that docs/language.md announces.
+inline void run_kernel(const char* page, int line, void (*example)(Array<f32>, Array<f32>, Var<u32>)) {
+  const Kernel kernel{"example", [example](Array<f32> x, Array<f32> y, Var<u32> n, Array<u32> verdict) {
+                        false_line = &verdict;
+                        example(x, y, n);
+                        verdict[1] = 1;
+                      }};
+  run(page, line, [&](Device device) {
+    std::vector<f32> x(8);
+    std::iota(x.begin(), x.end(), 0.0f);
+    const Buffer<u32> buffer = device.zeros<u32>(2);
+    device.launch(kernel, Launch{}, device.upload(x), device.zeros<f32>(8), 8, buffer);
+    const std::vector<u32> verdict = buffer.download();
+    expect(verdict[0] == 0, verdict[0]);
+    if (verdict[1] == 0) throw std::runtime_error("the unit exited before the end of the example");
+  });
+}
+
+inline int finish() {
+  std::printf("%d of %d examples failed\n", failures, examples);
+  return failures != 0;
+}
+
+}  // namespace docs
