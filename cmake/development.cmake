@@ -29,6 +29,13 @@ function(cube_leave_out what)
   file(APPEND "${PROJECT_BINARY_DIR}/left-out.txt" "${what}\n")
 endfunction()
 
+# For tools that call a compiler themselves: the flags that find Boost and the CUDA toolkit. scripts/lint reads the file.
+get_target_property(dependency_flags cube::cube INTERFACE_SYSTEM_INCLUDE_DIRECTORIES)
+list(REMOVE_ITEM dependency_flags ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
+list(TRANSFORM dependency_flags PREPEND -isystem)
+list(JOIN dependency_flags "\n" lines)
+file(WRITE "${PROJECT_BINARY_DIR}/dependency-flags.txt" "${lines}")
+
 get_property(cuda_headers GLOBAL PROPERTY _CUBE_CUDA_HEADERS)
 set(test_devices check)
 set(runner_check "")

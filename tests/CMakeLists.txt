@@ -13,7 +13,9 @@ target_link_libraries(test_support PUBLIC cube::compiled doctest::doctest)
 target_precompile_headers(test_support PRIVATE <doctest/doctest.h> <cube/cube.hpp>)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
-add_custom_target(unit_tests)
+# The programs that CI builds a second time, with sanitizers. Their tests are labelled `core`.
+add_custom_target(core_tests)
+
 foreach(folder language runtime ir passes codegen)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(NOT sources)
@@ -22,7 +24,7 @@ foreach(folder language runtime ir passes codegen)
   add_executable(test_${folder} ${sources})
   target_link_libraries(test_${folder} PRIVATE test_support)
   target_precompile_headers(test_${folder} REUSE_FROM test_support)
-  add_dependencies(unit_tests test_${folder})
+  add_dependencies(core_tests test_${folder})
   if(folder MATCHES "^(ir|codegen)$")
     cube_add_test_on(check ${folder} test_${folder})
   else()
@@ -34,6 +36,54 @@ if(CUBE_TEST_ACCEPTANCE_DIR)
   add_executable(acceptance_core "${CUBE_TEST_ACCEPTANCE_DIR}/core.cpp")
   target_link_libraries(acceptance_core PRIVATE cube::compiled)
   cube_add_device_tests(acceptance.core acceptance_core)
+  add_dependencies(core_tests acceptance_core)
+
+  add_executable(acceptance_misuse "${CUBE_TEST_ACCEPTANCE_DIR}/misuse.cpp")
+  target_compile_definitions(acceptance_misuse PRIVATE CASE=0)
+  target_link_libraries(acceptance_misuse PRIVATE cube::compiled)
 endif()
+
+get_property(core DIRECTORY PROPERTY TESTS)
+set_property(TEST ${core} APPEND PROPERTY LABELS core)
+
+# The tests below call compilers themselves. Each is labelled `compiler`, so `ctest -LE compiler` is the quick run.
+function(add_compiler_test name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES LABELS compiler TIMEOUT 900 COST 60)
+endfunction()
+
+# The build's own compiler stands for its family, and the other is looked for.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set(gcc "${CMAKE_CXX_COMPILER}")
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  set(clang "${CMAKE_CXX_COMPILER}")
+endif()
+find_program(gcc NAMES g++-12 g++ NO_CACHE)
+find_program(clang clang++ NO_CACHE)
+
+if(gcc)
+  set(misuse "${CMAKE_CURRENT_SOURCE_DIR}/misuse/run")
+  add_compiler_test(misuse "${misuse}" cases "${gcc}" ${dependency_flags})
+  if(CUBE_TEST_ACCEPTANCE_DIR)
+    add_compiler_test(acceptance.misuse "${misuse}" numbered "${CUBE_TEST_ACCEPTANCE_DIR}/misuse.cpp" 8 "${gcc}"
+                      ${dependency_flags})
+  endif()
+else()
+  cube_leave_out("the tests of compile errors, because g++ was not found")
+endif()
+
+# Each compiles all of cube at least once, so the ways are shared out between the compilers and not multiplied by them.
+function(add_packaging_test way family)
+  if(${family})
+    add_compiler_test(packaging.${way}.${family} "${CMAKE_CURRENT_SOURCE_DIR}/packaging/run" ${way} "${${family}}"
+                      "${PROJECT_BINARY_DIR}" ${cuda_headers})
+  else()
+    cube_leave_out("the test packaging.${way}.${family}, because ${family} was not found")
+  endif()
+endfunction()
+add_packaging_test(command_line gcc)
+add_packaging_test(installed gcc)
+add_packaging_test(archive clang)
+add_packaging_test(fetch_content clang)
 
 include(docs/docs.cmake OPTIONAL)
