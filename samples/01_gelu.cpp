@@ -19,13 +19,17 @@ auto gelu(const auto& x) {
   return 0.5f * x * (1.0f + erf(x * 0.70710678f));
 }
 
+// clang-format off
+
 // The lambda does not run on the device. It runs once, on the host, and what it does to its parameters is recorded.
 // Vector<f32> names no width: the launch takes the widest that the buffers allow, here four floats to an access.
 const Kernel gelu_kernel{"gelu", [](Array<const Vector<f32>> input, Array<Vector<f32>> output) {
-                           const auto i = absolute_pos();
-                           // C++'s `if` would choose while recording. `if_` chooses on the device, for each unit.
-                           if_(i < output.size(), [&] { output[i] = gelu(input[i]); });
-                         }};
+  const auto i = absolute_pos();
+  // C++'s `if` would choose while recording. `if_` chooses on the device, for each unit.
+  if_(i < output.size(), [&] { output[i] = gelu(input[i]); });
+}};
+
+// clang-format on
 
 constexpr std::size_t count = 4096;
 
