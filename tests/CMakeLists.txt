@@ -7,7 +7,9 @@ if(NOT doctest_FOUND)
 endif()
 
 # What every doctest program links. Its precompiled header saves each source from parsing cube again.
-add_library(test_support OBJECT support/main.cpp)
+# main.cpp cannot use it, and CMake makes one only for a target with a source that does: hence the empty file.
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+add_library(test_support OBJECT support/main.cpp "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC cube::compiled doctest::doctest)
 target_precompile_headers(test_support PRIVATE <doctest/doctest.h> <cube/cube.hpp>)
@@ -74,12 +76,13 @@ endif()
 
 # Each compiles all of cube at least once, so the ways are shared out between the compilers and not multiplied by them.
 function(add_packaging_test way family)
-  if(${family})
-    add_compiler_test(packaging.${way}.${family} "${CMAKE_CURRENT_SOURCE_DIR}/packaging/run" ${way} "${${family}}"
-                      "${PROJECT_BINARY_DIR}" ${cuda_headers})
-  else()
-    cube_leave_out("the test packaging.${way}.${family}, because ${family} was not found")
+  set(compiler "${${family}}")
+  if(NOT compiler)
+    set(compiler "${CMAKE_CXX_COMPILER}")
+    cube_leave_out("${family} in the test packaging.${way}, because it was not found")
   endif()
+  add_compiler_test(packaging.${way} "${CMAKE_CURRENT_SOURCE_DIR}/packaging/run" ${way} "${compiler}"
+                    "${PROJECT_BINARY_DIR}" ${cuda_headers})
 endfunction()
 add_packaging_test(command_line gcc)
 add_packaging_test(installed gcc)
