@@ -13,7 +13,9 @@ class Number {
  public:
   template <HostNumber T>
   constexpr Number(T value) : type_(scalar_of<T>()) {
-    if constexpr (std::is_floating_point_v<T>) {
+    if constexpr (std::same_as<T, f32>) {
+      bits_ = std::bit_cast<u32>(value);
+    } else if constexpr (std::is_floating_point_v<T>) {
       bits_ = std::bit_cast<u64>(static_cast<f64>(value));
     } else {
       bits_ = static_cast<u64>(+value);
@@ -21,7 +23,7 @@ class Number {
   }
 
   static constexpr Number from_bits(Scalar type, u64 bits) {
-    Number number = type == Scalar::f32 ? Number(std::bit_cast<f32>(static_cast<u32>(bits))) : Number(bits);
+    Number number = bits;
     number.type_ = type;
     return number;
   }
@@ -31,7 +33,7 @@ class Number {
 
   /// An integer fits an integer type exactly. Any number fits a float type, rounded, unless it would become infinite.
   constexpr bool fits(Scalar target) const {
-    if (target == Scalar::f32) return !is_finite(bits_) || !is_float(type_) || magnitude() < 0x1.ffffffp127;
+    if (target == Scalar::f32) return type_ != Scalar::f64 || !is_finite(bits_) || magnitude() < 0x1.ffffffp127;
     if (target == Scalar::f64) return true;
     if (is_float(type_)) return false;
     return is_negative_integer() ? is_signed(target) && bits_ >= lowest(target) : bits_ <= highest(target);
@@ -59,11 +61,12 @@ class Number {
 
   template <class Float>
   constexpr Float as() const {
-    if (is_float(type_)) return static_cast<Float>(std::bit_cast<f64>(bits_));
+    if (type_ == Scalar::f32) return static_cast<Float>(std::bit_cast<f32>(static_cast<u32>(bits_)));
+    if (type_ == Scalar::f64) return static_cast<Float>(std::bit_cast<f64>(bits_));
     return is_signed(type_) ? static_cast<Float>(static_cast<i64>(bits_)) : static_cast<Float>(bits_);
   }
 
-  u64 bits_ = 0;  // of the integer, or of the float as an f64
+  u64 bits_ = 0;  // canonical, since converting an f32 to an f64 and back would change a signaling NaN
   Scalar type_;
 };
 
