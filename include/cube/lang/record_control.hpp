@@ -36,8 +36,17 @@ class Body {
   trace.leave(region);
 }
 
-inline void expect_uninterrupted(Mark end_of_last_part, const char* part) {
-  if (const Trace& trace = Trace::current(); trace.mark() != end_of_last_part) {
+/// Begins `region`, the next part of a chain. Its lambda's captures were made behind the chain, and are moved into it:
+/// they may read and fill new variables, but anything else that lies there is not the lambda's.
+[[gnu::noinline]] inline void adopt_captures(ir::RegionId region, Mark end_of_last_part, const char* part) {
+  Trace& trace = Trace::current();
+  const ir::Function& function = trace.function();
+  trace.adopt(region, trace.take_since(end_of_last_part));
+  for (const ir::NodeId id : function.region(region).nodes) {
+    const ir::Node& node = function.node(id);
+    const bool fills_copy = node.op == Op::store && trace.type(node.operands[0]).space == ir::Space::slot &&
+                            function.scope(node.operands[0]) == region;
+    if (fills_copy || node.op == Op::slot || info(node.op).has(ir::trait::pure)) continue;
     trace.fail({"device code lies between ", part, " and what it continues. Write the whole chain as one expression"});
   }
 }
@@ -60,8 +69,8 @@ class Branches {
   }
 
   [[gnu::noinline]] void otherwise(Body<void> body, Location at) const {
-    Trace::current(at).adopt(otherwise_, {});
-    expect_uninterrupted(end_, "else_");
+    Trace::current(at);
+    adopt_captures(otherwise_, end_, "else_");
     fill_arm(otherwise_, body);
   }
 
@@ -102,11 +111,12 @@ class Switch {
   }
 
   [[gnu::noinline]] void add_case(Span<Number> labels, Body<void> body, Location at) const {
-    ir::Node& node = resume(at, "case_");
+    ir::Node& node = resume(at);
     Trace& trace = Trace::current();
     ir::Function& function = trace.function();
     if (labels.empty()) trace.fail({"a case_ needs at least one value"});
     const ir::RegionId region = trace.add_region(node);
+    adopt_captures(region, end_, "case_");
     for (const Number label : labels) {
       const u64 bits = function.constant_bits(literal(label, {trace.type(node.operands[0]).scalar}).value);
       for (const ir::RegionId other : node.regions) {
@@ -120,16 +130,15 @@ class Switch {
   }
 
   [[gnu::noinline]] void add_default(Body<void> body, Location at) const {
-    const ir::RegionId region = resume(at, "default_").regions[0];
-    Trace::current().adopt(region, {});
+    const ir::RegionId region = resume(at).regions[0];
+    adopt_captures(region, end_, "default_");
     fill(region, body, Op::yield);
   }
 
  private:
-  ir::Node& resume(Location at, const char* part) const {
+  ir::Node& resume(Location at) const {
     Trace& trace = Trace::current(at);
     trace.use(subject_);  // It must be the same trace.
-    expect_uninterrupted(end_, part);
     return trace.function().node(id_);
   }
 
