@@ -45,7 +45,7 @@ class Slice : public std::conditional_t<std::is_const_v<T>, detail::proxy::Windo
   /// this container is out of bounds.
   Slice slice(Index begin, Index end) const { return Slice(this->window_.part(begin.value, end.value)); }
 
-  /// These elements as a row-major tensor.
+  /// These elements as a row-major tensor. An access is checked against its shape, and against this container.
   Tensor<T> view(std::initializer_list<Index> shape) const {
     std::vector<ir::Value> extents;
     for (const Index extent : shape) extents.push_back(extent.value);

@@ -169,7 +169,6 @@ class Axes {
       axes.shape_.push_back(read(Op::shape));
       axes.strides_.push_back(read(Op::stride));
     }
-    axes.is_inside_window_ = true;  // The host has checked the view.
     return axes;
   }
 
@@ -180,6 +179,7 @@ class Axes {
     axes.shape_.resize(shape.size());
     axes.strides_.resize(shape.size());
     ir::Value stride = trace.constant(trace.index_type(), 1);
+    ir::Value carries = trace.zero(trace.index_type());
     u64 volume = 1;  // or the highest u64, if only the device knows it
     for (std::size_t axis = shape.size(); axis-- > 0;) {
       const bool is_known = function.is_constant(shape[axis]);
@@ -189,11 +189,19 @@ class Axes {
                    : saturate(shape[axis], function.index_type());
       axes.shape_[axis] = keep(extent);
       axes.strides_[axis] = keep(stride);
+      carries = trace.value(Op::bit_or, {carries, trace.value(Op::mul_hi, {stride, extent})});
       stride = trace.value(Op::mul, {stride, extent});
       volume = saturating_product(volume, known);
     }
     const ir::Value reach = use(window.reach);
-    axes.is_inside_window_ = function.is_constant(reach) && volume <= function.constant_bits(reach);
+    if (function.is_constant(reach) && volume <= function.constant_bits(reach)) return axes;
+
+    // Offsets would wrap in a view with a negative extent, or with more elements than a size can count. It holds none.
+    const ir::Value zero = trace.zero(trace.index_type());
+    const ir::Value largest = trace.constant(trace.index_type(), highest(function.index_type()) / 2);
+    const ir::Value is_countable = trace.value(
+        Op::bit_and, {trace.value(Op::equal, {carries, zero}), trace.value(Op::less_equal, {stride, largest})});
+    axes.reach_ = keep(trace.value(Op::select, {is_countable, reach, zero}));
     return axes;
   }
 
@@ -218,7 +226,7 @@ class Axes {
       const u32 subject = trace.intern(text({"axis ", axis, " of ", trace.function().texts[window.subject]}));
       pointer = guard(pointer, coordinates[axis], use(shape_[axis]), subject, Check::on);
     }
-    return {keep(is_inside_window_ ? pointer : guard(pointer, offset, use(window.reach), window.subject, Check::on))};
+    return {keep(reach_.value ? guard(pointer, offset, use(reach_), window.subject, Check::on) : pointer)};
   }
 
  private:
@@ -238,7 +246,7 @@ class Axes {
   }
 
   std::vector<Handle> shape_, strides_;
-  bool is_inside_window_ = false;
+  Handle reach_;  // What offsets are checked against. None if the host or the trace knows them to lie in the window.
 };
 
 }  // namespace cube::detail::record
