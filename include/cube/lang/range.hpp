@@ -88,8 +88,9 @@ Handle range_bound(const X& x, Form counter) {
   } else {
     const Scalar type = record::type_of(counter).scalar;
     if (const Number bound = x; !bound.fits(type)) {
+      const char* const remedy = bound.fits(Scalar::i32) ? "i32" : bound.fits(Scalar::i64) ? "i64" : "u64";
       Trace::current().fail({"this range counts in ", name_of(type), ", which cannot hold its bound ", bound.to_text(),
-                             ". Name a type that can: range<", bound.fits(Scalar::i32) ? "i32" : "i64", ">(...)"});
+                             ". Name a type that can: range<", remedy, ">(...)"});
     }
     return record::literal(x, counter);
   }

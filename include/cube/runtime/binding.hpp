@@ -56,6 +56,9 @@ bool same_comptime(const T& a, const T& b) {
   if constexpr (OneOf<T, f32, f64>) {
     using Bits = std::conditional_t<sizeof(T) == 4, u32, u64>;
     return std::bit_cast<Bits>(a) == std::bit_cast<Bits>(b);
+  } else if constexpr (std::is_floating_point_v<T>) {
+    // A long double has padding. As an f64 it keeps the sign of a zero, and what a kernel can see of a NaN.
+    return (a == b || a != a) && same_comptime(static_cast<f64>(a), static_cast<f64>(b));
   } else {
     return a == b;
   }
