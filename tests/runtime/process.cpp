@@ -1,0 +1,116 @@
+// What shows only from outside a process: its messages, and how it ends. This program runs itself as the child.
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <thread>
+
+#include "support/kernels.hpp"
+
+using namespace cube;
+using namespace testing;
+
+namespace {
+
+struct ChildOutcome {
+  int status = -1;
+  std::string errors;
+
+  std::size_t count(const std::string& part) const {
+    std::size_t found = 0;
+    for (std::size_t at = 0; (at = errors.find(part, at)) != std::string::npos; ++at) ++found;
+    return found;
+  }
+};
+
+/// Runs the test case "child: NAME" in a new process, with this one's environment.
+ChildOutcome run_child(const std::string& name) {
+  std::string arguments[] = {"/proc/self/exe", "--no-skip", "--out=/dev/stderr", "--minimal",
+                             "--test-case=child: " + name};
+  std::vector<char*> pointers;
+  for (std::string& argument : arguments) pointers.push_back(argument.data());
+  pointers.push_back(nullptr);
+
+  int ends[2];
+  REQUIRE(pipe(ends) == 0);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
+  pid_t child = 0;
+  const int error = posix_spawn(&child, pointers[0], &actions, nullptr, pointers.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  close(ends[1]);
+
+  ChildOutcome outcome;
+  char block[256];
+  for (ssize_t size = 0; (size = read(ends[0], block, sizeof block)) > 0;) outcome.errors.append(block, size);
+  close(ends[0]);
+  REQUIRE(error == 0);
+  waitpid(child, &outcome.status, 0);
+  return outcome;
+}
+
+// These are made before any device is open, and so are destroyed after the devices have shut down.
+const Kernel static_increment{"static_increment", [](Array<u32> a) { a[0] += 1; }};
+Buffer<u32> static_buffer;
+
+}  // namespace
+
+TEST_CASE("child: opens the default device twice" * doctest::skip()) {
+  CHECK(Device::open().name() == "check");
+  std::thread([] { CHECK(Device::open().name() == "check"); }).join();
+}
+
+TEST_CASE("falling back from a GPU is told once, with the reason, unless check was asked for") {
+  const ScopedVariable no_gpus("CUDA_VISIBLE_DEVICES", ""), no_simulated_gpus("SIMGPU_DEVICES", "0");
+  for (const std::string chosen : {"", "check"}) {
+    const ScopedVariable variable("CUBE_DEVICE", chosen);
+    const ChildOutcome child = run_child("opens the default device twice");
+    INFO(child.errors);
+    CHECK(child.status == 0);
+    CHECK(child.count("cube: ") == (chosen.empty() ? 1 : 0));
+    CHECK(child.count("cannot open cuda") == child.count("cube: "));
+    CHECK(child.count("CUBE_DEVICE=check") == child.count("cube: "));
+  }
+}
+
+TEST_CASE("child: never asks after a failed launch" * doctest::skip()) {
+  CHECK_NOTHROW(device().launch(Kernel{"unheard", [](Array<u32> a) { a[33] = 1; }}, one_unit, device().zeros<u32>(1)));
+}
+
+TEST_CASE("an error that nobody received is printed at exit") {
+  const ChildOutcome child = run_child("never asks after a failed launch");
+  INFO(child.errors);
+  CHECK(WIFEXITED(child.status));
+  CHECK(child.count("\"unheard\"") == 1);
+  CHECK(child.count("index 33") == 1);
+}
+
+TEST_CASE("child: ends with static handles and queued work" * doctest::skip()) {
+  static const Buffer<u32> made_later = device().zeros<u32>(1);
+  device().launch(static_increment, one_unit, made_later.slice(0, 0));
+  CHECK_THROWS_AS(device().sync(), BoundsError);
+  static_buffer = device().zeros<u32>(1);
+  device().launch(static_increment, one_unit, static_buffer);
+  device().launch(static_increment, one_unit, made_later);
+}
+
+TEST_CASE("static kernels and buffers end silently, and an error that was received is not printed again") {
+  const ScopedVariable chosen("CUBE_DEVICE", device().name());
+  const ChildOutcome child = run_child("ends with static handles and queued work");
+  CHECK(child.errors == "");
+  CHECK(child.status == 0);
+}
+
+TEST_CASE("child: dumps where no folder can be" * doctest::skip()) {
+  const ScopedVariable dump("CUBE_DUMP", "/dev/null/folder");
+  CHECK(run_on<u32>({1}, [](Array<u32> a) { a[0] += 1; }) == std::vector<u32>{2});
+}
+
+TEST_CASE("a dump that cannot be written is told, and the launch goes on") {
+  const ChildOutcome child = run_child("dumps where no folder can be");
+  INFO(child.errors);
+  CHECK(child.status == 0);
+  CHECK(child.count("CUBE_DUMP cannot write \"/dev/null/folder/") > 0);
+}

@@ -1,0 +1,88 @@
+// Devices, kernels and buffers, used from many threads at once.
+#include <atomic>
+#include <functional>
+#include <latch>
+#include <thread>
+
+#include "support/kernels.hpp"
+
+using namespace cube;
+using namespace testing;
+
+namespace {
+
+constexpr u32 thread_count = 6;
+
+/// Starts all the threads at the same moment, and waits for them.
+void in_parallel(const std::function<void(u32)>& work) {
+  std::latch ready(thread_count);
+  std::vector<std::thread> threads;
+  for (u32 id = 0; id < thread_count; ++id) {
+    threads.emplace_back([&, id] {
+      ready.arrive_and_wait();
+      CHECK_NOTHROW(work(id));
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+}
+
+}  // namespace
+
+TEST_CASE("threads share a kernel, which is traced once for each specialization") {
+  std::atomic<int> traces = 0;
+  const Kernel add{"add", [&](Comptime<u32> step, Array<u32> a) {
+                     ++traces;
+                     a[unit_pos()] += *step;
+                   }};
+  in_parallel([&](u32 id) {
+    const u32 step = 1 + id % 2;
+    for (u32 round = 0; round < 20; ++round) {
+      const Buffer<u32> own = Device::open().upload(iota<u32>(8, id));
+      device().launch(add, {.cubes = {1}, .units = {8}}, step, own);
+      CHECK(own.download() == iota<u32>(8, id + step));
+    }
+  });
+  CHECK(traces == 2);
+}
+
+TEST_CASE("threads trace their own kernels at the same time") {
+  std::latch all_tracing(thread_count);
+  in_parallel([&](u32 id) {
+    const auto body = [&](Array<u32> a) {
+      for (const auto i : range(3)) {
+        all_tracing.arrive_and_wait();
+        a[0] += i * id;
+      }
+    };
+    CHECK(run_on<u32>({1}, body) == std::vector<u32>{1 + 3 * id});
+  });
+}
+
+TEST_CASE("launches from many threads on one buffer run one after another") {
+  const Kernel increment{"increment", [](Array<u32> a) { a[0] += 1; }};
+  const Buffer<u32> counter = device().zeros<u32>(1);
+  in_parallel([&](u32) {
+    for (int round = 0; round < 50; ++round) device().launch(increment, one_unit, counter.slice(0, 1));
+    device().sync();
+  });
+  CHECK(counter.download() == std::vector<u32>{50 * thread_count});
+}
+
+TEST_CASE("a thread that has done nothing else may read a buffer, or be the last to hold one") {
+  std::optional<Buffer<u32>> buffer;
+  std::thread([&] { buffer = device().upload({5u}); }).join();
+  std::thread([&] { CHECK(buffer->download() == std::vector<u32>{5}); }).join();
+  std::thread([&] { buffer.reset(); }).join();
+  CHECK_NOTHROW(device().sync());
+}
+
+TEST_CASE("whichever thread receives a failure, its own thread cannot read what it left") {
+  const Kernel overrun{"overrun", [](Array<u32> a) { a[1] = 1; }};
+  in_parallel([&](u32) {
+    for (int round = 0; round < 20; ++round) {
+      const Buffer<u32> own = device().zeros<u32>(1);
+      device().launch(overrun, one_unit, own);
+      CHECK_THROWS_AS(own.download(), BoundsError);
+    }
+  });
+}
