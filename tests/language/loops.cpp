@@ -233,3 +233,16 @@ TEST_CASE("jumps act on the innermost loop, and each unit takes its own") {
   };
   CHECK(run_on(iota<u32>(100), kernel, {}, {.cubes = {2}, .units = {50}}) == expected);
 }
+
+TEST_CASE("a jump may stand in a condition or in an arm of select") {
+  probe([](Probe& p) {
+    Var<u32> digits;
+    for (const auto i : range(p.opaque(9u))) {
+      const auto skips = [] { return continue_(), Var<bool>(true); };
+      const auto stops = [] { return break_(), Var<u32>(); };
+      if_(i == 1 && skips(), [&] { digits = 0; }).else_if(i != 3 || skips(), [&] { digits *= 10; });
+      digits += select(i == 5, stops, i + 1);
+    }
+    p.equal(digits, 1350);
+  });
+}

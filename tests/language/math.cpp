@@ -8,15 +8,19 @@ using namespace testing;
 
 namespace {
 
-/// Within it, `x` and `y` are the device's vectors and then, lane by lane, the host's `xs[k]` and `ys[k]`.
-#define SAME_AS_HOST(tolerance, device_expression, host_expression)       \
-  p.label = #device_expression;                                           \
-  {                                                                       \
-    const auto result = device_expression;                                \
-    for (int k = 0; k < x.width(); ++k) {                                 \
-      [[maybe_unused]] const double x = xs[k], y = ys[k];                 \
-      p.near(result[k], static_cast<double>(host_expression), tolerance); \
-    }                                                                     \
+/// `x` and `y` are vectors of the host's `xs` and `ys`. The first lane is checked as a scalar, the second in its
+/// vector.
+#define SAME_AS_HOST(tolerance, device_expression, host_expression)                                      \
+  {                                                                                                      \
+    const auto on_host = []([[maybe_unused]] double x, [[maybe_unused]] double y) -> double {            \
+      return host_expression;                                                                            \
+    };                                                                                                   \
+    const auto on_scalars = []([[maybe_unused]] const Var<f32>& x, [[maybe_unused]] const Var<f32>& y) { \
+      return device_expression;                                                                          \
+    };                                                                                                   \
+    p.label = #device_expression;                                                                        \
+    p.near(on_scalars(x[0], y[0]), on_host(xs[0], ys[0]), tolerance);                                    \
+    p.near((device_expression)[1], on_host(xs[1], ys[1]), tolerance);                                    \
   }
 #define LIKE_CMATH(call) SAME_AS_HOST(tolerance, call, std::call)
 #define EXACTLY_CMATH(call) SAME_AS_HOST(0, call, std::call)

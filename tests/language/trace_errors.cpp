@@ -84,6 +84,52 @@ TEST_CASE("a branch that only returns is refused") {
   });
 }
 
+TEST_CASE("an operator without a line of its own gets the nearest earlier one, in a body of many lines too") {
+  const std::function<void(Var<u8>&)> bodies[] = {
+      [](Var<u8>& x) {
+        blame_next();
+        if_(x > 0, [&] {
+          x += 1;
+          x += 300;
+        });
+      },
+      [](Var<u8>& x) {
+        blame_next();
+        if_(x == 0, [] { exit_(); }).else_if(x == 1, [&] {
+          x += 1;
+          x += 300;
+        });
+      },
+      [](Var<u8>& x) {
+        blame_next();
+        if_(x == 0, [] { exit_(); }).else_([&] {
+          x += 1;
+          x += 300;
+        });
+      },
+      [](Var<u8>& x) {
+        blame_next();
+        switch_(x).case_(1, [&] {
+          x += 1;
+          x += 300;
+        });
+      },
+      [](Var<u8>& x) {
+        blame_next();
+        loop([&] {
+          x += 1;
+          x += 300;
+        });
+      },
+  };
+  for (const auto& body : bodies) {
+    check_refused("300", [&](Probe&) {
+      Var<u8> x;
+      body(x);
+    });
+  }
+}
+
 TEST_CASE("a value cannot leave the region that made it") {
   check_refused("outside the region", [](Probe& p) {
     std::optional<decltype(p.data[0] + 1)> escaped;
