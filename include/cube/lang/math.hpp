@@ -27,14 +27,14 @@ CUBE_UNARY(sinh)  CUBE_UNARY(cosh)   CUBE_UNARY(tanh)
 CUBE_UNARY(asinh) CUBE_UNARY(acosh)  CUBE_UNARY(atanh)
 CUBE_UNARY(erf)   CUBE_UNARY(erfc)   CUBE_UNARY(tgamma)   CUBE_UNARY(lgamma)
 CUBE_UNARY(isnan) CUBE_UNARY(isinf)  CUBE_UNARY(isfinite) CUBE_UNARY(signbit)
-// clang-format on
 #undef CUBE_UNARY
 #undef CUBE_BINARY
 
-                                template <detail::DeviceValue X>
-                                auto fabs(const X& x) {
+template <detail::DeviceValue X>
+auto fabs(const X& x) {
   return cube::abs(x);
 }
+// clang-format on
 
 template <detail::DeviceValue X>
 auto nearbyint(const X& x) {
