@@ -15,21 +15,42 @@ class SourceWriter {
   /// Where the statements that follow come from.
   detail::Location location = {};
 
+  /// Each line of text needs its own directive, so short statements from one line of the user's share one.
   [[gnu::noinline]] void statement(Pieces pieces) {
-    if (location.line != 0 && location != presumed_) {
-      const bool same_file = detail::Location{location.file, 0} == detail::Location{presumed_.file, 0};
-      detail::append(out_, {"#line ", location.line, same_file ? "" : " " + detail::quote(location.file), "\n"});
-      presumed_ = location;
+    const std::string code = text(pieces);
+    const bool fits = out_.size() - line_start_ + code.size() < max_line_length;
+    if (is_inside_line_ ||
+        (can_continue_ && fits && location == detail::Location{presumed_.file, presumed_.line - 1})) {
+      out_.back() = ' ';
+      detail::append(out_, {code, "\n"});
+    } else {
+      direct();
+      line({code});
     }
-    line(pieces);
+    can_continue_ = true;
   }
 
   /// A line that generates no code, and so needs no directive.
   [[gnu::noinline]] void line(Pieces pieces) {
+    line_start_ = out_.size();
     out_.append(2 * depth_, ' ');
     detail::append(out_, pieces);
     out_ += '\n';
     ++presumed_.line;
+    can_continue_ = false;
+  }
+
+  /// The head of a block, such as `if (c)`. A block that is `brief` stays on that line.
+  void open(Pieces head, bool brief = false) {
+    can_continue_ = can_continue_ && brief && out_.size() - line_start_ < max_line_length / 2;
+    statement({text(head), " {"});
+    can_continue_ = false;
+    is_inside_line_ = brief;
+  }
+
+  void close() {
+    is_inside_line_ ? statement({"}"}) : line({"}"});
+    is_inside_line_ = false;
   }
 
   void indent() { ++depth_; }
@@ -37,9 +58,20 @@ class SourceWriter {
   const std::string& str() const { return out_; }
 
  private:
+  static constexpr std::size_t max_line_length = 100;
+
+  void direct() {
+    if (location.line == 0 || location == presumed_) return;
+    const bool same_file = detail::Location{location.file, 0} == detail::Location{presumed_.file, 0};
+    detail::append(out_, {"#line ", location.line, same_file ? "" : " " + detail::quote(location.file), "\n"});
+    presumed_ = location;
+  }
+
   std::string out_;
+  std::size_t line_start_ = 0;
+  bool can_continue_ = false, is_inside_line_ = false;
   std::size_t depth_ = 0;
-  detail::Location presumed_ = {};
+  detail::Location presumed_ = {};  // what the compiler takes the next line to be
 };
 
 /// Whether an expression needs parentheses to be the operand of an operator.

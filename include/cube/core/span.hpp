@@ -21,6 +21,13 @@ class Span {
   std::size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
   const T& operator[](std::size_t i) const { return data_[i]; }
+  const T& back() const { return data_[size_ - 1]; }
+
+  friend bool operator==(Span a, Span b) {
+    std::size_t same = 0;
+    while (same < a.size_ && same < b.size_ && a[same] == b[same]) ++same;
+    return same == a.size_ && same == b.size_;
+  }
 
  private:
   const T* data_ = nullptr;

@@ -102,7 +102,7 @@ class Builder {
   }
 
   bool is_terminated() const {
-    const std::vector<NodeId>& nodes = function_.region(region).nodes;
+    const Span<NodeId> nodes = function_.region(region).nodes;
     return !nodes.empty() && info(function_.node(nodes.back()).op).has(trait::terminator);
   }
 

@@ -4,8 +4,8 @@
 #include <cube/core/location.hpp>
 #include <cube/ir/op.hpp>
 #include <cube/ir/signature.hpp>
+#include <cube/ir/storage.hpp>
 #include <cube/ir/type.hpp>
-#include <deque>
 #include <string>
 #include <utility>
 #include <vector>
@@ -34,14 +34,14 @@ struct Values {
 };
 
 struct Node {
-  Op op;
-  NodeId id;
-  RegionId parent;  ///< `no_id` for a constant
+  Op op = Op::exit;
+  NodeId id = no_id;
+  RegionId parent = no_id;  ///< which a constant does not have
   Values results;
   Attributes attributes;
   detail::Location location;
-  std::vector<Value> operands;
-  std::vector<RegionId> regions;
+  IdList<Value> operands;
+  IdList<RegionId> regions;
 
   Value result() const { return results[0]; }
   bool has_flag(u32 flag) const { return (attributes.flags & flag) != 0; }
@@ -50,9 +50,9 @@ struct Node {
 /// Nodes that run in order. The last, and only the last, is a terminator.
 struct Region {
   NodeId owner = no_id;
-  Values arguments = {};
-  std::vector<NodeId> nodes = {};
-  std::vector<u64> labels = {};  ///< of a case: the values that select it
+  Values arguments;
+  IdList<NodeId> nodes;
+  std::vector<u64> labels;  ///< of a case: the values that select it
 };
 
 /// References to nodes and regions stay valid while the function grows.
@@ -60,7 +60,7 @@ class Function {
  public:
   static constexpr RegionId body = 0;
 
-  explicit Function(Signature launches) : signature(std::move(launches)), regions_(1) {}
+  explicit Function(Signature launches) : signature(std::move(launches)) { regions_.grow(); }
   // Out of line, for the sake of build time.
   [[gnu::noinline]] Function(Function&&) = default;
   [[gnu::noinline]] Function& operator=(Function&&) = default;
@@ -74,10 +74,10 @@ class Function {
   Node& node(NodeId id) { return nodes_[id]; }
   const Region& region(RegionId id) const { return regions_[id]; }
   Region& region(RegionId id) { return regions_[id]; }
-  const std::deque<Node>& nodes() const { return nodes_; }
+  const Arena<Node>& nodes() const { return nodes_; }
 
-  u32 node_count() const { return node_count_; }
-  u32 region_count() const { return static_cast<u32>(regions_.size()); }
+  u32 node_count() const { return nodes_.size(); }
+  u32 region_count() const { return regions_.size(); }
   u32 value_count() const { return static_cast<u32>(values_.size()); }
 
   Type type(Value value) const { return values_[value.id].type; }
@@ -97,14 +97,13 @@ class Function {
   /// Makes a node without checking it and without placing it in its parent. The Builder does both.
   Node& make_node(Op op, Span<Value> operands, const Attributes& attributes, Span<Type> results, RegionId parent,
                   detail::Location at) {
-    const NodeId id = node_count_++;
-    return nodes_.emplace_back(
-        Node{op, id, parent, make_values(id, results), attributes, at, {operands.begin(), operands.end()}, {}});
+    const NodeId id = node_count();
+    return nodes_.grow() = {op, id, parent, make_values(id, results), attributes, at, IdList<Value>(operands), {}};
   }
 
   RegionId make_region(Node& owner, Span<Type> arguments) {
     owner.regions.push_back(region_count());
-    regions_.push_back({.owner = owner.id, .arguments = make_values(owner.id, arguments)});
+    regions_.grow() = {owner.id, make_values(owner.id, arguments), {}, {}};
     return owner.regions.back();
   }
 
@@ -120,10 +119,9 @@ class Function {
     return values;
   }
 
-  std::deque<Node> nodes_;
-  std::deque<Region> regions_;
+  Arena<Node> nodes_;
+  Arena<Region> regions_;
   std::vector<Definition> values_;
-  u32 node_count_ = 0;
 };
 
 /// How many of a loop's operands come before those that it carries.

@@ -256,8 +256,8 @@ inline constexpr u32 pure = 1, no_reads = 2, no_writes = 4;  ///< assembly
 struct Attributes {
   u64 number = 0;
   u32 index = 0;
-  u32 axis = 0;
-  u32 flags = 0;
+  u32 axis : 24 = 0;
+  u32 flags : 8 = 0;
 
   bool operator==(const Attributes&) const = default;
 };

@@ -32,7 +32,7 @@ class ReadSinker final : public Rewriter {
   };
 
   void place_nodes(RegionId region) {
-    const std::vector<NodeId>& nodes = source.region(region).nodes;
+    const Span<NodeId> nodes = source.region(region).nodes;
     for (std::size_t i = nodes.size(); i-- > 0;) {
       const Node& node = source.node(nodes[i]);
       const RegionId home = choose_home(node);

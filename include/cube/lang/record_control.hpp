@@ -173,11 +173,11 @@ class Switch {
 [[gnu::noinline]] inline ir::Value short_circuit(Op op, ir::Value left, Mark between, ir::Value right) {
   Trace& trace = Trace::current();
   const ir::Type type = trace.type(right);
-  std::vector<ir::NodeId> right_side = trace.take_since(between);
+  const std::vector<ir::NodeId> right_side = trace.take_since(between);
   ir::Node& node = trace.add(Op::if_, {left}, {}, {type});
   const ir::RegionId then = trace.add_region(node), otherwise = trace.add_region(node);
   const bool is_or = op == Op::bit_or;
-  trace.adopt(is_or ? otherwise : then, std::move(right_side));
+  trace.adopt(is_or ? otherwise : then, right_side);
   trace.terminate(then, Op::yield, {is_or ? trace.constant(type, 1) : right});
   trace.terminate(otherwise, Op::yield, {is_or ? right : trace.zero(type)});
   return node.result();

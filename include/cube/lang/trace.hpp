@@ -135,18 +135,18 @@ class Trace : public ir::Builder {
 
   /// Removes what was recorded after `from`, to be put into another region by `adopt`.
   std::vector<ir::NodeId> take_since(Mark from) {
-    std::vector<ir::NodeId>& nodes = function().region(region).nodes;
+    ir::IdList<ir::NodeId>& nodes = function().region(region).nodes;
     if (from.region != region || from.size > nodes.size()) {
       fail({"this continues an if_ or a condition that was begun elsewhere. Write the whole of it as one expression"});
     }
-    std::vector<ir::NodeId> taken(nodes.begin() + static_cast<std::ptrdiff_t>(from.size), nodes.end());
-    nodes.resize(from.size);
+    std::vector<ir::NodeId> taken(nodes.begin() + from.size, nodes.end());
+    nodes.truncate(from.size);
     return taken;
   }
 
-  void adopt(ir::RegionId empty, std::vector<ir::NodeId> nodes) {
+  void adopt(ir::RegionId empty, Span<ir::NodeId> nodes) {
     for (const ir::NodeId id : nodes) function().node(id).parent = empty;
-    function().region(empty).nodes = std::move(nodes);
+    function().region(empty).nodes = ir::IdList<ir::NodeId>(nodes);
   }
 
   /// Notes that memory may have changed, and says whether it may have since `value` was read.

@@ -54,7 +54,7 @@ class SubexpressionMerger final : public Rewriter {
     return sum;
   }
 
-  bool is_twin(const Node& node, const std::vector<Value>& operands, const Node& other) const {
+  bool is_twin(const Node& node, Span<Value> operands, const Node& other) const {
     if (node.op != other.op || node.attributes != other.attributes || node.results.size() != other.results.size()) {
       return false;
     }

@@ -60,23 +60,23 @@ class Folder final : public Rewriter {
   }
 
   bool is_cheap(RegionId region) const {
-    const std::vector<NodeId>& nodes = source.region(region).nodes;
-    if (nodes.size() > max_flattened_ops + 1) return false;
+    const Span<NodeId> nodes = source.region(region).nodes;
+    std::size_t cost = 0;
     for (const NodeId id : nodes) {
       const Op op = source.node(id).op;
       const OpInfo& row = info(op);
-      if (op != Op::yield && (!row.has(trait::exact) || row.has(trait::partial) || row.domain == Domain::real)) {
-        return false;
-      }
+      if (op == Op::yield || row.rule == Rule::value) continue;
+      const bool is_cheap_op = row.has(trait::exact) && !row.has(trait::partial) && row.domain != Domain::real;
+      if (!is_cheap_op || ++cost > max_flattened_ops) return false;
     }
     return true;
   }
 
   /// Rewrites an arm in the place of its branch, and gives what it yields. If it jumps instead, nothing follows it.
   std::vector<Value> splice(RegionId arm) {
-    const std::vector<NodeId>& nodes = source.region(arm).nodes;
+    const Span<NodeId> nodes = source.region(arm).nodes;
     const Node& last = source.node(nodes.back());
-    rewrite_nodes({nodes.data(), nodes.size() - (last.op == Op::yield ? 1 : 0)});
+    rewrite_nodes({nodes.begin(), nodes.size() - (last.op == Op::yield ? 1 : 0)});
     return builder.is_terminated() ? std::vector<Value>() : mapped_operands(last);
   }
 

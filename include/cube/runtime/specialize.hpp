@@ -7,6 +7,7 @@
 #include <cube/runtime/backend.hpp>
 #include <cube/runtime/environment.hpp>
 #include <cube/runtime/plan.hpp>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <vector>

@@ -23,6 +23,7 @@ class AssemblyWriter {
     std::string code =
         ir::substitute_placeholders(function_.texts[node_.attributes.index], [&](u64 k) { return placeholders_[k]; });
     if (!before_.empty()) code = text({"{ ", before_, "\n", code, "\n", after_, "}"});
+    if (next_number_ == 0) inputs_ = "\"n\"(0)";  // Without any operand, NVRTC would leave %% as it is.
     // The clobber is the only way to say that assembly reads memory, so read-only assembly has it too.
     out_.statement({is_pure(node_) ? "asm(" : "asm volatile(", detail::quote(code), " : ", outputs_, " : ", inputs_,
                     reads_memory(node_) ? " : \"memory\");" : ");"});

@@ -59,9 +59,16 @@ class ControlWriter {
     return function.region(region).nodes.size() == 1 && terminator(region).op == ir::Op::yield;
   }
 
+  /// A jump, or one access as a bounds check leaves it.
+  bool is_brief(ir::RegionId region) const {
+    const ir::Span<ir::NodeId> nodes = function.region(region).nodes;
+    const ir::Op first = function.node(nodes[0]).op;
+    return nodes.size() == 1 || (nodes.size() == 2 && (first == ir::Op::load || first == ir::Op::store));
+  }
+
   void declare_variable(ir::Value value, ir::Value initial) {
     const std::string initializer = initial ? " = " + names.whole(initial) : "", name = names.fresh();
-    out.line({names.type_name(value), " ", name, initializer, ";"});
+    out.statement({names.type_name(value), " ", name, initializer, ";"});
     names.alias(value, name);
   }
 
@@ -72,18 +79,18 @@ class ControlWriter {
     for (u32 i = 0; i < node.results.size(); ++i) {
       declare_variable(node.results[i], has_else ? ir::Value{} : terminator(node.regions[1]).operands[i]);
     }
-    out.statement({"if (", condition, ") {"});
+    out.open({"if (", condition, ")"}, !has_else && is_brief(node.regions[0]));
     write_region(node.regions[0]);
     if (has_else) {
       out.line({"} else {"});
       write_region(node.regions[1]);
     }
-    out.line({"}"});
+    out.close();
   }
 
   void write_switch(const ir::Node& node) {
     for (u32 i = 0; i < node.results.size(); ++i) declare_variable(node.results[i], {});
-    out.statement({"switch (", names.whole(node.operands[0]), ") {"});
+    out.open({"switch (", names.whole(node.operands[0]), ")"});
     const bool was_in_switch = std::exchange(loop_.is_in_switch, true);
     out.indent();
     for (std::size_t i = 1; i <= node.regions.size(); ++i) {
@@ -98,7 +105,7 @@ class ControlWriter {
     }
     out.outdent();
     loop_.is_in_switch = was_in_switch;
-    out.line({"}"});
+    out.close();
   }
 
   void write_yield(const ir::Node& node) {
@@ -116,10 +123,10 @@ class ControlWriter {
     }
     const std::string header = node.op == ir::Op::for_ ? counted_header(node) : ";;";
     if (node.attributes.number != 0) out.line({"#pragma unroll ", node.attributes.number});
-    out.statement({"for (", header, ") {"});
+    out.open({"for (", header, ")"});
     Loop outer = std::exchange(loop_, {&node});
     write_region(node.regions[0]);
-    out.line({"}"});
+    out.close();
     if (!loop_.end_label.empty()) out.line({loop_.end_label, ":;"});
     loop_ = std::move(outer);
   }
@@ -130,7 +137,7 @@ class ControlWriter {
     const Scalar type = function.type(counter).scalar;
     const char *const own = name_of(type), *const natural = name_of(unsigned_type(type));
     const std::string begin = names.repeatable(node.operands[0]), end = names.repeatable(bound);
-    const std::string step = names.repeatable(stride), i = names.fresh("i");
+    const std::string step = names.repeatable(stride), i = names.fresh("k");
     names.alias(counter, i);
     if (function.is_constant(stride, 1)) return text({own, " ", i, " = ", begin, "; ", i, " < ", end, "; ++", i});
     if (cannot_wrap(type, bound, stride)) {
@@ -168,7 +175,7 @@ class ControlWriter {
       values[i] = aside;
     }
     for (u32 i = 0; i < carried.size(); ++i) {
-      if (!values[i].empty()) out.line({names.whole(carried[i]), " = ", values[i], ";"});
+      if (!values[i].empty()) out.statement({names.whole(carried[i]), " = ", values[i], ";"});
     }
     if (node.op == ir::Op::continue_) {
       if (node.parent != loop_.node->regions[0]) out.statement({"continue;"});

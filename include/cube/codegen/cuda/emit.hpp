@@ -47,7 +47,7 @@ class Emitter final : public ControlWriter {
  private:
   void write_plain(const ir::Node& node) override {
     if (info(node.op).is_lane_wise()) return write_lane_wise(node);
-    const std::vector<ir::Value>& x = node.operands;
+    const ir::Span<ir::Value> x = node.operands;
     const ir::InfoLayout& layout = function.info_layout;
     const std::string_view axis(&"xyz"[node.attributes.axis], 1);
     switch (node.op) {
@@ -68,7 +68,7 @@ class Emitter final : public ControlWriter {
         return names.alias(node.result(), function.type(x[0]).width == 1
                                               ? names.whole(x[0])
                                               : text({names.whole(x[0]), ".at[", names.repeatable(x[1]), "]"}));
-      case Op::load: return names.declare(node.result(), names.whole(x[0]));
+      case Op::load: return write_load(node);
       case Op::store: return out.statement({names.whole(x[0]), " = ", names.whole(x[1]), ";"});
       case Op::report: return write_report(node);
       case Op::exit_if_failed: return out.statement({"if (!bounds.ok) return;"});
@@ -83,6 +83,15 @@ class Emitter final : public ControlWriter {
   template <class MakeLane>
   void define_lanes(const ir::Node& node, const MakeLane& make_lane) {
     names.define(node.result(), names.vector(function.type(node.result()), make_lane));
+  }
+
+  /// A load may be written into its use only if nothing can come between the two.
+  void write_load(const ir::Node& node) {
+    const ir::Span<ir::NodeId> nodes = function.region(node.parent).nodes;
+    const ir::Node& last = function.node(nodes.back());
+    const bool is_only_yielded = nodes.size() == 2 && last.op == Op::yield && last.operands.size() == 1;
+    const std::string place = names.whole(node.operands[0]);
+    is_only_yielded ? names.alias(node.result(), place) : names.declare(node.result(), place);
   }
 
   void write_lane_wise(const ir::Node& node) {

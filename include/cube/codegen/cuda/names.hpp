@@ -50,6 +50,7 @@ class Names {
   [[gnu::noinline]] std::string whole(ir::Value value) {
     const ir::Type type = function_.type(value);
     if (!is_uniform(value)) return entries_[value.id].text;
+    if (type.width > 1 && function_.is_constant(value, 0)) return type_name(value) + "{}";
     return type.width == 1 ? lane(value, 0) : vector(type, [&](u32 k) { return lane(value, k); });
   }
 

@@ -74,7 +74,7 @@ class Executor {
 
   void execute(const ir::Node& node) {
     if (info(node.op).is_lane_wise()) return compute(node);
-    const std::vector<ir::Value>& x = node.operands;
+    const ir::Span<ir::Value> x = node.operands;
     const ir::Attributes& attributes = node.attributes;
     const ir::Value out = node.result();
     switch (node.op) {
@@ -149,7 +149,7 @@ class Executor {
   }
 
   void compute(const ir::Node& node) {
-    const std::vector<ir::Value>& x = node.operands;
+    const ir::Span<ir::Value> x = node.operands;
     const ir::Type type = function.type(x[0]);
     const std::size_t last = x.size() - 1;
     for (u32 k = 0; k < type.width; ++k) {
@@ -209,7 +209,7 @@ class Executor {
     if (units == 0) return;
     const int u = std::countr_zero(units);
     stop(ir::FaultSite::of(function, node)
-             .describe(function.signature.name, row(node.operands[1])[u], row(node.operands[2])[u]),
+             .describe(function.signature.name, row(node.operands[1])[u], row(node.operands[2])[u], !is_finding),
          units, is_finding);
   }
 

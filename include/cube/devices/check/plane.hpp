@@ -56,7 +56,7 @@ class Plane : Executor {
   };
 
   void begin_region(ir::RegionId region, Mask units) {
-    frames_.back().next = function.region(region).nodes.data();
+    frames_.back().next = function.region(region).nodes.begin();
     active = units;
   }
 
