@@ -13,7 +13,7 @@
 
 namespace doctest {
 
-template <class T>
+template <cube::detail::HostNumber T>
 struct StringMaker<std::vector<T>> {
   static String convert(const std::vector<T>& values) {
     std::string list;

@@ -1,0 +1,125 @@
+// Reflection: every op can be taken apart and rebuilt, and says what it does to memory.
+#include <set>
+
+#include "support/ir.hpp"
+
+namespace {
+
+using namespace cube;
+using namespace testing;
+
+/// Adds one of every lane-wise op, on the first of u32, f32 and bool that its rule accepts.
+void add_arithmetic(Workbench& bench) {
+  ir::Builder& builder = bench.builder;
+  const ir::Value word = bench.unit, real = builder.cast(word, Scalar::f32), exponent = builder.cast(word, Scalar::i32);
+  for (std::size_t code = 0; code < ir::op_count; ++code) {
+    const auto op = static_cast<Op>(code);
+    if (!info(op).is_lane_wise()) continue;
+    std::vector<ir::Value> operands(info(op).operands.size(), info(op).domain == ir::Domain::real ? real : word);
+    if (op == Op::ldexp) operands[1] = exponent;
+    if (op == Op::select) operands[0] = builder.cast(word, Scalar::boolean);
+    builder.add(op, operands, {}, {ir::Type::of(Scalar::i32)});
+  }
+}
+
+/// A trace that holds the ops that only the language or the passes make.
+ir::Function kitchen_sink() {
+  const Kernel kernel{"sink", [](Tensor<Vector<u32, 2>> t, Var<u32> n) {
+                        SharedMemory<u32> shared(4);
+                        LocalArray<u32> local(4);
+                        Vector<u32, 2> v{n, cube_count_x()};
+                        v[n] = cube_pos_x();
+                        for (auto i : range(n)) v += shared[i] + local.slice(n, 2)[0];
+                        loop([&] { switch_(n).case_(1, [&] { break_(); }).default_([&] { t(n)[1] = v[0]; }); });
+                        InlineAsm("mov.u32 %0, %1;").output(shared[0]).input(t.size()).emit();
+                        if_(n > 0, [&] { sync_plane(); });
+                        sync_cube();
+                      }};
+  return trace(kernel, {.cubes = 2, .units = 2}, checker().zeros<u32>(4), 1);
+}
+
+TEST_CASE("every op is taken apart and rebuilt") {
+  Workbench bench;
+  add_arithmetic(bench);
+  bench.finish();
+  const ir::Function traced = kitchen_sink(), lowered = lower_verified(traced);
+
+  std::set<Op> seen;
+  for (const ir::Function* function : {&std::as_const(bench.function), &traced, &lowered}) {
+    for (const ir::Node& node : function->nodes()) seen.insert(node.op);
+    // The rewriter knows no opcode: it reads each node's opcode and operands, and rebuilds it from them.
+    const ir::Function rebuilt = ir::Rewriter(*function).run();
+    verify(rebuilt);
+    CHECK(to_text(rebuilt) == to_text(*function));
+  }
+  for (std::size_t code = 0; code < ir::op_count; ++code) {
+    CHECK_MESSAGE(seen.contains(static_cast<Op>(code)), std::string(info(static_cast<Op>(code)).name), " was left out");
+  }
+}
+
+TEST_CASE("operands can be rewritten, in place or by rebuilding") {
+  Workbench bench;
+  ir::Node& sum = bench.builder.add(Op::add, {bench.unit, bench.number(1)});
+  sum.operands[1] = bench.number(2);
+  const ir::Node& other = rebuild(bench.builder, bench.function, sum, {sum.result(), sum.result()});
+  CHECK(other.op == Op::add);
+  CHECK(to_text(bench.finish()).find("%2: u32 = add %1, 2:u32\n  %3: u32 = add %2, %2\n") != std::string::npos);
+}
+
+TEST_CASE("a pointer given for a value operand is loaded, and one for a pointer operand is not") {
+  Workbench bench;
+  const ir::Value pointer = bench.at(bench.unit);
+  const ir::Node& store = bench.builder.add(Op::store, {pointer, bench.builder.value(Op::mul, {pointer, pointer})});
+  verify(bench.finish());
+  CHECK(count(bench.function, Op::load) == 2);
+  CHECK(store.operands[0] == pointer);
+  for (const ir::Value factor : first(bench.function, Op::mul).operands) {
+    CHECK(bench.function.definition(factor).op == Op::load);
+    CHECK(bench.function.definition(factor).operands[0] == pointer);
+  }
+}
+
+TEST_CASE("an op that calls itself commutative is") {
+  for (std::size_t code = 0; code < ir::op_count; ++code) {
+    const auto op = static_cast<Op>(code);
+    if (!info(op).has(ir::trait::commutative)) continue;
+    const u64 a[] = {5, 0xffffffff, 0}, b[] = {12, 3, 0x80000000};
+    std::vector<u64> forwards(3), backwards(3);
+    evaluate(op, {Scalar::u32, Scalar::u32, 3, forwards.data(), a, b, a});
+    evaluate(op, {Scalar::u32, Scalar::u32, 3, backwards.data(), b, a, a});
+    CHECK(forwards == backwards);
+  }
+  CHECK(!info(Op::sub).has(ir::trait::commutative));
+}
+
+TEST_CASE("nodes say whether they are pure, and which pointers they read and write") {
+  Workbench bench;
+  const ir::Function& function = bench.function;
+  const ir::Value pointer = bench.at(bench.unit);
+  const auto assembly = [&](u32 flags) -> const ir::Node& {
+    return bench.builder.add(Op::assembly, {pointer, bench.unit}, {.flags = flags}, {Workbench::word});
+  };
+  const auto summary = [&](const ir::Node& node) {
+    std::string letters = is_pure(node) ? "pure" : "effect";
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      letters += std::string(" ") + (reads_through(function, node, i) ? "r" : "-") +
+                 (writes_through(function, node, i) ? "w" : "-");
+    }
+    return letters;
+  };
+  CHECK(summary(function.definition(pointer)) == "pure -- --");
+  CHECK(summary(bench.builder.add(Op::load, {pointer})) == "pure r-");
+  CHECK(summary(bench.builder.add(Op::store, {pointer, bench.unit})) == "effect -w --");
+  CHECK(summary(assembly(0)) == "effect rw --");
+  CHECK(summary(assembly(ir::flag::pure | ir::flag::no_writes)) == "pure r- --");
+  CHECK(summary(assembly(ir::flag::no_reads | ir::flag::no_writes)) == "effect -- --");
+  CHECK(writes_memory(bench.builder.add(Op::sync_cube, {})));
+}
+
+TEST_CASE("a parameter counts as written only if something stores through it") {
+  const Kernel kernel{"k", [](Array<u32> read, Array<u32> sliced, Array<u32>) { sliced.slice(1, 2)[0] = read[0]; }};
+  const Buffer<u32> buffer = checker().zeros<u32>(4);
+  CHECK(written_parameters(trace(kernel, one_unit, buffer, buffer, buffer)) == std::vector<u8>{0, 1, 0});
+}
+
+}  // namespace

@@ -1,0 +1,105 @@
+// The passes that put bounds checks in, take aggregates out, and remove the checks that are proved.
+#include "support/ir.hpp"
+
+namespace {
+
+using namespace cube;
+using namespace testing;
+
+constexpr auto copy_one = [](Array<u32> a) { a[unit_pos()] = a.unchecked(1); };
+
+int count_kind(const ir::Function& function, ir::Kind kind) {
+  int found = 0;
+  for (u32 id = 0; id < function.value_count(); ++id) found += function.type({id}).kind == kind;
+  return found;
+}
+
+TEST_CASE("bounds checks: each mode gets its own") {
+  struct Expected {
+    Bounds mode;
+    int checked_pointers, reports;
+  };
+  for (const auto [mode, checked_pointers, reports] :
+       {Expected{Bounds::report, 1, 1}, {Bounds::mask, 1, 0}, {Bounds::unchecked, 0, 0}}) {
+    const ir::Function function = run_through(ir::insert_bounds_checks, trace_body(copy_one, mode));
+    CHECK(count(function, Op::guard) == 0);
+    CHECK(count_kind(function, ir::Kind::checked) == checked_pointers);
+    CHECK(count(function, Op::report) == reports);
+  }
+}
+
+TEST_CASE("bounds checks: a 64-bit index is compared in 64 bits") {
+  const ir::Function function = run_through(
+      ir::insert_bounds_checks, trace_body([](Array<u32> a) { a[cast<i64>(unit_pos())] = 1; }, Bounds::mask));
+  CHECK(function.type(first(function, Op::less).operands[0]) == ir::Type::of(Scalar::u64));
+}
+
+TEST_CASE("scalar replacement: no aggregate is left, and a checked access is under its conditions") {
+  const auto body = [](Array<Vector<u32, 4>> a) { a.slice(1, 3).view({2, 1})(unit_pos(), 0)[unit_pos()] = 7; };
+  const ir::Function before = run_through(ir::insert_bounds_checks, trace_body(body, Bounds::mask));
+  REQUIRE(count_kind(before, ir::Kind::slice) == 2);
+  REQUIRE(count_kind(before, ir::Kind::checked) > 0);
+
+  const ir::Function after = run_through(ir::replace_aggregates, trace_body(body, Bounds::mask));
+  CHECK(count_kind(after, ir::Kind::slice) + count_kind(after, ir::Kind::checked) == 0);
+  CHECK(count(after, Op::if_) == 1);
+  CHECK(depth(after, first(after, Op::store)) == 1);
+  CHECK(after.definition(first(after, Op::if_).operands[0]).op == Op::bit_and);
+}
+
+TEST_CASE("scalar replacement: a checked load yields zero out of bounds") {
+  const ir::Function function = run_through(
+      ir::replace_aggregates, trace_body([](Array<u32> a) { a.unchecked(0) = a[unit_pos()]; }, Bounds::mask));
+  const ir::Node& otherwise = function.node(function.region(first(function, Op::if_).regions[1]).nodes.back());
+  CHECK(function.is_constant(otherwise.operands[0], 0));
+}
+
+TEST_CASE("known conditions: a check goes if control flow proves it, and stays if not") {
+  const auto reports = [](auto body) { return count(lower_verified(trace_body(body, Bounds::report)), Op::report); };
+  CHECK(reports([](Array<u32> a) { if_(unit_pos() < a.size(), [&] { a[unit_pos()] += 1; }); }) == 0);
+  CHECK(reports([](Array<u32> a) { if_(unit_pos() > 3 && unit_pos() < a.size(), [&] { a[unit_pos()] = 1; }); }) == 0);
+  CHECK(reports([](Array<u32> a) {
+          exit_if(unit_pos() == 3 || unit_pos() >= a.size());
+          a[unit_pos()] = 1;
+        }) == 0);
+  CHECK(reports([](Array<u32> a) {
+          for (auto i : range(unit_pos(), a.size(), 64)) a[i] = 1;
+        }) == 0);
+
+  CHECK(reports([](Array<u32> a) { if_(unit_pos() <= a.size(), [&] { a[unit_pos()] = 1; }); }) == 1);
+  CHECK(reports([](Array<u32> a) { if_(unit_pos() > 3 || unit_pos() < a.size(), [&] { a[unit_pos()] = 1; }); }) == 1);
+  CHECK(reports([](Array<u32> a) {
+          if_(unit_pos() > 3, [&] { exit_if(unit_pos() >= a.size()); });
+          a[unit_pos()] = 1;
+        }) == 1);
+}
+
+TEST_CASE("known conditions: one report serves the same check further on, but not outside its region") {
+  const auto reports = [](auto body) { return count(lower_verified(trace_body(body, Bounds::report)), Op::report); };
+  CHECK(reports([](Array<u32> a) { a[unit_pos()] = a[unit_pos()] * 2; }) == 1);
+  CHECK(reports([](Array<u32> a) {
+          if_(unit_pos() > 3, [&] { a[unit_pos()] = 1; });
+          a[unit_pos()] = 2;
+        }) == 2);
+}
+
+TEST_CASE("failed loops: only an open-ended loop that holds or follows a report tests for one") {
+  const auto search = [](Array<u32> a) {
+    Var<u32> i;
+    while_([&] { return a[i] == 0; }, [&] { ++i; });
+  };
+  const auto tests = [](auto body, Bounds mode) {
+    return count(lower_verified(trace_body(body, mode)), Op::exit_if_failed);
+  };
+  CHECK(tests(search, Bounds::report) == 1);
+  CHECK(tests(search, Bounds::mask) == 0);
+  CHECK(tests(
+            [](Array<u32> a) {
+              Var<u32> i = unit_pos();
+              while_([&] { return i > 1; }, [&] { i /= 2; });
+              for (auto k : range(i)) a[k] = 1;
+            },
+            Bounds::report) == 0);
+}
+
+}  // namespace

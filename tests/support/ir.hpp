@@ -1,0 +1,108 @@
+// What tests of the IR share: tracing a lambda without a device, building by hand, and looking at the result.
+#pragma once
+
+#include <cube/devices/check/interpreter.hpp>
+#include <cube/ir/printer.hpp>
+#include <cube/ir/verifier.hpp>
+#include <cube/passes/pipeline.hpp>
+#include <cube/runtime/specialize.hpp>
+#include <optional>
+#include <string>
+
+#include "support/kernels.hpp"
+
+namespace testing {
+
+namespace ir = cube::ir;
+using cube::detail::Scalar;
+using ir::Op;
+
+inline cube::Device checker() { return cube::Device::open("check"); }
+
+/// The finished trace of a launch, for sm_90 with inline assembly.
+template <class K, class... A>
+ir::Function trace(const K& kernel, const cube::Launch& launch, const A&... arguments) {
+  std::optional<ir::Function> traced;
+  const auto record = [&](const cube::detail::Call& call) {
+    traced = trace_call(call, plan_launch(call).geometry, cube::Target::cuda(90));
+  };
+  cube::detail::with_call(kernel, launch, record, arguments...);
+  verify(*traced);
+  return std::move(*traced);
+}
+
+/// The trace of `body(Array<T>)` on a cube of 64 units.
+template <class T = cube::u32, class Body>
+ir::Function trace_body(Body body, cube::Bounds bounds = cube::Bounds::unchecked) {
+  return trace(cube::Kernel{"k", body, {.bounds = bounds}}, {.cubes = 1, .units = 64}, checker().zeros<T>(16));
+}
+
+/// Runs the pipeline up to and including the first use of `last`, and verifies each step.
+inline ir::Function run_through(ir::Function (*last)(const ir::Function&), ir::Function function) {
+  for (const ir::Pass& pass : ir::rewriting_passes) {
+    function = pass.run(function);
+    verify(function);
+    if (pass.run == last) return function;
+  }
+  throw std::logic_error("that pass is not in the pipeline");
+}
+
+inline ir::Function lower_verified(const ir::Function& traced) {
+  return lower(traced, [](const char*, const ir::Function& function) { verify(function); });
+}
+
+/// Interprets `function`, which may be at any stage, in the place of `kernel`. It gives the failure, if there is one.
+template <class K, class... A>
+std::string interpret(const ir::Function& function, const K& kernel, const cube::Launch& launch,
+                      const A&... arguments) {
+  using namespace cube::detail;
+  try {
+    const auto run = [&](const Call& call) {
+      const Invocation invocation{plan_launch(call).cubes, {call.arguments, call.count}};
+      check::Interpreter(function, check::Layout(function), invocation).run();
+    };
+    with_call(kernel, launch, run, arguments...);
+  } catch (const Failure& failure) {
+    return failure.message;
+  }
+  return {};
+}
+
+inline int count(const ir::Function& function, Op op) {
+  int found = 0;
+  for (const ir::Node& node : function.nodes()) found += node.op == op;
+  return found;
+}
+
+inline const ir::Node& first(const ir::Function& function, Op op) {
+  for (const ir::Node& node : function.nodes()) {
+    if (node.op == op) return node;
+  }
+  throw std::logic_error("there is no " + std::string(info(op).name) + " in\n" + to_text(function));
+}
+
+/// How many regions lie around a node, the kernel's body aside.
+inline int depth(const ir::Function& function, const ir::Node& node) {
+  return node.parent == ir::Function::body ? 0 : 1 + depth(function, function.node(function.region(node.parent).owner));
+}
+
+/// A function under construction, whose one parameter is a writable tensor of u32 and whose other is a u32.
+struct Workbench {
+  static constexpr ir::Type word = ir::Type::of(Scalar::u32);
+
+  ir::Function function{{.name = "k",
+                         .parameters = {{.kind = ir::ParameterKind::tensor, .type = word, .rank = 1, .writable = true},
+                                        {.kind = ir::ParameterKind::scalar, .type = word}}}};
+  ir::Builder builder{function};
+  ir::Value buffer = builder.value(Op::buffer, word.pointer_in(ir::Space::global));
+  ir::Value unit = builder.value(Op::unit_index, word);
+
+  ir::Value number(cube::u64 bits) { return builder.constant(word, bits); }
+  ir::Value at(ir::Value index) { return builder.value(Op::offset, {buffer, index}); }
+  const ir::Function& finish() {
+    builder.add(Op::exit, {});
+    return function;
+  }
+};
+
+}  // namespace testing

@@ -1,0 +1,331 @@
+// The pieces of random kernels. Each can record itself, and can run itself in plain C++.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "support/reference.hpp"
+#include "support/untyped.hpp"
+
+namespace testing::random_kernel {
+
+using namespace cube;
+using detail::Scalar;
+using ir::Op;
+using ir::Type;
+namespace record = detail::record;
+
+/// One cube with a full plane and a partial one. Each unit has its own run of every buffer, so nothing races.
+inline constexpr u32 units = 43, run_length = 4, vector_lanes = 4, variable_count = 6;
+using Mask = u64;
+inline constexpr Mask all_units = (Mask{1} << units) - 1;
+using Lanes = std::array<u64, vector_lanes>;
+using PerUnit = std::array<Lanes, units>;
+
+/// The arrays that a kernel can index. The first two are its `u32` arguments, which may be one buffer.
+enum Memory : u32 { first_words, second_words, vectors, shared, local, memory_count };
+inline constexpr Type element_of[] = {Type::of(Scalar::u32), Type::of(Scalar::u32), Type::of(Scalar::i16, vector_lanes),
+                                      Type::of(Scalar::f64), Type::of(Scalar::i8)};
+
+/// What running in plain C++ works on. The units go in step, under masks.
+struct State {
+  std::array<std::array<PerUnit, run_length>, memory_count> memory = {};
+  bool is_aliased = false;
+  std::vector<PerUnit> variables = {};  // and then the counters of the loops in progress
+  Mask broken = 0, continued = 0;
+
+  Lanes* element(u32 array, u32 unit, u64 index) {
+    return index < run_length ? &memory[is_aliased && array == second_words ? 0 : array][index][unit] : nullptr;
+  }
+};
+
+/// What recording works on.
+struct Scope {
+  std::vector<record::Window> memory;
+  std::vector<record::Place> variables;
+};
+
+/// Pieces capture their parts, so copying one must not copy those.
+template <class Result, class... Arguments>
+class SharedFunction {
+ public:
+  template <class F>
+  requires(!std::same_as<F, SharedFunction>) SharedFunction(F lambda)
+      : function_(std::make_shared<std::function<Result(Arguments...)>>(std::move(lambda))) {}
+  Result operator()(Arguments... arguments) const { return (*function_)(arguments...); }
+
+ private:
+  std::shared_ptr<std::function<Result(Arguments...)>> function_;
+};
+
+struct Expression {
+  Type type;
+  SharedFunction<ir::Value, Scope&> record;
+  SharedFunction<PerUnit, State&, Mask> run;
+};
+
+struct Statement {
+  SharedFunction<void, Scope&> record;
+  SharedFunction<Mask, State&, Mask> run;  // gives the units that go on
+};
+
+template <class Visit>
+void for_units(Mask mask, const Visit& visit) {
+  for (u32 unit = 0; unit < units; ++unit) {
+    if ((mask >> unit & 1) != 0) visit(unit);
+  }
+}
+
+inline Mask where(const PerUnit& condition, Mask mask) {
+  Mask holds = 0;
+  for_units(mask, [&](u32 unit) { holds |= condition[unit][0] << unit; });
+  return holds;
+}
+
+/// An expression whose every lane is `lane(state, values of the operands, unit, k)`.
+template <class Lane>
+Expression lane_wise(Type type, const std::vector<Expression>& operands,
+                     const std::function<ir::Value(Scope&, const std::vector<ir::Value>&)>& make, Lane lane) {
+  return {type,
+          [=](Scope& scope) {
+            std::vector<ir::Value> values;
+            values.reserve(operands.size());
+            for (const Expression& operand : operands) values.push_back(operand.record(scope));
+            return make(scope, values);
+          },
+          [=](State& state, Mask mask) {
+            std::vector<PerUnit> values;
+            values.reserve(operands.size());
+            for (const Expression& operand : operands) values.push_back(operand.run(state, mask));
+            PerUnit out = {};
+            for_units(mask, [&](u32 unit) {
+              for (u32 k = 0; k < type.width; ++k) out[unit][k] = lane(state, values, unit, k);
+            });
+            return out;
+          }};
+}
+
+using Operands = const std::vector<PerUnit>&;
+using Recorded = const std::vector<ir::Value>&;
+
+inline Expression constant(Type type, u64 bits) {
+  return lane_wise(
+      type, {}, [=](Scope&, Recorded) { return untyped::constant(type.scalar, bits, type.width); },
+      [=](State&, Operands, u32, u32) { return bits; });
+}
+
+inline Expression apply(Op op, Type type, const std::vector<Expression>& operands) {
+  const Scalar from = operands[0].type.scalar;
+  return lane_wise(
+      type, operands, [=](Scope&, Recorded x) { return untyped::trace().value(op, type, x); },
+      [=](State&, Operands x, u32 unit, u32 k) {
+        const auto operand = [&](std::size_t i) { return i < x.size() ? x[i][unit][k] : 0; };
+        return reference::compute(op, from, type.scalar, operand(0), operand(1), operand(2));
+      });
+}
+
+inline Expression variable(u32 position, Type type) {
+  return lane_wise(
+      type, {}, [=](Scope& scope, Recorded) { return scope.variables[position].read(); },
+      [=](State& state, Operands, u32 unit, u32 k) { return state.variables[position][unit][k]; });
+}
+
+inline Expression unit_position() {
+  return lane_wise(
+      Type::of(Scalar::u32), {}, [](Scope&, Recorded) { return detail::recorded(unit_pos()); },
+      [](State&, Operands, u32 unit, u32) { return u64{unit}; });
+}
+
+inline Expression load(u32 array, const Expression& index) {
+  return lane_wise(
+      element_of[array], {index},
+      [=](Scope& scope, Recorded x) { return scope.memory[array].at(x[0], record::Check::on).read(); },
+      [=](State& state, Operands x, u32 unit, u32 k) {
+        const Lanes* element = state.element(array, unit, x[0][unit][0]);
+        return element != nullptr ? (*element)[k] : 0;
+      });
+}
+
+inline Expression extract(const Expression& vector, const Expression& lane) {
+  return lane_wise(
+      vector.type.lane(), {vector, lane},
+      [](Scope&, Recorded x) { return record::extract(x[0], x[1], record::Check::on); },
+      [width = vector.type.width](State&, Operands x, u32 unit, u32) {
+        return x[1][unit][0] < width ? x[0][unit][x[1][unit][0]] : 0;
+      });
+}
+
+/// A vector of these lanes, or of one in every lane.
+inline Expression compose(Type type, const std::vector<Expression>& lanes) {
+  return lane_wise(
+      type, lanes, [=](Scope&, Recorded x) { return x.size() == 1 ? record::convert(x[0], type) : record::compose(x); },
+      [](State&, Operands x, u32 unit, u32 k) { return x[k % x.size()][unit][0]; });
+}
+
+inline detail::Form form_of(Type type) { return {type.scalar, false, type.width}; }
+
+/// Each arm runs only where it is chosen.
+inline Expression choose(const Expression& condition, const Expression& a, const Expression& b) {
+  return {a.type,
+          [=](Scope& scope) {
+            const auto then = [&] { return a.record(scope); };
+            const auto otherwise = [&] { return b.record(scope); };
+            using Body = record::Body<ir::Value>;
+            return record::choose(condition.record(scope), form_of(a.type), Body(&then), Body(&otherwise));
+          },
+          [=](State& state, Mask mask) {
+            const Mask chosen = where(condition.run(state, mask), mask);
+            const PerUnit first = a.run(state, chosen);
+            PerUnit out = b.run(state, mask & ~chosen);
+            for_units(chosen, [&](u32 unit) { out[unit] = first[unit]; });
+            return out;
+          }};
+}
+
+/// Which NaN an op gives is up to the device, so none may reach memory.
+inline Expression without_nan(const Expression& x) {
+  if (!is_float(x.type.scalar)) return x;
+  return apply(Op::select, x.type, {apply(Op::isnan, x.type.with(Scalar::boolean), {x}), constant(x.type, 0), x});
+}
+
+inline Statement sequence(const std::vector<Statement>& statements) {
+  return {[=](Scope& scope) {
+            for (const Statement& statement : statements) statement.record(scope);
+          },
+          [=](State& state, Mask mask) {
+            for (const Statement& statement : statements) mask = statement.run(state, mask);
+            return mask;
+          }};
+}
+
+/// Assigns to a variable, or with an index to an element of an array; with a lane, only to that.
+inline Statement assign(u32 target, const std::optional<Expression>& index, const std::optional<Expression>& lane,
+                        u32 width, const Expression& value) {
+  return {[=](Scope& scope) {
+            const ir::Value x = value.record(scope);
+            const record::Place whole =
+                index ? scope.memory[target].at(index->record(scope), record::Check::on) : scope.variables[target];
+            (lane ? whole.lane_at(lane->record(scope), record::Check::on) : whole).write(x);
+          },
+          [=](State& state, Mask mask) {
+            const PerUnit x = value.run(state, mask), i = index ? index->run(state, mask) : x,
+                          k = lane ? lane->run(state, mask) : x;
+            for_units(mask, [&](u32 unit) {
+              Lanes* const whole = index ? state.element(target, unit, i[unit][0]) : &state.variables[target][unit];
+              if (whole != nullptr && !lane) *whole = x[unit];
+              if (whole != nullptr && lane && k[unit][0] < width) (*whole)[k[unit][0]] = x[unit][0];
+            });
+            return mask;
+          }};
+}
+
+inline Statement branch(const Expression& condition, const Statement& then, const Statement& otherwise) {
+  return {[=](Scope& scope) {
+            if_(detail::proxy::Value<bool>(condition.record(scope)), [&] { then.record(scope); }).else_([&] {
+              otherwise.record(scope);
+            });
+          },
+          [=](State& state, Mask mask) {
+            const Mask chosen = where(condition.run(state, mask), mask);
+            return then.run(state, chosen) | otherwise.run(state, mask & ~chosen);
+          }};
+}
+
+/// A switch on a u32 with the cases 0, {1, 3} and default.
+inline Statement multiway(const Expression& subject, const std::array<Statement, 3>& arms) {
+  return {[=](Scope& scope) {
+            const auto arm = [&](std::size_t i) { return [&, i] { arms[i].record(scope); }; };
+            switch_(detail::proxy::Value<u32>(subject.record(scope)))
+                .case_(0, arm(0))
+                .case_({1, 3}, arm(1))
+                .default_(arm(2));
+          },
+          [=](State& state, Mask mask) {
+            const PerUnit x = subject.run(state, mask);
+            Mask chosen[3] = {};
+            for_units(mask, [&](u32 u) {
+              chosen[x[u][0] == 0 ? 0 : x[u][0] == 1 || x[u][0] == 3 ? 1 : 2] |= Mask{1} << u;
+            });
+            return arms[0].run(state, chosen[0]) | arms[1].run(state, chosen[1]) | arms[2].run(state, chosen[2]);
+          }};
+}
+
+inline Statement jump(Op op) {
+  return {[=](Scope&) { record::jump(op, {}); },
+          [=](State& state, Mask mask) {
+            if (op != Op::exit) (op == Op::break_ ? state.broken : state.continued) |= mask;
+            return Mask{0};
+          }};
+}
+
+/// Runs `body` once for each of a unit's values, which it sees as one more variable.
+inline Mask iterate(State& state, Mask mask, const std::array<std::vector<u64>, units>& values, const Statement& body) {
+  const Mask outer_broken = std::exchange(state.broken, 0), outer_continued = state.continued;
+  state.variables.emplace_back();
+  for (std::size_t round = 0; mask != 0; ++round) {
+    for_units(mask, [&](u32 unit) {
+      if (round < values[unit].size()) {
+        state.variables.back()[unit][0] = values[unit][round];
+      } else {
+        state.broken |= Mask{1} << unit;
+      }
+    });
+    state.continued = 0;
+    mask = body.run(state, mask & ~state.broken);
+    mask |= state.continued;
+  }
+  state.variables.pop_back();
+  state.continued = outer_continued;
+  return std::exchange(state.broken, outer_broken);
+}
+
+inline Statement counted_loop(const Expression& begin, const Expression& end, const Expression& step, bool is_reversed,
+                              const Statement& body) {
+  return {[=](Scope& scope) {
+            const record::Sequence values{detail::keep(begin.record(scope)), detail::keep(end.record(scope)),
+                                          detail::keep(step.record(scope)), is_reversed};
+            const record::OpenLoop open = record::open_range(values, {});
+            scope.variables.push_back(record::variable(form_of(begin.type), open.counter));
+            body.record(scope);
+            scope.variables.pop_back();
+            record::close_range(open.body);
+          },
+          [=](State& state, Mask mask) {
+            const PerUnit from = begin.run(state, mask), to = end.run(state, mask), by = step.run(state, mask);
+            __extension__ using Wide = __int128;
+            const auto number = [](Type type, u64 bits) {
+              return is_signed(type.scalar) ? Wide{static_cast<i64>(bits)} : Wide{bits};
+            };
+            std::array<std::vector<u64>, units> values;
+            for_units(mask, [&](u32 u) {
+              const Wide stride = number(step.type, by[u][0]), last = number(end.type, to[u][0]);
+              for (Wide i = number(begin.type, from[u][0]); stride > 0 ? i < last : i > last; i += stride) {
+                values[u].insert(is_reversed ? values[u].begin() : values[u].end(), static_cast<u64>(i));
+              }
+            });
+            return iterate(state, mask, values, body);
+          }};
+}
+
+/// A `loop` that breaks by itself after three rounds.
+inline Statement open_loop(const Statement& body) {
+  return {[=](Scope& scope) {
+            Var<u32> round;
+            loop([&] {
+              break_if(round++ == 3);
+              scope.variables.push_back(detail::Access::place(Var<u32>(round)));
+              body.record(scope);
+              scope.variables.pop_back();
+            });
+          },
+          [=](State& state, Mask mask) {
+            std::array<std::vector<u64>, units> values;
+            values.fill({1, 2, 3});
+            return iterate(state, mask, values, body);
+          }};
+}
+
+}  // namespace testing::random_kernel
