@@ -34,6 +34,8 @@ class Library {
   }
 
   bool is_open() const { return handle_ != nullptr; }
+  /// With its final slash, or empty if the loader's own search found the library.
+  std::string folder() const { return path_.substr(0, path_.rfind('/') + 1); }
   const std::string& first_error() const { return first_error_; }
 
   [[gnu::noinline]] void* find(const char* symbol) const {

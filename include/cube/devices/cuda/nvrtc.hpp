@@ -78,6 +78,8 @@ class Nvrtc {
   explicit Nvrtc(Span<int> majors) : library(open(majors)) {
     int count = 0;
     check(nvrtcVersion(&major_, &minor_));
+    // NVRTC asks the loader for this by name, which fails if its folder is not on the loader's path.
+    Library().try_open(text({library.folder(), "libnvrtc-builtins.so.", version()}));
     check(nvrtcGetNumSupportedArchs(&count));
     architectures_.resize(static_cast<std::size_t>(count));
     check(nvrtcGetSupportedArchs(architectures_.data()));
