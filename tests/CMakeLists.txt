@@ -12,6 +12,9 @@ file(CONFIGURE OUTPUT empty.cpp CONTENT "")
 add_library(test_support OBJECT support/main.cpp "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC cube::compiled doctest::doctest)
+# Tests of passes compile cube's inline functions again, at -O0. The linker keeps the first copy that it sees, and with
+# the optimized library first they run three times as fast.
+target_link_options(test_support INTERFACE $<TARGET_OBJECTS:cube_compiled>)
 target_precompile_headers(test_support PRIVATE <doctest/doctest.h> <cube/cube.hpp>)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
