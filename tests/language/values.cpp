@@ -183,3 +183,20 @@ TEST_CASE("host code runs while tracing, once whatever the device conditions") {
   });
   CHECK(assigned == 2);
 }
+
+TEST_CASE("a lambda without captures can use the constexpr numbers around it") {
+  using namespace cube;
+  constexpr u32 two = 2;
+  constexpr bool yes = true;
+  const auto body = [](Array<u32> a) {
+    const SharedMemory<u32> shared(two);
+    Var<u32> x = two;
+    Vector<u32, 2> v{two, two};
+    x = two, x *= two, v = two, shared[0] = two;
+    for (auto i : range(two, two + 1, two)) x += i;
+    if_(yes, [&] { a[0] = x + v[1] + shared[0]; });
+    a[1] = select(x > two, two, clamp(x, two, two)) + min(x, two) + (two << x) + cast<u32>(two);
+    a[two] = a.view({two, two})(0, two - 1) % two + rotl(x, two);
+  };
+  CHECK(testing::run_on<u32>({0, 0, 0, 0}, body) == std::vector<u32>{10, 134, 24, 0});
+}

@@ -52,7 +52,7 @@ decltype(auto) update(P&& target, const X& x) {
 
 #define CUBE_COMPOUND(symbol, compound, op)                                \
   template <detail::DeviceValue P, detail::Operand X>                      \
-  decltype(auto) operator compound(P&& target, const X& x) {               \
+  decltype(auto) operator compound(P&& target, X x) {                      \
     return detail::update<ir::Op::op, false>(static_cast<P&&>(target), x); \
   }
 CUBE_DETAIL_BINARY_OPERATORS(CUBE_COMPOUND)

@@ -52,10 +52,10 @@ auto bit_ceil(const X& x) {
 /// The count is taken modulo the width, so a negative one rotates the other way.
 template <class X, class N>
 requires detail::Operands<X, N>
-auto rotl(const X& x, const N& count) { return detail::apply_count<ir::Op::rotl>(x, count); }
+auto rotl(X x, N count) { return detail::apply_count<ir::Op::rotl>(x, count); }
 template <class X, class N>
 requires detail::Operands<X, N>
-auto rotr(const X& x, const N& count) {
+auto rotr(X x, N count) {
   return detail::apply_count<ir::Op::rotl>(x, -detail::as_operand<detail::form_of<N>()>(count));
 }
 
@@ -71,12 +71,12 @@ auto byteswap(const X& x) {
 /// The upper half of the product of twice the width.
 template <class A, class B>
 requires detail::Operands<A, B>
-auto mul_hi(const A& a, const B& b) { return detail::apply<ir::Op::mul_hi>(a, b); }
+auto mul_hi(A a, B b) { return detail::apply<ir::Op::mul_hi>(a, b); }
 template <class A, class B>
 requires detail::Operands<A, B>
-auto saturating_add(const A& a, const B& b) { return detail::apply<ir::Op::saturating_add>(a, b); }
+auto saturating_add(A a, B b) { return detail::apply<ir::Op::saturating_add>(a, b); }
 template <class A, class B>
 requires detail::Operands<A, B>
-auto saturating_sub(const A& a, const B& b) { return detail::apply<ir::Op::saturating_sub>(a, b); }
+auto saturating_sub(A a, B b) { return detail::apply<ir::Op::saturating_sub>(a, b); }
 
 }  // namespace cube

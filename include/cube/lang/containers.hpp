@@ -87,7 +87,7 @@ class Tensor : public Slice<T> {
 
   /// The element at these coordinates, each checked against its own axis.
   template <detail::Operand... Rest>
-  Element operator()(Index first, const Rest&... rest) const {
+  Element operator()(Index first, Rest... rest) const {
     return Element(axes_.at(this->window_, {first.value, Index(rest, {}).value...}));
   }
   Element operator()() const { return Element(axes_.at(this->window_, {})); }
@@ -122,7 +122,7 @@ template <detail::ValueType T>
 class SharedMemory : public Slice<T> {
  public:
   template <detail::Operand N>
-  explicit SharedMemory(const N& size, detail::Location at = detail::Location::here())
+  explicit SharedMemory(N size, detail::Location at = detail::Location::here())
       : Slice<T>(detail::record::allocate(ir::Space::shared, detail::form_of_value<T>, detail::host_size(size), at)) {}
 };
 
@@ -131,7 +131,7 @@ template <detail::ValueType T>
 class LocalArray : public Slice<T> {
  public:
   template <detail::Operand N>
-  explicit LocalArray(const N& size, detail::Location at = detail::Location::here())
+  explicit LocalArray(N size, detail::Location at = detail::Location::here())
       : Slice<T>(detail::record::allocate(ir::Space::local, detail::form_of_value<T>, detail::host_size(size), at)) {}
 };
 

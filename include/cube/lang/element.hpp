@@ -21,7 +21,7 @@ class Element : public Value<std::remove_const_t<T>> {
 
   // NOLINTBEGIN(misc-unconventional-assign-operator): an assignment gives the value that it wrote
   template <Operand X>
-  Value<V> operator=(const X& x) && {
+  Value<V> operator=(X x) && {
     return assign(x);
   }
   Value<V> operator=(const Element& other) && { return assign(other); }

@@ -2,6 +2,9 @@
 //
 // A read is recorded where it is written, and the tree holds the value that it gave. So an expression means what its
 // operands held at that point and never dangles, although its arithmetic is recorded only where it is used.
+//
+// Whatever may be a host number is taken by value. A reference would stop a lambda without captures from using the
+// constexpr variables around it.
 #pragma once
 
 #include <boost/hana/basic_tuple.hpp>
@@ -81,7 +84,7 @@ namespace proxy {
 class Index {
  public:
   template <Operand X>
-  Index(const X& x, Location at = Location::here()) {
+  Index(X x, Location at = Location::here()) {
     static_assert(is_integer(form_of<X>().scalar) && !form_of<X>().is_vector(),
                   "cube: an index or a size must be a scalar integer. Convert it with cast<u32>(x)");
     Trace::current(at);

@@ -18,7 +18,7 @@ class InlineAsm {
       : emission_(at, "this InlineAsm was never emitted. End it with .emit()"), assembly_{std::move(ptx)} {}
 
   template <detail::Operand X>
-  InlineAsm& input(const X& x) {
+  InlineAsm& input(X x) {
     return add({.input = detail::keep(detail::recorded(x))});
   }
 

@@ -26,7 +26,7 @@ namespace proxy {
 class Condition {
  public:
   template <Operand X>
-  Condition(const X& x, Location at = Location::here()) {
+  Condition(X x, Location at = Location::here()) {
     static_assert(
         !form_of<X>().is_vector(),
         "cube: a branch needs one bool, not a vector of them. Write lane_any(v) or lane_all(v), or use select");
@@ -91,16 +91,6 @@ ir::Value recorded_arm(const X& arm) {
   }
 }
 
-/// A variable is read before either arm runs, as any argument is.
-template <class X>
-decltype(auto) captured_arm(const X& arm) {
-  if constexpr (DeviceValue<X>) {
-    return Access::operand(arm);
-  } else {
-    return arm;
-  }
-}
-
 }  // namespace detail
 
 // A host operand on either side needs an overload that matches exactly, or the built-in operator would compete.
@@ -128,7 +118,7 @@ CUBE_LOGIC(||, bit_or)
 /// `a` where the condition holds, else `b`. With a scalar condition, the reads written in an arm happen only where it
 /// is chosen, and an arm written `[&] { return ...; }` runs only there. A vector condition chooses lane by lane.
 template <detail::Operand C, detail::Arm A, detail::Arm B>
-auto select(const C& condition, const A& a, const B& b, detail::Location at = detail::Location::here()) {
+auto select(C condition, A a, B b, detail::Location at = detail::Location::here()) {
   using namespace detail;
   static_assert(form_of<C>().scalar == Scalar::boolean, "cube: a condition must be a bool. For a number, write x != 0");
   Trace::current(at);
@@ -139,10 +129,8 @@ auto select(const C& condition, const A& a, const B& b, detail::Location at = de
   } else {
     constexpr Form form = arms_form<typename ArmResult<A>::type, typename ArmResult<B>::type>();
     const ir::Value chooser = recorded(condition);
-    const auto& first = captured_arm(a);
-    const auto& second = captured_arm(b);
-    const auto then = [&] { return recorded_arm<ValueOf<form>>(first); };
-    const auto otherwise = [&] { return recorded_arm<ValueOf<form>>(second); };
+    const auto then = [&] { return recorded_arm<ValueOf<form>>(a); };
+    const auto otherwise = [&] { return recorded_arm<ValueOf<form>>(b); };
     using Body = record::Body<ir::Value>;
     return proxy::Value<ValueOf<form>>(record::choose(chooser, form, Body(&then), Body(&otherwise)));
   }

@@ -14,7 +14,7 @@ namespace cube {
 #define CUBE_BINARY(name)         \
   template <class A, class B>     \
   requires detail::Operands<A, B> \
-  auto name(const A& a, const B& b) { return detail::apply<ir::Op::name>(a, b); }
+  auto name(A a, B b) { return detail::apply<ir::Op::name>(a, b); }
 // clang-format off
 CUBE_UNARY(abs)   CUBE_BINARY(min)   CUBE_BINARY(max)     CUBE_BINARY(copysign) CUBE_BINARY(fmod) CUBE_BINARY(remainder)
 CUBE_UNARY(floor) CUBE_UNARY(ceil)   CUBE_UNARY(trunc)    CUBE_UNARY(round)     CUBE_UNARY(rint)
@@ -43,21 +43,21 @@ auto nearbyint(const X& x) {
 
 template <class A, class B>
 requires detail::Operands<A, B>
-auto fmin(const A& a, const B& b) { return detail::apply<ir::Op::min>(a, b); }
+auto fmin(A a, B b) { return detail::apply<ir::Op::min>(a, b); }
 
 template <class A, class B>
 requires detail::Operands<A, B>
-auto fmax(const A& a, const B& b) { return detail::apply<ir::Op::max>(a, b); }
+auto fmax(A a, B b) { return detail::apply<ir::Op::max>(a, b); }
 
 /// `a * b + c`, rounded once whatever the kernel's options.
 template <class A, class B, class C>
 requires detail::Operands<A, B, C>
-auto fma(const A& a, const B& b, const C& c) { return detail::apply<ir::Op::fma>(a, b, c); }
+auto fma(A a, B b, C c) { return detail::apply<ir::Op::fma>(a, b, c); }
 
 /// `x` times two to the power of `exponent`.
 template <class X, class N>
 requires detail::Operands<X, N>
-auto ldexp(const X& x, const N& exponent) {
+auto ldexp(X x, N exponent) {
   using namespace detail;
   static_assert(form_of<N>().is_host || widens(form_of<N>(), {Scalar::i32}),
                 "cube: the exponent of ldexp must fit an i32. Write cast<i32>(n)");
@@ -67,7 +67,7 @@ auto ldexp(const X& x, const N& exponent) {
 /// `min(max(x, low), high)`, so NaN gives `low`.
 template <class X, class Low, class High>
 requires detail::Operands<X, Low, High>
-auto clamp(const X& x, const Low& low, const High& high) {
+auto clamp(X x, Low low, High high) {
   using namespace detail;
   return detail::apply<ir::Op::min>(detail::apply<ir::Op::max>(as_operand<common_form<X, Low, High>>(x), low), high);
 }
@@ -89,7 +89,7 @@ auto clamp(const X& x, const X& low, const X& high) {
 /// The remainder of a division that rounds down: it has the sign of `b`, as `%` has in Python.
 template <class A, class B>
 requires detail::Operands<A, B>
-auto mod_floor(const A& a, const B& b) {
+auto mod_floor(A a, B b) {
   using namespace detail;
   constexpr Form form = common_form<A, B>;
   const auto divisor = evaluated(as_operand<form>(b));

@@ -62,22 +62,23 @@ constexpr Form cast_form() {
 }  // namespace detail
 
 /// The ten operators that have a compound form, with their ops.
-#define CUBE_DETAIL_BINARY_OPERATORS(X)                                                                        \
-  X(+, +=, add)                                                                                                \
-  X(-, -=, sub) X(*, *=, mul) X(/, /=, div) X(%, %=, rem) X(&, &=, bit_and) X(|, |=, bit_or) X(^, ^=, bit_xor) \
-      X(<<, <<=, shl) X(>>, >>=, shr)
+// clang-format off
+#define CUBE_DETAIL_BINARY_OPERATORS(X)                                     \
+  X(+, +=, add) X(-, -=, sub) X(*, *=, mul) X(/, /=, div) X(%, %=, rem)     \
+  X(&, &=, bit_and) X(|, |=, bit_or) X(^, ^=, bit_xor) X(<<, <<=, shl) X(>>, >>=, shr)
+// clang-format on
 
 #define CUBE_OPERATOR(symbol, compound, op) \
   template <class A, class B>               \
   requires detail::Operands<A, B>           \
-  auto operator symbol(const A& a, const B& b) { return detail::apply_binary<ir::Op::op>(a, b); }
+  auto operator symbol(A a, B b) { return detail::apply_binary<ir::Op::op>(a, b); }
 CUBE_DETAIL_BINARY_OPERATORS(CUBE_OPERATOR)
 #undef CUBE_OPERATOR
 
 #define CUBE_COMPARISON(symbol, op, left, right) \
   template <class A, class B>                    \
   requires detail::Operands<A, B>                \
-  auto operator symbol(const A& a, const B& b) { return detail::apply_comparison<ir::Op::op>(left, right); }
+  auto operator symbol(A a, B b) { return detail::apply_comparison<ir::Op::op>(left, right); }
 CUBE_COMPARISON(==, equal, a, b)
 CUBE_COMPARISON(!=, not_equal, a, b)
 CUBE_COMPARISON(<, less, a, b)
@@ -110,7 +111,7 @@ auto operator!(const X& x) {
 
 /// Converts each lane. Integers wrap; a float becomes an integer by truncation, saturating, and NaN gives 0.
 template <detail::ValueType T, detail::Operand X>
-auto cast(const X& x) {
+auto cast(X x) {
   using namespace detail;
   return make_tree<ValueOf<cast_form<T, X>()>, ir::Op::cast>(as_operand<form_of<X>()>(x));
 }

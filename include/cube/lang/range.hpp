@@ -101,7 +101,7 @@ Handle range_bound(const X& x, Form counter) {
 /// The values from `begin` towards `end`, which is left out, by `step`; a negative step counts down. It counts in `T`,
 /// else in the type of its device bounds, else of its device step, else in `u32`. The bounds are read once, here.
 template <detail::CounterType T = void, detail::Operand Begin, detail::Operand End, detail::Operand Step>
-auto range(const Begin& begin, const End& end, const Step& step, detail::Location at = detail::Location::here()) {
+auto range(Begin begin, End end, Step step, detail::Location at = detail::Location::here()) {
   using namespace detail;
   constexpr auto is_count = [](Form form) { return is_integer(form.scalar) && !form.is_vector(); };
   static_assert(is_count(form_of<Begin>()) && is_count(form_of<End>()) && is_count(form_of<Step>()),
@@ -113,12 +113,12 @@ auto range(const Begin& begin, const End& end, const Step& step, detail::Locatio
 }
 
 template <detail::CounterType T = void, detail::Operand Begin, detail::Operand End>
-auto range(const Begin& begin, const End& end, detail::Location at = detail::Location::here()) {
+auto range(Begin begin, End end, detail::Location at = detail::Location::here()) {
   return range<T>(begin, end, 1, at);
 }
 
 template <detail::CounterType T = void, detail::Operand End>
-auto range(const End& end, detail::Location at = detail::Location::here()) {
+auto range(End end, detail::Location at = detail::Location::here()) {
   return range<T>(0, end, 1, at);
 }
 

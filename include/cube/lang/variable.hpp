@@ -69,10 +69,10 @@ class Var : public detail::proxy::Variable<T> {
  public:
   Var(detail::Location at = detail::Location::here()) : Base({}, at) {}
   template <detail::Operand X>
-  Var(const X& x, detail::Location at = detail::Location::here()) : Base(Base::initial_value(x, at), at) {}
+  Var(X x, detail::Location at = detail::Location::here()) : Base(Base::initial_value(x, at), at) {}
 
   template <detail::Operand X>
-  Var& operator=(const X& x) {
+  Var& operator=(X x) {
     this->assign(x);
     return *this;
   }
@@ -94,16 +94,15 @@ class Vector : public detail::proxy::Variable<Vector<T, N>> {
  public:
   Vector(detail::Location at = detail::Location::here()) : Base({}, at) {}
   template <detail::Operand X>
-  Vector(const X& x, detail::Location at = detail::Location::here()) : Base(Base::initial_value(x, at), at) {}
+  Vector(X x, detail::Location at = detail::Location::here()) : Base(Base::initial_value(x, at), at) {}
   template <detail::Operand... X>
-  requires(sizeof...(X) > 1) Vector(const X&... lanes)
-      : Base(detail::record::compose({detail::recorded_as<T>(lanes)...})) {
+  requires(sizeof...(X) > 1) Vector(X... lanes) : Base(detail::record::compose({detail::recorded_as<T>(lanes)...})) {
     static_assert(sizeof...(X) == N,
                   "cube: Vector<T, N> takes N lanes, or one value for all. Vector<T> takes only the latter");
   }
 
   template <detail::Operand X>
-  Vector& operator=(const X& x) {
+  Vector& operator=(X x) {
     this->assign(x);
     return *this;
   }
