@@ -7,14 +7,17 @@
 #include <cube/core/target.hpp>
 #include <cube/core/types.hpp>
 #include <cube/lang/assignment.hpp>
+#include <cube/lang/atomics.hpp>
 #include <cube/lang/bits.hpp>
 #include <cube/lang/comptime.hpp>
 #include <cube/lang/containers.hpp>
 #include <cube/lang/control.hpp>
+#include <cube/lang/cube_wide.hpp>
 #include <cube/lang/inline_asm.hpp>
 #include <cube/lang/logic.hpp>
 #include <cube/lang/math.hpp>
 #include <cube/lang/operators.hpp>
+#include <cube/lang/plane.hpp>
 #include <cube/lang/range.hpp>
 #include <cube/lang/topology.hpp>
 #include <cube/lang/variable.hpp>

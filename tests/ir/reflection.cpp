@@ -33,6 +33,9 @@ ir::Function kitchen_sink() {
                         loop([&] { switch_(n).case_(1, [&] { break_(); }).default_([&] { t(n)[1] = v[0]; }); });
                         InlineAsm("mov.u32 %0, %1;").output(shared[0]).input(t.size()).emit();
                         if_(n > 0, [&] { sync_plane(); });
+                        atomic_store(shared[0], atomic_load(shared[1]) + atomic_add(shared[2], 1));
+                        atomic_compare_exchange(shared[3], plane_sum(n), plane_shuffle(n, 1));
+                        if_(plane_any(n > 1), [&] { fence(); });
                         sync_cube();
                       }};
   return trace(kernel, {.cubes = 2, .units = 2}, checker().zeros<u32>(4), 1);

@@ -11,7 +11,7 @@ namespace testing::random_kernel {
 class Generator {
  public:
   /// With `strays`, indices may be out of range.
-  Generator(u64 seed, bool strays) : random_(seed), strays_(strays) {
+  Generator(u64 seed, bool strays) : random_(seed), strays_(strays), cooperates_(one_in(2)) {
     for (u32 i = 0; i < variable_count; ++i)
       variables_.push_back(Type::of(any_scalar(), one_in(3) ? 2U << below(2) : 1));
   }
@@ -94,6 +94,12 @@ class Generator {
     }
   }
 
+  Expression cooperation(Type type, int depth) {
+    const auto which = static_cast<PlaneOp>(below(static_cast<u32>(PlaneOp::count)));
+    const Expression x = which == PlaneOp::ballot ? condition(depth) : expression(type.with(any_integer()), depth);
+    return converted(plane_op(which, x, one_in(8) ? 33 : below(6)), type);
+  }
+
   Expression expression(Type type, int depth) {
     if (depth-- <= 0) return leaf(type);
     switch (below(10)) {
@@ -111,6 +117,7 @@ class Generator {
         for (u32 k = 0; k < type.width; ++k) lanes.push_back(expression(type.lane(), depth));
         return type.width == 1 ? lanes[0] : compose(type, lanes);
       }
+      case 4: return cooperates_ && one_in(2) ? cooperation(type, depth) : operation(type, depth);
       default: return operation(type, depth);
     }
   }
@@ -192,7 +199,7 @@ class Generator {
   }
 
   std::mt19937_64 random_;
-  bool strays_;
+  bool strays_, cooperates_;
   std::vector<Type> variables_;
   int loops_ = 0;
 };

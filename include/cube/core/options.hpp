@@ -1,4 +1,4 @@
-// The options that a kernel is compiled with.
+// The options of kernels and of atomics.
 #pragma once
 
 #include <cube/core/types.hpp>
@@ -11,6 +11,12 @@ enum class Bounds : u8 {
   mask,       ///< It reads zero, or writes nothing.
   unchecked,  ///< Anything. The `check` device finds it.
 };
+
+/// What an atomic orders besides itself, as std::memory_order does.
+enum class Order : u8 { relaxed, acquire, release, acq_rel, seq_cst };
+
+/// Among which units an atomic is atomic and a fence orders.
+enum class Scope : u8 { cube, device, system };
 
 struct KernelOptions {
   Bounds bounds = Bounds::report;

@@ -34,6 +34,11 @@ enum class Rule : u8 {
   load,
   store,
   report,
+  exchange,
+  // Planes.
+  ballot,
+  shuffle,
+  plane_reduce,
   // Control.
   branch,
   multiway,
@@ -66,8 +71,10 @@ inline constexpr u32 exact = 2 | pure;
 inline constexpr u32 commutative = 4;
 /// It goes wrong for some operands, so where it runs matters even though it is pure.
 inline constexpr u32 partial = 8;
-/// Units run it together, and may see each other's writes afterwards.
+/// Units run it together, so it matters which of them reach it.
 inline constexpr u32 convergent = 16;
+/// Through it, a unit may publish its writes to any memory and see those of others.
+inline constexpr u32 ordering = 64;
 /// It ends its region.
 inline constexpr u32 terminator = 32;
 }  // namespace trait
@@ -75,7 +82,8 @@ inline constexpr u32 terminator = 32;
 // A row is: enumerator, operand kinds, type rule, domain, traits. The operand kinds are
 //   v  a value; given a pointer, the builder loads from it     r  a pointer that is read
 //   p  a pointer that is only computed with                    w  a pointer that is written
-//   a  anything                                                *  any number of the kind before it
+//   a  anything                                                m  a pointer that is read and written
+//   *  any number of the kind before it
 // Where the attributes matter, the comment above the row names them.
 // clang-format off
 #define CUBE_OPS(X)                                                                                      \
@@ -190,8 +198,21 @@ inline constexpr u32 terminator = 32;
   X(report,         "vvv",  report,       any,     none)                                                 \
   X(load,           "r",    load,         any,     pure)                                                 \
   X(store,          "wv",   store,        any,     none)                                                 \
-  X(sync_cube,      "",     jump,         any,     convergent)                                           \
-  X(sync_plane,     "",     jump,         any,     convergent)                                           \
+  /* number: the Update; axis: the Order; flags: the Scope. An update and an exchange give the old value. */\
+  X(atomic_update,  "mv",   exchange,     number,  ordering)                                             \
+  X(atomic_compare, "mvv",  exchange,     number,  ordering)                                             \
+  X(atomic_load,    "r",    load,         number,  ordering)                                             \
+  X(atomic_store,   "wv",   store,        number,  ordering)                                             \
+  X(fence,          "",     jump,         any,     ordering)                                             \
+  X(sync_cube,      "",     jump,         any,     convergent | ordering)                                \
+  /* One bit for each unit of the plane that is here. It is the first operand of the four ops below. */  \
+  X(plane_mask,     "",     value,        any,     convergent)                                           \
+  X(sync_plane,     "v",    jump,         integer, convergent | ordering)                                \
+  X(ballot,         "vv",   ballot,       integer, convergent)                                           \
+  /* (mask, value, a number below 32). number: the Shuffle. */                                           \
+  X(shuffle,        "vvv",  shuffle,      integer, convergent)                                           \
+  /* (mask, a 32-bit integer). number: the Update, up to bit_xor. */                                     \
+  X(plane_reduce,   "vv",   plane_reduce, integer, convergent)                                           \
   /* See assembly.hpp. Its flags take the place of its traits. */                                        \
   X(assembly,       "a*",   assembly,     any,     none)                                                 \
   /* Regions: then, else. flags: choice. */                                                              \
@@ -251,6 +272,17 @@ inline constexpr u32 unchecked = 1;  ///< guard: the author vouches for it, so o
 inline constexpr u32 choice = 1;     ///< if_: it is a `select`, so reads that only one arm uses belong in that arm.
 inline constexpr u32 pure = 1, no_reads = 2, no_writes = 4;  ///< assembly
 }  // namespace flag
+
+/// How an atomic or a reduction combines two values.
+enum class Update : u8 { add, min, max, bit_and, bit_or, bit_xor, exchange };
+
+constexpr Op op_of(Update update) {
+  constexpr Op ops[] = {Op::add, Op::min, Op::max, Op::bit_and, Op::bit_or, Op::bit_xor};
+  return ops[static_cast<int>(update)];
+}
+
+/// Which unit a shuffle reads: the one named, or one relative to the reader, who gets its own value past the ends.
+enum class Shuffle : u8 { index, bit_xor, up, down };
 
 /// The part of an operation that is known before the launch. Each row of the table says what it uses.
 struct Attributes {

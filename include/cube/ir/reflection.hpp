@@ -20,22 +20,24 @@ inline bool is_pure(const Node& node) {
 /// Whether the node is fresh memory: a slot or an array.
 inline bool is_allocation(const Node& node) { return info(node.op).rule == Rule::pointer && !is_pure(node); }
 
-/// Assembly may reach any memory, and a barrier publishes and reveals the writes of other units.
+/// Assembly may reach any memory, and a barrier or an atomic may publish and reveal the writes of other units.
 inline bool reads_memory(const Node& node) {
   if (node.op == Op::assembly) return !node.has_flag(flag::no_reads);
-  return info(node.op).has(trait::convergent) || info(node.op).operands.find('r') != std::string_view::npos;
+  return info(node.op).has(trait::ordering) || info(node.op).operands.find('r') != std::string_view::npos;
 }
 inline bool writes_memory(const Node& node) {
   if (node.op == Op::assembly) return !node.has_flag(flag::no_writes);
-  return info(node.op).has(trait::convergent) || info(node.op).operands.find('w') != std::string_view::npos;
+  return info(node.op).has(trait::ordering) || info(node.op).operands.find('w') != std::string_view::npos;
 }
 
 inline bool reads_through(const Function& function, const Node& node, std::size_t operand) {
-  if (node.op != Op::assembly) return info(node.op).operand_kind(operand) == 'r';
+  if (node.op != Op::assembly)
+    return info(node.op).operand_kind(operand) == 'r' || info(node.op).operand_kind(operand) == 'm';
   return reads_memory(node) && function.type(node.operands[operand]).is_address();
 }
 inline bool writes_through(const Function& function, const Node& node, std::size_t operand) {
-  if (node.op != Op::assembly) return info(node.op).operand_kind(operand) == 'w';
+  if (node.op != Op::assembly)
+    return info(node.op).operand_kind(operand) == 'w' || info(node.op).operand_kind(operand) == 'm';
   return writes_memory(node) && function.type(node.operands[operand]).is_address();
 }
 

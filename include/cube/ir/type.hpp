@@ -17,6 +17,11 @@ using detail::Span;
 /// Where a pointer points. A `slot` is one variable, which need never be in memory.
 enum class Space : u8 { none, global, shared, local, slot };
 
+constexpr const char* name_of(Space space) {
+  constexpr const char* names[] = {"none", "global", "shared", "local", "slot"};
+  return names[static_cast<int>(space)];
+}
+
 enum class Kind : u8 {
   none,
   value,
@@ -54,6 +59,9 @@ struct Type {
 };
 
 inline constexpr Type boolean = Type::of(Scalar::boolean);
+/// One bit for each unit of a plane.
+inline constexpr Type mask_type = Type::of(Scalar::u32);
+inline constexpr u32 full_mask = ~u32{0};
 
 // The destructuring interface: an aggregate is made from its fields by Op::aggregate, and Op::field takes one out.
 
@@ -73,12 +81,10 @@ constexpr Type field_type(Type aggregate, u32 field, Scalar index_type) {
 
 inline std::string to_text(Type type) {
   constexpr const char* kinds[] = {"none", "", "pointer", "slice", "checked"};
-  constexpr const char* spaces[] = {"none", "global", "shared", "local", "slot"};
   std::string element = name_of(type.scalar);
   if (type.width != 1) detail::append(element, {"x", type.width});
   if (type.is_value()) return element;
-  return detail::text(
-      {kinds[static_cast<int>(type.kind)], "<", spaces[static_cast<int>(type.space)], " ", element, ">"});
+  return detail::text({kinds[static_cast<int>(type.kind)], "<", name_of(type.space), " ", element, ">"});
 }
 
 }  // namespace cube::ir

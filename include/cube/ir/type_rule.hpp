@@ -100,6 +100,10 @@ inline Typing apply_rule(const Function& function, Op op, Span<Value> operands, 
     case Rule::load: return {true, a.element()};
     case Rule::store: return {b == a.element()};
     case Rule::report: return {a == boolean && b.is_index() && c == usize};
+    case Rule::exchange: return {a.width == 1 && b == a.element() && (c == b || c == Type{}), b};
+    case Rule::ballot: return {a == mask_type && b == boolean, a};
+    case Rule::shuffle: return {a == mask_type && c == mask_type, b};
+    case Rule::plane_reduce: return {a == mask_type && b.is_index() && b.bytes() == 4, b};
     case Rule::branch: return {a == boolean && typing::all_values(declared)};
     case Rule::multiway: return {a.is_index() && typing::all_values(declared)};
     case Rule::counted:

@@ -183,9 +183,10 @@ class Switch {
   return node.result();
 }
 
-[[gnu::noinline]] inline ir::Value choose(ir::Value condition, Form form, Body<ir::Value> a, Body<ir::Value> b) {
+[[gnu::noinline]] inline ir::Value choose(ir::Value condition, Form form, Body<ir::Value> a, Body<ir::Value> b,
+                                          u32 flags = ir::flag::choice) {
   Trace& trace = Trace::current();
-  ir::Node& node = trace.add(Op::if_, {condition}, {.flags = ir::flag::choice}, {type_of(form)});
+  ir::Node& node = trace.add(Op::if_, {condition}, {.flags = flags}, {type_of(form)});
   for (const Body<ir::Value>& arm : {a, b}) {
     const ir::RegionId region = trace.add_region(node);
     trace.enter(region);
@@ -250,7 +251,7 @@ inline OpenLoop open_for(ir::Value begin, ir::Value end, ir::Value step, u32 unr
 
 inline void barrier(Op op, Location at) {
   Trace& trace = Trace::current(at);
-  trace.add(op, {});
+  op == Op::sync_plane ? trace.add(op, {trace.value(Op::plane_mask, ir::mask_type)}) : trace.add(op, {});
   trace.note_write();
 }
 

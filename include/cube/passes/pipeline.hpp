@@ -7,6 +7,7 @@
 #include <cube/passes/fold.hpp>
 #include <cube/passes/known_conditions.hpp>
 #include <cube/passes/launch_info.hpp>
+#include <cube/passes/plane_masks.hpp>
 #include <cube/passes/scalar_replacement.hpp>
 #include <cube/passes/shared_layout.hpp>
 #include <cube/passes/slots_to_ssa.hpp>
@@ -17,6 +18,7 @@ namespace cube::ir {
 struct Pass {
   const char* name;
   Function (*run)(const Function&);
+  bool (*is_needed)(const Function&) = nullptr;  ///< Without one, it always is.
 };
 
 /// These do what the target's compiler cannot know to do. The rest is left to it.
@@ -31,6 +33,7 @@ inline constexpr Pass rewriting_passes[] = {
     {"common subexpressions again", merge_common_subexpressions},
     {"dead code", remove_dead_code},
     {"failed loops", stop_failed_loops},
+    {"plane masks", derive_plane_masks, has_plane_mask},
 };
 
 /// Is shown the function after each pass. Tests verify and run it there.
@@ -39,6 +42,7 @@ using Observer = void (*)(const char* pass, const Function&);
 inline Function lower(const Function& traced, Observer observe = nullptr) {
   Function function(traced.signature);
   for (const Pass& pass : rewriting_passes) {
+    if (pass.is_needed != nullptr && !pass.is_needed(function)) continue;
     function = pass.run(&pass == rewriting_passes ? traced : function);
     if (observe != nullptr) observe(pass.name, function);
   }

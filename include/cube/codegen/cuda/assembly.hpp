@@ -9,6 +9,21 @@
 
 namespace cube::codegen::cuda {
 
+/// PTX has no 8-bit registers, and no constraint for a predicate.
+inline Scalar register_type(Scalar type) {
+  return type == Scalar::boolean ? Scalar::u32 : bytes_of(type) == 1 ? detail::integer_type(is_signed(type), 2) : type;
+}
+inline const char* constraint(Scalar type) {
+  const u32 bytes = bytes_of(register_type(type));
+  return is_float(type) ? (bytes == 4 ? "f" : "d") : bytes == 2 ? "h" : bytes == 4 ? "r" : "l";
+}
+
+/// The operand for the address of `place` in its own state space.
+inline std::string address_operand(ir::Type pointer, const std::string& place) {
+  return text({pointer.space == ir::Space::shared ? "\"r\"(u32" : "\"l\"(u64", "(__cvta_generic_to_",
+               name_of(pointer.space), "(&", place, ")))"});
+}
+
 class AssemblyWriter {
  public:
   AssemblyWriter(const ir::Function& function, const ir::Node& node, Names& names, SourceWriter& out)
@@ -37,16 +52,6 @@ class AssemblyWriter {
   }
 
  private:
-  /// PTX has no 8-bit registers, and no constraint for a predicate.
-  static Scalar register_type(Scalar type) {
-    return type == Scalar::boolean ? Scalar::u32
-           : bytes_of(type) == 1   ? detail::integer_type(is_signed(type), 2)
-                                   : type;
-  }
-  static const char* constraint(Scalar type) {
-    const u32 bytes = bytes_of(register_type(type));
-    return is_float(type) ? (bytes == 4 ? "f" : "d") : bytes == 2 ? "h" : bytes == 4 ? "r" : "l";
-  }
   /// Converts between a value of `type` and its register, if the two differ.
   static std::string as(Scalar to, const std::string& expression, Scalar type) {
     return register_type(type) == type ? expression : text({name_of(to), "(", expression, ")"});
@@ -83,10 +88,7 @@ class AssemblyWriter {
   void add_input(ir::Value operand) {
     const ir::Type type = function_.type(operand);
     if (type.is_address()) {
-      const char* const convert = type.space == ir::Space::shared   ? "\"r\"(u32(__cvta_generic_to_shared(&"
-                                  : type.space == ir::Space::global ? "\"l\"(u64(__cvta_generic_to_global(&"
-                                                                    : "\"l\"(u64(__cvta_generic_to_local(&";
-      detail::append_item(inputs_, {convert, names_.whole(operand), ")))"});
+      detail::append_item(inputs_, {address_operand(type, names_.whole(operand))});
       placeholders_.push_back(next_register(Scalar::u64, true, false));
       return;
     }

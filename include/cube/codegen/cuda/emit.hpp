@@ -3,6 +3,7 @@
 
 #include <cube/codegen/cuda/assembly.hpp>
 #include <cube/codegen/cuda/control.hpp>
+#include <cube/codegen/cuda/cooperation.hpp>
 #include <cube/codegen/cuda/interface.hpp>
 #include <cube/codegen/cuda/reports.hpp>
 #include <cube/codegen/cuda/spelling.hpp>
@@ -73,7 +74,15 @@ class Emitter final : public ControlWriter {
       case Op::report: return write_report(node);
       case Op::exit_if_failed: return out.statement({"if (!bounds.ok) return;"});
       case Op::sync_cube: return out.statement({"__syncthreads();"});
-      case Op::sync_plane: return out.statement({"__syncwarp();"});
+      case Op::sync_plane: return out.statement({"__syncwarp(", names.whole(x[0]), ");"});
+      case Op::ballot:
+      case Op::shuffle:
+      case Op::plane_reduce: return write_plane_op(function, node, names);
+      case Op::atomic_update:
+      case Op::atomic_compare:
+      case Op::atomic_load:
+      case Op::atomic_store:
+      case Op::fence: return write_atomic(function, node, names, out);
       case Op::assembly: return AssemblyWriter(function, node, names, out).write();
       default:
         detail::fail<ir::InternalError>({info(node.op).name, " should have been lowered before code is generated"});

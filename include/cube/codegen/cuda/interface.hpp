@@ -33,11 +33,11 @@ inline std::string info_definition(const ir::InfoLayout& layout) {
   return out + "};\n";
 }
 
-/// Whether memory can change other than by the unit's own stores: across a barrier, or in assembly. `__restrict__`
-/// would promise that it does not.
+/// Whether memory can change other than by the unit's own stores: across a barrier, an atomic or assembly.
+/// `__restrict__` would promise that it does not.
 inline bool has_outside_accesses(const ir::Function& function) {
   for (const ir::Node& node : function.nodes()) {
-    if (info(node.op).has(ir::trait::convergent) || (node.op == ir::Op::assembly && reads_memory(node))) return true;
+    if (info(node.op).has(ir::trait::ordering) || (node.op == ir::Op::assembly && reads_memory(node))) return true;
   }
   return false;
 }

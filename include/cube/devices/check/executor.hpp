@@ -43,6 +43,11 @@ class Executor {
   u64* row(ir::Value value, u64 k = 0) { return words_.data() + machine.layout.first_word(value) + k * plane_units; }
   std::size_t word_count(ir::Value value) const { return std::size_t{row_count(function.type(value))} * plane_units; }
 
+  [[gnu::noinline]] void fill(ir::Value value, u64 bits) {
+    u64* const out = row(value);
+    for (std::size_t i = 0, count = word_count(value); i < count; ++i) out[i] = bits;
+  }
+
   void copy_all(ir::Value to, ir::Value from) { std::memcpy(row(to), row(from), word_count(to) * sizeof(u64)); }
 
   [[gnu::noinline]] void copy_active(ir::Value to, ir::Value from) {
@@ -110,12 +115,27 @@ class Executor {
       case Op::guard: return guard(node);
       case Op::report: return refuse_index(node, where(row(x[0]), 0), false);
       case Op::load:
-      case Op::store: return access(node);
-      case Op::sync_plane:      // The units of a plane already run in step,
+      case Op::store:
+      case Op::atomic_load:
+      case Op::atomic_store: return access(node);
+      case Op::fence:           // Memory is sequentially consistent here,
       case Op::exit_if_failed:  // and a failure has already ended the launch.
         return;
       default: fail<InternalError>({"the check device cannot run ", info(node.op).name});
     }
+  }
+
+  /// The active units for which `pointer` is not masked.
+  Mask accessing(ir::Value pointer) {
+    const Mask units = active & ~where(row(pointer), Memory::nowhere);
+    const bool is_checked = function.type(pointer).kind == ir::Kind::checked;
+    return is_checked ? units & where(row(pointer, ir::checked_field::in_bounds), 1) : units;
+  }
+
+  u8* resolve(const ir::Node& node, u64 address, u32 bytes, u32 unit) const {
+    u8* const at = machine.memory.resolve(address, bytes);
+    if (at == nullptr) find(node, Mask{1} << unit, "an access is out of the bounds of its memory");
+    return at;
   }
 
   void become_plane(u32 plane) {
@@ -138,11 +158,6 @@ class Executor {
 
  private:
   static void copy_row(u64* to, const u64* from) { std::memcpy(to, from, plane_units * sizeof(u64)); }
-
-  [[gnu::noinline]] void fill(ir::Value value, u64 bits) {
-    u64* const out = row(value);
-    for (std::size_t i = 0, count = word_count(value); i < count; ++i) out[i] = bits;
-  }
 
   void read_argument(ir::Value out, Op op, const ir::Attributes& attributes) {
     fill(out, machine.invocation.arguments[attributes.index].read(op, attributes.axis));
@@ -214,20 +229,18 @@ class Executor {
   }
 
   void access(const ir::Node& node) {
-    const bool is_load = node.op == Op::load;
+    const bool is_load = node.results.size() == 1;
     const ir::Value pointer = node.operands[0], value = is_load ? node.result() : node.operands[1];
     const ir::Type type = function.type(pointer);
     if (type.space == ir::Space::slot) return is_load ? copy_all(value, pointer) : copy_active(pointer, value);
 
     const u64* const addresses = row(pointer);
-    Mask units = active & ~where(addresses, Memory::nowhere);
-    if (type.kind == ir::Kind::checked) units &= where(row(pointer, ir::checked_field::in_bounds), 1);
+    const Mask units = accessing(pointer);
     if (is_load && units != active) fill(value, 0);
     u64* const words = row(value);
     const u32 bytes = type.bytes(), lane_bytes = bytes_of(type.scalar);
     for_each_unit(units, [&](u32 u) {
-      u8* at = machine.memory.resolve(addresses[u], bytes);
-      if (at == nullptr) find(node, Mask{1} << u, "an access is out of the bounds of its memory");
+      u8* at = resolve(node, addresses[u], bytes, u);
       for (std::size_t k = 0; k < type.width; ++k, at += lane_bytes) {
         u64& word = words[k * plane_units + u];
         if (is_load) {

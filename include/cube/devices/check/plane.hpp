@@ -1,7 +1,7 @@
 // A plane that can be suspended: it follows structured control flow with a mask of the units that are active.
 #pragma once
 
-#include <cube/devices/check/executor.hpp>
+#include <cube/devices/check/cooperation.hpp>
 #include <vector>
 
 namespace cube::detail::check {
@@ -9,12 +9,13 @@ namespace cube::detail::check {
 enum class PlaneState : u8 { running, at_barrier, done };
 
 /// The units run in step. Those that take different arms, or leave a loop at different times, rejoin after it.
-class Plane : Executor {
+class Plane : Cooperator {
  public:
-  using Executor::Executor;
+  using Cooperator::Cooperator;
 
   void start(u32 plane) {
     become_plane(plane);
+    alive = active;
     frames_.clear();
     frames_.emplace_back();
     begin_region(ir::Function::body, active);
@@ -36,6 +37,8 @@ class Plane : Executor {
         enter(node);
       } else if (is_terminator(node)) {
         terminate(node);
+      } else if (is_cooperative(node.op)) {
+        cooperate(node);
       } else {
         execute(node);
       }
@@ -70,7 +73,9 @@ class Plane : Executor {
   }
 
   void terminate(const ir::Node& node) {
-    if (node.op != Op::exit) {
+    if (node.op == Op::exit) {
+      alive &= ~active;
+    } else {
       Frame* target = &frames_.back();
       while (node.op != Op::yield && !is_loop(target->owner->op)) --target;
       for (std::size_t i = 0; i < node.operands.size(); ++i) copy_active(target->owner->results[i], node.operands[i]);

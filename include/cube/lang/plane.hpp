@@ -1,0 +1,107 @@
+// Plane operations. Each works over exactly the units of a plane that reach it in the same iteration of every loop
+// around it, and lane by lane on vectors.
+#pragma once
+
+#include <concepts>
+#include <cube/lang/logic.hpp>
+#include <cube/lang/record_plane.hpp>
+
+namespace cube {
+namespace detail {
+
+/// A function of two `V` that gives one.
+template <class F, class V>
+concept Combines = std::invocable<const F&, proxy::Value<V>, proxy::Value<V>> &&
+    Operand<std::invoke_result_t<const F&, proxy::Value<V>, proxy::Value<V>>>;
+
+template <class V, class F>
+auto erased_combiner(const F& function) {
+  return [&](ir::Value a, ir::Value b) { return recorded_as<V>(function(proxy::Value<V>(a), proxy::Value<V>(b))); };
+}
+
+template <ir::Op op, class X>
+auto plane_reduction(const X& x, Location at) {
+  expect_domain<op, form_of<X>().scalar>();
+  const record::Plane plane(at);
+  return proxy::Value<value_t<X>>(plane.reduce(recorded(x), op));
+}
+
+template <ir::Op op, class X>
+auto plane_vote(const X& x, Location at) {
+  const record::Plane plane(at);
+  const ir::Value truth = recorded_truth(x);
+  if constexpr (DeviceVector<X>) {
+    return proxy::Value<value_t<X>>(plane.reduce(truth, op));
+  } else {
+    // All agree if none dissents.
+    Trace& trace = Trace::current();
+    const bool is_all = op == ir::Op::bit_and;
+    const ir::Value votes = plane.ballot(is_all ? trace.value(ir::Op::bit_not, {truth}) : truth);
+    return proxy::Value<bool>(trace.value(is_all ? ir::Op::equal : ir::Op::not_equal, {votes, record::count(0)}));
+  }
+}
+
+inline ir::Value add_values(ir::Value a, ir::Value b) { return Trace::current().value(ir::Op::add, {a, b}); }
+inline constexpr auto* sum_of_values = add_values;
+
+template <class X>
+auto plane_sums(const X& x, bool is_inclusive, Location at) {
+  expect_domain<ir::Op::add, form_of<X>().scalar>();
+  const record::Plane plane(at);
+  const ir::Value sums = plane.inclusive_scan(recorded(x), record::Combiner(&sum_of_values));
+  return proxy::Value<value_t<X>>(is_inclusive ? sums : plane.previous(sums));
+}
+
+}  // namespace detail
+
+#define CUBE_PLANE(name, ...)                                      \
+  template <detail::Operand X>                                     \
+  auto name(X x, detail::Location at = detail::Location::here()) { \
+    return detail::__VA_ARGS__;                                    \
+  }
+CUBE_PLANE(plane_sum, plane_reduction<ir::Op::add>(x, at))
+CUBE_PLANE(plane_prod, plane_reduction<ir::Op::mul>(x, at))
+CUBE_PLANE(plane_min, plane_reduction<ir::Op::min>(x, at))
+CUBE_PLANE(plane_max, plane_reduction<ir::Op::max>(x, at))
+CUBE_PLANE(plane_all, plane_vote<ir::Op::bit_and>(x, at))
+CUBE_PLANE(plane_any, plane_vote<ir::Op::bit_or>(x, at))
+CUBE_PLANE(plane_inclusive_sum, plane_sums(x, true, at))
+CUBE_PLANE(plane_exclusive_sum, plane_sums(x, false, at))
+#undef CUBE_PLANE
+
+/// Combines the units' values with `combine(a, b)`, which must be associative and commutative.
+template <detail::DeviceValue X, detail::Combines<value_t<X>> F>
+auto plane_reduce(const X& x, const F& combine, detail::Location at = detail::Location::here()) {
+  const detail::record::Plane plane(at);
+  const auto erased = detail::erased_combiner<value_t<X>>(combine);
+  return detail::proxy::Value<value_t<X>>(plane.reduce(detail::recorded(x), detail::record::Combiner(&erased)));
+}
+
+/// Bit `k` is set if unit `k` of the plane is here and its condition holds.
+inline detail::proxy::Value<u64> plane_ballot(const detail::proxy::Condition& condition) {
+  const ir::Value votes = detail::record::Plane({}).ballot(condition.value);
+  return detail::proxy::Value<u64>(detail::Trace::current().cast(votes, detail::Scalar::u64));
+}
+
+/// True for just the first of the units that are here.
+inline detail::proxy::Value<bool> plane_elect(detail::Location at = detail::Location::here()) {
+  return detail::proxy::Value<bool>(detail::record::Plane(at).is_first());
+}
+
+#define CUBE_SHUFFLE(name, how, kind)                                                                    \
+  template <detail::Operand X>                                                                           \
+  auto name(X x, detail::proxy::Index n) {                                                               \
+    const detail::record::Plane plane({});                                                               \
+    return detail::proxy::Value<value_t<X>>(plane.how(ir::Shuffle::kind, detail::recorded(x), n.value)); \
+  }
+// The value of unit `n`, or of the unit whose place differs in the bits of `n`, modulo the plane's size. That unit must
+// be here.
+CUBE_SHUFFLE(plane_broadcast, shuffle, index)
+CUBE_SHUFFLE(plane_shuffle, shuffle, index)
+CUBE_SHUFFLE(plane_shuffle_xor, shuffle, bit_xor)
+// The value of the unit `n` places before (up) or after (down) this one; this unit's own if there is none here.
+CUBE_SHUFFLE(plane_shuffle_up, shift, up)
+CUBE_SHUFFLE(plane_shuffle_down, shift, down)
+#undef CUBE_SHUFFLE
+
+}  // namespace cube
