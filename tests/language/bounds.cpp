@@ -212,3 +212,33 @@ TEST_CASE("a failed read ends a loop that waits for a value, and holds up no bar
   check_error<BoundsError>([&] { run_on<u32>({1, 5, 3}, search, {}, two_planes); }, {"size 3"});
   check_error<BoundsError>([&] { run_on<u32>({1, 5, 3}, leave, {}, two_planes); }, {"index 9"});
 }
+
+TEST_CASE("a slice that begins before its parent holds the elements that lie within it") {
+  const auto stencil = [](Array<u32> a) {
+    const auto i = cast<i32>(unit_pos());
+    const Slice<const u32> around = a.slice(0, 4).slice(i - 1, i + 2);
+    a[4 + i] = around[0] + around.slice(1, 9)[0] + around.view({3})(2) + around.slice(1, 9)[2];
+  };
+  const Launch four{.units = 4};
+  CHECK(run_on<u32>({1, 10, 100, 1000, 0, 0, 0, 0}, stencil, {.bounds = Bounds::mask}, four) ==
+        std::vector<u32>{1, 10, 100, 1000, 11, 111, 1110, 1100});
+  check_error<BoundsError>(
+      [] {
+        run_on<u32>({1, 2}, [](Array<u32> a) { a.slice(-1, 2)[0] = 1; });
+      },
+      {"index -1", "argument 1"});
+}
+
+TEST_CASE("a loop that waits for a unit whose access failed still ends") {
+  const auto body = [](Array<u32> a) {
+    const SharedMemory<u32> found(1);
+    Var<u32> i;
+    loop([&] {
+      if_(unit_pos() == 0, [&] { found[0] = a[i++]; });
+      sync_cube();
+      break_if(found[0] != 0);
+      sync_cube();
+    });
+  };
+  check_error<BoundsError>([&] { run_on<u32>({0, 0}, body, {}, {.units = 40}); }, {"index 2"});
+}

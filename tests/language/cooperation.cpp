@@ -114,3 +114,48 @@ TEST_CASE("local arrays past the limit are refused with both numbers") {
   const auto huge = [](Probe& p) { p.data[0] = LocalArray<u32>(1 << 20)[p.data[0]]; };
   check_error<LaunchError>([&] { probe(huge); }, {"4194304", "524288"});
 }
+
+TEST_CASE("a barrier waits for the units of its own plane to exit, whichever arm they are in") {
+  for (const bool in_first_arm : {true, false}) {
+    const auto body = [=](Array<u32> a) {
+      const SharedMemory<u32> left(2);
+      const auto leave = [&] {
+        left[unit_pos() - 2] = 5;
+        exit_();
+      };
+      const auto stay = [&] {
+        sync_cube();
+        a[unit_pos()] = left[unit_pos()];
+      };
+      in_first_arm ? if_(unit_pos() >= 2, leave).else_(stay) : if_(unit_pos() < 2, stay).else_(leave);
+    };
+    CHECK(run_on<u32>({0, 0}, body, {}, {.units = 4}) == std::vector<u32>{5, 5});
+  }
+}
+
+TEST_CASE("sync_plane waits only for the units that reach it") {
+  const auto body = [](Array<u32> a) {
+    if_(unit_pos() < 2, [&] {
+      a[unit_pos()] = unit_pos() + 1;
+      sync_plane();
+      a[2 + unit_pos()] = a[1 - unit_pos()];
+    });
+    sync_cube();
+  };
+  CHECK(run_on<u32>({0, 0, 0, 0}, body, {}, {.units = 32}) == std::vector<u32>{1, 2, 2, 1});
+}
+
+TEST_CASE("a buffer is read again after a barrier, beside one that is read-only") {
+  const Kernel kernel{"reread",
+                      [](Array<const u32> in, Array<u32> a) {
+                        const auto before = a[0];
+                        sync_cube();
+                        a[1 - unit_pos() / 32 + unit_pos() % 32 * 2] = in[0];
+                        sync_cube();
+                        a[64 + unit_pos()] = a[0] - before;
+                      },
+                      {.bounds = Bounds::unchecked}};
+  const Buffer<u32> a = device().zeros<u32>(128);
+  device().launch(kernel, {.units = 64}, device().upload({7U}), a);
+  CHECK(a.slice(64, 128).download() == std::vector<u32>(64, 7));
+}

@@ -51,7 +51,7 @@ TEST_CASE("containers, loops and checks work with a usize of 64 bits") {
 
 TEST_CASE("usize widens at 2^31, with an argument, a stride or a count of elements") {
   const Kernel bits{"bits", [](Var<usize> n, Tensor<const u8> t, Array<u64> out) {
-                      out[0] = popcount(~(n ^ n));
+                      out[0] = popcount(n | ~n);
                       out[1] = n;
                       out[2] = t.stride(0);
                     }};

@@ -246,3 +246,11 @@ TEST_CASE("a jump may stand in a condition or in an arm of select") {
     p.equal(digits, 1350);
   });
 }
+
+TEST_CASE("range<T> takes the nearest value of T for a device bound") {
+  probe([](Probe& p) {
+    check_visits(p, range<u32>(p.opaque(-1), 2), {0, 1});
+    check_visits(p, range<u32>(p.opaque(-1)), {});
+    check_visits(p, range<u8>(253, p.opaque(300)), {253, 254});
+  });
+}

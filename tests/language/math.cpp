@@ -137,3 +137,8 @@ TEST_CASE("the functions on bits agree with <bit>") {
 #undef SAME_AS_HOST
 #undef LIKE_CMATH
 #undef EXACTLY_CMATH
+
+TEST_CASE("fast_math keeps whole powers of negative numbers") {
+  const std::vector<f32> cubed = run_on<f32>({-2}, [](Array<f32> a) { a[0] = pow(a[0], 3); }, {.fast_math = true});
+  CHECK(cubed[0] == doctest::Approx(-8));
+}

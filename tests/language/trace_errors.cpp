@@ -207,7 +207,7 @@ TEST_CASE("a chain that is ambiguous or interrupted is refused") {
     auto chain = if_(p.data[0] > 0, [&] { p.data[0] = 1; });
     p.data[1] = 2;
     blame_next();
-    std::move(chain).else_([&] { p.data[0] = 3; });
+    decltype(chain)(chain).else_([&] { p.data[0] = 3; });
   });
   check_refused("one expression", [](Probe& p) {
     Var<u32> x;
@@ -265,7 +265,7 @@ TEST_CASE("nesting has a limit") {
   check_refused("limit of 256", [](Probe& p) {
     auto chain = if_(p.data[0] == 0, [] { exit_(); });
     blame_next();
-    for (int k = 1; k < 300; ++k) chain = std::move(chain).else_if(p.data[0] == k, [] { exit_(); });
+    for (int k = 1; k < 300; ++k) chain = decltype(chain)(chain).else_if(p.data[0] == k, [] { exit_(); });
   });
 }
 

@@ -17,7 +17,8 @@ static_assert(mix_to<u8, u8, u8> && mix_to<u8, u32, u32> && mix_to<u32, usize, u
 static_assert(mix_to<i8, i64, i64> && mix_to<u32, i64, i64> && mix_to<u8, i16, i16> && mix_to<f32, f64, f64>);
 static_assert(mix_to<Vector<u8, 4>, u32, Vector<u32, 4>> && mix_to<Vector<f32>, f32, Vector<f32>>);
 
-static_assert(is_a<f32, decltype(some<f32>() * 0.5)> && is_a<f32, decltype(2 * some<f32>())>);
+static_assert(is_a<f32, decltype(some<f32>() * 0.5)>);
+static_assert(is_a<f32, decltype(2 * some<f32>())>);
 static_assert(is_a<u8, decltype(some<u8>() + 1ull)> && is_a<usize, decltype(some<usize>() - 1)>);
 static_assert(is_a<bool, decltype(some<i8>() < some<u64>())>);
 static_assert(is_a<Vector<bool, 2>, decltype(some<Vector<f32, 2>>() == 1)>);

@@ -136,3 +136,5 @@ TEST_CASE("buffers hold vectors of bools and vectors wider than one access") {
   for (int k = 0; k < 16; ++k) expected[k] += expected[16 + k];
   CHECK(run_on(iota<f64>(32), [](Array<Vector<f64, 16>> a) { a[0] += a[a.size() - 1]; }) == expected);
 }
+
+static_assert(std::same_as<decltype(Vector(std::declval<Vector<f32, 4>>() + 1)), Vector<f32, 4>>);

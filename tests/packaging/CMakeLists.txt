@@ -15,8 +15,9 @@ else()
   find_package(cube REQUIRED) # as a second dependency of this project might
 endif()
 
-# Shared, so that cube::compiled has to be position-independent.
+# Shared, so that cube::compiled has to be position-independent, and with hidden symbols, as a Python module is.
 add_library(doubling SHARED doubling.cpp)
+set_target_properties(doubling PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 target_link_libraries(doubling PUBLIC ${CUBE_TARGET})
 add_executable(app main.cpp)
 target_link_libraries(app PRIVATE doubling)

@@ -3,4 +3,5 @@
 
 #include <cube/cube.hpp>
 
-void double_in_place(cube::Device& device, const cube::Buffer<float>& values);
+[[gnu::visibility("default")]] cube::Kernel<void(cube::Array<cube::Vector<float>>)> doubling_kernel();
+[[gnu::visibility("default")]] cube::Device doubling_device();

@@ -13,7 +13,7 @@ int main() {
   Device device = Device::open("check");
   const Buffer<f32> values = device.upload(std::vector<f32>{1, 2, 3, 4});
   device.launch(increment, launch, values);
-  double_in_place(device, values);
+  doubling_device().launch(doubling_kernel(), cover(values.size()), values);
   for (const f32 value : values.download()) std::printf("%g ", value);
 
   try {

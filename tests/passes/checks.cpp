@@ -83,23 +83,14 @@ TEST_CASE("known conditions: one report serves the same check further on, but no
         }) == 2);
 }
 
-TEST_CASE("failed loops: only an open-ended loop that holds or follows a report tests for one") {
+TEST_CASE("failed loops: only an open-ended loop in a kernel that can fail tests for that") {
   const auto search = [](Array<u32> a) {
     Var<u32> i;
     while_([&] { return a[i] == 0; }, [&] { ++i; });
+    for (auto k : range(i)) a[k] = 1;
   };
-  const auto tests = [](auto body, Bounds mode) {
-    return count(lower_verified(trace_body(body, mode)), Op::exit_if_failed);
-  };
-  CHECK(tests(search, Bounds::report) == 1);
-  CHECK(tests(search, Bounds::mask) == 0);
-  CHECK(tests(
-            [](Array<u32> a) {
-              Var<u32> i = unit_pos();
-              while_([&] { return i > 1; }, [&] { i /= 2; });
-              for (auto k : range(i)) a[k] = 1;
-            },
-            Bounds::report) == 0);
+  CHECK(count(lower_verified(trace_body(search, Bounds::report)), Op::exit_if_failed) == 1);
+  CHECK(count(lower_verified(trace_body(search, Bounds::mask)), Op::exit_if_failed) == 0);
 }
 
 }  // namespace

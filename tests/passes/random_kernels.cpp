@@ -52,6 +52,7 @@ class Trial {
       CHECK(interpret(*function, kernel, arguments...) == "");
     });
     for (const ir::Pass& pass : ir::rewriting_passes) {
+      if (pass.is_needed != nullptr && !pass.is_needed(*function)) continue;
       function = pass.run(*function);
       verify(*function);
       check_outcome(pass.name, want, checker(),

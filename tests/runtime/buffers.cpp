@@ -169,3 +169,14 @@ TEST_CASE("writes, launches and frees take effect in the order of the calls") {
   device().launch(add, one_unit, device().upload({4}), number);
   CHECK(number.download() == std::vector<i32>{1234});
 }
+
+TEST_CASE("a range is uploaded as it iterates, whatever its data() points to") {
+  struct Backwards {
+    std::vector<u32> values = {1, 2, 3};
+    auto begin() const { return values.rbegin(); }
+    auto end() const { return values.rend(); }
+    const u32* data() const { return values.data(); }
+    std::size_t size() const { return values.size(); }
+  };
+  CHECK(device().upload(Backwards()).download() == std::vector<u32>{3, 2, 1});
+}

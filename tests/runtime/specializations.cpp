@@ -117,3 +117,32 @@ TEST_CASE("a lambda may launch another kernel while it is traced") {
   };
   CHECK(run_on<u32>({2}, outer) == std::vector<u32>{42});
 }
+
+TEST_CASE("two arguments that overlap are seen to, beside a third that does not") {
+  const Kernel kernel{"overlap",
+                      [](Array<f32> a, Array<f32> b, Array<f32> out) {
+                        a[unit_pos()] = 1;
+                        b[unit_pos()] = 2;
+                        out[unit_pos()] = a[unit_pos()];
+                      },
+                      {.bounds = Bounds::unchecked}};
+  const Buffer<f32> both = device().zeros<f32>(2), out = device().zeros<f32>(2);
+  device().launch(kernel, {.units = 2}, both, both, out);
+  CHECK(out.download() == std::vector<f32>{2, 2});
+}
+
+TEST_CASE("a comptime string_view is remembered by its text, and floats in an array by their bits") {
+  const Kernel kernel{"remembered",
+                      [](Array<f32> a, Comptime<std::string_view> word, Comptime<std::array<f32, 1>> zero) {
+                        a[0] = copysign(Var<f32>(word->front() - '0'), (*zero)[0]);
+                      }};
+  const Buffer<f32> a = device().zeros<f32>(1);
+  std::string word = "1";
+  std::vector<f32> seen;
+  for (const auto& [digit, zero] : {std::pair{'1', 0.0F}, {'2', 0.0F}, {'2', -0.0F}}) {
+    word[0] = digit;
+    device().launch(kernel, one_unit, a, word, std::array{zero});
+    seen.push_back(a.download()[0]);
+  }
+  CHECK(seen == std::vector<f32>{1, 2, -2});
+}

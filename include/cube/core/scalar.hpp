@@ -4,6 +4,7 @@
 #include <bit>
 #include <concepts>
 #include <cube/core/types.hpp>
+#include <iterator>
 #include <type_traits>
 
 namespace cube::detail {

@@ -51,7 +51,8 @@ struct DeviceName {
 /// It and its devices are never destroyed, so handles in static objects stay valid in whatever order those end.
 class Registry {
  public:
-  static Registry& get() {
+  /// Visible, so that shared libraries with hidden symbols open the same devices as the program.
+  [[gnu::visibility("default")]] static Registry& get() {
     static auto* const registry = new Registry;
     return *registry;
   }

@@ -229,7 +229,7 @@ inline constexpr u32 terminator = 32;
   X(continue_,      "v*",   jump,         any,     terminator)                                           \
   X(break_,         "v*",   jump,         any,     terminator)                                           \
   X(exit,           "",     jump,         any,     terminator)                                           \
-  /* Ends the unit if a report of its own has failed. */                                                 \
+  /* Sooner or later, ends the unit if the launch fails. */                                                 \
   X(exit_if_failed, "",     jump,         any,     none)
 // clang-format on
 

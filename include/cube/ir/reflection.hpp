@@ -74,6 +74,13 @@ inline std::vector<u8> written_parameters(const Function& function) {
   return written;
 }
 
+inline bool contains(const Function& function, Op op) {
+  for (const Node& node : function.nodes()) {
+    if (node.op == op) return true;
+  }
+  return false;
+}
+
 inline void append_types(std::vector<Type>& types, const Function& function, Values values) {
   for (u32 i = 0; i < values.size(); ++i) types.push_back(function.type(values[i]));
 }

@@ -125,7 +125,11 @@ auto select(C condition, A a, B b, detail::Location at = detail::Location::here(
   if constexpr (DeviceVector<C>) {
     static_assert(Operand<A> && Operand<B>,
                   "cube: with a vector condition both arms are computed. Pass values, not lambdas");
-    return blend(condition, a, b);
+    if constexpr (Operand<A> && Operand<B>) {
+      return blend(condition, a, b);
+    } else {
+      return evaluated(condition);
+    }
   } else {
     constexpr Form form = arms_form<typename ArmResult<A>::type, typename ArmResult<B>::type>();
     const ir::Value chooser = recorded(condition);

@@ -93,7 +93,7 @@ auto mod_floor(A a, B b) {
   using namespace detail;
   constexpr Form form = common_form<A, B>;
   const auto divisor = evaluated(as_operand<form>(b));
-  const auto rest = evaluated(detail::apply < is_float(form.scalar) ? ir::Op::fmod : ir::Op::rem > (a, divisor));
+  auto rest = evaluated(detail::apply < is_float(form.scalar) ? ir::Op::fmod : ir::Op::rem > (a, divisor));
   if constexpr (is_unsigned(form.scalar)) {
     return rest;
   } else {

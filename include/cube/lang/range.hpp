@@ -84,7 +84,7 @@ constexpr Form counter_form() {
 template <class X>
 Handle range_bound(const X& x, Form counter) {
   if constexpr (DeviceValue<X>) {
-    return keep(record::convert(recorded(x), record::type_of(counter)));
+    return keep(record::clamp_to(recorded(x), record::type_of(counter).scalar));
   } else {
     const Scalar type = record::type_of(counter).scalar;
     if (const Number bound = x; !bound.fits(type)) {

@@ -85,6 +85,16 @@ inline ir::Value saturate(ir::Value x, Scalar to) {
   return trace.cast(trace.value(Op::min, {trace.cast(x, wide.scalar), trace.constant(wide, highest(to))}), to);
 }
 
+/// An integer as the nearest value that the type `to` has.
+[[gnu::noinline]] inline ir::Value clamp_to(ir::Value x, Scalar to) {
+  Trace& trace = Trace::current();
+  const ir::Type from = trace.type(x);
+  if (static_cast<i64>(lowest(from.scalar)) < static_cast<i64>(lowest(to)))
+    x = trace.value(Op::max, {x, trace.constant(from, lowest(to))});
+  if (highest(from.scalar) > highest(to)) x = trace.value(Op::min, {x, trace.constant(from, highest(to))});
+  return trace.cast(x, to);
+}
+
 /// Records a lane-wise op, on operands that are converted and broadcast to suit its result.
 [[gnu::noinline]] inline ir::Value lane_wise(Op op, Form form, Span<ir::Value> x) {
   Trace& trace = Trace::current();

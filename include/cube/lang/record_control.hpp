@@ -3,6 +3,7 @@
 
 #include <cube/lang/record_arithmetic.hpp>
 #include <cube/lang/trace.hpp>
+#include <memory>
 #include <type_traits>
 #include <vector>
 
@@ -118,13 +119,11 @@ class Switch {
     const ir::RegionId region = trace.add_region(node);
     adopt_captures(region, end_, "case_");
     for (const Number label : labels) {
-      const u64 bits = function.constant_bits(literal(label, {trace.type(node.operands[0]).scalar}).value);
-      for (const ir::RegionId other : node.regions) {
-        for (const u64 taken : function.region(other).labels) {
-          if (taken == bits) trace.fail({"this switch_ has two cases for ", label.to_text(), ". Remove one"});
-        }
-      }
-      function.region(region).labels.push_back(bits);
+      const ir::Value value = literal(label, {trace.type(node.operands[0]).scalar}).value;
+      u32& taken = labels_->find(ir::mix(0, value.id), [&](u32 other) { return other == value.id; });
+      if (std::exchange(taken, value.id) != ir::no_id)
+        trace.fail({"this switch_ has two cases for ", label.to_text(), ". Remove one"});
+      function.region(region).labels.push_back(function.constant_bits(value));
     }
     fill(region, body, Op::yield);
   }
@@ -144,6 +143,7 @@ class Switch {
 
   Handle subject_;
   ir::NodeId id_;
+  std::shared_ptr<ir::HashTable> labels_ = std::make_shared<ir::HashTable>();
   Mark end_;
 };
 

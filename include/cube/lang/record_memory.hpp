@@ -96,6 +96,15 @@ struct Window {
   u32 subject;
   Home home = {};
 
+  /// One step from a slice up to what it was cut from.
+  struct Parent {
+    Handle begin, reach;
+    u32 subject;
+  };
+  /// Shortening `reach` keeps a slice within its parent at no cost to each access, but not if it may begin before it.
+  /// From such a slice on, an access is checked against each parent too.
+  std::vector<Parent> parents = {};
+
   [[gnu::noinline]] static Window over(ir::Value base, ir::Value length, const std::string& subject) {
     Trace& trace = Trace::current();
     const ir::Value slice = trace.value(Op::aggregate, trace.type(base).with(ir::Kind::slice),
@@ -106,7 +115,18 @@ struct Window {
   ir::Value pointer_to(ir::Value index) const { return Trace::current().value(Op::element, {use(slice), index}); }
 
   [[gnu::noinline]] Place at(ir::Value index, Check check) const {
-    return {keep(guard(pointer_to(index), index, use(reach), subject, check))};
+    return {keep(guarded(pointer_to(index), index, use(reach), check))};
+  }
+
+  [[gnu::noinline]] ir::Value guarded(ir::Value pointer, ir::Value index, ir::Value limit, Check check) const {
+    Trace& trace = Trace::current();
+    pointer = guard(pointer, index, limit, subject, check);
+    for (const Parent& parent : parents) {
+      const ir::Value begin = use(parent.begin);
+      index = trace.value(Op::add, {trace.cast(index, trace.type(begin).scalar), begin});
+      pointer = guard(pointer, index, use(parent.reach), parent.subject, check);
+    }
+    return pointer;
   }
 
   [[gnu::noinline]] Window part(ir::Value begin, ir::Value end) const {
@@ -117,16 +137,30 @@ struct Window {
     const ir::Value first = trace.cast(begin, wide), span = trace.value(Op::sub, {trace.cast(end, wide), first});
     const ir::Value count =
         saturate(trace.value(Op::select, {compare(Op::less, begin, end), span, trace.zero(ir::Type::of(wide))}), index);
-    const ir::Value left =
-        trace.value(Op::saturating_sub, {trace.field(whole, ir::slice_field::length), saturate(first, index)});
+    const ir::Function& function = trace.function();
+    const bool is_known_natural = function.is_constant(begin) && static_cast<i64>(function.constant_bits(begin)) >= 0;
+    const bool has_sign = is_signed(trace.type(begin).scalar);
+    std::vector<Parent> chain = parents;
+    ir::Value left = trace.constant(trace.index_type(), highest(index) / 2);
+    if (chain.empty() && (!has_sign || is_known_natural)) {
+      left = trace.value(Op::saturating_sub, {trace.field(whole, ir::slice_field::length), saturate(first, index)});
+    } else {
+      const Scalar sum = has_sign && wide == Scalar::u32 ? Scalar::i32 : Scalar::i64;
+      const ir::Value from =
+          has_sign ? begin
+                   : trace.value(Op::min, {trace.cast(begin, Scalar::u64),
+                                           trace.constant(ir::Type::of(Scalar::u64), highest(Scalar::i64))});
+      chain.insert(chain.begin(), {keep(trace.cast(from, sum)), reach, subject});
+    }
     const ir::Value length = trace.value(Op::min, {count, left});
     const ir::Value offset =
         trace.value(Op::add, {trace.field(whole, ir::slice_field::offset), trace.cast(first, index)});
     const ir::Value made =
         trace.value(Op::aggregate, trace.type(whole), {trace.field(whole, ir::slice_field::base), offset, length});
     const std::string& parent = trace.function().texts[subject];
-    return {keep(made), keep(count), keep(length),
-            parent.starts_with("a slice") ? subject : trace.intern("a slice of " + parent)};
+    return {keep(made),   keep(count),
+            keep(length), parent.starts_with("a slice") ? subject : trace.intern("a slice of " + parent),
+            {},           std::move(chain)};
   }
 };
 
@@ -194,7 +228,7 @@ class Axes {
       volume = saturating_product(volume, known);
     }
     const ir::Value reach = use(window.reach);
-    if (function.is_constant(reach) && volume <= function.constant_bits(reach)) return axes;
+    if (window.parents.empty() && function.is_constant(reach) && volume <= function.constant_bits(reach)) return axes;
 
     // Offsets would wrap in a view with a negative extent, or with more elements than a size can count. It holds none.
     const ir::Value zero = trace.zero(trace.index_type());
@@ -226,7 +260,7 @@ class Axes {
       const u32 subject = trace.intern(text({"axis ", axis, " of ", trace.function().texts[window.subject]}));
       pointer = guard(pointer, coordinates[axis], use(shape_[axis]), subject, Check::on);
     }
-    return {keep(reach_.value ? guard(pointer, offset, use(reach_), window.subject, Check::on) : pointer)};
+    return {keep(reach_.value ? window.guarded(pointer, offset, use(reach_), Check::on) : pointer)};
   }
 
  private:

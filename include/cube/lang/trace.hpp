@@ -49,36 +49,41 @@ struct StackReserve {
   bool is_reached() const { return reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0)) - begin < bytes; }
 };
 
+class Trace;
+
+// One of each serves the whole process, also where a shared library with hidden symbols holds the kernel.
+[[gnu::visibility("default")]] inline thread_local Trace* active_trace = nullptr;
+[[gnu::visibility("default")]] inline std::atomic<u32> trace_count;
+
 class Trace : public ir::Builder {
  public:
   /// Records into `function` until it is destroyed.
-  explicit Trace(ir::Function& function) : Builder(function), outer_(std::exchange(active_, this)) {
-    static std::atomic<u32> traces;
+  explicit Trace(ir::Function& function) : Builder(function), outer_(std::exchange(active_trace, this)) {
     static thread_local const StackReserve reserve = StackReserve::find();
-    serial_ = ++traces;
+    serial_ = ++trace_count;
     reserve_ = reserve;
     location = function.signature.location;
   }
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
-  ~Trace() { active_ = outer_; }
+  ~Trace() { active_trace = outer_; }
 
   /// Every step of a kernel passes through here, so this is where lines are noted and runaways are stopped.
   [[gnu::noinline]] static Trace& current(Location at = {}) {
-    if (active_ == nullptr) {
+    if (active_trace == nullptr) {
       detail::fail<TraceError>({at.line != 0 ? text({at.file, ":", at.line, ": "}) : "",
                                 "a device value or operation was used outside a kernel. Move it into the lambda of a "
                                 "Kernel; on the host, use Buffer and plain numbers"});
     }
-    active_->note(at);
-    active_->check_health();
-    return *active_;
+    active_trace->note(at);
+    active_trace->check_health();
+    return *active_trace;
   }
 
   /// For destructors, which must not throw: the next step of the trace `serial`, or its end, fails in their place.
   static void fail_later(u32 serial, Location at, const char* message) {
-    if (active_ == nullptr || active_->serial_ != serial || !active_->failure_.empty()) return;
-    active_->failure_ = message_prefix(active_->signature().name, at) + message;
+    if (active_trace == nullptr || active_trace->serial_ != serial || !active_trace->failure_.empty()) return;
+    active_trace->failure_ = message_prefix(active_trace->signature().name, at) + message;
   }
 
   template <class Kind = TraceError>
@@ -165,8 +170,11 @@ class Trace : public ir::Builder {
 
  private:
   void note(Location at) {
-    // A Var that std::vector constructs is better placed by the user's line before it.
-    if (at.line != 0 && (at.file == location.file || std::strstr(at.file, "/include/c++/") == nullptr)) location = at;
+    // A Var that std::vector or cube itself makes is better placed by the user's line before it.
+    const auto is_in = [&](const char* folder) { return std::strstr(at.file, folder) != nullptr; };
+    if (at.line != 0 && (at.file == location.file || !(is_in("/include/c++/") || is_in("cube/lang/") ||
+                                                       is_in("cube/runtime/") || is_in("boost/hana/"))))
+      location = at;
   }
 
   void check_health() const {
@@ -202,8 +210,6 @@ class Trace : public ir::Builder {
     fail({"branches and loops nest deeper than the limit of ", max_trace_nesting,
           ". Recursion is unrolled while tracing, so a device condition cannot end it; write it as a loop"});
   }
-
-  static inline thread_local Trace* active_ = nullptr;
 
   Trace* outer_;
   u32 serial_ = 0;

@@ -14,7 +14,7 @@ class Variable : public Readable<V, Variable<V>> {
   using Lane = typename Base::Lane;
 
  public:
-  Variable(const Variable& other) : Variable(other.record()) {}
+  Variable(const Variable&) = delete;  // Var and Vector have their own, which learn the user's line.
   ~Variable() = default;
 
   Variable& operator=(const Variable& other) {  // NOLINT(bugprone-unhandled-self-assignment): a read, then a write
@@ -68,6 +68,10 @@ class Var : public detail::proxy::Variable<T> {
 
  public:
   Var(detail::Location at = detail::Location::here()) : Base({}, at) {}
+  Var(const Var& other, detail::Location at = detail::Location::here()) : Base(Base::initial_value(other, at), at) {}
+  Var& operator=(const Var&) = default;
+  ~Var() = default;
+
   template <detail::Operand X>
   Var(X x, detail::Location at = detail::Location::here()) : Base(Base::initial_value(x, at), at) {}
 
@@ -93,6 +97,11 @@ class Vector : public detail::proxy::Variable<Vector<T, N>> {
 
  public:
   Vector(detail::Location at = detail::Location::here()) : Base({}, at) {}
+  Vector(const Vector& other, detail::Location at = detail::Location::here())
+      : Base(Base::initial_value(other, at), at) {}
+  Vector& operator=(const Vector&) = default;
+  ~Vector() = default;
+
   template <detail::Operand X>
   Vector(X x, detail::Location at = detail::Location::here()) : Base(Base::initial_value(x, at), at) {}
   template <detail::Operand... X>
@@ -111,5 +120,8 @@ class Vector : public detail::proxy::Variable<Vector<T, N>> {
     Base::refuse_assignment();
   }
 };
+
+template <detail::DeviceValue X>
+Vector(const X&) -> Vector<scalar_t<X>, detail::form_of<X>().lanes>;
 
 }  // namespace cube

@@ -32,7 +32,7 @@ inline constexpr Pass rewriting_passes[] = {
     {"folding again", fold},
     {"common subexpressions again", merge_common_subexpressions},
     {"dead code", remove_dead_code},
-    {"failed loops", stop_failed_loops},
+    {"failed loops", stop_failed_loops, has_loops_that_may_fail},
     {"plane masks", derive_plane_masks, has_plane_mask},
 };
 

@@ -250,12 +250,7 @@ class MaskDeriver final : public Rewriter {
   VotingLoop* loop_ = nullptr;
 };
 
-inline bool has_plane_mask(const Function& function) {
-  for (const Node& node : function.nodes()) {
-    if (node.op == Op::plane_mask) return true;
-  }
-  return false;
-}
+inline bool has_plane_mask(const Function& function) { return contains(function, Op::plane_mask); }
 
 /// Afterwards there is no plane_mask, and where a plane is known to be full only the code for that case is left.
 inline Function derive_plane_masks(const Function& function) {

@@ -1,39 +1,28 @@
-// Makes a unit leave its open-ended loops once one of its accesses has failed.
+// Makes units leave their open-ended loops once an access of the launch has failed.
 #pragma once
 
 #include <cube/ir/rewriter.hpp>
-#include <vector>
 
 namespace cube::ir {
 
 class FailedLoopStopper final : public Rewriter {
  public:
-  explicit FailedLoopStopper(const Function& function) : Rewriter(function), needs_test_(function.region_count()) {
-    find_loops(Function::body);
-  }
+  using Rewriter::Rewriter;
 
  private:
-  /// The loops that need a test are those that hold a report, or follow one.
-  void find_loops(RegionId region) {
-    for (const NodeId id : source.region(region).nodes) {
-      const Node& node = source.node(id);
-      has_seen_report_ |= node.op == Op::report;
-      for (const RegionId inner : node.regions) find_loops(inner);
-      if (node.op == Op::loop) needs_test_[node.regions[0]] = has_seen_report_;
-    }
-  }
-
   void rewrite_region(RegionId region) override {
-    if (needs_test_[region] != 0) builder.add(Op::exit_if_failed, {});
+    const NodeId owner = source.region(region).owner;
+    if (owner != no_id && source.node(owner).op == Op::loop) builder.add(Op::exit_if_failed, {});
     Rewriter::rewrite_region(region);
   }
-
-  std::vector<u8> needs_test_;
-  bool has_seen_report_ = false;
 };
 
-/// A failed read gives zero and is told only when the unit ends, so without this a search for a non-zero element
-/// would run off the end for ever. A counted loop ends by itself.
+inline bool has_loops_that_may_fail(const Function& function) {
+  return contains(function, Op::report) && contains(function, Op::loop);
+}
+
+/// A failed read gives zero and is told only when the unit ends. So without this, a search for a non-zero element would
+/// run off the end for ever, and so would a loop that waits for the unit that failed. A counted loop ends by itself.
 inline Function stop_failed_loops(const Function& function) { return FailedLoopStopper(function).run(); }
 
 }  // namespace cube::ir

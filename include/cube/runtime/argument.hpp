@@ -19,7 +19,7 @@ struct Extent {
 };
 
 struct ComptimeType {
-  bool (*same)(const void*, const void*);
+  bool (*same)(const void* given, const void* copied);
   std::shared_ptr<const void> (*copy)(const void*);
 };
 

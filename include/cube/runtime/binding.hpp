@@ -1,6 +1,7 @@
 // For each type of kernel parameter: which arguments it takes, and the proxy that the lambda gets for it.
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cube/lang/comptime.hpp>
 #include <cube/lang/containers.hpp>
@@ -8,6 +9,9 @@
 #include <cube/runtime/argument.hpp>
 #include <cube/runtime/buffer.hpp>
 #include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
 
 namespace cube::detail {
 
@@ -50,6 +54,17 @@ struct Binding<Var<T>> {
   }
 };
 
+template <class T>
+inline constexpr bool is_sequence = false;
+template <class T>
+inline constexpr bool is_sequence<std::vector<T>> = true;
+template <class T, std::size_t N>
+inline constexpr bool is_sequence<std::array<T, N>> = true;
+
+/// What a specialization remembers of a comptime value. The text behind a string_view may be gone by the next launch.
+template <class T>
+using Remembered = std::conditional_t<std::same_as<T, std::string_view>, std::string, T>;
+
 /// Floats are the same if their bits are: 0.0 is not -0.0, and a NaN is itself.
 template <class T>
 bool same_comptime(const T& a, const T& b) {
@@ -59,6 +74,10 @@ bool same_comptime(const T& a, const T& b) {
   } else if constexpr (std::is_floating_point_v<T>) {
     // A long double has padding. As an f64 it keeps the sign of a zero, and what a kernel can see of a NaN.
     return (a == b || a != a) && same_comptime(static_cast<f64>(a), static_cast<f64>(b));
+  } else if constexpr (is_sequence<T>) {
+    bool same = a.size() == b.size();
+    for (std::size_t i = 0; same && i < a.size(); ++i) same = same_comptime<typename T::value_type>(a[i], b[i]);
+    return same;
   } else {
     return a == b;
   }
@@ -67,9 +86,13 @@ bool same_comptime(const T& a, const T& b) {
 template <class T>
 struct Binding<Comptime<T>> {
   static constexpr auto kind = ir::ParameterKind::comptime;
-  static constexpr ComptimeType type = {
-      [](const void* a, const void* b) { return same_comptime(*static_cast<const T*>(a), *static_cast<const T*>(b)); },
-      [](const void* a) -> std::shared_ptr<const void> { return std::make_shared<T>(*static_cast<const T*>(a)); }};
+  static constexpr ComptimeType type = {[](const void* a, const void* b) {
+                                          return same_comptime<T>(*static_cast<const T*>(a),
+                                                                  *static_cast<const Remembered<T>*>(b));
+                                        },
+                                        [](const void* a) -> std::shared_ptr<const void> {
+                                          return std::make_shared<Remembered<T>>(*static_cast<const T*>(a));
+                                        }};
 
   template <class A>
   static constexpr bool accepts() {

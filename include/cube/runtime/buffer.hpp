@@ -35,8 +35,8 @@ using Stored = std::conditional_t<std::same_as<T, bool>, u8, T>;
 /// Calls `use(data, count)` on the values, copying them only if they are not consecutive in memory.
 template <class R, class Use>
 decltype(auto) with_consecutive(R& values, const Use& use) {
-  if constexpr (requires { std::ranges::data(values), std::ranges::size(values); }) {
-    return use(std::ranges::data(values), std::ranges::size(values));
+  if constexpr (std::contiguous_iterator<std::ranges::iterator_t<R>> && requires { std::ranges::size(values); }) {
+    return use(std::to_address(std::ranges::begin(values)), std::ranges::size(values));
   } else {
     std::vector<Stored<RangeValue<R>>> copy;
     for (const RangeValue<R> value : values) copy.push_back(value);

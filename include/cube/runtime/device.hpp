@@ -27,7 +27,7 @@ class Device {
   template <detail::StorableRange R>
   Buffer<detail::RangeValue<R>> upload(R&& values) const {
     return detail::with_consecutive(values, [&](const void* data, std::size_t count) {
-      const auto buffer = empty<detail::RangeValue<R>>(count);
+      auto buffer = empty<detail::RangeValue<R>>(count);
       detail::HostAccess::contents(buffer).write(data, count);
       return buffer;
     });

@@ -82,7 +82,8 @@ class Kernel<void(P...)> {
   void(P...) >
       Kernel(std::string name, F lambda, KernelOptions options = {}, detail::Location at = detail::Location::here())
       : contents_(std::make_shared<detail::TypedKernel<F, P...>>(std::move(name), std::move(lambda), options, at)) {
-    static_assert(std::is_invocable_v<F&, P&...>, "cube: a kernel takes its parameters by value or by &, not by &&");
+    static_assert(sizeof...(P) == 0 || std::is_invocable_v<F&, P&...>,
+                  "cube: a kernel takes its parameters by value or by &, not by &&");
   }
   // There is no move, so a kernel that was moved from is still whole.
   Kernel(const Kernel&) = default;

@@ -72,7 +72,7 @@ class Emitter final : public ControlWriter {
       case Op::load: return write_load(node);
       case Op::store: return out.statement({names.whole(x[0]), " = ", names.whole(x[1]), ";"});
       case Op::report: return write_report(node);
-      case Op::exit_if_failed: return out.statement({"if (!bounds.ok) return;"});
+      case Op::exit_if_failed: return out.statement({"if (bounds.gives_up()) return;"});
       case Op::sync_cube: return out.statement({"__syncthreads();"});
       case Op::sync_plane: return out.statement({"__syncwarp(", names.whole(x[0]), ");"});
       case Op::ballot:

@@ -45,11 +45,14 @@ inline bool has_outside_accesses(const ir::Function& function) {
 inline std::string declaration(const ir::Function& function, Prelude& prelude) {
   const ir::Signature& signature = function.signature;
   const bool may_change = has_outside_accesses(function);
+  // NVRTC 13.0 takes one __restrict__ for a promise about the other parameters too, so one overlap rules out all.
+  bool any_overlap = false;
+  for (const ir::Parameter& parameter : signature.parameters) any_overlap |= parameter.aliased;
   std::string list;
   for (u32 i = 0; i < signature.parameters.size(); ++i) {
     const ir::Parameter& parameter = signature.parameters[i];
     if (!parameter.is_buffer()) continue;
-    const bool is_alone = !parameter.aliased && !(parameter.writable && may_change);
+    const bool is_alone = !any_overlap && !(parameter.writable && may_change);
     detail::append_item(list, {parameter.writable ? "" : "const ", prelude.type_name(parameter.type),
                                is_alone ? "* __restrict__ " : "* ", argument_name(i)});
   }

@@ -184,7 +184,7 @@ class Speller {
   std::string approximation() const {
     switch (node_.op) {
       case Op::div: return "__fdividef($0, $1)";
-      case Op::pow: return "__powf($0, $1)";
+      case Op::pow: return has_whole_exponent() ? "" : "__powf($0, $1)";
       case Op::exp:
       case Op::log:
       case Op::log2:
@@ -198,6 +198,13 @@ class Speller {
       case Op::tanh: return instruction("tanh.approx.f32");
       default: return {};
     }
+  }
+
+  /// The fast pow goes through a logarithm, which would make `pow(x, 3)` NaN for a negative `x`.
+  bool has_whole_exponent() const {
+    const ir::Value exponent = node_.operands[1];
+    const f64 value = ir::evaluation::decode(true, function_.constant_bits(exponent));
+    return function_.is_constant(exponent) && value == std::trunc(value);
   }
 
   std::string instruction(const char* ptx) const {

@@ -18,7 +18,10 @@ constexpr u32 row_count(ir::Type type) {
 
 class Layout {
  public:
-  explicit Layout(const ir::Function& function) : first_row_(function.value_count()) {
+  explicit Layout(const ir::Function& function) : first_row_(function.value_count()), waits_(function.region_count()) {
+    for (const ir::Node& node : function.nodes()) {
+      if (node.op == ir::Op::sync_cube) note_barrier(function, node.parent);
+    }
     for (u32 id = 0; id < function.value_count(); ++id) {
       first_row_[id] = rows_;
       rows_ += row_count(function.type({id}));
@@ -28,8 +31,17 @@ class Layout {
   std::size_t words() const { return std::size_t{rows_} * plane_units; }
   std::size_t first_word(ir::Value value) const { return std::size_t{first_row_[value.id]} * plane_units; }
 
+  /// Whether a region holds a barrier for the whole cube.
+  bool waits(ir::RegionId region) const { return waits_[region] != 0; }
+
  private:
+  void note_barrier(const ir::Function& function, ir::RegionId region) {
+    for (; region != ir::Function::body; region = function.node(function.region(region).owner).parent)
+      waits_[region] = 1;
+  }
+
   std::vector<u32> first_row_;
+  std::vector<u8> waits_;
   u32 rows_ = 0;
 };
 

@@ -53,7 +53,7 @@ class Plane : Cooperator {
   struct Frame {
     const ir::Node* owner = nullptr;
     const ir::NodeId* next = nullptr;
-    std::size_t arms_left = 0;
+    std::size_t turns = 0;
     Mask waiting = 0;   // for their arm, or for the next iteration
     Mask finished = 0;  // They go on after the owner.
   };
@@ -64,7 +64,7 @@ class Plane : Cooperator {
   }
 
   void enter(const ir::Node& node) {
-    frames_.push_back({.owner = &node, .arms_left = node.regions.size(), .waiting = active});
+    frames_.push_back({.owner = &node, .waiting = active});
     // A loop's results hold what it carries between iterations, so that all of it changes at once.
     for (u32 i = 0; is_loop(node.op) && i < node.results.size(); ++i)
       copy_all(node.results[i], node.operands[bound_count(node.op) + i]);
@@ -104,15 +104,25 @@ class Plane : Cooperator {
       for (u32 i = 0; i < carried.size(); ++i) copy_all(carried[i], owner.results[i]);
       begin_region(owner.regions[0], std::exchange(frame.waiting, 0));
     } else {
-      // Arms are taken from the last to the first, which gets all the units that are left.
-      const ir::RegionId arm = owner.regions[--frame.arms_left];
+      // Arms with a barrier go in a second round, so that units which exit in the others have done so by then.
+      const std::size_t turn = frame.turns++, arms = owner.regions.size();
+      const ir::RegionId arm = owner.regions[turn % arms];
       active = frame.waiting;
-      const u64* const subject = row(owner.operands[0]);
-      Mask units = frame.arms_left == 0 ? active : owner.op == Op::if_ ? where(subject, 0) : 0;
-      for (const u64 label : function.region(arm).labels) units |= where(subject, label);
+      const Mask units = turn < arms && machine.layout.waits(arm) ? 0 : taking(owner, arm);
       frame.waiting &= ~units;
       begin_region(arm, units);
     }
+  }
+
+  Mask taking(const ir::Node& branch, ir::RegionId arm) {
+    const u64* const subject = row(branch.operands[0]);
+    const bool is_first = arm == branch.regions[0];
+    if (branch.op == Op::if_) return where(subject, is_first);
+    Mask labelled = 0;
+    for (const ir::RegionId other : is_first ? Span<ir::RegionId>(branch.regions) : Span<ir::RegionId>(&arm, 1)) {
+      for (const u64 label : function.region(other).labels) labelled |= where(subject, label);
+    }
+    return is_first ? active & ~labelled : labelled;
   }
 
   u64* counter(const ir::Node& loop) { return row(function.region(loop.regions[0]).arguments[0]); }

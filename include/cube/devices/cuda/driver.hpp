@@ -84,26 +84,24 @@ class Driver {
   int version_ = 0;
 };
 
-/// Makes a context current on this thread for a while. The program's own, if it has one, is put back afterwards.
+/// Makes a context current on this thread for a while. The program's own CUDA calls find it as they left it.
 class CurrentContext {
  public:
   CurrentContext(const Driver& driver, CUcontext context) : driver_(driver) {
     driver.check(driver.cuCtxGetCurrent(&previous_), "finding the current context");
-    if (previous_ == context) {
-      previous_ = nullptr;
-    } else {
-      driver.check(driver.cuCtxSetCurrent(context), "making the GPU's context current");
-    }
+    has_switched_ = previous_ != context;
+    if (has_switched_) driver.check(driver.cuCtxSetCurrent(context), "making the GPU's context current");
   }
   CurrentContext(const CurrentContext&) = delete;
   CurrentContext& operator=(const CurrentContext&) = delete;
   ~CurrentContext() {
-    if (previous_ != nullptr) driver_.cuCtxSetCurrent(previous_);
+    if (has_switched_) driver_.cuCtxSetCurrent(previous_);
   }
 
  private:
   const Driver& driver_;
   CUcontext previous_ = nullptr;
+  bool has_switched_ = false;
 };
 
 }  // namespace cube::detail::cuda

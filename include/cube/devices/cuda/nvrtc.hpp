@@ -60,9 +60,9 @@ class Nvrtc {
       fail<CompileError>({message_prefix(signature.name, signature.location), "NVRTC ", version(),
                           " could not compile it for sm_", wanted, " (", nvrtcGetErrorString(result),
                           "). Look at its inline assembly first; CUBE_DUMP=folder saves the source. The log:\n",
-                          fetch(session.program, nvrtcGetProgramLogSize, nvrtcGetProgramLog).c_str()});
+                          fetch_text(session.program, nvrtcGetProgramLogSize, nvrtcGetProgramLog)});
     }
-    return {fetch(session.program, nvrtcGetPTXSize, nvrtcGetPTX).c_str(),  // without its terminator
+    return {fetch_text(session.program, nvrtcGetPTXSize, nvrtcGetPTX),
             makes_cubin ? fetch(session.program, nvrtcGetCUBINSize, nvrtcGetCUBIN) : ""};
   }
 
@@ -113,6 +113,12 @@ class Nvrtc {
     std::string out(size, '\0');
     check(get(program, out.data()));
     return out;
+  }
+
+  std::string fetch_text(nvrtcProgram program, decltype(&::nvrtcGetPTXSize) get_size,
+                         decltype(&::nvrtcGetPTX) get) const {
+    const std::string terminated = fetch(program, get_size, get);
+    return terminated.substr(0, terminated.find('\0'));
   }
 
   CUBE_DETAIL_IMPORT(nvrtcVersion);
