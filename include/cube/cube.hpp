@@ -13,6 +13,7 @@
 #include <cube/lang/containers.hpp>
 #include <cube/lang/control.hpp>
 #include <cube/lang/cube_wide.hpp>
+#include <cube/lang/debug.hpp>
 #include <cube/lang/inline_asm.hpp>
 #include <cube/lang/logic.hpp>
 #include <cube/lang/math.hpp>

@@ -35,7 +35,7 @@ ir::Function kitchen_sink() {
                         if_(n > 0, [&] { sync_plane(); });
                         atomic_store(shared[0], atomic_load(shared[1]) + atomic_add(shared[2], 1));
                         atomic_compare_exchange(shared[3], plane_sum(n), plane_shuffle(n, 1));
-                        if_(plane_any(n > 1), [&] { fence(); });
+                        if_(plane_any(n > 1), [&] { fence(), print("{}", n); });
                         sync_cube();
                       }};
   return trace(kernel, {.cubes = 2, .units = 2}, checker().zeros<u32>(4), 1);

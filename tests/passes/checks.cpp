@@ -74,6 +74,28 @@ TEST_CASE("known conditions: a check goes if control flow proves it, and stays i
         }) == 1);
 }
 
+TEST_CASE("known conditions: a check goes if the ranges of values prove it, and stays if they miss by one") {
+  const auto reports = [](u32 size, auto access) {
+    return count(lower_verified(trace_body([=](Array<u32>) { access(SharedMemory<u32>(size)); }, Bounds::report)),
+                 Op::report);
+  };
+  const auto check_needs = [&](u32 size, auto access) {
+    CHECK(reports(size, access) == 0);
+    CHECK(reports(size - 1, access) > 0);
+  };
+  check_needs(64, [](Slice<u32> s) { s[63 - unit_pos()] = 1; });
+  check_needs(32, [](Slice<u32> s) { if_(unit_pos() < 16, [&] { s[unit_pos() + 16] = 1; }); });
+  check_needs(56, [](Slice<u32> s) { if_(unit_pos() >= 8, [&] { s[unit_pos() - 8] = 1; }); });
+  check_needs(7, [](Slice<u32> s) { s[cube_pos() % 7] = 1; });
+  check_needs(256, [](Slice<u32> s) { s[cast<u8>(cube_pos())] = 1; });
+  check_needs(64, [](Slice<u32> s) {
+    for (auto k : range<i32>(16)) s[cast<i32>(unit_pos() / 16) * 16 + k] = 1;
+  });
+  CHECK(reports(64, [](Slice<u32> s) {
+          if_(cast<i32>(cube_pos() * 3) < 64, [&] { s[cast<i32>(cube_pos() * 3)] = 1; });
+        }) == 1);
+}
+
 TEST_CASE("known conditions: one report serves the same check further on, but not outside its region") {
   const auto reports = [](auto body) { return count(lower_verified(trace_body(body, Bounds::report)), Op::report); };
   CHECK(reports([](Array<u32> a) { a[unit_pos()] = a[unit_pos()] * 2; }) == 1);

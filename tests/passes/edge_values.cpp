@@ -27,7 +27,7 @@ std::vector<Use> uses_of(Scalar type, bool exact) {
     if (!row.is_lane_wise() || op == Op::select || row.has(ir::trait::exact) != exact || !contains(row.domain, type))
       continue;
     for (const Scalar to : reference::all_types) {
-      const bool reinterprets = bytes_of(to) == bytes_of(type) && to != Scalar::boolean;
+      const bool reinterprets = bytes_of(to) == bytes_of(type) && to != Scalar::boolean && type != Scalar::boolean;
       if (op == Op::cast || (op == Op::bit_cast ? reinterprets : to == untyped::result_type(op, type)))
         uses.push_back({op, to});
     }

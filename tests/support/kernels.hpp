@@ -13,7 +13,8 @@
 
 namespace doctest {
 
-template <cube::detail::HostNumber T>
+template <class T>
+requires std::is_arithmetic_v<T>
 struct StringMaker<std::vector<T>> {
   static String convert(const std::vector<T>& values) {
     std::string list;

@@ -80,7 +80,9 @@ class Generator {
       if (op == Op::select)
         return apply(op, type,
                      {expression(type.with(Scalar::boolean), depth), expression(type, depth), expression(type, depth)});
-      if (op == Op::bit_cast && (bytes_of(from) != bytes_of(type.scalar) || type.scalar == Scalar::boolean)) continue;
+      if (op == Op::bit_cast &&
+          (bytes_of(from) != bytes_of(type.scalar) || type.scalar == Scalar::boolean || from == Scalar::boolean))
+        continue;
       if (!ir::declares_results(row.rule) && untyped::result_type(op, from) != type.scalar) continue;
 
       std::vector<Expression> x;

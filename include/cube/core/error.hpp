@@ -36,6 +36,12 @@ class BoundsError : public Error {
   using Error::Error;
 };
 
+/// The condition of an `assert_` was false.
+class AssertionError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// The `check` device found a fault that a GPU would let pass.
 class CheckError : public Error {
  public:

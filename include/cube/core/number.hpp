@@ -13,7 +13,9 @@ class Number {
  public:
   template <HostNumber T>
   constexpr Number(T value) : type_(scalar_of<T>()) {
-    if constexpr (std::same_as<T, f32>) {
+    if constexpr (SmallFloat<T>) {
+      bits_ = value.bits();
+    } else if constexpr (std::same_as<T, f32>) {
       bits_ = std::bit_cast<u32>(value);
     } else if constexpr (std::is_floating_point_v<T>) {
       bits_ = std::bit_cast<u64>(static_cast<f64>(value));
@@ -35,12 +37,22 @@ class Number {
   constexpr bool fits(Scalar target) const {
     if (target == Scalar::f32) return type_ != Scalar::f64 || !is_finite(bits_) || magnitude() < 0x1.ffffffp127;
     if (target == Scalar::f64) return true;
+    if (is_small_float(target)) {
+      // Halfway from the largest number to the one that would follow it, rounding goes up.
+      const u32 largest = format_of(target).largest;
+      const f64 limit = 1.5 * decode_small(target, largest) - 0.5 * decode_small(target, largest - 1);
+      const Number wide = as<f64>();
+      return !is_finite(wide.bits_) || wide.magnitude() < limit;
+    }
     if (is_float(type_)) return false;
     return is_negative_integer() ? is_signed(target) && bits_ >= lowest(target) : bits_ <= highest(target);
   }
 
   /// The canonical bits of this number as a `target`. An integer that does not fit wraps.
   constexpr u64 bits_as(Scalar target) const {
+    if (is_small_float(target) && target != type_) {
+      return encode_small(target, is_float(type_) ? as<f64>() : for_rounding(bits_, is_signed(type_)));
+    }
     if (target == Scalar::f32) return std::bit_cast<u32>(as<f32>());
     return target == Scalar::f64 ? std::bit_cast<u64>(as<f64>()) : canonical(target, bits_);
   }
@@ -48,10 +60,11 @@ class Number {
   /// An integer with all the bits of its own type flipped.
   constexpr Number complement() const { return from_bits(type_, canonical(type_, ~bits_)); }
 
-  std::string to_text() const {
+  /// A float gets `precision` digits, or else as many as tell it from its neighbours.
+  std::string to_text(int precision = 0) const {
     if (!is_float(type_)) return is_signed(type_) ? text({static_cast<i64>(bits_)}) : text({bits_});
     char digits[32];
-    std::snprintf(digits, sizeof digits, "%.*g", type_ == Scalar::f32 ? 9 : 17, as<f64>());
+    std::snprintf(digits, sizeof digits, "%.*g", precision != 0 ? precision : type_ == Scalar::f64 ? 17 : 9, as<f64>());
     return digits;
   }
 
@@ -61,6 +74,7 @@ class Number {
 
   template <class Float>
   constexpr Float as() const {
+    if (is_small_float(type_)) return static_cast<Float>(decode_small(type_, bits_));
     if (type_ == Scalar::f32) return static_cast<Float>(std::bit_cast<f32>(static_cast<u32>(bits_)));
     if (type_ == Scalar::f64) return static_cast<Float>(std::bit_cast<f64>(bits_));
     return is_signed(type_) ? static_cast<Float>(static_cast<i64>(bits_)) : static_cast<Float>(bits_);

@@ -1,65 +1,39 @@
-// Element types as run-time values, and their tie to the C++ types.
+// The tie between element types and C++ types.
 #pragma once
 
-#include <bit>
 #include <concepts>
-#include <cube/core/types.hpp>
-#include <iterator>
+#include <cube/core/scalar_type.hpp>
+#include <cube/core/small_float.hpp>
 #include <type_traits>
 
 namespace cube::detail {
 
-enum class Scalar : u8 { boolean, i8, i16, i32, i64, u8, u16, u32, u64, f32, f64 };
-
-constexpr bool is_signed(Scalar s) { return s >= Scalar::i8 && s <= Scalar::i64; }
-constexpr bool is_unsigned(Scalar s) { return s >= Scalar::u8 && s <= Scalar::u64; }
-constexpr bool is_integer(Scalar s) { return is_signed(s) || is_unsigned(s); }
-constexpr bool is_float(Scalar s) { return s >= Scalar::f32; }
-
-struct ScalarFacts {
-  const char* name;
-  u32 bytes;
-};
-inline constexpr ScalarFacts scalar_facts[] = {{"bool", 1}, {"i8", 1},  {"i16", 2}, {"i32", 4}, {"i64", 8}, {"u8", 1},
-                                               {"u16", 2},  {"u32", 4}, {"u64", 8}, {"f32", 4}, {"f64", 8}};
-
-constexpr const char* name_of(Scalar s) { return scalar_facts[static_cast<int>(s)].name; }
-constexpr u32 bytes_of(Scalar s) { return scalar_facts[static_cast<int>(s)].bytes; }
-constexpr u32 bits_of(Scalar s) { return 8 * bytes_of(s); }
-
-constexpr Scalar integer_type(bool has_sign, u32 bytes) {
-  return static_cast<Scalar>(static_cast<int>(has_sign ? Scalar::i8 : Scalar::u8) + std::countr_zero(bytes));
-}
-constexpr Scalar unsigned_type(Scalar s) { return integer_type(false, bytes_of(s)); }
-
-/// Every element is held in 64 bits: integers extended by their sign, floats as their own bits, bool as 0 or 1.
-/// This gives that form of the low bits of `bits`.
-constexpr u64 canonical(Scalar s, u64 bits) {
-  const u32 spare = 64 - bits_of(s);
-  return is_signed(s) ? static_cast<u64>(static_cast<i64>(bits << spare) >> spare) : bits << spare >> spare;
-}
-constexpr u64 highest(Scalar s) { return s == Scalar::boolean ? 1 : ~u64{0} >> (64 - bits_of(s) + is_signed(s)); }
-constexpr u64 lowest(Scalar s) { return is_signed(s) ? ~highest(s) : 0; }
-
 template <class T, class... Others>
 concept OneOf = (std::same_as<T, Others> || ...);
 
+template <class T>
+concept SmallFloat = OneOf<T, f16, bf16, e4m3, e5m2>;
+template <class T>
+concept HostFloat = std::is_floating_point_v<T> || SmallFloat<T>;
+
 /// A type that a buffer can hold.
 template <class T>
-concept Storable = OneOf<T, bool, i8, i16, i32, i64, u8, u16, u32, u64, f32, f64>;
+concept Storable = OneOf<T, bool, i8, i16, i32, i64, u8, u16, u32, u64, f32, f64> || SmallFloat<T>;
 
 /// A number of the host program. Unscoped enumerators count, as they do in C++ arithmetic.
 template <class T>
-concept HostNumber = (std::is_arithmetic_v<T> && (std::is_floating_point_v<T> || sizeof(T) <= 8)) ||
+concept HostNumber = HostFloat<T> ||(std::is_integral_v<T> && sizeof(T) <= 8) ||
                      (std::is_enum_v<T> && std::is_convertible_v<T, i64>);
 template <class T>
-concept HostInteger = HostNumber<T> && !std::is_floating_point_v<T>;
+concept HostInteger = HostNumber<T> && !HostFloat<T>;
 
 /// The element type that holds a host number: `long long` is not `i64`, but `i64` holds it.
 template <HostNumber T>
 constexpr Scalar scalar_of() {
   if constexpr (std::is_enum_v<T>) {
     return scalar_of<std::underlying_type_t<T>>();
+  } else if constexpr (SmallFloat<T>) {
+    return T::detail_type;
   } else if constexpr (std::is_floating_point_v<T>) {
     return sizeof(T) == 4 ? Scalar::f32 : Scalar::f64;
   } else {

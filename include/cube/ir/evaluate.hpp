@@ -27,7 +27,10 @@ inline constexpr u64 f32_nan = 0x7fffffff;  // the one NaN that a GPU's f32 arit
 
 // Floats are classified by their bits, which is right even in a program built with -ffast-math.
 constexpr u64 sign_bit(Scalar type) { return u64{1} << (bits_of(type) - 1); }
-constexpr u64 infinity(Scalar type) { return type == Scalar::f32 ? 0x7f800000 : 0x7ff0000000000000; }
+constexpr u64 infinity(Scalar type) {
+  if (is_small_float(type)) return type == Scalar::e4m3 ? 0x7e : format_of(type).largest + 1;  // All above it is NaN.
+  return type == Scalar::f32 ? 0x7f800000 : 0x7ff0000000000000;
+}
 constexpr u64 magnitude(Scalar type, u64 bits) { return bits & ~sign_bit(type); }
 constexpr bool is_nan(Scalar type, u64 bits) { return magnitude(type, bits) > infinity(type); }
 
@@ -115,8 +118,9 @@ inline u64 float_extreme(Scalar type, u64 a, u64 b, bool greatest) {
 
 inline u64 convert(Scalar from, Scalar to, u64 a) {
   if (to == Scalar::boolean) return (is_float(from) ? magnitude(from, a) : a) != 0;
-  if (!is_float(from)) return detail::Number::from_bits(from, a).bits_as(to);
-  const f64 value = decode(from == Scalar::f32, a);
+  const auto number = detail::Number::from_bits(from, a);
+  if (!is_float(from) || is_small_float(to)) return number.bits_as(to);
+  const f64 value = std::bit_cast<f64>(number.bits_as(Scalar::f64));
   if (is_float(to)) return encode(to == Scalar::f32, value);
   if (is_nan(from, a)) return 0;
   if (value <= static_cast<f64>(static_cast<i64>(lowest(to)))) return lowest(to);
@@ -230,6 +234,37 @@ inline void evaluate_float(Op op, const Batch& batch) {
   // clang-format on
 }
 
+/// `a * b + c` for 16-bit floats. The product is exact; if the sum is not, it is made odd, so that rounding it again
+/// gives what rounding once would have.
+inline u64 fused_small(Scalar type, u64 a, u64 b, u64 c) {
+  // Volatile, or -ffast-math in the user's build would find the error to be zero.
+  const volatile f64 product = decode_small(type, a) * decode_small(type, b), addend = decode_small(type, c);
+  const volatile f64 sum = product + addend, from_addend = sum - product, from_product = sum - from_addend;
+  const volatile f64 product_error = product - from_product, addend_error = addend - from_addend;
+  const f64 error = product_error + addend_error;
+  u64 bits = encode(false, sum);
+  if (magnitude(Scalar::f64, bits) < infinity(Scalar::f64) && error != 0 && bits % 2 == 0)
+    bits += (error > 0) == (sum > 0) ? 1 : -1;
+  return encode_small(type, decode(false, bits));
+}
+
+/// A small float is computed as an f32 and rounded again, which for + - * / and sqrt gives its exact result.
+[[gnu::noinline]] inline void evaluate_small(Op op, const Batch& batch) {
+  const Scalar type = batch.operand_type;
+  for (std::size_t i = 0; i < batch.count; ++i) {
+    const u64 a = convert(type, Scalar::f32, batch.a[i]),
+              b = op == Op::ldexp ? batch.b[i] : convert(type, Scalar::f32, batch.b[i]);
+    u64& out = batch.out[i];
+    if (op == Op::fma) {
+      out = fused_small(type, batch.a[i], batch.b[i], batch.c[i]);
+    } else {
+      evaluate_float(op,
+                     {Scalar::f32, batch.result_type == type ? Scalar::f32 : batch.result_type, 1, &out, &a, &b, &b});
+      if (batch.result_type == type) out = convert(Scalar::f32, type, out);
+    }
+  }
+}
+
 }  // namespace evaluation
 
 /// Defined for all operands: an integer divided by zero gives zero here.
@@ -241,6 +276,8 @@ inline void evaluate(Op op, const Batch& batch) {
     evaluation::each(batch, [=](u64 a, u64) { return canonical(to, a); });
   } else if (op == Op::cast) {
     evaluation::each(batch, [=](u64 a, u64) { return evaluation::convert(from, to, a); });
+  } else if (is_small_float(from)) {
+    evaluation::evaluate_small(op, batch);
   } else if (is_float(from)) {
     evaluation::evaluate_float(op, batch);
   } else {

@@ -54,10 +54,10 @@ enum class Domain : u8 { any, number, integer, bits, real };
 constexpr bool contains(Domain domain, detail::Scalar s) {
   switch (domain) {
     case Domain::any: return true;
-    case Domain::number: return s != detail::Scalar::boolean;
+    case Domain::number: return s != detail::Scalar::boolean && !is_byte_float(s);
     case Domain::integer: return is_integer(s);
     case Domain::bits: return !is_float(s);
-    case Domain::real: return is_float(s);
+    case Domain::real: return is_float(s) && !is_byte_float(s);
   }
   return false;
 }
@@ -117,7 +117,7 @@ inline constexpr u32 terminator = 32;
   X(less_equal,     "vv",   test,         any,     exact)                                                \
   X(select,         "vvv",  select,       any,     exact)                                                \
   X(cast,           "v",    cast,         any,     exact)                                                \
-  X(bit_cast,       "v",    bit_cast,     number,  exact)                                                \
+  X(bit_cast,       "v",    bit_cast,     any,     exact)                                                \
   X(fma,            "vvv",  same,         real,    exact)                                                \
   X(sqrt,           "v",    same,         real,    exact)                                                \
   X(floor,          "v",    same,         real,    exact)                                                \
@@ -194,8 +194,10 @@ inline constexpr u32 terminator = 32;
   /* (x, index, size) is x, but only valid if 0 <= index < size. index: a text that names what is */     \
   /* indexed; flags: unchecked. */                                                                       \
   X(guard,          "avv",  guard,        any,     pure | partial)                                       \
-  /* (in bounds, index, size) makes the launch fail unless in bounds. index: as for guard. */            \
+  /* (in bounds, index, size) makes the launch fail unless in bounds. index: as for guard; flags: assertion. */            \
   X(report,         "vvv",  report,       any,     none)                                                 \
+  /* index: a format for printf, whose conversions are %g, %lld and %llu. */                             \
+  X(print,          "v*",   jump,         any,     none)                                                 \
   X(load,           "r",    load,         any,     pure)                                                 \
   X(store,          "wv",   store,        any,     none)                                                 \
   /* number: the Update; axis: the Order; flags: the Scope. An update and an exchange give the old value. */\
@@ -265,10 +267,13 @@ inline constexpr OpInfo table[] = {
 inline constexpr std::size_t op_count = sizeof trait::table / sizeof(OpInfo);
 
 constexpr const OpInfo& info(Op op) { return trait::table[static_cast<std::size_t>(op)]; }
+/// Whether the attribute `index` is one of the function's texts.
+constexpr bool has_text(Op op) { return op == Op::guard || op == Op::report || op == Op::assembly || op == Op::print; }
 constexpr bool is_loop(Op op) { return op == Op::for_ || op == Op::loop; }
 
 namespace flag {
 inline constexpr u32 unchecked = 1;  ///< guard: the author vouches for it, so only the `check` device looks.
+inline constexpr u32 assertion = 1;  ///< report: it is an `assert_`, and its text is the author's message.
 inline constexpr u32 choice = 1;     ///< if_: it is a `select`, so reads that only one arm uses belong in that arm.
 inline constexpr u32 pure = 1, no_reads = 2, no_writes = 4;  ///< assembly
 }  // namespace flag

@@ -48,9 +48,9 @@ class Printer {
 
   std::string attributes(const Node& node) const {
     const Attributes& all = node.attributes;
-    const Rule rule = info(node.op).rule;
+
     std::string list;
-    if (rule == Rule::guard || rule == Rule::report || rule == Rule::assembly) {
+    if (has_text(node.op)) {
       list = detail::quote(function_.texts[all.index]);
     } else if (all.index != 0) {
       detail::append_item(list, {"index ", all.index});

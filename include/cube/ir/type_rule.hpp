@@ -81,7 +81,8 @@ inline Typing apply_rule(const Function& function, Op op, Span<Value> operands, 
     case Rule::select: return {a == b.with(Scalar::boolean) && b == c, b};
     case Rule::cast: return {result == a.with(result.scalar)};
     case Rule::bit_cast:
-      return {result == a.with(result.scalar) && result.bytes() == a.bytes() && result.scalar != Scalar::boolean};
+      return {result == a.with(result.scalar) && result.bytes() == a.bytes() && result.scalar != Scalar::boolean &&
+              a.scalar != Scalar::boolean};
     case Rule::splat: return {result.lane() == a && result.width > 1};
     case Rule::compose:
       return {a.is_scalar() && operands.size() > 1 && operands.size() <= detail::max_vector_width &&

@@ -40,14 +40,15 @@ struct Ordering {
   return node.results.size() == 1 ? node.result() : ir::Value{};
 }
 
-/// No GPU has an instruction for the minimum or maximum of floats, so those retry until no other unit has come between.
+/// No GPU has an instruction for the minimum or maximum of floats, and none before sm_90 for a sum of bf16. Those retry
+/// until no other unit has come between.
 [[gnu::noinline]] inline ir::Value atomic_update(ir::Update update, const Place& place, ir::Value x,
                                                  Ordering ordering) {
   Trace& trace = Trace::current();
   const ir::Type type = trace.type(x);
-  if (!is_float(type.scalar) || (update != ir::Update::min && update != ir::Update::max)) {
-    return atomic(Op::atomic_update, place, {x}, ordering, update);
-  }
+  const bool retries = (is_float(type.scalar) && (update == ir::Update::min || update == ir::Update::max)) ||
+                       (type.scalar == Scalar::bf16 && trace.signature().target.architecture() < 90);
+  if (!retries) return atomic(Op::atomic_update, place, {x}, ordering, update);
   const Place seen = variable({type.scalar}, atomic(Op::atomic_load, place, {}, {Order::relaxed, ordering.scope}));
   const auto attempt = [&] {
     // Bits are compared, or a NaN would never be found again and -0.0 would pass for 0.0.
@@ -65,18 +66,18 @@ struct Ordering {
 
 }  // namespace record
 
-template <class E>
+template <class E, bool adds = false>
 constexpr void expect_atomic() {
   constexpr Form form = form_of<E>();
   static_assert(IsElement<E>, "cube: an atomic works on an element of memory. Write it as atomic_add(a[i], x)");
-  static_assert(
-      !form.is_vector() && bytes_of(form.scalar) >= 4,
-      "cube: an atomic needs a scalar of 32 or 64 bits. Use such a type; of a vector, take one lane: a[i][k]");
+  static_assert(!form.is_vector() && (bytes_of(form.scalar) >= 4 || (adds && is_float(form.scalar))),
+                "cube: an atomic needs a scalar of 32 or 64 bits, or for a sum f16 or bf16. Use such a type; of a "
+                "vector, take one lane: a[i][k]");
 }
 
-template <class E>
+template <class E, bool adds = false>
 record::Place atomic_place(const std::remove_reference_t<E>& element) {
-  expect_atomic<E>();
+  expect_atomic<E, adds>();
   return place_to_write<E>(element);
 }
 
@@ -84,7 +85,7 @@ template <ir::Update update, class E, class X>
 auto apply_atomic(E&& element, const X& x, record::Ordering ordering) {
   using T = value_t<E>;
   if constexpr (update != ir::Update::exchange) expect_domain<op_of(update), form_of<E>().scalar>();
-  const record::Place place = atomic_place<E>(element);
+  const record::Place place = atomic_place<E, update == ir::Update::add>(element);
   constexpr bool is_bitwise = update >= ir::Update::bit_and && update <= ir::Update::bit_xor;
   if constexpr (is_bitwise && HostInteger<X>) {
     return proxy::Value<T>(record::atomic_update(update, place, record::mask_literal(x, form_of<E>()).value, ordering));

@@ -229,7 +229,9 @@ auto evaluated(const X& x) {
 template <ir::Op op, Scalar scalar>
 constexpr void expect_domain() {
   constexpr ir::Domain domain = info(op).domain;
-  constexpr bool fits = contains(domain, scalar);
+  static_assert(!is_byte_float(scalar) || domain == ir::Domain::any,
+                "cube: the 8-bit floats have no arithmetic. Compute with cast<f16>(x) or cast<f32>(x)");
+  constexpr bool fits = contains(domain, scalar) || is_byte_float(scalar);
   static_assert(fits || domain != ir::Domain::real, "cube: this function needs floats. Write cast<f32>(x)");
   static_assert(fits || domain == ir::Domain::real || scalar != Scalar::boolean,
                 "cube: a bool is not a number. Use ! && || on it, or write cast<u32>(x)");

@@ -102,10 +102,11 @@ constexpr Form form_of() {
 }
 
 /// In the order of Scalar, then usize.
-inline constexpr hana::basic_tuple<hana::basic_type<bool>, hana::basic_type<i8>, hana::basic_type<i16>,
-                                   hana::basic_type<i32>, hana::basic_type<i64>, hana::basic_type<u8>,
-                                   hana::basic_type<u16>, hana::basic_type<u32>, hana::basic_type<u64>,
-                                   hana::basic_type<f32>, hana::basic_type<f64>, hana::basic_type<usize>>
+inline constexpr hana::basic_tuple<
+    hana::basic_type<bool>, hana::basic_type<i8>, hana::basic_type<i16>, hana::basic_type<i32>, hana::basic_type<i64>,
+    hana::basic_type<u8>, hana::basic_type<u16>, hana::basic_type<u32>, hana::basic_type<u64>, hana::basic_type<f32>,
+    hana::basic_type<f64>, hana::basic_type<f16>, hana::basic_type<bf16>, hana::basic_type<e4m3>,
+    hana::basic_type<e5m2>, hana::basic_type<usize>>
     element_types{};
 
 template <std::size_t position, int lanes>

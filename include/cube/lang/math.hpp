@@ -92,8 +92,9 @@ requires detail::Operands<A, B>
 auto mod_floor(A a, B b) {
   using namespace detail;
   constexpr Form form = common_form<A, B>;
+  constexpr ir::Op op = is_float(form.scalar) ? ir::Op::fmod : ir::Op::rem;
   const auto divisor = evaluated(as_operand<form>(b));
-  auto rest = evaluated(detail::apply < is_float(form.scalar) ? ir::Op::fmod : ir::Op::rem > (a, divisor));
+  auto rest = evaluated(detail::apply<op>(a, divisor));
   if constexpr (is_unsigned(form.scalar)) {
     return rest;
   } else {

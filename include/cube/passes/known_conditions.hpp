@@ -1,7 +1,8 @@
-// Replaces a condition by its value wherever the control flow around it has settled that.
+// Replaces a condition by its value wherever the control flow around it, or the ranges of its operands, settle that.
 #pragma once
 
 #include <cube/ir/rewriter.hpp>
+#include <cube/passes/value_ranges.hpp>
 #include <utility>
 #include <vector>
 
@@ -9,22 +10,28 @@ namespace cube::ir {
 
 class ConditionPropagator final : public Rewriter {
  public:
-  explicit ConditionPropagator(const Function& function) : Rewriter(function), is_reported_(function.value_count()) {}
+  explicit ConditionPropagator(const Function& function)
+      : Rewriter(function), is_reported_(function.value_count()), intervals_(function.value_count()) {}
 
  private:
   void rewrite_region(RegionId region) override {
-    const std::size_t outer_facts = assumed_.size(), outer_reports = reported_.size();
+    const std::size_t outer_facts = assumed_.size(), outer_reports = reported_.size(), outer_bounds = narrowed_.size();
     if (region != Function::body) {
       const Node& owner = source.node(source.region(region).owner);
       if (owner.op == Op::if_) assume(owner.operands[0], region == owner.regions[0]);
+      if (owner.op == Op::for_) bound_counter(owner);
     }
     Rewriter::rewrite_region(region);
     for (; assumed_.size() > outer_facts; assumed_.pop_back()) map(assumed_.back().first, assumed_.back().second);
     for (; reported_.size() > outer_reports; reported_.pop_back()) is_reported_[reported_.back().id] = 0;
+    for (; narrowed_.size() > outer_bounds; narrowed_.pop_back())
+      intervals_[narrowed_.back().first.id] = narrowed_.back().second;
   }
 
   void rewrite(const Node& node) override {
-    if (node.op == Op::less && is_counter_below(node.operands[0], node.operands[1])) {
+    if (node.results.size() == 1 && source.type(node.result()).is_index())
+      intervals_[node.result().id] = compute_interval(node);
+    if (node.op == Op::less && is_below(node.operands[0], node.operands[1])) {
       map(node.result(), builder.constant(boolean, 1));
       return;
     }
@@ -42,7 +49,49 @@ class ConditionPropagator final : public Rewriter {
 
   bool yields(RegionId arm) const { return source.node(source.region(arm).nodes.back()).op == Op::yield; }
 
-  bool is_counter_below(Value value, Value bound) const {
+  Interval interval(Value value) const {
+    if (source.is_constant(value)) return source_interval(source, source.definition(value));
+    const Interval known = intervals_[value.id];
+    return known.is_natural(source.type(value).scalar) ? known : Interval::of(source.type(value).scalar);
+  }
+
+  Interval compute_interval(const Node& node) const {
+    const Scalar type = source.type(node.result()).scalar;
+    if (info(node.op).rule == Rule::value) return source_interval(source, node);
+    if (!info(node.op).is_lane_wise()) return Interval::of(type);
+    const Value x = node.operands[node.op == Op::select ? 1 : 0];
+    if (!source.type(x).is_index()) return Interval::of(type);
+    const Interval a = interval(x), b = interval(node.operands.back());
+    if (node.op == Op::select) return {std::min(a.low, b.low), std::max(a.high, b.high)};
+    return op_interval(node.op, source.type(x).scalar, type, a, b);
+  }
+
+  /// `smaller + gap <= larger` holds from here on.
+  void order(Value smaller, Value larger, u64 gap) {
+    const Scalar type = source.type(smaller).scalar;
+    const Interval a = interval(smaller), b = interval(larger);
+    if (!source.type(smaller).is_index() || !a.is_natural(type)) return;
+    const Interval above = b.is_natural(type) ? b : Interval{0, highest(type)};
+    if (a.low >= above.high + 1 - gap) return;  // It never holds, or nothing is learned.
+    narrow(smaller, {a.low, std::min(a.high, above.high - gap)});
+    narrow(larger, {std::max(above.low, a.low + gap), above.high});
+  }
+
+  void narrow(Value value, Interval to) { narrowed_.emplace_back(value, std::exchange(intervals_[value.id], to)); }
+
+  void bound_counter(const Node& loop) {
+    const Value counter = source.region(loop.regions[0]).arguments[0];
+    const Scalar type = source.type(counter).scalar;
+    if (const Interval begin = interval(loop.operands[0]); begin.is_natural(type)) {
+      narrow(counter, {begin.low, highest(type)});
+      order(counter, loop.operands[1], 1);
+    }
+  }
+
+  bool is_below(Value value, Value bound) const {
+    const Type type = source.type(value);
+    if (type.is_index() && interval(bound).is_natural(type.scalar) && interval(value).high < interval(bound).low)
+      return true;
     const Node& loop = source.definition(value);
     return loop.op == Op::for_ && value == source.region(loop.regions[0]).arguments[0] && bound == loop.operands[1];
   }
@@ -57,6 +106,7 @@ class ConditionPropagator final : public Rewriter {
       assumed_.emplace_back(value, mapped(value));
       map(value, builder.constant(boolean, holds));
       const Node& node = source.definition(value);
+      if (node.op == Op::less) order(node.operands[holds ? 0 : 1], node.operands[holds ? 1 : 0], holds ? 1 : 0);
       if (node.op != Op::bit_not && node.op != (holds ? Op::bit_and : Op::bit_or)) continue;
       for (const Value operand : node.operands) pending.emplace_back(operand, node.op == Op::bit_not ? !holds : holds);
     }
@@ -65,10 +115,12 @@ class ConditionPropagator final : public Rewriter {
   std::vector<std::pair<Value, Value>> assumed_;  // each with what it was mapped to before
   std::vector<Value> reported_;
   std::vector<u8> is_reported_;
+  std::vector<Interval> intervals_;
+  std::vector<std::pair<Value, Interval>> narrowed_;  // each with what it was before
 };
 
 /// It compares conditions by identity, so it belongs after common subexpressions. Folding then removes the bounds
-/// checks that a kernel's own guard or loop bound has made needless.
+/// checks that a kernel's own guard, a loop's bound or the cube's size has made needless.
 inline Function propagate_conditions(const Function& function) { return ConditionPropagator(function).run(); }
 
 }  // namespace cube::ir

@@ -3,6 +3,7 @@
 
 #include <cube/core/launch.hpp>
 #include <cube/core/target.hpp>
+#include <cube/ir/fault_site.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/runtime/argument.hpp>
 #include <memory>
@@ -30,7 +31,7 @@ struct Invocation {
 struct Failure {
   u64 first_launch, last_launch;
   std::string message;
-  bool is_finding = false;  ///< a CheckError, not a BoundsError
+  ir::FaultKind kind = ir::FaultKind::bounds;
 };
 
 /// Work runs in the order of the calls. `load` may be called at any time; the other calls never overlap.

@@ -31,7 +31,7 @@ concept KernelParameter = requires {
 template <class T, class A>
 constexpr bool accepts_number() {
   constexpr bool is_number = HostNumber<A>;
-  constexpr bool keeps_fraction = !std::is_floating_point_v<A> || std::is_floating_point_v<T>;
+  constexpr bool keeps_fraction = !HostFloat<A> || HostFloat<T>;
   static_assert(is_number,
                 "cube: a Var<T> parameter takes a host number. For a Buffer, declare the parameter as Array<T>");
   static_assert(keeps_fraction,
@@ -71,6 +71,8 @@ bool same_comptime(const T& a, const T& b) {
   if constexpr (OneOf<T, f32, f64>) {
     using Bits = std::conditional_t<sizeof(T) == 4, u32, u64>;
     return std::bit_cast<Bits>(a) == std::bit_cast<Bits>(b);
+  } else if constexpr (SmallFloat<T>) {
+    return a.bits() == b.bits();
   } else if constexpr (std::is_floating_point_v<T>) {
     // A long double has padding. As an f64 it keeps the sign of a zero, and what a kernel can see of a NaN.
     return (a == b || a != a) && same_comptime(static_cast<f64>(a), static_cast<f64>(b));

@@ -113,7 +113,8 @@ class OpenDevice final : public DeviceCore {
   static constexpr u64 max_copied_gap = u64{64} * 1024;
 
   [[noreturn]] static void throw_as(const Failure& failure, const std::string& message) {
-    if (failure.is_finding) throw CheckError(message);
+    if (failure.kind == ir::FaultKind::finding) throw CheckError(message);
+    if (failure.kind == ir::FaultKind::assertion) throw AssertionError(message);
     throw BoundsError(message);
   }
 

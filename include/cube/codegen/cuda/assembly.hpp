@@ -15,7 +15,7 @@ inline Scalar register_type(Scalar type) {
 }
 inline const char* constraint(Scalar type) {
   const u32 bytes = bytes_of(register_type(type));
-  return is_float(type) ? (bytes == 4 ? "f" : "d") : bytes == 2 ? "h" : bytes == 4 ? "r" : "l";
+  return bytes == 2 ? "h" : is_float(type) ? (bytes == 4 ? "f" : "d") : bytes == 4 ? "r" : "l";
 }
 
 /// The operand for the address of `place` in its own state space.

@@ -35,6 +35,7 @@ inline void write_plane_op(const ir::Function& function, const ir::Node& node, N
 /// PTX's suffix for the type. It adds signed integers as unsigned, and moves and masks plain bits.
 inline std::string atomic_suffix(const ir::Node& node, Scalar type) {
   const auto update = static_cast<ir::Update>(node.attributes.number);
+  if (is_small_float(type) && node.op == ir::Op::atomic_update) return text({".noftz.", name_of(type)});
   const bool computes = node.op == ir::Op::atomic_update && update <= ir::Update::max;
   return text({!computes                                      ? ".b"
                : is_float(type)                               ? ".f"

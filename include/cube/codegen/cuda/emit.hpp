@@ -72,6 +72,7 @@ class Emitter final : public ControlWriter {
       case Op::load: return write_load(node);
       case Op::store: return out.statement({names.whole(x[0]), " = ", names.whole(x[1]), ";"});
       case Op::report: return write_report(node);
+      case Op::print: return write_print(node);
       case Op::exit_if_failed: return out.statement({"if (bounds.gives_up()) return;"});
       case Op::sync_cube: return out.statement({"__syncthreads();"});
       case Op::sync_plane: return out.statement({"__syncwarp(", names.whole(x[0]), ");"});
@@ -103,7 +104,32 @@ class Emitter final : public ControlWriter {
     is_only_yielded ? names.alias(node.result(), place) : names.declare(node.result(), place);
   }
 
+  /// One instruction serves two lanes of 16-bit floats.
+  void write_pairs(const ir::Node& node, const SmallFloats& helpers) {
+    const ir::Type type = function.type(node.result());
+    std::vector<std::string> pairs;
+    for (u32 k = 0; k < type.width; k += 2) {
+      std::string operands;
+      for (const ir::Value x : node.operands)
+        detail::append_item(operands, {helpers.pack(), "(", names.lane(x, k), ", ", names.lane(x, k + 1), ")"});
+      out.statement({"const u32 ", pairs.emplace_back(names.fresh("pair")), " = ",
+                     helpers.arithmetic(node.op, type.scalar, true), "(", operands, ");"});
+    }
+    define_lanes(node, [&](u32 k) { return text({helpers.unpack(), "(", pairs[k / 2], ", ", k % 2, ")"}); });
+  }
+
+  void write_print(const ir::Node& node) {
+    std::string arguments = detail::quote(function.texts[node.attributes.index]);
+    for (const ir::Value operand : node.operands) detail::append_item(arguments, {names.whole(operand)});
+    out.statement({"printf(", arguments, ");"});
+  }
+
   void write_lane_wise(const ir::Node& node) {
+    const ir::Type type = function.type(node.result());
+    if (const SmallFloats helpers(function.signature, prelude);
+        type.width > 1 && SmallFloats::is_native(node.op, type.scalar) && helpers.has_pairs(type.scalar)) {
+      return write_pairs(node, helpers);
+    }
     const std::string pattern = Speller(function, node, prelude).pattern();
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       const std::string placeholder = text({"$", i});

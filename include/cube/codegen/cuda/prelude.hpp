@@ -37,7 +37,7 @@ class Prelude {
   std::string out_ =
       "typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;\n"
       "typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; typedef unsigned long long u64;\n"
-      "typedef float f32; typedef double f64;\n";
+      "typedef float f32; typedef double f64; typedef u16 f16, bf16; typedef u8 e4m3, e5m2;\n";
   u32 defined_widths_[std::size(detail::scalar_facts)] = {};
 };
 
@@ -56,6 +56,7 @@ inline std::string float_literal(Scalar type, u64 bits) {
 
 /// An expression of exactly this type and these bits.
 inline std::string literal(Scalar type, u64 bits) {
+  if (is_small_float(type)) return text({name_of(type), "(0x", detail::hex_text(bits, 2 * bytes_of(type)), ")"});
   if (is_float(type)) return float_literal(type, bits);
   if (type == Scalar::boolean) return bits != 0 ? "true" : "false";
   if (bytes_of(type) < 4) return text({name_of(type), "(", static_cast<i64>(bits), ")"});

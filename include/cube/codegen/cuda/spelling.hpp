@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/codegen/cuda/prelude.hpp>
+#include <cube/codegen/cuda/small_floats.hpp>
 #include <cube/ir/function.hpp>
 #include <string>
 
@@ -20,6 +21,8 @@ class Speller {
         result_(function.type(node.result()).scalar) {}
 
   std::string pattern() const {
+    const bool only_moves_bits = node_.op == Op::select || node_.op == Op::bit_cast;
+    if ((is_small_float(type_) || is_small_float(result_)) && !only_moves_bits) return through_f32();
     switch (node_.op) {
       case Op::equal: return "$0 == $1";
       case Op::not_equal: return "$0 != $1";
@@ -33,6 +36,26 @@ class Speller {
   }
 
  private:
+  /// A small float is converted to f32 and back around the op, unless there is an instruction for it.
+  std::string through_f32() const {
+    const SmallFloats helpers(function_.signature, prelude_);
+    if (SmallFloats::is_native(node_.op, type_))
+      return helpers.arithmetic(node_.op, type_, false) + (node_.op == Op::fma ? "($0, $1, $2)" : "($0, $1)");
+    Speller wide = *this;
+    if (is_small_float(type_)) wide.type_ = Scalar::f32;
+    if (is_small_float(result_)) wide.result_ = Scalar::f32;
+    const bool would_round_twice =
+        type_ == Scalar::f64 || (is_integer(type_) && bytes_of(type_) >= 4 && result_ == Scalar::bf16);
+    std::string operands[] = {"$0", "$1", "$2"};
+    for (std::size_t i = 0; i < node_.operands.size(); ++i) {
+      if (is_small_float(function_.type(node_.operands[i]).scalar))
+        operands[i] = text({helpers.widen(type_), "(", operands[i], ")"});
+    }
+    const std::string computed =
+        fill_pattern(would_round_twice ? helpers.round_to_odd(type_) + "($0)" : wide.pattern(), operands);
+    return is_small_float(result_) ? text({helpers.narrow(result_), "(", computed, ")"}) : computed;
+  }
+
   bool is_wide() const { return bytes_of(type_) == 8; }
   bool is_narrow() const { return bytes_of(type_) < 4; }
 
@@ -229,7 +252,7 @@ class Speller {
   }
 
   const char* bit_cast() const {
-    if (is_float(type_) == is_float(result_)) return "@T($0)";
+    if (is_narrow() || is_float(type_) == is_float(result_)) return "@T($0)";
     if (is_float(type_)) return is_wide() ? "@T(__double_as_longlong($0))" : "@T(__float_as_uint($0))";
     return is_wide() ? "__longlong_as_double($0)" : "__uint_as_float($0)";
   }

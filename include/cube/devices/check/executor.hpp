@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <cstdio>
 #include <cstring>
 #include <cube/devices/check/layout.hpp>
 #include <cube/devices/check/memory.hpp>
@@ -66,15 +67,15 @@ class Executor {
     return mask & active;
   }
 
-  [[noreturn]] void stop(const std::string& message, Mask units, bool is_finding) const {
+  [[noreturn]] void stop(const std::string& message, Mask units, ir::FaultKind kind) const {
     const u64 serial = machine.invocation.serial;
     throw Failure{serial, serial,
                   text({message, " (in cube ", list_text({machine.cube, 3}), ", unit ",
                         first_unit + std::countr_zero(units), ")"}),
-                  is_finding};
+                  kind};
   }
   [[noreturn]] void find(const ir::Node& node, Mask units, const char* what) const {
-    stop(message_prefix(function.signature.name, node.location) + what, units, true);
+    stop(message_prefix(function.signature.name, node.location) + what, units, ir::FaultKind::finding);
   }
 
   void execute(const ir::Node& node) {
@@ -113,7 +114,8 @@ class Executor {
       case Op::offset:
       case Op::lane_pointer: return advance_pointer(node);
       case Op::guard: return guard(node);
-      case Op::report: return refuse_index(node, where(row(x[0]), 0), false);
+      case Op::report: return refuse_index(node, where(row(x[0]), 0));
+      case Op::print: return for_each_unit(active, [&](u32 u) { print(node, u); });
       case Op::load:
       case Op::store:
       case Op::atomic_load:
@@ -215,17 +217,31 @@ class Executor {
     Mask outside = 0;
     for (u32 u = 0; u < plane_units; ++u) outside |= Mask{index[u] >= size[u]} << u;
     const Bounds mode = node.has_flag(ir::flag::unchecked) ? Bounds::unchecked : function.signature.options.bounds;
-    if (mode != Bounds::mask) return refuse_index(node, outside & active, mode == Bounds::unchecked);
+    if (mode != Bounds::mask) return refuse_index(node, outside & active);
     if (function.type(node.result()).is_address())
       for_each_unit(outside, [&](u32 u) { row(node.result())[u] = Memory::nowhere; });
   }
 
-  void refuse_index(const ir::Node& node, Mask units, bool is_finding) {
+  void refuse_index(const ir::Node& node, Mask units) {
     if (units == 0) return;
     const int u = std::countr_zero(units);
-    stop(ir::FaultSite::of(function, node)
-             .describe(function.signature.name, row(node.operands[1])[u], row(node.operands[2])[u], !is_finding),
-         units, is_finding);
+    const ir::FaultSite site = ir::FaultSite::of(function, node);
+    stop(site.describe(function.signature.name, row(node.operands[1])[u], row(node.operands[2])[u]), units, site.kind);
+  }
+
+  void print(const ir::Node& node, u32 unit) {
+    const std::string& format = function.texts[node.attributes.index];
+    std::string line;
+    for (std::size_t i = 0, next = 0; i < format.size(); ++i) {
+      if (format[i] != '%' || format[++i] == '%') {
+        line += format[i];
+        continue;
+      }
+      const ir::Value operand = node.operands[next++];
+      line += Number::from_bits(function.type(operand).scalar, row(operand)[unit]).to_text(6);
+      i = format.find_first_of("gdu", i);
+    }
+    std::fputs(line.c_str(), stdout);
   }
 
   void access(const ir::Node& node) {

@@ -179,13 +179,14 @@ class CudaBackend final : public Backend {
             {"an unchecked access has overwritten the bounds reports. To find it, run with CUBE_DEVICE=check"});
       }
       const CudaProgram& program = in_flight(entry.program);
-      failures_.push_back({entry.launch, entry.launch,
-                           program.sites[entry.site].describe(program.signature.name, entry.index, entry.size)});
+      const ir::FaultSite& site = program.sites[entry.site];
+      failures_.push_back(
+          {entry.launch, entry.launch, site.describe(program.signature.name, entry.index, entry.size), site.kind});
     }
     if (log.count > ReportLog::capacity) {
-      failures_.push_back({failures_.back().last_launch + 1, log.latest,
-                           text({log.count - ReportLog::capacity,
-                                 " more launches went out of bounds, too many to tell apart. Sync more often"})});
+      failures_.push_back(
+          {failures_.back().last_launch + 1, log.latest,
+           text({log.count - ReportLog::capacity, " more launches failed, too many to tell apart. Sync more often"})});
     }
   }
 

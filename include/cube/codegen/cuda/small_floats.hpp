@@ -1,0 +1,128 @@
+// The helper functions for 16- and 8-bit floats, which generated code holds as plain bits. Each uses the instruction
+// where the architecture has one, and otherwise gives the same bits another way.
+#pragma once
+
+#include <cube/codegen/cuda/prelude.hpp>
+#include <cube/core/small_float.hpp>
+#include <cube/ir/signature.hpp>
+#include <string>
+
+namespace cube::codegen::cuda {
+
+/// Each member defines a helper if need be, and gives its name.
+class SmallFloats {
+ public:
+  SmallFloats(const ir::Signature& signature, Prelude& prelude)
+      : architecture_(signature.target.architecture()), fuses_(signature.options.fuse), prelude_(prelude) {}
+
+  /// To f32, exactly.
+  std::string widen(Scalar type) const {
+    std::string body = R"(f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y;)";
+    if (type == Scalar::bf16) body = "return __uint_as_float(u32(x) << 16);";
+    if (type == Scalar::e5m2) body = text({"return ", widen(Scalar::f16), "(x << 8);"});
+    if (type == Scalar::e4m3 && architecture_ >= 89) {
+      body = text({R"(u32 y; asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(y) : "h"(u16(x))); return )", widen(Scalar::f16),
+                   "(y);"});
+    } else if (type == Scalar::e4m3) {
+      body = text(
+          {"return 256.0f * ", widen(Scalar::f16), "((x & 127) == 127 ? 0x7fff : (x & 128) << 8 | (x & 127) << 7);"});
+    }
+    return define("f32", text({"from_", name_of(type)}), text({name_of(type), " x"}), body);
+  }
+
+  /// From f32.
+  std::string narrow(Scalar type) const {
+    const char* const name = name_of(type);
+    const bool is_byte = bytes_of(type) == 1;
+    std::string body = rounding_by_hand(type);
+    if (architecture_ >= (is_byte ? 89 : type == Scalar::bf16 ? 80 : 0)) {
+      body = text({"u16 y; asm(\"cvt.rn.", is_byte ? "satfinite." : "", name,
+                   is_byte ? "x2.f32 %0, %1, %1" : ".f32 %0, %1", R"(;" : "=h"(y) : "f"(x)); return y;)"});
+    }
+    return define(name, text({"to_", name}), "f32 x", body);
+  }
+
+  /// To f32 from a type that it cannot hold, such that rounding again gives what rounding once would have: an inexact
+  /// result is cut off and made odd.
+  std::string round_to_odd(Scalar from) const {
+    const char* const convert = from == Scalar::f64 ? "__double2float" : is_signed(from) ? "__ll2float" : "__ull2float";
+    return define("f32", text({"odd_from_", name_of(from)}), text({name_of(from), " x"}),
+                  text({"return ", odd(convert, "(x)"), ";"}));
+  }
+
+  /// Whether `arithmetic` has the op.
+  static bool is_native(ir::Op op, Scalar type) {
+    return bytes_of(type) == 2 && is_float(type) &&
+           (op == ir::Op::add || op == ir::Op::sub || op == ir::Op::mul || op == ir::Op::fma);
+  }
+  bool has_pairs(Scalar type) const { return type == Scalar::f16 || architecture_ >= 80; }
+
+  /// On one value, or on a pair of them in a u32.
+  std::string arithmetic(ir::Op op, Scalar type, bool is_pair) const {
+    const std::string suffix = text({name_of(type), is_pair ? "x2" : ""});
+    const char *const holder = is_pair ? "u32" : "u16", *const kind = is_pair ? "r" : "h";
+    const bool is_fma = op == ir::Op::fma;
+    std::string body;
+    if (type == Scalar::f16 || architecture_ >= (is_fma ? 80 : 90)) {
+      // Without a rounding mode, ptxas may fuse a multiplication with an addition.
+      body = text({holder, " y; asm(\"", info(op).name, is_fma || !fuses_ ? ".rn." : ".", suffix, " %0, %1, %2",
+                   is_fma ? ", %3" : "", ";\" : \"=", kind, "\"(y) : \"", kind, "\"(a), \"", kind, "\"(b)",
+                   is_fma ? text({", \"", kind, "\"(c)"}) : "", "); return y;"});
+    } else if (is_fma) {
+      const std::string wide = widen(type);
+      body = text({"const f32 x = ", wide, "(a), y = ", wide, "(b), z = ", wide, "(c); return ", narrow(type), "(",
+                   odd("__fmaf", "(x, y, z)"), ");"});
+    } else {
+      const auto each = [&](const char* bits) { return text({"0x", bits, is_pair ? bits : ""}); };  // of 1, -1 and -0
+      const std::string operands =
+          op == ir::Op::mul ? "a, b, " + each("8000") : text({"b, ", each(op == ir::Op::add ? "3f80" : "bf80"), ", a"});
+      body = text({"return ", arithmetic(ir::Op::fma, type, is_pair), "(", operands, ");"});
+    }
+    return define(holder, text({info(op).name, "_", suffix}),
+                  text({holder, " a, ", holder, " b", is_fma ? text({", ", holder, " c"}) : ""}), body);
+  }
+
+  std::string pack() const {
+    return define("u32", "pack", "u16 low, u16 high",
+                  R"(u32 y; asm("mov.b32 %0, {%1, %2};" : "=r"(y) : "h"(low), "h"(high)); return y;)");
+  }
+  std::string unpack() const {
+    return define("u16", "unpack", "u32 pair, int k",
+                  R"(u16 y[2]; asm("mov.b32 {%0, %1}, %2;" : "=h"(y[0]), "=h"(y[1]) : "r"(pair)); return y[k];)");
+  }
+
+ private:
+  std::string define(const char* result, const std::string& name, const std::string& parameters,
+                     const std::string& body) const {
+    prelude_.require(text({"__device__ inline ", result, " ", name, "(", parameters, ") { ", body, " }\n"}));
+    return name;
+  }
+
+  static std::string odd(const char* function, const char* arguments) {
+    // An exact zero is -0 when rounding down and +0 otherwise, but the two compare equal.
+    return text({"__uint_as_float(__float_as_uint(", function, "_rz", arguments, ") | (", function, "_rd", arguments,
+                 " != ", function, "_ru", arguments, "))"});
+  }
+
+  static std::string rounding_by_hand(Scalar type) {
+    const detail::FloatFormat format = detail::format_of(type);
+    const int dropped = 23 - format.fraction_bits;
+    const std::string nan = text({"if (x != x) return ", format.nan(), "; "});
+    const std::string rounded =
+        text({"((b + ", (1 << (dropped - 1)) - 1, " + (b >> ", dropped, " & 1)) >> ", dropped, ")"});
+    if (!format.saturates) return text({nan, "const u32 b = __float_as_uint(x); return ", rounded, ";"});
+    const auto real = [&](u64 bits) {
+      return literal(Scalar::f32, detail::Number::from_bits(type, bits).bits_as(Scalar::f32));
+    };
+    return text({nan, "const f32 m = fminf(fabsf(x), ", real(format.largest),
+                 "); const u32 b = __float_as_uint(m); return __float_as_uint(x) >> 31 << 7 | (m < ",
+                 real(u64{1} << format.fraction_bits), " ? __float2uint_rn(m / ", real(1), ") : ", rounded, " - ",
+                 (127 - format.bias()) << format.fraction_bits, ");"});
+  }
+
+  int architecture_;
+  bool fuses_;
+  Prelude& prelude_;
+};
+
+}  // namespace cube::codegen::cuda

@@ -1,0 +1,65 @@
+// Bounds on the values of integers, as far as they show that an index is in range.
+#pragma once
+
+#include <algorithm>
+#include <cube/ir/function.hpp>
+
+namespace cube::ir {
+
+/// All the values that an integer can have, in canonical form and ordered as unsigned. So for a signed type it is
+/// either everything, or free of negative numbers.
+struct Interval {
+  u64 low = 0, high = ~u64{0};
+
+  static Interval of(Scalar type) { return is_signed(type) ? Interval{} : Interval{0, highest(type)}; }
+  /// An interval that was computed without wrapping, if the type holds all of it.
+  static Interval within(Scalar type, u64 low, u64 high) {
+    return high <= highest(type) && high != ~u64{0} ? Interval{low, high} : of(type);
+  }
+
+  bool is_natural(Scalar type) const { return high <= highest(type); }
+};
+
+/// Of a node without operands.
+inline Interval source_interval(const Function& function, const Node& node) {
+  const Scalar type = function.type(node.result()).scalar;
+  switch (node.op) {
+    case Op::constant: return Interval::within(type, node.attributes.number, node.attributes.number);
+    case Op::unit_index: return {0, detail::along(function.signature.geometry.units, node.attributes.axis) - 1};
+    case Op::cube_index: return {0, detail::max_cubes[node.attributes.axis] - 1};
+    case Op::length:
+    case Op::shape:
+    case Op::stride: return {0, highest(type) / 2};
+    default: return Interval::of(type);
+  }
+}
+
+/// Of a lane-wise op on integers, from those of its first and last operands.
+inline Interval op_interval(Op op, Scalar operand_type, Scalar type, Interval a, Interval b) {
+  const bool a_natural = a.is_natural(operand_type), b_natural = b.is_natural(operand_type);
+  if (op == Op::bit_and && (a_natural || b_natural)) return {0, std::min(a.high, b.high)};
+  if (info(op).rule == Rule::count) return {0, bits_of(operand_type)};
+  if (!a_natural || !b_natural) return Interval::of(type);
+  const u64 all_bits =
+      std::bit_width(a.high | b.high) >= 64 ? ~u64{0} : (u64{1} << std::bit_width(a.high | b.high)) - 1;
+  const auto shifted = [](u64 x, u64 count) { return count < 64 ? x >> count : 0; };
+  switch (op) {
+    case Op::cast: return Interval::within(type, a.low, a.high);
+    case Op::add: return Interval::within(type, a.low + b.low, detail::saturating_sum(a.high, b.high));
+    case Op::mul: return Interval::within(type, a.low * b.low, detail::saturating_product(a.high, b.high));
+    case Op::sub: return a.low >= b.high ? Interval{a.low - b.high, a.high - b.low} : Interval::of(type);
+    case Op::div: return b.low > 0 ? Interval{a.low / b.high, a.high / b.low} : Interval::of(type);
+    case Op::rem: return b.low > 0 ? Interval{0, std::min(a.high, b.high - 1)} : Interval::of(type);
+    case Op::min: return {std::min(a.low, b.low), std::min(a.high, b.high)};
+    case Op::max: return {std::max(a.low, b.low), std::max(a.high, b.high)};
+    case Op::bit_or:
+    case Op::bit_xor: return {0, all_bits};
+    case Op::shr: return {shifted(a.low, b.high), shifted(a.high, b.low)};
+    case Op::shl:
+      return b.high < 64 ? Interval::within(type, a.low << b.low, detail::saturating_product(a.high, u64{1} << b.high))
+                         : Interval::of(type);
+    default: return Interval::of(type);
+  }
+}
+
+}  // namespace cube::ir
