@@ -39,6 +39,7 @@ decltype(auto) with_consecutive(R& values, const Use& use) {
     return use(std::to_address(std::ranges::begin(values)), std::ranges::size(values));
   } else {
     std::vector<Stored<RangeValue<R>>> copy;
+    // NOLINTNEXTLINE(performance-inefficient-vector-operation): a range need not know its size
     for (const RangeValue<R> value : values) copy.push_back(value);
     return use(copy.data(), copy.size());
   }
