@@ -39,7 +39,7 @@ void loops(const Array<u32>& a, u32 ops) {
 }
 
 struct Cost {
-  double seconds = 1e300, megabytes = 1e300;
+  double seconds = 0, megabytes = 0;
 };
 
 double peak_megabytes() {
@@ -71,28 +71,45 @@ Cost measure_once(Shape shape, u32 ops) {
   return cost;
 }
 
+constexpr u32 sizes[] = {2'000, 20'000, 200'000};
+constexpr int rounds = 5;
+
+/// A small kernel is measured many times over, so that each size gets as long a share of the machine's noise.
+Cost measure(Shape shape, u32 ops) {
+  const u32 runs = sizes[std::size(sizes) - 1] / ops;
+  Cost mean;
+  for (u32 run = 0; run < runs; ++run) {
+    const Cost cost = measure_once(shape, ops);
+    mean = {mean.seconds + cost.seconds / runs, mean.megabytes + cost.megabytes / runs};
+  }
+  return mean;
+}
+
+void report(const char* name, Shape shape) {
+  Cost costs[std::size(sizes)][rounds];
+  for (int round = 0; round < rounds; ++round) {
+    for (std::size_t i = 0; i < std::size(sizes); ++i) costs[i][round] = measure(shape, sizes[i]);
+  }
+  for (std::size_t i = 0; i < std::size(sizes); ++i) {
+    std::ranges::sort(costs[i], {}, &Cost::seconds);
+    const Cost median = costs[i][rounds / 2], smaller = costs[i == 0 ? 0 : i - 1][rounds / 2];
+    if (i == 0) {
+      std::printf("| %s | %u | %.0f | | %.1f | |\n", name, sizes[i], 1e3 * median.seconds, median.megabytes);
+    } else {
+      std::printf("| | %u | %.0f | %.1f | %.1f | %.1f |\n", sizes[i], 1e3 * median.seconds,
+                  median.seconds / smaller.seconds, median.megabytes, median.megabytes / smaller.megabytes);
+    }
+  }
+}
+
 }  // namespace
 
 int main() try {
-  constexpr u32 sizes[] = {2'000, 20'000, 200'000};
-  const std::pair<const char*, Shape> shapes[] = {
-      {"arithmetic", arithmetic}, {"accesses", accesses}, {"branches", branches}, {"loops", loops}};
   std::puts("| Kernel | Ops | ms | Growth | MB | Growth |\n|---|---|---|---|---|---|");
-  for (const auto& [name, shape] : shapes) {
-    Cost costs[std::size(sizes)];
-    for (int run = 0; run < 7; ++run) {
-      for (std::size_t i = 0; i < std::size(sizes); ++i) {
-        const Cost cost = measure_once(shape, sizes[i]);
-        costs[i] = {std::min(costs[i].seconds, cost.seconds), std::min(costs[i].megabytes, cost.megabytes)};
-      }
-    }
-    std::printf("| %s | %u | %.1f | | %.1f | |\n", name, sizes[0], 1e3 * costs[0].seconds, costs[0].megabytes);
-    for (std::size_t i = 1; i < std::size(sizes); ++i) {
-      std::printf("| | %u | %.1f | %.1f | %.1f | %.1f |\n", sizes[i], 1e3 * costs[i].seconds,
-                  costs[i].seconds / costs[i - 1].seconds, costs[i].megabytes,
-                  costs[i].megabytes / costs[i - 1].megabytes);
-    }
-  }
+  report("arithmetic", arithmetic);
+  report("accesses", accesses);
+  report("branches", branches);
+  report("loops", loops);
 } catch (const Error& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

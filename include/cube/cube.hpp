@@ -1,11 +1,32 @@
 // cube: GPU kernels as C++ lambdas. This is the one header to include.
 #pragma once
 
+// Tracing, the passes and the code generator run once for each specialization, beside NVRTC, which takes far longer.
+// Optimizing them would add half to the user's build, so g++ is told not to. What stands outside these two marks keeps
+// the user's options: the code that runs for every launch or every op, and all system headers, which the user's own
+// code calls into as well.
+#if defined(__OPTIMIZE__) && !defined(__clang__)
+#define CUBE_BEGIN_COLD _Pragma("GCC push_options") _Pragma("GCC optimize(\"Og\")")
+#define CUBE_END_COLD _Pragma("GCC pop_options")
+#else
+#define CUBE_BEGIN_COLD
+#define CUBE_END_COLD
+#endif
+
+#include <pthread.h>
+
+#include <atomic>
+#include <boost/hana/unpack.hpp>
+#include <cstring>
 #include <cube/core/error.hpp>
 #include <cube/core/launch.hpp>
 #include <cube/core/options.hpp>
 #include <cube/core/target.hpp>
 #include <cube/core/types.hpp>
+#include <cube/ir/builder.hpp>
+#include <cube/lang/form.hpp>
+
+CUBE_BEGIN_COLD
 #include <cube/lang/assignment.hpp>
 #include <cube/lang/atomics.hpp>
 #include <cube/lang/bits.hpp>
@@ -22,6 +43,8 @@
 #include <cube/lang/range.hpp>
 #include <cube/lang/topology.hpp>
 #include <cube/lang/variable.hpp>
+CUBE_END_COLD
+
 #include <cube/runtime/buffer.hpp>
 #include <cube/runtime/compiled.hpp>
 #include <cube/runtime/device.hpp>
@@ -29,5 +52,22 @@
 
 // The CMake target cube::compiled defines this, and holds the passes, the code generator and the devices.
 #ifndef CUBE_DETAIL_COMPILED
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cube/devices/check/interpreter.hpp>
+#include <cube/devices/cuda/library.hpp>
+#include <cube/ir/rewriter.hpp>
+#include <cube/runtime/pack_info.hpp>
+#include <cube/runtime/plan.hpp>
+#include <map>
+
+CUBE_BEGIN_COLD
 #include <cube/devices/registry.hpp>
+CUBE_END_COLD
 #endif
+
+#undef CUBE_BEGIN_COLD
+#undef CUBE_END_COLD

@@ -95,13 +95,13 @@ class Function {
   }
 
   /// Makes a node without checking it and without placing it in its parent. The Builder does both.
-  Node& make_node(Op op, Span<Value> operands, const Attributes& attributes, Span<Type> results, RegionId parent,
-                  detail::Location at) {
+  [[gnu::noinline]] Node& make_node(Op op, Span<Value> operands, const Attributes& attributes, Span<Type> results,
+                                    RegionId parent, detail::Location at) {
     const NodeId id = node_count();
     return nodes_.grow() = {op, id, parent, make_values(id, results), attributes, at, IdList<Value>(operands), {}};
   }
 
-  RegionId make_region(Node& owner, Span<Type> arguments) {
+  [[gnu::noinline]] RegionId make_region(Node& owner, Span<Type> arguments) {
     owner.regions.push_back(region_count());
     regions_.grow() = {owner.id, make_values(owner.id, arguments), {}, {}};
     return owner.regions.back();

@@ -196,7 +196,7 @@ class Trace : public ir::Builder {
   }
 
   // else_if, && and || nest regions that were never open together.
-  void check_nesting(ir::RegionId id, u32 depth) {
+  [[gnu::noinline]] void check_nesting(ir::RegionId id, u32 depth) {
     for (const ir::NodeId node : function().region(id).nodes) {
       for (const ir::RegionId inner : function().node(node).regions) {
         location = function().node(node).location;
