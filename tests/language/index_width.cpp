@@ -83,3 +83,9 @@ TEST_CASE("a view of shape [3] and stride 2^31 reaches past 4 GB") {
   CHECK(huge.view({3}, {stride}).download() == std::vector<u8>{1, 2, 3});
   CHECK(huge.slice(2 * stride, 2 * stride + 1).download() == std::vector<u8>{3});
 }
+
+TEST_CASE("wide_usize gives usize 64 bits in a small launch") {
+  const auto bits = [](Array<u32> a) { a[0] = popcount(~absolute_pos()); };
+  CHECK(run_on<u32>({0}, bits) == std::vector<u32>{32});
+  CHECK(run_on<u32>({0}, bits, {.wide_usize = true}) == std::vector<u32>{64});
+}

@@ -39,8 +39,8 @@ class Trial {
     constexpr Bounds modes[] = {Bounds::mask, Bounds::report, Bounds::unchecked};
     const Kernel kernel{"random",
                         [this](Array<u32> first, Array<u32> second, Array<Vector<i16, rk::vector_lanes>> vectors,
-                               Array<u64> variables, Var<usize>) { record(first, second, vectors, variables); },
-                        {.bounds = modes[seed_ % 3], .fuse = false}};
+                               Array<u64> variables) { record(first, second, vectors, variables); },
+                        {.bounds = modes[seed_ % 3], .fuse = false, .wide_usize = seed_ % 5 == 0}};
     const Outcome want = run_plain();
 
     check_outcome("the device", want, device(),
@@ -126,8 +126,8 @@ class Trial {
     const Buffer<u32> first = on.upload(initial.first), second = start_.is_aliased ? first : on.upload(initial.second);
     const Buffer<i16> vectors = on.upload(initial.vectors);
     const Buffer<u64> variables = on.upload(initial.variables);
-    const u64 widens_usize = seed_ % 5 == 0 ? u64{1} << 31 : 0;
-    launch(Launch{.cubes = 1, .units = rk::units}, first, second, vectors, variables, widens_usize);
+
+    launch(Launch{.cubes = 1, .units = rk::units}, first, second, vectors, variables);
     CHECK(first.download() == want.first);
     CHECK(second.download() == want.second);
     CHECK(vectors.download() == want.vectors);

@@ -4,7 +4,7 @@
 #include <random>
 #include <vector>
 
-#include "support/random_pieces.hpp"
+#include "support/random_statements.hpp"
 
 namespace testing::random_kernel {
 

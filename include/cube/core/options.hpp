@@ -20,8 +20,9 @@ enum class Scope : u8 { cube, device, system };
 
 struct KernelOptions {
   Bounds bounds = Bounds::report;
-  bool fast_math = false;  ///< Use the target's approximations of f32 division, roots and transcendental functions.
-  bool fuse = true;        ///< Let `a * b + c` be rounded once.
+  bool fast_math = false;   ///< Use the target's approximations of f32 division, roots and transcendental functions.
+  bool fuse = true;         ///< Let `a * b + c` be rounded once.
+  bool wide_usize = false;  ///< Give `usize` 64 bits in every launch, to test a kernel as it runs on large data.
 };
 
 }  // namespace cube

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cube/lang/element.hpp>
-#include <cube/lang/record_memory.hpp>
+#include <cube/lang/record_axes.hpp>
 #include <initializer_list>
 #include <type_traits>
 #include <vector>

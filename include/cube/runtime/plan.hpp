@@ -28,7 +28,8 @@ class Planner {
     Dim3 cubes = call_.launch.cubes;
     if (call_.launch.detail_coverage == Coverage::scalars) cubes.x = divide_up(cubes.x, width);
     check_cubes(cubes);
-    const Scalar index_type = largest_index(cubes) < u64{1} << 31 ? Scalar::u32 : Scalar::u64;
+    const bool is_wide = call_.kernel.options.wide_usize || largest_index(cubes) >= u64{1} << 31;
+    const Scalar index_type = is_wide ? Scalar::u64 : Scalar::u32;
     for (Argument& argument : call_) complete(argument, width, index_type);
     return {cubes, {call_.launch.units, width, index_type, cubes.y == 1, cubes.z == 1}};
   }

@@ -1,0 +1,128 @@
+// Records containers and slices, and the accesses to them.
+#pragma once
+
+#include <cube/lang/record_memory.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace cube::detail::record {
+
+/// The region in which a container's C++ object was made. Assigning to the object happens while tracing, whatever
+/// the conditions around it, so that is allowed only in the same region.
+class Home {
+ public:
+  Home() : region_(Trace::current().region) {}
+  Home(const Home&) : Home() {}
+  Home& operator=(const Home&) {  // NOLINT(bugprone-unhandled-self-assignment): it copies nothing
+    if (const Trace& trace = Trace::current(); trace.region != region_) {
+      trace.fail(
+          {"a Slice was assigned outside its own region, inside a device branch or loop, where the assignment "
+           "would happen just once and whatever the condition. Keep its offset in a Var, and slice by that"});
+    }
+    return *this;
+  }
+  ~Home() = default;
+
+ private:
+  ir::RegionId region_;
+};
+
+/// What every container is: a run of elements in some memory.
+struct Window {
+  Handle slice;
+  Handle size;   ///< as the author gave it
+  Handle reach;  ///< how many of those elements lie within the parent too
+  u32 subject;
+  Home home = {};
+
+  /// One step from a slice up to what it was cut from.
+  struct Parent {
+    Handle begin, reach;
+    u32 subject;
+  };
+  /// Shortening `reach` keeps a slice within its parent at no cost to each access, but not if it may begin before it.
+  /// From such a slice on, an access is checked against each parent too.
+  std::vector<Parent> parents = {};
+
+  [[gnu::noinline]] static Window over(ir::Value base, ir::Value length, const std::string& subject) {
+    Trace& trace = Trace::current();
+    const ir::Value slice = trace.value(Op::aggregate, trace.type(base).with(ir::Kind::slice),
+                                        {base, trace.zero(trace.index_type()), length});
+    return {keep(slice), keep(length), keep(length), trace.intern(subject)};
+  }
+
+  ir::Value pointer_to(ir::Value index) const { return Trace::current().value(Op::element, {use(slice), index}); }
+
+  [[gnu::noinline]] Place at(ir::Value index, Check check) const {
+    return {keep(guarded(pointer_to(index), index, use(reach), check))};
+  }
+
+  [[gnu::noinline]] ir::Value guarded(ir::Value pointer, ir::Value index, ir::Value limit, Check check) const {
+    Trace& trace = Trace::current();
+    pointer = guard(pointer, index, limit, subject, check);
+    for (const Parent& parent : parents) {
+      const ir::Value begin = use(parent.begin);
+      index = trace.value(Op::add, {trace.cast(index, trace.type(begin).scalar), begin});
+      pointer = guard(pointer, index, use(parent.reach), parent.subject, check);
+    }
+    return pointer;
+  }
+
+  [[gnu::noinline]] Window part(ir::Value begin, ir::Value end) const {
+    Trace& trace = Trace::current();
+    const ir::Value whole = use(slice);
+    const Scalar index = trace.index_type().scalar;
+    const Scalar wide = trace.type(begin).bytes() == 8 || trace.type(end).bytes() == 8 ? Scalar::u64 : index;
+    const ir::Value first = trace.cast(begin, wide), span = trace.value(Op::sub, {trace.cast(end, wide), first});
+    const ir::Value count =
+        saturate(trace.value(Op::select, {compare(Op::less, begin, end), span, trace.zero(ir::Type::of(wide))}), index);
+    const ir::Function& function = trace.function();
+    const bool is_known_natural = function.is_constant(begin) && static_cast<i64>(function.constant_bits(begin)) >= 0;
+    const bool has_sign = is_signed(trace.type(begin).scalar);
+    std::vector<Parent> chain = parents;
+    ir::Value left = trace.constant(trace.index_type(), highest(index) / 2);
+    if (chain.empty() && (!has_sign || is_known_natural)) {
+      left = trace.value(Op::saturating_sub, {trace.field(whole, ir::slice_field::length), saturate(first, index)});
+    } else {
+      const Scalar sum = has_sign && wide == Scalar::u32 ? Scalar::i32 : Scalar::i64;
+      const ir::Value from =
+          has_sign ? begin
+                   : trace.value(Op::min, {trace.cast(begin, Scalar::u64),
+                                           trace.constant(ir::Type::of(Scalar::u64), highest(Scalar::i64))});
+      chain.insert(chain.begin(), {keep(trace.cast(from, sum)), reach, subject});
+    }
+    const ir::Value length = trace.value(Op::min, {count, left});
+    const ir::Value offset =
+        trace.value(Op::add, {trace.field(whole, ir::slice_field::offset), trace.cast(first, index)});
+    const ir::Value made =
+        trace.value(Op::aggregate, trace.type(whole), {trace.field(whole, ir::slice_field::base), offset, length});
+    const std::string& parent = trace.function().texts[subject];
+    return {keep(made),   keep(count),
+            keep(length), parent.starts_with("a slice") ? subject : trace.intern("a slice of " + parent),
+            {},           std::move(chain)};
+  }
+};
+
+/// A shared or a local array.
+[[gnu::noinline]] inline Window allocate(ir::Space space, Form form, Number count, Location at) {
+  Trace& trace = Trace::current(at);
+  const char* subject = space == ir::Space::shared ? "a SharedMemory" : "a LocalArray";
+  if (count.is_negative_integer() || !count.fits(Scalar::i32)) {
+    trace.fail({subject, " cannot have ", count.to_text(), " elements. Give it a size that its memory can hold"});
+  }
+  const u64 length = count.bits_as(Scalar::u64);
+  const ir::Value base = trace.value(space == ir::Space::shared ? Op::shared_array : Op::local_array,
+                                     type_of(form).pointer_in(space), {}, {.number = length});
+  return Window::over(base, trace.constant(trace.index_type(), length), subject);
+}
+
+inline Window buffer_parameter(u32 position) {
+  Trace& trace = Trace::current();
+  const ir::Type element = trace.signature().parameters[position].type;
+  const ir::Value base = trace.value(Op::buffer, element.pointer_in(ir::Space::global), {}, {.index = position});
+  return Window::over(base, trace.value(Op::length, trace.index_type(), {}, {.index = position}),
+                      text({"argument ", position + 1}));
+}
+
+}  // namespace cube::detail::record
