@@ -242,3 +242,14 @@ TEST_CASE("a loop that waits for a unit whose access failed still ends") {
   };
   check_error<BoundsError>([&] { run_on<u32>({0, 0}, body, {}, {.units = 40}); }, {"index 2"});
 }
+
+TEST_CASE("a loop ends although the unit whose access failed is waiting behind it") {
+  const auto body = [](Array<u32> a) {
+    const SharedMemory<u32> step(1);
+    if_(unit_pos() == 32, [&] { step[0] = a[a.size()]; });
+    sync_cube();
+    if_(unit_pos() == 0, [&] { while_([&] { return atomic_add(a[0], step[0]) < 100; }, [] {}); });
+    sync_cube();
+  };
+  check_error<BoundsError>([&] { run_on<u32>({0, 0}, body, {}, {.units = 64}); }, {"index 2"});
+}

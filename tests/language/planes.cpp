@@ -155,4 +155,12 @@ TEST_CASE("cube-wide operations work for any shape of cube, and again in a loop"
   }
 }
 
+TEST_CASE("an election is among the units of its arm, however cheap the arm is") {
+  const auto body = [](Array<u32> a) {
+    const auto place = unit_pos_plane();
+    a[place] = cast<u32>(place >= 2 && plane_elect()) * plane_reduce(1U, [](auto p, auto q) { return p + q; });
+  };
+  CHECK(run_on<u32>({9, 9, 9, 9}, body, {}, {.units = 4}) == std::vector<u32>{0, 0, 4, 0});
+}
+
 }  // namespace

@@ -58,6 +58,8 @@ std::vector<Wide> around_ties() {
   return points;
 }
 
+static_assert(static_cast<int>(f16(bf16(-2.5))) == -2 && e5m2(1e9).bits() == 0x7b);
+
 TEST_CASE_TEMPLATE("conversions of small floats agree with the host's", T, f16, bf16, e4m3, e5m2) {
   check_device_cast<f32>(every_value<T>());
   check_device_cast<T>(around_ties<f32, T>());

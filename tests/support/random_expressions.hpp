@@ -179,11 +179,11 @@ inline Expression choose(const Expression& condition, const Expression& a, const
           }};
 }
 
-enum class PlaneOp { sum, min, inclusive_sum, previous, ballot, up, down, count };
+enum class PlaneOp { sum, min, inclusive_sum, previous, elect, ballot, up, down, count };
 
 /// A plane operation on integers. `run` works it out from the units of the mask, one by one.
 inline Expression plane_op(PlaneOp which, const Expression& operand, u32 distance) {
-  const Type type = which == PlaneOp::ballot ? ir::mask_type : operand.type;
+  const Type type = which == PlaneOp::ballot ? ir::mask_type : which == PlaneOp::elect ? ir::boolean : operand.type;
   const auto make = [=](Scope& scope) {
     const ir::Value x = operand.record(scope);
     const record::Plane plane({});
@@ -192,6 +192,7 @@ inline Expression plane_op(PlaneOp which, const Expression& operand, u32 distanc
       case PlaneOp::min: return plane.reduce(x, Op::min);
       case PlaneOp::inclusive_sum: return plane.inclusive_scan(x, record::Combiner(&detail::sum_of_values));
       case PlaneOp::previous: return plane.previous(x);
+      case PlaneOp::elect: return plane.is_first();
       case PlaneOp::ballot: return plane.ballot(x);
       default:
         return plane.shift(which == PlaneOp::up ? ir::Shuffle::up : ir::Shuffle::down, x, record::count(distance));
@@ -204,6 +205,7 @@ inline Expression plane_op(PlaneOp which, const Expression& operand, u32 distanc
       case PlaneOp::min: return with(Op::min);
       case PlaneOp::inclusive_sum: return other <= unit ? with(Op::add) : so_far;
       case PlaneOp::previous: return other < unit ? value : so_far;
+      case PlaneOp::elect: return other < unit ? 0 : so_far;
       case PlaneOp::ballot: return so_far | value << other % 32;
       default: return other == (which == PlaneOp::up ? unit - distance : unit + distance) ? value : so_far;
     }
@@ -212,6 +214,7 @@ inline Expression plane_op(PlaneOp which, const Expression& operand, u32 distanc
             const PerUnit x = operand.run(state, mask);
             PerUnit out = which == PlaneOp::min || which >= PlaneOp::up ? x : PerUnit{};
             for_units(mask, [&](u32 unit) {
+              if (which == PlaneOp::elect) out[unit][0] = 1;
               for_units(mask & Mask{ir::full_mask} << (unit / 32 * 32), [&](u32 other) {
                 for (u32 k = 0; k < type.width; ++k) out[unit][k] = step(out[unit][k], unit, other, x[other][k]);
               });

@@ -83,8 +83,12 @@ class SmallFloat {
     }
   }
 
-  constexpr explicit operator f64() const { return decode_small(format, bits_); }
-  constexpr explicit operator f32() const { return static_cast<f32>(decode_small(format, bits_)); }
+  template <Scalar other>
+  constexpr explicit SmallFloat(SmallFloat<other> value) : SmallFloat(f64(value)) {}
+
+  template <class T>
+  requires std::is_arithmetic_v<T>
+  constexpr explicit operator T() const { return static_cast<T>(decode_small(format, bits_)); }
 
   static constexpr SmallFloat from_bits(Bits bits) { return std::bit_cast<SmallFloat>(bits); }
   constexpr Bits bits() const { return bits_; }

@@ -53,8 +53,8 @@ auto cube_sums(const X& x, bool is_inclusive, Location at) {
 
 /// Combines all units' values with `combine(a, b)`, which must be associative and commutative. Each unit gets the
 /// result.
-template <detail::DeviceValue X, detail::Combines<value_t<X>> F>
-auto cube_reduce(const X& x, const F& combine, detail::Location at = detail::Location::here()) {
+template <detail::Operand X, detail::Combines<value_t<X>> F>
+auto cube_reduce(X x, const F& combine, detail::Location at = detail::Location::here()) {
   return detail::combine_planes(plane_reduce(x, combine, at), combine, at);
 }
 

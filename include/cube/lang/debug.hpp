@@ -89,8 +89,8 @@ void print(detail::proxy::Format format, X... values) {
 
 /// Where the condition is false the unit ends, and the next `sync` or `download` throws an AssertionError. The kernel's
 /// Bounds and NDEBUG do not turn it off.
-inline void assert_(const detail::proxy::Condition& condition, const std::string& message = {}) {
-  detail::record::assertion(condition.value, message);
+inline void assert_(const detail::proxy::Condition& condition, std::string_view message = {}) {
+  detail::record::assertion(condition.value, std::string(message));
 }
 
 }  // namespace cube

@@ -70,8 +70,8 @@ CUBE_PLANE(plane_exclusive_sum, plane_sums(x, false, at))
 #undef CUBE_PLANE
 
 /// Combines the units' values with `combine(a, b)`, which must be associative and commutative.
-template <detail::DeviceValue X, detail::Combines<value_t<X>> F>
-auto plane_reduce(const X& x, const F& combine, detail::Location at = detail::Location::here()) {
+template <detail::Operand X, detail::Combines<value_t<X>> F>
+auto plane_reduce(X x, const F& combine, detail::Location at = detail::Location::here()) {
   const detail::record::Plane plane(at);
   const auto erased = detail::erased_combiner<value_t<X>>(combine);
   return detail::proxy::Value<value_t<X>>(plane.reduce(detail::recorded(x), detail::record::Combiner(&erased)));

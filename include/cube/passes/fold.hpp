@@ -65,7 +65,7 @@ class Folder final : public Rewriter {
     for (const NodeId id : nodes) {
       const Op op = source.node(id).op;
       const OpInfo& row = info(op);
-      if (op == Op::yield || row.rule == Rule::value) continue;
+      if (op == Op::yield || (row.rule == Rule::value && row.has(trait::pure))) continue;
       const bool is_cheap_op = row.has(trait::exact) && !row.has(trait::partial) && row.domain != Domain::real;
       if (!is_cheap_op || ++cost > max_flattened_ops) return false;
     }

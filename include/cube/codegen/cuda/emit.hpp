@@ -10,6 +10,7 @@
 #include <cube/ir/arrays.hpp>
 #include <cube/ir/fault_site.hpp>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace cube::codegen::cuda {
@@ -48,6 +49,7 @@ class Emitter final : public ControlWriter {
  private:
   void write_plain(const ir::Node& node) override {
     if (info(node.op).is_lane_wise()) return write_lane_wise(node);
+    if (info(node.op).has(ir::trait::convergent)) tell_before_waiting(node);
     const ir::Span<ir::Value> x = node.operands;
     const ir::InfoLayout& layout = function.info_layout;
     const std::string_view axis(&"xyz"[node.attributes.axis], 1);
@@ -116,6 +118,12 @@ class Emitter final : public ControlWriter {
                      helpers.arithmetic(node.op, type.scalar, true), "(", operands, ");"});
     }
     define_lanes(node, [&](u32 k) { return text({helpers.unpack(), "(", pairs[k / 2], ", ", k % 2, ")"}); });
+  }
+
+  /// A unit that waits here may be waiting for one whose loop only ends once it has heard of the failure.
+  void tell_before_waiting(const ir::Node& node) {
+    const std::pair now(node.parent, source_.sites.size());
+    if (has_stoppable_loop_ && std::exchange(last_told_, now) != now) out.statement({"bounds.tell();"});
   }
 
   void write_print(const ir::Node& node) {
@@ -188,6 +196,8 @@ class Emitter final : public ControlWriter {
 
   Source source_;
   Scalar widest_index_ = Scalar::u32;
+  bool has_stoppable_loop_ = contains(function, Op::exit_if_failed);
+  std::pair<ir::RegionId, std::size_t> last_told_ = {ir::no_id, 0};  // where, and after how many checks
 };
 
 /// The same function always gives the same text.
