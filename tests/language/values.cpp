@@ -97,10 +97,12 @@ TEST_CASE("a variable starts as zero, and copying or moving it makes a new one")
 
     Var<i32> first = p.opaque(1);
     Var<i32> copy = first;
+    // NOLINTNEXTLINE(performance-move-const-arg): that a move copies is what this tests
     Var<i32> moved = std::move(first);
     copy = 2;
     moved = 3;
     p.equal(first, 1);  // NOLINT(bugprone-use-after-move): that is the promise
+    // NOLINTNEXTLINE(performance-move-const-arg): that a move copies is what this tests
     first = std::move(copy);
     first += 10;
     p.equal(copy, 2);  // NOLINT(bugprone-use-after-move)
