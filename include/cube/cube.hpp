@@ -25,12 +25,14 @@
 #include <cube/core/types.hpp>
 #include <cube/ir/builder.hpp>
 #include <cube/lang/form.hpp>
+#include <iterator>
 
 CUBE_BEGIN_COLD
 #include <cube/lang/assignment.hpp>
 #include <cube/lang/atomics.hpp>
 #include <cube/lang/bits.hpp>
 #include <cube/lang/comptime.hpp>
+#include <cube/lang/constant_array.hpp>
 #include <cube/lang/containers.hpp>
 #include <cube/lang/control.hpp>
 #include <cube/lang/cube_wide.hpp>
@@ -43,6 +45,7 @@ CUBE_BEGIN_COLD
 #include <cube/lang/range.hpp>
 #include <cube/lang/topology.hpp>
 #include <cube/lang/variable.hpp>
+#include <cube/lang/views.hpp>
 CUBE_END_COLD
 
 #include <cube/runtime/buffer.hpp>

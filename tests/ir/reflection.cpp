@@ -37,6 +37,7 @@ ir::Function kitchen_sink() {
                         atomic_compare_exchange(shared[3], plane_sum(n), plane_shuffle(n, 1));
                         if_(plane_any(n > 1), [&] { fence(), print("{}", n); });
                         sync_cube();
+                        reinterpret<Vector<u32, 4>>(t)[0] = ConstantArray{1u, 2u}[cube_pos() % n];
                       }};
   return trace(kernel, {.cubes = 2, .units = 2}, checker().zeros<u32>(4), 1);
 }
@@ -47,8 +48,10 @@ TEST_CASE("every op is taken apart and rebuilt") {
   bench.finish();
   const ir::Function traced = kitchen_sink(), lowered = lower_verified(traced);
 
+  const ir::Function divided = replace_invariant_division(traced);
+
   std::set<Op> seen;
-  for (const ir::Function* function : {&std::as_const(bench.function), &traced, &lowered}) {
+  for (const ir::Function* function : {&std::as_const(bench.function), &traced, &divided, &lowered}) {
     for (const ir::Node& node : function->nodes()) seen.insert(node.op);
     // The rewriter knows no opcode: it reads each node's opcode and operands, and rebuilds it from them.
     const ir::Function rebuilt = ir::Rewriter(*function).run();

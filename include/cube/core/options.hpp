@@ -1,4 +1,4 @@
-// The options of kernels and of atomics.
+// The options of kernels, of atomics and of accesses.
 #pragma once
 
 #include <cube/core/types.hpp>
@@ -17,6 +17,13 @@ enum class Order : u8 { relaxed, acquire, release, acq_rel, seq_cst };
 
 /// Among which units an atomic is atomic and a fence orders.
 enum class Scope : u8 { cube, device, system };
+
+/// How the caches should treat the accesses to a buffer.
+enum class Cache : u8 {
+  normal,
+  streaming,  ///< The data is used once, so it is the first to be evicted.
+  skip_l1,    ///< It is kept only in the cache that all cubes share.
+};
 
 struct KernelOptions {
   Bounds bounds = Bounds::report;

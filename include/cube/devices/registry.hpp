@@ -117,7 +117,10 @@ CUBE_DETAIL_SEAM DeviceCore& open_default_device() {
 }
 
 CUBE_DETAIL_SEAM Artifacts compile_call(const Call& call, const Target& target) {
-  const ir::Function traced = trace_call(call, plan_launch(call).geometry, target);
+  ir::Function traced = trace_call(call, plan_launch(call).geometry, target);
+  if (outgrows_usize(call, traced.signature.geometry, finest_reinterpretation(traced))) {
+    traced = trace_call(call, plan_launch(call, true).geometry, target);
+  }
   const cuda::Nvrtc& nvrtc = cuda::Nvrtc::get();
   if (const int nearest = nvrtc.nearest_architecture(target.architecture()); nearest != target.architecture()) {
     fail<Unsupported>({message_prefix(call.kernel.name, call.kernel.location), "NVRTC ", nvrtc.version(),

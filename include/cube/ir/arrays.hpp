@@ -17,4 +17,14 @@ inline u64 total_array_bytes(const Function& function, Op kind) {
   return total;
 }
 
+/// Once the shared arrays have been laid out, which lets some of them overlap.
+inline u64 shared_bytes(const Function& function) {
+  u64 end = 0;
+  for (const Node& node : function.nodes()) {
+    const u64 own = node.op == Op::shared_array ? node.attributes.index + array_bytes(function, node) : 0;
+    end = own > end ? own : end;
+  }
+  return end;
+}
+
 }  // namespace cube::ir

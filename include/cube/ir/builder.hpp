@@ -84,6 +84,11 @@ class Builder {
     return value(Op::less, {cast(index, wide), cast(size, wide)});
   }
 
+  /// A pointer to an `element` at the same address, which must be aligned for it.
+  Value reinterpret(Value pointer, Type element) {
+    return value(Op::reinterpret, {pointer}, {.number = static_cast<u64>(element.scalar) << 8 | element.width});
+  }
+
   Value field(Value aggregate, u32 index) { return value(Op::field, {aggregate}, {.index = index}); }
 
   /// Gives `owner` one more region, with the arguments that its op prescribes.

@@ -13,26 +13,38 @@ enum class FaultKind : u8 {
   finding,  ///< which only the `check` device makes
 };
 
+/// What becomes of a guard. Masking cannot mend a misaligned slice, so that is reported.
+inline Bounds mode_of(const Function& function, const Node& guard) {
+  const Bounds mode = guard.has_flag(flag::unchecked) ? Bounds::unchecked : function.signature.options.bounds;
+  return mode == Bounds::mask && guard.has_flag(flag::alignment) ? Bounds::report : mode;
+}
+
 struct FaultSite {
   detail::Location location;
   std::string subject;
   Scalar index_type;
   FaultKind kind;
+  bool is_alignment;
 
   /// Of a guard or a report.
   static FaultSite of(const Function& function, const Node& check) {
-    const bool is_unchecked = check.has_flag(flag::unchecked) || function.signature.options.bounds == Bounds::unchecked;
+    const bool is_unchecked = mode_of(function, check) == Bounds::unchecked;
     const FaultKind of_report = check.has_flag(flag::assertion) ? FaultKind::assertion : FaultKind::bounds;
     return {check.location, function.texts[check.attributes.index], function.type(check.operands[1]).scalar,
             check.op == Op::report ? of_report
             : is_unchecked         ? FaultKind::finding
-                                   : FaultKind::bounds};
+                                   : FaultKind::bounds,
+            check.has_flag(flag::alignment)};
   }
 
   std::string describe(const std::string& kernel, u64 index_bits, u64 size) const {
     const std::string prefix = message_prefix(kernel, location);
     if (kind == FaultKind::assertion)
       return detail::text({prefix, "an assertion failed", subject.empty() ? "" : ": ", subject});
+    if (is_alignment) {
+      const std::size_t gap = subject.rfind("{}");
+      return detail::text({prefix, subject.substr(0, gap), index_bits, subject.substr(gap + 2)});
+    }
     const auto index = detail::Number::from_bits(index_type, canonical(index_type, index_bits));
     return detail::text({prefix, "index ", index.to_text(), " is out of bounds for ", subject, ", of size ", size,
                          ". Guard the access, as in if_(i < size, ...)",

@@ -3,6 +3,7 @@
 
 #include <cube/ir/dead_code.hpp>
 #include <cube/ir/forward_variables.hpp>
+#include <cube/ir/shared_layout.hpp>
 #include <cube/ir/sink_reads.hpp>
 
 namespace cube::ir {
@@ -11,7 +12,9 @@ namespace cube::ir {
 inline Function finish_trace(Function function) {
   function = forward_variables(function);
   function = remove_dead_code(function);
-  return sink_reads(function);
+  function = sink_reads(function);
+  lay_out_shared_memory(function);
+  return function;
 }
 
 }  // namespace cube::ir

@@ -30,6 +30,7 @@ enum class Rule : u8 {
   element,
   offset,
   lane_pointer,
+  reinterpret,
   guard,
   load,
   store,
@@ -176,11 +177,16 @@ inline constexpr u32 terminator = 32;
   X(buffer,         "",     pointer,      any,     pure)                                                 \
   X(scalar,         "",     value,        any,     pure)                                                 \
   X(length,         "",     value,        any,     pure)                                                 \
+  X(skew,           "",     value,        any,     pure) /* its address modulo max_access_bytes */       \
   X(shape,          "",     value,        any,     pure)                                                 \
   X(stride,         "",     value,        any,     pure)                                                 \
+  /* Of one of those; see reciprocal.hpp. number: the Divisor; flags: the part. */                       \
+  X(reciprocal,     "",     value,        any,     pure)                                                 \
   /* index: a field of the function's launch information. */                                             \
   X(info,           "",     value,        any,     pure)                                                 \
-  /* Each of these is fresh memory. number: an array's elements. */                                      \
+  /* index: a text that holds its bytes; number: its elements. */                                        \
+  X(constant_array, "",     pointer,      any,     pure)                                                 \
+  /* Each of these is fresh memory. number: an array's elements; index: a shared array's offset. */                                      \
   X(slot,           "",     pointer,      any,     none)                                                 \
   X(local_array,    "",     pointer,      any,     none)                                                 \
   X(shared_array,   "",     pointer,      any,     none)                                                 \
@@ -191,13 +197,16 @@ inline constexpr u32 terminator = 32;
   X(element,        "av",   element,      any,     pure)                                                 \
   X(offset,         "pv",   offset,       any,     pure)                                                 \
   X(lane_pointer,   "pv",   lane_pointer, any,     pure)                                                 \
+  /* The same address with another element type. number: that type, as Builder::reinterpret packs it. */ \
+  X(reinterpret,    "p",    reinterpret,  any,     pure)                                                 \
   /* (x, index, size) is x, but only valid if 0 <= index < size. index: a text that names what is */     \
-  /* indexed; flags: unchecked. */                                                                       \
+  /* indexed; flags: unchecked, alignment. */                                                                       \
   X(guard,          "avv",  guard,        any,     pure | partial)                                       \
-  /* (in bounds, index, size) makes the launch fail unless in bounds. index: as for guard; flags: assertion. */            \
+  /* (in bounds, index, size) makes the launch fail unless in bounds. index: as for guard; flags: assertion, alignment. */            \
   X(report,         "vvv",  report,       any,     none)                                                 \
   /* index: a format for printf, whose conversions are %g, %lld and %llu. */                             \
   X(print,          "v*",   jump,         any,     none)                                                 \
+  /* flags: the Cache. */                                                                                \
   X(load,           "r",    load,         any,     pure)                                                 \
   X(store,          "wv",   store,        any,     none)                                                 \
   /* number: the Update; axis: the Order; flags: the Scope. An update and an exchange give the old value. */\
@@ -269,12 +278,16 @@ inline constexpr std::size_t op_count = sizeof trait::table / sizeof(OpInfo);
 constexpr const OpInfo& info(Op op) { return trait::table[static_cast<std::size_t>(op)]; }
 /// Whether the attribute `index` is one of the function's texts.
 constexpr bool has_text(Op op) { return op == Op::guard || op == Op::report || op == Op::assembly || op == Op::print; }
+/// Whether the op gives a number that the host works out from an argument.
+constexpr bool is_launch_info(Op op) { return op >= Op::scalar && op <= Op::reciprocal; }
 constexpr bool is_loop(Op op) { return op == Op::for_ || op == Op::loop; }
 
 namespace flag {
 inline constexpr u32 unchecked = 1;  ///< guard: the author vouches for it, so only the `check` device looks.
 inline constexpr u32 assertion = 1;  ///< report: it is an `assert_`, and its text is the author's message.
-inline constexpr u32 choice = 1;     ///< if_: it is a `select`, so reads that only one arm uses belong in that arm.
+/// guard, report: the index is a misalignment, and the text a whole message with {} in its place.
+inline constexpr u32 alignment = 2;
+inline constexpr u32 choice = 1;  ///< if_: it is a `select`, so reads that only one arm uses belong in that arm.
 inline constexpr u32 pure = 1, no_reads = 2, no_writes = 4;  ///< assembly
 }  // namespace flag
 

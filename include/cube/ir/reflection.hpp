@@ -58,6 +58,13 @@ inline std::vector<NodeId> find_roots(const Function& function) {
   return roots;
 }
 
+/// Whether nothing can write to the memory of a root while the kernel runs.
+inline bool is_unchanging(const Function& function, const Node& root) {
+  if (root.op != Op::buffer) return root.op == Op::constant_array;
+  const Parameter& parameter = function.signature.parameters[root.attributes.index];
+  return !parameter.writable && !parameter.aliased;
+}
+
 /// For each parameter, whether the kernel can write through it.
 inline std::vector<u8> written_parameters(const Function& function) {
   const std::vector<NodeId> roots = find_roots(function);

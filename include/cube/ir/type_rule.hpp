@@ -97,6 +97,9 @@ inline Typing apply_rule(const Function& function, Op op, Span<Value> operands, 
     case Rule::element: return {a.kind == Kind::slice && b.is_index(), a.with(Kind::pointer)};
     case Rule::offset: return {b == usize && a.space != Space::slot, a};
     case Rule::lane_pointer: return {b.is_index() && a.space != Space::slot, a.lane()};
+    case Rule::reinterpret:
+      return {a.space != Space::slot,
+              {a.kind, static_cast<Scalar>(attributes.number >> 8), static_cast<u8>(attributes.number), a.space}};
     case Rule::guard: return {a.kind != Kind::slice && b.is_index() && c == usize, a};
     case Rule::load: return {true, a.element()};
     case Rule::store: return {b == a.element()};

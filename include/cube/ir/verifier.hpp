@@ -58,7 +58,7 @@ class Verifier {
   void verify_attributes(const Node& node) const {
     const u32 index = node.attributes.index;
     const std::vector<Parameter>& parameters = function_.signature.parameters;
-    if (has_text(node.op)) {
+    if (has_text(node.op) || node.op == Op::constant_array) {
       require(index < function_.texts.size(), node, "names a text that does not exist");
     } else if (node.op == Op::info) {
       require(index < function_.info_layout.fields.size(), node, "names a field that does not exist");

@@ -20,6 +20,7 @@ struct WindowHolder {
   explicit WindowHolder(const record::Window& window) : window_(window) {}
 
  protected:
+  friend Access;
   record::Window window_;
 };
 
@@ -53,6 +54,7 @@ class Slice : public std::conditional_t<std::is_const_v<T>, detail::proxy::Windo
   }
 
  protected:
+  friend detail::Access;
   explicit Slice(const detail::record::Window& window) : Base(window) {}
 };
 

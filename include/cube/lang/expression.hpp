@@ -37,6 +37,10 @@ struct Access {
   static const record::Place& place(const X& x) {
     return x.place_;
   }
+  template <class Container>
+  static auto& window(Container& container) {
+    return container.window_;
+  }
   template <class T, class... Arguments>
   static T make(Arguments&&... arguments) {
     return T(static_cast<Arguments&&>(arguments)...);

@@ -76,7 +76,8 @@ class Axes {
       const u32 subject = trace.intern(text({"axis ", axis, " of ", trace.function().texts[window.subject]}));
       pointer = guard(pointer, coordinates[axis], use(shape_[axis]), subject, Check::on);
     }
-    return {keep(reach_.value ? window.guarded(pointer, offset, use(reach_), Check::on) : pointer)};
+    if (reach_.value) pointer = window.guarded(pointer, offset, use(reach_), Check::on);
+    return {.pointer = keep(pointer), .cache = window.cache};
   }
 
  private:

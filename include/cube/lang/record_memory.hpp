@@ -35,9 +35,12 @@ struct Place {
   Handle pointer = {};
   Handle lane = {};
   Check check = Check::on;
+  Cache cache = Cache::normal;
+
+  ir::Attributes hint() const { return {.flags = static_cast<u32>(cache)}; }
 
   [[gnu::noinline]] ir::Value read() const {
-    const ir::Value whole = Trace::current().value(Op::load, {use(pointer)});
+    const ir::Value whole = Trace::current().value(Op::load, {use(pointer)}, hint());
     return lane.value ? extract(whole, use(lane), check) : whole;
   }
 
@@ -45,7 +48,7 @@ struct Place {
     Trace& trace = Trace::current();
     const ir::Value to = use(pointer);
     if (lane.value) x = guard_lane(trace.value(Op::insert, {to, use(lane), x}), to, use(lane), check);
-    trace.add(Op::store, {to, x});
+    trace.add(Op::store, {to, x}, hint());
     trace.note_write();
   }
 
@@ -54,7 +57,7 @@ struct Place {
     Trace& trace = Trace::current();
     const ir::Value whole = use(pointer);
     if (trace.type(whole).space == ir::Space::slot) return {pointer, keep(k), checked};
-    return {keep(guard_lane(trace.value(Op::lane_pointer, {whole, k}), whole, k, checked))};
+    return {.pointer = keep(guard_lane(trace.value(Op::lane_pointer, {whole, k}), whole, k, checked)), .cache = cache};
   }
 };
 

@@ -44,6 +44,7 @@ struct Window {
   /// Shortening `reach` keeps a slice within its parent at no cost to each access, but not if it may begin before it.
   /// From such a slice on, an access is checked against each parent too.
   std::vector<Parent> parents = {};
+  Cache cache = Cache::normal;
 
   [[gnu::noinline]] static Window over(ir::Value base, ir::Value length, const std::string& subject) {
     Trace& trace = Trace::current();
@@ -55,7 +56,7 @@ struct Window {
   ir::Value pointer_to(ir::Value index) const { return Trace::current().value(Op::element, {use(slice), index}); }
 
   [[gnu::noinline]] Place at(ir::Value index, Check check) const {
-    return {keep(guarded(pointer_to(index), index, use(reach), check))};
+    return {.pointer = keep(guarded(pointer_to(index), index, use(reach), check)), .cache = cache};
   }
 
   [[gnu::noinline]] ir::Value guarded(ir::Value pointer, ir::Value index, ir::Value limit, Check check) const {
@@ -100,7 +101,8 @@ struct Window {
     const std::string& parent = trace.function().texts[subject];
     return {keep(made),   keep(count),
             keep(length), parent.starts_with("a slice") ? subject : trace.intern("a slice of " + parent),
-            {},           std::move(chain)};
+            {},           std::move(chain),
+            cache};
   }
 };
 

@@ -1,6 +1,7 @@
 // Turns the guards of a trace into checked pointers and reports, as the kernel's Bounds say.
 #pragma once
 
+#include <cube/ir/fault_site.hpp>
 #include <cube/ir/rewriter.hpp>
 
 namespace cube::ir {
@@ -16,11 +17,11 @@ class BoundsChecker final : public Rewriter {
       return;
     }
     const Value guarded = mapped(node.operands[0]), index = mapped(node.operands[1]), size = mapped(node.operands[2]);
-    const Bounds mode = node.has_flag(flag::unchecked) ? Bounds::unchecked : source.signature.options.bounds;
+    const Bounds mode = mode_of(source, node);
     map(node.result(), guarded);
     if (mode == Bounds::unchecked) return;
     const Value in_bounds = builder.in_range(index, size);
-    if (mode == Bounds::report) builder.add(Op::report, {in_bounds, index, size}, {.index = node.attributes.index});
+    if (mode == Bounds::report) builder.add(Op::report, {in_bounds, index, size}, node.attributes);
     // A guarded value needs no mask: the ops that give one are already zero, or do nothing, out of range.
     if (result.type(guarded).is_address()) map(node.result(), restrict_to(guarded, in_bounds));
   }

@@ -11,15 +11,20 @@ namespace cube::ir {
 inline constexpr u32 max_parameter_bytes = 4096;
 
 /// Sorts fields into their order: scalars grouped by type, widest first, so that none needs padding; then lengths;
-/// then each tensor's shape and strides.
+/// then each tensor's shape and strides; then what is derived from those.
 inline std::pair<u64, u64> info_order(const Node& read, Scalar type) {
   const u64 parameter = read.attributes.index;
   if (read.op == Op::scalar) return {(8 - bytes_of(type)) << 8 | static_cast<u64>(type), parameter};
   if (read.op == Op::length) return {u64{1} << 16, parameter};
+  if (read.op == Op::skew) return {u64{1} << 32, parameter};
+  if (read.op == Op::reciprocal) {
+    return {(u64{2} << 32) + parameter,
+            u64{read.attributes.axis} << 32 | read.attributes.number << 8 | read.attributes.flags};
+  }
   return {(u64{2} << 16) + 2 * parameter + (read.op == Op::stride), read.attributes.axis};
 }
 
-/// Replaces the ops `scalar`, `length`, `shape` and `stride` by `info`, and fills in the function's layout. Ranks are
+/// Replaces the ops that read an argument by `info`, and fills in the function's layout. Ranks are
 /// part of a specialization, so every offset is a constant. The struct is a grid constant if it fits into
 /// `parameter_bytes` beside the buffers' addresses, and is otherwise read through a pointer.
 inline void lay_out_launch_info(Function& function, u32 parameter_bytes = max_parameter_bytes) {
@@ -27,7 +32,7 @@ inline void lay_out_launch_info(Function& function, u32 parameter_bytes = max_pa
   std::map<std::pair<u64, u64>, std::vector<NodeId>> reads;
   for (const Node& node : function.nodes()) {
     layout.has_report_header |= node.op == Op::report;
-    if (node.op >= Op::scalar && node.op <= Op::stride) {
+    if (is_launch_info(node.op)) {
       reads[info_order(node, function.type(node.result()).scalar)].push_back(node.id);
     }
   }

@@ -5,11 +5,11 @@
 #include <cube/passes/bounds_checks.hpp>
 #include <cube/passes/common_subexpressions.hpp>
 #include <cube/passes/fold.hpp>
+#include <cube/passes/invariant_division.hpp>
 #include <cube/passes/known_conditions.hpp>
 #include <cube/passes/launch_info.hpp>
 #include <cube/passes/plane_masks.hpp>
 #include <cube/passes/scalar_replacement.hpp>
-#include <cube/passes/shared_layout.hpp>
 #include <cube/passes/slots_to_ssa.hpp>
 #include <cube/passes/stop_failed_loops.hpp>
 
@@ -30,6 +30,7 @@ inline constexpr Pass rewriting_passes[] = {
     {"common subexpressions", merge_common_subexpressions},
     {"known conditions", propagate_conditions},
     {"folding again", fold},
+    {"invariant division", replace_invariant_division, has_invariant_division},
     {"common subexpressions again", merge_common_subexpressions},
     {"dead code", remove_dead_code},
     {"failed loops", stop_failed_loops, has_loops_that_may_fail},
@@ -46,9 +47,8 @@ inline Function lower(const Function& traced, Observer observe = nullptr) {
     function = pass.run(&pass == rewriting_passes ? traced : function);
     if (observe != nullptr) observe(pass.name, function);
   }
-  lay_out_shared_memory(function);
   lay_out_launch_info(function);
-  if (observe != nullptr) observe("layouts", function);
+  if (observe != nullptr) observe("launch information", function);
   return function;
 }
 

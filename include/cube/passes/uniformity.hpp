@@ -152,12 +152,7 @@ class Uniformity {
   }
 
   /// Units that load from one address get one value only if nothing can write there in between.
-  bool is_unchanging(Value pointer) const {
-    const Node& root = function_.node(roots_[pointer.id]);
-    if (root.op != Op::buffer) return false;
-    const Parameter& parameter = function_.signature.parameters[root.attributes.index];
-    return !parameter.writable && !parameter.aliased;
-  }
+  bool is_unchanging(Value pointer) const { return ir::is_unchanging(function_, function_.node(roots_[pointer.id])); }
 
   const Function& function_;
   std::vector<Spread> spread_;

@@ -38,12 +38,13 @@ struct Argument {
 
   u64 scalars() const { return extent.bytes / bytes_of(form.scalar); }
 
-  /// What the op `scalar`, `length`, `shape` or `stride` gives for this argument, in canonical form.
+  /// What the op `scalar`, `length`, `skew`, `shape` or `stride` gives for this argument, in canonical form.
   u64 read(ir::Op op, u32 axis) const {
     const u64 width = parameter.type.width;
     const bool is_last = axis + 1 == shape.size();
     if (op == ir::Op::scalar) return number.bits_as(parameter.type.scalar);
     if (op == ir::Op::length) return scalars() / width;
+    if (op == ir::Op::skew) return extent.address % max_access_bytes;
     if (op == ir::Op::shape) return is_last ? shape[axis] / width : shape[axis];
     return is_last ? strides[axis] : strides[axis] / width;
   }

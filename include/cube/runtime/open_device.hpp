@@ -81,7 +81,10 @@ class OpenDevice final : public DeviceCore {
     }
     const Plan plan = plan_launch(call);
     if (volume(plan.cubes) == 0) return;
-    const Specialization& specialization = specialize(call, plan.geometry, *backend_);
+    const Specialization& first = specialize(call, plan.geometry, *backend_);
+    const Specialization& specialization = outgrows_usize(call, plan.geometry, first.finest)
+                                               ? specialize(call, plan_launch(call, true).geometry, *backend_)
+                                               : first;
 
     const std::lock_guard lock(mutex_);
     backend_->launch(specialization.program, {plan.cubes, {call.arguments, call.count}, ++launches_});

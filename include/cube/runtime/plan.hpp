@@ -22,13 +22,13 @@ class Planner {
   explicit Planner(const Call& call) : call_(call) {}
 
   /// Also completes each argument's `parameter`.
-  Plan run() const {
+  Plan run(bool must_be_wide) const {
     check_units();
     const u32 width = choose_width();
     Dim3 cubes = call_.launch.cubes;
     if (call_.launch.detail_coverage == Coverage::scalars) cubes.x = divide_up(cubes.x, width);
     check_cubes(cubes);
-    const bool is_wide = call_.kernel.options.wide_usize || largest_index(cubes) >= u64{1} << 31;
+    const bool is_wide = must_be_wide || call_.kernel.options.wide_usize || largest_index(cubes) >= u64{1} << 31;
     const Scalar index_type = is_wide ? Scalar::u64 : Scalar::u32;
     for (Argument& argument : call_) complete(argument, width, index_type);
     return {cubes, {call_.launch.units, width, index_type, cubes.y == 1, cubes.z == 1}};
@@ -146,6 +146,6 @@ class Planner {
   const Call& call_;
 };
 
-inline Plan plan_launch(const Call& call) { return Planner(call).run(); }
+inline Plan plan_launch(const Call& call, bool must_be_wide = false) { return Planner(call).run(must_be_wide); }
 
 }  // namespace cube::detail

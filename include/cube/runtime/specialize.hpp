@@ -16,7 +16,7 @@ namespace cube::detail {
 
 inline void check_memory(const KernelCore& kernel, const ir::Function& function) {
   const Target& target = function.signature.target;
-  if (const u64 bytes = total_array_bytes(function, ir::Op::shared_array); bytes > target.max_shared_bytes()) {
+  if (const u64 bytes = shared_bytes(function); bytes > target.max_shared_bytes()) {
     refuse_launch(kernel,
                   {"its SharedMemory takes ", bytes, " bytes, and a cube of sm_", target.architecture(), " has ",
                    target.max_shared_bytes(), ". Use smaller tiles; target().max_shared_bytes() gives the limit"});
@@ -48,12 +48,33 @@ inline ir::Function trace_call(const Call& call, const ir::Geometry& geometry, c
   return function;
 }
 
+/// The size of the smallest element that a buffer is reinterpreted as, or 0.
+inline u32 finest_reinterpretation(const ir::Function& function) {
+  u32 finest = 0;
+  for (const ir::Node& node : function.nodes()) {
+    if (node.op != ir::Op::reinterpret || function.type(node.result()).space != ir::Space::global) continue;
+    const u32 bytes = function.type(node.result()).bytes();
+    if (finest == 0 || bytes < finest) finest = bytes;
+  }
+  return finest;
+}
+
+/// Only a trace shows that a kernel counts a buffer in smaller elements, for which `usize` may have to be wider.
+inline bool outgrows_usize(const Call& call, const ir::Geometry& geometry, u32 finest) {
+  if (finest == 0 || geometry.index_type == Scalar::u64) return false;
+  for (const Argument& argument : call) {
+    if (argument.extent.bytes / finest >= u64{1} << 31) return true;
+  }
+  return false;
+}
+
 struct Specialization {
   const Backend* backend;
   ir::Geometry geometry;
   std::vector<ir::Parameter> parameters = {};
   std::vector<std::shared_ptr<const void>> comptime_values = {};
   std::vector<u8> written = {};  ///< by parameter
+  u32 finest = 0;
   std::shared_ptr<Program> program = {};
 
   bool serves(const Call& call, const ir::Geometry& wanted, const Backend& on) const {
@@ -87,6 +108,7 @@ inline const Specialization& specialize(const Call& call, const ir::Geometry& ge
                                                                 : nullptr);
   }
   made.written = written_parameters(function);
+  made.finest = finest_reinterpretation(function);
   made.program = backend.load(std::move(function));
   return kernel.specializations->emplace_back(std::move(made));
 }

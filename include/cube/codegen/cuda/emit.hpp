@@ -5,18 +5,15 @@
 #include <cube/codegen/cuda/control.hpp>
 #include <cube/codegen/cuda/cooperation.hpp>
 #include <cube/codegen/cuda/interface.hpp>
+#include <cube/codegen/cuda/memory.hpp>
 #include <cube/codegen/cuda/reports.hpp>
 #include <cube/codegen/cuda/spelling.hpp>
-#include <cube/ir/arrays.hpp>
 #include <cube/ir/fault_site.hpp>
 #include <string>
 #include <utility>
 #include <vector>
 
 namespace cube::codegen::cuda {
-
-/// More than this has to be asked for at the launch.
-inline constexpr u64 max_static_shared_bytes = u64{48} * 1024;
 
 struct Source {
   std::string text;
@@ -31,12 +28,10 @@ class Emitter final : public ControlWriter {
 
   Source run() {
     const ir::InfoLayout& layout = function.info_layout;
-    const u64 shared_bytes = total_array_bytes(function, Op::shared_array);
     source_.entry = entry_name(function.signature);
-    source_.dynamic_shared_bytes = shared_bytes > max_static_shared_bytes ? static_cast<u32>(shared_bytes) : 0;
+    source_.dynamic_shared_bytes = memory_.dynamic_shared_bytes();
 
-    std::string head = declaration(function, prelude) + " {\n";
-    if (source_.dynamic_shared_bytes != 0) head += "  extern __shared__ __align__(16) u8 shared_memory[];\n";
+    std::string head = declaration(function, prelude) + " {\n" + memory_.pool_declaration();
     if (layout.has_report_header) detail::append(head, {"  Bounds bounds(", info_member(layout, "reports"), ");\n"});
     write_region(ir::Function::body);
 
@@ -64,15 +59,14 @@ class Emitter final : public ControlWriter {
       case Op::compose: return define_lanes(node, [&](u32 k) { return names.whole(x[k]); });
       case Op::extract: return names.define(node.result(), extracted(x[0], x[1]));
       case Op::insert: return write_insert(node);
+      case Op::constant_array:
       case Op::local_array:
-      case Op::shared_array: return write_array(node);
-      case Op::offset: return names.alias(node.result(), text({names.whole(x[0]), "[", names.repeatable(x[1]), "]"}));
+      case Op::shared_array: return memory_.write_array(node);
+      case Op::offset:
       case Op::lane_pointer:
-        return names.alias(node.result(), function.type(x[0]).width == 1
-                                              ? names.whole(x[0])
-                                              : text({names.whole(x[0]), ".at[", names.repeatable(x[1]), "]"}));
-      case Op::load: return write_load(node);
-      case Op::store: return out.statement({names.whole(x[0]), " = ", names.whole(x[1]), ";"});
+      case Op::reinterpret: return memory_.write_pointer(node);
+      case Op::load:
+      case Op::store: return memory_.write_access(node);
       case Op::report: return write_report(node);
       case Op::print: return write_print(node);
       case Op::exit_if_failed: return out.statement({"if (bounds.gives_up()) return;"});
@@ -95,15 +89,6 @@ class Emitter final : public ControlWriter {
   template <class MakeLane>
   void define_lanes(const ir::Node& node, const MakeLane& make_lane) {
     names.define(node.result(), names.vector(function.type(node.result()), make_lane));
-  }
-
-  /// A load may be written into its use only if nothing can come between the two.
-  void write_load(const ir::Node& node) {
-    const ir::Span<ir::NodeId> nodes = function.region(node.parent).nodes;
-    const ir::Node& last = function.node(nodes.back());
-    const bool is_only_yielded = nodes.size() == 2 && last.op == Op::yield && last.operands.size() == 1;
-    const std::string place = names.whole(node.operands[0]);
-    is_only_yielded ? names.alias(node.result(), place) : names.declare(node.result(), place);
   }
 
   /// One instruction serves two lanes of 16-bit floats.
@@ -172,19 +157,6 @@ class Emitter final : public ControlWriter {
     });
   }
 
-  void write_array(const ir::Node& node) {
-    const bool is_shared = node.op == Op::shared_array;
-    const std::string type = names.type_name(node.result()), name = names.fresh(is_shared ? "shared" : "local");
-    names.alias(node.result(), name);
-    const u64 count = node.attributes.number;
-    if (is_shared && (source_.dynamic_shared_bytes != 0 || count == 0)) {
-      out.line({type, "* const ", name, " = ",
-                count == 0 ? "nullptr" : text({"(", type, "*)(shared_memory + ", node.attributes.index, ")"}), ";"});
-    } else {
-      out.line({is_shared ? "__shared__ __align__(16) " : "", type, " ", name, "[", count == 0 ? 1 : count, "];"});
-    }
-  }
-
   void write_report(const ir::Node& node) {
     if (function.type(node.operands[1]).bytes() == 8) widest_index_ = Scalar::u64;
     std::string arguments[3];
@@ -195,6 +167,7 @@ class Emitter final : public ControlWriter {
   }
 
   Source source_;
+  MemoryWriter memory_{function, names, out, prelude};
   Scalar widest_index_ = Scalar::u32;
   bool has_stoppable_loop_ = contains(function, Op::exit_if_failed);
   std::pair<ir::RegionId, std::size_t> last_told_ = {ir::no_id, 0};  // where, and after how many checks

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/codegen/cuda/prelude.hpp>
+#include <cube/ir/reciprocal.hpp>
 #include <cube/ir/reflection.hpp>
 #include <string>
 
@@ -17,6 +18,11 @@ inline std::string field_name(const ir::InfoField& field) {
   std::string name = argument_name(field.attributes.index);
   if (field.source != ir::Op::scalar) detail::append(name, {"_", info(field.source).name});
   if (field.source == ir::Op::shape || field.source == ir::Op::stride) detail::append(name, {field.attributes.axis});
+  if (field.source == ir::Op::reciprocal) {
+    constexpr const char* parts[] = {"factor", "addend", "shift"};
+    const auto [source, type] = ir::Divisor::of(field.attributes);
+    return text({field_name({source, field.attributes, type}), "_", name_of(type), "_", parts[field.attributes.flags]});
+  }
   return name;
 }
 

@@ -9,6 +9,7 @@
 #include <cube/ir/evaluate.hpp>
 #include <cube/ir/fault_site.hpp>
 #include <cube/runtime/backend.hpp>
+#include <cube/runtime/pack_info.hpp>
 #include <string>
 #include <vector>
 
@@ -98,6 +99,8 @@ class Executor {
       case Op::cube_count: return fill(out, along(machine.invocation.cubes, attributes.axis));
       case Op::scalar:
       case Op::length:
+      case Op::skew:
+      case Op::reciprocal:
       case Op::shape:
       case Op::stride: return read_argument(out, node.op, attributes);
       case Op::info: {
@@ -106,6 +109,7 @@ class Executor {
       }
       case Op::slot: return fill(out, 0);
       case Op::buffer:
+      case Op::constant_array:
       case Op::shared_array:
       case Op::local_array:
         for (u32 u = 0; u < plane_units; ++u) row(out)[u] = machine.memory.base(node, first_unit + u);
@@ -113,6 +117,7 @@ class Executor {
       case Op::element:
       case Op::offset:
       case Op::lane_pointer: return advance_pointer(node);
+      case Op::reinterpret: return copy_all(out, x[0]);
       case Op::guard: return guard(node);
       case Op::report: return refuse_index(node, where(row(x[0]), 0));
       case Op::print: return for_each_unit(active, [&](u32 u) { print(node, u); });
@@ -162,7 +167,7 @@ class Executor {
   static void copy_row(u64* to, const u64* from) { std::memcpy(to, from, plane_units * sizeof(u64)); }
 
   void read_argument(ir::Value out, Op op, const ir::Attributes& attributes) {
-    fill(out, machine.invocation.arguments[attributes.index].read(op, attributes.axis));
+    fill(out, read_info(machine.invocation.arguments, op, attributes));
   }
 
   void compute(const ir::Node& node) {
@@ -216,8 +221,7 @@ class Executor {
     const u64 *const index = row(node.operands[1]), *const size = row(node.operands[2]);
     Mask outside = 0;
     for (u32 u = 0; u < plane_units; ++u) outside |= Mask{index[u] >= size[u]} << u;
-    const Bounds mode = node.has_flag(ir::flag::unchecked) ? Bounds::unchecked : function.signature.options.bounds;
-    if (mode != Bounds::mask) return refuse_index(node, outside & active);
+    if (mode_of(function, node) != Bounds::mask) return refuse_index(node, outside & active);
     if (function.type(node.result()).is_address())
       for_each_unit(outside, [&](u32 u) { row(node.result())[u] = Memory::nowhere; });
   }

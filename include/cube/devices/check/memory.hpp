@@ -24,6 +24,9 @@ class Memory {
       if (node.op == ir::Op::buffer) {
         const Extent& extent = arguments[node.attributes.index].extent;
         add(node, {reinterpret_cast<u8*>(extent.address), extent.bytes, 0});  // NOLINT(performance-no-int-to-ptr)
+      } else if (node.op == ir::Op::constant_array) {
+        const std::string& table = function.texts[node.attributes.index];  // The language has no way to write to it.
+        add(node, {reinterpret_cast<u8*>(const_cast<char*>(table.data())), table.size(), 0});
       } else if (node.op == ir::Op::shared_array) {
         const u64 bytes = array_bytes(function, node);
         add(node, {std::exchange(next_shared, next_shared + bytes), bytes, 0});
@@ -36,7 +39,7 @@ class Memory {
 
   void begin_cube() { shared_.assign(shared_.size(), poison); }
 
-  /// The start of what a `buffer`, `shared_array` or `local_array` node stands for.
+  /// The start of a buffer or an array.
   u64 base(const ir::Node& node, u32 unit) const {
     const u64 object = object_of_[node.id];
     return object << offset_bits | unit * objects_[object].bytes_per_unit;

@@ -1,0 +1,149 @@
+// Writes arrays, the pointers into them, and loads and stores.
+#pragma once
+
+#include <cstring>
+#include <cube/codegen/cuda/names.hpp>
+#include <cube/ir/arrays.hpp>
+#include <cube/ir/reflection.hpp>
+#include <string>
+#include <vector>
+
+namespace cube::codegen::cuda {
+
+/// More than this has to be asked for at the launch.
+inline constexpr u64 max_static_shared_bytes = u64{48} * 1024;
+
+/// A buffer or an array is named by its address, and any other pointer by the lvalue that it points to. Casts between
+/// element types are sound because NVRTC draws no conclusions about aliasing from types.
+class MemoryWriter {
+ public:
+  MemoryWriter(const ir::Function& function, Names& names, SourceWriter& out, Prelude& prelude)
+      : function_(function), names_(names), out_(out), prelude_(prelude) {}
+
+  u32 dynamic_shared_bytes() const {
+    return shared_bytes_ > max_static_shared_bytes ? static_cast<u32>(shared_bytes_) : 0;
+  }
+
+  /// Shared arrays are cut from one pool if they overlap, or are too large to be declared.
+  std::string pool_declaration() const {
+    if (dynamic_shared_bytes() != 0) return "  extern __shared__ __align__(16) u8 shared_memory[];\n";
+    return is_pooled_ ? text({"  __shared__ __align__(16) u8 shared_memory[", shared_bytes_, "];\n"}) : "";
+  }
+
+  void write_array(const ir::Node& node) {
+    const bool is_shared = node.op == ir::Op::shared_array, is_table = node.op == ir::Op::constant_array;
+    const std::string type = names_.type_name(node.result());
+    const std::string name = names_.fresh(is_shared ? "shared" : is_table ? "table" : "local");
+    names_.alias(node.result(), name);
+    const u64 count = node.attributes.number;
+    if (is_table) {
+      out_.line({"const ", type, "* const ", name, " = (const ", type, "*)", table(node.attributes.index), ";"});
+    } else if (is_shared && (is_pooled_ || count == 0)) {
+      out_.line({type, "* const ", name, " = ",
+                 count == 0 ? "nullptr" : text({"(", type, "*)(shared_memory + ", node.attributes.index, ")"}), ";"});
+    } else {
+      out_.line({is_shared ? "__shared__ " : "", "__align__(16) ", type, " ", name, "[", count == 0 ? 1 : count, "];"});
+    }
+  }
+
+  void write_pointer(const ir::Node& node) {
+    const ir::Value from = node.operands[0], to = node.result();
+    if (node.op == ir::Op::reinterpret) {
+      names_.alias(to, text({"((", names_.type_name(to), "*)", address(from), ")[0]"}));
+    } else if (node.op == ir::Op::offset) {
+      names_.alias(to, text({address(from), "[", names_.repeatable(node.operands[1]), "]"}));
+    } else if (function_.type(from).width == 1) {
+      names_.alias(to, names_.whole(from));
+    } else {
+      names_.alias(to, text({names_.whole(from), ".at[", names_.repeatable(node.operands[1]), "]"}));
+    }
+  }
+
+  void write_access(const ir::Node& node) {
+    const ir::Value pointer = node.operands[0];
+    const bool is_hinted = node.attributes.flags != 0 && function_.type(pointer).space == ir::Space::global;
+    const std::string place = names_.whole(pointer);
+    if (node.op == ir::Op::store) {
+      const std::string value = names_.whole(node.operands[1]);
+      return is_hinted ? out_.statement({hinted(node), "(&", place, ", ", value, ");"})
+                       : out_.statement({place, " = ", value, ";"});
+    }
+    const std::string read = is_hinted ? text({hinted(node), "(&", place, ")"}) : place;
+    // A load may be written into its use only if nothing can come between the two.
+    const ir::Span<ir::NodeId> nodes = function_.region(node.parent).nodes;
+    const ir::Node& last = function_.node(nodes.back());
+    const bool is_only_yielded = nodes.size() == 2 && last.op == ir::Op::yield && last.operands.size() == 1;
+    is_only_yielded ? names_.alias(node.result(), read) : names_.declare(node.result(), read);
+  }
+
+ private:
+  std::string address(ir::Value pointer) {
+    const ir::Node& made = function_.definition(pointer);
+    std::string name = names_.whole(pointer);
+    if (made.op == ir::Op::reinterpret) return name.substr(0, name.rfind('['));
+    return made.operands.empty() ? name : text({"(&", name, ")"});
+  }
+
+  /// In global memory, since constant memory serves a plane's different addresses one by one. It holds words, since a
+  /// NaN has no literal.
+  std::string table(u32 index) {
+    std::string bytes = function_.texts[index], name = text({"table_data", index}), words;
+    bytes.resize(bytes.size() / sizeof(u32) * sizeof(u32) + sizeof(u32));
+    for (std::size_t i = 0; i < bytes.size(); i += sizeof(u32)) {
+      u32 word = 0;
+      std::memcpy(&word, &bytes[i], sizeof word);
+      detail::append(words, {i % 32 == 0 ? "\n  0x" : " 0x", detail::hex_text(word, 8), ","});
+    }
+    prelude_.require(text({"__device__ __align__(16) const u32 ", name, "[] = {", words, "\n};\n"}));
+    return name;
+  }
+
+  bool is_unchanging(ir::Value pointer) {
+    if (roots_.empty()) roots_ = find_roots(function_);
+    return ir::is_unchanging(function_, function_.node(roots_[pointer.id]));
+  }
+
+  /// Defines the function for an access with a hint. CUDA's own __ldcs may be moved across a store to the same place.
+  std::string hinted(const ir::Node& access) {
+    const ir::Type type = function_.type(access.operands[0]);
+    const bool is_load = access.op == ir::Op::load,
+               is_streaming = static_cast<Cache>(access.attributes.flags) == Cache::streaming;
+    const bool is_read_only = is_load && is_unchanging(access.operands[0]);
+    const u32 piece = type.alignment(), word = piece < 4 ? piece : 4, words = piece / word;
+    const char* const constraint = word == 4 ? "r" : "h";
+    const std::string element = prelude_.type_name(type);
+    std::string name = text({is_load ? "load" : "store", is_streaming ? "_cs" : "_cg", is_read_only ? "_nc" : ""});
+    std::string body;
+    for (u32 at = 0; at < type.bytes(); at += piece) {
+      std::string numbers, registers;
+      for (u32 k = 0; k < words; ++k) {
+        detail::append_item(numbers, {"%", k + !is_load});
+        detail::append_item(registers, {is_load ? "\"=" : "\"", constraint, "\"(w[", at / word + k, "])"});
+      }
+      if (words > 1) numbers = text({"{", numbers, "}"});
+      const std::string suffix = text({".global", is_streaming ? ".cs" : ".cg", is_read_only ? ".nc" : "",
+                                       words > 1 ? text({".v", words}) : "", ".u", 8 * word, " "});
+      const std::string place = text({"\"l\"((const u8*)p + ", at, ")"});
+      body += is_load
+                  ? text({"  asm volatile(\"ld", suffix, numbers, ", [%", words, "];\" : ", registers, " : ", place})
+                  : text({"  asm volatile(\"st", suffix, "[%0], ", numbers, ";\" :: ", place, ", ", registers});
+      body += is_read_only ? ");\n" : " : \"memory\");\n";
+    }
+    const std::string storage = text({word == 4 ? "  u32" : "  u16", " w[", type.bytes() / word, "] = {};"});
+    prelude_.require(is_load ? text({"__device__ inline ", element, " ", name, "(const ", element, "* p) {\n", storage,
+                                     "\n", body, "  ", element, " x; memcpy(&x, w, sizeof x); return x;\n}\n"})
+                             : text({"__device__ inline void ", name, "(", element, "* p, ", element, " x) {\n",
+                                     storage, " memcpy(w, &x, sizeof x);\n", body, "}\n"}));
+    return name;
+  }
+
+  const ir::Function& function_;
+  Names& names_;
+  SourceWriter& out_;
+  Prelude& prelude_;
+  u64 shared_bytes_ = shared_bytes(function_);
+  bool is_pooled_ = dynamic_shared_bytes() != 0 || shared_bytes_ < total_array_bytes(function_, ir::Op::shared_array);
+  std::vector<ir::NodeId> roots_;
+};
+
+}  // namespace cube::codegen::cuda

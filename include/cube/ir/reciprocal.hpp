@@ -1,0 +1,41 @@
+// The three numbers with which a multiplication stands in for a division by one divisor.
+#pragma once
+
+#include <bit>
+#include <cube/ir/op.hpp>
+#include <cube/ir/type.hpp>
+
+namespace cube::ir {
+
+/// For every unsigned `x` of N bits, `x / d` is `(x * factor + addend) >> (N + shift)`, computed in 2N bits.
+///
+/// Of the two N-bit numbers next to 2^(N + shift) / d, one is always near enough. The upper one serves as it is; the
+/// lower one needs `x + 1` in the place of `x`, which the addend gives without overflow.
+enum class Reciprocal : u8 { factor, addend, shift };
+
+/// The part for the magnitude of `divisor`, with N at least 32. That of zero means nothing.
+inline u64 reciprocal_part(Reciprocal part, Scalar type, u64 divisor) {
+  __extension__ using Wide = unsigned __int128;
+  const u64 all_ones = highest(bits_of(type) <= 32 ? Scalar::u32 : Scalar::u64);
+  const u64 d = is_signed(type) && static_cast<i64>(divisor) < 0 ? 0 - divisor : divisor;
+  const u32 shift = static_cast<u32>(std::bit_width(d | 1)) - 1;
+  if (part == Reciprocal::shift) return shift;
+  if ((d & (d - 1)) == 0) return all_ones;
+  const u64 below =
+      bits_of(type) <= 32 ? (u64{1} << (32 + shift)) / d : static_cast<u64>((Wide{1} << (64 + shift)) / d);
+  const bool rounds_up = ((below * d + d) & all_ones) <= u64{1} << shift;
+  return !rounds_up ? below : part == Reciprocal::factor ? below + 1 : 0;
+}
+
+/// What the op `reciprocal` is of: `source` with the same `index` and `axis`, converted to `type`.
+struct Divisor {
+  Op source;
+  Scalar type;
+
+  static Divisor of(const Attributes& attributes) {
+    return {static_cast<Op>(attributes.number & 0xff), static_cast<Scalar>(attributes.number >> 8)};
+  }
+  u64 number() const { return static_cast<u64>(type) << 8 | static_cast<u64>(source); }
+};
+
+}  // namespace cube::ir
