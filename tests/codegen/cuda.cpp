@@ -91,6 +91,28 @@ TEST_CASE("vectors of every element size move 16 bytes at a time, checked or not
   }
 }
 
+TEST_CASE("neighbours in a row share one address") {
+  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  const Kernel kernel{"k",
+                      [](Tensor<const f32> in, Array<f32> out) {
+                        const auto x = absolute_pos_x(), y = absolute_pos_y();
+                        out[0] = in(y, x - 1) + in(y, x) + in(y, x + 1) + in(y, x + 2);
+                      },
+                      {.bounds = Bounds::unchecked}};
+  const TensorView<f32> in = checker().zeros<f32>(64).view({8, 8});
+  const auto addresses = [&](const TensorView<f32>& view) {
+    return occurrences(
+        compile(kernel, Target::cuda(80), cover_units({8, 8}, {4, 4}), view, checker().zeros<f32>(1)).ptx(), "add.s64");
+  };
+  CHECK(addresses(in) == 1);
+  CHECK(addresses(in.transpose()) == 4);
+}
+
+TEST_CASE("a vector of narrow lanes is shuffled a word at a time") {
+  const auto body = [](Array<Vector<u8, 8>> a) { a[0] = plane_shuffle_xor(a[1], 1); };
+  CHECK(occurrences(source_of(trace_body<u8>(body)), "__shfl_xor_sync") == 2);
+}
+
 TEST_CASE("the options fuse and fast_math choose the instructions") {
   SKIP_UNLESS(has_nvrtc(), "NVRTC");
   CHECK(occurrences(compile_axpy<f32>().ptx(), "fma.rn") == 4);

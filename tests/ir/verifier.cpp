@@ -82,7 +82,7 @@ TEST_CASE("the printer shows types, attributes and regions") {
   CHECK(to_text(function) == R"(kernel "k"(array f32) {
   %0: pointer<global f32> = buffer
   %1: u32 = info
-  %2: f32 = for 0:u32, %1, 1:u32, 0:f32 [number 2] (%3: u32, %4: f32) {
+  %2: f32 = for 0:u32, %1, 1:u32, 0:f32 [number 2, flags 1] (%3: u32, %4: f32) {
     %5: pointer<global f32> = offset %0, %3
     %6: f32 = load %5
     %7: f32 = add %4, %6

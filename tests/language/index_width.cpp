@@ -89,3 +89,12 @@ TEST_CASE("wide_usize gives usize 64 bits in a small launch") {
   CHECK(run_on<u32>({0}, bits) == std::vector<u32>{32});
   CHECK(run_on<u32>({0}, bits, {.wide_usize = true}) == std::vector<u32>{64});
 }
+
+TEST_CASE("a position is right when its terms wrap, or lie on both sides of 2^31") {
+  const auto body = [](Array<u32> a) {
+    const auto minus_five = a[0], high = a[1];
+    a[minus_five + 7] =
+        a[high - 0x7ffffffe] + a[high - 0x7fffffff] + a[high + 0x80000004] + a[(minus_five + 6) * 2 - 1];
+  };
+  CHECK(run_on<u32>({~4u, 0x80000001, 20, 300, 4000, 50'000}, body)[2] == 300 + 20 + 50'000 + 0x80000001);
+}

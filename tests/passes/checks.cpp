@@ -92,7 +92,7 @@ TEST_CASE("known conditions: a check goes if the ranges of values prove it, and 
     for (auto k : range<i32>(16)) s[cast<i32>(unit_pos() / 16) * 16 + k] = 1;
   });
   CHECK(reports(64, [](Slice<u32> s) {
-          if_(cast<i32>(cube_pos() * 3) < 64, [&] { s[cast<i32>(cube_pos() * 3)] = 1; });
+          if_(cast<i32>(cube_pos() * 4099) < 64, [&] { s[cast<i32>(cube_pos() * 4099)] = 1; });
         }) == 1);
 }
 
@@ -103,6 +103,57 @@ TEST_CASE("known conditions: one report serves the same check further on, but no
           if_(unit_pos() > 3, [&] { a[unit_pos()] = 1; });
           a[unit_pos()] = 2;
         }) == 2);
+}
+
+TEST_CASE("known conditions: a guard proves its neighbours, unless they may wrap") {
+  const auto reports = [](auto body) {
+    return count(lower_verified(trace_body([=](Array<u32> a) { body(a, absolute_pos()); }, Bounds::report)),
+                 Op::report);
+  };
+  CHECK(reports([](auto a, auto i) {
+          if_(i > 1 && i + 2 < a.size(), [&] { a[i] = a[i - 2] + a[i + 1] + a[i + 2]; });
+        }) == 0);
+  CHECK(reports([](auto a, auto i) { if_(i > 1 && i + 2 < a.size(), [&] { a[i] = a[i - 3] + a[i + 3]; }); }) == 2);
+  CHECK(reports([](auto a, auto i) { if_(a.size() > 0 && i < a.size() - 1, [&] { a[i] = a[i + 1]; }); }) == 0);
+  CHECK(reports([](auto a, auto i) { if_(i < a.size() - 1, [&] { a[i] = a[i + 1]; }); }) == 2);
+  CHECK(reports([](auto a, auto) {
+          for (auto k : range(1, a.size())) a[k] += a[k - 1];
+        }) == 0);
+  CHECK(reports([](auto a, auto i) {
+          const auto far = i * 4099;
+          if_(far + 1 < a.size(), [&] { a[far] = 1; });
+        }) == 1);
+  CHECK(reports([](auto a, auto i) {
+          if_(i + 1 < a.size(), [&] { a[i + 1] = 1; });
+          a[i] = 2;
+        }) == 1);
+}
+
+TEST_CASE("known conditions: a loop takes plain steps only if they cannot wrap") {
+  const auto is_plain = [](auto make_range) {
+    const auto body = [=](Array<u32> a) {
+      for (auto i : make_range(a)) a[i] = 1;
+    };
+    return first(lower_verified(trace_body(body)), Op::for_).has_flag(ir::flag::plain_step);
+  };
+  CHECK(is_plain([](auto a) { return range(absolute_pos(), a.size(), cube_count() * cube_dim()); }));
+  CHECK(is_plain([](auto) { return range(0, 0xfffffff0, 16); }));
+  CHECK(!is_plain([](auto) { return range(0, 0xfffffff1, 16); }));
+  CHECK(!is_plain([](auto a) { return range(0, a[0], 2); }));
+  CHECK(!is_plain([](auto a) { return range(0, a.size(), unit_pos()); }));
+}
+
+TEST_CASE("known conditions: no check is left on the tiles of a matrix multiplication") {
+  const auto body = [](Array<f32>) {
+    const auto a = SharedMemory<f32>(256).view({16, 16}), b = SharedMemory<f32>(256).view({16, 16});
+    for (auto k : range(16)) a(unit_pos_y(), unit_pos_x()) += a(unit_pos_y(), k) * b(k, unit_pos_x());
+  };
+  const auto reports = [&](u32 rows) {
+    return count(lower_verified(trace(Kernel{"k", body}, {.cubes = 1, .units = {16, rows}}, checker().zeros<f32>(1))),
+                 Op::report);
+  };
+  CHECK(reports(16) == 0);
+  CHECK(reports(17) == 1);
 }
 
 TEST_CASE("failed loops: only an open-ended loop in a kernel that can fail tests for that") {

@@ -27,6 +27,9 @@ TEST_CASE("plane masks: a condition that is the same for a whole plane keeps it 
   CHECK(is_bare_under(64, [](Array<f32>) { return plane_pos() == 1; }));
   CHECK(is_bare_under(64, [](Array<f32> a) { return absolute_pos() / plane_dim() < a.size(); }));
   CHECK(is_bare_under({32, 4}, [](Array<f32>) { return unit_pos_y() == 1; }));
+  for (const Dim3 units : {Dim3{16, 4}, Dim3{4, 4, 4}, Dim3{1, 64}, Dim3{8, 1, 8}, Dim3{1, 8, 8}}) {
+    CHECK(is_bare_under(units, [](Array<f32>) { return plane_pos() == 1; }));
+  }
 }
 
 TEST_CASE("plane masks: any other condition, and a partial plane, do not") {
@@ -34,6 +37,9 @@ TEST_CASE("plane masks: any other condition, and a partial plane, do not") {
   CHECK(!is_bare_under(64, [](Array<f32>) { return unit_pos() + 1 < 32; }));
   CHECK(!is_bare_under(64, [](Array<f32> a) { return a[2] > 0; }));
   CHECK(!is_bare_under({16, 4}, [](Array<f32>) { return unit_pos_y() == 1; }));
+  CHECK(!is_bare_under({16, 4}, [](Array<f32>) { return unit_pos_y() * 8 + unit_pos_x() < 32; }));
+  CHECK(
+      !is_bare_under({4, 4, 4}, [](Array<f32>) { return (unit_pos_y() * 4 + unit_pos_z()) * 4 + unit_pos_x() < 32; }));
   CHECK(!is_bare_under(48, [](Array<f32> a) { return cube_pos() < a.size(); }));
 }
 

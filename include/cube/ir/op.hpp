@@ -231,7 +231,8 @@ inline constexpr u32 terminator = 32;
   /* Regions: the default, then the cases, which carry their labels. */                                  \
   X(switch_,        "v",    multiway,     any,     none)                                                 \
   /* (begin, end, step, carried...) counts up by an unsigned step and never wraps; a step of zero */     \
-  /* runs nothing. The body's arguments are (counter, carried...). number: the unroll count, or 0. */    \
+  /* runs nothing. The body's arguments are (counter, carried...). number: the unroll count, or 0; */ \
+  /* flags: plain_step. */    \
   X(for_,           "vvvv*", counted,     any,     none)                                                 \
   /* (carried...), which are the body's arguments too. A loop's results are what it carried last. */     \
   X(loop,           "v*",   loop,         any,     none)                                                 \
@@ -287,7 +288,9 @@ inline constexpr u32 unchecked = 1;  ///< guard: the author vouches for it, so o
 inline constexpr u32 assertion = 1;  ///< report: it is an `assert_`, and its text is the author's message.
 /// guard, report: the index is a misalignment, and the text a whole message with {} in its place.
 inline constexpr u32 alignment = 2;
-inline constexpr u32 choice = 1;  ///< if_: it is a `select`, so reads that only one arm uses belong in that arm.
+inline constexpr u32 choice = 1;      ///< if_: it is a `select`, so reads that only one arm uses belong in that arm.
+inline constexpr u32 unfused = 1;     ///< add: it rounds by itself, even in a kernel that may fuse.
+inline constexpr u32 plain_step = 1;  ///< for_: the step is not zero, and adding it to the counter cannot wrap.
 inline constexpr u32 pure = 1, no_reads = 2, no_writes = 4;  ///< assembly
 }  // namespace flag
 

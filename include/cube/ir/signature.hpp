@@ -21,6 +21,8 @@ struct Parameter {
   bool writable = false;
   bool aliased = false;  ///< It overlaps another argument, and one of the two is writable.
 
+  bool is_last_stride_one = false;
+
   bool is_buffer() const { return kind == ParameterKind::array || kind == ParameterKind::tensor; }
   bool operator==(const Parameter&) const = default;
 };

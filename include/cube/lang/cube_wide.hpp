@@ -20,7 +20,7 @@ void exchange_between_planes(const proxy::Value<V>& x, const Writes& writes, con
   if_({writes, at}, [&] { partial.unchecked({plane_pos(at), at}) = x; });
   sync_cube(at);
   read([&](u32 plane) { return evaluated(partial[{plane, at}]); }, planes);
-  sync_cube(at);  // In a loop, the next round writes the same elements.
+  if (Trace::current().is_in_loop()) sync_cube(at);  // The next round writes the same elements.
 }
 
 /// `x` holds each plane's total.

@@ -59,14 +59,16 @@ class Plane {
         });
   }
 
-  /// A full plane pairs its units off five times, for which `combine` must commute too.
-  [[gnu::noinline]] ir::Value reduce(ir::Value x, Combiner combine) const {
+  /// A full plane pairs its units off five times, for which `combine` must commute too. Fusing may round its two
+  /// operands differently, so unless it `is_symmetric` all units take the first one's result.
+  [[gnu::noinline]] ir::Value reduce(ir::Value x, Combiner combine, bool is_symmetric = false) const {
+    const bool may_differ = !is_symmetric && trace_.signature().options.fuse && is_float(trace_.type(x).scalar);
     const auto butterfly = [&] {
       ir::Value total = x;
       for (u32 distance = plane_units / 2; distance > 0; distance /= 2) {
         total = combine(total, shuffle(ir::Shuffle::bit_xor, total, count(distance)));
       }
-      return total;
+      return may_differ ? shuffle(ir::Shuffle::index, total, count(0)) : total;
     };
     return by_fullness(x, butterfly,
                        [&] { return shuffle(ir::Shuffle::index, sparse_scan(x, combine), highest_of(mask_)); });
@@ -80,8 +82,10 @@ class Plane {
       const ir::Value word = trace_.cast(x, integer_type(is_signed(type.scalar), 4));
       return trace_.cast(trace_.value(Op::plane_reduce, {mask_, word}, {.number = update}), type.scalar);
     }
-    const auto combine = [&](ir::Value a, ir::Value b) { return op(with, a, b); };
-    return reduce(x, Combiner(&combine));
+    // Otherwise each unit of plane_sum(x * y) would add its own product unrounded, and get a sum of its own.
+    const ir::Attributes rounding = {.flags = with == Op::add ? ir::flag::unfused : 0};
+    const auto combine = [&](ir::Value a, ir::Value b) { return trace_.value(with, {a, b}, rounding); };
+    return reduce(x, Combiner(&combine), true);
   }
 
   /// Combines the values of the units up to and including each, in their order.

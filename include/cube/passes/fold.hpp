@@ -22,6 +22,7 @@ class Folder final : public Rewriter {
     }
     const std::vector<Value>& operands = mapped_operands(node);
     if (node.op == Op::report && result.is_constant(operands[0], 1)) return;
+    if (is_unit_stride(node)) return map(node.result(), builder.constant(builder.index_type(), 1));
     const bool is_arithmetic = info(node.op).has(trait::pure) && node.results.size() == 1;
     if (const Value simpler =
             is_arithmetic ? simplifier_.simplify(node.op, operands, source.type(node.result())) : Value{}) {
@@ -29,6 +30,12 @@ class Folder final : public Rewriter {
     } else {
       copy(node, operands);
     }
+  }
+
+  bool is_unit_stride(const Node& node) const {
+    if (node.op != Op::stride) return false;
+    const Parameter& tensor = source.signature.parameters[node.attributes.index];
+    return tensor.is_last_stride_one && node.attributes.axis + 1u == tensor.rank;
   }
 
   void rewrite_branch(const Node& node) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/ir/rewriter.hpp>
+#include <cube/passes/gaps.hpp>
 #include <cube/passes/value_ranges.hpp>
 #include <utility>
 #include <vector>
@@ -16,12 +17,14 @@ class ConditionPropagator final : public Rewriter {
  private:
   void rewrite_region(RegionId region) override {
     const std::size_t outer_facts = assumed_.size(), outer_reports = reported_.size(), outer_bounds = narrowed_.size();
+    const std::size_t outer_gaps = gaps_.mark();
     if (region != Function::body) {
       const Node& owner = source.node(source.region(region).owner);
       if (owner.op == Op::if_) assume(owner.operands[0], region == owner.regions[0]);
       if (owner.op == Op::for_) bound_counter(owner);
     }
     Rewriter::rewrite_region(region);
+    gaps_.forget_since(outer_gaps);
     for (; assumed_.size() > outer_facts; assumed_.pop_back()) map(assumed_.back().first, assumed_.back().second);
     for (; reported_.size() > outer_reports; reported_.pop_back()) is_reported_[reported_.back().id] = 0;
     for (; narrowed_.size() > outer_bounds; narrowed_.pop_back())
@@ -40,11 +43,34 @@ class ConditionPropagator final : public Rewriter {
       if (std::exchange(is_reported_[node.operands[0].id], 1) != 0) return;
       reported_.push_back(node.operands[0]);
     }
-    copy(node);
+    const bool has_plain_step = node.op == Op::for_ && is_plain_step(node);
+    copy(node).attributes.flags |= has_plain_step ? flag::plain_step : 0;
     // What follows `if (c) exit` or `if (c) break` is reached only through the other arm.
     if (node.op == Op::if_ && yields(node.regions[0]) != yields(node.regions[1])) {
       assume(node.operands[0], yields(node.regions[0]));
     }
+  }
+
+  bool is_plain_step(const Node& loop) const {
+    const Scalar type = source.type(loop.operands[1]).scalar;
+    const Interval end = interval(loop.operands[1]), step = interval(loop.operands[2]);
+    return step.low > 0 && end.is_natural(type) && step.high - 1 <= highest(type) - end.high;
+  }
+
+  /// `value` as another plus a constant, without wrapping; that may be itself plus zero.
+  std::pair<Value, i64> split(Value value) const {
+    const Node& node = source.definition(value);
+    const Scalar type = source.type(value).scalar;
+    if (node.op != Op::add && node.op != Op::sub) return {value, 0};
+    const bool swaps = node.op == Op::add && source.is_constant(node.operands[0]);
+    const Value base = node.operands[swaps ? 1 : 0], step = node.operands[swaps ? 0 : 1];
+    if (!source.is_constant(step) || source.constant_bits(step) > highest(type) / 4 || !interval(base).is_natural(type))
+      return {value, 0};
+    const u64 distance = source.constant_bits(step);
+    const bool wraps =
+        node.op == Op::add ? interval(base).high > highest(type) - distance : interval(base).low < distance;
+    if (wraps) return {value, 0};
+    return {base, node.op == Op::add ? static_cast<i64>(distance) : -static_cast<i64>(distance)};
   }
 
   bool yields(RegionId arm) const { return source.node(source.region(arm).nodes.back()).op == Op::yield; }
@@ -70,7 +96,12 @@ class ConditionPropagator final : public Rewriter {
   void order(Value smaller, Value larger, u64 gap) {
     const Scalar type = source.type(smaller).scalar;
     const Interval a = interval(smaller), b = interval(larger);
-    if (!source.type(smaller).is_index() || !a.is_natural(type)) return;
+    if (!source.type(smaller).is_index()) return;
+    const auto [low, low_step] = split(smaller);
+    const auto [high, high_step] = split(larger);
+    gaps_.note(low, high, low_step - high_step + static_cast<i64>(gap));
+    if (low != smaller || high != larger) gaps_.note(smaller, larger, static_cast<i64>(gap));
+    if (!a.is_natural(type)) return;
     const Interval above = b.is_natural(type) ? b : Interval{0, highest(type)};
     if (a.low >= above.high + 1 - gap) return;  // It never holds, or nothing is learned.
     narrow(smaller, {a.low, std::min(a.high, above.high - gap)});
@@ -84,16 +115,17 @@ class ConditionPropagator final : public Rewriter {
     const Scalar type = source.type(counter).scalar;
     if (const Interval begin = interval(loop.operands[0]); begin.is_natural(type)) {
       narrow(counter, {begin.low, highest(type)});
-      order(counter, loop.operands[1], 1);
     }
+    order(counter, loop.operands[1], 1);
   }
 
-  bool is_below(Value value, Value bound) const {
+  bool is_below(Value value, Value bound) {
     const Type type = source.type(value);
-    if (type.is_index() && interval(bound).is_natural(type.scalar) && interval(value).high < interval(bound).low)
-      return true;
-    const Node& loop = source.definition(value);
-    return loop.op == Op::for_ && value == source.region(loop.regions[0]).arguments[0] && bound == loop.operands[1];
+    if (!type.is_index()) return false;
+    if (interval(bound).is_natural(type.scalar) && interval(value).high < interval(bound).low) return true;
+    const auto [low, low_step] = split(value);
+    const auto [high, high_step] = split(bound);
+    return gaps_.is_at_least(value, bound, 1) || gaps_.is_at_least(low, high, low_step - high_step + 1);
   }
 
   void assume(Value condition, bool truth) {
@@ -108,11 +140,14 @@ class ConditionPropagator final : public Rewriter {
       const Node& node = source.definition(value);
       if (node.op == Op::less) order(node.operands[holds ? 0 : 1], node.operands[holds ? 1 : 0], holds ? 1 : 0);
       if (node.op != Op::bit_not && node.op != (holds ? Op::bit_and : Op::bit_or)) continue;
-      for (const Value operand : node.operands) pending.emplace_back(operand, node.op == Op::bit_not ? !holds : holds);
+      // The left side is taken first, since it may show that the right one does not wrap.
+      for (std::size_t i = node.operands.size(); i-- > 0;)
+        pending.emplace_back(node.operands[i], node.op == Op::bit_not ? !holds : holds);
     }
   }
 
   std::vector<std::pair<Value, Value>> assumed_;  // each with what it was mapped to before
+  Gaps gaps_;
   std::vector<Value> reported_;
   std::vector<u8> is_reported_;
   std::vector<Interval> intervals_;

@@ -4,6 +4,7 @@
 #include <cube/ir/dead_code.hpp>
 #include <cube/passes/bounds_checks.hpp>
 #include <cube/passes/common_subexpressions.hpp>
+#include <cube/passes/constant_offsets.hpp>
 #include <cube/passes/fold.hpp>
 #include <cube/passes/invariant_division.hpp>
 #include <cube/passes/known_conditions.hpp>
@@ -31,6 +32,7 @@ inline constexpr Pass rewriting_passes[] = {
     {"known conditions", propagate_conditions},
     {"folding again", fold},
     {"invariant division", replace_invariant_division, has_invariant_division},
+    {"constant offsets", separate_constant_offsets},
     {"common subexpressions again", merge_common_subexpressions},
     {"dead code", remove_dead_code},
     {"failed loops", stop_failed_loops, has_loops_that_may_fail},

@@ -103,7 +103,22 @@ class Uniformity {
     return stays_consecutive ? Spread::consecutive : Spread::varying;
   }
 
+  /// Whether `value` is the unit's place in its cube, as the language computes it: `(z * Y + y) * X + x`. Its planes
+  /// are consecutive also where those of the three indices are not.
+  bool is_unit_position(Value value, u32 axis = 0) const {
+    const Dim3& units = function_.signature.geometry.units;
+    while (axis < 2 && detail::along(units, axis) == 1) ++axis;
+    const Node& node = function_.definition(value);
+    const auto is_index = [&](const Node& n) { return n.op == Op::unit_index && n.attributes.axis == axis; };
+    if (axis == 2 || (axis == 1 ? units.z : units.y * units.z) == 1) return is_index(node);
+    if (node.op != Op::add || !is_index(function_.definition(node.operands[1]))) return false;
+    const Node& product = function_.definition(node.operands[0]);
+    return product.op == Op::mul && function_.is_constant(product.operands[1], detail::along(units, axis)) &&
+           is_unit_position(product.operands[0], axis + 1);
+  }
+
   Spread compute(const Node& node) const {
+    if (node.results.size() == 1 && is_unit_position(node.result())) return Spread::consecutive;
     if (node.op == Op::unit_index) return unit_index(node.attributes.axis);
     if (node.op == Op::plane_mask || node.op == Op::ballot || node.op == Op::plane_reduce) return Spread::uniform;
     if (node.op == Op::shuffle) {
@@ -146,8 +161,7 @@ class Uniformity {
 
   Spread unit_index(u32 axis) const {
     const Dim3& units = function_.signature.geometry.units;
-    if (axis == 0)
-      return units.x % detail::plane_units == 0 || units.y * units.z == 1 ? Spread::consecutive : Spread::varying;
+    if (axis == 0) return units.x % detail::plane_units == 0 ? Spread::consecutive : Spread::varying;
     return (axis == 1 ? units.x : units.x * units.y) % detail::plane_units == 0 ? Spread::uniform : Spread::varying;
   }
 

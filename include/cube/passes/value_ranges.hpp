@@ -20,13 +20,20 @@ struct Interval {
   bool is_natural(Scalar type) const { return high <= highest(type); }
 };
 
+/// A launch has fewer units than half the range of its `usize`.
+inline u64 most_cubes(const Function& function, u32 axis) {
+  const u64 countable = highest(function.index_type()) / 2 / detail::volume(function.signature.geometry.units);
+  return std::min<u64>(detail::max_cubes[axis], countable);
+}
+
 /// Of a node without operands.
 inline Interval source_interval(const Function& function, const Node& node) {
   const Scalar type = function.type(node.result()).scalar;
   switch (node.op) {
     case Op::constant: return Interval::within(type, node.attributes.number, node.attributes.number);
     case Op::unit_index: return {0, detail::along(function.signature.geometry.units, node.attributes.axis) - 1};
-    case Op::cube_index: return {0, detail::max_cubes[node.attributes.axis] - 1};
+    case Op::cube_index: return {0, most_cubes(function, node.attributes.axis) - 1};
+    case Op::cube_count: return {1, most_cubes(function, node.attributes.axis)};
     case Op::length:
     case Op::shape:
     case Op::stride: return {0, highest(type) / 2};

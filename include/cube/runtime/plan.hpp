@@ -133,6 +133,7 @@ class Planner {
               ". Use Vector<T>, and let the launch pick its width"});
     }
     parameter.rank = parameter.kind == ir::ParameterKind::tensor ? static_cast<u32>(argument.shape.size()) : 0;
+    parameter.is_last_stride_one = parameter.rank != 0 && argument.strides.back() == 1;
     for (const Argument& other : call_) {
       parameter.aliased |= &other != &argument && (parameter.writable || other.parameter.writable) &&
                            overlap(argument.extent, other.extent);

@@ -9,15 +9,6 @@
 
 namespace cube::codegen::cuda {
 
-/// PTX has no 8-bit registers, and no constraint for a predicate.
-inline Scalar register_type(Scalar type) {
-  return type == Scalar::boolean ? Scalar::u32 : bytes_of(type) == 1 ? detail::integer_type(is_signed(type), 2) : type;
-}
-inline const char* constraint(Scalar type) {
-  const u32 bytes = bytes_of(register_type(type));
-  return bytes == 2 ? "h" : is_float(type) ? (bytes == 4 ? "f" : "d") : bytes == 4 ? "r" : "l";
-}
-
 /// The operand for the address of `place` in its own state space.
 inline std::string address_operand(ir::Type pointer, const std::string& place) {
   return text({pointer.space == ir::Space::shared ? "\"r\"(u32" : "\"l\"(u64", "(__cvta_generic_to_",

@@ -140,7 +140,7 @@ class ControlWriter {
     const std::string step = names.repeatable(stride), i = names.fresh("k");
     names.alias(counter, i);
     if (function.is_constant(stride, 1)) return text({own, " ", i, " = ", begin, "; ", i, " < ", end, "; ++", i});
-    if (cannot_wrap(type, bound, stride)) {
+    if (node.has_flag(ir::flag::plain_step)) {
       return text({own, " ", i, " = ", begin, "; ", i, " < ", end, "; ", i, " += ", step});
     }
     // Stepping past the end could wrap, so the loop goes on only from values that are more than a step before it.
@@ -150,16 +150,6 @@ class ControlWriter {
     out.statement({"bool ", more, " = ", begin, " < ", end, " && ", step, " != 0;"});
     return text({own,  " ",  i, " = ", begin, "; ", more,    "; ", more, " = ",  i,    " < ",
                  last, ", ", i, " = ", own,   "(",  natural, "(",  i,    ") + ", step, ")"});
-  }
-
-  /// A buffer's length, a shape and a stride are below half the range of their type.
-  bool cannot_wrap(Scalar type, ir::Value end, ir::Value step) const {
-    if (!function.is_constant(step) || function.is_constant(step, 0) ||
-        function.constant_bits(step) > highest(type) / 2)
-      return false;
-    const ir::Node& bound = function.definition(end);
-    if (bound.op == ir::Op::info) return function.info_layout.fields[bound.attributes.index].source != ir::Op::scalar;
-    return bound.op == ir::Op::constant && bound.attributes.number <= highest(type) / 2;
   }
 
   void write_jump(const ir::Node& node) {

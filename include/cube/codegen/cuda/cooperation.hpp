@@ -26,6 +26,11 @@ inline void write_plane_op(const ir::Function& function, const ir::Node& node, N
   }
   constexpr const char* functions[] = {"__shfl_sync(", "__shfl_xor_sync(", "__shfl_up_sync(", "__shfl_down_sync("};
   const std::string source = names.repeatable(node.operands[2]);
+  if (is_packed(type)) {
+    return names.declare_words(node.result(), [&](u32 k) {
+      return text({functions[node.attributes.number], mask, ", ", names.word(x, k), ", ", source, ")"});
+    });
+  }
   names.declare(node.result(), names.vector(type, [&](u32 k) {
     std::string moved = text({functions[node.attributes.number], mask, ", ", names.lane(x, k), ", ", source, ")"});
     return bytes_of(type.scalar) < 4 ? text({name_of(type.scalar), "(", moved, ")"}) : moved;

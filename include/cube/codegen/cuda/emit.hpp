@@ -56,7 +56,7 @@ class Emitter final : public ControlWriter {
       case Op::info:
         return names.alias(node.result(), info_member(layout, field_name(layout.fields[node.attributes.index])));
       case Op::splat: return static_cast<void>(names.repeatable(x[0]));
-      case Op::compose: return define_lanes(node, [&](u32 k) { return names.whole(x[k]); });
+      case Op::compose: return names.define_lanes(node.result(), [&](u32 k) { return names.whole(x[k]); });
       case Op::extract: return names.define(node.result(), extracted(x[0], x[1]));
       case Op::insert: return write_insert(node);
       case Op::constant_array:
@@ -86,23 +86,14 @@ class Emitter final : public ControlWriter {
     }
   }
 
-  template <class MakeLane>
-  void define_lanes(const ir::Node& node, const MakeLane& make_lane) {
-    names.define(node.result(), names.vector(function.type(node.result()), make_lane));
-  }
-
   /// One instruction serves two lanes of 16-bit floats.
   void write_pairs(const ir::Node& node, const SmallFloats& helpers) {
-    const ir::Type type = function.type(node.result());
-    std::vector<std::string> pairs;
-    for (u32 k = 0; k < type.width; k += 2) {
+    const std::string helper = helpers.arithmetic(node.op, function.type(node.result()).scalar, true);
+    names.declare_words(node.result(), [&](u32 k) {
       std::string operands;
-      for (const ir::Value x : node.operands)
-        detail::append_item(operands, {helpers.pack(), "(", names.lane(x, k), ", ", names.lane(x, k + 1), ")"});
-      out.statement({"const u32 ", pairs.emplace_back(names.fresh("pair")), " = ",
-                     helpers.arithmetic(node.op, type.scalar, true), "(", operands, ");"});
-    }
-    define_lanes(node, [&](u32 k) { return text({helpers.unpack(), "(", pairs[k / 2], ", ", k % 2, ")"}); });
+      for (const ir::Value x : node.operands) detail::append_item(operands, {names.word(x, k)});
+      return text({helper, "(", operands, ")"});
+    });
   }
 
   /// A unit that waits here may be waiting for one whose loop only ends once it has heard of the failure.
@@ -117,18 +108,31 @@ class Emitter final : public ControlWriter {
     out.statement({"printf(", arguments, ");"});
   }
 
+  static bool is_bitwise(Op op) { return (op >= Op::bit_and && op <= Op::bit_not) || op == Op::bit_cast; }
+
+  void write_words(const ir::Node& node) {
+    constexpr const char* patterns[] = {"$0 & $1", "$0 | $1", "$0 ^ $1", "~$0"};
+    const char* const pattern =
+        node.op == Op::bit_cast ? "$0" : patterns[static_cast<int>(node.op) - static_cast<int>(Op::bit_and)];
+    names.declare_words(node.result(), [&](u32 k) {
+      const std::string words[] = {names.word(node.operands[0], k), names.word(node.operands.back(), k)};
+      return fill_pattern(pattern, words);
+    });
+  }
+
   void write_lane_wise(const ir::Node& node) {
     const ir::Type type = function.type(node.result());
-    if (const SmallFloats helpers(function.signature, prelude);
+    if (const SmallFloats helpers(function.signature, node, prelude);
         type.width > 1 && SmallFloats::is_native(node.op, type.scalar) && helpers.has_pairs(type.scalar)) {
       return write_pairs(node, helpers);
     }
+    if (is_packed(type) && is_bitwise(node.op)) return write_words(node);
     const std::string pattern = Speller(function, node, prelude).pattern();
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       const std::string placeholder = text({"$", i});
       if (pattern.find(placeholder) != pattern.rfind(placeholder)) names.repeatable(node.operands[i]);
     }
-    define_lanes(node, [&](u32 k) {
+    names.define_lanes(node.result(), [&](u32 k) {
       std::string lanes[3];
       for (std::size_t i = 0; i < node.operands.size(); ++i) lanes[i] = names.lane(node.operands[i], k);
       return fill_pattern(pattern, lanes);
@@ -151,7 +155,7 @@ class Emitter final : public ControlWriter {
     const ir::Value vector = node.operands[0], lane = node.operands[1];
     const std::string index = names.repeatable(lane), value = names.repeatable(node.operands[2]);
     names.repeatable(vector);
-    define_lanes(node, [&](u32 k) {
+    names.define_lanes(node.result(), [&](u32 k) {
       if (function.is_constant(lane)) return function.is_constant(lane, k) ? value : names.lane(vector, k);
       return text({index, " == ", k, " ? ", value, " : ", names.lane(vector, k)});
     });

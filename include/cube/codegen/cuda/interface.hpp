@@ -48,6 +48,13 @@ inline bool has_outside_accesses(const ir::Function& function) {
   return false;
 }
 
+/// A cube of up to 256 units fits whatever its registers, and gets the code that hand-written CUDA would. Given a
+/// bound, NVRTC computes addresses anew in each branch.
+inline std::string launch_bounds(const ir::Signature& signature) {
+  const u64 units = detail::volume(signature.geometry.units);
+  return units <= 256 ? "" : text({" __launch_bounds__(", units, ")"});
+}
+
 inline std::string declaration(const ir::Function& function, Prelude& prelude) {
   const ir::Signature& signature = function.signature;
   const bool may_change = has_outside_accesses(function);
@@ -66,9 +73,7 @@ inline std::string declaration(const ir::Function& function, Prelude& prelude) {
     detail::append_item(
         list, {layout.through_pointer ? "const Info* __restrict__ info" : "const __grid_constant__ Info info"});
   }
-  // Without the second bound, ptxas gives up registers for occupancy and stops issuing loads together.
-  return text({"extern \"C\" __global__ void __launch_bounds__(", detail::volume(signature.geometry.units), ", 1)\n",
-               entry_name(signature), "(", list, ")"});
+  return text({"extern \"C\" __global__ void", launch_bounds(signature), "\n", entry_name(signature), "(", list, ")"});
 }
 
 }  // namespace cube::codegen::cuda

@@ -42,7 +42,9 @@ class MemoryWriter {
       out_.line({type, "* const ", name, " = ",
                  count == 0 ? "nullptr" : text({"(", type, "*)(shared_memory + ", node.attributes.index, ")"}), ";"});
     } else {
-      out_.line({is_shared ? "__shared__ " : "", "__align__(16) ", type, " ", name, "[", count == 0 ? 1 : count, "];"});
+      // With its padding, since NVRTC may read the last elements with one wider load.
+      const u64 padded = count == 0 ? 1 : array_bytes(function_, node) / function_.type(node.result()).bytes();
+      out_.line({is_shared ? "__shared__ " : "", "__align__(16) ", type, " ", name, "[", padded, "];"});
     }
   }
 
@@ -51,9 +53,12 @@ class MemoryWriter {
     if (node.op == ir::Op::reinterpret) {
       names_.alias(to, text({"((", names_.type_name(to), "*)", address(from), ")[0]"}));
     } else if (node.op == ir::Op::offset) {
-      names_.alias(to, text({address(from), "[", names_.repeatable(node.operands[1]), "]"}));
+      names_.alias(to, text({address(from), "[", position(node), "]"}));
     } else if (function_.type(from).width == 1) {
       names_.alias(to, names_.whole(from));
+    } else if (is_packed(function_.type(from))) {
+      names_.alias(to, text({"((", names_.type_name(to), "*)&", names_.whole(from), ")[",
+                             names_.repeatable(node.operands[1]), "]"}));
     } else {
       names_.alias(to, text({names_.whole(from), ".at[", names_.repeatable(node.operands[1]), "]"}));
     }
@@ -77,6 +82,20 @@ class MemoryWriter {
   }
 
  private:
+  /// An address in global memory has 64 bits, and an instruction adds its constant in as many. That gives what a sum of
+  /// 32 bits would, since the sum of an access that is carried out lies below 2^31: with a constant from -1 up, the
+  /// rest is an i32, and with a lower one a u32.
+  std::string position(const ir::Node& offset) {
+    const ir::Value index = offset.operands[1];
+    if (!is_widening_offset(function_, offset)) return names_.repeatable(index);
+    const ir::Node* const sum = displaced(function_, offset);
+    if (sum == nullptr) return text({"i32(", names_.repeatable(index), ")"});
+    const i64 constant = static_cast<i32>(function_.constant_bits(sum->operands[1]));
+    const std::string rest = names_.repeatable(sum->operands[0]);
+    return constant < -1 ? text({"i64(", rest, ") - ", -constant, "ll"})
+                         : text({"i32(", rest, constant < 0 ? ") - " : ") + ", constant < 0 ? 1 : constant, "ll"});
+  }
+
   std::string address(ir::Value pointer) {
     const ir::Node& made = function_.definition(pointer);
     std::string name = names_.whole(pointer);

@@ -9,6 +9,19 @@
 
 namespace cube::codegen::cuda {
 
+/// Whether a node is an `offset` whose position is narrower than its address.
+inline bool is_widening_offset(const ir::Function& function, const ir::Node& node) {
+  return node.op == ir::Op::offset && function.type(node.result()).space == ir::Space::global &&
+         function.index_type() == Scalar::u32 && !function.is_constant(node.operands[1]);
+}
+
+/// If such a position is a sum with a constant, that sum. The two terms are widened apart.
+inline const ir::Node* displaced(const ir::Function& function, const ir::Node& node) {
+  if (!is_widening_offset(function, node)) return nullptr;
+  const ir::Node& sum = function.definition(node.operands[1]);
+  return sum.op == ir::Op::add && function.is_constant(sum.operands[1]) ? &sum : nullptr;
+}
+
 /// Most values are a `const` of their own. A short pure expression with one use is written into that use instead, and
 /// a pointer is the lvalue that it points to. Both are for the reader: the compiler sees no difference.
 class Names {
@@ -16,7 +29,10 @@ class Names {
   Names(const ir::Function& function, SourceWriter& out, Prelude& prelude)
       : function_(function), out_(out), prelude_(prelude), entries_(function.value_count()) {
     for (const ir::Node& node : function.nodes()) {
+      const ir::Node* const sum = displaced(function, node);
+      if (sum != nullptr) entries_[sum->operands[0].id].uses += 2;
       for (const ir::Value operand : node.operands) {
+        if (sum != nullptr && operand == sum->result()) continue;
         const ir::Node& made = function.definition(operand);
         entries_[operand.id].uses += made.parent == node.parent && made.location == node.location ? 1 : 2;
       }
@@ -32,7 +48,7 @@ class Names {
   /// `value` is what a pure expression gives.
   void define(ir::Value value, std::string expression) {
     Entry& entry = entries_[value.id];
-    if (entry.uses == 1 && expression.size() <= max_inline_length && function_.type(value).width == 1) {
+    if (entry.uses <= 1 && expression.size() <= max_inline_length && function_.type(value).width == 1) {
       entry.text = std::move(expression);
       entry.is_inline = true;
     } else {
@@ -65,7 +81,42 @@ class Names {
     const ir::Node& made = function_.definition(value);
     if (made.op == ir::Op::constant) return literal(type.scalar, made.attributes.number);
     if (made.op == ir::Op::splat) return repeatable(made.operands[0]);
-    return type.width == 1 ? whole(value) : text({whole(value), ".at[", k, "]"});
+    if (!is_packed(type)) return type.width == 1 ? whole(value) : text({whole(value), ".at[", k, "]"});
+    if (const std::vector<std::string>& lanes = entries_[value.id].lanes; !lanes.empty()) return lanes[k];
+    const u32 each = 4 / bytes_of(type.scalar);
+    return prelude_.unpacked(type.scalar, word(value, k / each), k % each);
+  }
+
+  /// Word `k` of a packed vector.
+  std::string word(ir::Value value, u64 k) {
+    if (!is_uniform(value) && entries_[value.id].lanes.empty()) return text({whole(value), ".words[", k, "]"});
+    const ir::Type type = function_.type(value);
+    return packed(type, static_cast<u32>(k) * 4 / bytes_of(type.scalar), [&](u32 i) { return lane(value, i); });
+  }
+
+  /// `value` is the vector whose lanes are what `make_lane` gives.
+  template <class MakeLane>
+  void define_lanes(ir::Value value, const MakeLane& make_lane) {
+    const ir::Type type = function_.type(value);
+    if (!is_packed(type)) return define(value, vector(type, make_lane));
+    // They are packed only for a use that takes the vector whole.
+    std::string list;
+    for (u32 k = 0; k < type.width; ++k) detail::append_item(list, {make_lane(k)});
+    const std::string name = fresh("lanes");
+    out_.statement({"const ", name_of(type.scalar), " ", name, "[] = {", list, "};"});
+    std::vector<std::string> lanes;
+    lanes.reserve(type.width);
+    for (u32 k = 0; k < type.width; ++k) lanes.push_back(text({name, "[", k, "]"}));
+    alias(value, vector(type, [&](u32 k) { return lanes[k]; }));
+    entries_[value.id].lanes = std::move(lanes);
+  }
+
+  /// `value` is the packed vector whose words are what `make_word` gives.
+  template <class MakeWord>
+  void declare_words(ir::Value value, const MakeWord& make_word) {
+    std::string words;
+    for (u32 k = 0; k < function_.type(value).bytes() / 4; ++k) detail::append_item(words, {make_word(k)});
+    declare(value, text({type_name(value), "{", words, "}"}));
   }
 
   /// A value of `type` whose lanes are what `make_lane` gives.
@@ -73,7 +124,8 @@ class Names {
   std::string vector(ir::Type type, const MakeLane& make_lane) {
     if (type.width == 1) return make_lane(0);
     std::string lanes;
-    for (u32 k = 0; k < type.width; ++k) detail::append_item(lanes, {make_lane(k)});
+    for (u32 k = 0; k < type.width; k += is_packed(type) ? 4 / bytes_of(type.scalar) : 1)
+      detail::append_item(lanes, {is_packed(type) ? packed(type, k, make_lane) : make_lane(k)});
     return text({prelude_.type_name(type), "{", lanes, "}"});
   }
 
@@ -90,7 +142,15 @@ class Names {
     std::string text = {};
     u32 uses = 0;  // A use in another region or on another line counts twice.
     bool is_inline = false;
+    std::vector<std::string> lanes = {};  // of a packed vector that was computed lane by lane
   };
+
+  template <class MakeLane>
+  std::string packed(ir::Type type, u32 first, const MakeLane& make_lane) {
+    std::string lanes;
+    for (u32 k = 0; k < 4 / bytes_of(type.scalar); ++k) detail::append_item(lanes, {make_lane(first + k)});
+    return text({prelude_.pack(type), "(", lanes, ")"});
+  }
 
   /// Constants and splats are never declared: their lanes are used directly.
   bool is_uniform(ir::Value value) const {

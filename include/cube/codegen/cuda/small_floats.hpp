@@ -4,7 +4,7 @@
 
 #include <cube/codegen/cuda/prelude.hpp>
 #include <cube/core/small_float.hpp>
-#include <cube/ir/signature.hpp>
+#include <cube/ir/function.hpp>
 #include <string>
 
 namespace cube::codegen::cuda {
@@ -12,8 +12,10 @@ namespace cube::codegen::cuda {
 /// Each member defines a helper if need be, and gives its name.
 class SmallFloats {
  public:
-  SmallFloats(const ir::Signature& signature, Prelude& prelude)
-      : architecture_(signature.target.architecture()), fuses_(signature.options.fuse), prelude_(prelude) {}
+  SmallFloats(const ir::Signature& signature, const ir::Node& node, Prelude& prelude)
+      : architecture_(signature.target.architecture()),
+        fuses_(signature.options.fuse && !node.has_flag(ir::flag::unfused)),
+        prelude_(prelude) {}
 
   /// To f32, exactly.
   std::string widen(Scalar type) const {
@@ -60,7 +62,8 @@ class SmallFloats {
   /// On one value, or on a pair of them in a u32.
   std::string arithmetic(ir::Op op, Scalar type, bool is_pair) const {
     const std::string suffix = text({name_of(type), is_pair ? "x2" : ""});
-    const char *const holder = is_pair ? "u32" : "u16", *const kind = is_pair ? "r" : "h";
+    const Scalar held = is_pair ? Scalar::u32 : Scalar::u16;
+    const char *const holder = name_of(held), *const kind = constraint(held);
     const bool is_fma = op == ir::Op::fma;
     std::string body;
     if (type == Scalar::f16 || architecture_ >= (is_fma ? 80 : 90)) {
@@ -78,17 +81,8 @@ class SmallFloats {
           op == ir::Op::mul ? "a, b, " + each("8000") : text({"b, ", each(op == ir::Op::add ? "3f80" : "bf80"), ", a"});
       body = text({"return ", arithmetic(ir::Op::fma, type, is_pair), "(", operands, ");"});
     }
-    return define(holder, text({info(op).name, "_", suffix}),
+    return define(holder, text({info(op).name, is_fma || fuses_ ? "_" : "_rn_", suffix}),
                   text({holder, " a, ", holder, " b", is_fma ? text({", ", holder, " c"}) : ""}), body);
-  }
-
-  std::string pack() const {
-    return define("u32", "pack", "u16 low, u16 high",
-                  R"(u32 y; asm("mov.b32 %0, {%1, %2};" : "=r"(y) : "h"(low), "h"(high)); return y;)");
-  }
-  std::string unpack() const {
-    return define("u16", "unpack", "u32 pair, int k",
-                  R"(u16 y[2]; asm("mov.b32 {%0, %1}, %2;" : "=h"(y[0]), "=h"(y[1]) : "r"(pair)); return y[k];)");
   }
 
  private:

@@ -38,7 +38,7 @@ class Speller {
  private:
   /// A small float is converted to f32 and back around the op, unless there is an instruction for it.
   std::string through_f32() const {
-    const SmallFloats helpers(function_.signature, prelude_);
+    const SmallFloats helpers(function_.signature, node_, prelude_);
     if (SmallFloats::is_native(node_.op, type_))
       return helpers.arithmetic(node_.op, type_, false) + (node_.op == Op::fma ? "($0, $1, $2)" : "($0, $1)");
     Speller wide = *this;
@@ -157,28 +157,13 @@ class Speller {
     const bool is_safe = function_.is_constant(divisor) && !function_.is_constant(divisor, 0) &&
                          !(is_signed(type_) && function_.is_constant(divisor, ~u64{0}));
     if (is_safe) return narrowed(node_.op == Op::div ? "$0 / $1" : "$0 % $1");
-    const char* const type = name_of(is_narrow() ? detail::integer_type(is_signed(type_), 4) : type_);
-    const char* const constraint = is_wide() ? "l" : "r";
-    prelude_.require(text({"__device__ inline ",
-                           type,
-                           " divide_",
-                           type,
-                           "(",
-                           type,
-                           " a, ",
-                           type,
-                           " b) { ",
-                           type,
-                           " q; asm(\"div.",
-                           is_signed(type_) ? "s" : "u",
-                           type + 1,
-                           " %0, %1, %2;\" : \"=",
-                           constraint,
-                           "\"(q) : \"",
-                           constraint,
-                           "\"(a), \"",
-                           constraint,
-                           "\"(b)); return q; }\n"}));
+    const Scalar held = is_narrow() ? detail::integer_type(is_signed(type_), 4) : type_;
+    const std::string type = name_of(held), instruction = text({is_signed(held) ? "div.s" : "div.u", bits_of(held)});
+    const std::string operands[] = {type, instruction, constraint(held)};
+    prelude_.require(fill_pattern(
+        R"(__device__ inline $0 divide_$0($0 a, $0 b) { $0 q; asm("$1 %0, %1, %2;" : "=$2"(q) : "$2"(a), "$2"(b)); return q; })"
+        "\n",
+        operands));
     const std::string quotient = text({"divide_", type, "($0, $1)"});
     return node_.op == Op::div ? narrowed(quotient) : text({"@T(@W($0) - @W(", quotient, ") * @W($1))"});
   }
@@ -189,7 +174,8 @@ class Speller {
     }
     const ir::OpInfo& row = info(node_.op);
     switch (node_.op) {
-      case Op::add: return "$0 + $1";
+      case Op::add:
+        return !node_.has_flag(ir::flag::unfused) ? "$0 + $1" : is_wide() ? "__dadd_rn($0, $1)" : "__fadd_rn($0, $1)";
       case Op::sub: return "$0 - $1";
       case Op::mul: return "$0 * $1";
       case Op::div: return "$0 / $1";
