@@ -18,7 +18,7 @@ struct Use {
   Scalar result;
 };
 
-/// All that can be done to a first operand of this type. A cast counts once for each result type.
+/// All that can be done to a first operand of this type. A cast counts once for each other type.
 std::vector<Use> uses_of(Scalar type, bool exact) {
   std::vector<Use> uses;
   for (std::size_t code = 0; code < ir::op_count; ++code) {
@@ -28,7 +28,7 @@ std::vector<Use> uses_of(Scalar type, bool exact) {
       continue;
     for (const Scalar to : reference::all_types) {
       const bool reinterprets = bytes_of(to) == bytes_of(type) && to != Scalar::boolean && type != Scalar::boolean;
-      if (op == Op::cast || (op == Op::bit_cast ? reinterprets : to == untyped::result_type(op, type)))
+      if (op == Op::cast ? to != type : op == Op::bit_cast ? reinterprets : to == untyped::result_type(op, type))
         uses.push_back({op, to});
     }
   }
@@ -59,7 +59,8 @@ u64 ulps(Scalar type, u64 a, u64 b) {
 void check_result(const Use& use, Scalar type, Triple x, u64 got) {
   x[1] = second_operand(use.op, type, x[1]);
   const u64 want = reference::compute(use.op, type, use.result, x[0], x[1], x[2]);
-  const u64 tolerance = use.op == Op::tgamma || use.op == Op::lgamma ? 16 : 8;
+  // A 16-bit result is an f32's rounded again, so the f32's error can move it by one step at most.
+  const u64 tolerance = is_small_float(type) ? 1 : use.op == Op::tgamma || use.op == Op::lgamma ? 16 : 8;
   const bool has_nan = reference::is_nan(use.result, got) || reference::is_nan(use.result, want);
   const bool agrees =
       got == want || (has_nan ? reference::is_nan(use.result, got) == reference::is_nan(use.result, want)
@@ -137,9 +138,9 @@ TEST_CASE("exact ops give the same bits when they are folded") {
   for (const Scalar type : reference::all_types) check_uses(type, uses_of(type, true), some_pairs(type), 3);
 }
 
-TEST_CASE("the other functions are within 8 ULP, and the gamma functions within 16") {
+TEST_CASE("the other functions are within 8 ULP, the gamma functions within 16, and those of 16-bit floats within 1") {
   std::mt19937_64 random(1);
-  for (const Scalar type : {Scalar::f32, Scalar::f64}) {
+  for (const Scalar type : {Scalar::f32, Scalar::f64, Scalar::f16, Scalar::bf16}) {
     std::vector<Triple> triples = some_pairs(type);
     const auto sample = [&] {
       const double value =

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <functional>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -17,14 +18,14 @@ using ir::Op;
 using ir::Type;
 namespace record = detail::record;
 
-/// One cube with a full plane and a partial one. Each unit has its own run of every buffer, so nothing races.
-inline constexpr u32 units = 43, run_length = 4, vector_lanes = 4, variable_count = 6;
+/// A launch is one cube.
+inline constexpr u32 max_units = 64, run_length = 4, vector_lanes = 4, variable_count = 6;
 using Mask = u64;
-inline constexpr Mask all_units = (Mask{1} << units) - 1;
 using Lanes = std::array<u64, vector_lanes>;
-using PerUnit = std::array<Lanes, units>;
+using PerUnit = std::array<Lanes, max_units>;
 
-/// The arrays that a kernel can index. The first two are its `u32` arguments, which may be one buffer.
+/// The arrays of which each unit has its own run, so that nothing races. The first two are `u32` arguments, which may
+/// be one buffer.
 enum Memory : u32 { first_words, second_words, vectors, shared, local, memory_count };
 inline constexpr Type element_of[] = {Type::of(Scalar::u32), Type::of(Scalar::u32), Type::of(Scalar::i16, vector_lanes),
                                       Type::of(Scalar::f64), Type::of(Scalar::i8)};
@@ -32,7 +33,9 @@ inline constexpr Type element_of[] = {Type::of(Scalar::u32), Type::of(Scalar::u3
 /// What running in plain C++ works on. The units go in step, under masks.
 struct State {
   std::array<std::array<PerUnit, run_length>, memory_count> memory = {};
+  std::vector<std::vector<Lanes>> common = {};  // the arrays that all units can reach
   bool is_aliased = false;
+  bool has_strayed = false;             // outside a common array
   std::vector<PerUnit> variables = {};  // and then the counters of the loops in progress
   Mask broken = 0, continued = 0;
 
@@ -44,7 +47,10 @@ struct State {
 /// What recording works on.
 struct Scope {
   std::vector<record::Window> memory;
-  std::vector<record::Place> variables;
+  std::vector<record::Place> variables = {};
+  std::map<u32, record::Window> common = {};
+  std::vector<ir::Value> uniforms = {};
+  const Tensor<const u32>* table = nullptr;
 };
 
 /// Pieces capture their parts, so copying one must not copy those.
@@ -68,9 +74,7 @@ struct Expression {
 
 template <class Visit>
 void for_units(Mask mask, const Visit& visit) {
-  for (u32 unit = 0; unit < units; ++unit) {
-    if ((mask >> unit & 1) != 0) visit(unit);
-  }
+  for (; mask != 0; mask &= mask - 1) visit(static_cast<u32>(__builtin_ctzll(mask)));
 }
 
 inline Mask where(const PerUnit& condition, Mask mask) {
@@ -91,6 +95,7 @@ Expression lane_wise(Type type, const std::vector<Expression>& operands,
             return make(scope, values);
           },
           [=](State& state, Mask mask) {
+            if (mask == 0) return PerUnit{};
             std::vector<PerUnit> values;
             values.reserve(operands.size());
             for (const Expression& operand : operands) values.push_back(operand.run(state, mask));
@@ -133,6 +138,26 @@ inline Expression unit_position() {
       [](State&, Operands, u32 unit, u32) { return u64{unit}; });
 }
 
+/// A scalar argument, a length, a shape or a stride.
+inline Expression uniform(u32 position, Type type, u64 bits) {
+  return lane_wise(
+      type, {}, [=](Scope& scope, Recorded) { return scope.uniforms[position]; },
+      [=](State&, Operands, u32, u32) { return bits; });
+}
+
+__extension__ using Wide = __int128;
+inline Wide number(Type type, u64 bits) { return is_signed(type.scalar) ? Wide{static_cast<i64>(bits)} : Wide{bits}; }
+
+/// `less`, `less_equal` or `not_equal` of any two integers, by value.
+inline Expression compare(Op op, const Expression& a, const Expression& b) {
+  return lane_wise(
+      ir::boolean, {a, b}, [=](Scope&, Recorded x) { return record::compare(op, x[0], x[1]); },
+      [op, left = a.type, right = b.type](State&, Operands x, u32 unit, u32) -> u64 {
+        const Wide gap = number(right, x[1][unit][0]) - number(left, x[0][unit][0]);
+        return op == Op::less ? gap > 0 : op == Op::less_equal ? gap >= 0 : gap != 0;
+      });
+}
+
 inline Expression load(u32 array, const Expression& index) {
   return lane_wise(
       element_of[array], {index},
@@ -159,6 +184,12 @@ inline Expression compose(Type type, const std::vector<Expression>& lanes) {
       [](State&, Operands x, u32 unit, u32 k) { return x[k % x.size()][unit][0]; });
 }
 
+/// `x`, which is a scalar or has the width already, in another type.
+inline Expression converted(const Expression& x, Type to) {
+  const Expression cast = x.type.scalar == to.scalar ? x : apply(Op::cast, x.type.with(to.scalar), {x});
+  return x.type.width == to.width ? cast : compose(to, {cast});
+}
+
 inline detail::Form form_of(Type type) { return {type.scalar, false, type.width}; }
 
 /// Each arm runs only where it is chosen.
@@ -179,17 +210,24 @@ inline Expression choose(const Expression& condition, const Expression& a, const
           }};
 }
 
-enum class PlaneOp { sum, min, inclusive_sum, previous, elect, ballot, up, down, count };
+enum class PlaneOp { elect, ballot, sum, inclusive_sum, previous, min, max, first, partner, up, down, count };
 
-/// A plane operation on integers. `run` works it out from the units of the mask, one by one.
+/// `run` works a plane operation out from the units of the mask, one by one. So a sum must be of integers.
 inline Expression plane_op(PlaneOp which, const Expression& operand, u32 distance) {
   const Type type = which == PlaneOp::ballot ? ir::mask_type : which == PlaneOp::elect ? ir::boolean : operand.type;
   const auto make = [=](Scope& scope) {
     const ir::Value x = operand.record(scope);
     const record::Plane plane({});
+    const auto present = [&] { return detail::proxy::Value<u32>(plane.ballot(untyped::constant(Scalar::boolean, 1))); };
     switch (which) {
       case PlaneOp::sum: return plane.reduce(x, Op::add);
       case PlaneOp::min: return plane.reduce(x, Op::min);
+      case PlaneOp::max: return plane.reduce(x, Op::max);
+      case PlaneOp::first: return plane.shuffle(ir::Shuffle::index, x, detail::recorded(countr_zero(present())));
+      case PlaneOp::partner: {
+        const auto is_there = (present() >> (unit_pos_plane() ^ distance % 32) & 1) != 0;
+        return plane.shuffle(ir::Shuffle::bit_xor, x, detail::recorded(select(is_there, distance % 32, 0U)));
+      }
       case PlaneOp::inclusive_sum: return plane.inclusive_scan(x, record::Combiner(&detail::sum_of_values));
       case PlaneOp::previous: return plane.previous(x);
       case PlaneOp::elect: return plane.is_first();
@@ -198,11 +236,14 @@ inline Expression plane_op(PlaneOp which, const Expression& operand, u32 distanc
         return plane.shift(which == PlaneOp::up ? ir::Shuffle::up : ir::Shuffle::down, x, record::count(distance));
     }
   };
-  const auto step = [=](u64 so_far, u32 unit, u32 other, u64 value) {
+  const auto step = [=](u64 so_far, u32 unit, u32 other, bool is_first, u64 value) {
     const auto with = [&](Op op) { return reference::compute(op, type.scalar, type.scalar, so_far, value); };
     switch (which) {
       case PlaneOp::sum: return with(Op::add);
       case PlaneOp::min: return with(Op::min);
+      case PlaneOp::max: return with(Op::max);
+      case PlaneOp::first: return is_first ? value : so_far;
+      case PlaneOp::partner: return other == (unit ^ distance % 32) ? value : so_far;
       case PlaneOp::inclusive_sum: return other <= unit ? with(Op::add) : so_far;
       case PlaneOp::previous: return other < unit ? value : so_far;
       case PlaneOp::elect: return other < unit ? 0 : so_far;
@@ -212,11 +253,14 @@ inline Expression plane_op(PlaneOp which, const Expression& operand, u32 distanc
   };
   return {type, make, [=](State& state, Mask mask) {
             const PerUnit x = operand.run(state, mask);
-            PerUnit out = which == PlaneOp::min || which >= PlaneOp::up ? x : PerUnit{};
+            PerUnit out = which >= PlaneOp::min ? x : PerUnit{};
             for_units(mask, [&](u32 unit) {
               if (which == PlaneOp::elect) out[unit][0] = 1;
-              for_units(mask & Mask{ir::full_mask} << (unit / 32 * 32), [&](u32 other) {
-                for (u32 k = 0; k < type.width; ++k) out[unit][k] = step(out[unit][k], unit, other, x[other][k]);
+              const Mask group = mask & Mask{ir::full_mask} << (unit / 32 * 32);
+              for_units(group, [&](u32 other) {
+                const bool is_first = group % (Mask{1} << other) == 0;
+                for (u32 k = 0; k < type.width; ++k)
+                  out[unit][k] = step(out[unit][k], unit, other, is_first, x[other][k]);
               });
             });
             return out;
@@ -226,7 +270,18 @@ inline Expression plane_op(PlaneOp which, const Expression& operand, u32 distanc
 /// Which NaN an op gives is up to the device, so none may reach memory.
 inline Expression without_nan(const Expression& x) {
   if (!is_float(x.type.scalar)) return x;
-  return apply(Op::select, x.type, {apply(Op::isnan, x.type.with(Scalar::boolean), {x}), constant(x.type, 0), x});
+  const Type type = x.type;
+  return lane_wise(
+      type, {x},
+      [=](Scope&, Recorded v) {
+        detail::Trace& trace = untyped::trace();
+        const ir::Value is_nan =
+            is_byte_float(type.scalar) ? trace.value(Op::not_equal, {v[0], v[0]}) : trace.value(Op::isnan, {v[0]});
+        return trace.value(Op::select, {is_nan, trace.zero(type), v[0]});
+      },
+      [=](State&, Operands v, u32 unit, u32 k) {
+        return reference::is_nan(type.scalar, v[0][unit][k]) ? 0 : v[0][unit][k];
+      });
 }
 
 }  // namespace testing::random_kernel

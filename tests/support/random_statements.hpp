@@ -83,7 +83,8 @@ inline Statement jump(Op op) {
 }
 
 /// Runs `body` once for each of a unit's values, which it sees as one more variable.
-inline Mask iterate(State& state, Mask mask, const std::array<std::vector<u64>, units>& values, const Statement& body) {
+inline Mask iterate(State& state, Mask mask, const std::array<std::vector<u64>, max_units>& values,
+                    const Statement& body) {
   const Mask outer_broken = std::exchange(state.broken, 0), outer_continued = state.continued;
   state.variables.emplace_back();
   for (std::size_t round = 0; mask != 0; ++round) {
@@ -116,11 +117,7 @@ inline Statement counted_loop(const Expression& begin, const Expression& end, co
           },
           [=](State& state, Mask mask) {
             const PerUnit from = begin.run(state, mask), to = end.run(state, mask), by = step.run(state, mask);
-            __extension__ using Wide = __int128;
-            const auto number = [](Type type, u64 bits) {
-              return is_signed(type.scalar) ? Wide{static_cast<i64>(bits)} : Wide{bits};
-            };
-            std::array<std::vector<u64>, units> values;
+            std::array<std::vector<u64>, max_units> values;
             for_units(mask, [&](u32 u) {
               const Wide stride = number(step.type, by[u][0]), last = number(end.type, to[u][0]);
               for (Wide i = number(begin.type, from[u][0]); stride > 0 ? i < last : i > last; i += stride) {
@@ -143,7 +140,7 @@ inline Statement open_loop(const Statement& body) {
             });
           },
           [=](State& state, Mask mask) {
-            std::array<std::vector<u64>, units> values;
+            std::array<std::vector<u64>, max_units> values;
             values.fill({1, 2, 3});
             return iterate(state, mask, values, body);
           }};

@@ -9,16 +9,19 @@
 #include <type_traits>
 #include <vector>
 
+#include "support/reference_small_floats.hpp"
+
 namespace testing::reference {
 
 using namespace cube;
 using cube::detail::Scalar;
 using cube::ir::Op;
 
-inline constexpr Scalar all_types[] = {Scalar::boolean, Scalar::i8,  Scalar::i16, Scalar::i32, Scalar::i64, Scalar::u8,
-                                       Scalar::u16,     Scalar::u32, Scalar::u64, Scalar::f32, Scalar::f64};
+inline constexpr Scalar all_types[] = {Scalar::boolean, Scalar::i8,  Scalar::i16,  Scalar::i32,  Scalar::i64,
+                                       Scalar::u8,      Scalar::u16, Scalar::u32,  Scalar::u64,  Scalar::f32,
+                                       Scalar::f64,     Scalar::f16, Scalar::bf16, Scalar::e4m3, Scalar::e5m2};
 
-/// Calls `visit` with a zero of the type.
+/// Calls `visit` with a zero of the type, which is not a small float.
 template <class Visit>
 auto with_type(Scalar type, const Visit& visit) {
   switch (type) {
@@ -58,6 +61,7 @@ T unpack(u64 bits) {
 }
 
 inline bool is_nan(Scalar type, u64 bits) {
+  if (is_small_float(type)) return std::isnan(SmallFormat(type).decode(bits));
   return type == Scalar::f32 ? std::isnan(unpack<f32>(bits)) : type == Scalar::f64 && std::isnan(unpack<f64>(bits));
 }
 
@@ -157,9 +161,19 @@ u64 real(Op op, T a, T b, T c, i32 exponent) {
 /// Operands and result are bits: integers extended by their sign, floats as they are stored.
 inline u64 compute(Op op, Scalar type, Scalar result, u64 a, u64 b = 0, u64 c = 0) {
   if (op == Op::select) return a != 0 ? b : c;
+  if (op == Op::bit_cast && is_small_float(result)) return a & (2 * SmallFormat(result).sign() - 1);
   if (op == Op::bit_cast) return with_type(result, [&]<class To>(To) { return pack(unpack<To>(a)); });
+  if (is_small_float(type)) {
+    // An f64 has more than twice their digits, so rounding its result again does no harm, except in an fma.
+    const SmallFormat format(type);
+    if (op == Op::fma) return format.fma(a, b, c);
+    const u64 wide = compute(op, Scalar::f64, result == type ? Scalar::f64 : result, pack(format.decode(a)),
+                             op == Op::ldexp ? b : pack(format.decode(b)));
+    return result == type ? format.encode(unpack<f64>(wide)) : wide;
+  }
   return with_type(type, [&]<class T>(T) -> u64 {
     const T x = unpack<T>(a), y = unpack<T>(b);
+    if (is_small_float(result)) return SmallFormat(result).encode(x);
     switch (op) {
       case Op::cast: return with_type(result, [&]<class To>(To) { return pack(convert<To>(x)); });
       case Op::equal: return x == y;
@@ -178,8 +192,19 @@ inline u64 compute(Op op, Scalar type, Scalar result, u64 a, u64 b = 0, u64 c = 
   });
 }
 
+inline std::vector<u64> small_edge_values(const SmallFormat& format) {
+  std::vector<u64> values = {1, format.least_normal(), format.largest(), format.largest() + 1, format.encode(1) + 1};
+  for (const double value : {0.0, 1.0, 0.1, 0.5, 2.5, 255.5, 0x1p15, 0x1p31, 0x1p32, 0x1p63, 0x1p64}) {
+    if (format.encode(value) < format.largest()) values.push_back(format.encode(value));
+  }
+  for (std::size_t i = values.size(); i-- > 0;) values.push_back(values[i] | format.sign());
+  values.push_back(format.nan());
+  return values;
+}
+
 /// The values at which ops tend to go wrong.
 inline std::vector<u64> edge_values(Scalar type) {
+  if (is_small_float(type)) return small_edge_values(SmallFormat(type));
   return with_type(type, []<class T>(T) {
     using Limits = std::numeric_limits<T>;
     std::vector<u64> values;
