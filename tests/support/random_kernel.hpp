@@ -14,7 +14,7 @@ class Generator : public StatementGenerator {
   Statement kernel() {
     std::vector<Statement> statements;
     for (u32 i = 0; i < variable_count; ++i) statements.push_back(assign(i, {}, {}, 0, expression(variables_[i], 2)));
-    const bool shares = one_in(3);
+    const bool shares = below(5) < 2;
     if (shares) {
       may_exit_ = false;
       const Statement together = phases(2, {}).statement;
@@ -26,15 +26,18 @@ class Generator : public StatementGenerator {
   }
 
  private:
-  /// `Phase` has a bit for each, and together they stay well within 48 KB.
-  static constexpr u32 max_shared_arrays = 8;
+  /// `Phase` has a bit for each, and together they stay within 48 KB.
+  static constexpr u32 max_shared_arrays = 10;
   static constexpr Type word = Type::of(Scalar::u32);
 
   static u64 bit_of(const CommonArray& array) { return u64{1} << array.id; }
   bool has_room() const { return shared_arrays_ < max_shared_arrays; }
 
   /// It has one or two elements for each unit.
-  CommonArray new_array() { return {argument_arrays + shared_arrays_++, any_type(), units() * (1 + below(2))}; }
+  CommonArray new_array() {
+    const Type type = one_in(3) ? word : any_type();
+    return {argument_arrays + shared_arrays_++, type, units() * (one_in(4) ? 2 : 1)};
+  }
 
   Phase fill(const CommonArray& array) {
     std::vector<Statement> stores;
@@ -70,16 +73,22 @@ class Generator : public StatementGenerator {
 
   /// A number below four that is the same for all units.
   Expression small_uniform() {
-    if (one_in(3)) return constant(word, 2 + below(2));
+    if (one_in(2)) return constant(word, 2 + below(2));
     return apply(Op::bit_and, word, {converted(uniform_at(below(uniform_count)), word), constant(word, 3)});
   }
 
-  /// An array may be carried: each round but the first begins by reading what the one before it left there.
-  Phase uniform_loop(int depth, const std::vector<CommonArray>& live) {
+  /// Two kinds of array outlive what looks like their last use: one from before the loop that only the top of the body
+  /// reads, and one that each round fills for the next.
+  Phase uniform_loop(int depth, std::vector<CommonArray>& live) {
     const Expression rounds = small_uniform(), round = variable(variables_.size(), word);
     const bool is_open = one_in(4);  // and then counts from 1
     variables_.push_back(word);
-    Phase body = phases(depth, live);
+    Phase body;
+    if (!live.empty() && one_in(2)) {
+      body = read(live.back());
+      live.pop_back();
+    }
+    body = body.then(phases(depth, live));
     if (has_room() && one_in(3)) {
       const CommonArray carried = new_array();
       early_declarations_.push_back(declare_shared(carried));
@@ -104,9 +113,9 @@ class Generator : public StatementGenerator {
   Phase phases(int depth, std::vector<CommonArray> live) {
     Phase all;
     for (u32 left = 1 + 2 * depth + below(2); left > 0; --left) {
-      const u32 choice = below(depth > 0 ? 10 : 7);
+      const u32 choice = below(depth > 0 ? 11 : 7);
       if (has_room() && (choice < 3 || live.empty())) {
-        if (!live.empty() && !one_in(3)) live.erase(live.begin() + below(live.size()));
+        if (!one_in(3)) std::erase_if(live, [&](const CommonArray&) { return !one_in(4); });
         const CommonArray array = live.emplace_back(new_array());
         if (one_in(2)) {
           early_declarations_.push_back(declare_shared(array));
@@ -124,7 +133,7 @@ class Generator : public StatementGenerator {
         if (one_in(3)) all = all.then(fill(array));
         all = all.then(read(array));
       }
-      if (one_in(3)) all = all.then(Phase::barrier());
+      if (one_in(4)) all = all.then(Phase::barrier());
     }
     return all;
   }

@@ -149,7 +149,7 @@ class StatementGenerator : public ExpressionGenerator {
   /// An integer that is mostly near the range of the arguments' indices.
   Expression any_position() {
     const Type type = position_type();
-    const Expression unit = converted(unit_position(), type);
+    Expression unit = converted(unit_position(), type);
     switch (below(5)) {
       case 0: return expression(type, 1);
       case 1:
@@ -159,10 +159,13 @@ class StatementGenerator : public ExpressionGenerator {
     }
   }
 
+  /// A kernel that does not mask its accesses must mostly get through, or its results could not be compared.
+  bool slips() { return one_in(strays_ ? 3 : 10); }
+
   /// The tests that an author would write before using `i + offset` as an index below `length`. Now and then one is
   /// off by one or missing, and any may be undone by wrapping: only the run in plain C++ tells whether they hold.
   std::vector<Expression> guards(const Expression& i, int offset, const Expression& length, bool is_below_length) {
-    const auto slip = [&] { return one_in(10) ? 1 : 0; };
+    const auto slip = [&] { return slips() ? 1 : 0; };
     std::vector<Expression> tests;
     if (const int least = std::max(-offset, 0) - slip(); least > 0 || (least == 0 && is_signed(i.type.scalar))) {
       tests.push_back(least == 1 && is_unsigned(i.type.scalar) && one_in(3)
@@ -170,7 +173,7 @@ class StatementGenerator : public ExpressionGenerator {
                       : least > 0 && one_in(2) ? compare(Op::less, constant(i.type, least - 1), i)
                                                : compare(Op::less_equal, constant(i.type, least), i));
     }
-    if ((is_below_length && offset <= 0) || one_in(20)) return tests;
+    if ((is_below_length && offset <= 0) || (slips() && one_in(2))) return tests;
     const int margin = std::max(offset, 0) - slip();
     switch (below(5)) {
       case 0: tests.push_back(compare(Op::less, i, plus(length, -std::max(margin, 0)))); break;
@@ -220,14 +223,14 @@ class StatementGenerator : public ExpressionGenerator {
         const Expression rows = uniform_at(table_rows), columns = uniform_at(table_columns);
         const Expression row = apply(Op::div, size_type_, {size, columns}),
                          column = apply(Op::rem, size_type_, {size, columns});
-        const Expression test = one_in(2) ? compare(one_in(10) ? Op::less_equal : Op::less, row, rows)
+        const Expression test = one_in(2) ? compare(slips() ? Op::less_equal : Op::less, row, rows)
                                           : compare(Op::less, size, apply(Op::mul, size_type_, {rows, columns}));
         return under({test}, keep(load_from_table(argument(table), uniform_bits(table_columns), row, column)));
       }
       case 1: {
         const bool wraps = one_in(2);
         const Expression at =
-            apply(wraps ? Op::rem : Op::min, size_type_, {size, plus(length, wraps || one_in(10) ? 0 : -1)});
+            apply(wraps ? Op::rem : Op::min, size_type_, {size, plus(length, wraps || slips() ? 0 : -1)});
         const Statement use = keep(load(argument(input), at));
         return wraps || one_in(2) ? under({compare(Op::less, constant(size_type_, 0), length)}, use) : use;
       }
