@@ -57,6 +57,12 @@ endif()
 get_property(core DIRECTORY PROPERTY TESTS)
 set_property(TEST ${core} APPEND PROPERTY LABELS core)
 
+# These try every input if CUBE_TEST_EXHAUSTIVE is set. That needs optimized code, and so no precompiled header.
+add_executable(test_exhaustive exhaustive/reciprocals.cpp exhaustive/small_floats.cpp)
+target_link_libraries(test_exhaustive PRIVATE test_support)
+target_compile_options(test_exhaustive PRIVATE -O2)
+cube_add_device_tests(exhaustive test_exhaustive)
+
 # The tests below call compilers themselves. Each is labelled `compiler`, so `ctest -LE compiler` is the quick run.
 function(add_compiler_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
