@@ -25,6 +25,7 @@
 #include <cube/core/types.hpp>
 #include <cube/ir/builder.hpp>
 #include <cube/lang/form.hpp>
+#include <cube/lang/struct_layout.hpp>
 #include <iterator>
 
 CUBE_BEGIN_COLD
@@ -43,6 +44,7 @@ CUBE_BEGIN_COLD
 #include <cube/lang/operators.hpp>
 #include <cube/lang/plane.hpp>
 #include <cube/lang/range.hpp>
+#include <cube/lang/struct_proxies.hpp>
 #include <cube/lang/topology.hpp>
 #include <cube/lang/variable.hpp>
 #include <cube/lang/views.hpp>

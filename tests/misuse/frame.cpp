@@ -1,7 +1,16 @@
 // A correct program. `run` puts each mistake of cases.txt at one of its two marks.
-#include <cube/cube.hpp>
+#include <cube/structs.hpp>
 
 using namespace cube;
+
+struct Point {
+  f32 x, y;
+};
+CUBE_STRUCT(Point, x, y);
+
+struct InKernel {
+  BOOST_HANA_DEFINE_STRUCT(InKernel, (Array<f32>, data));
+};
 
 int main() {
   const Kernel kernel{"frame", [](Array<const f32> in, Array<f32> out, Var<i32> n, Var<u32> m) {

@@ -9,9 +9,9 @@
 
 namespace cube {
 
-template <detail::MaybeConstValueType T>
+template <detail::MaybeConstValueOrStruct T>
 class Slice;
-template <detail::MaybeConstValueType T>
+template <detail::MaybeConstValueOrStruct T>
 class Tensor;
 
 namespace detail::proxy {
@@ -27,7 +27,7 @@ struct WindowHolder {
 }  // namespace detail::proxy
 
 /// A run of elements in any memory. `Slice<T>` derives from `Slice<const T>`, so that templates deduce `T`.
-template <detail::MaybeConstValueType T>
+template <detail::MaybeConstValueOrStruct T>
 class Slice : public std::conditional_t<std::is_const_v<T>, detail::proxy::WindowHolder, Slice<const T>> {
   using Base = std::conditional_t<std::is_const_v<T>, detail::proxy::WindowHolder, Slice<const T>>;
 
@@ -59,7 +59,7 @@ class Slice : public std::conditional_t<std::is_const_v<T>, detail::proxy::Windo
 };
 
 /// A kernel's parameter for a Buffer.
-template <detail::MaybeConstValueType T>
+template <detail::MaybeConstValueOrStruct T>
 class Array : public Slice<T> {
  public:
   template <class U>
@@ -72,7 +72,7 @@ class Array : public Slice<T> {
 };
 
 /// Elements with a shape and strides. `t[i]` and `size()` concern the storage, from the first element to the last.
-template <detail::MaybeConstValueType T>
+template <detail::MaybeConstValueOrStruct T>
 class Tensor : public Slice<T> {
   using typename Slice<T>::Index;
   using typename Slice<T>::Element;
@@ -96,7 +96,7 @@ class Tensor : public Slice<T> {
 
  private:
   friend detail::Access;
-  template <detail::MaybeConstValueType>
+  template <detail::MaybeConstValueOrStruct>
   friend class Tensor;
   Tensor(const detail::record::Window& window, detail::record::Axes axes) : Slice<T>(window), axes_(std::move(axes)) {}
 
@@ -120,21 +120,21 @@ Number host_size(const N& size) {
 }  // namespace detail
 
 /// Memory that the units of one cube share. It starts uninitialized.
-template <detail::ValueType T>
+template <detail::ValueOrStruct T>
 class SharedMemory : public Slice<T> {
  public:
   template <detail::Operand N>
   explicit SharedMemory(N size, detail::Location at = detail::Location::here())
-      : Slice<T>(detail::record::allocate(ir::Space::shared, detail::form_of_value<T>, detail::host_size(size), at)) {}
+      : Slice<T>(detail::record::allocate(ir::Space::shared, detail::chunks_of<T>(), detail::host_size(size), at)) {}
 };
 
 /// An array that each unit has to itself. It starts uninitialized.
-template <detail::ValueType T>
+template <detail::ValueOrStruct T>
 class LocalArray : public Slice<T> {
  public:
   template <detail::Operand N>
   explicit LocalArray(N size, detail::Location at = detail::Location::here())
-      : Slice<T>(detail::record::allocate(ir::Space::local, detail::form_of_value<T>, detail::host_size(size), at)) {}
+      : Slice<T>(detail::record::allocate(ir::Space::local, detail::chunks_of<T>(), detail::host_size(size), at)) {}
 };
 
 }  // namespace cube

@@ -4,7 +4,23 @@
 #include <cube/lang/expression.hpp>
 #include <type_traits>
 
-namespace cube::detail::proxy {
+namespace cube::detail {
+
+template <class T>
+void refuse_named_element() {
+  static_assert(never<T>,
+                "cube: an element with a name is the value that was read, and cannot change. "
+                "To write the memory, assign to a[i] itself; for a variable, declare Var<T> x = a[i];");
+}
+
+template <class T>
+constexpr void expect_writable_element() {
+  static_assert(
+      !std::is_const_v<T>,
+      "cube: this writes to a container of const elements. Declare it without const: Array<T>, not Array<const T>");
+}
+
+namespace proxy {
 
 /// `T` is const if the container is. It is read when it is made; if that value is not used, the read is dropped.
 template <class T>
@@ -37,17 +53,8 @@ class Element : public Value<std::remove_const_t<T>> {
   Value<Lane> operator[](Index k) const& { return Value<V>::operator[](k); }
   Value<Lane> unchecked(Index k) const& { return Value<V>::unchecked(k); }
 
-  static void refuse_assignment() {
-    static_assert(never<T>,
-                  "cube: an element with a name is the value that was read, and cannot change. "
-                  "To write the memory, assign to a[i] itself; for a variable, declare Var<T> x = a[i];");
-  }
-
-  static constexpr void expect_writable() {
-    static_assert(
-        !std::is_const_v<T>,
-        "cube: this writes to a container of const elements. Declare it without const: Array<T>, not Array<const T>");
-  }
+  static void refuse_assignment() { refuse_named_element<T>(); }
+  static constexpr void expect_writable() { expect_writable_element<T>(); }
 
  private:
   friend Access;
@@ -71,4 +78,5 @@ class Element : public Value<std::remove_const_t<T>> {
   record::Place place_;
 };
 
-}  // namespace cube::detail::proxy
+}  // namespace proxy
+}  // namespace cube::detail

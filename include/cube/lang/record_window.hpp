@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/lang/record_memory.hpp>
+#include <cube/lang/struct_layout.hpp>
 #include <string>
 #include <utility>
 #include <vector>
@@ -45,15 +46,30 @@ struct Window {
   /// From such a slice on, an access is checked against each parent too.
   std::vector<Parent> parents = {};
   Cache cache = Cache::normal;
+  /// How many of the IR's elements one struct takes. Sizes, indices and the slice's offset count structs.
+  u32 chunks = 1;
 
-  [[gnu::noinline]] static Window over(ir::Value base, ir::Value length, const std::string& subject) {
+  [[gnu::noinline]] static Window over(ir::Value base, ir::Value length, const std::string& subject, u32 chunks = 1) {
     Trace& trace = Trace::current();
     const ir::Value slice = trace.value(Op::aggregate, trace.type(base).with(ir::Kind::slice),
                                         {base, trace.zero(trace.index_type()), length});
-    return {keep(slice), keep(length), keep(length), trace.intern(subject)};
+    return {.slice = keep(slice),
+            .size = keep(length),
+            .reach = keep(length),
+            .subject = trace.intern(subject),
+            .chunks = chunks};
   }
 
-  ir::Value pointer_to(ir::Value index) const { return Trace::current().value(Op::element, {use(slice), index}); }
+  [[gnu::noinline]] ir::Value pointer_to(ir::Value index) const {
+    Trace& trace = Trace::current();
+    const ir::Value whole = use(slice);
+    if (chunks == 1) return trace.value(Op::element, {whole, index});
+    const ir::Type type = trace.index_type();
+    const ir::Value position =
+        trace.value(Op::add, {trace.field(whole, ir::slice_field::offset), trace.cast(index, type.scalar)});
+    return trace.value(Op::offset, {trace.field(whole, ir::slice_field::base),
+                                    trace.value(Op::mul, {position, trace.constant(type, chunks)})});
+  }
 
   [[gnu::noinline]] Place at(ir::Value index, Check check) const {
     return {.pointer = keep(guarded(pointer_to(index), index, use(reach), check)), .cache = cache};
@@ -102,12 +118,12 @@ struct Window {
     return {keep(made),   keep(count),
             keep(length), parent.starts_with("a slice") ? subject : trace.intern("a slice of " + parent),
             {},           std::move(chain),
-            cache};
+            cache,        chunks};
   }
 };
 
 /// A shared or a local array.
-[[gnu::noinline]] inline Window allocate(ir::Space space, Form form, Number count, Location at) {
+[[gnu::noinline]] inline Window allocate(ir::Space space, Chunks element, Number count, Location at) {
   Trace& trace = Trace::current(at);
   const char* subject = space == ir::Space::shared ? "a SharedMemory" : "a LocalArray";
   if (count.is_negative_integer() || !count.fits(Scalar::i32)) {
@@ -115,16 +131,15 @@ struct Window {
   }
   const u64 length = count.bits_as(Scalar::u64);
   const ir::Value base = trace.value(space == ir::Space::shared ? Op::shared_array : Op::local_array,
-                                     type_of(form).pointer_in(space), {}, {.number = length});
-  return Window::over(base, trace.constant(trace.index_type(), length), subject);
+                                     type_of(element.form).pointer_in(space), {}, {.number = length * element.count});
+  return Window::over(base, trace.constant(trace.index_type(), length), subject, element.count);
 }
 
-inline Window buffer_parameter(u32 position) {
+inline Window buffer_parameter(u32 position, const std::string& name, u32 chunks) {
   Trace& trace = Trace::current();
   const ir::Type element = trace.signature().parameters[position].type;
   const ir::Value base = trace.value(Op::buffer, element.pointer_in(ir::Space::global), {}, {.index = position});
-  return Window::over(base, trace.value(Op::length, trace.index_type(), {}, {.index = position}),
-                      text({"argument ", position + 1}));
+  return Window::over(base, trace.value(Op::length, trace.index_type(), {}, {.index = position}), name, chunks);
 }
 
 }  // namespace cube::detail::record

@@ -3,9 +3,18 @@
 
 #include <cube/lang/element.hpp>
 #include <cube/lang/expression.hpp>
+#include <cube/lang/struct_layout.hpp>
 
 namespace cube {
-namespace detail::proxy {
+namespace detail {
+
+template <class V>
+void refuse_const_variable() {
+  static_assert(never<V>,
+                "cube: this variable is const. Remove the const, or capture it with [&] where a lambda copies it");
+}
+
+namespace proxy {
 
 /// Copying or moving one makes a new variable, as for an `int`.
 template <class V>
@@ -27,13 +36,11 @@ class Variable : public Readable<V, Variable<V>> {
   Element<Lane> operator[](Index k) { return lane(k, record::Check::on); }
   Element<Lane> unchecked(Index k) { return lane(k, record::Check::off); }
 
-  static void refuse_assignment() {
-    static_assert(never<V>,
-                  "cube: this variable is const. Remove the const, or capture it with [&] where a lambda copies it");
-  }
+  static void refuse_assignment() { refuse_const_variable<V>(); }
 
  protected:
   explicit Variable(ir::Value initial, Location at = {}) : place_(record::variable(Base::form, initial, at)) {}
+  explicit Variable(const record::Place& place) : place_(place) {}
 
   template <class X>
   static ir::Value initial_value(const X& x, Location at) {
@@ -59,10 +66,11 @@ class Variable : public Readable<V, Variable<V>> {
   record::Place place_;
 };
 
-}  // namespace detail::proxy
+}  // namespace proxy
+}  // namespace detail
 
 /// A variable. It starts as zero unless it is given a value.
-template <detail::ValueType T>
+template <detail::ValueOrStruct T>
 class Var : public detail::proxy::Variable<T> {
   using Base = detail::proxy::Variable<T>;
 
@@ -84,6 +92,10 @@ class Var : public detail::proxy::Variable<T> {
   void operator=(const X&) const {  // NOLINT(misc-unconventional-assign-operator): it only explains
     Base::refuse_assignment();
   }
+
+ private:
+  friend detail::Access;
+  explicit Var(const detail::record::Place& member) : Base(member) {}
 };
 
 template <detail::Operand X>

@@ -3,9 +3,11 @@
 
 #include <cube/core/number.hpp>
 #include <cube/core/span.hpp>
+#include <cube/core/text.hpp>
 #include <cube/ir/signature.hpp>
 #include <cube/lang/form.hpp>
 #include <memory>
+#include <string>
 
 namespace cube::detail {
 
@@ -23,6 +25,8 @@ struct ComptimeType {
   std::shared_ptr<const void> (*copy)(const void*);
 };
 
+/// A struct or a list is one of these that heads it, followed by those of its items. The head is of the kind `comptime`
+/// and has the number of items for its `rank`, which so becomes part of the specialization.
 struct Argument {
   /// `kind` and `writable` are the kernel's; the rest is filled in when the launch is planned.
   ir::Parameter parameter;
@@ -32,6 +36,10 @@ struct Argument {
 
   Extent extent = {};  ///< of an array or a tensor
   Span<u64> shape = {}, strides = {};
+  u32 struct_bytes = 0;  ///< If it holds structs, `form` is that of a chunk, and all else counts structs.
+
+  u32 inner = 0;                 ///< how many of the Arguments after it are its items, at any depth
+  const char* member = nullptr;  ///< its name in the struct that holds it
 
   const void* comptime = nullptr;
   const ComptimeType* comptime_type = nullptr;
@@ -40,14 +48,31 @@ struct Argument {
 
   /// What the op `scalar`, `length`, `skew`, `shape` or `stride` gives for this argument, in canonical form.
   u64 read(ir::Op op, u32 axis) const {
-    const u64 width = parameter.type.width;
+    const u64 width = struct_bytes != 0 ? 1 : parameter.type.width;
     const bool is_last = axis + 1 == shape.size();
     if (op == ir::Op::scalar) return number.bits_as(parameter.type.scalar);
-    if (op == ir::Op::length) return scalars() / width;
+    if (op == ir::Op::length) return struct_bytes != 0 ? extent.bytes / struct_bytes : scalars() / width;
     if (op == ir::Op::skew) return extent.address % max_access_bytes;
     if (op == ir::Op::shape) return is_last ? shape[axis] / width : shape[axis];
     return is_last ? strides[axis] : strides[axis] / width;
   }
 };
+
+/// What messages call it: "argument 2", "argument 2.positions" or "argument 1[3]".
+[[gnu::noinline]] inline std::string argument_name(const Argument* arguments, std::size_t position) {
+  std::string name;
+  for (std::size_t at = 0; at <= position; ++at) {
+    u32 item = 0;
+    for (; at + arguments[at].inner < position; ++item) at += 1 + arguments[at].inner;
+    if (name.empty()) {
+      append(name, {"argument ", item + 1});
+    } else if (arguments[at].member != nullptr) {
+      append(name, {".", arguments[at].member});
+    } else {
+      append(name, {"[", item, "]"});
+    }
+  }
+  return name;
+}
 
 }  // namespace cube::detail

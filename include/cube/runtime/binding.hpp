@@ -19,7 +19,7 @@ namespace cube::detail {
 ///   accepts<A>()   whether it takes an argument of type A; if not, the compiler says why
 ///   hold(a)        what must stay alive during the launch
 ///   erase(held)    the Argument
-///   proxy(i, a)    the lambda's parameter, while tracing
+///   proxy(all, i)  the lambda's parameter for the Argument `all[i]`, while tracing
 template <class P>
 struct Binding {};
 
@@ -49,7 +49,7 @@ struct Binding<Var<T>> {
   }
   static Number hold(Number number) { return number; }
   static Argument erase(Number number) { return {.parameter = {kind}, .form = form_of_value<T>, .number = number}; }
-  static Var<T> proxy(u32 position, const Argument&) {
+  static Var<T> proxy(const Argument*, u32 position) {
     return {proxy::Value<T>(record::scalar_parameter(position)), {}};
   }
 };
@@ -128,18 +128,25 @@ struct Binding<Comptime<T>> {
     if constexpr (HostNumber<T>) argument.form = {scalar_of<T>()};
     return argument;
   }
-  static Comptime<T> proxy(u32, const Argument& argument) {
-    return Access::make<Comptime<T>>(static_cast<const T*>(argument.comptime));
+  static Comptime<T> proxy(const Argument* arguments, u32 position) {
+    return Access::make<Comptime<T>>(static_cast<const T*>(arguments[position].comptime));
   }
 };
 
+/// What the Buffer behind a container of `T` holds.
+template <class T>
+struct InBuffer : std::type_identity<T> {};
+template <class T, int N>
+struct InBuffer<Vector<T, N>> : std::type_identity<T> {};
+
 /// An element that a Buffer can hold, or a Vector of one.
 template <class T>
-concept BufferElement = Storable<typename ValueTraits<std::remove_const_t<T>>::Lane>;
+concept BufferElement = StorableOrStruct<typename InBuffer<std::remove_const_t<T>>::type>;
 
 template <class T, ir::ParameterKind parameter_kind>
 struct BufferBinding {
-  using Lane = typename ValueTraits<std::remove_const_t<T>>::Lane;
+  using Lane = typename InBuffer<std::remove_const_t<T>>::type;
+  static constexpr Chunks chunks = chunks_of<std::remove_const_t<T>>();
   static constexpr auto kind = parameter_kind;
   static constexpr u64 unit_stride = 1;
 
@@ -151,10 +158,14 @@ struct BufferBinding {
   static Argument erase(const View* view) { return erase(view->storage, view->shape, view->strides); }
   static Argument erase(const Storage& storage, Span<u64> shape, Span<u64> strides) {
     return {.parameter = {.kind = kind, .writable = !std::is_const_v<T>},
-            .form = form_of_value<std::remove_const_t<T>>,
+            .form = chunks.form,
             .extent = storage.extent(),
             .shape = shape,
-            .strides = strides};
+            .strides = strides,
+            .struct_bytes = Struct<Lane> ? u32{sizeof(Lane)} : 0};
+  }
+  static record::Window window(const Argument* arguments, u32 position) {
+    return record::buffer_parameter(position, argument_name(arguments, position), chunks.count);
   }
 };
 
@@ -168,8 +179,8 @@ struct Binding<Array<T>> : BufferBinding<T, ir::ParameterKind::array> {
                   "vectors). Upload that type, or change T; for a TensorView, declare the parameter as Tensor<T>");
     return fits;
   }
-  static Array<T> proxy(u32 position, const Argument&) {
-    return Access::make<Array<T>>(record::buffer_parameter(position));
+  static Array<T> proxy(const Argument* arguments, u32 position) {
+    return Access::make<Array<T>>(Binding::window(arguments, position));
   }
 };
 
@@ -183,8 +194,8 @@ struct Binding<Tensor<T>> : BufferBinding<T, ir::ParameterKind::tensor> {
                   "lanes' type, for vectors). Upload that type, or change T");
     return fits;
   }
-  static Tensor<T> proxy(u32 position, const Argument&) {
-    const record::Window window = record::buffer_parameter(position);
+  static Tensor<T> proxy(const Argument* arguments, u32 position) {
+    const record::Window window = Binding::window(arguments, position);
     return Access::make<Tensor<T>>(window, record::Axes::of_parameter(position));
   }
 };

@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <cube/lang/expression.hpp>
+#include <cube/lang/struct_layout.hpp>
 #include <cube/runtime/storage.hpp>
 #include <initializer_list>
 #include <iterator>
@@ -20,7 +21,7 @@ template <class R>
 concept StorableRange = requires(R& values) {
   std::ranges::end(values);
 }
-&&Storable<RangeValue<R>>;
+&&StorableOrStruct<RangeValue<R>>;
 
 template <class R>
 concept IntegerRange = requires(R& values) {
@@ -77,7 +78,7 @@ struct HostAccess {
 }  // namespace detail
 
 /// A buffer's elements with a shape and strides. It shares ownership of the memory, and never copies it.
-template <detail::Storable T>
+template <detail::StorableOrStruct T>
 class TensorView {
  public:
   int rank() const { return static_cast<int>(contents_.shape.size()); }
@@ -111,11 +112,11 @@ class TensorView {
 };
 
 /// Elements in a device's memory. Copies and slices share them, and the last one to go frees them.
-template <detail::Storable T>
+template <detail::StorableOrStruct T>
 class Buffer {
  public:
   /// No elements, on no device in particular.
-  Buffer() : contents_(sizeof(T)) {}
+  Buffer() : Buffer(detail::Storage(sizeof(T))) {}
 
   std::size_t size() const { return contents_.count(); }
 
@@ -144,7 +145,8 @@ class Buffer {
  private:
   friend detail::Access;
   friend detail::HostAccess;
-  explicit Buffer(const detail::Storage& storage) : contents_(storage) {}
+  /// Every buffer is made here, so this is where a struct that cannot be stored is refused.
+  explicit Buffer(const detail::Storage& storage) : contents_(storage) { detail::is_storable<T>(); }
 
   detail::Storage contents_;
 };

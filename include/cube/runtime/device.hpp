@@ -32,17 +32,17 @@ class Device {
       return buffer;
     });
   }
-  template <detail::Storable T>
+  template <detail::StorableOrStruct T>
   Buffer<T> upload(std::initializer_list<T> values) const {
     return upload<std::initializer_list<T>&>(values);
   }
 
-  template <detail::Storable T>
+  template <detail::StorableOrStruct T>
   Buffer<T> zeros(detail::Size count) const {
     return allocate<T>(count, true);
   }
   /// Elements that nothing has written yet.
-  template <detail::Storable T>
+  template <detail::StorableOrStruct T>
   Buffer<T> empty(detail::Size count) const {
     return allocate<T>(count, false);
   }

@@ -4,13 +4,14 @@
 #include <array>
 #include <boost/hana/basic_tuple.hpp>
 #include <boost/hana/unpack.hpp>
-#include <cube/runtime/binding.hpp>
+#include <cube/runtime/group_binding.hpp>
 #include <cube/runtime/kernel_core.hpp>
 #include <cube/runtime/seam.hpp>
 #include <memory>
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 namespace cube {
 namespace detail {
@@ -45,12 +46,10 @@ class TypedKernel final : public KernelCore {
 
   void run_lambda([[maybe_unused]] const Argument* arguments) override {
     if constexpr ((KernelParameter<P> && ...) && std::is_invocable_v<F&, P&...>) {
-      [&]<u32... position>(std::integer_sequence<u32, position...>) {
-        // Braces fix the order, so that every compiler gives the same trace.
-        hana::basic_tuple<P...> proxies{Binding<P>::proxy(position, arguments[position])...};
-        hana::unpack(proxies, lambda_);
-      }
-      (std::make_integer_sequence<u32, sizeof...(P)>());
+      [[maybe_unused]] u32 next = 0;
+      // Braces fix the order, so that every compiler gives the same trace.
+      hana::basic_tuple<P...> proxies{next_proxy<P>(arguments, next)...};
+      hana::unpack(proxies, lambda_);
     }
   }
 
@@ -73,8 +72,9 @@ class Kernel;
 template <class... P>
 class Kernel<void(P...)> {
   static_assert((detail::KernelParameter<P> && ...),
-                "cube: a kernel's parameters must be Var<T>, Comptime<T>, Array<T> or Tensor<T>. For a plain number "
-                "write Var<f32>; a buffer cannot hold usize, so use u32 or u64");
+                "cube: a kernel's parameters must be Var<T>, Comptime<T>, Array<T>, Tensor<T>, or adapted structs or "
+                "std::vectors of those. For a plain number or struct write Var<f32> or Var<Name>; a buffer cannot "
+                "hold usize, so use u32 or u64");
 
  public:
   template <class F>
@@ -110,7 +110,11 @@ void with_call(const Kernel<void(P...)>& kernel, const Launch& launch, const Use
   if constexpr (sizeof...(P) == sizeof...(A) && (KernelParameter<P> && ...)) {
     if constexpr ((Binding<P>::template accepts<A>() && ...)) {
       hana::unpack(hana::make_basic_tuple(Binding<P>::hold(given)...), [&](const auto&... held) {
-        std::array<Argument, sizeof...(P)> arguments = {Binding<P>::erase(held)...};
+        constexpr u64 count = (argument_count<P> + ... + 0);
+        std::conditional_t<(count < varying_count), std::array<Argument, count>, std::vector<Argument>> arguments;
+        if constexpr (count >= varying_count) arguments.resize((count_arguments<P>(held) + ...));
+        [[maybe_unused]] Argument* next = arguments.data();
+        (flatten<P>(held, next), ...);
         use(Call{*HostAccess::contents(kernel), launch, arguments.data(), arguments.size()});
       });
     }

@@ -75,9 +75,8 @@ class OpenDevice final : public DeviceCore {
     for (const Argument& argument : call) {
       const Allocation* const allocation = argument.extent.allocation;
       if (allocation == nullptr || &allocation->device == this) continue;
-      refuse_launch(call.kernel,
-                    {"argument ", &argument - call.arguments + 1, " is on the device ", allocation->device.name(),
-                     ", but the launch is on ", name_, ". Download it, and upload it there"});
+      refuse_launch(call.kernel, {call.name_of(argument), " is on the device ", allocation->device.name(),
+                                  ", but the launch is on ", name_, ". Download it, and upload it there"});
     }
     const Plan plan = plan_launch(call);
     if (volume(plan.cubes) == 0) return;

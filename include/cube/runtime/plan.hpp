@@ -8,6 +8,9 @@
 
 namespace cube::detail {
 
+/// Each takes 8 of a kernel's 4,096 bytes of parameters, and so may the address of the launch information.
+inline constexpr u64 max_buffers = 511;
+
 struct Plan {
   Dim3 cubes;
   ir::Geometry geometry;
@@ -24,6 +27,7 @@ class Planner {
   /// Also completes each argument's `parameter`.
   Plan run(bool must_be_wide) const {
     check_units();
+    check_buffers();
     const u32 width = choose_width();
     Dim3 cubes = call_.launch.cubes;
     if (call_.launch.detail_coverage == Coverage::scalars) cubes.x = divide_up(cubes.x, width);
@@ -38,8 +42,15 @@ class Planner {
   static constexpr const char* axes[] = {"x", "y", "z"};
 
   [[noreturn]] void refuse(Pieces why) const { refuse_launch(call_.kernel, why); }
-  std::size_t position(const Argument& argument) const {
-    return static_cast<std::size_t>(&argument - call_.arguments) + 1;
+
+  void check_buffers() const {
+    if (call_.count <= max_buffers) return;
+    u64 buffers = 0;
+    for (const Argument& argument : call_) buffers += argument.parameter.is_buffer();
+    if (buffers > max_buffers) {
+      refuse({"the launch passes ", buffers, " buffers, and a kernel's 4096 bytes of parameters have room for ",
+              max_buffers, ". Share them out over several launches, or keep the data in fewer buffers"});
+    }
   }
 
   void check_units() const {
@@ -69,7 +80,7 @@ class Planner {
 
   /// What keeps an argument from being read as vectors of `width`; null if nothing does.
   static const char* misfit(const Argument& argument, u64 width) {
-    if (width == 1) return nullptr;
+    if (width == 1 || argument.struct_bytes != 0) return nullptr;
     const std::size_t rank = argument.shape.size();
     if (rank == 0) return "it has no axis to take vectors along";
     if (argument.strides[rank - 1] != 1) return "its last stride is not 1";
@@ -103,7 +114,7 @@ class Planner {
     const auto include = [&](u64 number) { largest = number > largest ? number : largest; };
     for (const Argument& argument : call_) {
       if (argument.form.is_usize) include(argument.number.bits_as(Scalar::u64));
-      include(argument.scalars());
+      include(argument.scalars() / (argument.struct_bytes != 0 ? static_cast<u64>(argument.form.lanes) : 1));
       u64 elements = 1;  // A broadcast tensor has more of them than its storage has.
       for (std::size_t axis = 0; axis < argument.shape.size(); ++axis) {
         include(argument.shape[axis]);
@@ -120,7 +131,7 @@ class Planner {
     const Form form = argument.form;
     const Scalar scalar = form.is_usize ? index_type : form.scalar;
     if (!argument.number.fits(scalar)) {
-      refuse({"argument ", position(argument), " is ", argument.number.to_text(), ", which does not fit in ",
+      refuse({call_.name_of(argument), " is ", argument.number.to_text(), ", which does not fit in ",
               form.is_usize ? "usize" : name_of(scalar), ". Give the parameter a type that holds it"});
     }
     if (parameter.kind == ir::ParameterKind::comptime) return;
@@ -128,7 +139,7 @@ class Planner {
     parameter.type = ir::Type::of(scalar, width);
     if (!parameter.is_buffer()) return;
     if (const char* why = misfit(argument, width)) {
-      refuse({"argument ", position(argument), ", of shape ", list_text(argument.shape), " and strides ",
+      refuse({call_.name_of(argument), ", of shape ", list_text(argument.shape), " and strides ",
               list_text(argument.strides), ", cannot be read as vectors of ", width, ": ", why,
               ". Use Vector<T>, and let the launch pick its width"});
     }

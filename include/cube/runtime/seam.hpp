@@ -23,6 +23,9 @@ struct Call {
 
   Argument* begin() const { return arguments; }
   Argument* end() const { return arguments + count; }
+  std::string name_of(const Argument& argument) const {
+    return argument_name(arguments, static_cast<std::size_t>(&argument - arguments));
+  }
 };
 
 /// Device memory, which lives as long as a Buffer or a TensorView refers to it.

@@ -78,7 +78,7 @@ struct Specialization {
   std::shared_ptr<Program> program = {};
 
   bool serves(const Call& call, const ir::Geometry& wanted, const Backend& on) const {
-    if (backend != &on || geometry != wanted) return false;
+    if (backend != &on || geometry != wanted || call.count != parameters.size()) return false;
     for (std::size_t i = 0; i < call.count; ++i) {
       const Argument& argument = call.arguments[i];
       if (argument.parameter != parameters[i]) return false;
