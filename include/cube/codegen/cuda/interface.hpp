@@ -11,7 +11,7 @@ namespace cube::codegen::cuda {
 /// The suffix keeps any name apart from C++'s keywords and CUDA's functions.
 inline std::string entry_name(const ir::Signature& signature) { return detail::identifier(signature.name) + "_kernel"; }
 
-/// Arguments are counted from 1, as in messages.
+/// Arguments are counted from 1, with structs and lists flattened.
 inline std::string argument_name(u32 position) { return text({"arg", position + 1}); }
 
 inline std::string field_name(const ir::InfoField& field) {
