@@ -21,7 +21,7 @@ set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS 
 # The programs that CI builds a second time, with sanitizers. Their tests are labelled `core`.
 add_custom_target(core_tests)
 
-foreach(folder language runtime ir passes codegen)
+foreach(folder language runtime checker ir passes codegen)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(NOT sources)
     continue()
@@ -29,7 +29,7 @@ foreach(folder language runtime ir passes codegen)
   add_executable(test_${folder} ${sources})
   target_link_libraries(test_${folder} PRIVATE test_support)
   target_precompile_headers(test_${folder} REUSE_FROM test_support)
-  if(folder MATCHES "^(language|runtime)$")
+  if(folder MATCHES "^(language|runtime|checker)$")
     # Their files instantiate much the same templates.
     set_target_properties(test_${folder} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
   endif()
@@ -48,6 +48,11 @@ if(CUBE_TEST_ACCEPTANCE_DIR)
     cube_add_device_tests(acceptance.${program} acceptance_${program})
     add_dependencies(core_tests acceptance_${program})
   endforeach()
+
+  add_executable(acceptance_checker "${CUBE_TEST_ACCEPTANCE_DIR}/checker.cpp")
+  target_link_libraries(acceptance_checker PRIVATE cube::compiled)
+  cube_add_test_on(check acceptance.checker acceptance_checker)
+  add_dependencies(core_tests acceptance_checker)
 
   add_executable(acceptance_misuse "${CUBE_TEST_ACCEPTANCE_DIR}/misuse.cpp")
   target_compile_definitions(acceptance_misuse PRIVATE CASE=0)

@@ -57,6 +57,7 @@ CUBE_END_COLD
 
 // The CMake target cube::compiled defines this, and holds the passes, the code generator and the devices.
 #ifndef CUBE_DETAIL_COMPILED
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -67,6 +68,7 @@ CUBE_END_COLD
 #include <cube/ir/rewriter.hpp>
 #include <cube/runtime/pack_info.hpp>
 #include <cube/runtime/plan.hpp>
+#include <deque>
 #include <map>
 
 CUBE_BEGIN_COLD

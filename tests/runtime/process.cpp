@@ -114,3 +114,21 @@ TEST_CASE("a dump that cannot be written is told, and the launch goes on") {
   CHECK(child.status == 0);
   CHECK(child.count("CUBE_DUMP cannot write \"/dev/null/folder/") > 0);
 }
+
+TEST_CASE("child: profiles three launches" * doctest::skip()) {
+  const ScopedVariable profile("CUBE_PROFILE", "1");
+  const Device check = Device::open("check");
+  const Kernel strided{"strided", [](Array<u32> a) { a[8 * unit_pos()] = 1; }};
+  const Buffer<u32> buffer = check.zeros<u32>(256);
+  for (int i = 0; i < 3; ++i) check.launch(strided, {.units = 32}, buffer);
+  CHECK_NOTHROW(check.sync());
+  check.launch(strided, {.units = 32}, buffer);
+}
+
+TEST_CASE("CUBE_PROFILE prints a kernel's table at each wait, and at exit") {
+  const ChildOutcome child = run_child("profiles three launches");
+  INFO(child.errors);
+  CHECK(child.count("profile of kernel \"strided\"") == 2);
+  CHECK(child.count("84 needless sectors") == 1);
+  CHECK(child.count("28 needless sectors") == 1);
+}

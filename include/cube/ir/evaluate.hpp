@@ -28,11 +28,14 @@ inline constexpr u64 f32_nan = 0x7fffffff;  // the one NaN that a GPU's f32 arit
 // Floats are classified by their bits, which is right even in a program built with -ffast-math.
 constexpr u64 sign_bit(Scalar type) { return u64{1} << (bits_of(type) - 1); }
 constexpr u64 infinity(Scalar type) {
-  if (is_small_float(type)) return type == Scalar::e4m3 ? 0x7e : format_of(type).largest + 1;  // All above it is NaN.
+  if (is_small_float(type)) return format_of(type).largest + 1;  // e4m3 has none, and this is its NaN.
   return type == Scalar::f32 ? 0x7f800000 : 0x7ff0000000000000;
 }
 constexpr u64 magnitude(Scalar type, u64 bits) { return bits & ~sign_bit(type); }
-constexpr bool is_nan(Scalar type, u64 bits) { return magnitude(type, bits) > infinity(type); }
+constexpr bool is_finite(Scalar type, u64 bits) { return magnitude(type, bits) < infinity(type); }
+constexpr bool is_nan(Scalar type, u64 bits) {
+  return type == Scalar::e4m3 ? !is_finite(type, bits) : magnitude(type, bits) > infinity(type);
+}
 
 // An f32 op is computed in f64 and rounded again. For + - * / and sqrt that is known to give the exact f32 result.
 inline f64 decode(bool single, u64 bits) {
@@ -208,7 +211,7 @@ inline void evaluate_float(Op op, const Batch& batch) {
     case Op::isnan: return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return is_nan(t, a); });
     case Op::isinf: return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return magnitude(t, a) == infinity(t); });
     case Op::isfinite:
-      return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return magnitude(t, a) < infinity(t); });
+      return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return is_finite(t, a); });
     case Op::signbit: return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return (a & sign_bit(t)) != 0; });
     case Op::ldexp:
       return each(batch, [=](u64 a, u64 b) { return encode(single, std::ldexp(real(a), static_cast<int>(b))); });

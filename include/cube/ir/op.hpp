@@ -186,7 +186,8 @@ inline constexpr u32 terminator = 32;
   X(info,           "",     value,        any,     pure)                                                 \
   /* index: a text that holds its bytes; number: its elements. */                                        \
   X(constant_array, "",     pointer,      any,     pure)                                                 \
-  /* Each of these is fresh memory. number: an array's elements; index: a shared array's offset. */                                      \
+  /* Each of these is fresh memory. number: an array's elements; index: a shared array's offset; */ \
+  /* axis: how many more of its elements than one make up a struct. */                                      \
   X(slot,           "",     pointer,      any,     none)                                                 \
   X(local_array,    "",     pointer,      any,     none)                                                 \
   X(shared_array,   "",     pointer,      any,     none)                                                 \

@@ -131,7 +131,8 @@ struct Window {
   }
   const u64 length = count.bits_as(Scalar::u64);
   const ir::Value base = trace.value(space == ir::Space::shared ? Op::shared_array : Op::local_array,
-                                     type_of(element.form).pointer_in(space), {}, {.number = length * element.count});
+                                     type_of(element.form).pointer_in(space), {},
+                                     {.number = length * element.count, .axis = element.count - 1});
   return Window::over(base, trace.constant(trace.index_type(), length), subject, element.count);
 }
 

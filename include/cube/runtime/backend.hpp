@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/core/launch.hpp>
+#include <cube/core/profile.hpp>
 #include <cube/core/target.hpp>
 #include <cube/ir/fault_site.hpp>
 #include <cube/ir/function.hpp>
@@ -24,7 +25,8 @@ class Program {
 struct Invocation {
   Dim3 cubes;
   Span<Argument> arguments;
-  u64 serial = 0;  ///< counts the device's launches, from 1
+  u64 serial = 0;              ///< counts the device's launches, from 1
+  Profile* profile = nullptr;  ///< gets the launch's counts
 };
 
 /// Launches whose results cannot be trusted.
@@ -58,6 +60,8 @@ class Backend {
 
   /// Waits for all work, and gives the failures since the last call, in order.
   virtual std::vector<Failure> wait() = 0;
+
+  virtual bool can_profile() const { return false; }
 
   /// The process is ending, and the driver may soon be gone.
   virtual void shut_down() noexcept {}

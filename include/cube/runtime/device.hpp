@@ -53,6 +53,15 @@ class Device {
     detail::with_call(kernel, shape, Launcher{core_}, arguments...);
   }
 
+  /// Launches the kernel on the check device, waits as `sync` does, and gives what the launch would ask of a GPU.
+  template <class... P, class... A>
+  Profile profile(const Kernel<void(P...)>& kernel, const Launch& shape, const A&... arguments) const {
+    Profile counted{kernel.name(), {}};
+    detail::with_call(kernel, shape, Launcher{core_, &counted}, arguments...);
+    sync();
+    return counted;
+  }
+
   /// Waits for all launches, and throws if one has failed.
   void sync() const { core_->sync(); }
 
@@ -64,7 +73,8 @@ class Device {
 
   struct Launcher {
     detail::DeviceCore* core;
-    void operator()(const detail::Call& call) const { core->launch(call); }
+    Profile* profile = nullptr;
+    void operator()(const detail::Call& call) const { core->launch(call, profile); }
   };
 
   template <class T>

@@ -71,7 +71,12 @@ class OpenDevice final : public DeviceCore {
     if (from.bytes != 0) gather(static_cast<char*>(to), from, bytes_each, shape, strides);
   }
 
-  void launch(const Call& call) override {
+  void launch(const Call& call, Profile* profile) override {
+    if (profile != nullptr && !backend_->can_profile()) {
+      fail<Unsupported>({message_prefix(call.kernel.name, call.kernel.location),
+                         "only the check device can profile, and this is ", name_,
+                         ". Use Device::open(\"check\"), with buffers of its own"});
+    }
     for (const Argument& argument : call) {
       const Allocation* const allocation = argument.extent.allocation;
       if (allocation == nullptr || &allocation->device == this) continue;
@@ -86,7 +91,7 @@ class OpenDevice final : public DeviceCore {
                                                : first;
 
     const std::lock_guard lock(mutex_);
-    backend_->launch(specialization.program, {plan.cubes, {call.arguments, call.count}, ++launches_});
+    backend_->launch(specialization.program, {plan.cubes, {call.arguments, call.count}, ++launches_, profile});
     has_unseen_launches_ = true;
     for (std::size_t i = 0; i < call.count; ++i) {
       if (specialization.written[i] != 0) note_write(call.arguments[i].extent, launches_);

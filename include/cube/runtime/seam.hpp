@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cube/core/launch.hpp>
+#include <cube/core/profile.hpp>
 #include <cube/core/target.hpp>
 #include <cube/runtime/argument.hpp>
 #include <memory>
@@ -43,7 +44,8 @@ class DeviceCore {
   virtual void write(const Extent& to, const void* from) = 0;
   /// Copies the elements of a view of `from`, in row-major order.
   virtual void read(void* to, const Extent& from, u64 bytes_each, Span<u64> shape, Span<u64> strides) = 0;
-  virtual void launch(const Call& call) = 0;
+  /// `profile` may be null.
+  virtual void launch(const Call& call, Profile* profile) = 0;
   virtual void sync() = 0;
 
  protected:

@@ -1,13 +1,11 @@
 // The `check` device: the host's memory and the interpreter.
 #pragma once
 
-#include <unistd.h>
-
-#include <cstdlib>
-#include <cstring>
+#include <charconv>
 #include <cube/devices/check/interpreter.hpp>
 #include <cube/devices/dump.hpp>
 #include <cube/runtime/backend.hpp>
+#include <cube/runtime/environment.hpp>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -24,18 +22,10 @@ class CheckBackend : public Backend {
     return text({"an interpreter on the CPU, standing in for sm_", target_.architecture()});
   }
 
-  u64 allocate(u64 bytes, bool /*zeroed*/) override {
-    const u64 installed = static_cast<u64>(sysconf(_SC_PHYS_PAGES)) * static_cast<u64>(sysconf(_SC_PAGESIZE));
-    void* const memory = bytes <= installed ? std::calloc(round_up(bytes, max_access_bytes), 1) : nullptr;
-    if (memory == nullptr) {
-      fail<OutOfMemory>({"the check device cannot allocate ", bytes, " bytes; the host has ", installed,
-                         " in all. Use smaller buffers here"});
-    }
-    return reinterpret_cast<u64>(memory);
-  }
-  void release(u64 address) noexcept override { std::free(host(address)); }
-  void write(u64 address, const void* from, u64 bytes) override { std::memcpy(host(address), from, bytes); }
-  void read(void* to, u64 address, u64 bytes) override { std::memcpy(to, host(address), bytes); }
+  u64 allocate(u64 bytes, bool zeroed) override { return heap_.allocate(bytes, zeroed); }
+  void release(u64 address) noexcept override { heap_.release(address); }
+  void write(u64 address, const void* from, u64 bytes) override { heap_.write(address, from, bytes); }
+  void read(void* to, u64 address, u64 bytes) override { heap_.read(to, address, bytes); }
 
   /// It runs the trace as it is, without any pass, and so is the reference for the devices that optimize.
   std::shared_ptr<Program> load(ir::Function traced) override {
@@ -46,14 +36,26 @@ class CheckBackend : public Backend {
   /// The work is done here and now, but a failure waits for the next sync, as on a GPU.
   void launch(const std::shared_ptr<Program>& program, const Invocation& invocation) override {
     const auto& loaded = static_cast<const Loaded&>(*program);
+    Settings settings = settings_from_environment();
+    std::unique_ptr<Profiler> profiler;
+    if (Profile* const profile = profile_for(loaded.function, invocation))
+      profiler = std::make_unique<Profiler>(loaded.function, *profile);
+    settings.heap = &heap_;
+    settings.profiler = profiler.get();
     try {
-      Interpreter(loaded.function, loaded.layout, invocation).run();
+      Interpreter(loaded.function, loaded.layout, invocation, settings).run();
     } catch (Failure& failure) {
       failures_.push_back(std::move(failure));
     }
   }
 
-  std::vector<Failure> wait() override { return std::exchange(failures_, {}); }
+  std::vector<Failure> wait() override {
+    for (const Profile& profile : std::exchange(profiles_, {}))
+      std::fputs(("cube: " + profile.table()).c_str(), stderr);
+    return std::exchange(failures_, {});
+  }
+
+  bool can_profile() const override { return true; }
 
  private:
   struct Loaded final : Program {
@@ -62,10 +64,30 @@ class CheckBackend : public Backend {
     Layout layout;
   };
 
-  static void* host(u64 address) { return reinterpret_cast<void*>(address); }  // NOLINT(performance-no-int-to-ptr)
+  static Settings settings_from_environment() {
+    Settings settings{.finds_nan = environment_chooses("CUBE_CHECK_NAN", "1", "0")};
+    const std::string steps = environment("CUBE_CHECK_STEPS");
+    const char* const end = steps.data() + steps.size();
+    const auto [rest, error] = std::from_chars(steps.data(), end, settings.step_budget);
+    if (!steps.empty() && (rest != end || error != std::errc() || settings.step_budget == 0)) {
+      fail<Error>({"CUBE_CHECK_STEPS is ", quote(steps), ". Set it to a positive whole number, or unset it"});
+    }
+    return settings;
+  }
+
+  /// CUBE_PROFILE adds up a kernel's launches until the next wait. Null if the launch is not profiled.
+  Profile* profile_for(const ir::Function& function, const Invocation& invocation) {
+    if (invocation.profile != nullptr || !environment_chooses("CUBE_PROFILE", "1", "0")) return invocation.profile;
+    for (Profile& profile : profiles_) {
+      if (profile.kernel == function.signature.name) return &profile;
+    }
+    return &profiles_.emplace_back();
+  }
 
   Target target_;
+  Heap heap_;
   std::vector<Failure> failures_;
+  std::vector<Profile> profiles_;
 };
 
 }  // namespace cube::detail::check

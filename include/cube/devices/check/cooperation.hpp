@@ -1,4 +1,4 @@
-// Runs the ops through which units work together: plane operations and atomic updates.
+// Runs the ops through which the units of a plane work together.
 #pragma once
 
 #include <cube/devices/check/executor.hpp>
@@ -10,36 +10,27 @@ class Cooperator : public Executor {
   using Executor::Executor;
 
  protected:
-  static bool is_cooperative(Op op) {
-    return info(op).has(ir::trait::convergent) || info(op).rule == ir::Rule::exchange;
-  }
-
   void cooperate(const ir::Node& node) {
-    if (info(node.op).rule == ir::Rule::exchange) return update(node);
     if (node.op == Op::plane_mask) return fill(node.result(), active);
     // In a trace this holds by definition. After the passes, it shows that they derived the right masks.
     for_each_unit(active, [&](u32 u) {
       if ((row(node.operands[0])[u] & alive) != active)
-        find(node, Mask{1} << u, "a mask does not name the units that are here");
+        machine.findings.plain(node, first_unit + u, "a mask does not name the units that are here");
     });
-    if (node.op == Op::ballot) fill(node.result(), where(row(node.operands[1]), 1));
-    if (node.op == Op::shuffle) shuffle(node);
-    if (node.op == Op::plane_reduce) reduce(node);
+    if (node.op == Op::sync_plane) return machine.clocks.sync_plane(first_unit / plane_units, active, active == alive);
+    if (node.op == Op::shuffle) return shuffle(node);
+    fill(node.result(), node.op == Op::ballot ? where(row(node.operands[1]), 1) : reduce(node));
+    if (has_undefined()) spread_undefined(node);
   }
 
   Mask alive = 0;
 
  private:
-  static u64 combine(ir::Update update, Scalar type, u64 a, u64 b) {
-    u64 out = b;
-    if (update != ir::Update::exchange) evaluate(op_of(update), {type, type, 1, &out, &a, &b, &b});
-    return out;
-  }
-
   void shuffle(const ir::Node& node) {
     const auto kind = static_cast<ir::Shuffle>(node.attributes.number);
-    const ir::Type type = function.type(node.result());
-    const u64 poison = type.scalar == Scalar::boolean ? 1 : canonical(type.scalar, ~u64{0});
+    const ir::Value out = node.result();
+    expect_defined(node, node.operands[2]);
+    fill(out, 0);
     for_each_unit(active, [&](u32 u) {
       const auto n = static_cast<u32>(row(node.operands[2])[u] % plane_units);
       const u32 wanted = kind == ir::Shuffle::index     ? n
@@ -47,39 +38,28 @@ class Cooperator : public Executor {
                          : kind == ir::Shuffle::up      ? u - n
                                                         : u + n;
       const u32 from = wanted < plane_units ? wanted : u;
-      for (u32 k = 0; k < type.width; ++k)
-        row(node.result(), k)[u] = (active >> from & 1) != 0 ? row(node.operands[1], k)[from] : poison;
+      for (u32 k = 0; k < function.type(out).width; ++k) {
+        (active >> from & 1) != 0 ? copy_word(row(out, k)[u], row(node.operands[1], k)[from])
+                                  : undefine(row(out, k)[u], node, from);
+      }
     });
   }
 
-  void reduce(const ir::Node& node) {
+  u64 reduce(const ir::Node& node) {
     const u64* const values = row(node.operands[1]);
     const Scalar type = function.type(node.result()).scalar;
-    u64 total = values[std::countr_zero(active)];
+    u64 total = values[first_of(active)];
     for_each_unit(active & (active - 1), [&](u32 u) {
       total = combine(static_cast<ir::Update>(node.attributes.number), type, total, values[u]);
     });
-    fill(node.result(), total);
+    return total;
   }
 
-  void update(const ir::Node& node) {
-    const ir::Span<ir::Value> x = node.operands;
-    const ir::Type type = function.type(x[0]);
-    const auto kind = static_cast<ir::Update>(node.attributes.number);
-    // A GPU's f32 addition in global memory takes and gives subnormal numbers as zeros.
-    const bool flushes = node.op == Op::atomic_update && kind == ir::Update::add && type.scalar == Scalar::f32 &&
-                         type.space == ir::Space::global;
-    const auto flushed = [=](u64 bits) { return flushes && (bits & 0x7f800000) == 0 ? bits & 0x80000000 : bits; };
-    fill(node.result(), 0);
-    for_each_unit(accessing(x[0]), [&](u32 u) {
-      u8* const at = resolve(node, row(x[0])[u], type.bytes(), u);
-      const u64 old = row(node.result())[u] = Memory::load(at, type.scalar), given = row(x[1])[u];
-      if (node.op == Op::atomic_update) {
-        Memory::store(at, type.scalar, flushed(combine(kind, type.scalar, flushed(old), flushed(given))));
-      } else if (old == given) {
-        Memory::store(at, type.scalar, row(x[2])[u]);
-      }
-    });
+  /// What all the units computed together is undefined if the operand of any is.
+  [[gnu::noinline, gnu::cold]] void spread_undefined(const ir::Node& node) {
+    const u64* const origins = origin(row(node.operands[1]));
+    if (const Mask undefined = active & ~where(origins, 0))
+      for_each_unit(active, [&](u32 u) { origin(row(node.result()))[u] = origins[first_of(undefined)]; });
   }
 };
 

@@ -3,7 +3,7 @@
 
 #include <cube/devices/check/plane.hpp>
 #include <cube/runtime/backend.hpp>
-#include <deque>
+#include <memory>
 #include <vector>
 
 namespace cube::detail::check {
@@ -11,53 +11,109 @@ namespace cube::detail::check {
 /// Cubes run one after another, and the planes of a cube take turns.
 class Interpreter {
  public:
-  Interpreter(const ir::Function& function, const Layout& layout, const Invocation& invocation)
-      : machine_{function, layout, invocation, Memory(function, invocation.arguments)} {}
+  Interpreter(const ir::Function& function, const Layout& layout, const Invocation& invocation,
+              const Settings& settings = {})
+      : machine_(function, layout, invocation, settings) {}
 
-  /// Throws a Failure at the first fault.
+  /// Throws a Failure at the first failed check or assertion, or at the end if there are findings.
   void run() {
     const Dim3& cubes = machine_.invocation.cubes;
-    u64* const at = machine_.cube;
-    for (at[2] = 0; at[2] < cubes.z; ++at[2]) {
-      for (at[1] = 0; at[1] < cubes.y; ++at[1]) {
-        for (at[0] = 0; at[0] < cubes.x; ++at[0]) run_cube();
-      }
+    bool goes_on = true;
+    for (u64 position = 0; goes_on && position < volume(cubes); ++position) {
+      machine_.cube[0] = position % cubes.x;
+      machine_.cube[1] = position / cubes.x % cubes.y;
+      machine_.cube[2] = position / cubes.x / cubes.y;
+      goes_on = run_cube();
     }
+    if (std::string findings = machine_.findings.all(); !findings.empty())
+      throw Failure{machine_.invocation.serial, machine_.invocation.serial, std::move(findings),
+                    ir::FaultKind::finding};
   }
 
  private:
-  void run_cube() {
-    machine_.memory.begin_cube();
+  /// A plane that has ended since the last barrier.
+  struct Ended {
+    const ir::Node* last_access;
+    u32 unit;
+  };
+
+  /// Whether it ended within its budget.
+  bool run_cube() {
+    machine_.clocks.begin_cube();
+    machine_.memory.begin_cube(machine_.clocks);
+    machine_.steps = 0;
+    ended_.clear();
     const u64 planes = divide_up(volume(machine_.function.signature.geometry.units), plane_units);
     for (u32 index = 0; index < planes; ++index) {
       Plane& plane = idle_plane();
       plane.start(index);
-      give_turn(plane);
+      if (!give_turn(plane)) return false;
     }
     while (!running_.empty() || !at_barrier_.empty()) {
-      // The barrier opens once every plane has reached it or ended.
+      if (running_.empty()) open_barrier();
       turns_.swap(running_.empty() ? at_barrier_ : running_);
-      for (Plane* const plane : turns_) give_turn(*plane);
+      for (Plane* const plane : turns_) {
+        if (!give_turn(*plane)) return false;
+      }
       turns_.clear();
     }
+    return true;
   }
 
-  void give_turn(Plane& plane) {
+  [[gnu::noinline]] bool give_turn(Plane& plane) {
     const PlaneState state = plane.resume();
+    if (state == PlaneState::done && plane.last_access != nullptr)
+      ended_.push_back({plane.last_access, plane.last_unit});
     (state == PlaneState::done ? idle_ : state == PlaneState::running ? running_ : at_barrier_).push_back(&plane);
+    return state != PlaneState::endless;
+  }
+
+  /// It opens once every plane has reached a barrier or ended.
+  [[gnu::noinline]] void open_barrier() {
+    const Plane& first = *at_barrier_[0];
+    const ir::Node& barrier = first.barrier();
+    for (Plane* const plane : at_barrier_) {
+      if (&plane->barrier() != &barrier)
+        machine_.findings.barrier(barrier, first.unit(), plane->barrier(), plane->unit());
+      plane->last_access = nullptr;
+    }
+    for (const Ended& plane : ended_) {
+      if (comes_after(*plane.last_access, barrier))
+        machine_.findings.barrier(barrier, first.unit(), *plane.last_access, plane.unit);
+    }
+    ended_.clear();
+    machine_.clocks.open_barrier();
+  }
+
+  /// Whether a unit at `node` has passed `barrier` by: it is neither in another arm, nor in an earlier round of a loop.
+  [[gnu::noinline, gnu::cold]] bool comes_after(const ir::Node& node, const ir::Node& barrier) const {
+    const ir::Function& function = machine_.function;
+    const auto around = [&](const ir::Node* inner) {
+      return inner->parent == ir::Function::body ? nullptr : &function.node(function.region(inner->parent).owner);
+    };
+    for (const ir::Node* a = &node; a != nullptr; a = around(a)) {
+      for (const ir::Node* b = &barrier; b != nullptr; b = around(b)) {
+        if (a->parent != b->parent) continue;
+        const bool is_later = a->id > b->id;
+        for (a = around(a); a != nullptr && !is_loop(a->op);) a = around(a);
+        return is_later && a == nullptr;
+      }
+    }
+    return false;
   }
 
   /// A kernel that never waits needs the registers of only one plane.
   Plane& idle_plane() {
-    if (idle_.empty()) return planes_.emplace_back(machine_);
+    if (idle_.empty()) return *planes_.emplace_back(std::make_unique<Plane>(machine_));
     Plane& plane = *idle_.back();
     idle_.pop_back();
     return plane;
   }
 
   Machine machine_;
-  std::deque<Plane> planes_;
+  std::vector<std::unique_ptr<Plane>> planes_;
   std::vector<Plane*> idle_, running_, at_barrier_, turns_;
+  std::vector<Ended> ended_;
 };
 
 }  // namespace cube::detail::check

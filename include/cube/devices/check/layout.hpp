@@ -1,38 +1,64 @@
-// Where the interpreter keeps a function's values: in rows of one 64-bit word for each unit of a plane.
+// What the interpreter works out about a function once, for all its launches.
 #pragma once
 
-#include <cube/ir/function.hpp>
+#include <cube/devices/check/races.hpp>
+#include <cube/ir/effects.hpp>
+#include <cube/ir/hash_table.hpp>
 #include <cube/ir/reflection.hpp>
 #include <vector>
 
 namespace cube::detail::check {
 
-/// One bit for each unit of a plane.
-using Mask = u32;
-
-/// A vector has a row for each lane and an aggregate for each field. A slot has the rows of the value that it holds.
+/// Values are kept in rows of one 64-bit word for each unit of a plane. A vector has a row for each lane and an
+/// aggregate for each field. A slot has the rows of the value that it holds.
 constexpr u32 row_count(ir::Type type) {
   if (type.is_value() || type.space == ir::Space::slot) return type.width;
   return type.is_aggregate() ? field_count(type) : 1;
 }
 
+/// Whether the node reads or writes a buffer or an array.
+inline bool is_access(const ir::Function& function, const ir::Node& node) {
+  return !node.operands.empty() && (reads_through(function, node, 0) || writes_through(function, node, 0)) &&
+         function.type(node.operands[0]).space != ir::Space::slot;
+}
+
 class Layout {
  public:
-  explicit Layout(const ir::Function& function) : first_row_(function.value_count()), waits_(function.region_count()) {
+  struct Facts {
+    ir::NodeId root = ir::no_id;  ///< of an access: the buffer or array
+    u32 site = 0;                 ///< of an access: the same for all on one line to one root
+    u32 narrowest = 0;            ///< of a root: the bytes of its narrowest access, up to the widest instruction
+    bool is_written = false;      ///< of a root
+    bool is_last = false;         ///< Once it is over, the unit does nothing more but end.
+  };
+
+  [[gnu::noinline, gnu::cold]] explicit Layout(const ir::Function& function)
+      : first_row_(function.value_count()), waits_(function.region_count()), facts_(function.node_count()) {
+    const std::vector<ir::NodeId> roots = find_roots(function);
+    ir::HashTable known_sites;
     for (const ir::Node& node : function.nodes()) {
       if (node.op == ir::Op::sync_cube) note_barrier(function, node.parent);
+      if (node.op == ir::Op::sync_plane && ordering == Ordering::none) ordering = Ordering::planes;
+      const bool has_order = info(node.op).has(ir::trait::ordering) && !info(node.op).has(ir::trait::convergent);
+      if (has_order && static_cast<Order>(node.attributes.axis) != Order::relaxed) ordering = Ordering::atomics;
+      if (is_access(function, node)) note_access(function, node, roots[node.operands[0].id], known_sites);
     }
     for (u32 id = 0; id < function.value_count(); ++id) {
       first_row_[id] = rows_;
       rows_ += row_count(function.type({id}));
     }
+    find_last(function, find_effects(function), ir::Function::body);
   }
 
   std::size_t words() const { return std::size_t{rows_} * plane_units; }
   std::size_t first_word(ir::Value value) const { return std::size_t{first_row_[value.id]} * plane_units; }
+  const Facts& of(const ir::Node& node) const { return facts_[node.id]; }
 
   /// Whether a region holds a barrier for the whole cube.
   bool waits(ir::RegionId region) const { return waits_[region] != 0; }
+
+  Ordering ordering = Ordering::none;
+  std::vector<ir::NodeId> sites;  ///< the first access of each
 
  private:
   void note_barrier(const ir::Function& function, ir::RegionId region) {
@@ -40,8 +66,36 @@ class Layout {
       waits_[region] = 1;
   }
 
+  void note_access(const ir::Function& function, const ir::Node& node, ir::NodeId root, ir::HashTable& known_sites) {
+    Facts& memory = facts_[root];
+    const u32 bytes = function.type(node.operands[0]).alignment();
+    if (memory.narrowest == 0 || bytes < memory.narrowest) memory.narrowest = bytes;
+    memory.is_written |= writes_through(function, node, 0);
+    u32& site = known_sites.find(ir::mix(root, node.location.line), [&](u32 known) {
+      return facts_[sites[known]].root == root && function.node(sites[known]).location == node.location;
+    });
+    if (site == ir::no_id) {
+      site = static_cast<u32>(sites.size());
+      sites.push_back(node.id);
+    }
+    facts_[node.id].root = root;
+    facts_[node.id].site = site;
+  }
+
+  void find_last(const ir::Function& function, const std::vector<u8>& effects, ir::RegionId region) {
+    const Span<ir::NodeId> nodes = function.region(region).nodes;
+    for (std::size_t i = nodes.size() - 1; i-- > 0;) {
+      const ir::Node& node = function.node(nodes[i]);
+      facts_[node.id].is_last = true;
+      for (std::size_t arm = 0; !is_loop(node.op) && arm < node.regions.size(); ++arm)
+        find_last(function, effects, node.regions[arm]);
+      if (effects[node.id] != 0) return;
+    }
+  }
+
   std::vector<u32> first_row_;
   std::vector<u8> waits_;
+  std::vector<Facts> facts_;
   u32 rows_ = 0;
 };
 

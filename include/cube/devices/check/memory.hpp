@@ -1,13 +1,28 @@
-// The memory that one launch can reach, and the interpreter's pointers into it.
+// The memory that one launch can reach, the interpreter's pointers into it, and its shadows.
 #pragma once
 
 #include <cstring>
+#include <cube/devices/check/heap.hpp>
+#include <cube/devices/check/layout.hpp>
 #include <cube/ir/arrays.hpp>
-#include <cube/ir/function.hpp>
-#include <cube/runtime/backend.hpp>
+#include <cube/runtime/argument.hpp>
 #include <vector>
 
 namespace cube::detail::check {
+
+/// A buffer or an array.
+struct Object {
+  const ir::Node* node = nullptr;
+  u8* data = nullptr;
+  u64 bytes = 0;
+  u64 bytes_per_unit = 0;  ///< of a local array, which has a copy for each
+
+  u64 start = 0;                     ///< within its allocation, or within all the arrays of its kind
+  const Written* written = nullptr;  ///< of the same; null if all is written
+
+  Cell* cells = nullptr;  ///< from its first byte on; null if nothing can race there
+  u32 cell_shift = 0;
+};
 
 /// A pointer holds the number of an object and an offset in it, so no kernel can reach the host's other memory.
 class Memory {
@@ -15,42 +30,48 @@ class Memory {
   /// Where a masked access points. It reads zero and writes nothing.
   static constexpr u64 nowhere = 0;
 
-  Memory(const ir::Function& function, Span<Argument> arguments) : objects_(1), object_of_(function.node_count()) {
+  /// Without the `heap`, all of every buffer counts as written.
+  [[gnu::noinline, gnu::cold]] Memory(const ir::Function& function, const Layout& layout, Span<Argument> arguments,
+                                      Heap* heap)
+      : objects_(1), object_of_(function.node_count()) {
     const u64 units = volume(function.signature.geometry.units);
-    shared_.resize(total_array_bytes(function, ir::Op::shared_array));
-    local_.assign(total_array_bytes(function, ir::Op::local_array) * units, poison);
-    u8 *next_shared = shared_.data(), *next_local = local_.data();
+    shared_.reserve(total_array_bytes(function, ir::Op::shared_array));
+    local_.reserve(total_array_bytes(function, ir::Op::local_array) * units);
     for (const ir::Node& node : function.nodes()) {
+      if (info(node.op).rule != ir::Rule::pointer || node.op == ir::Op::slot) continue;
+      object_of_[node.id] = static_cast<u32>(objects_.size());
+      Object& object = objects_.emplace_back();
       if (node.op == ir::Op::buffer) {
-        const Extent& extent = arguments[node.attributes.index].extent;
-        add(node, {reinterpret_cast<u8*>(extent.address), extent.bytes, 0});  // NOLINT(performance-no-int-to-ptr)
+        object = of_buffer(arguments[node.attributes.index].extent, heap);
       } else if (node.op == ir::Op::constant_array) {
         const std::string& table = function.texts[node.attributes.index];  // The language has no way to write to it.
-        add(node, {reinterpret_cast<u8*>(const_cast<char*>(table.data())), table.size(), 0});
+        object = {.data = reinterpret_cast<u8*>(const_cast<char*>(table.data())), .bytes = table.size()};
       } else if (node.op == ir::Op::shared_array) {
-        const u64 bytes = array_bytes(function, node);
-        add(node, {std::exchange(next_shared, next_shared + bytes), bytes, 0});
-      } else if (node.op == ir::Op::local_array) {
-        const u64 bytes = array_bytes(function, node);
-        add(node, {std::exchange(next_local, next_local + bytes * units), bytes * units, bytes});
+        object = shared_.take(array_bytes(function, node));
+      } else {
+        object = local_.take(array_bytes(function, node) * units);
+        object.bytes_per_unit = array_bytes(function, node);
       }
+      object.node = &node;
     }
+    for (std::size_t i = 1; i < objects_.size(); ++i) add_shadow(i, layout, arguments);
   }
 
-  void begin_cube() { shared_.assign(shared_.size(), poison); }
+  void begin_cube(Clocks& clocks) const {
+    if (shared_.used == 0) return;
+    shared_.written.clear(0, shared_.used);
+    clocks.forget(shared_.data.as<u8>(), shared_.used);
+  }
+
+  const Object& object_of(ir::NodeId root) const { return objects_[object_of_[root]]; }
 
   /// The start of a buffer or an array.
-  u64 base(const ir::Node& node, u32 unit) const {
-    const u64 object = object_of_[node.id];
-    return object << offset_bits | unit * objects_[object].bytes_per_unit;
+  u64 base(const ir::Node& root, u32 unit) const {
+    return u64{object_of_[root.id]} << offset_bits | unit * object_of(root.id).bytes_per_unit;
   }
 
-  /// Null unless all the bytes lie within one object.
-  u8* resolve(u64 pointer, u64 bytes) const {
-    const u64 object = pointer >> offset_bits, offset = pointer ^ object << offset_bits;
-    return object < objects_.size() && offset + bytes <= objects_[object].bytes ? objects_[object].data + offset
-                                                                                : nullptr;
-  }
+  /// Within the object that the pointer was derived from. It is past the end if the pointer has strayed.
+  u64 offset_of(u64 pointer, ir::NodeId root) const { return pointer - (u64{object_of_[root]} << offset_bits); }
 
   static u64 load(const u8* from, Scalar type) {
     switch (bytes_of(type)) {
@@ -70,20 +91,60 @@ class Memory {
     }
   }
 
- private:
   static constexpr u32 offset_bits = 40;
-  /// A NaN in every float type, so that a read of an array that nothing wrote does not pass for zero.
-  static constexpr u8 poison = 0xff;
 
-  struct Object {
-    u8* data = nullptr;
-    u64 bytes = 0;
-    u64 bytes_per_unit = 0;
+ private:
+  /// All the arrays of one kind. Shared ones do not overlap here, so each begins unwritten.
+  struct Arrays {
+    SparseBytes data;
+    Written written;
+    u64 used = 0;
+
+    void reserve(u64 bytes) {
+      if (bytes != 0) data = SparseBytes(bytes), written = Written(bytes);
+    }
+    Object take(u64 bytes) {
+      const u64 start = std::exchange(used, used + bytes);
+      return {
+          .data = data.as<u8>() + start, .bytes = bytes, .start = start, .written = bytes != 0 ? &written : nullptr};
+    }
   };
 
-  void add(const ir::Node& node, const Object& object) {
-    object_of_[node.id] = static_cast<u32>(objects_.size());
-    objects_.push_back(object);
+  static Object of_buffer(const Extent& extent, Heap* heap) {
+    Object object{.data = Heap::host(extent.address), .bytes = extent.bytes};
+    if (heap == nullptr || extent.bytes == 0) return object;
+    const Heap::Block& block = heap->block_at(extent.address);
+    object.start = extent.address - block.address;
+    object.written = block.written.is_tracked() ? &block.written : nullptr;
+    return object;
+  }
+
+  /// Arguments that overlap have one shadow. A buffer that the kernel only reads needs none.
+  void add_shadow(std::size_t position, const Layout& layout, Span<Argument> arguments) {
+    const ir::Node& own = *objects_[position].node;
+    if (objects_[position].cells != nullptr || !layout.of(own).is_written || own.op == ir::Op::local_array) return;
+    const auto is_partner = [&](const Object& other) {
+      if (other.node == &own) return true;
+      if (own.op != ir::Op::buffer || other.node == nullptr || other.node->op != own.op) return false;
+      const Argument &a = arguments[own.attributes.index], &b = arguments[other.node->attributes.index];
+      return a.parameter.aliased && b.parameter.aliased && a.extent.allocation == b.extent.allocation &&
+             layout.of(*other.node).narrowest != 0;
+    };
+    u8 *begin = objects_[position].data, *end = begin;
+    u32 all_sizes = 0;
+    for (const Object& other : objects_) {
+      if (!is_partner(other)) continue;
+      begin = other.data < begin ? other.data : begin;
+      end = other.data + other.bytes > end ? other.data + other.bytes : end;
+      all_sizes |= layout.of(*other.node).narrowest;
+    }
+    // Cells are aligned in memory, as the accesses are. A slice that is reinterpreted may begin inside one.
+    const u32 shift = static_cast<u32>(std::countr_zero(all_sizes));
+    const auto cell_of = [=](const u8* byte) { return reinterpret_cast<u64>(byte) >> shift; };
+    Cell* const cells = shadows_.emplace_back((cell_of(end) - cell_of(begin) + 1) * sizeof(Cell)).as<Cell>();
+    for (Object& other : objects_) {
+      if (is_partner(other)) other.cells = cells + (cell_of(other.data) - cell_of(begin)), other.cell_shift = shift;
+    }
   }
 
   template <class T>
@@ -100,7 +161,8 @@ class Memory {
 
   std::vector<Object> objects_;
   std::vector<u32> object_of_;  // by node
-  std::vector<u8> shared_, local_;
+  Arrays shared_, local_;
+  std::vector<SparseBytes> shadows_;
 };
 
 }  // namespace cube::detail::check

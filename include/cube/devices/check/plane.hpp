@@ -6,16 +6,17 @@
 
 namespace cube::detail::check {
 
-enum class PlaneState : u8 { running, at_barrier, done };
+enum class PlaneState : u8 { running, at_barrier, done, endless };
 
 /// The units run in step. Those that take different arms, or leave a loop at different times, rejoin after it.
-class Plane : Cooperator {
+class Plane : public Cooperator {
  public:
   using Cooperator::Cooperator;
 
   void start(u32 plane) {
     become_plane(plane);
     alive = active;
+    last_access = nullptr;
     frames_.clear();
     frames_.emplace_back();
     begin_region(ir::Function::body, active);
@@ -28,16 +29,22 @@ class Plane : Cooperator {
     while (!frames_.empty()) {
       if (active == 0) {
         end_region();
+        if (machine.steps > machine.settings.step_budget && report_longest_loop()) return PlaneState::endless;
         if (iterations_ == iterations_between_yields) return PlaneState::running;
         continue;
       }
       const ir::Node& node = function.node(*frames_.back().next++);
-      if (node.op == Op::sync_cube) return PlaneState::at_barrier;
+      ++machine.steps;
+      if (machine.settings.profiler != nullptr && !is_terminator(node)) machine.settings.profiler->step(node, active);
+      if (node.op == Op::sync_cube) {
+        if (active != alive) report_absent_units(node);
+        return PlaneState::at_barrier;
+      }
       if (!node.regions.empty()) {
         enter(node);
       } else if (is_terminator(node)) {
         terminate(node);
-      } else if (is_cooperative(node.op)) {
+      } else if (info(node.op).has(ir::trait::convergent)) {
         cooperate(node);
       } else {
         execute(node);
@@ -46,6 +53,10 @@ class Plane : Cooperator {
     return PlaneState::done;
   }
 
+  /// Where the plane waits, and one unit that does.
+  const ir::Node& barrier() const { return function.node(frames_.back().next[-1]); }
+  u32 unit() const { return unit_of(active); }
+
  private:
   static constexpr u32 iterations_between_yields = 64;
 
@@ -53,10 +64,42 @@ class Plane : Cooperator {
   struct Frame {
     const ir::Node* owner = nullptr;
     const ir::NodeId* next = nullptr;
-    std::size_t turns = 0;
+    u64 turns = 0;      // the arms that it has tried, or the rounds that it has begun
     Mask waiting = 0;   // for their arm, or for the next iteration
     Mask finished = 0;  // They go on after the owner.
   };
+
+  /// Units that have nothing left to do but end count as exited.
+  [[gnu::noinline, gnu::cold]] void report_absent_units(const ir::Node& barrier) {
+    for (const Frame& frame : frames_) {
+      if (frame.owner == nullptr) continue;
+      if (const Mask absent = frame.waiting | (machine.layout.of(*frame.owner).is_last ? 0 : frame.finished))
+        machine.findings.barrier(barrier, unit(), *frame.owner, unit_of(absent));
+    }
+  }
+
+  /// Whether the plane is in a loop, without which it will end by itself.
+  [[gnu::noinline, gnu::cold]] bool report_longest_loop() {
+    // A counted loop is to blame only if no other has come round.
+    const auto suspicion = [](const Frame& frame) {
+      return std::pair(frame.owner->op == Op::loop && frame.turns > 1, frame.turns);
+    };
+    const Frame* longest = nullptr;
+    for (const Frame& frame : frames_) {
+      if (frame.owner != nullptr && is_loop(frame.owner->op) &&
+          (longest == nullptr || suspicion(frame) > suspicion(*longest)))
+        longest = &frame;
+    }
+    if (longest == nullptr || active == 0) return false;
+    machine.findings.endless(*longest->owner, longest->turns, machine.settings.step_budget, unit());
+    return true;
+  }
+
+  /// Of `all`, `units` go one way. A `select`, `&&` or `||` is no branch to a GPU.
+  void profile_branch(const ir::Node& owner, Mask all, Mask units) const {
+    if (machine.settings.profiler != nullptr && all != 0 && (is_loop(owner.op) || owner.results.size() == 0))
+      machine.settings.profiler->branch(owner, units != 0 && units != all);
+  }
 
   void begin_region(ir::RegionId region, Mask units) {
     frames_.back().next = function.region(region).nodes.begin();
@@ -65,6 +108,12 @@ class Plane : Cooperator {
 
   void enter(const ir::Node& node) {
     frames_.push_back({.owner = &node, .waiting = active});
+    for (std::size_t i = 0; i < info(node.op).fixed_operands(); ++i) expect_defined(node, node.operands[i]);
+    if (machine.settings.profiler != nullptr && !is_loop(node.op)) {
+      Mask some = 0;
+      for (std::size_t arm = 0; some == 0; ++arm) some = taking(node, node.regions[arm]);
+      profile_branch(node, active, some);
+    }
     // A loop's results hold what it carries between iterations, so that all of it changes at once.
     for (u32 i = 0; is_loop(node.op) && i < node.results.size(); ++i)
       copy_all(node.results[i], node.operands[bound_count(node.op) + i]);
@@ -100,6 +149,7 @@ class Plane : Cooperator {
       active = frame.finished;
       frames_.pop_back();
     } else if (is_loop(owner.op)) {
+      ++frame.turns;
       const ir::Values carried = carried_arguments(function, owner);
       for (u32 i = 0; i < carried.size(); ++i) copy_all(carried[i], owner.results[i]);
       begin_region(owner.regions[0], std::exchange(frame.waiting, 0));
@@ -134,25 +184,30 @@ class Plane : Cooperator {
 
   void start_counting(Frame& frame) {
     const ir::Node& loop = *frame.owner;
-    if (const Mask units = where(row(loop.operands[2]), 0)) {
-      find(loop, units, "a range has a step of zero, and so runs nothing. Test the step first");
+    const Mask stuck = where(row(loop.operands[2]), 0);
+    if (stuck != 0) {
+      machine.findings.plain(loop, unit_of(stuck),
+                             "a range has a step of zero, and so runs nothing. Test the step first");
     }
     const u64 bias = ir::evaluation::order_bias(function.type(loop.operands[0]).scalar);
     const u64 *const begin = row(loop.operands[0]), *const end = row(loop.operands[1]);
     u64* const i = counter(loop);
     for_each_unit(active, [&](u32 u) {
       i[u] = begin[u];
-      if ((begin[u] ^ bias) >= (end[u] ^ bias)) finish(frame, u);
+      if ((begin[u] ^ bias) >= (end[u] ^ bias) || (stuck >> u & 1) != 0) finish(frame, u);
     });
+    profile_branch(loop, active, frame.waiting);
   }
 
   void count(Frame& frame) {
     const u64 *const end = row(frame.owner->operands[1]), *const step = row(frame.owner->operands[2]);
     u64* const i = counter(*frame.owner);
-    for_each_unit(frame.waiting, [&](u32 u) {
+    const Mask all = frame.waiting;
+    for_each_unit(all, [&](u32 u) {
       if (end[u] - i[u] <= step[u]) return finish(frame, u);
       i[u] += step[u];
     });
+    profile_branch(*frame.owner, all, frame.waiting);
   }
 
   std::vector<Frame> frames_;

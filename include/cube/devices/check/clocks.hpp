@@ -1,0 +1,182 @@
+// Which accesses happen before which, by the rules of the PTX memory model.
+#pragma once
+
+#include <cube/core/launch.hpp>
+#include <cube/core/options.hpp>
+#include <cube/core/target.hpp>
+#include <cube/devices/check/knowledge.hpp>
+#include <cube/devices/check/mask.hpp>
+#include <map>
+#include <vector>
+
+namespace cube::detail::check {
+
+/// One clock serves a launch, and ticks when a cube begins and when units synchronize. An access is named by its time
+/// and its unit; as cubes run one after another, the time tells the cube. Barriers are kept as the times at which they
+/// opened. Only atomics, fences and the barriers of parts of planes need vector clocks.
+class Clocks {
+ public:
+  explicit Clocks(u32 units) : units_(units) {}
+
+  u64 now() const { return now_; }
+  u64 cube_began() const { return began_.back(); }
+  /// All that the cube did before this time happens before all that it does from now on.
+  u64 barrier_opened() const { return barrier_; }
+
+  /// The position of the cube that ran at `time`.
+  u64 cube_at(u64 time) const {
+    std::size_t low = 0;
+    for (std::size_t high = began_.size(); high - low > 1;) {
+      const std::size_t middle = (low + high) / 2;
+      (began_[middle] <= time ? low : high) = middle;
+    }
+    return low;
+  }
+
+  /// Whether what `other` did at `time` happens before what `unit` does now.
+  bool is_before(u64 time, u32 other, u32 unit) const {
+    const u32 plane = unit / plane_units;
+    if (time >= cube_began() &&
+        (other == unit || time < barrier_ || (other / plane_units == plane && time < plane_barriers_[plane]))) {
+      return true;
+    }
+    return !views_.empty() && has_heard(time, other, unit);
+  }
+
+  [[gnu::noinline]] void begin_cube() {
+    began_.push_back(barrier_ = ++now_);
+    common_ = {};
+    views_.clear();
+  }
+
+  /// Units that have exited take part too, since the barrier waited for them to.
+  [[gnu::noinline]] void open_barrier() {
+    barrier_ = ++now_;
+    for (View& view : views_) common_.learn(std::exchange(view.known, {}));
+  }
+
+  /// `is_whole` says that `units` are all that have not exited.
+  [[gnu::noinline]] void sync_plane(u32 plane, Mask units, bool is_whole) {
+    ++now_;
+    if (is_whole) plane_barriers_[plane] = now_;
+    if (is_whole && views_.empty()) return;
+    const u32 first = plane * plane_units;
+    Knowledge joint;
+    for_each_unit(units, [&](u32 u) {
+      joint.learn(view_of(first + u).known);
+      if (!is_whole) joint.learn({key(first + u), now_});
+    });
+    for_each_unit(units, [&](u32 u) { views_[first + u].known = joint; });
+  }
+
+  [[gnu::noinline, gnu::cold]] void fence(u32 unit, Order order, Scope scope) {
+    View& view = view_of(unit);
+    if (acquires(order)) acquire(view, view.overheard, scope);
+    if (releases(order)) release(unit, view.fenced, scope);
+  }
+
+  /// An atomic reads `place`. What was released there is acquired now, or by a later fence.
+  void read(const void* place, u32 unit, Order order, Scope scope) {
+    if (!messages_.empty()) receive(place, unit, order, scope);
+  }
+
+  /// An atomic writes `place`. One that has read it too passes on what earlier ones released there.
+  void write(const void* place, u32 unit, Order order, Scope scope) {
+    if (releases(order) || !views_.empty()) send(place, unit, order, scope);
+  }
+
+  /// Any other write ends that sequence.
+  void overwrite(const u8* place, u32 bytes) {
+    if (!messages_.empty()) forget(place, bytes);
+  }
+
+  [[gnu::noinline, gnu::cold]] void forget(const u8* place, u64 bytes) {
+    for (auto next = messages_.lower_bound(place); next != messages_.end() && next->first < place + bytes;)
+      next = messages_.erase(next);
+  }
+
+ private:
+  /// What has been released, for the units of one cube and for all.
+  struct Message {
+    Knowledge near, far;
+    u64 cube = 0;  // when that cube began
+  };
+
+  struct View {
+    Knowledge known;
+    Message fenced;     // by its last release fence, for its relaxed atomics to carry
+    Message overheard;  // by its relaxed atomics, for its next acquire fence
+  };
+
+  // After the units' keys come those of the planes, and that of the whole cube.
+  static constexpr u32 first_plane_key = max_cube_units, cube_key = 2 * max_cube_units - 1;
+
+  static bool acquires(Order order) { return order != Order::relaxed && order != Order::release; }
+  static bool releases(Order order) { return order != Order::relaxed && order != Order::acquire; }
+  static u64 key(u64 cube, u32 member) { return cube * (cube_key + 1) + member; }
+  u64 key(u32 member) const { return key(began_.size() - 1, member); }
+
+  [[gnu::noinline, gnu::cold]] View& view_of(u32 unit) {
+    if (views_.empty()) views_ = std::vector<View>(units_);
+    return views_[unit];
+  }
+
+  [[gnu::noinline]] bool has_heard(u64 time, u32 other, u32 unit) const {
+    const u64 cube = cube_at(time);
+    for (const u32 member : {cube_key, first_plane_key + other / plane_units, other}) {
+      if (time < common_.time_of(key(cube, member)) || time < views_[unit].known.time_of(key(cube, member)))
+        return true;
+    }
+    return false;
+  }
+
+  static void acquire(View& view, const Message& message, Scope scope) {
+    view.known.learn(message.near);
+    if (scope != Scope::cube) view.known.learn(message.far);
+  }
+
+  [[gnu::noinline, gnu::cold]] void release(u32 unit, Message& into, Scope scope) {
+    const u32 plane = unit / plane_units;
+    Knowledge all = view_of(unit).known;
+    all.learn(common_);
+    all.learn({key(unit), ++now_});
+    if (barrier_ > cube_began()) all.learn({key(cube_key), barrier_});
+    if (plane_barriers_[plane] > barrier_) all.learn({key(first_plane_key + plane), plane_barriers_[plane]});
+    into.near.learn(all);
+    if (scope != Scope::cube) into.far.learn(all);
+  }
+
+  Message& for_this_cube(Message& message) const {
+    if (std::exchange(message.cube, cube_began()) != cube_began()) message.near = {};
+    return message;
+  }
+
+  [[gnu::noinline, gnu::cold]] void receive(const void* place, u32 unit, Order order, Scope scope) {
+    const auto found = messages_.find(static_cast<const u8*>(place));
+    if (found == messages_.end()) return;
+    const Message& message = for_this_cube(found->second);
+    View& view = view_of(unit);
+    if (acquires(order)) return acquire(view, message, scope);
+    view.overheard.near.learn(message.near);
+    if (scope != Scope::cube) view.overheard.far.learn(message.far);
+  }
+
+  [[gnu::noinline, gnu::cold]] void send(const void* place, u32 unit, Order order, Scope scope) {
+    const Message& fenced = view_of(unit).fenced;
+    if (!releases(order) && fenced.near.is_empty()) return;
+    Message& message = for_this_cube(messages_[static_cast<const u8*>(place)]);
+    message.near.learn(fenced.near);
+    if (scope != Scope::cube) message.far.learn(fenced.far);
+    if (releases(order)) release(unit, message, scope);
+  }
+
+  u32 units_;
+  u64 now_ = 0, barrier_ = 0;
+  u64 plane_barriers_[max_cube_units / plane_units] = {};
+  std::vector<u64> began_;   // by cube
+  Knowledge common_;         // what any unit of the cube knew at its last barrier
+  std::vector<View> views_;  // by unit; none until one of the cube needs its own
+  std::map<const u8*, Message> messages_;
+};
+
+}  // namespace cube::detail::check

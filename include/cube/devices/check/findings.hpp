@@ -1,0 +1,191 @@
+// What a launch on the `check` device did wrong, and the words for it.
+#pragma once
+
+#include <cube/devices/check/memory.hpp>
+#include <cube/ir/fault_site.hpp>
+#include <cube/runtime/backend.hpp>
+#include <string>
+#include <vector>
+
+namespace cube::detail::check {
+
+/// Each kind of finding is told once for each line, or pair of lines, at which it occurs.
+class Findings {
+ public:
+  Findings(const ir::Function& function, const Layout& layout, const Invocation& invocation, const Memory& memory,
+           const Clocks& clocks)
+      : function_(function), layout_(layout), invocation_(invocation), memory_(memory), clocks_(clocks) {}
+
+  /// Empty if there are none.
+  [[gnu::cold]] std::string all() const {
+    return keys_.size() > 1 ? text({keys_.size(), " findings:\n", messages_}) : messages_;
+  }
+
+  /// Ends the launch, as a failed check or assertion makes its results meaningless on any device.
+  [[noreturn, gnu::cold]] void stop(const ir::FaultSite& site, u64 index, u64 size, u32 unit) const {
+    throw Failure{invocation_.serial, invocation_.serial,
+                  text({site.describe(function_.signature.name, index, size), " (", who(unit), ")",
+                        keys_.empty() ? "" : "\nBefore that, the check device found this. ", all()}),
+                  site.kind};
+  }
+
+  [[gnu::noinline, gnu::cold]] void out_of_bounds(const ir::Node& guard, u64 index, u64 size, u32 unit) {
+    const bool is_alignment = guard.has_flag(ir::flag::alignment);
+    // A misaligned slice has no elements, which needs no finding of its own.
+    if ((size == 0 && has_misaligned_) || !is_new(is_alignment ? Kind::alignment : Kind::bounds, guard, guard)) return;
+    has_misaligned_ |= is_alignment;
+    add({ir::FaultSite::of(function_, guard).describe(function_.signature.name, index, size), " (", who(unit), ")"});
+  }
+
+  /// A fault that needs no more than a sentence.
+  [[gnu::noinline, gnu::cold]] void plain(const ir::Node& node, u32 unit, const char* what) {
+    if (is_new(Kind::plain, node, node, what)) add({prefix(node), what, " (", who(unit), ")"});
+  }
+
+  [[gnu::noinline, gnu::cold]] void race(const u8* place, Visit earlier, const ir::Node& access, Visit now) {
+    const ir::Node& other = function_.node(layout_.sites[earlier.site]);
+    if (!is_new(Kind::race, other, access)) return;
+    const auto describe = [&](const ir::Node& node, Visit visit) {
+      constexpr const char* verbs[] = {"read", "written", "read atomically", "written atomically"};
+      const Object& object = memory_.object_of(layout_.of(node).root);
+      return text({"\n  ", where(node), ": ", element(object, place < object.data ? 0 : place - object.data), " is ",
+                   verbs[visit.kind < 4 ? visit.kind : visit.kind - 2], " by ", who(visit.unit, visit.time)});
+    };
+    add({prefix(access), "a data race, since nothing orders these two accesses:", describe(other, earlier),
+         describe(access, now), "\n  ", race_remedy(earlier, now)});
+  }
+
+  /// `source` is the load or the shuffle that gave the value, and `detail` its offset or its lane.
+  [[gnu::noinline, gnu::cold]] void undefined(const ir::Node& use, const ir::Node& source, u64 detail, u32 unit) {
+    if (!is_new(Kind::undefined, source, source)) return;
+    const std::string user = text({"\n  ", where(use), ": ", who(unit), " ", purpose(use)});
+    if (source.op == ir::Op::shuffle) {
+      return add({prefix(use), "use of a value from a lane that is not there:\n  ", where(source),
+                  ": it was shuffled from unit ", detail,
+                  " of the plane, which is absent, has exited or is in another ", "branch", user,
+                  "\n  Test the source first, or let all units reach the shuffle"});
+    }
+    const Object& object = memory_.object_of(layout_.of(source).root);
+    add({prefix(use), "use of uninitialized memory:\n  ", where(source), ": ", element(object, detail),
+         " is read, and nothing has written it", user, "\n  ",
+         object.node->op == ir::Op::buffer         ? "Write it first, or make the buffer with zeros() and not empty()"
+         : object.node->op == ir::Op::shared_array ? "Write it first, with a sync_cube() between if another unit does"
+                                                   : "Write it first"});
+  }
+
+  /// `elsewhere` is where `absent` went instead: another barrier, what it did after this one, or what it left.
+  [[gnu::noinline, gnu::cold]] void barrier(const ir::Node& barrier, u32 present, const ir::Node& elsewhere,
+                                            u32 absent) {
+    if (!is_new(Kind::barrier, barrier, elsewhere)) return;
+    add({prefix(barrier), "a barrier that some live units do not reach:\n  ", where(barrier), ": ", who(present),
+         " waits here\n  ", where(elsewhere), ": ", who(absent),
+         elsewhere.op == ir::Op::sync_cube ? " waits at another"
+         : elsewhere.regions.empty()       ? " has gone on without it"
+         : is_loop(elsewhere.op)           ? " has left this loop or this round of it"
+                                           : " goes another way here",
+         "\n  Move the sync_cube() out of the branch or loop, or let the other units exit before it"});
+  }
+
+  [[gnu::noinline, gnu::cold]] void endless(const ir::Node& loop, u64 rounds, u64 budget, u32 unit) {
+    keys_.push_back({});
+    add({prefix(loop), "this loop does not end: ", who(unit), " has done ", rounds,
+         " rounds, and the cube has used its ", "budget of ", budget,
+         " steps. A unit cannot wait for its own plane, or for a cube that has not started. If ",
+         "the loop is just long, raise CUBE_CHECK_STEPS"});
+  }
+
+  [[gnu::noinline, gnu::cold]] void not_finite(const ir::Node& node, Span<Number> operands, Number result, u32 unit) {
+    if (std::exchange(has_not_finite_, true)) return;
+    keys_.push_back({});
+    std::string list;
+    for (const Number operand : operands) append_item(list, {operand.to_text()});
+    add({prefix(node), "the first NaN or infinity from finite operands: ", info(node.op).name, "(", list, ") gives ",
+         result.to_text(), " (", who(unit), "). Keep the operands in range, or use a wider type"});
+  }
+
+ private:
+  enum class Kind : u8 { once, bounds, alignment, plain, race, undefined, barrier };
+
+  struct Key {
+    Kind kind = Kind::once;
+    Location a = {}, b = {};
+    const char* what = nullptr;
+  };
+
+  [[gnu::noinline]] bool is_new(Kind kind, const ir::Node& first, const ir::Node& second, const char* what = nullptr) {
+    const Location a = first.location, b = second.location;
+    u32& id = known_.find(ir::mix(static_cast<u64>(kind), a.line + b.line), [&](u32 known) {
+      const Key& key = keys_[known];
+      return key.kind == kind && key.what == what && ((key.a == a && key.b == b) || (key.a == b && key.b == a));
+    });
+    if (id != ir::no_id) return false;
+    id = static_cast<u32>(keys_.size());
+    keys_.push_back({kind, a, b, what});
+    return true;
+  }
+
+  [[gnu::noinline]] void add(Pieces message) { append(messages_, {messages_.empty() ? "" : "\n", text(message)}); }
+
+  [[gnu::noinline]] std::string prefix(const ir::Node& node) const {
+    return message_prefix(function_.signature.name, node.location);
+  }
+  [[gnu::noinline]] static std::string where(const ir::Node& node) {
+    return text({node.location.file, ":", node.location.line});
+  }
+
+  [[gnu::noinline]] std::string who(u32 unit, u64 time = ~u64{0}) const {
+    const Dim3& cubes = invocation_.cubes;
+    const u64 cube = clocks_.cube_at(time);
+    if (cubes.y * cubes.z == 1) return text({"unit ", unit, " of cube ", cube});
+    return text(
+        {"unit ", unit, " of cube ", list_text({cube % cubes.x, cube / cubes.x % cubes.y, cube / cubes.x / cubes.y})});
+  }
+
+  [[gnu::noinline]] std::string element(const Object& object, u64 offset) const {
+    const ir::Node& root = *object.node;
+    const u64 bytes = function_.type(root.result()).bytes();
+    if (root.op == ir::Op::buffer) {
+      const u32 struct_bytes = invocation_.arguments[root.attributes.index].struct_bytes;
+      return text({"index ", offset / (struct_bytes != 0 ? struct_bytes : bytes), " of ",
+                   argument_name(invocation_.arguments.begin(), root.attributes.index)});
+    }
+    if (object.bytes_per_unit != 0) offset %= object.bytes_per_unit;
+    return text({"index ", offset / bytes / (root.attributes.axis + 1), " of the ",
+                 root.op == ir::Op::shared_array ? "SharedMemory" : "LocalArray", " from line ", root.location.line});
+  }
+
+  const char* race_remedy(Visit earlier, Visit now) const {
+    if (earlier.touch() > Touch::write && now.touch() > Touch::write) return "Give both atomics Scope::device";
+    if (earlier.time < clocks_.cube_began()) {
+      return "No barrier spans cubes. Give each cube its own elements, use atomics for both, or pass the data on with "
+             "Order::release and Order::acquire";
+    }
+    if (earlier.time == now.time && earlier.site == now.site && earlier.kind == now.kind) {
+      return "Let only one unit write each element, or use an atomic";
+    }
+    return earlier.unit / plane_units == now.unit / plane_units
+               ? "Put a sync_cube() or a sync_plane() between them, since a plane's units need not run in step; or use "
+                 "atomics for both"
+               : "Put a sync_cube() between them, or use atomics for both";
+  }
+
+  static const char* purpose(const ir::Node& use) {
+    if (!use.regions.empty() || use.op == ir::Op::report) return "decides by it";
+    if (use.op == ir::Op::print) return "prints it";
+    if (use.op == ir::Op::div || use.op == ir::Op::rem) return "divides by it";
+    if (use.op == ir::Op::store || use.op == ir::Op::atomic_store) return "stores what it gave";
+    return info(use.op).rule == ir::Rule::exchange ? "needs it for an atomic" : "indexes by it";
+  }
+
+  const ir::Function& function_;
+  const Layout& layout_;
+  const Invocation& invocation_;
+  const Memory& memory_;
+  const Clocks& clocks_;
+  ir::HashTable known_;
+  std::vector<Key> keys_;
+  std::string messages_;
+  bool has_misaligned_ = false, has_not_finite_ = false;
+};
+
+}  // namespace cube::detail::check

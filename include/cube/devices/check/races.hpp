@@ -1,0 +1,165 @@
+// Remembers the accesses to each piece of memory, and finds the pairs that nothing orders.
+#pragma once
+
+#include <cube/devices/check/clocks.hpp>
+#include <vector>
+
+namespace cube::detail::check {
+
+/// A `near` atomic is one of Scope::cube on a buffer, which to other cubes is a plain access.
+enum class Touch : u8 { read, write, atomic_read, atomic_write, near_read, near_write };
+inline constexpr u32 touch_count = 6;
+
+constexpr bool is_write(Touch touch) { return static_cast<u32>(touch) % 2 != 0; }
+
+struct Visit {
+  static constexpr u32 max_sites = 1 << 14;
+
+  u64 time : 37;  ///< 0 in a free slot
+  u64 unit : 10;
+  u64 kind : 3;
+  u64 site : 14;
+
+  Touch touch() const { return static_cast<Touch>(kind); }
+};
+
+/// The shadow of as many bytes as the kernel's narrowest access to that memory, so no access covers a part of one.
+/// All zeros is a valid one.
+struct Cell {
+  Visit slots[3];
+};
+
+/// What a kernel has that can order one unit after another, apart from `sync_cube`.
+enum class Ordering : u8 { none, planes, atomics };
+
+/// An access is forgotten only if any later one that races with it must also race with one that is kept.
+class RaceDetector {
+ public:
+  RaceDetector(const Clocks& clocks, Ordering ordering) : clocks_(clocks), ordering_(ordering) {}
+
+  /// The earlier accesses that raced with those given to `visit`, for the caller to take.
+  std::vector<Visit> rivals;
+
+  /// Accesses from before `horizon` happen before all to come.
+  void visit(Cell& cell, Visit now, u64 horizon) {
+    if (cell.slots[0].kind == crowded) return visit_crowd(cell, now, horizon);
+    Visit *free = nullptr, *covered = nullptr;
+    Witnesses witnesses;
+    for (Visit& old : cell.slots) {
+      if (old.time >= horizon) {
+        const bool is_ordered = is_before(old, now), is_alike = old.site == now.site && old.kind == now.kind;
+        if (!is_ordered && conflict(old, now)) note(old);
+        if (!is_ordered && is_alike) add(witnesses, old);
+        if (is_ordered && (now.touch() == Touch::write || old.kind == now.kind)) covered = &old;
+        if (!is_ordered || !is_alike) continue;
+      }
+      old = {};
+      free = &old;
+    }
+    if (witnesses.suffice) return;
+    if (free == nullptr && covered == nullptr) return spill(cell, now);
+    *(free != nullptr ? free : covered) = now;
+  }
+
+ private:
+  /// The `kind` in the first slot of a cell whose accesses are in the crowd that its `time` gives.
+  static constexpr u32 crowded = 7;
+
+  struct Crowd {
+    std::vector<Visit> by_kind[touch_count];
+    std::size_t size_after_thinning[touch_count] = {};
+  };
+
+  /// Accesses of one kind that are not ordered among themselves. They suffice once no unit can be ordered after all of
+  /// them except by a `sync_cube`, which orders it after any more of them too.
+  struct Witnesses {
+    const Visit* first = nullptr;
+    bool suffice = false;
+  };
+
+  void add(Witnesses& witnesses, const Visit& more) const {
+    const u32 group = ordering_ == Ordering::none ? 1 : plane_units;
+    const bool is_apart = witnesses.first != nullptr && witnesses.first->unit / group != more.unit / group;
+    witnesses.suffice |= ordering_ != Ordering::atomics && (is_apart || more.time < clocks_.cube_began());
+    if (witnesses.first == nullptr) witnesses.first = &more;
+  }
+
+  bool is_before(Visit old, Visit now) const { return clocks_.is_before(old.time, old.unit, now.unit); }
+
+  static bool may_conflict(Touch a, Touch b, bool across_cubes) {
+    const auto is_atomic = [=](Touch touch) {
+      return touch > Touch::write && (touch < Touch::near_read || !across_cubes);
+    };
+    return (is_write(a) || is_write(b)) && !(is_atomic(a) && is_atomic(b));
+  }
+  bool conflict(Visit old, Visit now) const {
+    return may_conflict(old.touch(), now.touch(), old.time < clocks_.cube_began());
+  }
+
+  [[gnu::noinline]] void note(Visit rival) { rivals.push_back(rival); }
+
+  [[gnu::noinline, gnu::cold]] void spill(Cell& cell, Visit now) {
+    if (spare_.empty()) {
+      spare_.push_back(crowds_.size());
+      crowds_.emplace_back();
+    }
+    Crowd& crowd = crowds_[spare_.back()];
+    for (const Visit old : cell.slots) crowd.by_kind[old.kind].push_back(old);
+    crowd.by_kind[now.kind].push_back(now);
+    cell = {};
+    cell.slots[0].time = spare_.back();
+    cell.slots[0].kind = crowded;
+    spare_.pop_back();
+  }
+
+  /// An access looks only at the kinds that it may conflict with, so a million atomics on one counter stay linear.
+  [[gnu::noinline]] void visit_crowd(Cell& cell, Visit now, u64 horizon) {
+    Crowd& crowd = crowds_[cell.slots[0].time];
+    for (u32 kind = 0; kind < touch_count; ++kind) {
+      std::vector<Visit>& others = crowd.by_kind[kind];
+      if (!may_conflict(static_cast<Touch>(kind), now.touch(), true)) continue;
+      bool are_all_stale = true;
+      for (const Visit old : others) {
+        are_all_stale &= old.time < horizon;
+        if (old.time >= horizon && conflict(old, now) && !is_before(old, now)) note(old);
+      }
+      // Each of those happens before a plain write, or has now been reported.
+      if (are_all_stale || now.touch() == Touch::write) others.clear(), crowd.size_after_thinning[kind] = 0;
+    }
+    if (now.touch() == Touch::write) {
+      spare_.push_back(cell.slots[0].time);
+      cell = {{now}};
+      return;
+    }
+    std::vector<Visit>& alike = crowd.by_kind[now.kind];
+    if (std::size_t& size = crowd.size_after_thinning[now.kind]; alike.size() >= 2 * size + 8) {
+      thin(alike, now, horizon);
+      size = alike.size();
+    }
+    alike.push_back(now);
+  }
+
+  [[gnu::noinline]] void thin(std::vector<Visit>& alike, Visit now, u64 horizon) const {
+    u64 latest[max_cube_units] = {};
+    for (const Visit old : alike) latest[old.unit] = old.time > latest[old.unit] ? old.time : latest[old.unit];
+    Witnesses witnesses;
+    std::size_t kept = 0;
+    for (const Visit old : alike) {
+      if (old.time < horizon || is_before(old, now)) continue;
+      if (old.time >= clocks_.cube_began()) {
+        if (old.time != latest[old.unit]) continue;
+        latest[old.unit] = 0;
+      }
+      add(witnesses, alike[kept++] = old);
+      if (witnesses.suffice) break;
+    }
+    alike.erase(alike.begin() + static_cast<std::ptrdiff_t>(kept), alike.end());
+  }
+
+  const Clocks& clocks_;
+  Ordering ordering_;
+  std::vector<Crowd> crowds_;
+  std::vector<u64> spare_;
+};
+
+}  // namespace cube::detail::check

@@ -1,0 +1,72 @@
+// Which bytes of some memory have been written.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cstring>
+#include <cube/core/error.hpp>
+#include <cube/core/launch.hpp>
+#include <cube/core/target.hpp>
+#include <utility>
+
+namespace cube::detail::check {
+
+/// Zeroed memory, of which only the pages that are used take any room.
+class SparseBytes {
+ public:
+  SparseBytes() = default;
+  [[gnu::noinline]] explicit SparseBytes(u64 bytes) : bytes_(bytes + 1) {
+    data_ = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (data_ == MAP_FAILED) {  // NOLINT(performance-no-int-to-ptr)
+      fail<OutOfMemory>({"the check device cannot reserve ", bytes, " bytes for its checks. Use smaller buffers here"});
+    }
+  }
+  SparseBytes(SparseBytes&& other) noexcept { *this = std::move(other); }
+  SparseBytes& operator=(SparseBytes&& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~SparseBytes() {
+    if (data_ != nullptr) munmap(data_, bytes_);
+  }
+
+  template <class T>
+  T* as() const {
+    return static_cast<T*>(data_);
+  }
+
+ private:
+  void* data_ = nullptr;
+  u64 bytes_ = 0;
+};
+
+/// One bit for each byte. All memory begins as unwritten, unless this is default-constructed.
+class Written {
+ public:
+  Written() = default;
+  explicit Written(u64 bytes) : bits_(bytes / 8 + 1) {}
+
+  bool is_tracked() const { return bits_.as<u8>() != nullptr; }
+
+  /// Both are for one scalar, which is aligned and so has all its bits in one byte.
+  bool has(u64 offset, u32 bytes) const { return (~bits_.as<u8>()[offset / 8] & bits_of(offset, bytes)) == 0; }
+  void add(u64 offset, u32 bytes) const { bits_.as<u8>()[offset / 8] |= bits_of(offset, bytes); }
+
+  [[gnu::noinline]] void add_range(u64 offset, u64 bytes) const {
+    const u64 end = offset + bytes;
+    for (; offset < end && offset % 8 != 0; ++offset) add(offset, 1);
+    std::memset(bits_.as<u8>() + offset / 8, 0xff, (end - offset) / 8);
+    for (offset += (end - offset) / 8 * 8; offset < end; ++offset) add(offset, 1);
+  }
+
+  /// Both numbers are multiples of 8.
+  void clear(u64 offset, u64 bytes) const { std::memset(bits_.as<u8>() + offset / 8, 0, bytes / 8); }
+
+ private:
+  static u8 bits_of(u64 offset, u32 bytes) { return static_cast<u8>(((1U << bytes) - 1) << offset % 8); }
+
+  SparseBytes bits_;
+};
+
+}  // namespace cube::detail::check
