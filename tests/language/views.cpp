@@ -125,6 +125,16 @@ TEST_CASE_TEMPLATE("cache hints change no result", T, u8, i16, f64, Vector<u8, 2
   }
 }
 
+TEST_CASE("one kernel gives the same hint to all the types of one size") {
+  const auto body = [](Array<u16> a) {
+    const auto rotate = [&]<class... T>(T...) {
+      (..., (cached(reinterpret<T>(a), Cache::streaming)[0] = cached(reinterpret<T>(a), Cache::streaming)[1]));
+    };
+    rotate(u16(), i16(), f16(), bf16(), u8(), i8(), e4m3(), e5m2());
+  };
+  CHECK(run_on<u16>({0, 0x1234}, body)[0] == 0x1212);
+}
+
 TEST_CASE("a hint reaches the instructions, and is checked like any access") {
   const Kernel kernel{"hinted", [](Array<const Vector<f32, 4>> in, Array<Vector<f32, 4>> out, Var<u32> i) {
                         cached(out, Cache::skip_l1)[i] = cached(in, Cache::streaming)[i];

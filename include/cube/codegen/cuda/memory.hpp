@@ -131,7 +131,9 @@ class MemoryWriter {
     const u32 piece = type.alignment(), word = piece < 4 ? piece : 4, words = piece / word;
     const char* const constraint = word == 4 ? "r" : "h";
     const std::string element = prelude_.type_name(type);
-    std::string name = text({is_load ? "load" : "store", is_streaming ? "_cs" : "_cg", is_read_only ? "_nc" : ""});
+    // Overloading would not tell f16 from u16, which are one C++ type.
+    std::string name =
+        text({is_load ? "load" : "store", is_streaming ? "_cs_" : "_cg_", is_read_only ? "nc_" : "", element});
     std::string body;
     for (u32 at = 0; at < type.bytes(); at += piece) {
       std::string numbers, registers;
