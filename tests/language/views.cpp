@@ -95,6 +95,7 @@ TEST_CASE("usize widens for a buffer that is counted in smaller elements") {
                         bytes[bytes.size() - 1] = 5;
                         out[0] = bytes.size();
                       }};
+  const Kernel size_only{"size_only", [](Array<u32> a, Array<u64> out) { out[0] = reinterpret<u8>(a).size(); }};
   for (const u64 count : {u64{4}, (u64{1} << 29) + 1}) {
     Buffer<u32> words;
     try {
@@ -106,6 +107,8 @@ TEST_CASE("usize widens for a buffer that is counted in smaller elements") {
     device().launch(kernel, one_unit, words, size);
     CHECK(size.download()[0] == 4 * count);
     CHECK(words.slice(count - 1, count).download()[0] == 5u << 24);
+    device().launch(size_only, one_unit, words, size);
+    CHECK(size.download()[0] == 4 * count);
   }
 }
 

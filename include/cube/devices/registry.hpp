@@ -118,7 +118,7 @@ CUBE_DETAIL_SEAM DeviceCore& open_default_device() {
 
 CUBE_DETAIL_SEAM Artifacts compile_call(const Call& call, const Target& target) {
   ir::Function traced = trace_call(call, plan_launch(call).geometry, target);
-  if (outgrows_usize(call, traced.signature.geometry, finest_reinterpretation(traced))) {
+  if (outgrows_usize(call, traced.signature.geometry, traced.signature.finest_element)) {
     traced = trace_call(call, plan_launch(call, true).geometry, target);
   }
   const cuda::Nvrtc& nvrtc = cuda::Nvrtc::get();

@@ -45,6 +45,7 @@ struct Signature {
   Target target = Target::cuda(90);
   Geometry geometry = {};
   std::vector<Parameter> parameters = {};
+  u32 finest_element = 0;  ///< the size of the smallest type that the trace took a buffer for, or 0
 };
 
 /// One member of the launch information: the value of the op `source` with these attributes, at `offset`.
