@@ -327,6 +327,15 @@ TEST_CASE("what only tracing can find wrong with a struct") {
   CHECK(run_on<Backwards>({{1, 2}}, by_name)[0].first == 2);
 }
 
+TEST_CASE("assembly gets no address of a member that is not in memory") {
+  const auto refused = [](auto member) {
+    const auto body = [=](Array<Pair> a) { InlineAsm("st.u32 [%0], 1;").address(member(a)).fallback([] {}).emit(); };
+    check_error<TraceError>([&] { run_on<Pair>({{}}, body); }, {"member has no address", "LocalArray"});
+  };
+  refused([](Slice<Pair>) { return Var<Pair>()[&Pair::key]; });
+  refused([](Slice<Pair> a) { return select(unit_pos() == 0, a[0], Pair{}).key; });
+}
+
 TEST_CASE("an aligned struct moves in one access") {
   SKIP_UNLESS(testing::has_nvrtc(), "NVRTC");
   const auto body = [](Array<const Body> from, Array<Body> to) {

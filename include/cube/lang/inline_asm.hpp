@@ -43,8 +43,11 @@ class InlineAsm {
   InlineAsm& address(const E& element) {
     if constexpr (detail::IsElement<E>) {
       const detail::record::Place& place = detail::Access::place(element);
-      if (place.lane.value)
-        detail::Trace::current().fail({"a variable's lane has no address. Keep the data in a LocalArray"});
+      if (const detail::Trace& trace = detail::Trace::current();
+          trace.type(detail::use(place.pointer)).space == ir::Space::slot) {
+        trace.fail(
+            {"a variable's ", place.lane.value ? "lane" : "member", " has no address. Keep the data in a LocalArray"});
+      }
       return add({.input = place.pointer});
     } else {
       static_assert(detail::never<E>,
