@@ -6,6 +6,7 @@
 #include <boost/hana/fwd/pair.hpp>
 #include <boost/hana/fwd/tuple.hpp>
 #include <cstring>
+#include <cube/core/launch.hpp>
 #include <cube/core/number.hpp>
 #include <cube/core/target.hpp>
 #include <cube/lang/form.hpp>
@@ -120,7 +121,9 @@ struct StructCheck<S, List<M...>> {
 
   static constexpr bool passes = [] {
     if constexpr (is_adapted && is_plain && has_storable_members) {
-      constexpr bool is_complete = is_std_array<S> || !HasMoreMembers<S, M...>;
+      // The members of a struct with a constructor cannot be counted, but padding explains only so many bytes.
+      constexpr bool is_filled = sizeof(S) <= (round_up(sizeof(M), alignof(S)) + ...);
+      constexpr bool is_complete = is_std_array<S> || (is_filled && !HasMoreMembers<S, M...>);
       static_assert(is_complete,
                     "cube: this struct has a member that was not adapted, which a copy on the device would lose. "
                     "List every member in the macro");
