@@ -266,6 +266,7 @@ TEST_CASE("a tensor of structs counts its shape and strides in structs") {
   const Buffer<f32> out = device().zeros<f32>(9);
   const Kernel kernel{"tensor", [](Tensor<const Body> t, Array<f32> y) {
                         y[unit_pos()] = t(unit_pos() / 2, unit_pos() % 2).z;
+                        exit_if(unit_pos() != 0);
                         y[6] = cast<f32>(t.shape(1)), y[7] = cast<f32>(t.stride(1)), y[8] = cast<f32>(t.size());
                       }};
   device().launch(kernel, Launch{.units = 6}, device().upload(given).slice(1, 7).view({2, 3}).transpose(), out);

@@ -95,7 +95,7 @@ inline Expression own_atomic(u32 array, std::optional<ir::Update> update, Order 
 
 inline Statement declare_shared(const CommonArray& array) {
   return {[=](Scope& scope) {
-            scope.common.emplace(array.id, record::allocate(ir::Space::shared, form_of(array.type), array.size, {}));
+            scope.common.emplace(array.id, record::allocate(ir::Space::shared, {form_of(array.type)}, array.size, {}));
           },
           [=](State& state, Mask mask) {
             if (state.common.size() <= array.id) state.common.resize(array.id + 1);

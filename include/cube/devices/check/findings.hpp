@@ -161,7 +161,7 @@ class Findings {
              "Order::release and Order::acquire";
     }
     if (earlier.time == now.time && earlier.site == now.site && earlier.kind == now.kind) {
-      return "Let only one unit write each element, or use an atomic";
+      return "Let only one unit write each element, or use an atomic: atomic_store if all write the same value";
     }
     return earlier.unit / plane_units == now.unit / plane_units
                ? "Put a sync_cube() or a sync_plane() between them, since a plane's units need not run in step; or use "
