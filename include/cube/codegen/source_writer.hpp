@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cube/core/location.hpp>
+#include <cube/core/seq.hpp>
 #include <cube/core/text.hpp>
 #include <string>
 
 namespace cube::codegen {
 
 using detail::Pieces;
+using detail::Seq;
 using detail::text;
 
 class SourceWriter {

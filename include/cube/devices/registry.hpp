@@ -3,6 +3,7 @@
 
 #include <charconv>
 #include <cstdlib>
+#include <cube/core/seq.hpp>
 #include <cube/devices/check/backend.hpp>
 #include <cube/devices/cuda/backend.hpp>
 #include <cube/devices/cuda/build.hpp>
@@ -13,7 +14,6 @@
 #include <mutex>
 #include <string>
 #include <string_view>
-#include <vector>
 
 // The library cube::compiled defines this as nothing, to give the functions a home.
 #ifndef CUBE_DETAIL_SEAM
@@ -97,7 +97,7 @@ class Registry {
   }
 
   std::mutex mutex_;
-  std::vector<OpenDevice*> devices_, running_;
+  Seq<OpenDevice*> devices_, running_;
   std::once_flag chosen_;
   OpenDevice* default_ = nullptr;
 };

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cube/core/error.hpp>
+#include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/ir/hash_table.hpp>
 #include <cube/ir/type_rule.hpp>
 #include <string>
-#include <vector>
 
 namespace cube::ir {
 
@@ -27,7 +27,7 @@ class Builder {
                               Span<Type> declared = {}) {
     for (std::size_t i = 0; i < operands.size(); ++i) {
       if (type(operands[i]).is_address() && wants_value(op, i)) {
-        std::vector<Value> loaded(operands.begin(), operands.end());
+        Seq<Value> loaded(operands.begin(), operands.end());
         for (; i < loaded.size(); ++i) {
           if (type(loaded[i]).is_address() && wants_value(op, i)) loaded[i] = value(Op::load, {loaded[i]});
         }
@@ -93,7 +93,7 @@ class Builder {
 
   /// Gives `owner` one more region, with the arguments that its op prescribes.
   [[gnu::noinline]] RegionId add_region(Node& owner) {
-    std::vector<Type> arguments;
+    Seq<Type> arguments;
     if (owner.op == Op::for_) arguments.push_back(type(owner.operands[0]));
     for (u32 i = 0; is_loop(owner.op) && i < owner.results.size(); ++i) arguments.push_back(type(owner.results[i]));
     return function_.make_region(owner, arguments);
@@ -113,7 +113,7 @@ class Builder {
 
   /// The index of `text` among the function's texts. Equal texts have equal indices.
   [[gnu::noinline]] u32 intern(const std::string& text) {
-    std::vector<std::string>& texts = function_.texts;
+    Seq<std::string>& texts = function_.texts;
     u32& index = texts_.find(hash_text(text), [&](u32 known) { return texts[known] == text; });
     if (index == no_id) {
       index = static_cast<u32>(texts.size());

@@ -1,9 +1,9 @@
 // Removes all that has no effect on what a kernel does.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/ir/effects.hpp>
 #include <cube/ir/rewriter.hpp>
-#include <vector>
 
 namespace cube::ir {
 
@@ -87,9 +87,9 @@ class Liveness {
   }
 
   const Function& function_;
-  std::vector<u8> live_nodes_, live_values_;
-  std::vector<NodeId> target_, first_dependent_, next_dependent_;
-  std::vector<Value> pending_;
+  Seq<u8> live_nodes_, live_values_;
+  Seq<NodeId> target_, first_dependent_, next_dependent_;
+  Seq<Value> pending_;
 };
 
 class DeadCodeRemover final : public Rewriter {
@@ -108,8 +108,8 @@ class DeadCodeRemover final : public Rewriter {
   }
 
   /// The first `fixed` operands, then those that feed a live result of `owner`.
-  std::vector<Value> live_operands(const Node& node, std::size_t fixed, const Node& owner) {
-    std::vector<Value> operands;
+  Seq<Value> live_operands(const Node& node, std::size_t fixed, const Node& owner) {
+    Seq<Value> operands;
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       if (i < fixed || liveness_.is_live(owner.results[i - fixed])) operands.push_back(mapped(node.operands[i]));
     }
@@ -123,7 +123,7 @@ class DeadCodeRemover final : public Rewriter {
   }
 
   void rewrite_owner(const Node& node) {
-    std::vector<Type> types;
+    Seq<Type> types;
     for (u32 i = 0; i < node.results.size(); ++i) {
       if (liveness_.is_live(node.results[i])) types.push_back(source.type(node.results[i]));
     }

@@ -1,9 +1,9 @@
 // What each node does apart from giving results, counting all that its regions hold.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/ir/reflection.hpp>
-#include <vector>
 
 namespace cube::ir {
 
@@ -25,7 +25,7 @@ inline u8 own(const Node& node) {
          (is_pure(node) || is_structure || is_allocation(node) ? 0 : acts);
 }
 
-inline u8 collect(const Function& function, RegionId region, std::vector<u8>& effects) {
+inline u8 collect(const Function& function, RegionId region, Seq<u8>& effects) {
   u8 all = 0;
   for (const NodeId id : function.region(region).nodes) {
     const Node& node = function.node(id);
@@ -40,8 +40,8 @@ inline u8 collect(const Function& function, RegionId region, std::vector<u8>& ef
 }  // namespace effect
 
 /// The effects of each node, by its id.
-inline std::vector<u8> find_effects(const Function& function) {
-  std::vector<u8> effects(function.node_count());
+inline Seq<u8> find_effects(const Function& function) {
+  Seq<u8> effects(function.node_count());
   effect::collect(function, Function::body, effects);
   return effects;
 }

@@ -2,13 +2,13 @@
 #pragma once
 
 #include <cube/core/location.hpp>
+#include <cube/core/seq.hpp>
 #include <cube/ir/op.hpp>
 #include <cube/ir/signature.hpp>
 #include <cube/ir/storage.hpp>
 #include <cube/ir/type.hpp>
 #include <string>
 #include <utility>
-#include <vector>
 
 namespace cube::ir {
 
@@ -52,7 +52,7 @@ struct Region {
   NodeId owner = no_id;
   Values arguments;
   IdList<NodeId> nodes;
-  std::vector<u64> labels;  ///< of a case: the values that select it
+  Seq<u64> labels;  ///< of a case: the values that select it
 };
 
 /// References to nodes and regions stay valid while the function grows.
@@ -67,8 +67,8 @@ class Function {
   [[gnu::noinline]] ~Function() = default;
 
   Signature signature;
-  std::vector<std::string> texts;  ///< what attributes refer to by index
-  InfoLayout info_layout;          ///< empty until the launch information is laid out
+  Seq<std::string> texts;  ///< what attributes refer to by index
+  InfoLayout info_layout;  ///< empty until the launch information is laid out
 
   const Node& node(NodeId id) const { return nodes_[id]; }
   Node& node(NodeId id) { return nodes_[id]; }
@@ -121,7 +121,7 @@ class Function {
 
   Arena<Node> nodes_;
   Arena<Region> regions_;
-  std::vector<Definition> values_;
+  Seq<Definition> values_;
 };
 
 /// How many of a loop's operands come before those that it carries.

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cube/core/number.hpp>
+#include <cube/core/seq.hpp>
 #include <cube/core/text.hpp>
 #include <cube/ir/function.hpp>
 #include <string>
-#include <vector>
 
 namespace cube::ir {
 
@@ -83,7 +83,7 @@ class Printer {
   }
 
   const Function& function_;
-  std::vector<u32> numbers_;
+  Seq<u32> numbers_;
   u32 next_number_ = 0;
   std::string out_;
 };

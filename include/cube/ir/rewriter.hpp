@@ -1,11 +1,11 @@
 // The frame of every pass: it copies a function in order, and the pass overrides what it changes.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/ir/builder.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/ir/reflection.hpp>
 #include <utility>
-#include <vector>
 
 namespace cube::ir {
 
@@ -57,7 +57,7 @@ class Rewriter {
   }
 
   /// The node's mapped operands, for the caller to change. The next call reuses the list.
-  [[gnu::noinline]] std::vector<Value>& mapped_operands(const Node& node) {
+  [[gnu::noinline]] Seq<Value>& mapped_operands(const Node& node) {
     operands_.clear();
     for (const Value operand : node.operands) operands_.push_back(mapped(operand));
     return operands_;
@@ -94,8 +94,8 @@ class Rewriter {
   Builder builder;
 
  private:
-  std::vector<Value> mapping_;
-  std::vector<Value> operands_;
+  Seq<Value> mapping_;
+  Seq<Value> operands_;
 };
 
 }  // namespace cube::ir

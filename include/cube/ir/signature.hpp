@@ -4,11 +4,11 @@
 #include <cube/core/launch.hpp>
 #include <cube/core/location.hpp>
 #include <cube/core/options.hpp>
+#include <cube/core/seq.hpp>
 #include <cube/core/target.hpp>
 #include <cube/ir/op.hpp>
 #include <cube/ir/type.hpp>
 #include <string>
-#include <vector>
 
 namespace cube::ir {
 
@@ -44,7 +44,7 @@ struct Signature {
   KernelOptions options = {};
   Target target = Target::cuda(90);
   Geometry geometry = {};
-  std::vector<Parameter> parameters = {};
+  Seq<Parameter> parameters = {};
   u32 finest_element = 0;  ///< the size of the smallest type that the trace took a buffer for, or 0
 };
 
@@ -66,7 +66,7 @@ struct ReportHeader {
 
 /// The one struct through which scalars, lengths, shapes and strides reach a kernel. The host packs it from this too.
 struct InfoLayout {
-  std::vector<InfoField> fields;
+  Seq<InfoField> fields;
   u32 bytes = 0;
   bool has_report_header = false;
   bool through_pointer = false;  ///< Otherwise it is a grid constant.

@@ -4,12 +4,11 @@
 
 #include <bit>
 #include <cstring>
+#include <cube/core/seq.hpp>
 #include <cube/core/span.hpp>
 #include <cube/core/types.hpp>
-#include <memory>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
 namespace cube::ir {
 
@@ -105,14 +104,14 @@ class Arena {
 
   /// Appends a default item.
   T& grow() {
-    if (size_ % chunk_size == 0) chunks_.emplace_back(new T[chunk_size]);
+    if (size_ % chunk_size == 0) chunks_.push_back(detail::Seq<T>(chunk_size));
     return (*this)[size_++];
   }
 
  private:
   static constexpr u32 chunk_size = 256;
 
-  std::vector<std::unique_ptr<T[]>> chunks_;
+  detail::Seq<detail::Seq<T>> chunks_;
   u32 size_ = 0;
 };
 

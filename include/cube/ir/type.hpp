@@ -3,6 +3,7 @@
 
 #include <cube/core/error.hpp>
 #include <cube/core/scalar.hpp>
+#include <cube/core/seq.hpp>
 #include <cube/core/span.hpp>
 #include <cube/core/target.hpp>
 #include <cube/core/text.hpp>
@@ -12,6 +13,7 @@ namespace cube::ir {
 
 using detail::InternalError;
 using detail::Scalar;
+using detail::Seq;
 using detail::Span;
 
 /// Where a pointer points. A `slot` is one variable, which need never be in memory.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/core/options.hpp>
+#include <cube/core/seq.hpp>
 #include <cube/lang/assignment.hpp>
 #include <cube/lang/record_control.hpp>
 
@@ -18,8 +19,8 @@ struct Ordering {
 [[gnu::noinline]] inline ir::Value atomic(Op op, const Place& place, Span<ir::Value> values, Ordering ordering,
                                           ir::Update update = {}) {
   Trace& trace = Trace::current();
-  std::vector<ir::Value> operands = {use(place.pointer)};
-  operands.insert(operands.end(), values.begin(), values.end());
+  Seq<ir::Value> operands = {use(place.pointer)};
+  operands.append(values);
   const ir::Space space = trace.type(operands[0]).space;
   if (space != ir::Space::global && space != ir::Space::shared) {
     trace.fail(

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <cube/core/seq.hpp>
 #include <cube/lang/logic.hpp>
 #include <cube/lang/record_control.hpp>
 #include <initializer_list>
@@ -63,7 +64,7 @@ class SwitchChain {
   }
   template <Block F>
   SwitchChain case_(std::initializer_list<Label> labels, F&& body, Location at = Location::here()) const {
-    switch_.add_case(std::vector<Number>(labels.begin(), labels.end()), body_of(body), at);
+    switch_.add_case(Seq<Number>(labels.begin(), labels.end()), body_of(body), at);
     return *this;
   }
 

@@ -1,11 +1,11 @@
 // print and assert_.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/lang/logic.hpp>
 #include <cube/lang/record_control.hpp>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace cube {
 namespace detail {
@@ -15,7 +15,7 @@ namespace record {
 inline constexpr std::size_t max_printed_numbers = 32;
 
 /// Adds a value's conversions to a printf format, and its lanes, widened to 64 bits, to the operands.
-inline void add_printed(ir::Value value, std::string& format, std::vector<ir::Value>& operands) {
+inline void add_printed(ir::Value value, std::string& format, Seq<ir::Value>& operands) {
   Trace& trace = Trace::current();
   const ir::Type type = trace.type(value);
   const Scalar wide = is_float(type.scalar) ? Scalar::f64 : is_signed(type.scalar) ? Scalar::i64 : Scalar::u64;
@@ -30,7 +30,7 @@ inline void add_printed(ir::Value value, std::string& format, std::vector<ir::Va
 [[gnu::noinline]] inline void print(std::string_view pattern, Span<ir::Value> values) {
   Trace& trace = Trace::current();
   std::string format;
-  std::vector<ir::Value> operands;
+  Seq<ir::Value> operands;
   std::size_t placeholders = 0;
   for (std::size_t i = 0; i < pattern.size(); ++i) {
     const char c = pattern[i];

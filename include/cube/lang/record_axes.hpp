@@ -1,8 +1,8 @@
 // Records the shapes and strides of tensors, and the accesses through them.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/lang/record_window.hpp>
-#include <vector>
 
 namespace cube::detail::record {
 
@@ -81,7 +81,7 @@ class Axes {
   }
 
  private:
-  [[gnu::noinline]] static ir::Value pick(const std::vector<Handle>& by_axis, ir::Value axis) {
+  [[gnu::noinline]] static ir::Value pick(const Seq<Handle>& by_axis, ir::Value axis) {
     Trace& trace = Trace::current();
     const ir::Function& function = trace.function();
     if (function.is_constant(axis) && function.constant_bits(axis) < by_axis.size()) {
@@ -96,7 +96,7 @@ class Axes {
                  Check::on);
   }
 
-  std::vector<Handle> shape_, strides_;
+  Seq<Handle> shape_, strides_;
   Handle reach_;  // What offsets are checked against. None if the host or the trace knows them to lie in the window.
 };
 

@@ -1,11 +1,11 @@
 // Records branches and loops.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/lang/record_arithmetic.hpp>
 #include <cube/lang/trace.hpp>
 #include <memory>
 #include <type_traits>
-#include <vector>
 
 namespace cube::detail::record {
 
@@ -173,7 +173,7 @@ class Switch {
 [[gnu::noinline]] inline ir::Value short_circuit(Op op, ir::Value left, Mark between, ir::Value right) {
   Trace& trace = Trace::current();
   const ir::Type type = trace.type(right);
-  const std::vector<ir::NodeId> right_side = trace.take_since(between);
+  const Seq<ir::NodeId> right_side = trace.take_since(between);
   ir::Node& node = trace.add(Op::if_, {left}, {}, {type});
   const ir::RegionId then = trace.add_region(node), otherwise = trace.add_region(node);
   const bool is_or = op == Op::bit_or;

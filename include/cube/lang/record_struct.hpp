@@ -1,10 +1,10 @@
 // Records structs. The IR has none: while tracing, a struct is the list of its scalars.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/lang/record_control.hpp>
 #include <cube/lang/record_memory.hpp>
 #include <cube/lang/struct_layout.hpp>
-#include <vector>
 
 namespace cube::detail::record {
 
@@ -15,7 +15,7 @@ struct Part {
   Handle value = {};
 };
 
-using Parts = std::vector<Part>;
+using Parts = Seq<Part>;
 
 /// New variables, which hold zero unless `initial` has values for them.
 [[gnu::noinline]] inline Parts variables(Span<Field> fields, Span<ir::Value> initial, Location at) {
@@ -26,8 +26,8 @@ using Parts = std::vector<Part>;
   return parts;
 }
 
-[[gnu::noinline]] inline std::vector<ir::Value> constants(Span<Field> fields, const void* object) {
-  std::vector<ir::Value> values;
+[[gnu::noinline]] inline Seq<ir::Value> constants(Span<Field> fields, const void* object) {
+  Seq<ir::Value> values;
   for (const Field& field : fields) values.push_back(literal(field.in(object), {field.scalar}).value);
   return values;
 }
@@ -61,19 +61,19 @@ using Parts = std::vector<Part>;
 }
 
 /// Appends what the parts held when they were read, or else what they hold now.
-[[gnu::noinline]] inline void append_values(std::vector<ir::Value>& values, const Parts& parts) {
+[[gnu::noinline]] inline void append_values(Seq<ir::Value>& values, const Parts& parts) {
   for (const Part& part : parts) values.push_back(part.value.value ? use(part.value) : part.place.read());
 }
 
-inline std::vector<ir::Value> values_of(const Parts& parts) {
-  std::vector<ir::Value> values;
+inline Seq<ir::Value> values_of(const Parts& parts) {
+  Seq<ir::Value> values;
   append_values(values, parts);
   return values;
 }
 
 /// Reads all of `from` before it writes any of `to`, and gives `to` with the values that it wrote.
 [[gnu::noinline]] inline Parts copy(const Parts& from, Parts to) {
-  const std::vector<ir::Value> values = values_of(from);
+  const Seq<ir::Value> values = values_of(from);
   for (std::size_t k = 0; k < to.size(); ++k) {
     to[k].place.write(values[k]);
     to[k].value = keep(values[k]);
@@ -117,7 +117,7 @@ inline std::vector<ir::Value> values_of(const Parts& parts) {
 /// `choose` for arms that give structs.
 [[gnu::noinline]] inline Parts choose_parts(ir::Value condition, Span<Field> fields, Body<Parts> a, Body<Parts> b) {
   Trace& trace = Trace::current();
-  std::vector<ir::Type> types;
+  Seq<ir::Type> types;
   for (const Field& field : fields) types.push_back(ir::Type::of(field.scalar));
   ir::Node& node = trace.add(Op::if_, {condition}, {.flags = ir::flag::choice}, types);
   for (const Body<Parts>& arm : {a, b}) {
@@ -126,7 +126,7 @@ inline std::vector<ir::Value> values_of(const Parts& parts) {
     trace.add(Op::yield, values_of(arm()));
     trace.leave(region);
   }
-  std::vector<ir::Value> chosen(fields.size());
+  Seq<ir::Value> chosen(fields.size());
   for (u32 k = 0; k < chosen.size(); ++k) chosen[k] = node.results[k];
   return read(variables(fields, chosen, {}));
 }

@@ -1,11 +1,11 @@
 // Records containers and slices, and the accesses to them.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/lang/record_memory.hpp>
 #include <cube/lang/struct_layout.hpp>
 #include <string>
 #include <utility>
-#include <vector>
 
 namespace cube::detail::record {
 
@@ -44,7 +44,7 @@ struct Window {
   };
   /// Shortening `reach` keeps a slice within its parent at no cost to each access, but not if it may begin before it.
   /// From such a slice on, an access is checked against each parent too.
-  std::vector<Parent> parents = {};
+  Seq<Parent> parents = {};
   Cache cache = Cache::normal;
   /// How many of the IR's elements one struct takes. Sizes, indices and the slice's offset count structs.
   u32 chunks = 1;
@@ -97,7 +97,7 @@ struct Window {
     const ir::Function& function = trace.function();
     const bool is_known_natural = function.is_constant(begin) && static_cast<i64>(function.constant_bits(begin)) >= 0;
     const bool has_sign = is_signed(trace.type(begin).scalar);
-    std::vector<Parent> chain = parents;
+    Seq<Parent> chain = parents;
     ir::Value left = trace.constant(trace.index_type(), highest(index) / 2);
     if (chain.empty() && (!has_sign || is_known_natural)) {
       left = trace.value(Op::saturating_sub, {trace.field(whole, ir::slice_field::length), saturate(first, index)});
@@ -107,7 +107,7 @@ struct Window {
           has_sign ? begin
                    : trace.value(Op::min, {trace.cast(begin, Scalar::u64),
                                            trace.constant(ir::Type::of(Scalar::u64), highest(Scalar::i64))});
-      chain.insert(chain.begin(), {keep(trace.cast(from, sum)), reach, subject});
+      chain.replace(0, 0, {Parent{keep(trace.cast(from, sum)), reach, subject}});
     }
     const ir::Value length = trace.value(Op::min, {count, left});
     const ir::Value offset =

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <cube/core/seq.hpp>
 
 #include <atomic>
 #include <cstdint>
@@ -11,7 +12,6 @@
 #include <exception>
 #include <string>
 #include <utility>
-#include <vector>
 
 namespace cube::detail {
 
@@ -139,12 +139,12 @@ class Trace : public ir::Builder {
   Mark mark() const { return {region, function().region(region).nodes.size()}; }
 
   /// Removes what was recorded after `from`, to be put into another region by `adopt`.
-  std::vector<ir::NodeId> take_since(Mark from) {
+  Seq<ir::NodeId> take_since(Mark from) {
     ir::IdList<ir::NodeId>& nodes = function().region(region).nodes;
     if (from.region != region || from.size > nodes.size()) {
       fail({"this continues an if_ or a condition that was begun elsewhere. Write the whole of it as one expression"});
     }
-    std::vector<ir::NodeId> taken(nodes.begin() + from.size, nodes.end());
+    Seq<ir::NodeId> taken(nodes.begin() + from.size, nodes.end());
     nodes.truncate(from.size);
     return taken;
   }
@@ -214,8 +214,8 @@ class Trace : public ir::Builder {
   Trace* outer_;
   u32 serial_ = 0;
   StackReserve reserve_;
-  std::vector<u8> open_ = {1};
-  std::vector<ir::RegionId> around_;
+  Seq<u8> open_ = {1};
+  Seq<ir::RegionId> around_;
   ir::NodeId last_write_ = 0;
   std::string failure_;
 };

@@ -1,10 +1,10 @@
 // What is known, at one point of a function, about how far one integer lies above another.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/ir/hash_table.hpp>
 #include <limits>
 #include <utility>
-#include <vector>
 
 namespace cube::ir {
 
@@ -13,7 +13,7 @@ class Gaps {
   /// `low + gap <= high` holds from here on, in exact arithmetic.
   void note(Value low, Value high, i64 gap) {
     const u32 id = find(low, high);
-    if (gap > pairs_[id].gap) earlier_.emplace_back(id, std::exchange(pairs_[id].gap, gap));
+    if (gap > pairs_[id].gap) earlier_.push_back({id, std::exchange(pairs_[id].gap, gap)});
   }
 
   bool is_at_least(Value low, Value high, i64 gap) { return (low == high ? 0 : pairs_[find(low, high)].gap) >= gap; }
@@ -40,8 +40,8 @@ class Gaps {
   }
 
   HashTable table_;
-  std::vector<Pair> pairs_;
-  std::vector<std::pair<u32, i64>> earlier_;
+  Seq<Pair> pairs_;
+  Seq<std::pair<u32, i64>> earlier_;
 };
 
 }  // namespace cube::ir

@@ -1,11 +1,11 @@
 // Replaces a condition by its value wherever the control flow around it, or the ranges of its operands, settle that.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/ir/rewriter.hpp>
 #include <cube/passes/gaps.hpp>
 #include <cube/passes/value_ranges.hpp>
 #include <utility>
-#include <vector>
 
 namespace cube::ir {
 
@@ -108,7 +108,7 @@ class ConditionPropagator final : public Rewriter {
     narrow(larger, {std::max(above.low, a.low + gap), above.high});
   }
 
-  void narrow(Value value, Interval to) { narrowed_.emplace_back(value, std::exchange(intervals_[value.id], to)); }
+  void narrow(Value value, Interval to) { narrowed_.push_back({value, std::exchange(intervals_[value.id], to)}); }
 
   void bound_counter(const Node& loop) {
     const Value counter = source.region(loop.regions[0]).arguments[0];
@@ -129,29 +129,29 @@ class ConditionPropagator final : public Rewriter {
   }
 
   void assume(Value condition, bool truth) {
-    std::vector<std::pair<Value, bool>> pending = {{condition, truth}};
+    Seq<std::pair<Value, bool>> pending = {{condition, truth}};
     // The bound keeps the pass linear where many branches test one long conjunction.
     for (int budget = 32; budget > 0 && !pending.empty(); --budget) {
       const auto [value, holds] = pending.back();
       pending.pop_back();
       if (result.is_constant(mapped(value))) continue;
-      assumed_.emplace_back(value, mapped(value));
+      assumed_.push_back({value, mapped(value)});
       map(value, builder.constant(boolean, holds));
       const Node& node = source.definition(value);
       if (node.op == Op::less) order(node.operands[holds ? 0 : 1], node.operands[holds ? 1 : 0], holds ? 1 : 0);
       if (node.op != Op::bit_not && node.op != (holds ? Op::bit_and : Op::bit_or)) continue;
       // The left side is taken first, since it may show that the right one does not wrap.
       for (std::size_t i = node.operands.size(); i-- > 0;)
-        pending.emplace_back(node.operands[i], node.op == Op::bit_not ? !holds : holds);
+        pending.push_back({node.operands[i], node.op == Op::bit_not ? !holds : holds});
     }
   }
 
-  std::vector<std::pair<Value, Value>> assumed_;  // each with what it was mapped to before
+  Seq<std::pair<Value, Value>> assumed_;  // each with what it was mapped to before
   Gaps gaps_;
-  std::vector<Value> reported_;
-  std::vector<u8> is_reported_;
-  std::vector<Interval> intervals_;
-  std::vector<std::pair<Value, Interval>> narrowed_;  // each with what it was before
+  Seq<Value> reported_;
+  Seq<u8> is_reported_;
+  Seq<Interval> intervals_;
+  Seq<std::pair<Value, Interval>> narrowed_;  // each with what it was before
 };
 
 /// It compares conditions by identity, so it belongs after common subexpressions. Folding then removes the bounds

@@ -2,9 +2,9 @@
 // units.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/ir/reflection.hpp>
-#include <vector>
 
 namespace cube::ir {
 
@@ -169,9 +169,9 @@ class Uniformity {
   bool is_unchanging(Value pointer) const { return ir::is_unchanging(function_, function_.node(roots_[pointer.id])); }
 
   const Function& function_;
-  std::vector<Spread> spread_;
-  std::vector<u8> parts_;
-  std::vector<NodeId> roots_;
+  Seq<Spread> spread_;
+  Seq<u8> parts_;
+  Seq<NodeId> roots_;
   bool has_changed_ = false;
 };
 

@@ -3,13 +3,13 @@
 
 #include <cube/core/launch.hpp>
 #include <cube/core/profile.hpp>
+#include <cube/core/seq.hpp>
 #include <cube/core/target.hpp>
 #include <cube/ir/fault_site.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/runtime/argument.hpp>
 #include <memory>
 #include <string>
-#include <vector>
 
 namespace cube::detail {
 
@@ -59,7 +59,7 @@ class Backend {
   virtual void launch(const std::shared_ptr<Program>& program, const Invocation& invocation) = 0;
 
   /// Waits for all work, and gives the failures since the last call, in order.
-  virtual std::vector<Failure> wait() = 0;
+  virtual Seq<Failure> wait() = 0;
 
   virtual bool can_profile() const { return false; }
 

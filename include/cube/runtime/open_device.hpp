@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <cube/core/seq.hpp>
 #include <cube/runtime/backend.hpp>
 #include <cube/runtime/environment.hpp>
 #include <cube/runtime/seam.hpp>
@@ -10,7 +11,6 @@
 #include <memory>
 #include <mutex>
 #include <string>
-#include <vector>
 
 namespace cube::detail {
 
@@ -160,9 +160,9 @@ class OpenDevice final : public DeviceCore {
       is_dense &= shape[axis] == 1 || strides[axis] == count;
     if (is_dense) return backend_->read(to, from.address, from.bytes);
 
-    std::vector<char> storage(from.bytes / count <= max_copied_gap ? from.bytes : 0);
-    if (!storage.empty()) backend_->read(storage.data(), from.address, from.bytes);
-    std::vector<u64> position(shape.size());
+    Seq<char> storage(from.bytes / count <= max_copied_gap ? from.bytes : 0);
+    if (!storage.empty()) backend_->read(storage.begin(), from.address, from.bytes);
+    Seq<u64> position(shape.size());
     for (u64 done = 0, offset = 0; done < count; ++done, to += bytes_each) {
       if (storage.empty()) {
         backend_->read(to, from.address + offset * bytes_each, bytes_each);
@@ -181,7 +181,7 @@ class OpenDevice final : public DeviceCore {
   std::unique_ptr<Backend> backend_;
   std::mutex mutex_;
   u64 launches_ = 0, finished_ = 0;
-  std::vector<Failure> failures_;  // in the order of their launches
+  Seq<Failure> failures_;  // in the order of their launches
   bool has_unseen_launches_ = false;
 };
 

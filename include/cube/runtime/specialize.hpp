@@ -1,6 +1,7 @@
 // Traces a kernel for one launch, and remembers what was made of it for the launches that are like it.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/ir/arrays.hpp>
 #include <cube/ir/finish_trace.hpp>
 #include <cube/lang/trace.hpp>
@@ -10,7 +11,6 @@
 #include <deque>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 namespace cube::detail {
 
@@ -73,9 +73,9 @@ inline bool outgrows_usize(const Call& call, const ir::Geometry& geometry, u32 f
 struct Specialization {
   const Backend* backend;
   ir::Geometry geometry;
-  std::vector<ir::Parameter> parameters = {};
-  std::vector<std::shared_ptr<const void>> comptime_values = {};
-  std::vector<u8> written = {};  ///< by parameter
+  Seq<ir::Parameter> parameters = {};
+  Seq<std::shared_ptr<const void>> comptime_values = {};
+  Seq<u8> written = {};  ///< by parameter
   u32 finest = 0;
   std::shared_ptr<Program> program = {};
 

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <cube/core/seq.hpp>
 #include <cube/core/span.hpp>
 #include <cube/core/types.hpp>
-#include <vector>
 
 namespace cube::detail {
 
@@ -17,10 +17,10 @@ class WriteHistory {
 
   /// The writes that overlap the addresses from `begin` up to `end`.
   Span<Write> within(u64 begin, u64 end) const {
-    const auto first =
+    const Write* const first =
         std::partition_point(writes_.begin(), writes_.end(), [&](const Write& w) { return w.end <= begin; });
-    const auto last = std::partition_point(first, writes_.end(), [&](const Write& w) { return w.begin < end; });
-    return {writes_.data() + (first - writes_.begin()), begin == end ? 0 : static_cast<std::size_t>(last - first)};
+    const Write* const last = std::partition_point(first, writes_.end(), [&](const Write& w) { return w.begin < end; });
+    return {first, begin == end ? 0 : static_cast<std::size_t>(last - first)};
   }
 
   void note(const Write& write) {
@@ -33,19 +33,18 @@ class WriteHistory {
     if (write.launch != 0) parts[count++] = write;
     if (!covered.empty() && covered.end()[-1].end > write.end)
       parts[count++] = {write.end, covered.end()[-1].end, covered.end()[-1].launch};
-    const auto first = writes_.begin() + (covered.begin() - writes_.data());
-    writes_.insert(writes_.erase(first, first + static_cast<std::ptrdiff_t>(covered.size())), parts, parts + count);
+    writes_.replace(static_cast<std::size_t>(covered.begin() - writes_.begin()), covered.size(), {parts, count});
     newest_ = std::max(newest_, write.launch);
   }
 
   /// Once every launch in here has finished, only those that failed need to be remembered.
   template <class HasFailed>
   void forget_finished(u64 finished, const HasFailed& has_failed) {
-    if (newest_ <= finished) std::erase_if(writes_, [&](const Write& write) { return !has_failed(write.launch); });
+    if (newest_ <= finished) writes_.remove_if([&](const Write& write) { return !has_failed(write.launch); });
   }
 
  private:
-  std::vector<Write> writes_;  // in order, and disjoint
+  Seq<Write> writes_;  // in order, and disjoint
   u64 newest_ = 0;
 };
 

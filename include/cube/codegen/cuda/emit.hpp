@@ -8,17 +8,17 @@
 #include <cube/codegen/cuda/memory.hpp>
 #include <cube/codegen/cuda/reports.hpp>
 #include <cube/codegen/cuda/spelling.hpp>
+#include <cube/core/seq.hpp>
 #include <cube/ir/fault_site.hpp>
 #include <string>
 #include <utility>
-#include <vector>
 
 namespace cube::codegen::cuda {
 
 struct Source {
   std::string text;
   std::string entry;
-  std::vector<ir::FaultSite> sites;  ///< what the `site` of a report refers to
+  Seq<ir::FaultSite> sites;  ///< what the `site` of a report refers to
   u32 dynamic_shared_bytes = 0;
 };
 

@@ -3,10 +3,10 @@
 
 #include <cstring>
 #include <cube/codegen/cuda/names.hpp>
+#include <cube/core/seq.hpp>
 #include <cube/ir/arrays.hpp>
 #include <cube/ir/reflection.hpp>
 #include <string>
-#include <vector>
 
 namespace cube::codegen::cuda {
 
@@ -164,7 +164,7 @@ class MemoryWriter {
   Prelude& prelude_;
   u64 shared_bytes_ = shared_bytes(function_);
   bool is_pooled_ = dynamic_shared_bytes() != 0 || shared_bytes_ < total_array_bytes(function_, ir::Op::shared_array);
-  std::vector<ir::NodeId> roots_;
+  Seq<ir::NodeId> roots_;
 };
 
 }  // namespace cube::codegen::cuda

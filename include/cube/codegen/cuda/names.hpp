@@ -3,9 +3,9 @@
 
 #include <cube/codegen/cuda/prelude.hpp>
 #include <cube/codegen/source_writer.hpp>
+#include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
 #include <string>
-#include <vector>
 
 namespace cube::codegen::cuda {
 
@@ -82,7 +82,7 @@ class Names {
     if (made.op == ir::Op::constant) return literal(type.scalar, made.attributes.number);
     if (made.op == ir::Op::splat) return repeatable(made.operands[0]);
     if (!is_packed(type)) return type.width == 1 ? whole(value) : text({whole(value), ".at[", k, "]"});
-    if (const std::vector<std::string>& lanes = entries_[value.id].lanes; !lanes.empty()) return lanes[k];
+    if (const Seq<std::string>& lanes = entries_[value.id].lanes; !lanes.empty()) return lanes[k];
     const u32 each = 4 / bytes_of(type.scalar);
     return prelude_.unpacked(type.scalar, word(value, k / each), k % each);
   }
@@ -104,7 +104,7 @@ class Names {
     for (u32 k = 0; k < type.width; ++k) detail::append_item(list, {make_lane(k)});
     const std::string name = fresh("lanes");
     out_.statement({"const ", name_of(type.scalar), " ", name, "[] = {", list, "};"});
-    std::vector<std::string> lanes;
+    Seq<std::string> lanes;
     lanes.reserve(type.width);
     for (u32 k = 0; k < type.width; ++k) lanes.push_back(text({name, "[", k, "]"}));
     alias(value, vector(type, [&](u32 k) { return lanes[k]; }));
@@ -142,7 +142,7 @@ class Names {
     std::string text = {};
     u32 uses = 0;  // A use in another region or on another line counts twice.
     bool is_inline = false;
-    std::vector<std::string> lanes = {};  // of a packed vector that was computed lane by lane
+    Seq<std::string> lanes = {};  // of a packed vector that was computed lane by lane
   };
 
   template <class MakeLane>
@@ -160,7 +160,7 @@ class Names {
   const ir::Function& function_;
   SourceWriter& out_;
   Prelude& prelude_;
-  std::vector<Entry> entries_;
+  Seq<Entry> entries_;
   u32 next_ = 0;
 };
 

@@ -1,6 +1,7 @@
 // Runs loads, stores and atomics for all the units of a plane, under the checks of memory.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/devices/check/registers.hpp>
 #include <cube/ir/evaluate.hpp>
 
@@ -64,7 +65,7 @@ class Accessor : public Registers {
     const Scalar to = function.type(node.result()).scalar;
     if (!is_float(to) || ir::evaluation::is_finite(to, result) || node.op == Op::bit_cast || node.op == Op::select)
       return;
-    std::vector<Number> numbers;
+    Seq<Number> numbers;
     for (const u64 bits : operands) {
       const Scalar type = node.op == Op::ldexp && !numbers.empty() ? Scalar::i32 : from;
       if (is_float(type) && !ir::evaluation::is_finite(type, bits)) return;
@@ -123,7 +124,7 @@ class Accessor : public Registers {
     const u64 horizon = object.node->op == Op::shared_array ? clocks.barrier_opened() : 1;
     const u64 skew = reinterpret_cast<u64>(object.data) % (u64{1} << shift), offset = offsets_[u];
     const u32 bytes = function.type(node.operands[0]).bytes();
-    std::vector<Visit>& rivals = machine.races.rivals;
+    Seq<Visit>& rivals = machine.races.rivals;
     for (u64 at = offset; at < offset + bytes; at += u64{1} << shift) {
       machine.races.visit(object.cells[(skew + at) >> shift], now, horizon);
       for (; !rivals.empty(); rivals.pop_back()) machine.findings.race(object.data + at, rivals.back(), node, now);

@@ -2,13 +2,13 @@
 #pragma once
 
 #include <charconv>
+#include <cube/core/seq.hpp>
 #include <cube/devices/check/interpreter.hpp>
 #include <cube/devices/dump.hpp>
 #include <cube/runtime/backend.hpp>
 #include <cube/runtime/environment.hpp>
 #include <memory>
 #include <utility>
-#include <vector>
 
 namespace cube::detail::check {
 
@@ -49,7 +49,7 @@ class CheckBackend : public Backend {
     }
   }
 
-  std::vector<Failure> wait() override {
+  Seq<Failure> wait() override {
     for (const Profile& profile : std::exchange(profiles_, {}))
       std::fputs(("cube: " + profile.table()).c_str(), stderr);
     return std::exchange(failures_, {});
@@ -81,13 +81,13 @@ class CheckBackend : public Backend {
     for (Profile& profile : profiles_) {
       if (profile.kernel == function.signature.name) return &profile;
     }
-    return &profiles_.emplace_back();
+    return &profiles_.push_back({});
   }
 
   Target target_;
   Heap heap_;
-  std::vector<Failure> failures_;
-  std::vector<Profile> profiles_;
+  Seq<Failure> failures_;
+  Seq<Profile> profiles_;
 };
 
 }  // namespace cube::detail::check

@@ -3,11 +3,11 @@
 
 #include <cube/core/launch.hpp>
 #include <cube/core/options.hpp>
+#include <cube/core/seq.hpp>
 #include <cube/core/target.hpp>
 #include <cube/devices/check/knowledge.hpp>
 #include <cube/devices/check/mask.hpp>
 #include <map>
-#include <vector>
 
 namespace cube::detail::check {
 
@@ -117,7 +117,7 @@ class Clocks {
   u64 key(u32 member) const { return key(began_.size() - 1, member); }
 
   [[gnu::noinline, gnu::cold]] View& view_of(u32 unit) {
-    if (views_.empty()) views_ = std::vector<View>(units_);
+    if (views_.empty()) views_ = Seq<View>(units_);
     return views_[unit];
   }
 
@@ -173,9 +173,9 @@ class Clocks {
   u32 units_;
   u64 now_ = 0, barrier_ = 0;
   u64 plane_barriers_[max_cube_units / plane_units] = {};
-  std::vector<u64> began_;   // by cube
-  Knowledge common_;         // what any unit of the cube knew at its last barrier
-  std::vector<View> views_;  // by unit; none until one of the cube needs its own
+  Seq<u64> began_;    // by cube
+  Knowledge common_;  // what any unit of the cube knew at its last barrier
+  Seq<View> views_;   // by unit; none until one of the cube needs its own
   std::map<const u8*, Message> messages_;
 };
 

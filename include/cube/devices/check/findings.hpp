@@ -1,11 +1,11 @@
 // What a launch on the `check` device did wrong, and the words for it.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/devices/check/memory.hpp>
 #include <cube/ir/fault_site.hpp>
 #include <cube/runtime/backend.hpp>
 #include <string>
-#include <vector>
 
 namespace cube::detail::check {
 
@@ -183,7 +183,7 @@ class Findings {
   const Memory& memory_;
   const Clocks& clocks_;
   ir::HashTable known_;
-  std::vector<Key> keys_;
+  Seq<Key> keys_;
   std::string messages_;
   bool has_misaligned_ = false, has_not_finite_ = false;
 };

@@ -1,10 +1,10 @@
 // Runs a function over a whole launch. On a finished trace, this is the definition of what a kernel means.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/devices/check/plane.hpp>
 #include <cube/runtime/backend.hpp>
 #include <memory>
-#include <vector>
 
 namespace cube::detail::check {
 
@@ -104,16 +104,16 @@ class Interpreter {
 
   /// A kernel that never waits needs the registers of only one plane.
   Plane& idle_plane() {
-    if (idle_.empty()) return *planes_.emplace_back(std::make_unique<Plane>(machine_));
+    if (idle_.empty()) return *planes_.push_back(std::make_unique<Plane>(machine_));
     Plane& plane = *idle_.back();
     idle_.pop_back();
     return plane;
   }
 
   Machine machine_;
-  std::vector<std::unique_ptr<Plane>> planes_;
-  std::vector<Plane*> idle_, running_, at_barrier_, turns_;
-  std::vector<Ended> ended_;
+  Seq<std::unique_ptr<Plane>> planes_;
+  Seq<Plane*> idle_, running_, at_barrier_, turns_;
+  Seq<Ended> ended_;
 };
 
 }  // namespace cube::detail::check

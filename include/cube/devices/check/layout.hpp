@@ -1,11 +1,11 @@
 // What the interpreter works out about a function once, for all its launches.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/devices/check/races.hpp>
 #include <cube/ir/effects.hpp>
 #include <cube/ir/hash_table.hpp>
 #include <cube/ir/reflection.hpp>
-#include <vector>
 
 namespace cube::detail::check {
 
@@ -34,7 +34,7 @@ class Layout {
 
   [[gnu::noinline, gnu::cold]] explicit Layout(const ir::Function& function)
       : first_row_(function.value_count()), waits_(function.region_count()), facts_(function.node_count()) {
-    const std::vector<ir::NodeId> roots = find_roots(function);
+    const Seq<ir::NodeId> roots = find_roots(function);
     ir::HashTable known_sites;
     for (const ir::Node& node : function.nodes()) {
       if (node.op == ir::Op::sync_cube) note_barrier(function, node.parent);
@@ -58,7 +58,7 @@ class Layout {
   bool waits(ir::RegionId region) const { return waits_[region] != 0; }
 
   Ordering ordering = Ordering::none;
-  std::vector<ir::NodeId> sites;  ///< the first access of each
+  Seq<ir::NodeId> sites;  ///< the first access of each
 
  private:
   void note_barrier(const ir::Function& function, ir::RegionId region) {
@@ -82,7 +82,7 @@ class Layout {
     facts_[node.id].site = site;
   }
 
-  void find_last(const ir::Function& function, const std::vector<u8>& effects, ir::RegionId region) {
+  void find_last(const ir::Function& function, const Seq<u8>& effects, ir::RegionId region) {
     const Span<ir::NodeId> nodes = function.region(region).nodes;
     for (std::size_t i = nodes.size() - 1; i-- > 0;) {
       const ir::Node& node = function.node(nodes[i]);
@@ -93,9 +93,9 @@ class Layout {
     }
   }
 
-  std::vector<u32> first_row_;
-  std::vector<u8> waits_;
-  std::vector<Facts> facts_;
+  Seq<u32> first_row_;
+  Seq<u8> waits_;
+  Seq<Facts> facts_;
   u32 rows_ = 0;
 };
 

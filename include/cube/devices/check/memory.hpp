@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cstring>
+#include <cube/core/seq.hpp>
 #include <cube/devices/check/heap.hpp>
 #include <cube/devices/check/layout.hpp>
 #include <cube/ir/arrays.hpp>
 #include <cube/runtime/argument.hpp>
-#include <vector>
 
 namespace cube::detail::check {
 
@@ -40,7 +40,7 @@ class Memory {
     for (const ir::Node& node : function.nodes()) {
       if (info(node.op).rule != ir::Rule::pointer || node.op == ir::Op::slot) continue;
       object_of_[node.id] = static_cast<u32>(objects_.size());
-      Object& object = objects_.emplace_back();
+      Object& object = objects_.push_back({});
       if (node.op == ir::Op::buffer) {
         object = of_buffer(arguments[node.attributes.index].extent, heap);
       } else if (node.op == ir::Op::constant_array) {
@@ -141,7 +141,7 @@ class Memory {
     // Cells are aligned in memory, as the accesses are. A slice that is reinterpreted may begin inside one.
     const u32 shift = static_cast<u32>(std::countr_zero(all_sizes));
     const auto cell_of = [=](const u8* byte) { return reinterpret_cast<u64>(byte) >> shift; };
-    Cell* const cells = shadows_.emplace_back((cell_of(end) - cell_of(begin) + 1) * sizeof(Cell)).as<Cell>();
+    Cell* const cells = shadows_.push_back(SparseBytes((cell_of(end) - cell_of(begin) + 1) * sizeof(Cell))).as<Cell>();
     for (Object& other : objects_) {
       if (is_partner(other)) other.cells = cells + (cell_of(other.data) - cell_of(begin)), other.cell_shift = shift;
     }
@@ -159,10 +159,10 @@ class Memory {
     std::memcpy(to, &value, sizeof value);
   }
 
-  std::vector<Object> objects_;
-  std::vector<u32> object_of_;  // by node
+  Seq<Object> objects_;
+  Seq<u32> object_of_;  // by node
   Arrays shared_, local_;
-  std::vector<SparseBytes> shadows_;
+  Seq<SparseBytes> shadows_;
 };
 
 }  // namespace cube::detail::check

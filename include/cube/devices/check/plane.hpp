@@ -1,8 +1,8 @@
 // A plane that can be suspended: it follows structured control flow with a mask of the units that are active.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/devices/check/cooperation.hpp>
-#include <vector>
 
 namespace cube::detail::check {
 
@@ -18,7 +18,7 @@ class Plane : public Cooperator {
     alive = active;
     last_access = nullptr;
     frames_.clear();
-    frames_.emplace_back();
+    frames_.push_back({});
     begin_region(ir::Function::body, active);
   }
 
@@ -210,7 +210,7 @@ class Plane : public Cooperator {
     profile_branch(*frame.owner, all, frame.waiting);
   }
 
-  std::vector<Frame> frames_;
+  Seq<Frame> frames_;
   u32 iterations_ = 0;
 };
 

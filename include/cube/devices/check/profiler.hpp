@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cube/core/profile.hpp>
+#include <cube/core/seq.hpp>
 #include <cube/devices/check/mask.hpp>
 #include <cube/ir/hash_table.hpp>
-#include <vector>
 
 namespace cube::detail::check {
 
@@ -60,7 +60,7 @@ class Profiler {
   Profile::Counts& counts(const ir::Node& node) { return profile_.lines[line_of_[node.id]].counts; }
 
   u32 find_line(Location at) {
-    std::vector<Profile::Line>& lines = profile_.lines;
+    auto& lines = profile_.lines;
     u32 i = 0;
     while (i < lines.size() && (lines[i].line != static_cast<int>(at.line) || lines[i].file != at.file)) ++i;
     if (i == lines.size()) lines.push_back({at.file, static_cast<int>(at.line), {}});
@@ -98,7 +98,7 @@ class Profiler {
   }
 
   Profile& profile_;
-  std::vector<u32> line_of_;  // by node
+  Seq<u32> line_of_;  // by node
 };
 
 }  // namespace cube::detail::check

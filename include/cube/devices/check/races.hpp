@@ -1,8 +1,8 @@
 // Remembers the accesses to each piece of memory, and finds the pairs that nothing orders.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/devices/check/clocks.hpp>
-#include <vector>
 
 namespace cube::detail::check {
 
@@ -38,7 +38,7 @@ class RaceDetector {
   RaceDetector(const Clocks& clocks, Ordering ordering) : clocks_(clocks), ordering_(ordering) {}
 
   /// The earlier accesses that raced with those given to `visit`, for the caller to take.
-  std::vector<Visit> rivals;
+  Seq<Visit> rivals;
 
   /// Accesses from before `horizon` happen before all to come.
   void visit(Cell& cell, Visit now, u64 horizon) {
@@ -66,7 +66,7 @@ class RaceDetector {
   static constexpr u32 crowded = 7;
 
   struct Crowd {
-    std::vector<Visit> by_kind[touch_count];
+    Seq<Visit> by_kind[touch_count];
     std::size_t size_after_thinning[touch_count] = {};
   };
 
@@ -101,7 +101,7 @@ class RaceDetector {
   [[gnu::noinline, gnu::cold]] void spill(Cell& cell, Visit now) {
     if (spare_.empty()) {
       spare_.push_back(crowds_.size());
-      crowds_.emplace_back();
+      crowds_.push_back({});
     }
     Crowd& crowd = crowds_[spare_.back()];
     for (const Visit old : cell.slots) crowd.by_kind[old.kind].push_back(old);
@@ -116,7 +116,7 @@ class RaceDetector {
   [[gnu::noinline]] void visit_crowd(Cell& cell, Visit now, u64 horizon) {
     Crowd& crowd = crowds_[cell.slots[0].time];
     for (u32 kind = 0; kind < touch_count; ++kind) {
-      std::vector<Visit>& others = crowd.by_kind[kind];
+      Seq<Visit>& others = crowd.by_kind[kind];
       if (!may_conflict(static_cast<Touch>(kind), now.touch(), true)) continue;
       bool are_all_stale = true;
       for (const Visit old : others) {
@@ -131,7 +131,7 @@ class RaceDetector {
       cell = {{now}};
       return;
     }
-    std::vector<Visit>& alike = crowd.by_kind[now.kind];
+    Seq<Visit>& alike = crowd.by_kind[now.kind];
     if (std::size_t& size = crowd.size_after_thinning[now.kind]; alike.size() >= 2 * size + 8) {
       thin(alike, now, horizon);
       size = alike.size();
@@ -139,7 +139,7 @@ class RaceDetector {
     alike.push_back(now);
   }
 
-  [[gnu::noinline]] void thin(std::vector<Visit>& alike, Visit now, u64 horizon) const {
+  [[gnu::noinline]] void thin(Seq<Visit>& alike, Visit now, u64 horizon) const {
     u64 latest[max_cube_units] = {};
     for (const Visit old : alike) latest[old.unit] = old.time > latest[old.unit] ? old.time : latest[old.unit];
     Witnesses witnesses;
@@ -153,13 +153,13 @@ class RaceDetector {
       add(witnesses, alike[kept++] = old);
       if (witnesses.suffice) break;
     }
-    alike.erase(alike.begin() + static_cast<std::ptrdiff_t>(kept), alike.end());
+    alike.truncate(kept);
   }
 
   const Clocks& clocks_;
   Ordering ordering_;
-  std::vector<Crowd> crowds_;
-  std::vector<u64> spare_;
+  Seq<Crowd> crowds_;
+  Seq<u64> spare_;
 };
 
 }  // namespace cube::detail::check

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cstring>
+#include <cube/core/seq.hpp>
 #include <cube/devices/check/machine.hpp>
-#include <vector>
 
 namespace cube::detail::check {
 
@@ -22,7 +22,7 @@ class Registers {
  protected:
   using Op = ir::Op;
 
-  u64* row(ir::Value value, u64 k = 0) { return words_.data() + machine.layout.first_word(value) + k * plane_units; }
+  u64* row(ir::Value value, u64 k = 0) { return words_.begin() + machine.layout.first_word(value) + k * plane_units; }
   std::size_t word_count(ir::Value value) const { return std::size_t{row_count(function.type(value))} * plane_units; }
 
   [[gnu::noinline]] void fill(ir::Value value, u64 bits) {
@@ -58,7 +58,7 @@ class Registers {
   }
 
   bool has_undefined() const { return !origins_.empty(); }
-  u64* origin(const u64* word) { return origins_.data() + (word - words_.data()); }
+  u64* origin(const u64* word) { return origins_.begin() + (word - words_.begin()); }
   void define_all() { origins_.clear(); }
 
   void define(ir::Value value) {
@@ -96,7 +96,7 @@ class Registers {
   u32 first_unit = 0;
 
  private:
-  std::vector<u64> words_, origins_;
+  Seq<u64> words_, origins_;
 };
 
 }  // namespace cube::detail::check

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cube/codegen/cuda/reports.hpp>
+#include <cube/core/seq.hpp>
 #include <cube/devices/cuda/context.hpp>
 #include <cube/devices/cuda/program.hpp>
 #include <cube/runtime/backend.hpp>
@@ -10,7 +11,6 @@
 #include <memory>
 #include <string>
 #include <utility>
-#include <vector>
 
 namespace cube::detail::cuda {
 
@@ -65,20 +65,20 @@ class CudaBackend final : public Backend {
     const ir::InfoLayout& layout = program.info_layout;
     const u32 position = keep_in_flight(erased);
     info_.resize(layout.bytes / sizeof(u64));
-    pack_info(layout, invocation.arguments, {log_, invocation.serial, position, 0}, info_.data());
+    pack_info(layout, invocation.arguments, {log_, invocation.serial, position, 0}, info_.begin());
 
     parameters_.clear();
     for (const Argument& argument : invocation.arguments) {
       if (argument.parameter.is_buffer()) parameters_.push_back(const_cast<u64*>(&argument.extent.address));
     }
     if (layout.through_pointer) upload_info(layout.bytes);
-    if (layout.bytes != 0) parameters_.push_back(layout.through_pointer ? &uploaded_info_ : info_.data());
+    if (layout.bytes != 0) parameters_.push_back(layout.through_pointer ? &uploaded_info_ : info_.begin());
 
     const Dim3 &cubes = invocation.cubes, &units = program.signature.geometry.units;
     const auto narrow = [](u64 checked) { return static_cast<unsigned>(checked); };
     const CUresult result = driver_.cuLaunchKernel(
         program.function, narrow(cubes.x), narrow(cubes.y), narrow(cubes.z), narrow(units.x), narrow(units.y),
-        narrow(units.z), program.dynamic_shared_bytes, context_.stream, parameters_.data(), nullptr);
+        narrow(units.z), program.dynamic_shared_bytes, context_.stream, parameters_.begin(), nullptr);
     if (result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES) {
       fail<LaunchError>({program.prefix(), "a cube of ", volume(units),
                          " units needs more registers than the GPU has. Use smaller cubes"});
@@ -86,7 +86,7 @@ class CudaBackend final : public Backend {
     check(result, "launching");
   }
 
-  std::vector<Failure> wait() override {
+  Seq<Failure> wait() override {
     settle();
     return std::exchange(failures_, {});
   }
@@ -150,7 +150,7 @@ class CudaBackend final : public Backend {
       if (outgrown != 0) release(outgrown);
     }
     // The driver has read pageable memory by the time that it returns.
-    check(driver_.cuMemcpyHtoDAsync(uploaded_info_, info_.data(), bytes, context_.stream),
+    check(driver_.cuMemcpyHtoDAsync(uploaded_info_, info_.begin(), bytes, context_.stream),
           "uploading launch information");
   }
 
@@ -194,12 +194,12 @@ class CudaBackend final : public Backend {
   const Driver& driver_;
   Target target_;
   const Nvrtc& nvrtc_;
-  std::vector<std::shared_ptr<Program>> in_flight_;
-  std::vector<Failure> failures_;
+  Seq<std::shared_ptr<Program>> in_flight_;
+  Seq<Failure> failures_;
   u64 log_;
   u64 uploaded_info_ = 0, uploaded_capacity_ = 0;
-  std::vector<u64> info_;  // These two are reused, so that a launch allocates nothing.
-  std::vector<void*> parameters_;
+  Seq<u64> info_;  // These two are reused, so that a launch allocates nothing.
+  Seq<void*> parameters_;
 };
 
 inline std::unique_ptr<Backend> open_backend(int ordinal) { return std::make_unique<CudaBackend>(ordinal); }

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <atomic>
+#include <cube/core/seq.hpp>
 #include <cube/core/target.hpp>
 #include <cube/devices/cuda/driver.hpp>
 #include <mutex>
 #include <string>
-#include <vector>
 
 #if CUBE_DETAIL_HAS_CUDA
 
@@ -89,7 +89,8 @@ class Context {
 
   void unload_module(CUmodule module) noexcept {
     const std::lock_guard lock(mutex_);
-    if (std::erase(modules_, module) != 0) quietly([&] { driver.cuModuleUnload(module); });
+    if (modules_.remove_if([&](CUmodule known) { return known == module; }) != 0)
+      quietly([&] { driver.cuModuleUnload(module); });
   }
 
   /// A static Kernel outlives the driver, so its modules are unloaded here and not by its destructor.
@@ -124,7 +125,7 @@ class Context {
   CUcontext context_ = nullptr;
   std::atomic<bool> is_closed_ = false;
   std::mutex mutex_;
-  std::vector<CUmodule> modules_;
+  Seq<CUmodule> modules_;
 };
 
 }  // namespace cube::detail::cuda

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cube/codegen/cuda/emit.hpp>
+#include <cube/core/seq.hpp>
 #include <cube/devices/cuda/library.hpp>
 #include <cube/runtime/environment.hpp>
 #include <string>
-#include <vector>
 
 namespace cube::detail::cuda {
 
@@ -47,15 +47,14 @@ class Nvrtc {
     const bool makes_cubin = wants_cubin && nearest == wanted;
     const std::string architecture =
         text({"--gpu-architecture=", makes_cubin ? "sm_" : "compute_", nearest, wanted == 90 ? "a" : ""});
-    std::vector<const char*> options = {architecture.c_str(), "--std=c++17", "--generate-line-info",
-                                        "--disable-warnings"};
+    Seq<const char*> options = {architecture.c_str(), "--std=c++17", "--generate-line-info", "--disable-warnings"};
     if (major_ > 12 || minor_ >= 4) options.push_back("--minimal");
     if (!signature.options.fuse) options.push_back("--fmad=false");
 
     Session session{*this};
     check(
         nvrtcCreateProgram(&session.program, source.text.c_str(), (source.entry + ".cu").c_str(), 0, nullptr, nullptr));
-    const nvrtcResult result = nvrtcCompileProgram(session.program, static_cast<int>(options.size()), options.data());
+    const nvrtcResult result = nvrtcCompileProgram(session.program, static_cast<int>(options.size()), options.begin());
     if (result != NVRTC_SUCCESS) {
       fail<CompileError>({message_prefix(signature.name, signature.location), "NVRTC ", version(),
                           " could not compile it for sm_", wanted, " (", nvrtcGetErrorString(result),
@@ -82,7 +81,7 @@ class Nvrtc {
     Library().try_open(text({library.folder(), "libnvrtc-builtins.so.", version()}));
     check(nvrtcGetNumSupportedArchs(&count));
     architectures_.resize(static_cast<std::size_t>(count));
-    check(nvrtcGetSupportedArchs(architectures_.data()));
+    check(nvrtcGetSupportedArchs(architectures_.begin()));
   }
 
   static Library open(Span<int> majors) {
@@ -136,7 +135,7 @@ class Nvrtc {
   CUBE_DETAIL_IMPORT(nvrtcGetCUBIN);
 
   int major_ = 0, minor_ = 0;
-  std::vector<int> architectures_;
+  Seq<int> architectures_;
 };
 
 #else

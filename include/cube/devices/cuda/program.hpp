@@ -1,11 +1,11 @@
 // A specialization that is loaded on a GPU.
 #pragma once
 
+#include <cube/core/seq.hpp>
 #include <cube/devices/cuda/build.hpp>
 #include <cube/devices/cuda/context.hpp>
 #include <cube/runtime/backend.hpp>
 #include <string>
-#include <vector>
 
 #if CUBE_DETAIL_HAS_CUDA
 
@@ -49,7 +49,7 @@ class CudaProgram final : public Program {
 
   const ir::Signature signature;
   const ir::InfoLayout info_layout;
-  const std::vector<ir::FaultSite> sites;
+  const Seq<ir::FaultSite> sites;
   const u32 dynamic_shared_bytes;
   CUfunction function = nullptr;
 
