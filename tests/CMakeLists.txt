@@ -68,6 +68,15 @@ target_link_libraries(test_exhaustive PRIVATE test_support)
 target_compile_options(test_exhaustive PRIVATE -O2)
 cube_add_device_tests(exhaustive test_exhaustive)
 
+# The benchmark's kernels. A stand-in driver that keeps a log has its counts compared with the profile's.
+add_executable(test_benchmark benchmark/kernels.cpp)
+target_link_libraries(test_benchmark PRIVATE test_support)
+target_precompile_headers(test_benchmark REUSE_FROM test_support)
+cube_add_device_tests(benchmark test_benchmark)
+if(runner_cuda)
+  set_property(TEST benchmark.cuda APPEND PROPERTY ENVIRONMENT "SIMGPU_LOG=${CMAKE_CURRENT_BINARY_DIR}/simgpu.jsonl")
+endif()
+
 # The tests below call compilers themselves. Each is labelled `compiler`, so `ctest -LE compiler` is the quick run.
 function(add_compiler_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
