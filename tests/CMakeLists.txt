@@ -119,3 +119,4 @@ add_packaging_test(archive clang)
 add_packaging_test(fetch_content clang)
 
 include(docs/docs.cmake OPTIONAL)
+include(mutation/mutation.cmake)
