@@ -114,7 +114,7 @@ int main() {
   std::puts("| Kernel | Elements | Seconds | Growth | Million unit-ops a second | Shadow, MB | Over bytes touched |");
   std::puts("|---|---|---|---|---|---|---|");
   for (const auto& [name, make] :
-       {std::pair{"GELU", gelu}, {"in place", in_place}, {"transpose", transposition}, {"last cube", last_cube}}) {
+       {std::pair{"GELU", &gelu}, {"in place", in_place}, {"transpose", transposition}, {"last cube", last_cube}}) {
     const Measurement small = measure(make, 1'000'000), large = measure(make, 10'000'000);
     for (const Measurement* const m : {&small, &large}) {
       char growth[16] = "";

@@ -76,17 +76,18 @@ void run_all(Contest& contest) {
 }
 
 void print_code(const std::vector<Result>& results) {
-  std::puts("| Kernel | Instructions | Ratio | Registers | Stack bytes | Loads (of 16 bytes) | Checks left |");
-  std::puts("|---|---|---|---|---|---|---|");
+  std::puts(
+      "| Kernel | Instructions | Registers | Stack bytes | Loads | Of 16 bytes | Batches | Ratio | Checks left |");
+  std::puts("|---|---|---|---|---|---|---|---|---|");
   double logarithms = 0, worst = 0;
   for (const auto& [name, twin, unchecked, report] : results) {
-    const Sass &t = twin.sass, &u = unchecked.sass, &r = report.sass;
-    const double ratio = static_cast<double>(u.instructions) / t.instructions;
+    const double ratio = static_cast<double>(unchecked.sass.instructions) / twin.sass.instructions;
     logarithms += std::log(ratio), worst = std::max(worst, ratio);
-    std::printf("| %s | %d, %d, %d | %.2f | %d, %d, %d | %d, %d, %d | %d (%d), %d (%d), %d (%d) | %d |\n", name.c_str(),
-                t.instructions, u.instructions, r.instructions, ratio, t.registers, u.registers, r.registers,
-                t.stack_bytes, u.stack_bytes, r.stack_bytes, t.loads, t.wide_loads, u.loads, u.wide_loads, r.loads,
-                r.wide_loads, report.checks);
+    std::printf("| %s |", name.c_str());
+    for (const auto figure :
+         {&Sass::instructions, &Sass::registers, &Sass::stack_bytes, &Sass::loads, &Sass::wide_loads, &Sass::batches})
+      std::printf(" %d, %d, %d |", twin.sass.*figure, unchecked.sass.*figure, report.sass.*figure);
+    std::printf(" %.2f | %d |\n", ratio, report.checks);
   }
   std::printf("\nEach cell is twin, unchecked, report. Unchecked over twin: %.2f on geometric mean, %.2f at worst.\n",
               std::exp(logarithms / static_cast<double>(results.size())), worst);

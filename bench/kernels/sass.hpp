@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
@@ -21,6 +22,7 @@ struct Sass {
   int stack_bytes = 0;  ///< which spills would take
   int loads = 0;        ///< from global memory
   int wide_loads = 0;   ///< those of 16 bytes
+  int batches = 0;      ///< A batch of loads ends where the code first needs one of them.
 };
 
 /// A file that is removed with this object.
@@ -53,6 +55,28 @@ inline std::string dump_cubin(const std::string& cubin, const std::string& optio
   return output_of("cuobjdump " + options + " '" + file.path + "'");
 }
 
+/// Follows the code in the order of its addresses.
+inline int count_batches(const std::string& listing) {
+  int batches = 0;
+  std::vector<int> awaited;
+  std::istringstream lines(listing);
+  for (std::string line; std::getline(lines, line);) {
+    std::vector<int> registers;
+    for (std::size_t i = 1; i + 1 < line.size(); ++i) {
+      if (line[i] == 'R' && std::isdigit(line[i + 1]) != 0 && std::isalpha(line[i - 1]) == 0)
+        registers.push_back(std::stoi(line.substr(i + 1)));
+    }
+    const auto has = [&](const char* part) { return line.find(part) != std::string::npos; };
+    for (std::size_t i = has(" ST") || has("SETP") ? 0 : 1; i < registers.size(); ++i) {
+      if (std::find(awaited.begin(), awaited.end(), registers[i]) != awaited.end()) awaited.clear();
+    }
+    if (!has(" LDG")) continue;
+    batches += awaited.empty() ? 1 : 0;
+    for (int k = 0; k < (has(".128") ? 4 : has(".E.64") ? 2 : 1); ++k) awaited.push_back(registers[0] + k);
+  }
+  return batches;
+}
+
 inline Sass read_sass(const std::string& cubin, const std::string& entry) {
   Sass sass;
   const std::string usage = dump_cubin(cubin, "-res-usage");
@@ -72,6 +96,7 @@ inline Sass read_sass(const std::string& cubin, const std::string& entry) {
     sass.wide_loads += line.find(" LDG") < end && line.find(".128") < end;
   }
   --sass.instructions;  // Every kernel ends in a branch to itself, which never runs.
+  sass.batches = count_batches(sass.listing);
   return sass;
 }
 

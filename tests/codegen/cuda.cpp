@@ -91,6 +91,17 @@ TEST_CASE("vectors of every element size move 16 bytes at a time, checked or not
   }
 }
 
+TEST_CASE("a checked read of a constant buffer has no branch") {
+  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  const Kernel kernel{"k",
+                      [](Array<const u32> in, Array<u32> out) { out.unchecked(0) = in[in[unit_pos()]]; },
+                      {.bounds = Bounds::mask}};
+  const std::string ptx =
+      compile(kernel, Target::cuda(80), cover(1), checker().zeros<u32>(1), checker().zeros<u32>(1)).ptx();
+  CHECK(occurrences(ptx, "ld.global.nc") == 2);
+  CHECK(occurrences(ptx, "bra") == 0);
+}
+
 TEST_CASE("neighbours in a row share one address") {
   SKIP_UNLESS(has_nvrtc(), "NVRTC");
   const Kernel kernel{"k",

@@ -61,7 +61,7 @@ class Replica {
   }
 
   /// Runs it as the check device does.
-  std::vector<Failure> check(const ir::Function& function, Profile* profile = nullptr) {
+  Seq<Failure> check(const ir::Function& function, Profile* profile = nullptr) {
     backend_.launch(backend_.load(ir::Rewriter(function).run()), {cubes_, arguments_, 1, profile});
     return backend_.wait();
   }
@@ -127,7 +127,7 @@ class Trial {
   void remove(const ir::Node& barrier) {
     const ir::Function mutant = Remover(function_, barrier.id).run();
     Replica replica(architecture_, invocation_);
-    const std::vector<Failure> failures = replica.check(mutant);
+    const Seq<Failure> failures = replica.check(mutant);
     if (!failures.empty() && has_findings(failures[0])) {
       ++totals.reported;
       if (steps_ > max_steps_to_confirm || barrier.op == Op::fence) return;

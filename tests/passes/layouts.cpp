@@ -63,8 +63,8 @@ TEST_CASE("launch information goes through a pointer once it does not fit beside
 
 TEST_CASE("only a kernel that can report is told where to") {
   const auto body = [](Array<u32> a) { a[unit_pos()] = 1; };
-  CHECK(lower_verified(trace_body(body, Bounds::report)).info_layout.fields.at(0).offset == sizeof(ir::ReportHeader));
-  CHECK(lower_verified(trace_body(body, Bounds::mask)).info_layout.fields.at(0).offset == 0);
+  CHECK(lower_verified(trace_body(body, Bounds::report)).info_layout.fields[0].offset == sizeof(ir::ReportHeader));
+  CHECK(lower_verified(trace_body(body, Bounds::mask)).info_layout.fields[0].offset == 0);
   CHECK(lower_verified(trace_body(body, Bounds::unchecked)).info_layout.bytes == 0);
 }
 

@@ -20,13 +20,18 @@ class ControlWriter {
   /// Writes any node that is not control flow.
   virtual void write_plain(const ir::Node& node) = 0;
 
+  /// Whether it has written a branch as something simpler.
+  virtual bool write_flat(const ir::Node& branch) = 0;
+
   void write_region(ir::RegionId region) {
     out.indent();
     for (const ir::NodeId id : function.region(region).nodes) {
       const ir::Node& node = function.node(id);
       out.location = node.location;
       switch (node.op) {
-        case ir::Op::if_: write_if(node); break;
+        case ir::Op::if_:
+          if (!write_flat(node)) write_if(node);
+          break;
         case ir::Op::switch_: write_switch(node); break;
         case ir::Op::for_:
         case ir::Op::loop: write_loop(node); break;

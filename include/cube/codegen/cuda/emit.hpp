@@ -42,6 +42,8 @@ class Emitter final : public ControlWriter {
   }
 
  private:
+  bool write_flat(const ir::Node& branch) override { return memory_.write_masked_load(branch); }
+
   void write_plain(const ir::Node& node) override {
     if (info(node.op).is_lane_wise()) return write_lane_wise(node);
     if (info(node.op).has(ir::trait::convergent)) tell_before_waiting(node);

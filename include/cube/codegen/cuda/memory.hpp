@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <cube/codegen/cuda/names.hpp>
+#include <cube/codegen/cuda/ptx_access.hpp>
 #include <cube/core/seq.hpp>
 #include <cube/ir/arrays.hpp>
 #include <cube/ir/reflection.hpp>
@@ -70,15 +71,38 @@ class MemoryWriter {
     const std::string place = names_.whole(pointer);
     if (node.op == ir::Op::store) {
       const std::string value = names_.whole(node.operands[1]);
-      return is_hinted ? out_.statement({hinted(node), "(&", place, ", ", value, ");"})
+      return is_hinted ? out_.statement({function_for(node), "(&", place, ", ", value, ");"})
                        : out_.statement({place, " = ", value, ";"});
     }
-    const std::string read = is_hinted ? text({hinted(node), "(&", place, ")"}) : place;
+    const std::string read = is_hinted ? text({function_for(node), "(&", place, ")"}) : place;
     // A load may be written into its use only if nothing can come between the two.
     const ir::Span<ir::NodeId> nodes = function_.region(node.parent).nodes;
     const ir::Node& last = function_.node(nodes.back());
     const bool is_only_yielded = nodes.size() == 2 && last.op == ir::Op::yield && last.operands.size() == 1;
     is_only_yielded ? names_.alias(node.result(), read) : names_.declare(node.result(), read);
+  }
+
+  /// Writes a branch as one predicated load, if it is what a bounds check makes of a read of a whole element that
+  /// cannot change. ptxas predicates most such branches, but waits for the loads before any that it leaves.
+  bool write_masked_load(const ir::Node& branch) {
+    const ir::Span<ir::NodeId> then = function_.region(branch.regions[0]).nodes,
+                               otherwise = function_.region(branch.regions[1]).nodes;
+    if (branch.results.size() != 1 || then.size() != 2 || otherwise.size() != 1) return false;
+    const ir::Node &load = function_.node(then[0]), &got = function_.node(then[1]),
+                   &zero = function_.node(otherwise[0]);
+    if (load.op != ir::Op::load || got.op != ir::Op::yield || zero.op != ir::Op::yield ||
+        got.operands[0] != load.result() || !function_.is_constant(zero.operands[0], 0)) {
+      return false;
+    }
+    // The compiler can merge the loads of a struct's members, and fold those of a table, only if it sees them.
+    const ir::Node& pointer = function_.definition(load.operands[0]);
+    if (pointer.op != ir::Op::offset || !is_unchanging(pointer.result()) ||
+        function_.node(roots_[pointer.result().id]).op != ir::Op::buffer) {
+      return false;
+    }
+    names_.declare(branch.result(), text({function_for(load, true), "(&", names_.whole(pointer.result()), ", ",
+                                          names_.whole(branch.operands[0]), ")"}));
+    return true;
   }
 
  private:
@@ -122,40 +146,12 @@ class MemoryWriter {
     return ir::is_unchanging(function_, function_.node(roots_[pointer.id]));
   }
 
-  /// Defines the function for an access with a hint. CUDA's own __ldcs may be moved across a store to the same place.
-  std::string hinted(const ir::Node& access) {
-    const ir::Type type = function_.type(access.operands[0]);
-    const bool is_load = access.op == ir::Op::load,
-               is_streaming = static_cast<Cache>(access.attributes.flags) == Cache::streaming;
-    const bool is_read_only = is_load && is_unchanging(access.operands[0]);
-    const u32 piece = type.alignment(), word = piece < 4 ? piece : 4, words = piece / word;
-    const char* const constraint = word == 4 ? "r" : "h";
-    const std::string element = prelude_.type_name(type);
-    // Overloading would not tell f16 from u16, which are one C++ type.
-    std::string name =
-        text({is_load ? "load" : "store", is_streaming ? "_cs_" : "_cg_", is_read_only ? "nc_" : "", element});
-    std::string body;
-    for (u32 at = 0; at < type.bytes(); at += piece) {
-      std::string numbers, registers;
-      for (u32 k = 0; k < words; ++k) {
-        detail::append_item(numbers, {"%", k + !is_load});
-        detail::append_item(registers, {is_load ? "\"=" : "\"", constraint, "\"(w[", at / word + k, "])"});
-      }
-      if (words > 1) numbers = text({"{", numbers, "}"});
-      const std::string suffix = text({".global", is_streaming ? ".cs" : ".cg", is_read_only ? ".nc" : "",
-                                       words > 1 ? text({".v", words}) : "", ".u", 8 * word, " "});
-      const std::string place = text({"\"l\"((const u8*)p + ", at, ")"});
-      body += is_load
-                  ? text({"  asm volatile(\"ld", suffix, numbers, ", [%", words, "];\" : ", registers, " : ", place})
-                  : text({"  asm volatile(\"st", suffix, "[%0], ", numbers, ";\" :: ", place, ", ", registers});
-      body += is_read_only ? ");\n" : " : \"memory\");\n";
-    }
-    const std::string storage = text({word == 4 ? "  u32" : "  u16", " w[", type.bytes() / word, "] = {};"});
-    prelude_.require(is_load ? text({"__device__ inline ", element, " ", name, "(const ", element, "* p) {\n", storage,
-                                     "\n", body, "  ", element, " x; memcpy(&x, w, sizeof x); return x;\n}\n"})
-                             : text({"__device__ inline void ", name, "(", element, "* p, ", element, " x) {\n",
-                                     storage, " memcpy(w, &x, sizeof x);\n", body, "}\n"}));
-    return name;
+  /// Defines the function for an access that C++ cannot express.
+  std::string function_for(const ir::Node& access, bool is_masked = false) {
+    const bool is_load = access.op == ir::Op::load;
+    return PtxAccess{function_.type(access.operands[0]), static_cast<Cache>(access.attributes.flags), is_load,
+                     is_load && is_unchanging(access.operands[0]), is_masked}
+        .define(prelude_);
   }
 
   const ir::Function& function_;
