@@ -200,3 +200,28 @@ TEST_CASE("on request, the first op that makes a NaN or an infinity is told") {
           a[unit_pos()] = bit_cast<u32>(select(x > 0, 1 / x, max(x, -INFINITY)));
         }) == "");
 }
+
+TEST_CASE("whole planes that miss a barrier in some rounds of a loop are found, as parts of planes are") {
+  for (const u32 cut : {10u, 32u}) {
+    CAPTURE(cut);
+    const auto meet = [] { sync_cube(); };
+    const Suspect wrong[] = {[=](Array<u32> a) {
+                               for (auto k : range(2)) if_((unit_pos() < cut) == (k == 0), meet);
+                               a[unit_pos()] = 1;
+                             },
+                             [=](Array<u32> a) {
+                               for (auto k : range(4)) if_(unit_pos() < cut, meet), a[unit_pos()] = k;
+                             },
+                             [=](Array<u32> a) {
+                               for (auto k : range(4))
+                                 continue_if(unit_pos() >= cut && k == 1), sync_cube(), a[unit_pos()] = k;
+                             }};
+    for (const Suspect& body : wrong) CHECK(mentions(findings_of(1, 64, body), "a barrier that some live units") > 0);
+    const Suspect right[] = {
+        [=](Array<u32> a) {
+          for (auto k : range(4)) break_if(unit_pos() >= cut && k == 2), sync_cube(), a[unit_pos()] = k;
+        },
+        [=](Array<u32> a) { if_(cube_pos() == 0, [&] { if_(unit_pos() < cut, meet), exit_(); }), a[unit_pos()] = 1; }};
+    for (const Suspect& body : right) CHECK(findings_of(1, 64, body) == "");
+  }
+}

@@ -138,3 +138,15 @@ TEST_CASE("of many cubes that read, the one that does not release is found") {
     CHECK(races_in(100, 8, body) == (stray < 100 ? 1 : 0));
   }
 }
+
+TEST_CASE("an atomic of an earlier cube is remembered after one unit here has acquired it") {
+  for (const bool both_acquire : {true, false}) {
+    const auto body = [=](Array<u32> a) {
+      if_(unit_pos() == 0 || both_acquire, [&] { atomic_load(a[1], Order::acquire); });
+      atomic_add(a[0], 1, Order::relaxed, Scope::cube);
+      sync_cube();
+      if_(unit_pos() == 0, [&] { atomic_store(a[1], 1, Order::release); });
+    };
+    CHECK(races_in(2, 2, body) == (both_acquire ? 0 : 1));
+  }
+}

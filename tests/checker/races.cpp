@@ -143,3 +143,15 @@ TEST_CASE("a failed bounds check is still a BoundsError, which tells the finding
   check.launch(kernel, {.units = 2}, check.zeros<u32>(1));
   check_error<BoundsError>([&] { check.sync(); }, {"index 9", "race"});
 }
+
+TEST_CASE("a unit that has exited is not ordered by its plane's later sync_plane") {
+  CHECK(races_in(1, 32, [](Array<u32> a) {
+          if_(unit_pos() == 0, [&] { a[0] = 1, exit_(); });
+          sync_plane();
+          a[unit_pos()] = a[0];
+        }) == 1);
+}
+
+TEST_CASE("the remedy for a race within one line is an atomic, or to split the line") {
+  check_finding(findings_of(1, 64, [](Array<u32> a) { a[0] += 1; }), {"atomic_add", "split the line"});
+}

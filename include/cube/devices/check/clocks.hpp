@@ -40,7 +40,12 @@ class Clocks {
         (other == unit || time < barrier_ || (other / plane_units == plane && time < plane_barriers_[plane]))) {
       return true;
     }
-    return !views_.empty() && has_heard(time, other, unit);
+    return !views_.empty() && (has_heard(common_, time, other) || has_heard(views_[unit].known, time, other));
+  }
+
+  /// Whether it happens before what any unit of this cube does now.
+  bool is_before_cube(u64 time, u32 other) const {
+    return (time >= cube_began() && time < barrier_) || has_heard(common_, time, other);
   }
 
   [[gnu::noinline]] void begin_cube() {
@@ -55,7 +60,7 @@ class Clocks {
     for (View& view : views_) common_.learn(std::exchange(view.known, {}));
   }
 
-  /// `is_whole` says that `units` are all that have not exited.
+  /// `is_whole` says that `units` are all that the plane began with. One that has exited is ordered by none of these.
   [[gnu::noinline]] void sync_plane(u32 plane, Mask units, bool is_whole) {
     ++now_;
     if (is_whole) plane_barriers_[plane] = now_;
@@ -121,11 +126,11 @@ class Clocks {
     return views_[unit];
   }
 
-  [[gnu::noinline]] bool has_heard(u64 time, u32 other, u32 unit) const {
+  [[gnu::noinline]] bool has_heard(const Knowledge& known, u64 time, u32 other) const {
+    if (known.is_empty()) return false;
     const u64 cube = cube_at(time);
     for (const u32 member : {cube_key, first_plane_key + other / plane_units, other}) {
-      if (time < common_.time_of(key(cube, member)) || time < views_[unit].known.time_of(key(cube, member)))
-        return true;
+      if (time < known.time_of(key(cube, member))) return true;
     }
     return false;
   }

@@ -17,13 +17,13 @@ class Cooperator : public Executor {
       if ((row(node.operands[0])[u] & alive) != active)
         machine.findings.plain(node, first_unit + u, "a mask does not name the units that are here");
     });
-    if (node.op == Op::sync_plane) return machine.clocks.sync_plane(first_unit / plane_units, active, active == alive);
+    if (node.op == Op::sync_plane) return machine.clocks.sync_plane(first_unit / plane_units, active, active == whole);
     if (node.op == Op::shuffle) return shuffle(node);
     fill(node.result(), node.op == Op::ballot ? where(row(node.operands[1]), 1) : reduce(node));
     if (has_undefined()) spread_undefined(node);
   }
 
-  Mask alive = 0;
+  Mask whole = 0, alive = 0;  ///< all its units, and those that have not exited
 
  private:
   void shuffle(const ir::Node& node) {

@@ -79,10 +79,11 @@ class Findings {
     if (!is_new(Kind::barrier, barrier, elsewhere)) return;
     add({prefix(barrier), "a barrier that some live units do not reach:\n  ", where(barrier), ": ", who(present),
          " waits here\n  ", where(elsewhere), ": ", who(absent),
-         elsewhere.op == ir::Op::sync_cube ? " waits at another"
-         : elsewhere.regions.empty()       ? " has gone on without it"
-         : is_loop(elsewhere.op)           ? " has left this loop or this round of it"
-                                           : " goes another way here",
+         &elsewhere == &barrier              ? " waits here in another round of the loop"
+         : elsewhere.op == ir::Op::sync_cube ? " waits at another"
+         : elsewhere.regions.empty()         ? " has gone on without it"
+         : is_loop(elsewhere.op)             ? " has left this loop or this round of it"
+                                             : " goes another way here",
          "\n  Move the sync_cube() out of the branch or loop, or let the other units exit before it"});
   }
 
@@ -156,6 +157,11 @@ class Findings {
 
   const char* race_remedy(Visit earlier, Visit now) const {
     if (earlier.touch() > Touch::write && now.touch() > Touch::write) return "Give both atomics Scope::device";
+    if (earlier.time < clocks_.cube_began() && layout_.ordering == Ordering::atomics) {
+      return "No barrier spans cubes. To pass data on, the unit that signals must release after the first access, and "
+             "the one that sees the signal must acquire before the second, both with Scope::device. Or use atomics "
+             "for both";
+    }
     if (earlier.time < clocks_.cube_began()) {
       return "No barrier spans cubes. Give each cube its own elements, use atomics for both, or pass the data on with "
              "Order::release and Order::acquire";
@@ -163,9 +169,15 @@ class Findings {
     if (earlier.time == now.time && earlier.site == now.site && earlier.kind == now.kind) {
       return "Let only one unit write each element, or use an atomic: atomic_store if all write the same value";
     }
+    if (earlier.site == now.site && earlier.touch() <= Touch::write && now.touch() <= Touch::write &&
+        earlier.kind != now.kind) {
+      return "If several units update one element, use an atomic such as atomic_add. Otherwise split the line: read, "
+             "sync_cube() or sync_plane(), write, and in a loop synchronize again";
+    }
     return earlier.unit / plane_units == now.unit / plane_units
-               ? "Put a sync_cube() or a sync_plane() between them, since a plane's units need not run in step; or use "
-                 "atomics for both"
+               ? "Put a sync_cube() between them, or use atomics for both. Even a plane's units need not run in step; "
+                 "if no "
+                 "other plane takes part, a sync_plane() is enough"
                : "Put a sync_cube() between them, or use atomics for both";
   }
 

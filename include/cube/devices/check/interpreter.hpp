@@ -35,6 +35,7 @@ class Interpreter {
   struct Ended {
     const ir::Node* last_access;
     u32 unit;
+    Rounds rounds;
   };
 
   /// Whether it ended within its budget.
@@ -63,7 +64,7 @@ class Interpreter {
   [[gnu::noinline]] bool give_turn(Plane& plane) {
     const PlaneState state = plane.resume();
     if (state == PlaneState::done && plane.last_access != nullptr)
-      ended_.push_back({plane.last_access, plane.last_unit});
+      ended_.push_back({plane.last_access, plane.last_unit, plane.rounds});
     (state == PlaneState::done ? idle_ : state == PlaneState::running ? running_ : at_barrier_).push_back(&plane);
     return state != PlaneState::endless;
   }
@@ -73,19 +74,20 @@ class Interpreter {
     const Plane& first = *at_barrier_[0];
     const ir::Node& barrier = first.barrier();
     for (Plane* const plane : at_barrier_) {
-      if (&plane->barrier() != &barrier)
+      if (&plane->barrier() != &barrier || compare(plane->rounds, first.rounds) != 0)
         machine_.findings.barrier(barrier, first.unit(), plane->barrier(), plane->unit());
       plane->last_access = nullptr;
     }
     for (const Ended& plane : ended_) {
-      if (comes_after(*plane.last_access, barrier))
+      const int lead = compare(plane.rounds, first.rounds);
+      if (lead > 0 || (lead == 0 && comes_after(*plane.last_access, barrier)))
         machine_.findings.barrier(barrier, first.unit(), *plane.last_access, plane.unit);
     }
     ended_.clear();
     machine_.clocks.open_barrier();
   }
 
-  /// Whether a unit at `node` has passed `barrier` by: it is neither in another arm, nor in an earlier round of a loop.
+  /// Whether a unit at `node` has passed `barrier` by in the same round, and is not just in another arm.
   [[gnu::noinline, gnu::cold]] bool comes_after(const ir::Node& node, const ir::Node& barrier) const {
     const ir::Function& function = machine_.function;
     const auto around = [&](const ir::Node* inner) {
@@ -93,10 +95,7 @@ class Interpreter {
     };
     for (const ir::Node* a = &node; a != nullptr; a = around(a)) {
       for (const ir::Node* b = &barrier; b != nullptr; b = around(b)) {
-        if (a->parent != b->parent) continue;
-        const bool is_later = a->id > b->id;
-        for (a = around(a); a != nullptr && !is_loop(a->op);) a = around(a);
-        return is_later && a == nullptr;
+        if (a->parent == b->parent) return a->id > b->id;
       }
     }
     return false;

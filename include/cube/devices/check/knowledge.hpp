@@ -9,7 +9,8 @@
 namespace cube::detail::check {
 
 /// A time for each of some keys, as an immutable binary trie. Copies share their nodes, and a merge skips what is
-/// shared. So a lock that has passed through n units costs the next one about log n steps, and not n.
+/// shared. So a lock that has passed through n units costs the next one about log n steps, and not n. Each node also
+/// remembers its last merge, which does the same for tries that grow apart and meet again and again.
 class Knowledge {
  public:
   Knowledge() = default;
@@ -33,9 +34,25 @@ class Knowledge {
 
   /// A leaf has no `bit`. The keys under any other node agree with its `key` above that bit, and part at it.
   struct Node {
-    u64 key, bit, time;
+    u64 key, bit;
+    u64 time;  // of a leaf; any other node has a serial number here
     Link low, high;
+
+    // Its last merge was with the node of this number. That gave `merged`, or else one of the two.
+    mutable u64 partner = 0;
+    mutable Link merged = {};
+    mutable bool has_won = false;
+
+    /// A chain of results may be too long for recursion.
+    ~Node() {
+      while (merged.use_count() == 1) merged = std::exchange(merged->merged, {});
+    }
   };
+
+  [[gnu::noinline]] static Link join(u64 key, u64 bit, Link low, Link high) {
+    static thread_local u64 serial = 0;
+    return Link(new Node{key, bit, ++serial, std::move(low), std::move(high)});
+  }
 
   [[gnu::cold]] static Link merge(const Link& a, const Link& b) {
     if (a == b || b == nullptr) return a;
@@ -43,15 +60,26 @@ class Knowledge {
     if (a->bit < b->bit) return merge(b, a);
     if (const u64 parting = std::bit_floor(a->key ^ b->key); parting > a->bit) {
       const bool is_high = (a->key & parting) != 0;
-      return Link(new Node{a->key, parting, 0, is_high ? b : a, is_high ? a : b});
+      return join(a->key, parting, is_high ? b : a, is_high ? a : b);
     }
     if (a->bit == 0) return a->time >= b->time ? a : b;
-    const bool is_level = a->bit == b->bit, is_high = (b->key & a->bit) != 0;
-    Link low = is_level ? merge(a->low, b->low) : is_high ? a->low : merge(a->low, b);
-    Link high = is_level ? merge(a->high, b->high) : is_high ? merge(a->high, b) : a->high;
-    if (low == a->low && high == a->high) return a;
-    if (low == b->low && high == b->high) return b;
-    return Link(new Node{a->key, a->bit, 0, std::move(low), std::move(high)});
+    if (a->bit == b->bit) return merge_level(a, b);
+    const bool is_high = (b->key & a->bit) != 0;
+    const Link& side = is_high ? a->high : a->low;
+    const Link grown = merge(side, b);
+    return grown == side ? a : join(a->key, a->bit, is_high ? a->low : grown, is_high ? grown : a->high);
+  }
+
+  [[gnu::cold]] static Link merge_level(const Link& a, const Link& b) {
+    if (a->partner == b->time) return a->merged != nullptr ? a->merged : a->has_won ? a : b;
+    if (b->partner == a->time) return merge_level(b, a);
+    const Link low = merge(a->low, b->low), high = merge(a->high, b->high);
+    // Of two that are equal the older wins, so that tries which exchange all they know come to share their nodes.
+    const bool is_a = low == a->low && high == a->high, is_b = low == b->low && high == b->high;
+    const Link result = is_a && (!is_b || a->time < b->time) ? a : is_b ? b : join(a->key, a->bit, low, high);
+    b->partner = a->time, b->has_won = result == b, b->merged = is_a || is_b ? nullptr : result;
+    if (is_a || is_b) a->partner = b->time, a->has_won = result == a, a->merged = nullptr;
+    return result;
   }
 
   Link root_;

@@ -47,7 +47,10 @@ class Layout {
       first_row_[id] = rows_;
       rows_ += row_count(function.type({id}));
     }
-    find_last(function, find_effects(function), ir::Function::body);
+    const Seq<u8> effects = find_effects(function);
+    for (const ir::Node& node : function.nodes()) {
+      if (node.op == ir::Op::exit) find_last(function, effects, node.parent);
+    }
   }
 
   std::size_t words() const { return std::size_t{rows_} * plane_units; }
@@ -57,13 +60,17 @@ class Layout {
   /// Whether a region holds a barrier for the whole cube.
   bool waits(ir::RegionId region) const { return waits_[region] != 0; }
 
+  bool waits_in_loop = false;
   Ordering ordering = Ordering::none;
   Seq<ir::NodeId> sites;  ///< the first access of each
 
  private:
   void note_barrier(const ir::Function& function, ir::RegionId region) {
-    for (; region != ir::Function::body; region = function.node(function.region(region).owner).parent)
-      waits_[region] = 1;
+    while (region != ir::Function::body) {
+      const ir::Node& owner = function.node(function.region(region).owner);
+      waits_[std::exchange(region, owner.parent)] = 1;
+      waits_in_loop |= is_loop(owner.op);
+    }
   }
 
   void note_access(const ir::Function& function, const ir::Node& node, ir::NodeId root, ir::HashTable& known_sites) {
@@ -87,8 +94,10 @@ class Layout {
     for (std::size_t i = nodes.size() - 1; i-- > 0;) {
       const ir::Node& node = function.node(nodes[i]);
       facts_[node.id].is_last = true;
-      for (std::size_t arm = 0; !is_loop(node.op) && arm < node.regions.size(); ++arm)
-        find_last(function, effects, node.regions[arm]);
+      for (const ir::RegionId arm : node.regions) {
+        if (!is_loop(node.op) && function.node(function.region(arm).nodes.back()).op == ir::Op::yield)
+          find_last(function, effects, arm);
+      }
       if (effects[node.id] != 0) return;
     }
   }

@@ -8,6 +8,22 @@ namespace cube::detail::check {
 
 enum class PlaneState : u8 { running, at_barrier, done, endless };
 
+/// Where a plane is in a loop that holds a barrier.
+struct Round {
+  const ir::Node* loop;
+  u64 number;
+};
+/// For each such loop around a place, from the outside in.
+using Rounds = Seq<Round>;
+
+/// Positive if `a` is in a later round of the loops that are around both, and negative if in an earlier one.
+inline int compare(const Rounds& a, const Rounds& b) {
+  for (std::size_t i = 0; i < a.size() && i < b.size() && a[i].loop == b[i].loop; ++i) {
+    if (a[i].number != b[i].number) return a[i].number > b[i].number ? 1 : -1;
+  }
+  return 0;
+}
+
 /// The units run in step. Those that take different arms, or leave a loop at different times, rejoin after it.
 class Plane : public Cooperator {
  public:
@@ -15,7 +31,7 @@ class Plane : public Cooperator {
 
   void start(u32 plane) {
     become_plane(plane);
-    alive = active;
+    whole = alive = active;
     last_access = nullptr;
     frames_.clear();
     frames_.push_back({});
@@ -38,6 +54,7 @@ class Plane : public Cooperator {
       if (machine.settings.profiler != nullptr && !is_terminator(node)) machine.settings.profiler->step(node, active);
       if (node.op == Op::sync_cube) {
         if (active != alive) report_absent_units(node);
+        note_rounds();
         return PlaneState::at_barrier;
       }
       if (!node.regions.empty()) {
@@ -48,6 +65,7 @@ class Plane : public Cooperator {
         cooperate(node);
       } else {
         execute(node);
+        if (machine.layout.waits_in_loop && last_access == &node) note_rounds();
       }
     }
     return PlaneState::done;
@@ -56,6 +74,8 @@ class Plane : public Cooperator {
   /// Where the plane waits, and one unit that does.
   const ir::Node& barrier() const { return function.node(frames_.back().next[-1]); }
   u32 unit() const { return unit_of(active); }
+
+  Rounds rounds;  ///< at that barrier, or else at the last access
 
  private:
   static constexpr u32 iterations_between_yields = 64;
@@ -68,6 +88,14 @@ class Plane : public Cooperator {
     Mask waiting = 0;   // for their arm, or for the next iteration
     Mask finished = 0;  // They go on after the owner.
   };
+
+  [[gnu::noinline]] void note_rounds() {
+    rounds.clear();
+    for (const Frame& frame : frames_) {
+      if (frame.owner != nullptr && is_loop(frame.owner->op) && machine.layout.waits(frame.owner->regions[0]))
+        rounds.push_back({frame.owner, frame.turns});
+    }
+  }
 
   /// Units that have nothing left to do but end count as exited.
   [[gnu::noinline, gnu::cold]] void report_absent_units(const ir::Node& barrier) {

@@ -50,8 +50,9 @@ class RaceDetector {
         const bool is_ordered = is_before(old, now), is_alike = old.site == now.site && old.kind == now.kind;
         if (!is_ordered && conflict(old, now)) note(old);
         if (!is_ordered && is_alike) add(witnesses, old);
-        if (is_ordered && (now.touch() == Touch::write || old.kind == now.kind)) covered = &old;
-        if (!is_ordered || !is_alike) continue;
+        const bool is_covered = is_ordered && (now.touch() == Touch::write || (old.kind == now.kind && !is_far(old)));
+        if (is_covered) covered = &old;
+        if (!is_covered || !is_alike) continue;
       }
       old = {};
       free = &old;
@@ -64,10 +65,19 @@ class RaceDetector {
  private:
   /// The `kind` in the first slot of a cell whose accesses are in the crowd that its `time` gives.
   static constexpr u32 crowded = 7;
+  static constexpr u32 atomic_kinds = 4;
+
+  /// Accesses of one kind, in the order of their times.
+  struct List {
+    Seq<Visit> visits;
+    std::size_t size_after_thinning = 0;
+    std::size_t settled = 0;  // So many of the first happen before all that this cube does from now on.
+  };
 
   struct Crowd {
-    Seq<Visit> by_kind[touch_count];
-    std::size_t size_after_thinning[touch_count] = {};
+    /// The last four hold atomics of earlier cubes, which their like in this cube replace once it is over.
+    List by_kind[touch_count + atomic_kinds];
+    u64 cube = 0;  // when the last to visit began
   };
 
   /// Accesses of one kind that are not ordered among themselves. They suffice once no unit can be ordered after all of
@@ -85,6 +95,9 @@ class RaceDetector {
   }
 
   bool is_before(Visit old, Visit now) const { return clocks_.is_before(old.time, old.unit, now.unit); }
+
+  /// Whether it is an atomic of an earlier cube. Unlike one of this cube, it may conflict with other atomics here.
+  bool is_far(Visit old) const { return old.touch() > Touch::write && old.time < clocks_.cube_began(); }
 
   static bool may_conflict(Touch a, Touch b, bool across_cubes) {
     const auto is_atomic = [=](Touch touch) {
@@ -104,8 +117,11 @@ class RaceDetector {
       crowds_.push_back({});
     }
     Crowd& crowd = crowds_[spare_.back()];
-    for (const Visit old : cell.slots) crowd.by_kind[old.kind].push_back(old);
-    crowd.by_kind[now.kind].push_back(now);
+    Visit* const slots = cell.slots;
+    for (const int i : {0, 1, 0}) {
+      if (slots[i].time > slots[i + 1].time) std::swap(slots[i], slots[i + 1]);
+    }
+    for (const Visit old : {slots[0], slots[1], slots[2], now}) crowd.by_kind[old.kind].visits.push_back(old);
     cell = {};
     cell.slots[0].time = spare_.back();
     cell.slots[0].kind = crowded;
@@ -115,37 +131,59 @@ class RaceDetector {
   /// An access looks only at the kinds that it may conflict with, so a million atomics on one counter stay linear.
   [[gnu::noinline]] void visit_crowd(Cell& cell, Visit now, u64 horizon) {
     Crowd& crowd = crowds_[cell.slots[0].time];
-    for (u32 kind = 0; kind < touch_count; ++kind) {
-      Seq<Visit>& others = crowd.by_kind[kind];
-      if (!may_conflict(static_cast<Touch>(kind), now.touch(), true)) continue;
-      bool are_all_stale = true;
-      for (const Visit old : others) {
-        are_all_stale &= old.time < horizon;
-        if (old.time >= horizon && conflict(old, now) && !is_before(old, now)) note(old);
-      }
+    const bool is_new_cube = std::exchange(crowd.cube, clocks_.cube_began()) != clocks_.cube_began();
+    for (u32 kind = 0; kind < touch_count + atomic_kinds; ++kind) {
+      List& list = crowd.by_kind[kind];
+      if (list.visits.empty()) continue;
+      if (is_new_cube) list.settled = 0;
+      const bool is_over = list.visits.back().time < horizon || (is_new_cube && kind >= touch_count);
+      if (!is_over && may_conflict(list.visits[0].touch(), now.touch(), true)) search(list, now, horizon);
       // Each of those happens before a plain write, or has now been reported.
-      if (are_all_stale || now.touch() == Touch::write) others.clear(), crowd.size_after_thinning[kind] = 0;
+      if (is_over || now.touch() == Touch::write) list.visits.clear(), list.size_after_thinning = list.settled = 0;
     }
     if (now.touch() == Touch::write) {
       spare_.push_back(cell.slots[0].time);
       cell = {{now}};
       return;
     }
-    Seq<Visit>& alike = crowd.by_kind[now.kind];
-    if (std::size_t& size = crowd.size_after_thinning[now.kind]; alike.size() >= 2 * size + 8) {
-      thin(alike, now, horizon);
-      size = alike.size();
-    }
-    alike.push_back(now);
+    List& alike = crowd.by_kind[now.kind];
+    if (alike.visits.size() >= 2 * alike.size_after_thinning + 8) thin(crowd, now, horizon);
+    alike.visits.push_back(now);
   }
 
-  [[gnu::noinline]] void thin(Seq<Visit>& alike, Visit now, u64 horizon) const {
+  /// Notes the rivals of `now`. One from each line is enough, now and later, so a list with races stays short.
+  [[gnu::noinline]] void search(List& list, Visit now, u64 horizon) {
+    Seq<Visit>& visits = list.visits;
+    const std::size_t first_rival = rivals.size();
+    std::size_t next = list.settled, kept = next;
+    for (; next < visits.size() && conflict(visits[next], now); ++next) {
+      const Visit old = visits[next];
+      if (kept == list.settled && (old.time < horizon || clocks_.is_before_cube(old.time, old.unit))) {
+        ++list.settled;
+      } else if (!is_before(old, now)) {
+        std::size_t known = first_rival;
+        while (known < rivals.size() && rivals[known].site != old.site) ++known;
+        if (known < rivals.size()) continue;
+        note(old);
+      }
+      visits[kept++] = old;
+    }
+    visits.replace(kept, next - kept, {});
+  }
+
+  [[gnu::noinline]] void thin(Crowd& crowd, Visit now, u64 horizon) const {
+    List& list = crowd.by_kind[now.kind];
+    Seq<Visit>& alike = list.visits;
     u64 latest[max_cube_units] = {};
-    for (const Visit old : alike) latest[old.unit] = old.time > latest[old.unit] ? old.time : latest[old.unit];
+    for (const Visit old : alike) latest[old.unit] = old.time;
     Witnesses witnesses;
     std::size_t kept = 0;
     for (const Visit old : alike) {
-      if (old.time < horizon || is_before(old, now)) continue;
+      if (old.time < horizon) continue;
+      if (is_before(old, now)) {
+        if (is_far(old)) crowd.by_kind[now.kind + atomic_kinds].visits.push_back(old);
+        continue;
+      }
       if (old.time >= clocks_.cube_began()) {
         if (old.time != latest[old.unit]) continue;
         latest[old.unit] = 0;
@@ -154,6 +192,7 @@ class RaceDetector {
       if (witnesses.suffice) break;
     }
     alike.truncate(kept);
+    list.size_after_thinning = kept, list.settled = 0;
   }
 
   const Clocks& clocks_;
