@@ -165,7 +165,7 @@ TEST_CASE("an election is among the units of its arm, however cheap the arm is")
 
 TEST_CASE("all units get the same sum, also where a product could be fused into it") {
   std::vector<f32> values(256);
-  for (std::size_t i = 0; i < values.size(); ++i) values[i] = (i % 2 == 0 ? 1 : -1) + 1 / static_cast<f32>(i + 3);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = (i % 2 == 0 ? 1.0f : -1.0f) + 1 / static_cast<f32>(i + 3);
   const auto check_agreement = [&](auto reduce) {
     const auto body = [=](Array<f32> a) { a[unit_pos()] = reduce(a[unit_pos()] * 1.1f); };
     const std::vector<f32> sums = run_on(values, body, {}, {.cubes = 1, .units = 256});

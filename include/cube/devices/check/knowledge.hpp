@@ -76,7 +76,7 @@ class Knowledge {
     const Link low = merge(a->low, b->low), high = merge(a->high, b->high);
     // Of two that are equal the older wins, so that tries which exchange all they know come to share their nodes.
     const bool is_a = low == a->low && high == a->high, is_b = low == b->low && high == b->high;
-    const Link result = is_a && (!is_b || a->time < b->time) ? a : is_b ? b : join(a->key, a->bit, low, high);
+    Link result = is_a && (!is_b || a->time < b->time) ? a : is_b ? b : join(a->key, a->bit, low, high);
     b->partner = a->time, b->has_won = result == b, b->merged = is_a || is_b ? nullptr : result;
     if (is_a || is_b) a->partner = b->time, a->has_won = result == a, a->merged = nullptr;
     return result;
