@@ -16,7 +16,9 @@ class Gaps {
     if (gap > pairs_[id].gap) earlier_.push_back({id, std::exchange(pairs_[id].gap, gap)});
   }
 
-  bool is_at_least(Value low, Value high, i64 gap) { return (low == high ? 0 : pairs_[find(low, high)].gap) >= gap; }
+  bool is_at_least(Value low, Value high, i64 gap) {
+    return low == high ? gap <= 0 : !earlier_.empty() && pairs_[find(low, high)].gap >= gap;
+  }
 
   std::size_t mark() const { return earlier_.size(); }
   void forget_since(std::size_t mark) {

@@ -82,14 +82,14 @@ class Names {
     if (made.op == ir::Op::constant) return literal(type.scalar, made.attributes.number);
     if (made.op == ir::Op::splat) return repeatable(made.operands[0]);
     if (!is_packed(type)) return type.width == 1 ? whole(value) : text({whole(value), ".at[", k, "]"});
-    if (const Seq<std::string>& lanes = entries_[value.id].lanes; !lanes.empty()) return lanes[k];
+    if (const u32 lanes = entries_[value.id].lanes; lanes != ir::no_id) return text({"lanes", lanes, "[", k, "]"});
     const u32 each = 4 / bytes_of(type.scalar);
     return prelude_.unpacked(type.scalar, word(value, k / each), k % each);
   }
 
   /// Word `k` of a packed vector.
   std::string word(ir::Value value, u64 k) {
-    if (!is_uniform(value) && entries_[value.id].lanes.empty()) return text({whole(value), ".words[", k, "]"});
+    if (!is_uniform(value) && entries_[value.id].lanes == ir::no_id) return text({whole(value), ".words[", k, "]"});
     const ir::Type type = function_.type(value);
     return packed(type, static_cast<u32>(k) * 4 / bytes_of(type.scalar), [&](u32 i) { return lane(value, i); });
   }
@@ -102,13 +102,10 @@ class Names {
     // They are packed only for a use that takes the vector whole.
     std::string list;
     for (u32 k = 0; k < type.width; ++k) detail::append_item(list, {make_lane(k)});
+    entries_[value.id].lanes = next_;
     const std::string name = fresh("lanes");
     out_.statement({"const ", name_of(type.scalar), " ", name, "[] = {", list, "};"});
-    Seq<std::string> lanes;
-    lanes.reserve(type.width);
-    for (u32 k = 0; k < type.width; ++k) lanes.push_back(text({name, "[", k, "]"}));
-    alias(value, vector(type, [&](u32 k) { return lanes[k]; }));
-    entries_[value.id].lanes = std::move(lanes);
+    alias(value, vector(type, [&](u32 k) { return lane(value, k); }));
   }
 
   /// `value` is the packed vector whose words are what `make_word` gives.
@@ -142,7 +139,7 @@ class Names {
     std::string text = {};
     u32 uses = 0;  // A use in another region or on another line counts twice.
     bool is_inline = false;
-    Seq<std::string> lanes = {};  // of a packed vector that was computed lane by lane
+    u32 lanes = ir::no_id;  // the number in the name of its array, if it is packed but was computed lane by lane
   };
 
   template <class MakeLane>
