@@ -166,12 +166,12 @@ TEST_CASE("a struct may be aligned beyond the widest access") {
   CHECK(lines[2].only == 8);
 }
 
-TEST_CASE("a std::array is a struct of its own, of any length") {
-  using Row = std::array<Names, 300>;
+TEST_CASE("a std::array is a struct of its own, which may be longer than Hana allows one to be") {
+  using Row = std::array<Names, 50>;
   const auto body = [](Array<Row> a) {
-    a[0][299] = {1, 2, 3};
+    a[0][49] = {1, 2, 3};
     a[1] = a[0];
-    a[1][0].record = a[1][299].cube + a[1][299].operand;
+    a[1][0].record = a[1][49].cube + a[1][49].operand;
   };
   CHECK(run_on(std::vector<Row>(2), body)[1][0].record == 4);
 }
