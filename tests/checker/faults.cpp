@@ -132,7 +132,7 @@ TEST_CASE("a barrier that live units miss is found, be they part of a plane or w
                                  a[unit_pos()] = 1;
                                }};
       for (const Suspect& body : wrong)
-        CHECK(mentions(findings_of(1, 64, body), "a barrier that some live units do not reach") > 0);
+        CHECK(occurrences(findings_of(1, 64, body), "a barrier that some live units do not reach") > 0);
       const Suspect right[] = {
           [=](Array<u32> a) {
             a[unit_pos()] = 1, exit_if(some()), sync_cube(), a[64 + unit_pos()] = a[63 - unit_pos()];
@@ -153,9 +153,10 @@ TEST_CASE("unchecked accesses and divisions by zero are all told, each line once
     a[absolute_pos()] = 7 / unit_pos();
     a[absolute_pos()] = a.slice(0, 0)[cast<i32>(unit_pos()) - 1];
   });
-  CHECK_MESSAGE((findings.starts_with("3 findings") && mentions(findings, "index 4096 is out of bounds") == 1 &&
-                 mentions(findings, "division by zero") == 1 && mentions(findings, "index -1 is out of bounds") == 1),
-                findings);
+  CHECK_MESSAGE(
+      (findings.starts_with("3 findings") && occurrences(findings, "index 4096 is out of bounds") == 1 &&
+       occurrences(findings, "division by zero") == 1 && occurrences(findings, "index -1 is out of bounds") == 1),
+      findings);
 }
 
 TEST_CASE("a loop that does not end is named, within a budget that can be changed") {
@@ -216,7 +217,8 @@ TEST_CASE("whole planes that miss a barrier in some rounds of a loop are found, 
                                for (auto k : range(4))
                                  continue_if(unit_pos() >= cut && k == 1), sync_cube(), a[unit_pos()] = k;
                              }};
-    for (const Suspect& body : wrong) CHECK(mentions(findings_of(1, 64, body), "a barrier that some live units") > 0);
+    for (const Suspect& body : wrong)
+      CHECK(occurrences(findings_of(1, 64, body), "a barrier that some live units") > 0);
     const Suspect right[] = {
         [=](Array<u32> a) {
           for (auto k : range(4)) break_if(unit_pos() >= cut && k == 2), sync_cube(), a[unit_pos()] = k;

@@ -87,7 +87,7 @@ TEST_CASE("the table points at the worst line") {
   const std::string table = profile.table();
   for (const std::string& part :
        {"> profile.cpp:" + std::to_string(line), std::string("31 bank conflicts"), std::string("\"measured\"")})
-    CHECK_MESSAGE(mentions(table, part) == 1, table);
+    CHECK_MESSAGE(occurrences(table, part) == 1, table);
   CHECK(profile_of(32, [](Array<u32> a) { a[unit_pos()] = 1; }).worst() == nullptr);
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "support/kernels.hpp"
+#include "support/occurrences.hpp"
 
 namespace testing {
 
@@ -28,24 +29,18 @@ inline std::string findings_of(int cubes, int units, const Suspect& body) {
   return findings_of({.cubes = cubes, .units = units}, body);
 }
 
-inline int mentions(const std::string& text, const std::string& part) {
-  int found = 0;
-  for (std::size_t at = 0; (at = text.find(part, at)) != std::string::npos; ++at) ++found;
-  return found;
-}
-
 inline int races_in(int cubes, int units, const Suspect& body) {
   const std::string findings = findings_of(cubes, units, body);
-  CHECK_MESSAGE(mentions(findings, "in kernel") == mentions(findings, "a data race"), findings);
-  return mentions(findings, "a data race");
+  CHECK_MESSAGE(occurrences(findings, "in kernel") == occurrences(findings, "a data race"), findings);
+  return occurrences(findings, "a data race");
 }
 
 /// Checks that there is one finding, with all of `parts` in it.
 inline void check_finding(const std::string& findings, std::initializer_list<std::string> parts,
                           cube::detail::Location at = cube::detail::Location::here()) {
   INFO("line ", at.line, ": ", findings);
-  CHECK(mentions(findings, "in kernel") == 1);
-  for (const std::string& part : parts) CHECK_MESSAGE(mentions(findings, part) > 0, part);
+  CHECK(occurrences(findings, "in kernel") == 1);
+  for (const std::string& part : parts) CHECK_MESSAGE(occurrences(findings, part) > 0, part);
 }
 
 inline std::string line_text(int line) { return ".cpp:" + std::to_string(line) + ": "; }

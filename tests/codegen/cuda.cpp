@@ -2,6 +2,7 @@
 #include <cube/codegen/cuda/emit.hpp>
 
 #include "support/ir.hpp"
+#include "support/occurrences.hpp"
 
 namespace {
 
@@ -9,12 +10,6 @@ using namespace cube;
 using namespace testing;
 
 std::string source_of(const ir::Function& traced) { return codegen::cuda::emit(lower_verified(traced)).text; }
-
-int occurrences(const std::string& text, const std::string& word) {
-  int found = 0;
-  for (std::size_t at = text.find(word); at != std::string::npos; at = text.find(word, at + 1)) ++found;
-  return found;
-}
 
 template <class T>
 auto axpy(KernelOptions options = {}) {

@@ -12,11 +12,7 @@
 #include <thread>
 
 #include "support/kernels.hpp"
-
-#if !defined(CUBE_NO_CUDA) && __has_include(<cuda_fp8.h>)
-#include <cuda_fp8.h>
-#define HAS_TOOLKIT_FLOATS 1
-#endif
+#include "support/toolkit_floats.hpp"
 
 namespace {
 

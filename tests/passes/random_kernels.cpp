@@ -115,11 +115,7 @@ class Trial {
 
   template <class T>
   static detail::record::Window window_of(const Slice<const T>& slice) {
-    struct Opened : Slice<const T> {
-      explicit Opened(const Slice<const T>& closed) : Slice<const T>(closed) {}
-      using Slice<const T>::window_;
-    };
-    return Opened(slice).window_;
+    return detail::Access::window(slice);
   }
 
   template <class T>

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "support/kernels.hpp"
+#include "support/occurrences.hpp"
 
 using namespace cube;
 using namespace testing;
@@ -17,11 +18,7 @@ struct ChildOutcome {
   int status = -1;
   std::string errors;
 
-  std::size_t count(const std::string& part) const {
-    std::size_t found = 0;
-    for (std::size_t at = 0; (at = errors.find(part, at)) != std::string::npos; ++at) ++found;
-    return found;
-  }
+  int count(const std::string& part) const { return occurrences(errors, part); }
 };
 
 /// Runs the test case "child: NAME" in a new process, with this one's environment.
