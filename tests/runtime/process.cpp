@@ -1,52 +1,16 @@
 // What shows only from outside a process: its messages, and how it ends. This program runs itself as the child.
-#include <spawn.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #include <cstdio>
 #include <thread>
 
+#include "support/child.hpp"
 #include "support/kernels.hpp"
-#include "support/occurrences.hpp"
 
 using namespace cube;
 using namespace testing;
 
 namespace {
-
-struct ChildOutcome {
-  int status = -1;
-  std::string errors;
-
-  int count(const std::string& part) const { return occurrences(errors, part); }
-};
-
-/// Runs the test case "child: NAME" in a new process, with this one's environment.
-ChildOutcome run_child(const std::string& name) {
-  std::string arguments[] = {"/proc/self/exe", "--no-skip", "--out=/dev/stderr", "--minimal",
-                             "--test-case=child: " + name};
-  std::vector<char*> pointers;
-  for (std::string& argument : arguments) pointers.push_back(argument.data());
-  pointers.push_back(nullptr);
-
-  int ends[2];
-  REQUIRE(pipe(ends) == 0);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
-  pid_t child = 0;
-  const int error = posix_spawn(&child, pointers[0], &actions, nullptr, pointers.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  close(ends[1]);
-
-  ChildOutcome outcome;
-  char block[256];
-  for (ssize_t size = 0; (size = read(ends[0], block, sizeof block)) > 0;) outcome.errors.append(block, size);
-  close(ends[0]);
-  REQUIRE(error == 0);
-  waitpid(child, &outcome.status, 0);
-  return outcome;
-}
 
 // These are made before any device is open, and so are destroyed after the devices have shut down.
 const Kernel static_increment{"static_increment", [](Array<u32> a) { a[0] += 1; }};
