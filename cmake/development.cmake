@@ -57,10 +57,19 @@ elseif(BUILD_TESTING)
   endif()
 endif()
 
+# Keeps the current folder's tests out of the user's own kernel cache.
+function(cube_give_tests_a_cache)
+  get_property(tests DIRECTORY PROPERTY TESTS)
+  set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT "CUBE_CACHE=${PROJECT_BINARY_DIR}/kernel-cache")
+endfunction()
+
 # Adds the test `name.device`, which runs the program `target` with the remaining arguments on that device.
 function(cube_add_test_on device name target)
   add_test(NAME ${name}.${device} COMMAND ${runner_${device}} $<TARGET_FILE:${target}> ${ARGN})
   set_tests_properties(${name}.${device} PROPERTIES ENVIRONMENT CUBE_DEVICE=${device} LABELS ${device} TIMEOUT 600)
+  # Once, at the end of the folder, so that it also reaches the tests that are added in other ways.
+  cmake_language(DEFER CANCEL_CALL test_cache)
+  cmake_language(DEFER ID test_cache CALL cube_give_tests_a_cache)
 endfunction()
 
 # The same on each device that can run here.
