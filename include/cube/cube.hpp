@@ -18,6 +18,7 @@
 #include <atomic>
 #include <boost/hana/unpack.hpp>
 #include <cstring>
+#include <cube/core/cuda_source.hpp>
 #include <cube/core/error.hpp>
 #include <cube/core/launch.hpp>
 #include <cube/core/options.hpp>
@@ -57,12 +58,16 @@ CUBE_END_COLD
 
 // The CMake target cube::compiled defines this, and holds the passes, the code generator and the devices.
 #ifndef CUBE_DETAIL_COMPILED
+#include <dirent.h>
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
+#include <ctime>
 #include <cube/devices/check/interpreter.hpp>
 #include <cube/devices/cuda/library.hpp>
 #include <cube/ir/rewriter.hpp>

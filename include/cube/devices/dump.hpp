@@ -1,15 +1,11 @@
 // CUBE_DUMP: saves the stages of each specialization in a folder.
 #pragma once
 
-#include <sys/stat.h>
-
-#include <cerrno>
-#include <cstdio>
-#include <cstring>
 #include <cube/devices/cuda/nvrtc.hpp>
 #include <cube/ir/printer.hpp>
 #include <cube/passes/pipeline.hpp>
 #include <cube/runtime/environment.hpp>
+#include <cube/runtime/files.hpp>
 #include <string>
 
 namespace cube::detail {
@@ -22,10 +18,8 @@ class Dump {
   /// Saves the IR and the CUDA, before NVRTC has had a chance to refuse it.
   Dump(const ir::Function& lowered, const codegen::cuda::Source& source) : stem_(folder()) {
     if (stem_.empty()) return;
-    stem_ += '/';
-    for (std::size_t end = 0; (end = stem_.find('/', end + 1)) != std::string::npos;)
-      mkdir(stem_.substr(0, end).c_str(), 0777);
-    append(stem_, {identifier(lowered.signature.name), "-sm_", lowered.signature.target.architecture(), "-",
+    make_folders(stem_, 0777);
+    append(stem_, {"/", identifier(lowered.signature.name), "-sm_", lowered.signature.target.architecture(), "-",
                    hex_text(ir::hash_text(source.text) >> 16, 12)});
     save(".ir", to_text(lowered));
     save(".cu", source.text);
@@ -34,11 +28,8 @@ class Dump {
   void save(const char* extension, const std::string& contents) const {
     if (stem_.empty()) return;
     const std::string path = stem_ + extension;
-    std::FILE* const file = std::fopen(path.c_str(), "wb");
-    const bool is_written =
-        file != nullptr && std::fwrite(contents.data(), 1, contents.size(), file) == contents.size();
-    if ((file != nullptr && std::fclose(file) != 0) || !is_written) {
-      tell_user({"CUBE_DUMP cannot write ", quote(path), ": ", std::strerror(errno)});  // NOLINT(concurrency-mt-unsafe)
+    if (const int error = write_file(path, contents)) {
+      tell_user({"CUBE_DUMP cannot write ", quote(path), ": ", error_text(error)});
     }
   }
 
@@ -53,7 +44,7 @@ inline void dump_for_inspection(const ir::Function& traced) {
   const codegen::cuda::Source source = codegen::cuda::emit(lowered);
   const Dump dump(lowered, source);
   try {
-    dump.save(".ptx", cuda::Nvrtc::get().compile(source, lowered.signature, false).ptx);
+    dump.save(".ptx", cuda::Nvrtc::get().find_or_compile(source, lowered.signature, false).ptx);
   } catch (const DeviceError& error) {
     tell_user({"CUBE_DUMP leaves out the PTX of ", quote(traced.signature.name), ": ", error.what()});
   }

@@ -10,6 +10,10 @@
 #include <cube/ir/type.hpp>
 #include <string>
 
+namespace cube::detail {
+struct CudaSource;
+}
+
 namespace cube::ir {
 
 enum class ParameterKind : u8 { comptime, scalar, array, tensor };
@@ -46,6 +50,8 @@ struct Signature {
   Geometry geometry = {};
   Seq<Parameter> parameters = {};
   u32 finest_element = 0;  ///< the size of the smallest type that the trace took a buffer for, or 0
+  /// The user's own CUDA C++, in which `name` is a `__global__` function. With it, a Function has no body.
+  const detail::CudaSource* source = nullptr;
 };
 
 /// One member of the launch information: the value of the op `source` with these attributes, at `offset`.

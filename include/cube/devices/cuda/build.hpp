@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/codegen/cuda/emit.hpp>
+#include <cube/devices/cuda/foreign_source.hpp>
 #include <cube/devices/cuda/nvrtc.hpp>
 #include <cube/devices/dump.hpp>
 #include <cube/passes/pipeline.hpp>
@@ -10,9 +11,11 @@ namespace cube::detail::cuda {
 
 struct Build {
   Build(const ir::Function& traced, const Nvrtc& nvrtc, bool wants_cubin)
-      : lowered(ir::lower(traced)), source(codegen::cuda::emit(lowered)) {
+      : lowered(traced.signature.source != nullptr ? lower_foreign(traced.signature) : ir::lower(traced)),
+        source(traced.signature.source != nullptr ? emit_foreign(traced.signature) : codegen::cuda::emit(lowered)) {
     const Dump dump(lowered, source);
-    images = nvrtc.compile(source, lowered.signature, wants_cubin);
+    images = nvrtc.find_or_compile(source, traced.signature, wants_cubin);
+    source.entry = images.entry;
     dump.save(".ptx", images.ptx);
   }
 

@@ -3,6 +3,8 @@
 
 #include <dlfcn.h>
 
+#include <climits>
+#include <cstdlib>
 #include <cube/core/error.hpp>
 #include <string>
 
@@ -37,6 +39,14 @@ class Library {
   /// With its final slash, or empty if the loader's own search found the library.
   std::string folder() const { return path_.substr(0, path_.rfind('/') + 1); }
   const std::string& first_error() const { return first_error_; }
+
+  /// The file that holds `symbol`, with links resolved.
+  std::string real_path(const char* symbol) const {
+    Dl_info info = {};
+    if (dladdr(find(symbol), &info) == 0 || info.dli_fname == nullptr) return path_;
+    char resolved[PATH_MAX];
+    return realpath(info.dli_fname, resolved) != nullptr ? resolved : info.dli_fname;
+  }
 
   [[gnu::noinline]] void* find(const char* symbol) const {
     void* const address = dlsym(handle_, symbol);

@@ -1,9 +1,14 @@
 // Compiles CUDA C++ with NVRTC.
 #pragma once
 
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
 #include <cube/codegen/cuda/emit.hpp>
 #include <cube/core/seq.hpp>
+#include <cube/devices/cuda/foreign_source.hpp>
 #include <cube/devices/cuda/library.hpp>
+#include <cube/runtime/disk_cache.hpp>
 #include <cube/runtime/environment.hpp>
 #include <string>
 
@@ -12,7 +17,52 @@ namespace cube::detail::cuda {
 /// `cubin` is empty if only PTX was asked for.
 struct Images {
   std::string ptx, cubin;
+  std::string entry = {};  ///< the kernel's symbol in both
+  /// For each unit, as ptxas reports them; -1 where unknown, as without a cubin. The bytes are those of spill stores.
+  int registers = -1, spilled_bytes = -1;
+
+  /// It leads the cache's keys, and must change when `pack` does.
+  static constexpr const char* format = "CUDA images 1";
+
+  std::string pack() const {
+    const Header header = {entry.size(), ptx.size(), registers, spilled_bytes};
+    return text({std::string_view(reinterpret_cast<const char*>(&header), sizeof header), entry, ptx, cubin});
+  }
+
+  bool unpack(const std::string& packed) {
+    Header header = {};
+    if (packed.size() < sizeof header) return false;
+    std::memcpy(&header, packed.data(), sizeof header);
+    const std::size_t rest = packed.size() - sizeof header;
+    if (header.entry_bytes > rest || header.ptx_bytes > rest - header.entry_bytes) return false;
+    entry.assign(packed, sizeof header, header.entry_bytes);
+    ptx.assign(packed, sizeof header + entry.size(), header.ptx_bytes);
+    cubin.assign(packed, sizeof header + entry.size() + ptx.size());
+    registers = header.registers;
+    spilled_bytes = header.spilled_bytes;
+    return true;
+  }
+
+  /// The report has a part for each function of the source.
+  void read_report(const std::string& log) {
+    const std::size_t part = log.find(text({"Function properties for ", entry, "\n"}));
+    const auto number_before = [&](const char* words) {
+      const std::size_t end = log.find(words, part);
+      return end == std::string::npos ? -1 : std::atoi(log.c_str() + log.rfind(' ', end - 1));
+    };
+    registers = number_before(" registers");
+    spilled_bytes = number_before(" bytes spill stores");
+  }
+
+ private:
+  struct Header {
+    u64 entry_bytes, ptx_bytes;
+    int registers, spilled_bytes;
+  };
 };
+
+/// How often this process has run NVRTC's compiler.
+inline std::atomic<u64> nvrtc_runs;
 
 inline constexpr int newest_major_version = 13;
 
@@ -33,6 +83,8 @@ class Nvrtc {
   }
 
   std::string version() const { return text({major_, ".", minor_}); }
+  /// Of the library that was loaded, with links resolved.
+  std::string path() const { return library.real_path("nvrtcVersion"); }
 
   /// The newest architecture that NVRTC knows and whose PTX runs on `architecture`; 0 if there is none.
   int nearest_architecture(int architecture) const {
@@ -43,26 +95,47 @@ class Nvrtc {
 
   /// For an architecture that NVRTC does not know, this can only give PTX, of the nearest that it does.
   Images compile(const codegen::cuda::Source& source, const ir::Signature& signature, bool wants_cubin) const {
-    const int wanted = signature.target.architecture(), nearest = nearest_architecture(wanted);
-    const bool makes_cubin = wants_cubin && nearest == wanted;
-    const std::string architecture =
-        text({"--gpu-architecture=", makes_cubin ? "sm_" : "compute_", nearest, wanted == 90 ? "a" : ""});
-    Seq<const char*> options = {architecture.c_str(), "--std=c++17", "--generate-line-info", "--disable-warnings"};
-    if (major_ > 12 || minor_ >= 4) options.push_back("--minimal");
-    if (!signature.options.fuse) options.push_back("--fmad=false");
+    const Seq<std::string> options = options_for(signature, wants_cubin);
+    Seq<const char*> pointers;
+    for (const std::string& option : options) pointers.push_back(option.c_str());
+    const bool is_foreign = signature.source != nullptr;
 
     Session session{*this};
-    check(
-        nvrtcCreateProgram(&session.program, source.text.c_str(), (source.entry + ".cu").c_str(), 0, nullptr, nullptr));
-    const nvrtcResult result = nvrtcCompileProgram(session.program, static_cast<int>(options.size()), options.begin());
+    const std::string file = text({is_foreign ? identifier(source.entry) : source.entry, ".cu"});
+    check(nvrtcCreateProgram(&session.program, source.text.c_str(), file.c_str(), 0, nullptr, nullptr));
+    if (is_foreign) check(nvrtcAddNameExpression(session.program, source.entry.c_str()));
+    ++nvrtc_runs;
+    const nvrtcResult result =
+        nvrtcCompileProgram(session.program, static_cast<int>(pointers.size()), pointers.begin());
+    const std::string log = fetch_text(session.program, nvrtcGetProgramLogSize, nvrtcGetProgramLog);
     if (result != NVRTC_SUCCESS) {
       fail<CompileError>({message_prefix(signature.name, signature.location), "NVRTC ", version(),
-                          " could not compile it for sm_", wanted, " (", nvrtcGetErrorString(result),
-                          "). Look at its inline assembly first; CUBE_DUMP=folder saves the source. The log:\n",
-                          fetch_text(session.program, nvrtcGetProgramLogSize, nvrtcGetProgramLog)});
+                          " could not compile it for sm_", signature.target.architecture(), " (",
+                          nvrtcGetErrorString(result), "). ", is_foreign ? "" : "Look at its inline assembly first; ",
+                          "CUBE_DUMP=folder saves the source. The log:\n", log});
     }
-    return {fetch_text(session.program, nvrtcGetPTXSize, nvrtcGetPTX),
-            makes_cubin ? fetch(session.program, nvrtcGetCUBINSize, nvrtcGetCUBIN) : ""};
+
+    const char* entry = source.entry.c_str();
+    if (is_foreign) check(nvrtcGetLoweredName(session.program, source.entry.c_str(), &entry));
+    Images images = {
+        fetch_text(session.program, nvrtcGetPTXSize, nvrtcGetPTX),
+        makes_cubin(signature, wants_cubin) ? fetch(session.program, nvrtcGetCUBINSize, nvrtcGetCUBIN) : "", entry};
+    images.read_report(log);
+    return images;
+  }
+
+  /// `compile`, through the disk cache. Source that reads headers goes past it, since those may change.
+  Images find_or_compile(const codegen::cuda::Source& source, const ir::Signature& signature, bool wants_cubin) const {
+    const bool may_keep = signature.source == nullptr || !reads_headers(*signature.source);
+    std::string key = text({Images::format, "\nNVRTC ", version(), "\n"}), packed;
+    for (const std::string& option : options_for(signature, wants_cubin)) append(key, {quote(option), " "});
+    append(key, {"\n", quote(source.entry), "\n", source.text});
+
+    Images images;
+    if (may_keep && DiskCache::find(key, packed) && images.unpack(packed)) return images;
+    images = compile(source, signature, wants_cubin);
+    if (may_keep) DiskCache::store(key, images.pack());
+    return images;
   }
 
  private:
@@ -102,6 +175,39 @@ class Nvrtc {
     return found;
   }
 
+  bool makes_cubin(const ir::Signature& signature, bool wants_cubin) const {
+    return wants_cubin && nearest_architecture(signature.target.architecture()) == signature.target.architecture();
+  }
+
+  Seq<std::string> options_for(const ir::Signature& signature, bool wants_cubin) const {
+    const int wanted = signature.target.architecture();
+    const bool is_cubin = makes_cubin(signature, wants_cubin);
+    const CudaSource* const foreign = signature.source;
+    Seq<std::string> options;
+    // The user's flag takes the place of ours, since NVRTC 12 refuses an option that is given twice.
+    const auto add = [&](const char* name, const char* value = "") {
+      if (foreign == nullptr || !has_flag(foreign->options, name)) options.push_back(text({"--", name, value}));
+    };
+    options.push_back(text(
+        {"--gpu-architecture=", is_cubin ? "sm_" : "compute_", nearest_architecture(wanted), wanted == 90 ? "a" : ""}));
+    add("std", "=c++17");
+    add("generate-line-info");
+    add("disable-warnings");
+    if (!signature.options.fuse) add("fmad", "=false");
+    if (foreign == nullptr && (major_ > 12 || minor_ >= 4)) add("minimal");
+    if (is_cubin) options.push_back("--ptxas-options=-v");
+    // A hit in NVRTC's own cache would leave out that report.
+    if (is_cubin && (major_ > 12 || minor_ >= 9)) add("no-cache");
+    if (foreign == nullptr) return options;
+
+    for (const std::string& flag : foreign->options.flags) options.push_back(flag);
+    // Only where it is needed, as the folder would tie a cached kernel to one machine.
+    if (const std::string headers = reads_headers(*foreign) ? toolkit_headers(path()) : ""; !headers.empty()) {
+      for (const char* folder : {"", "/cccl"}) options.push_back(text({"--include-path=", headers, folder}));
+    }
+    return options;
+  }
+
   void check(nvrtcResult result) const {
     if (result != NVRTC_SUCCESS) fail<DeviceError>({"NVRTC failed: ", nvrtcGetErrorString(result)});
   }
@@ -126,7 +232,9 @@ class Nvrtc {
   CUBE_DETAIL_IMPORT(nvrtcGetSupportedArchs);
   CUBE_DETAIL_IMPORT(nvrtcCreateProgram);
   CUBE_DETAIL_IMPORT(nvrtcDestroyProgram);
+  CUBE_DETAIL_IMPORT(nvrtcAddNameExpression);
   CUBE_DETAIL_IMPORT(nvrtcCompileProgram);
+  CUBE_DETAIL_IMPORT(nvrtcGetLoweredName);
   CUBE_DETAIL_IMPORT(nvrtcGetProgramLogSize);
   CUBE_DETAIL_IMPORT(nvrtcGetProgramLog);
   CUBE_DETAIL_IMPORT(nvrtcGetPTXSize);
@@ -145,8 +253,10 @@ class Nvrtc {
  public:
   [[noreturn]] static const Nvrtc& get() { fail<DeviceError>({"NVRTC is not available: ", built_without_toolkit}); }
   std::string version() const { get(); }
+  std::string path() const { get(); }
   int nearest_architecture(int) const { get(); }
   Images compile(const codegen::cuda::Source&, const ir::Signature&, bool) const { get(); }
+  Images find_or_compile(const codegen::cuda::Source&, const ir::Signature&, bool) const { get(); }
 };
 
 #endif
