@@ -6,7 +6,7 @@
 #include <cube/cube.hpp>
 #include <cube/devices/cuda/nvrtc.hpp>
 #include <cube/passes/pipeline.hpp>
-#include <cube/runtime/specialize.hpp>
+#include <cube/runtime/tracing.hpp>
 
 namespace bench {
 

@@ -10,8 +10,9 @@
 #include <tuple>
 #include <vector>
 
+#include "../raw_module.hpp"
 #include "sass.hpp"
-#include "twin.hpp"
+
 
 namespace bench {
 
@@ -36,7 +37,7 @@ class Contest {
         folder_(std::move(folder)),
         target_(cube::Target::cuda(device.target().architecture())),
         cubin_(nvcc_cubin("bench/kernels/twins.cu", target_.architecture())) {
-    if (has_gpu) twins_.emplace(cubin_);
+    if (has_gpu) twins_.emplace(device, cubin_);
   }
 
   /// `output` is what both write. It must come out the same from the same start.
@@ -45,7 +46,8 @@ class Contest {
            const std::tuple<A...>& arguments, const std::tuple<B...>& twin_arguments) {
     Result result{name, {read_sass(cubin_, name)}, {}, {}};
     result.twin.run = [&](int times) {
-      std::apply([&](const B&... x) { twins_->run(name, times, launch, x...); }, twin_arguments);
+      std::apply([&](const B&... x) { twins_->launch(name, times, launch, x...); }, twin_arguments);
+ device.sync();
     };
     for (Entrant* const entrant : {&result.unchecked, &result.report}) {
       const bool reports = entrant == &result.report;
@@ -135,7 +137,7 @@ class Contest {
   std::string folder_;
   cube::Target target_;
   std::string cubin_;
-  std::optional<Twins> twins_;
+  std::optional<RawModule> twins_;
 };
 
 }  // namespace bench

@@ -54,12 +54,15 @@ CUBE_END_COLD
 #include <cube/runtime/buffer.hpp>
 #include <cube/runtime/compiled.hpp>
 #include <cube/runtime/device.hpp>
+#include <cube/runtime/host_buffer.hpp>
 #include <cube/runtime/kernel.hpp>
+#include <cube/runtime/stream.hpp>
 
 // The CMake target cube::compiled defines this, and holds the passes, the code generator and the devices.
 #ifndef CUBE_DETAIL_COMPILED
 #include <dirent.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -73,8 +76,23 @@ CUBE_END_COLD
 #include <cube/ir/rewriter.hpp>
 #include <cube/runtime/pack_info.hpp>
 #include <cube/runtime/plan.hpp>
-#include <deque>
+#include <exception>
+
 #include <map>
+
+CUBE_BEGIN_COLD
+#include <cube/runtime/environment.hpp>
+#include <cube/runtime/backend.hpp>
+#include <cube/runtime/tracing.hpp>
+CUBE_END_COLD
+
+#include <cube/runtime/ordering.hpp>
+
+CUBE_BEGIN_COLD
+#include <cube/runtime/allocating.hpp>
+CUBE_END_COLD
+
+#include <cube/runtime/launching.hpp>
 
 CUBE_BEGIN_COLD
 #include <cube/devices/registry.hpp>

@@ -57,13 +57,16 @@ class Replica {
   Replica(const Replica&) = delete;
   Replica& operator=(const Replica&) = delete;
   ~Replica() {
-    for (const Block& block : blocks_) backend_.release(block.address);
+    for (const Block& block : blocks_) backend_.release(nullptr, block.address);
   }
 
   /// Runs it as the check device does.
   Seq<Failure> check(const ir::Function& function, Profile* profile = nullptr) {
-    backend_.launch(backend_.load(ir::Rewriter(function).run()), {cubes_, arguments_, 1, profile});
-    return backend_.wait();
+    ir::Function copy = ir::Rewriter(function).run();
+    backend_.launch(*backend_.load(copy), {cubes_, arguments_, 1, profile});
+    Seq<Failure> failures;
+    backend_.take_failures(nullptr, {}, failures);
+    return failures;
   }
 
   Output run(const ir::Function& function, bool by_units, bool backwards) {
@@ -74,7 +77,7 @@ class Replica {
   Output output() const {
     std::vector<u8> bytes;
     for (const Block& block : blocks_) {
-      const u8* const data = check::Heap::host(block.address);
+      const u8* const data = host_pointer(block.address);
       bytes.insert(bytes.end(), data, data + block.bytes);
     }
     return bytes;
@@ -92,8 +95,8 @@ class Replica {
       const Extent& extent = argument.extent;
       if (extent.allocation == &allocation) bytes = std::max(bytes, extent.address + extent.bytes - allocation.address);
     }
-    const u64 address = backend_.allocate(bytes, true);
-    backend_.write(address, check::Heap::host(allocation.address), bytes);
+    const u64 address = backend_.allocate(nullptr, bytes, true);
+    backend_.copy(nullptr, address, allocation.address, bytes);
     return {&allocation, address, bytes};
   }
 
@@ -205,26 +208,27 @@ class MutatingBackend final : public check::CheckBackend {
  public:
   using CheckBackend::CheckBackend;
 
-  std::shared_ptr<Program> load(ir::Function traced) override {
+  std::shared_ptr<Program> load(ir::Function& traced) override {
     auto subject = std::make_shared<Subject>(ir::Rewriter(traced).run());
     for (const ir::Node& node : subject->function.nodes()) {
       if (node.op == Op::sync_cube || node.op == Op::sync_plane || node.op == Op::fence)
         subject->barriers.push_back(node.id);
     }
-    subject->loaded = CheckBackend::load(std::move(traced));
+    subject->loaded = CheckBackend::load(traced);
     return subject;
   }
 
-  void launch(const std::shared_ptr<Program>& program, const Invocation& invocation) override {
-    auto& subject = static_cast<Subject&>(*program);
+  void launch(Program& program, const Invocation& invocation) override {
+    auto& subject = static_cast<Subject&>(program);
     if (!subject.barriers.empty() && subject.trials < launches_per_kernel)
       subject.trials += Trial(subject.function, target().architecture(), invocation).run(subject.barriers) ? 1 : 0;
-    CheckBackend::launch(subject.loaded, invocation);
+    CheckBackend::launch(*subject.loaded, invocation);
   }
 
  private:
   struct Subject final : Program {
-    explicit Subject(ir::Function traced) : function(std::move(traced)) {}
+    explicit Subject(ir::Function traced) : Program(traced.signature), function(std::move(traced)) {}
+ void describe(KernelStats& stats) const override { loaded->describe(stats); }
     ir::Function function;
     std::vector<ir::NodeId> barriers;
     std::shared_ptr<Program> loaded;
@@ -251,7 +255,9 @@ struct Verdict {
 }  // namespace mutation
 
 DeviceCore& open_mutating_device(std::string_view name) {
-  static auto* const devices = new std::map<int, OpenDevice>;
+  static auto* const devices = new std::map<int, DeviceCore>;
+ static std::mutex mutex;
+ const std::lock_guard lock(mutex);
   const DeviceName parsed = DeviceName::parse(name);
   if (parsed.is_cuda) fail<DeviceError>({"cannot open ", name, ": mutants run only on the check device"});
   auto backend = std::make_unique<mutation::MutatingBackend>(parsed.number);

@@ -5,7 +5,7 @@ namespace cube::detail {
 
 DeviceCore& open_mutating_device(std::string_view name);
 
-DeviceCore& open_device(std::string_view name) { return open_mutating_device(name); }
-DeviceCore& open_default_device() { return open_mutating_device("check"); }
+DeviceCore& seam::open_device(std::string_view name) { return open_mutating_device(name); }
+DeviceCore& seam::open_default_device() { return open_mutating_device("check"); }
 
 }  // namespace cube::detail

@@ -5,7 +5,7 @@
 #include <cube/ir/printer.hpp>
 #include <cube/ir/verifier.hpp>
 #include <cube/passes/pipeline.hpp>
-#include <cube/runtime/specialize.hpp>
+#include <cube/runtime/tracing.hpp>
 #include <optional>
 #include <string>
 

@@ -32,7 +32,10 @@ constexpr u64 divide_up(u64 n, u64 d) { return n / d + (n % d != 0); }
 constexpr u64 round_up(u64 n, u64 multiple) { return divide_up(n, multiple) * multiple; }
 
 constexpr u64 saturating_sum(u64 a, u64 b) { return a + b < a ? ~u64{0} : a + b; }
-constexpr u64 saturating_product(u64 a, u64 b) { return b != 0 && a > ~u64{0} / b ? ~u64{0} : a * b; }
+constexpr u64 saturating_product(u64 a, u64 b) {
+  u64 product = 0;
+  return __builtin_mul_overflow(a, b, &product) ? ~u64{0} : product;
+}
 
 /// What the cubes along x were counted for. If for scalars, the launch divides them by its vector width.
 enum class Coverage : u8 { units, scalars };

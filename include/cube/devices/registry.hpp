@@ -1,24 +1,20 @@
-// Finds devices by name, and defines the functions that runtime/seam.hpp declares.
+// Finds devices by name, and brings in the definitions of all that runtime/seam.hpp declares.
 #pragma once
 
 #include <charconv>
 #include <cstdlib>
 #include <cube/core/seq.hpp>
 #include <cube/devices/check/backend.hpp>
+#include <cube/devices/compiling.hpp>
 #include <cube/devices/cuda/backend.hpp>
-#include <cube/devices/cuda/build.hpp>
-#include <cube/ir/printer.hpp>
-#include <cube/runtime/open_device.hpp>
+#include <cube/runtime/foreign.hpp>
+#include <cube/runtime/graphs.hpp>
+#include <cube/runtime/measuring.hpp>
 #include <cube/runtime/seam.hpp>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
-
-// The library cube::compiled defines this as nothing, to give the functions a home.
-#ifndef CUBE_DETAIL_SEAM
-#define CUBE_DETAIL_SEAM inline
-#endif
 
 namespace cube::detail {
 
@@ -57,26 +53,26 @@ class Registry {
     return *registry;
   }
 
-  OpenDevice& open(DeviceName name) {
+  DeviceCore& open(DeviceName name) {
     const std::lock_guard lock(mutex_);
     const std::string canonical = name.canonical();
-    for (OpenDevice* const device : devices_) {
-      if (device->name() == canonical) return *device;
+    for (DeviceCore* const device : devices_) {
+      if (device->name == canonical) return *device;
     }
-    std::unique_ptr<Backend> backend;
     try {
-      backend = name.is_cuda ? cuda::open_backend(name.number) : std::make_unique<check::CheckBackend>(name.number);
+      std::unique_ptr<Backend> backend =
+          name.is_cuda ? cuda::open_backend(name.number) : std::make_unique<check::CheckBackend>(name.number);
+      devices_.push_back(new DeviceCore(canonical, std::move(backend)));
     } catch (const Error& error) {
       fail<DeviceError>({"cannot open ", canonical, ": ", error.what()});
     }
-    devices_.push_back(new OpenDevice(canonical, std::move(backend)));
-    running_.push_back(devices_.back());
+    running_.push_back({devices_.back(), getpid()});
     // Handlers run in reverse, so each device ends before the driver that it started.
     std::atexit([] { get().shut_down_latest(); });
     return *devices_.back();
   }
 
-  OpenDevice& open_gpu_or_check() {
+  DeviceCore& open_gpu_or_check() {
     std::call_once(chosen_, [&] {
       try {
         default_ = &open(DeviceName::parse("cuda"));
@@ -90,23 +86,34 @@ class Registry {
   }
 
  private:
+  struct Running {
+    DeviceCore* device;
+    pid_t process;
+  };
+
   void shut_down_latest() {
-    const std::lock_guard lock(mutex_);
-    running_.back()->shut_down();
-    running_.pop_back();
+    Running latest;
+    {
+      const std::lock_guard lock(mutex_);
+      latest = running_.back();
+      running_.pop_back();
+    }
+    // A forked child has none of its parent's GPU, and its parent tells the errors.
+    if (latest.process == getpid()) latest.device->shut_down();
   }
 
   std::mutex mutex_;
-  Seq<OpenDevice*> devices_, running_;
+  Seq<DeviceCore*> devices_;
+  Seq<Running> running_;
   std::once_flag chosen_;
-  OpenDevice* default_ = nullptr;
+  DeviceCore* default_ = nullptr;
 };
 
-CUBE_DETAIL_SEAM DeviceCore& open_device(std::string_view name) {
+CUBE_DETAIL_SEAM DeviceCore& seam::open_device(std::string_view name) {
   return Registry::get().open(DeviceName::parse(name));
 }
 
-CUBE_DETAIL_SEAM DeviceCore& open_default_device() {
+CUBE_DETAIL_SEAM DeviceCore& seam::open_default_device() {
   const std::string chosen = environment("CUBE_DEVICE");
   if (chosen.empty()) return Registry::get().open_gpu_or_check();
   try {
@@ -116,19 +123,36 @@ CUBE_DETAIL_SEAM DeviceCore& open_default_device() {
   }
 }
 
-CUBE_DETAIL_SEAM Artifacts compile_call(const Call& call, const Target& target) {
-  ir::Function traced = trace_call(call, plan_launch(call).geometry, target);
-  if (outgrows_usize(call, traced.signature.geometry, traced.signature.finest_element)) {
-    traced = trace_call(call, plan_launch(call, true).geometry, target);
+CUBE_DETAIL_SEAM std::vector<std::string> seam::device_names() {
+  int gpus = 1;  // Opening the first tells why there is none.
+  try {
+    gpus = std::max(gpus, cuda::gpu_count());
+  } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch)
   }
-  const cuda::Nvrtc& nvrtc = cuda::Nvrtc::get();
-  if (const int nearest = nvrtc.nearest_architecture(target.architecture()); nearest != target.architecture()) {
-    fail<Unsupported>({message_prefix(call.kernel.name, call.kernel.location), "NVRTC ", nvrtc.version(),
-                       " does not know sm_", target.architecture(), ". The nearest below it is sm_", nearest});
-  }
-  cuda::Build build(traced, nvrtc, true);
-  return {to_text(build.lowered), std::move(build.source.text), std::move(build.images.ptx),
-          std::move(build.images.cubin)};
+  std::vector<std::string> names;
+  for (int i = 0; i <= gpus; ++i) names.push_back(i < gpus ? text({"cuda:", i}) : "check");
+  return names;
 }
+
+CUBE_DETAIL_SEAM std::string seam::describe_system() {
+  const auto line = [](const char* title, std::string (*describe)()) {
+    try {
+      return text({title, describe(), "\n"});
+    } catch (const Error& error) {
+      return text({title, "unavailable: ", error.what(), "\n"});
+    }
+  };
+  return line("driver: ", cuda::describe_driver) +
+         line("NVRTC: ",
+              [] {
+                return text({cuda::usual_nvrtc().version(), ", ", cuda::usual_nvrtc().path()});
+              }) +
+         line("cache: ", [] { return DiskCache::folder().empty() ? std::string("off") : DiskCache::folder(); });
+}
+
+CUBE_DETAIL_SEAM const std::string& seam::name_of(const DeviceCore& device) { return device.name; }
+CUBE_DETAIL_SEAM std::string seam::model_of(const DeviceCore& device) { return device.backend.model(); }
+CUBE_DETAIL_SEAM std::string seam::description_of(const DeviceCore& device) { return device.backend.description(); }
+CUBE_DETAIL_SEAM Target seam::target_of(const DeviceCore& device) { return device.target; }
 
 }  // namespace cube::detail

@@ -64,7 +64,8 @@ struct InfoField {
 
 /// Where a launch tells its reports to go. It leads the launch information of a kernel that can report.
 struct ReportHeader {
-  u64 log;      ///< the address of the device's ReportLog
+  u64 log;      ///< the address of a ReportLog
+  u64 alarm;    ///< the address of a word in the host's memory, which a launch that fails sets
   u64 launch;   ///< grows with each launch
   u32 program;  ///< tells the host whose sites a report refers to
   u32 padding;

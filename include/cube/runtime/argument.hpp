@@ -1,6 +1,7 @@
 // One argument of a launch beside the parameter that takes it, with the types erased.
 #pragma once
 
+#include <bit>
 #include <cube/core/number.hpp>
 #include <cube/core/span.hpp>
 #include <cube/core/text.hpp>
@@ -11,13 +12,23 @@
 
 namespace cube::detail {
 
+/// Memory that lives as long as a handle or a graph refers to it.
 class Allocation;
+
+/// `/` and `%` for a power of two. Every launch does a dozen, and real divisions would take half of its time.
+constexpr u64 over(u64 n, u64 power) { return n >> std::countr_zero(power); }
+constexpr bool is_multiple(u64 n, u64 power) { return (n & (power - 1)) == 0; }
 
 /// Consecutive scalars of an allocation. There is no allocation behind a default-constructed Buffer.
 struct Extent {
   Allocation* allocation = nullptr;
   u64 address = 0;
   u64 bytes = 0;
+
+  bool operator==(const Extent&) const = default;
+  u64 end() const { return address + bytes; }
+  /// By address, since foreign memory can be wrapped twice.
+  bool overlaps(const Extent& other) const { return address < other.end() && other.address < end(); }
 };
 
 struct ComptimeType {
@@ -44,17 +55,17 @@ struct Argument {
   const void* comptime = nullptr;
   const ComptimeType* comptime_type = nullptr;
 
-  u64 scalars() const { return extent.bytes / bytes_of(form.scalar); }
+  u64 scalars() const { return over(extent.bytes, bytes_of(form.scalar)); }
 
   /// What the op `scalar`, `length`, `skew`, `shape` or `stride` gives for this argument, in canonical form.
   u64 read(ir::Op op, u32 axis) const {
     const u64 width = struct_bytes != 0 ? 1 : parameter.type.width;
     const bool is_last = axis + 1 == shape.size();
     if (op == ir::Op::scalar) return number.bits_as(parameter.type.scalar);
-    if (op == ir::Op::length) return struct_bytes != 0 ? extent.bytes / struct_bytes : scalars() / width;
+    if (op == ir::Op::length) return struct_bytes != 0 ? extent.bytes / struct_bytes : over(scalars(), width);
     if (op == ir::Op::skew) return extent.address % max_access_bytes;
-    if (op == ir::Op::shape) return is_last ? shape[axis] / width : shape[axis];
-    return is_last ? strides[axis] : strides[axis] / width;
+    if (op == ir::Op::shape) return is_last ? over(shape[axis], width) : shape[axis];
+    return is_last ? strides[axis] : over(strides[axis], width);
   }
 };
 

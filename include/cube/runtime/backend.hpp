@@ -1,6 +1,7 @@
 // The interface that a kind of device implements.
 #pragma once
 
+#include <cube/core/function_ref.hpp>
 #include <cube/core/launch.hpp>
 #include <cube/core/profile.hpp>
 #include <cube/core/seq.hpp>
@@ -8,25 +9,25 @@
 #include <cube/ir/fault_site.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/runtime/argument.hpp>
+#include <cube/runtime/environment.hpp>
+#include <cube/runtime/program.hpp>
 #include <memory>
 #include <string>
 
 namespace cube::detail {
 
-/// A specialization that is ready to run on one device.
-class Program {
- public:
-  Program() = default;
-  Program(const Program&) = delete;
-  Program& operator=(const Program&) = delete;
-  virtual ~Program() = default;
-};
+inline u8* host_pointer(u64 address) { return reinterpret_cast<u8*>(address); }  // NOLINT(performance-no-int-to-ptr)
+inline u64 address_of(const void* pointer) { return reinterpret_cast<u64>(pointer); }
 
 struct Invocation {
   Dim3 cubes;
   Span<Argument> arguments;
-  u64 serial = 0;              ///< counts the device's launches, from 1
+  u64 serial = 0;              ///< grows with each launch on the device, from 1
   Profile* profile = nullptr;  ///< gets the launch's counts
+  Dim3 units = {};
+  void* stream = nullptr;
+  u64 log = 0;                           ///< where it reports a failure. The launches that share one never overlap.
+  u64 pinned_info = 0, device_info = 0;  ///< each with room for the program's `uploaded_bytes`
 };
 
 /// Launches whose results cannot be trusted.
@@ -36,7 +37,10 @@ struct Failure {
   ir::FaultKind kind = ir::FaultKind::bounds;
 };
 
-/// Work runs in the order of the calls. `load` may be called at any time; the other calls never overlap.
+/// It orders nothing by itself: the work on one stream runs in the order of the calls, and that is all.
+///
+/// What queues work is called under the device's lock. The rest may be called at any time, from any thread. The
+/// defaults are for a device that does all its work at once, on the calling thread, and so needs no streams.
 class Backend {
  public:
   Backend() = default;
@@ -45,26 +49,94 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual Target target() const = 0;
+  /// The kind of hardware, which stays the same when software is updated.
+  virtual std::string model() const = 0;
   virtual std::string description() const = 0;
-
-  /// At least one byte, aligned for any access.
-  virtual u64 allocate(u64 bytes, bool zeroed) = 0;
-  /// Work that is still queued may use the memory.
-  virtual void release(u64 address) noexcept = 0;
-  /// Both are done with the host's memory when they return.
-  virtual void write(u64 address, const void* from, u64 bytes) = 0;
-  virtual void read(void* to, u64 address, u64 bytes) = 0;
-
-  virtual std::shared_ptr<Program> load(ir::Function traced) = 0;
-  virtual void launch(const std::shared_ptr<Program>& program, const Invocation& invocation) = 0;
-
-  /// Waits for all work, and gives the failures since the last call, in order.
-  virtual Seq<Failure> wait() = 0;
-
+  /// Whether it is a GPU. If not, its memory is the host's, and its work is done when a call returns.
+  virtual bool is_queued() const { return false; }
   virtual bool can_profile() const { return false; }
+
+  virtual void* open_stream() { return nullptr; }
+  /// The work that it has been given still runs.
+  virtual void close_stream(void* /*stream*/) noexcept {}
+  virtual void sync_stream(void* /*stream*/) {}
+
+  virtual void* open_event(bool is_timed) = 0;
+  virtual void close_event(void* event, bool is_timed) noexcept = 0;
+  virtual void record(void* stream, void* event) = 0;
+  /// The event may be of another device, if both are queued.
+  virtual void wait(void* /*stream*/, void* /*event*/) {}
+  virtual void sync_event(void* /*event*/) {}
+  virtual bool is_done(void* /*event*/) { return true; }
+  /// Of two timed events that are done.
+  virtual f64 seconds_between(void* earlier, void* later) = 0;
+
+  /// At least one byte, aligned for any access. It exists from this point in the stream until that of its release.
+  virtual u64 allocate(void* stream, u64 bytes, bool zeroed) = 0;
+  virtual void release(void* stream, u64 address) = 0;
+  virtual u64 allocate_pinned(u64 bytes) = 0;
+  virtual void release_pinned(u64 address) noexcept = 0;
+  /// Gives the system what is kept for later allocations.
+  virtual void trim() {}
+  /// Fills in `free` and `total`, and `reserved` if that can be more than `used`.
+  virtual void describe_memory(MemoryUsage& usage) = 0;
+
+  virtual void zero(void* stream, u64 address, u64 bytes) = 0;
+  /// One side may be the host's memory, which must stay until the stream has got here.
+  virtual void copy(void* stream, u64 to, u64 from, u64 bytes) = 0;
+
+  /// Waits for a copy whose memory is about to go, so it tries harder than `sync_stream` before it throws.
+  virtual void finish_copy(void* /*stream*/) {}
+
+  /// If it succeeds, it may have moved from `traced`.
+  virtual std::shared_ptr<Program> load(ir::Function& traced) = 0;
+  virtual void launch(Program& program, const Invocation& invocation) = 0;
+
+  /// The size of a log, which begins as zeros.
+  virtual u64 log_bytes() const { return 0; }
+  /// Whether a launch that has ended has left something for `take_failures`. It costs next to nothing.
+  virtual bool has_news() = 0;
+  /// Under the device's lock, with all streams idle. If it throws, what it has not added to `found` is still news.
+  virtual void take_failures(void* stream, Span<u64> logs, Seq<Failure>& found) = 0;
+
+  // Only for a backend that `is_queued`.
+  virtual void copy_between(void* /*stream*/, Backend& /*to_side*/, u64 /*to*/, Backend& /*from_side*/, u64 /*from*/,
+                            u64 /*bytes*/) {}
+  virtual void begin_capture(void* /*stream*/) {}
+  /// Gives the graph, unless the capture is only to be given up.
+  virtual void* end_capture(void* /*stream*/, bool /*is_wanted*/) { return nullptr; }
+  /// The graph's launches, which count from 1, report to `log` as if they counted on from `serial`. It may be 0.
+  virtual void replay(void* /*stream*/, void* /*graph*/, u64 /*log*/, u64 /*serial*/) {}
+  virtual void close_graph(void* /*graph*/) noexcept {}
+
+  /// These throw unless the device can use what other code has made.
+  virtual void check_foreign_memory(u64 /*address*/, u64 /*bytes*/) {}
+  virtual void check_foreign_stream(void* /*stream*/) {}
+  /// Runs code that calls the driver by itself.
+  virtual void run_foreign(FunctionRef<> work) { work(); }
+
+  /// Code outside cube may write this memory.
+  virtual void expose(u64 /*address*/, u64 /*bytes*/) {}
 
   /// The process is ending, and the driver may soon be gone.
   virtual void shut_down() noexcept {}
+
+  /// A destructor cannot throw, so a failure is told on stderr and `give_back` is tried once more. After a fault that
+  /// has been told, and during exit, every call fails and there is nothing to add.
+  void quietly(FunctionRef<> give_back) noexcept {
+    for (int attempt = 0; attempt < 2; ++attempt) {
+      const bool is_news = !is_broken && attempt == 0;
+      try {
+        return give_back();
+      } catch (const std::exception& error) {
+        if (is_news) tell_user({error.what()});
+      }
+    }
+  }
+
+  ProgramTable programs;
+  /// An error has said that the device cannot be used again, or it has shut down.
+  std::atomic<bool> is_broken = false;
 };
 
 }  // namespace cube::detail

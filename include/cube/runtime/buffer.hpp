@@ -11,6 +11,9 @@
 #include <vector>
 
 namespace cube {
+
+class Device;
+
 namespace detail {
 
 template <class R>
@@ -85,6 +88,8 @@ class TensorView {
   std::size_t shape(detail::Size axis) const { return contents_.shape[contents_.checked_axis(axis)]; }
   std::size_t stride(detail::Size axis) const { return contents_.strides[contents_.checked_axis(axis)]; }
 
+  Device device() const;
+
   /// Swaps the last two axes.
   [[nodiscard]] TensorView transpose() const { return TensorView(contents_.transposed()); }
   /// Axis `k` of the result is axis `order[k]` of this.
@@ -95,7 +100,7 @@ class TensorView {
     return TensorView(contents_.part(axis, begin, end));
   }
 
-  /// A row-major copy. Like Buffer::download, it waits for the device.
+  /// A row-major copy. It waits and throws as Buffer::download does.
   std::vector<T> download() const { return detail::download<T>(contents_.storage, contents_.shape, contents_.strides); }
 
   // There is no move, so a view that was moved from is still whole.
@@ -119,11 +124,13 @@ class Buffer {
   Buffer() : Buffer(detail::Storage(sizeof(T))) {}
 
   std::size_t size() const { return contents_.count(); }
+  Device device() const;
 
-  /// Waits for the device, and throws if a launch has failed or these elements are what a failed launch left.
+  /// Waits for the default stream and for the writers of these elements. Throws if a launch has failed or these
+  /// elements are what a failed launch left.
   std::vector<T> download() const { return detail::download<T>(contents_, {contents_.count()}, {1}); }
 
-  /// Replaces all the elements, after the launches that are already queued.
+  /// Replaces all the elements, after the queued work that uses them.
   template <detail::StorableRange R>
   requires std::same_as<detail::RangeValue<R>, T>
   void write(R&& values) const {

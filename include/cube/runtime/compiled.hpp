@@ -1,6 +1,7 @@
-// Compiles a kernel for a GPU without running it, to look at the result.
+// Compiles kernels for a GPU without running them: to look at the result, or to fill the disk cache.
 #pragma once
 
+#include <cube/runtime/device.hpp>
 #include <cube/runtime/kernel.hpp>
 #include <cube/runtime/seam.hpp>
 #include <string>
@@ -18,6 +19,10 @@ class Compiled {
   std::string ptx() const { return artifacts_.ptx; }
   std::string cubin() const { return artifacts_.cubin; }
 
+  /// Of each unit, as ptxas reports them.
+  int registers() const { return artifacts_.registers; }
+  int spilled_bytes() const { return artifacts_.spilled_bytes; }
+
  private:
   friend detail::Access;
   explicit Compiled(detail::Artifacts artifacts) : artifacts_(std::move(artifacts)) {}
@@ -31,8 +36,15 @@ template <class... P, class... A>
 Compiled compile(const Kernel<void(P...)>& kernel, const Target& target, const Launch& shape, const A&... arguments) {
   detail::Artifacts artifacts;
   detail::with_call(
-      kernel, shape, [&](const detail::Call& call) { artifacts = detail::compile_call(call, target); }, arguments...);
+      kernel, shape, [&](const detail::Call& call) { artifacts = detail::seam::compile(call, target); }, arguments...);
   return detail::Access::make<Compiled>(std::move(artifacts));
+}
+
+/// Compiles into the disk cache what `body` would launch on a GPU of this kind. It needs NVRTC but no GPU. The stream
+/// runs nothing; it is of the check device, and takes buffers of any.
+template <std::invocable<const Stream&> Body>
+void precompile(const Target& target, const Body& body) {
+  detail::seam::precompile(detail::seam::open_device("check"), &target, detail::with_stream(body));
 }
 
 }  // namespace cube

@@ -1,88 +1,99 @@
 // Device: where buffers live and kernels run.
 #pragma once
 
-#include <cube/runtime/buffer.hpp>
-#include <cube/runtime/kernel.hpp>
-#include <cube/runtime/seam.hpp>
-#include <initializer_list>
+#include <concepts>
+#include <cube/core/statistics.hpp>
+#include <cube/runtime/stream.hpp>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace cube {
 
-/// A handle that is cheap to copy. All handles of one name are the same device, and any thread may use them.
-class Device {
+/// A handle that is cheap to copy. All handles of one name are the same device, and any thread may use them. It queues
+/// work as a Stream does, on its default stream.
+class Device : public detail::Queue {
  public:
   /// `$CUBE_DEVICE`, else the first GPU, else `check`, with a word on stderr about why.
-  static Device open() { return Device(detail::open_default_device()); }
+  static Device open() { return Device(detail::seam::open_default_device()); }
   /// "cuda", "cuda:N", "check" or "check:sm_80". It never falls back: a DeviceError says what is missing.
-  static Device open(std::string_view name) { return Device(detail::open_device(name)); }
+  static Device open(std::string_view name) { return Device(detail::seam::open_device(name)); }
+  /// Those worth trying on this machine. "cuda:0" is always among them, and opening it tells why it is unavailable.
+  static std::vector<std::string> names() { return detail::seam::device_names(); }
 
   /// What `open` takes to give this device.
-  const std::string& name() const { return core_->name(); }
+  const std::string& name() const { return detail::seam::name_of(core()); }
   /// For people: the GPU's model, say.
-  std::string description() const { return core_->description(); }
-  Target target() const { return core_->target(); }
+  std::string description() const { return detail::seam::description_of(core()); }
+  Target target() const { return detail::seam::target_of(core()); }
 
-  template <detail::StorableRange R>
-  Buffer<detail::RangeValue<R>> upload(R&& values) const {
-    return detail::with_consecutive(values, [&](const void* data, std::size_t count) {
-      auto buffer = empty<detail::RangeValue<R>>(count);
-      detail::HostAccess::contents(buffer).write(data, count);
-      return buffer;
-    });
-  }
-  template <detail::StorableOrStruct T>
-  Buffer<T> upload(std::initializer_list<T> values) const {
-    return upload<std::initializer_list<T>&>(values);
-  }
+  [[nodiscard]] Stream new_stream() const { return detail::Access::make<Stream>(detail::seam::new_stream(core())); }
+  [[nodiscard]] Stream default_stream() const { return detail::Access::make<Stream>(contents_); }
 
+  /// Waits for all streams, and throws if a launch has failed.
+  void sync() const { detail::seam::sync(core()); }
+
+  /// Elements of unspecified value.
   template <detail::StorableOrStruct T>
-  Buffer<T> zeros(detail::Size count) const {
-    return allocate<T>(count, true);
-  }
-  /// Elements that nothing has written yet.
-  template <detail::StorableOrStruct T>
-  Buffer<T> empty(detail::Size count) const {
-    return allocate<T>(count, false);
+  HostBuffer<T> pinned(detail::Size count) const {
+    return detail::Access::make<HostBuffer<T>>(
+        detail::Storage(*contents_, count, sizeof(T), detail::NewMemory::pinned));
   }
 
-  /// Queues the kernel, after tracing and compiling it if no earlier launch was like this one.
-  template <class... P, class... A>
-  void launch(const Kernel<void(P...)>& kernel, const Launch& shape, const A&... arguments) const {
-    detail::with_call(kernel, shape, Launcher{core_}, arguments...);
+  MemoryUsage memory_usage() const { return detail::seam::memory_usage(core()); }
+  /// Waits for all streams, and gives the system the memory that cube keeps for later allocations.
+  void trim() const { detail::seam::trim(core()); }
+
+  /// Gives `body` a stream that runs nothing, and makes a graph of the work that it gets.
+  template <std::invocable<const Stream&> Body>
+  [[nodiscard]] Graph capture(const Body& body) const {
+    return detail::Access::make<Graph>(detail::seam::capture(core(), detail::with_stream(body)));
+  }
+
+  /// Gives `body` a stream that runs nothing, and then compiles the launches that it got, on all cores.
+  template <std::invocable<const Stream&> Body>
+  void precompile(const Body& body) const {
+    detail::seam::precompile(core(), nullptr, detail::with_stream(body));
+  }
+
+  /// Runs `body`, waits as `sync` does, and tells of the launches that the device got meanwhile.
+  template <std::invocable Body>
+  std::vector<KernelStats> measure(const Body& body) const {
+    return detail::seam::measure(core(), body);
   }
 
   /// Launches the kernel on the check device, waits as `sync` does, and gives what the launch would ask of a GPU.
   template <class... P, class... A>
   Profile profile(const Kernel<void(P...)>& kernel, const Launch& shape, const A&... arguments) const {
     Profile counted{kernel.name(), {}};
-    detail::with_call(kernel, shape, Launcher{core_, &counted}, arguments...);
+    detail::with_call(kernel, shape, Launcher{contents_.get(), &counted}, arguments...);
     sync();
     return counted;
   }
 
-  /// Waits for all launches, and throws if one has failed.
-  void sync() const { core_->sync(); }
-
-  bool operator==(const Device&) const = default;
+  bool operator==(const Device& other) const { return contents_ == other.contents_; }
 
  private:
   friend detail::Access;
-  explicit Device(detail::DeviceCore& core) : core_(&core) {}
+  /// A default stream lasts as long as the process, so nothing counts its handles.
+  explicit Device(detail::DeviceCore& core) : Queue({detail::StreamHandle(), &detail::seam::default_stream(core)}) {}
 
-  struct Launcher {
-    detail::DeviceCore* core;
-    Profile* profile = nullptr;
-    void operator()(const detail::Call& call) const { core->launch(call, profile); }
-  };
-
-  template <class T>
-  Buffer<T> allocate(u64 count, bool zeroed) const {
-    return detail::Access::make<Buffer<T>>(detail::Storage(*core_, count, sizeof(T), zeroed));
-  }
-
-  detail::DeviceCore* core_;
+  detail::DeviceCore& core() const { return detail::seam::device_of(*contents_); }
 };
+
+/// For people: the versions and paths of the driver and NVRTC, or why they are unavailable, and the cache's folder.
+inline std::string describe_system() { return detail::seam::describe_system(); }
+
+inline Device Stream::device() const { return detail::Access::make<Device>(detail::seam::device_of(*contents_)); }
+
+template <detail::StorableOrStruct T>
+Device Buffer<T>::device() const {
+  return detail::Access::make<Device>(contents_.device());
+}
+
+template <detail::StorableOrStruct T>
+Device TensorView<T>::device() const {
+  return detail::Access::make<Device>(contents_.storage.device());
+}
 
 }  // namespace cube

@@ -20,6 +20,7 @@ inline constexpr u64 varying_count = u64{1} << 40;
 ///   items(held, next)    which writes the items' Arguments, and gives the number of items
 struct GroupBinding {
   static constexpr auto kind = ir::ParameterKind::comptime;
+  static constexpr bool holds_comptime = false;
 };
 
 template <class P>
@@ -29,6 +30,13 @@ template <class P>
 inline constexpr u64 argument_count = 1;
 template <Group P>
 inline constexpr u64 argument_count<P> = Binding<P>::count;
+
+template <class P>
+inline constexpr bool has_comptime = false;
+template <class T>
+inline constexpr bool has_comptime<Comptime<T>> = true;
+template <Group P>
+inline constexpr bool has_comptime<P> = Binding<P>::holds_comptime;
 
 template <class P, class Held>
 u64 count_arguments(const Held& held) {
@@ -116,6 +124,7 @@ struct StructBinding {};
 template <class P, class... M>
 requires(KernelParameter<typename M::Type>&&...) struct StructBinding<P, List<M...>> : GroupBinding {
   static constexpr u64 count = (1 + ... + argument_count<typename M::Type>);
+  static constexpr bool holds_comptime = (has_comptime<typename M::Type> || ...);
 
   template <class A>
   static constexpr bool accepts() {
@@ -172,6 +181,7 @@ concept Container = requires(const R& items) {
 template <KernelParameter P>
 struct Binding<std::vector<P>> : GroupBinding {
   static constexpr u64 count = varying_count;
+  static constexpr bool holds_comptime = has_comptime<P>;
 
   template <class A>
   static constexpr bool accepts() {
@@ -183,23 +193,37 @@ struct Binding<std::vector<P>> : GroupBinding {
     return false;
   }
 
+  /// The container itself, unless the Arguments will point into what its items are held as.
   template <class A>
   static auto hold(const A& items) {
-    std::vector<decltype(Binding<P>::hold(*std::ranges::begin(items)))> held;
-    held.reserve(std::ranges::size(items));
-    for (const auto& item : items) held.push_back(Binding<P>::hold(item));
-    return held;
+    if constexpr (has_comptime<P>) {
+      std::vector<decltype(Binding<P>::hold(*std::ranges::begin(items)))> held;
+      held.reserve(std::ranges::size(items));
+      for (const auto& item : items) held.push_back(Binding<P>::hold(item));
+      return held;
+    } else {
+      return std::addressof(items);
+    }
+  }
+  template <class Held, class Use>
+  static void for_each_held(const Held& held, const Use& use) {
+    if constexpr (has_comptime<P>) {
+      for (const auto& each : held) use(each);
+    } else {
+      for (const auto& item : *held) use(Binding<P>::hold(item));
+    }
   }
   template <class Held>
   static u64 count_in(const Held& held) {
     u64 total = 1;
-    for (const auto& each : held) total += count_arguments<P>(each);
+    for_each_held(held, [&](const auto& each) { total += count_arguments<P>(each); });
     return total;
   }
   template <class Held>
   static u32 items(const Held& held, Argument*& next) {
-    for (const auto& each : held) flatten<P>(each, next);
-    return static_cast<u32>(held.size());
+    u32 length = 0;
+    for_each_held(held, [&](const auto& each) { flatten<P>(each, next), ++length; });
+    return length;
   }
 
   static std::vector<P> proxy(const Argument* arguments, u32 position) {

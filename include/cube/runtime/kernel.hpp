@@ -93,7 +93,10 @@ class Kernel<void(P...)> {
   const std::string& name() const { return contents_->name; }
 
  private:
+  friend detail::Access;
   friend detail::HostAccess;
+  explicit Kernel(std::shared_ptr<detail::KernelCore> core) : contents_(std::move(core)) {}
+
   std::shared_ptr<detail::KernelCore> contents_;
 };
 
@@ -101,6 +104,19 @@ template <class F>
 Kernel(std::string, F, KernelOptions = {}, detail::Location = {}) -> Kernel<typename detail::SignatureOf<F>::type>;
 
 namespace detail {
+
+/// Room for a launch that has lists. Unless they are very long it is on the stack, so that the launch allocates
+/// nothing.
+[[gnu::noinline]] inline void with_arguments(std::size_t count, FunctionRef<Argument*, std::size_t> use) {
+  constexpr std::size_t max_on_stack = 256;
+  Seq<Argument> on_heap(count > max_on_stack ? count : 0);
+  Argument* arguments = on_heap.begin();
+  if (count <= max_on_stack) {
+    arguments = static_cast<Argument*>(__builtin_alloca(count * sizeof(Argument)));
+    for (std::size_t i = 0; i < count; ++i) new (arguments + i) Argument();
+  }
+  use(arguments, count);
+}
 
 /// Pairs each argument with its parameter, and gives `use` the call with the types erased.
 template <class... P, class Use, class... A>
@@ -111,11 +127,17 @@ void with_call(const Kernel<void(P...)>& kernel, const Launch& launch, const Use
     if constexpr ((Binding<P>::template accepts<A>() && ...)) {
       hana::unpack(hana::make_basic_tuple(Binding<P>::hold(given)...), [&](const auto&... held) {
         constexpr u64 count = (argument_count<P> + ... + 0);
-        std::conditional_t<(count < varying_count), std::array<Argument, count>, std::vector<Argument>> arguments;
-        if constexpr (count >= varying_count) arguments.resize((count_arguments<P>(held) + ...));
-        [[maybe_unused]] Argument* next = arguments.data();
-        (flatten<P>(held, next), ...);
-        use(Call{*HostAccess::contents(kernel), launch, arguments.data(), arguments.size()});
+        const auto call_with = [&](Argument* arguments, std::size_t size) {
+          [[maybe_unused]] Argument* next = arguments;
+          (flatten<P>(held, next), ...);
+          use(Call{*HostAccess::contents(kernel), launch, arguments, size});
+        };
+        if constexpr (count < varying_count) {
+          std::array<Argument, count> arguments;
+          call_with(arguments.data(), count);
+        } else {
+          with_arguments((count_arguments<P>(held) + ...), call_with);
+        }
       });
     }
   }

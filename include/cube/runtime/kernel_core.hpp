@@ -1,8 +1,10 @@
 // What all copies of a Kernel share: its lambda, with the types erased, and its specializations.
 #pragma once
 
+#include <atomic>
 #include <cube/core/location.hpp>
 #include <cube/core/options.hpp>
+#include <cube/core/seq.hpp>
 #include <cube/runtime/argument.hpp>
 #include <memory>
 #include <mutex>
@@ -10,9 +12,10 @@
 
 namespace cube::detail {
 
-class Specializations;
+struct CudaSource;
+class Specialization;
 
-class KernelCore {
+class KernelCore : public std::enable_shared_from_this<KernelCore> {
  public:
   KernelCore(std::string name, KernelOptions options, Location location)
       : name(std::move(name)), options(options), location(location) {}
@@ -27,9 +30,13 @@ class KernelCore {
   const KernelOptions options;
   const Location location;
 
-  /// Held while the lambda runs and while the specializations are searched. A lambda may launch its own kernel.
+  const CudaSource* source = nullptr;  ///< in the place of a lambda
+
+  /// Held while the lambda runs and while a specialization is added. A lambda may launch its own kernel.
   std::recursive_mutex mutex;
-  std::shared_ptr<Specializations> specializations;
+  Seq<std::shared_ptr<const void>> specializations;
+  /// They form a list that is searched without the lock. Entries stay where they are until the kernel goes.
+  std::atomic<Specialization*> newest = nullptr, last_used = nullptr;
 };
 
 }  // namespace cube::detail

@@ -30,7 +30,8 @@ class Planner {
     check_buffers();
     const u32 width = choose_width();
     Dim3 cubes = call_.launch.cubes;
-    if (call_.launch.detail_coverage == Coverage::scalars) cubes.x = divide_up(cubes.x, width);
+    if (call_.launch.detail_coverage == Coverage::scalars)
+      cubes.x = over(cubes.x, width) + !is_multiple(cubes.x, width);
     check_cubes(cubes);
     const bool is_wide = must_be_wide || call_.kernel.options.wide_usize || largest_index(cubes) >= u64{1} << 31;
     const Scalar index_type = is_wide ? Scalar::u64 : Scalar::u32;
@@ -84,12 +85,13 @@ class Planner {
     const std::size_t rank = argument.shape.size();
     if (rank == 0) return "it has no axis to take vectors along";
     if (argument.strides[rank - 1] != 1) return "its last stride is not 1";
-    if (argument.shape[rank - 1] % width != 0) return "its size along the last axis is not a multiple of that";
+    if (!is_multiple(argument.shape[rank - 1], width)) return "its size along the last axis is not a multiple of that";
     for (std::size_t axis = 0; axis + 1 < rank; ++axis) {
-      if (argument.strides[axis] % width != 0) return "one of its outer strides is not a multiple of that";
+      if (!is_multiple(argument.strides[axis], width)) return "one of its outer strides is not a multiple of that";
     }
     const u32 alignment = ir::Type::of(argument.form.scalar, static_cast<u32>(width)).alignment();
-    return argument.extent.address % alignment != 0 ? "it starts at an offset that is not aligned for them" : nullptr;
+    return !is_multiple(argument.extent.address, alignment) ? "it starts at an offset that is not aligned for them"
+                                                            : nullptr;
   }
 
   u32 choose_width() const {
@@ -102,7 +104,7 @@ class Planner {
     u32 width = 0;
     for (const Argument& argument : call_) {
       if (argument.form.lanes != launch_lanes) continue;
-      u32 own = max_access_bytes / bytes_of(argument.form.scalar);
+      auto own = static_cast<u32>(over(max_access_bytes, bytes_of(argument.form.scalar)));
       while (misfit(argument, own) != nullptr) own /= 2;
       if (width == 0 || own < width) width = own;
     }
@@ -114,7 +116,7 @@ class Planner {
     const auto include = [&](u64 number) { largest = number > largest ? number : largest; };
     for (const Argument& argument : call_) {
       if (argument.form.is_usize) include(argument.number.bits_as(Scalar::u64));
-      include(argument.scalars() / (argument.struct_bytes != 0 ? static_cast<u64>(argument.form.lanes) : 1));
+      include(over(argument.scalars(), argument.struct_bytes != 0 ? static_cast<u64>(argument.form.lanes) : 1));
       u64 elements = 1;  // A broadcast tensor has more of them than its storage has.
       for (std::size_t axis = 0; axis < argument.shape.size(); ++axis) {
         include(argument.shape[axis]);
@@ -147,12 +149,8 @@ class Planner {
     parameter.is_last_stride_one = parameter.rank != 0 && argument.strides.back() == 1;
     for (const Argument& other : call_) {
       parameter.aliased |= &other != &argument && (parameter.writable || other.parameter.writable) &&
-                           overlap(argument.extent, other.extent);
+                           argument.extent.overlaps(other.extent);
     }
-  }
-
-  static bool overlap(const Extent& a, const Extent& b) {
-    return a.allocation == b.allocation && a.address < b.address + b.bytes && b.address < a.address + a.bytes;
   }
 
   const Call& call_;

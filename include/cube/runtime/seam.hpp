@@ -1,15 +1,24 @@
-// The few functions through which the typed front reaches the passes, the code generators and the devices.
+// The functions through which the typed front reaches the passes, the code generators and the devices.
 //
-// devices/registry.hpp defines them: inline in each translation unit, or once in the library cube::compiled.
+// devices/registry.hpp brings their definitions: inline in each translation unit, or once in the library
+// cube::compiled. They are not virtual, so a header-only program compiles only those that it calls.
 #pragma once
 
+#include <cube/core/function_ref.hpp>
 #include <cube/core/launch.hpp>
 #include <cube/core/profile.hpp>
+#include <cube/core/statistics.hpp>
 #include <cube/core/target.hpp>
 #include <cube/runtime/argument.hpp>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
+
+// The library cube::compiled defines this as nothing, to give the functions a home.
+#ifndef CUBE_DETAIL_SEAM
+#define CUBE_DETAIL_SEAM inline
+#endif
 
 namespace cube::detail {
 
@@ -29,35 +38,88 @@ struct Call {
   }
 };
 
-/// Device memory, which lives as long as a Buffer or a TensorView refers to it.
-class Allocation;
+/// An open device. It lasts as long as the process.
+class DeviceCore;
+class StreamCore;
+class EventCore;
+class GraphCore;
 
-/// An open device. It lasts as long as the process, and may be called from any thread.
-class DeviceCore {
- public:
-  virtual const std::string& name() const = 0;
-  virtual std::string description() const = 0;
-  virtual Target target() const = 0;
+using StreamHandle = std::shared_ptr<StreamCore>;
 
-  /// Sets `extent` to the whole of what it returns.
-  virtual std::shared_ptr<Allocation> allocate(u64 count, u64 bytes_each, bool zeroed, Extent& extent) = 0;
-  virtual void write(const Extent& to, const void* from) = 0;
-  /// Copies the elements of a view of `from`, in row-major order.
-  virtual void read(void* to, const Extent& from, u64 bytes_each, Span<u64> shape, Span<u64> strides) = 0;
-  /// `profile` may be null.
-  virtual void launch(const Call& call, Profile* profile) = 0;
-  virtual void sync() = 0;
+/// What a stream does with the work that it is given.
+enum class StreamKind : u8 { runs, captures, compiles };
 
- protected:
-  ~DeviceCore() = default;
+enum class NewMemory : u8 { empty, zeroed, pinned };
+
+/// Memory, and whether some work may write it.
+struct Touch {
+  Extent extent;
+  bool writes;
 };
 
 struct Artifacts {
   std::string ir, source, ptx, cubin;
+  int registers = -1, spilled_bytes = -1;
 };
+
+/// Any thread may call these.
+namespace seam {
 
 DeviceCore& open_default_device();
 DeviceCore& open_device(std::string_view name);
-Artifacts compile_call(const Call& call, const Target& target);
+std::vector<std::string> device_names();
+std::string describe_system();
 
+const std::string& name_of(const DeviceCore& device);
+std::string model_of(const DeviceCore& device);
+std::string description_of(const DeviceCore& device);
+Target target_of(const DeviceCore& device);
+DeviceCore& device_of(const StreamCore& stream);
+DeviceCore& device_of(const Allocation& allocation);
+StreamKind kind_of(const StreamCore& stream);
+
+StreamCore& default_stream(DeviceCore& device);
+StreamHandle new_stream(DeviceCore& device);
+void sync(DeviceCore& device);
+void sync(StreamCore& stream);
+
+std::shared_ptr<const EventCore> record(StreamCore& stream);
+void wait(StreamCore& stream, const EventCore& event);
+void sync(const EventCore& event);
+bool is_done(const EventCore& event);
+f64 seconds_between(const EventCore& earlier, const EventCore& later);
+
+/// Sets `extent` to the whole of what it returns.
+std::shared_ptr<Allocation> allocate(StreamCore& stream, u64 count, u64 bytes_each, NewMemory kind, Extent& extent);
+MemoryUsage memory_usage(DeviceCore& device);
+void trim(DeviceCore& device);
+
+/// Is done with the host's memory when it returns. A buffer that `is_new` may be filled even inside a capture.
+void write(StreamCore& stream, const Extent& to, const void* from, bool is_new);
+/// Copies the elements of a view of `from`, in row-major order.
+void read(void* to, const Extent& from, u64 bytes_each, Span<u64> shape, Span<u64> strides);
+/// The extents have the same size, and at most one is pinned.
+void copy(StreamCore& stream, const Extent& to, const Extent& from);
+/// Waits until the host may use pinned memory. Unless it will overwrite all of it, a failed launch's results throw.
+void take_to_host(const Extent& pinned, bool overwrites);
+
+/// `profile` may be null.
+void launch(StreamCore& stream, const Call& call, Profile* profile);
+Artifacts compile(const Call& call, const Target& target);
+/// Compiles what the body launches: for the device, or if there is a `target`, for that.
+void precompile(DeviceCore& device, const Target* target, FunctionRef<const StreamHandle&> body);
+std::vector<KernelStats> measure(DeviceCore& device, FunctionRef<> body);
+
+std::shared_ptr<const GraphCore> capture(DeviceCore& device, FunctionRef<const StreamHandle&> body);
+void replay(StreamCore& stream, const GraphCore& graph);
+
+std::shared_ptr<Allocation> wrap_memory(StreamCore& stream, const void* address, u64 count, u64 bytes_each,
+                                        u64 alignment, std::shared_ptr<const void> owner, Extent& extent);
+StreamHandle wrap_stream(DeviceCore& device, void* native);
+void* native_stream(StreamCore& stream);
+void* native_pointer(const Extent& extent);
+/// Gives `work` the native stream, on which it may queue what reads and writes this memory.
+void call_native(StreamCore& stream, Span<Touch> touches, FunctionRef<void*> work);
+
+}  // namespace seam
 }  // namespace cube::detail

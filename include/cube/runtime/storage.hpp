@@ -13,9 +13,13 @@ namespace cube::detail {
 class Storage {
  public:
   explicit Storage(u64 bytes_each) : bytes_each_(bytes_each) {}
-  Storage(DeviceCore& device, u64 count, u64 bytes_each, bool zeroed)
-      : device_(&device), count_(count), bytes_each_(bytes_each) {
-    allocation_ = device.allocate(count, bytes_each, zeroed, extent_);
+  Storage(StreamCore& stream, u64 count, u64 bytes_each, NewMemory kind) : count_(count), bytes_each_(bytes_each) {
+    allocation_ = seam::allocate(stream, count, bytes_each, kind, extent_);
+  }
+  Storage(StreamCore& stream, const void* foreign, u64 count, u64 bytes_each, u64 alignment,
+          std::shared_ptr<const void> owner)
+      : count_(count), bytes_each_(bytes_each) {
+    allocation_ = seam::wrap_memory(stream, foreign, count, bytes_each, alignment, std::move(owner), extent_);
   }
   // There is no move, so a handle that was moved from is still whole.
   Storage(const Storage&) = default;
@@ -37,20 +41,32 @@ class Storage {
     return other;
   }
 
+  DeviceCore& device() const {
+    if (allocation_ == nullptr) fail<Error>({"a default-constructed buffer is on no device. Make one with a Device"});
+    return seam::device_of(*allocation_);
+  }
+
+  void check_count(const char* verb, u64 count) const {
+    if (count == count_) return;
+    fail<BoundsError>({"cannot ", verb, " ", count, " values to a buffer of ", count_, " elements. To ", verb,
+                       " to a part of it, take slice(begin, end)"});
+  }
+
   void write(const void* from, u64 count) const {
-    if (count != count_) {
-      fail<BoundsError>({"cannot write ", count, " values to a buffer of ", count_,
-                         " elements. To write a part of it, write to slice(begin, end)"});
-    }
-    if (device_ != nullptr) device_->write(extent_, from);
+    check_count("write", count);
+    if (count != 0) seam::write(seam::default_stream(device()), extent_, from, false);
+  }
+
+  void copy_from(StreamCore& stream, const Storage& source) const {
+    check_count("copy", source.count_);
+    seam::copy(stream, extent_, source.extent_);
   }
 
   void read(void* to, Span<u64> shape, Span<u64> strides) const {
-    if (device_ != nullptr) device_->read(to, extent_, bytes_each_, shape, strides);
+    if (allocation_ != nullptr) seam::read(to, extent_, bytes_each_, shape, strides);
   }
 
  private:
-  DeviceCore* device_ = nullptr;
   std::shared_ptr<Allocation> allocation_;
   Extent extent_;
   u64 count_ = 0, bytes_each_;

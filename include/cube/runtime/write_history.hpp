@@ -8,12 +8,17 @@
 
 namespace cube::detail {
 
+class DeviceCore;
+
 class WriteHistory {
  public:
   struct Write {
     u64 begin, end;
-    u64 launch;  ///< 0 for the host
+    u64 launch = 0;                ///< 0 for the host
+    DeviceCore* device = nullptr;  ///< that of the launch, whose results may have been copied to another
   };
+
+  WriteHistory() { writes_.reserve(4); }
 
   /// The writes that overlap the addresses from `begin` up to `end`.
   Span<Write> within(u64 begin, u64 end) const {
@@ -25,22 +30,35 @@ class WriteHistory {
 
   void note(const Write& write) {
     if (write.begin == write.end) return;
+    newest_ = std::max(newest_, write.launch);
+    if (writes_.size() == 1 && write.launch != 0 && write.begin <= writes_[0].begin && writes_[0].end <= write.end) {
+      writes_[0] = write;
+      return;
+    }
     const Span<Write> covered = within(write.begin, write.end);
     Write parts[3];
     std::size_t count = 0;
     if (!covered.empty() && covered[0].begin < write.begin)
-      parts[count++] = {covered[0].begin, write.begin, covered[0].launch};
+      parts[count++] = {covered[0].begin, write.begin, covered[0].launch, covered[0].device};
     if (write.launch != 0) parts[count++] = write;
     if (!covered.empty() && covered.end()[-1].end > write.end)
-      parts[count++] = {write.end, covered.end()[-1].end, covered.end()[-1].launch};
+      parts[count++] = {write.end, covered.back().end, covered.back().launch, covered.back().device};
     writes_.replace(static_cast<std::size_t>(covered.begin() - writes_.begin()), covered.size(), {parts, count});
-    newest_ = std::max(newest_, write.launch);
+  }
+
+  /// A copy is as good as its source. That may be this history, but the ranges do not overlap.
+  void note_copy(u64 to, const WriteHistory& source, u64 from, u64 bytes) {
+    const Span<Write> found = source.within(from, from + bytes);
+    const Seq<Write> copied(found.begin(), found.end());
+    note({to, to + bytes});
+    for (const Write& w : copied)
+      note({std::max(w.begin, from) - from + to, std::min(w.end, from + bytes) - from + to, w.launch, w.device});
   }
 
   /// Once every launch in here has finished, only those that failed need to be remembered.
-  template <class HasFailed>
-  void forget_finished(u64 finished, const HasFailed& has_failed) {
-    if (newest_ <= finished) writes_.remove_if([&](const Write& write) { return !has_failed(write.launch); });
+  template <class IsSound>
+  void forget_finished(u64 finished, const IsSound& is_sound) {
+    if (newest_ <= finished) writes_.remove_if(is_sound);
   }
 
  private:

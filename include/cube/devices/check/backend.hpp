@@ -5,37 +5,47 @@
 #include <cube/core/seq.hpp>
 #include <cube/devices/check/interpreter.hpp>
 #include <cube/devices/dump.hpp>
-#include <cube/runtime/backend.hpp>
+#include <cube/ir/arrays.hpp>
 #include <cube/runtime/environment.hpp>
+#include <cube/runtime/host_backend.hpp>
 #include <memory>
 #include <utility>
 
 namespace cube::detail::check {
 
-class CheckBackend : public Backend {
+class CheckBackend : public HostBackend {
  public:
   /// With the features and limits of this compute capability.
   explicit CheckBackend(int architecture) : target_(make_target(false, architecture, shared_bytes_of(architecture))) {}
 
   Target target() const override { return target_; }
+  std::string model() const override { return "check"; }
   std::string description() const override {
     return text({"an interpreter on the CPU, standing in for sm_", target_.architecture()});
   }
 
-  u64 allocate(u64 bytes, bool zeroed) override { return heap_.allocate(bytes, zeroed); }
-  void release(u64 address) noexcept override { heap_.release(address); }
-  void write(u64 address, const void* from, u64 bytes) override { heap_.write(address, from, bytes); }
-  void read(void* to, u64 address, u64 bytes) override { heap_.read(to, address, bytes); }
+  u64 allocate(void*, u64 bytes, bool zeroed) override { return heap_.allocate(bytes, zeroed); }
+  void release(void*, u64 address) override { heap_.release(address); }
+  void zero(void*, u64 address, u64 bytes) override {
+    std::memset(host_pointer(address), 0, bytes);
+    heap_.note_written(address, bytes);
+  }
+  void copy(void*, u64 to, u64 from, u64 bytes) override { heap_.copy(to, from, bytes); }
+  void expose(u64 address, u64 bytes) override { heap_.note_written(address, bytes); }
 
   /// It runs the trace as it is, without any pass, and so is the reference for the devices that optimize.
-  std::shared_ptr<Program> load(ir::Function traced) override {
+  std::shared_ptr<Program> load(ir::Function& traced) override {
+    if (const ir::Signature& signature = traced.signature; signature.source != nullptr) {
+      fail<Unsupported>({message_prefix(signature.name, signature.location),
+                         "it is written in CUDA C++, which the check device cannot run. Use a cuda device"});
+    }
     dump_for_inspection(traced);
     return std::make_shared<Loaded>(std::move(traced));
   }
 
   /// The work is done here and now, but a failure waits for the next sync, as on a GPU.
-  void launch(const std::shared_ptr<Program>& program, const Invocation& invocation) override {
-    const auto& loaded = static_cast<const Loaded&>(*program);
+  void launch(Program& program, const Invocation& invocation) override {
+    const auto& loaded = static_cast<const Loaded&>(program);
     Settings settings = settings_from_environment();
     std::unique_ptr<Profiler> profiler;
     if (Profile* const profile = profile_for(loaded.function, invocation))
@@ -49,17 +59,21 @@ class CheckBackend : public Backend {
     }
   }
 
-  Seq<Failure> wait() override {
+  bool has_news() override { return !failures_.empty() || !profiles_.empty(); }
+
+  void take_failures(void*, Span<u64>, Seq<Failure>& found) override {
     for (const Profile& profile : std::exchange(profiles_, {}))
       std::fputs(("cube: " + profile.table()).c_str(), stderr);
-    return std::exchange(failures_, {});
+    found = std::move(failures_);
   }
 
   bool can_profile() const override { return true; }
 
  private:
   struct Loaded final : Program {
-    explicit Loaded(ir::Function traced) : function(std::move(traced)), layout(function) {}
+    explicit Loaded(ir::Function traced) : Program(traced.signature), function(std::move(traced)), layout(function) {}
+    void describe(KernelStats& stats) const override { stats.shared_bytes = static_cast<int>(shared_bytes(function)); }
+
     ir::Function function;
     Layout layout;
   };

@@ -1,10 +1,9 @@
 // The buffers of the `check` device.
 #pragma once
 
-#include <unistd.h>
-
 #include <cstdlib>
 #include <cube/devices/check/written.hpp>
+#include <cube/runtime/host_backend.hpp>
 #include <map>
 
 namespace cube::detail::check {
@@ -12,50 +11,63 @@ namespace cube::detail::check {
 /// A NaN in every float type, so that memory that nothing wrote does not pass for zero.
 inline constexpr u8 poison = 0xff;
 
+/// Memory outside its blocks is the host's, and counts as written.
 class Heap {
  public:
+  /// What a GPU's allocations have. A profile counts foreign memory from the last such address.
+  static constexpr u64 alignment = 256;
+
   struct Block {
     u64 address = 0, bytes = 0;
     Written written;
   };
 
   [[gnu::cold]] u64 allocate(u64 bytes, bool zeroed) {
-    const u64 installed = static_cast<u64>(sysconf(_SC_PHYS_PAGES)) * static_cast<u64>(sysconf(_SC_PAGESIZE));
-    Written written = zeroed || bytes > installed ? Written() : Written(bytes);
-    void* const memory = bytes <= installed ? std::calloc(round_up(bytes, max_access_bytes), 1) : nullptr;
-    if (memory == nullptr) {
-      fail<OutOfMemory>({"the check device cannot allocate ", bytes, " bytes; the host has ", installed,
-                         " in all. Use smaller buffers here"});
+    const u64 address = allocate_host(bytes);
+    try {
+      blocks_[address + bytes] = {address, bytes, zeroed ? Written() : Written(bytes)};
+    } catch (const OutOfMemory&) {
+      std::free(host_pointer(address));
+      throw;
     }
-    const auto address = reinterpret_cast<u64>(memory);
-    blocks_[address + bytes] = {address, bytes, std::move(written)};
     return address;
   }
 
   [[gnu::cold]] void release(u64 address) noexcept {
     blocks_.erase(blocks_.upper_bound(address));
-    std::free(host(address));
+    std::free(host_pointer(address));
   }
 
-  [[gnu::cold]] void write(u64 address, const void* from, u64 bytes) {
-    std::memcpy(host(address), from, bytes);
-    Block& block = block_at(address);
-    if (bytes == block.bytes) block.written = {};
-    if (block.written.is_tracked()) block.written.add_range(address - block.address, bytes);
+  [[gnu::cold]] void note_written(u64 address, u64 bytes) {
+    Block* const block = block_at(address);
+    if (block == nullptr) return;
+    if (bytes == block->bytes) block->written = {};
+    if (block->written.is_tracked()) block->written.add_range(address - block->address, bytes);
   }
 
-  /// Downloading what nothing wrote is no fault, since a kernel need not fill its output.
-  void read(void* to, u64 address, u64 bytes) {
-    std::memcpy(to, host(address), bytes);
-    const Block& block = block_at(address);
-    for (u64 i = 0; block.written.is_tracked() && i < bytes; ++i) {
-      if (!block.written.has(address - block.address + i, 1)) static_cast<u8*>(to)[i] = poison;
+  /// Copying what nothing wrote is no fault, since a kernel need not fill its output. The copy is unwritten too.
+  [[gnu::cold]] void copy(u64 to, u64 from, u64 bytes) {
+    std::memcpy(host_pointer(to), host_pointer(from), bytes);
+    note_written(to, bytes);
+    const Block* const source = block_at(from);
+    Block* const target = block_at(to);
+    for (u64 i = 0; source != nullptr && source->written.is_tracked() && i < bytes; ++i) {
+      if (source->written.has(from - source->address + i, 1)) continue;
+      host_pointer(to)[i] = poison;
+      if (target == nullptr) continue;
+      if (!target->written.is_tracked()) {
+        target->written = Written(target->bytes);
+        target->written.add_range(0, target->bytes);
+      }
+      target->written.remove(to - target->address + i);
     }
   }
 
-  Block& block_at(u64 address) { return blocks_.upper_bound(address)->second; }
-
-  static u8* host(u64 address) { return reinterpret_cast<u8*>(address); }  // NOLINT(performance-no-int-to-ptr)
+  /// Null if there is none.
+  Block* block_at(u64 address) {
+    const auto found = blocks_.upper_bound(address);
+    return found != blocks_.end() && found->second.address <= address ? &found->second : nullptr;
+  }
 
  private:
   std::map<u64, Block> blocks_;  // by where they end

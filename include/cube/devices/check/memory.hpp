@@ -54,7 +54,7 @@ class Memory {
       }
       object.node = &node;
     }
-    for (std::size_t i = 1; i < objects_.size(); ++i) add_shadow(i, layout, arguments);
+    for (std::size_t i = 1; i < objects_.size(); ++i) add_shadow(i, layout);
   }
 
   void begin_cube(Clocks& clocks) const {
@@ -111,32 +111,32 @@ class Memory {
   };
 
   static Object of_buffer(const Extent& extent, Heap* heap) {
-    Object object{.data = Heap::host(extent.address), .bytes = extent.bytes};
+    Object object{.data = host_pointer(extent.address), .bytes = extent.bytes};
     if (heap == nullptr || extent.bytes == 0) return object;
-    const Heap::Block& block = heap->block_at(extent.address);
-    object.start = extent.address - block.address;
-    object.written = block.written.is_tracked() ? &block.written : nullptr;
+    const Heap::Block* const block = heap->block_at(extent.address);
+    object.start = block != nullptr ? extent.address - block->address : extent.address % Heap::alignment;
+    object.written = block != nullptr && block->written.is_tracked() ? &block->written : nullptr;
     return object;
   }
 
   /// Arguments that overlap have one shadow. A buffer that the kernel only reads needs none.
-  void add_shadow(std::size_t position, const Layout& layout, Span<Argument> arguments) {
+  void add_shadow(std::size_t position, const Layout& layout) {
     const ir::Node& own = *objects_[position].node;
     if (objects_[position].cells != nullptr || !layout.of(own).is_written || own.op == ir::Op::local_array) return;
+    u8 *begin = objects_[position].data, *end = begin + objects_[position].bytes;
     const auto is_partner = [&](const Object& other) {
       if (other.node == &own) return true;
       if (own.op != ir::Op::buffer || other.node == nullptr || other.node->op != own.op) return false;
-      const Argument &a = arguments[own.attributes.index], &b = arguments[other.node->attributes.index];
-      return a.parameter.aliased && b.parameter.aliased && a.extent.allocation == b.extent.allocation &&
-             layout.of(*other.node).narrowest != 0;
+      return other.data < end && begin < other.data + other.bytes && layout.of(*other.node).narrowest != 0;
     };
-    u8 *begin = objects_[position].data, *end = begin;
     u32 all_sizes = 0;
-    for (const Object& other : objects_) {
-      if (!is_partner(other)) continue;
-      begin = other.data < begin ? other.data : begin;
-      end = other.data + other.bytes > end ? other.data + other.bytes : end;
-      all_sizes |= layout.of(*other.node).narrowest;
+    for (std::ptrdiff_t reached = -1; std::exchange(reached, end - begin) != end - begin;) {
+      for (const Object& other : objects_) {
+        if (!is_partner(other)) continue;
+        begin = other.data < begin ? other.data : begin;
+        end = other.data + other.bytes > end ? other.data + other.bytes : end;
+        all_sizes |= layout.of(*other.node).narrowest;
+      }
     }
     // Cells are aligned in memory, as the accesses are. A slice that is reinterpreted may begin inside one.
     const u32 shift = static_cast<u32>(std::countr_zero(all_sizes));

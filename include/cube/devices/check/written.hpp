@@ -60,6 +60,8 @@ class Written {
     for (offset += (end - offset) / 8 * 8; offset < end; ++offset) add(offset, 1);
   }
 
+  void remove(u64 offset) const { bits_.as<u8>()[offset / 8] &= static_cast<u8>(~bits_of(offset, 1)); }
+
   /// Both numbers are multiples of 8.
   void clear(u64 offset, u64 bytes) const { std::memset(bits_.as<u8>() + offset / 8, 0, bytes / 8); }
 

@@ -1,10 +1,10 @@
-// One GPU's primary context with a stream on it, and everything that has to be given back to the driver.
+// One GPU's primary context, the errors of calls in it, and what has to be given back to the driver at exit.
 #pragma once
 
 #include <atomic>
 #include <cube/core/seq.hpp>
-#include <cube/core/target.hpp>
 #include <cube/devices/cuda/driver.hpp>
+#include <cube/runtime/backend.hpp>
 #include <mutex>
 #include <string>
 
@@ -12,120 +12,165 @@
 
 namespace cube::detail::cuda {
 
-/// Giving back never throws: after a fault the driver refuses every call, and during exit it may be gone.
 class Context {
  public:
-  explicit Context(int ordinal) : driver(Driver::get()) {
-    int count = 0;
-    driver.check(driver.cuDeviceGetCount(&count), "counting GPUs");
-    if (ordinal >= count)
-      fail<DeviceError>({"there is no GPU ", ordinal, ": the driver finds ", count, ", numbered from 0"});
-    driver.check(driver.cuDeviceGet(&device_, ordinal), "finding the GPU");
-    driver.check(driver.cuDevicePrimaryCtxRetain(&context_, device_), "retaining the primary context");
-    try {
-      const CurrentContext current = enter();
-      driver.check(driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
-    } catch (const Error&) {
-      close();
-      throw;
+  /// Makes the context current on this thread for a while. The program's own CUDA calls find it as they left it.
+  class Current {
+   public:
+    explicit Current(const Context& context) : context_(context) {
+      if (context.is_closed_.load(std::memory_order_relaxed)) refuse();
+      context.check(context.driver.cuCtxGetCurrent(&previous_), "finding the current context");
+      if (previous_ == context.handle) return;
+      context.check(context.driver.cuCtxSetCurrent(context.handle), "making the GPU's context current");
+      // A thread without a context would get GPU 0 from the runtime API too, so that one may stay, and save two calls.
+      must_restore_ = previous_ != nullptr || context.ordinal != 0;
     }
+    Current(const Current&) = delete;
+    Current& operator=(const Current&) = delete;
+    ~Current() {
+      if (must_restore_) restore();
+    }
+
+   private:
+    [[noreturn, gnu::cold]] static void refuse() {
+      fail<DeviceError>(
+          {"the GPU cannot be used any more, as the process is exiting. Finish with it before main returns"});
+    }
+    [[gnu::noinline]] void restore() const {
+      context_.backend_.quietly(
+          [&] { context_.check(context_.driver.cuCtxSetCurrent(previous_), "restoring the thread's context"); });
+    }
+
+    const Context& context_;
+    CUcontext previous_ = nullptr;
+    bool must_restore_ = false;
+  };
+
+  enum class Kind : u8 { stream, event, module, graph, pool, pinned };
+
+  Context(Backend& backend, int ordinal) : driver(Driver::get()), ordinal(ordinal), backend_(backend) {
+    if (const int count = driver.gpu_count(); ordinal >= count)
+      fail<DeviceError>({"there is no GPU ", ordinal, ": the driver finds ", count, ", numbered from 0"});
+    check(driver.cuDeviceGet(&device_, ordinal), "finding the GPU");
+    check(driver.cuDevicePrimaryCtxRetain(&handle, device_), "retaining the primary context");
   }
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context() { close(); }
 
-  [[nodiscard]] CurrentContext enter() const {
-    if (is_closed_)
-      fail<DeviceError>(
-          {"the GPU cannot be used any more, as the process is exiting. Finish with it before main returns"});
-    return {driver, context_};
+  void check(CUresult result, const char* doing) const {
+    if (result != CUDA_SUCCESS) refuse(result, doing);
+  }
+
+  /// For a call that has had no effect if memory ran out, so that it can be made again.
+  void check_room(CUresult result, const char* doing) const {
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) fail<OutOfMemory>({"there was no room for ", doing});
+    check(result, doing);
   }
 
   int attribute(CUdevice_attribute which) const {
     int value = 0;
-    driver.check(driver.cuDeviceGetAttribute(&value, which, device_), "describing the GPU");
+    check(driver.cuDeviceGetAttribute(&value, which, device_), "describing the GPU");
     return value;
   }
 
   std::string model() const {
     char name[256] = {};
-    driver.check(driver.cuDeviceGetName(name, sizeof name - 1, device_), "naming the GPU");
+    check(driver.cuDeviceGetName(name, sizeof name - 1, device_), "naming the GPU");
     return name;
   }
 
-  u64 allocate(u64 bytes) const {
-    const CurrentContext current = enter();
-    CUdeviceptr address = 0;
-    const CUresult result = driver.cuMemAlloc(&address, bytes);
-    if (std::size_t free = 0, total = 0;
-        result == CUDA_ERROR_OUT_OF_MEMORY && driver.cuMemGetInfo(&free, &total) == CUDA_SUCCESS) {
-      fail<OutOfMemory>({"the GPU cannot allocate ", bytes, " bytes: ", free, " of its ", total,
-                         " are free. Free some buffers, or work in parts"});
+  /// A static Kernel, Stream or Graph outlives the driver, so what they hold is given back by `close`.
+  void* own(Kind kind, void* object) {
+    const std::lock_guard lock(mutex_);
+    return owned_.push_back({kind, object}).object;
+  }
+
+  void give_back(void* object) noexcept {
+    Owned found{};
+    {
+      const std::lock_guard lock(mutex_);
+      for (std::size_t i = owned_.size(); found.object == nullptr && i-- > 0;) {
+        if (owned_[i].object != object) continue;
+        found = owned_[i];
+        owned_.replace(i, 1, {});
+      }
     }
-    driver.check(result, "allocating");
-    return address;
+    if (found.object != nullptr) backend_.quietly([&] { destroy(found); });
   }
 
-  /// Freeing does not promise to wait for the work that uses the memory.
-  void release(u64 address) const noexcept {
-    quietly([&] {
-      driver.cuStreamSynchronize(stream);
-      driver.cuMemFree(address);
-    });
-  }
-
-  /// A failure leaves the driver's words in `log`.
-  CUresult load_module(const std::string& image, CUmodule& module, std::string& log) {
-    const CurrentContext current = enter();
-    log.assign(8192, '\0');
-    CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-    void* values[] = {log.data(), reinterpret_cast<void*>(log.size())};  // NOLINT(performance-no-int-to-ptr)
-    const CUresult result = driver.cuModuleLoadDataEx(&module, image.c_str(), 2, options, values);
-    log.resize(log.find('\0'));
-    const std::lock_guard lock(mutex_);
-    if (result == CUDA_SUCCESS) modules_.push_back(module);
-    return result;
-  }
-
-  void unload_module(CUmodule module) noexcept {
-    const std::lock_guard lock(mutex_);
-    if (modules_.remove_if([&](CUmodule known) { return known == module; }) != 0)
-      quietly([&] { driver.cuModuleUnload(module); });
-  }
-
-  /// A static Kernel outlives the driver, so its modules are unloaded here and not by its destructor.
   void close() noexcept {
     const std::lock_guard lock(mutex_);
     if (is_closed_) return;
-    quietly([&] {
-      if (stream != nullptr) driver.cuStreamSynchronize(stream);
-      for (CUmodule module : modules_) driver.cuModuleUnload(module);
-      if (stream != nullptr) driver.cuStreamDestroy(stream);
-    });
-    modules_.clear();
+    for (; !owned_.empty(); owned_.pop_back()) {
+      const Owned& last = owned_.back();
+      if (last.kind == Kind::stream) backend_.quietly([&] { sync(last.object); });
+      backend_.quietly([&] { destroy(last); });
+    }
     is_closed_ = true;
-    driver.cuDevicePrimaryCtxRelease(device_);
+    backend_.quietly([&] { check(driver.cuDevicePrimaryCtxRelease(device_), "releasing the primary context"); });
+    backend_.is_broken = true;
+  }
+
+  void sync(void* stream) const {
+    const Current current(*this);
+    check(driver.cuStreamSynchronize(static_cast<CUstream>(stream)), "waiting for the GPU");
   }
 
   const Driver& driver;
-  CUstream stream = nullptr;
+  const int ordinal;
+  CUcontext handle = nullptr;
 
  private:
-  template <class Calls>
-  void quietly(const Calls& calls) const noexcept {
-    if (is_closed_) return;
-    try {
-      const CurrentContext current = enter();
-      calls();
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a fault is sticky, so the next sync tells it
+  struct Owned {
+    Kind kind;
+    void* object;
+  };
+
+  void destroy(const Owned& owned) const {
+    const Current current(*this);
+    void* const object = owned.object;
+    switch (owned.kind) {
+      case Kind::stream: return check(driver.cuStreamDestroy(static_cast<CUstream>(object)), "destroying a stream");
+      case Kind::event: return check(driver.cuEventDestroy(static_cast<CUevent>(object)), "destroying an event");
+      case Kind::module: return check(driver.cuModuleUnload(static_cast<CUmodule>(object)), "unloading a kernel");
+      case Kind::graph: return check(driver.cuGraphExecDestroy(static_cast<CUgraphExec>(object)), "destroying a graph");
+      case Kind::pool: return check(driver.cuMemPoolDestroy(static_cast<CUmemoryPool>(object)), "destroying the pool");
+      case Kind::pinned: return check(driver.cuMemFreeHost(object), "freeing pinned memory");
     }
   }
 
+  /// The errors that cuda.h says leave the process unable to use the context again.
+  static bool is_fault(CUresult result) {
+    for (const CUresult fault :
+         {CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_LAUNCH_TIMEOUT, CUDA_ERROR_ASSERT, CUDA_ERROR_HARDWARE_STACK_ERROR,
+          CUDA_ERROR_ILLEGAL_INSTRUCTION, CUDA_ERROR_MISALIGNED_ADDRESS, CUDA_ERROR_INVALID_ADDRESS_SPACE,
+          CUDA_ERROR_INVALID_PC, CUDA_ERROR_LAUNCH_FAILED}) {
+      if (result == fault) return true;
+    }
+    return false;
+  }
+
+  /// A kernel's fault shows in whichever call comes next, so the error names the kernels that may be behind it.
+  [[noreturn, gnu::cold, gnu::noinline]] void refuse(CUresult result, const char* doing) const {
+    std::string message =
+        text({"the CUDA driver failed on cuda:", ordinal, " while ", doing, ": ", driver.describe(result)});
+    if (const std::string suspects = backend_.programs.unfinished(); !suspects.empty())
+      append(message, {". The kernels that were not known to have ended are ", suspects});
+    if (is_fault(result)) {
+      backend_.is_broken = true;
+      message +=
+          ". This process cannot use the GPU again. To find an unchecked access, run with CUBE_BOUNDS=report or "
+          "CUBE_DEVICE=check";
+    }
+    throw DeviceError(message);
+  }
+
+  Backend& backend_;
   CUdevice device_ = 0;
-  CUcontext context_ = nullptr;
   std::atomic<bool> is_closed_ = false;
   std::mutex mutex_;
-  Seq<CUmodule> modules_;
+  Seq<Owned> owned_;
 };
 
 }  // namespace cube::detail::cuda

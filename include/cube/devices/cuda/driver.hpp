@@ -27,11 +27,16 @@ class Driver {
   }
 
   [[gnu::noinline]] void check(CUresult result, const char* doing) const {
-    if (result == CUDA_ERROR_OUT_OF_MEMORY)
-      fail<OutOfMemory>({"the GPU ran out of memory while ", doing, ". Free some buffers"});
     if (result != CUDA_SUCCESS) fail<DeviceError>({"the CUDA driver failed while ", doing, ": ", describe(result)});
   }
 
+  int gpu_count() const {
+    int count = 0;
+    check(cuDeviceGetCount(&count), "counting GPUs");
+    return count;
+  }
+
+  std::string path() const { return library.real_path("cuInit"); }
   int major_version() const { return version_ / 1000; }
   std::string version() const { return text({major_version(), ".", version_ % 1000 / 10}); }
 
@@ -50,17 +55,46 @@ class Driver {
   CUBE_DETAIL_IMPORT(cuStreamCreate);
   CUBE_DETAIL_IMPORT(cuStreamDestroy);
   CUBE_DETAIL_IMPORT(cuStreamSynchronize);
+  CUBE_DETAIL_IMPORT(cuStreamWaitEvent);
+  CUBE_DETAIL_IMPORT(cuStreamGetCtx);
+  CUBE_DETAIL_IMPORT(cuEventCreate);
+  CUBE_DETAIL_IMPORT(cuEventDestroy);
+  CUBE_DETAIL_IMPORT(cuEventRecord);
+  CUBE_DETAIL_IMPORT(cuEventQuery);
+  CUBE_DETAIL_IMPORT(cuEventSynchronize);
   CUBE_DETAIL_IMPORT(cuMemAlloc);
   CUBE_DETAIL_IMPORT(cuMemFree);
+  CUBE_DETAIL_IMPORT(cuMemPoolCreate);
+  CUBE_DETAIL_IMPORT(cuMemPoolDestroy);
+  CUBE_DETAIL_IMPORT(cuMemPoolGetAttribute);
+  CUBE_DETAIL_IMPORT(cuMemPoolSetAttribute);
+  CUBE_DETAIL_IMPORT(cuMemPoolTrimTo);
+  CUBE_DETAIL_IMPORT(cuMemAllocFromPoolAsync);
+  CUBE_DETAIL_IMPORT(cuMemFreeAsync);
+  CUBE_DETAIL_IMPORT(cuMemHostAlloc);
+  CUBE_DETAIL_IMPORT(cuMemFreeHost);
   CUBE_DETAIL_IMPORT(cuMemGetInfo);
+  CUBE_DETAIL_IMPORT(cuPointerGetAttributes);
   CUBE_DETAIL_IMPORT(cuMemsetD8Async);
-  CUBE_DETAIL_IMPORT(cuMemcpyHtoDAsync);
-  CUBE_DETAIL_IMPORT(cuMemcpyDtoHAsync);
+  CUBE_DETAIL_IMPORT(cuMemsetD32Async);
+  CUBE_DETAIL_IMPORT(cuMemcpyAsync);
+  CUBE_DETAIL_IMPORT(cuMemcpyPeerAsync);
   CUBE_DETAIL_IMPORT(cuModuleLoadDataEx);
   CUBE_DETAIL_IMPORT(cuModuleUnload);
   CUBE_DETAIL_IMPORT(cuModuleGetFunction);
+  CUBE_DETAIL_IMPORT(cuFuncGetAttribute);
   CUBE_DETAIL_IMPORT(cuFuncSetAttribute);
+  CUBE_DETAIL_IMPORT(cuOccupancyMaxActiveBlocksPerMultiprocessor);
   CUBE_DETAIL_IMPORT(cuLaunchKernel);
+  CUBE_DETAIL_IMPORT(cuStreamBeginCapture);
+  CUBE_DETAIL_IMPORT(cuStreamEndCapture);
+  CUBE_DETAIL_IMPORT(cuGraphInstantiateWithFlags);
+  CUBE_DETAIL_IMPORT(cuGraphDestroy);
+  CUBE_DETAIL_IMPORT(cuGraphLaunch);
+  CUBE_DETAIL_IMPORT(cuGraphExecDestroy);
+  /// cuda.h would ask for a version that came with CUDA 12.8.
+  decltype(&::cuEventElapsedTime) elapsed_time =
+      reinterpret_cast<decltype(elapsed_time)>(library.find("cuEventElapsedTime"));
 
  private:
   Driver() {
@@ -69,39 +103,25 @@ class Driver {
     if (result == CUDA_ERROR_NO_DEVICE)
       fail<DeviceError>({"the NVIDIA driver finds no GPU. See nvidia-smi and CUDA_VISIBLE_DEVICES"});
     check(result, "starting");
-    if (major_version() < 12)
-      fail<DeviceError>(
-          {"the NVIDIA driver supports CUDA ", version(), ", and cube needs 12.0 or later. Update the driver"});
   }
 
   static Library open() {
     Library found;
     found.try_open("libcuda.so.1");
-    if (!found.is_open()) fail<DeviceError>({"no NVIDIA driver was found (", found.first_error(), ")"});
+    if (!found.is_open())
+      fail<DeviceError>(
+          {"no NVIDIA driver was found (", found.first_error(), "). Install it; in a container, pass the GPU in"});
+    // Before the other functions are looked up, since an old driver lacks some.
+    int version = 0;
+    const auto get_version = reinterpret_cast<decltype(&::cuDriverGetVersion)>(found.find("cuDriverGetVersion"));
+    if (get_version(&version) == CUDA_SUCCESS && version < 12000) {
+      fail<DeviceError>({"the NVIDIA driver supports CUDA ", version / 1000, ".", version % 1000 / 10,
+                         ", and cube needs 12.0 or later. Update the driver"});
+    }
     return found;
   }
 
   int version_ = 0;
-};
-
-/// Makes a context current on this thread for a while. The program's own CUDA calls find it as they left it.
-class CurrentContext {
- public:
-  CurrentContext(const Driver& driver, CUcontext context) : driver_(driver) {
-    driver.check(driver.cuCtxGetCurrent(&previous_), "finding the current context");
-    has_switched_ = previous_ != context;
-    if (has_switched_) driver.check(driver.cuCtxSetCurrent(context), "making the GPU's context current");
-  }
-  CurrentContext(const CurrentContext&) = delete;
-  CurrentContext& operator=(const CurrentContext&) = delete;
-  ~CurrentContext() {
-    if (has_switched_) driver_.cuCtxSetCurrent(previous_);
-  }
-
- private:
-  const Driver& driver_;
-  CUcontext previous_ = nullptr;
-  bool has_switched_ = false;
 };
 
 }  // namespace cube::detail::cuda

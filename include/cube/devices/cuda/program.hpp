@@ -4,7 +4,7 @@
 #include <cube/core/seq.hpp>
 #include <cube/devices/cuda/build.hpp>
 #include <cube/devices/cuda/context.hpp>
-#include <cube/runtime/backend.hpp>
+#include <cube/runtime/program.hpp>
 #include <string>
 
 #if CUBE_DETAIL_HAS_CUDA
@@ -13,53 +13,103 @@ namespace cube::detail::cuda {
 
 class CudaProgram final : public Program {
  public:
-  CudaProgram(Context& context, Build build)
-      : signature(std::move(build.lowered.signature)),
+  CudaProgram(Context& context, Build build, bool is_foreign)
+      : Program(build.lowered.signature),
         info_layout(std::move(build.lowered.info_layout)),
         sites(std::move(build.source.sites)),
         dynamic_shared_bytes(build.source.dynamic_shared_bytes),
+        is_foreign(is_foreign),
+        spilled_bytes_(build.images.spilled_bytes),
         module_{context} {
-    const Driver& driver = context.driver;
-    std::string log;
-    const CUresult result =
-        context.load_module(build.images.cubin.empty() ? build.images.ptx : build.images.cubin, module_.handle, log);
-    if (result == CUDA_ERROR_INVALID_PTX) {
-      fail<CompileError>({prefix(),
-                          "the driver could not compile its PTX. Look at its inline assembly first; CUBE_DUMP=folder "
-                          "saves the PTX. The log:\n",
-                          log});
-    }
-    if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
-      fail<DeviceError>({prefix(), "NVRTC is newer than the driver, which supports CUDA ", driver.version(),
-                         " and cannot read its PTX. Update the driver, or use the NVRTC of that version"});
-    }
-    driver.check(result, "loading a kernel");
+    uploaded_bytes = info_layout.through_pointer ? info_layout.bytes : 0;
+    can_report = info_layout.has_report_header;
 
-    const CurrentContext current = context.enter();
-    driver.check(driver.cuModuleGetFunction(&function, module_.handle, build.source.entry.c_str()),
-                 "finding a kernel in its module");
-    if (dynamic_shared_bytes != 0) {
-      driver.check(driver.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                             static_cast<int>(dynamic_shared_bytes)),
-                   "asking for shared memory");
+    const Context::Current current(context);
+    load(build.images.cubin.empty() ? build.images.ptx : build.images.cubin);
+    context.check_room(context.driver.cuModuleGetFunction(&function, module_.handle, build.source.entry.c_str()),
+                       "finding a kernel in its module");
+    if (dynamic_shared_bytes == 0) return;
+    const CUresult result = context.driver.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                                              static_cast<int>(dynamic_shared_bytes));
+    if (result == CUDA_ERROR_INVALID_VALUE) {
+      fail<LaunchError>({prefix(), "it asks for ", dynamic_shared_bytes, " bytes of dynamic shared memory beside ",
+                         attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES), " of static, and a cube can have ",
+                         build.lowered.signature.target.max_shared_bytes(), " in all. Ask for less"});
     }
+    context.check(result, "asking for shared memory");
   }
 
-  std::string prefix() const { return message_prefix(signature.name, signature.location); }
+  void describe(KernelStats& stats) const override {
+    const Context& context = module_.context;
+    const Context::Current current(context);
+    const auto units = static_cast<int>(volume(stats.units));
+    int cubes = 0;
+    context.check(
+        context.driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(&cubes, function, units, dynamic_shared_bytes),
+        "working out an occupancy");
+    stats.registers = attribute(CU_FUNC_ATTRIBUTE_NUM_REGS);
+    stats.spilled_bytes = spilled_bytes_;
+    stats.local_bytes = attribute(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES);
+    stats.shared_bytes = attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES) + static_cast<int>(dynamic_shared_bytes);
+    stats.occupancy = static_cast<f64>(static_cast<u64>(cubes) * round_up(volume(stats.units), plane_units)) /
+                      context.attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
+  }
 
-  const ir::Signature signature;
+  /// With the context current.
+  [[gnu::cold]] void check_launch(CUresult result, const Dim3& units) const {
+    if (result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES || (result == CUDA_ERROR_INVALID_VALUE && is_foreign)) {
+      if (const int most = attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK); volume(units) > static_cast<u64>(most)) {
+        fail<LaunchError>({prefix(), "a cube has ", volume(units), " units, but its ",
+                           attribute(CU_FUNC_ATTRIBUTE_NUM_REGS), " registers for each and its launch bounds allow ",
+                           most, ". Use smaller cubes"});
+      }
+    }
+    module_.context.check_room(result, text({"launching ", quote(name)}).c_str());
+  }
+
   const ir::InfoLayout info_layout;
   const Seq<ir::FaultSite> sites;
   const u32 dynamic_shared_bytes;
+  const bool is_foreign;  ///< It takes each scalar as a parameter of its own.
   CUfunction function = nullptr;
 
  private:
   struct Module {
     Context& context;
     CUmodule handle = nullptr;
-    ~Module() { context.unload_module(handle); }
+    ~Module() {
+      if (handle != nullptr) context.give_back(handle);
+    }
   };
 
+  void load(const std::string& image) {
+    Context& context = module_.context;
+    std::string log(8192, '\0');
+    CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    void* values[] = {log.data(), host_pointer(log.size() - 1)};
+    CUmodule loaded = nullptr;
+    const CUresult result = context.driver.cuModuleLoadDataEx(&loaded, image.c_str(), 2, options, values);
+    if (result == CUDA_ERROR_INVALID_PTX) {
+      fail<CompileError>({prefix(),
+                          "the driver could not compile its PTX. Look at its inline assembly first; CUBE_DUMP=folder "
+                          "saves the PTX. The log:\n",
+                          log.c_str()});
+    }
+    if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
+      fail<DeviceError>({prefix(), "NVRTC is newer than the driver, which supports CUDA ", context.driver.version(),
+                         " and cannot read its PTX. Update the driver, or use the NVRTC of that version"});
+    }
+    context.check_room(result, text({"loading ", quote(name)}).c_str());
+    module_.handle = static_cast<CUmodule>(context.own(Context::Kind::module, loaded));
+  }
+
+  int attribute(CUfunction_attribute which) const {
+    int value = 0;
+    module_.context.check(module_.context.driver.cuFuncGetAttribute(&value, which, function), "describing a kernel");
+    return value;
+  }
+
+  const int spilled_bytes_;
   Module module_;
 };
 

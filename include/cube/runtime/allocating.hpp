@@ -1,0 +1,88 @@
+// Allocates memory in stream order, and frees it after all the work that uses it.
+#pragma once
+
+#include <cube/runtime/device_core.hpp>
+#include <memory>
+
+namespace cube::detail {
+
+inline void release(Allocation& allocation) {
+  DeviceCore& device = allocation.device;
+  const DeviceCore::Lock lock(device);
+  if (allocation.owner != nullptr) {
+    for (const Use& use : allocation.uses) device.retire(allocation.owner, *use.stream, use.serial);
+  }
+  if (!allocation.is_pooled) return;
+  device.used_bytes -= allocation.bytes;
+  // Mostly only one stream has used it, and then that one need not wait.
+  StreamCore* stream = allocation.uses.back().stream;
+  if (!stream->is_open) stream = &device.default_stream();
+  device.backend.quietly([&] {
+    stream->follow({allocation.whole(), true});
+    device.advance(*stream);
+    device.backend.release(stream->handle, allocation.address);
+  });
+}
+
+/// Without memory as yet.
+inline std::shared_ptr<Allocation> new_allocation(DeviceCore& device) {
+  return {new Allocation(device), [](Allocation* allocation) {
+            release(*allocation);
+            delete allocation;
+          }};
+}
+
+inline u64 checked_bytes(const DeviceCore& device, u64 count, u64 bytes_each) {
+  const u64 bytes = saturating_product(count, bytes_each);
+  if (bytes >> 62 != 0) fail<OutOfMemory>({device.name, " cannot hold ", count, " elements of ", bytes_each, " bytes"});
+  return bytes;
+}
+
+inline std::shared_ptr<Allocation> allocate_pinned(DeviceCore& device, u64 bytes) {
+  std::shared_ptr<Allocation> allocation = new_allocation(device);
+  allocation->is_pinned = true;
+  if (bytes == 0) return allocation;
+  with_room(device, [&] { allocation->owner = device.pinned.take(bytes); });
+  allocation->address = address_of(allocation->owner.get());
+  allocation->bytes = bytes;
+  return allocation;
+}
+
+/// On a stream that runs its work.
+inline std::shared_ptr<Allocation> allocate_pooled(StreamCore& stream, u64 bytes, bool zeroed) {
+  DeviceCore& device = stream.device;
+  std::shared_ptr<Allocation> allocation = new_allocation(device);
+  if (bytes == 0) return allocation;
+  with_room(device, [&] {
+    const DeviceCore::Lock lock(device);
+    device.advance(stream);
+    allocation->address = device.backend.allocate(stream.handle, bytes, zeroed);
+    allocation->bytes = bytes;
+    allocation->is_pooled = true;
+    stream.note({allocation->whole(), true});
+    device.used_bytes += bytes;
+    device.peak_bytes = std::max(device.peak_bytes, device.used_bytes);
+  });
+  return allocation;
+}
+
+CUBE_DETAIL_SEAM std::shared_ptr<Allocation> seam::allocate(StreamCore& stream, u64 count, u64 bytes_each,
+                                                            NewMemory kind, Extent& extent) {
+  DeviceCore& device = stream.device;
+  const u64 bytes = checked_bytes(device, count, bytes_each);
+  Recorder* const recorder = recorder_of(stream);
+  const bool zeroed = kind == NewMemory::zeroed;
+  std::shared_ptr<Allocation> allocation =
+      kind == NewMemory::pinned
+          ? allocate_pinned(device, bytes)
+          : allocate_pooled(recorder != nullptr ? device.default_stream() : stream, bytes, zeroed);
+  extent = allocation->whole();
+  if (recorder != nullptr && zeroed && bytes != 0) recorder->zero(extent);
+  return allocation;
+}
+
+CUBE_DETAIL_SEAM DeviceCore& seam::device_of(const Allocation& allocation) { return allocation.device; }
+CUBE_DETAIL_SEAM MemoryUsage seam::memory_usage(DeviceCore& device) { return usage_of(device); }
+CUBE_DETAIL_SEAM void seam::trim(DeviceCore& device) { device.trim(); }
+
+}  // namespace cube::detail

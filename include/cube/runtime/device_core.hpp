@@ -1,0 +1,343 @@
+// What every device does alike on top of its Backend: it keeps the streams, waits for them, and learns of failures.
+#pragma once
+
+#include <pthread.h>
+
+#include <cube/core/seq.hpp>
+#include <cube/runtime/backend.hpp>
+#include <cube/runtime/environment.hpp>
+#include <cube/runtime/failures.hpp>
+#include <cube/runtime/kernel_timer.hpp>
+#include <cube/runtime/ordering.hpp>
+#include <cube/runtime/pinned_pool.hpp>
+#include <cube/runtime/seam.hpp>
+#include <memory>
+#include <mutex>
+#include <string>
+
+namespace cube::detail {
+
+/// One lock covers the bookkeeping and the queueing of work, so the two agree on the order. Waiting is done without it.
+class DeviceCore {
+ public:
+  /// What the device lets go of under the lock is destroyed after it, since a destructor may need it or be the user's.
+  class Lock {
+   public:
+    explicit Lock(DeviceCore& device) : device_(device) { device.mutex.lock(); }
+    /// Always in the same order, so that two threads cannot wait for each other.
+    Lock(DeviceCore& a, DeviceCore& b) : Lock(a.name < b.name ? a : b) {
+      (second_ = &device_ == &a ? &b : &a)->mutex.lock();
+    }
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    [[gnu::noinline]] ~Lock() {
+      const Seq<std::shared_ptr<const void>> dropped = std::move(device_.dropped_);
+      if (second_ != nullptr) second_->mutex.unlock();
+      device_.mutex.unlock();
+    }
+
+   private:
+    DeviceCore& device_;
+    DeviceCore* second_ = nullptr;
+  };
+
+  DeviceCore(std::string name, std::unique_ptr<Backend> made)
+      : name(std::move(name)),
+        backend(*made),
+        target(backend.target()),
+        pinned(backend),
+        timer(backend),
+        prints_times_(environment_chooses("CUBE_TIMES", "1", "0")),
+        owned_(std::move(made)) {
+    timer.watchers = prints_times_ ? 1 : 0;
+    open_stream(nullptr, false);
+  }
+
+  // These take the lock themselves.
+
+  /// Waits for the work on one stream, which the caller keeps open.
+  void wait_for(StreamCore& stream) {
+    const u64 serial = before_waiting(stream);
+    backend.sync_stream(stream.handle);
+    const Lock lock(*this);
+    stream.note_finished(serial);
+    settle();
+  }
+
+  /// Waits for a stream's work up to `serial`. Another thread may close the stream meanwhile, but not its marks.
+  void wait_for(StreamCore& stream, u64 serial) {
+    StreamCore::Mark mark;
+    {
+      const Lock lock(*this);
+      refuse_while_recording("wait");
+      if (serial <= stream.finished) return;
+      mark = stream.mark_after(serial);
+    }
+    backend.sync_event(mark.event);
+    const Lock lock(*this);
+    stream.note_finished(mark.serial);
+    settle();
+  }
+
+  void wait_for_all() {
+    Seq<Use> tails;
+    {
+      const Lock lock(*this);
+      for (StreamCore* const stream : streams_) {
+        // Other code may have queued work on a stream that it was lent.
+        if (stream->is_open && !stream->is_foreign) advance(*stream);
+        if (stream->slot != 0) tails.push_back({stream, stream->latest, 0, 0, false});
+      }
+    }
+    for (const Use& tail : tails) wait_for(*tail.stream, tail.serial);
+    wait_for(default_stream());
+  }
+
+  void throw_failures() {
+    const Lock lock(*this);
+    failures.throw_untold();
+  }
+
+  /// Whether the calling thread is inside a capture or the like, and so must not wait.
+  bool is_recording() {
+    const Lock lock(*this);
+    return own_recording() != nullptr;
+  }
+
+  /// Waits, and gives the system all that the pools keep.
+  void trim() {
+    if (!is_recording()) wait_for_all();
+    pinned.trim();
+    backend.trim();
+  }
+
+  /// Before uploading more: waits if the host has got too far ahead of the device.
+  void limit_staging() {
+    for (;;) {
+      Retired oldest{};
+      {
+        const Lock lock(*this);
+        if (staged_bytes_ < max_staged_bytes || own_recording() != nullptr) return;
+        for (const Retired& retired : retired_) {
+          if (oldest.stream == nullptr && retired.staged_bytes != 0) oldest = {retired.stream, retired.serial};
+        }
+      }
+      wait_for(*oldest.stream, oldest.serial);
+    }
+  }
+
+  /// For the end of the process: prints what nobody has received, and gives everything back.
+  void shut_down() noexcept {
+    try {
+      if (has_work_since_wait()) wait_for_all();
+      const Lock lock(*this);
+      if (prints_times_) std::fputs(text({"cube: kernels on ", name, "\n", timer.table()}).c_str(), stderr);
+      failures.throw_untold();
+    } catch (const std::exception& error) {
+      tell_user({"the program ended without a sync or a download to receive this error: ", error.what()});
+    }
+    pinned.trim();
+    const Lock lock(*this);
+    for (const StreamCore* const stream : streams_) {
+      if (stream->log != 0) backend.quietly([&] { backend.release(default_->handle, stream->log); });
+    }
+    backend.shut_down();
+  }
+
+  // The rest is called under the lock.
+
+  StreamCore& default_stream() const { return *default_; }
+
+  /// Stands for the copies that streams of other devices make to and from this one.
+  StreamCore& proxy_stream() { return *(proxy_ != nullptr ? proxy_ : proxy_ = &open_stream(nullptr, false)); }
+
+  StreamCore& open_stream(void* foreign_handle, bool is_foreign) {
+    StreamCore& stream = closed_stream();
+    stream.handle = is_foreign ? foreign_handle : backend.open_stream();
+    stream.is_foreign = is_foreign;
+    stream.is_open = true;
+    try {
+      if (stream.log == 0 && backend.log_bytes() != 0) {
+        advance(stream);
+        stream.log = logs.push_back(backend.allocate(stream.handle, backend.log_bytes(), true));
+      }
+    } catch (const Error&) {
+      close_stream(stream);
+      throw;
+    }
+    if (stream.slot == 0) default_ = &stream;
+    return stream;
+  }
+
+  void close_stream(StreamCore& stream) noexcept {
+    if (!stream.is_foreign) advance(stream);  // Other code may have queued work on it.
+    if (!stream.is_idle()) backend.quietly([&] { stream.mark_after(stream.latest); });
+    if (!stream.is_foreign) backend.close_stream(stream.handle);
+    stream.is_open = false;
+  }
+
+  /// Numbers the next pieces of work on the stream, and gives the number before theirs.
+  u64 advance(StreamCore& stream, u64 count = 1) {
+    stream.latest = serial_ += count;
+    return serial_ - count;
+  }
+
+  void note_launch_write(const Extent& extent, u64 launch) {
+    if (extent.bytes == 0) return;
+    WriteHistory& history = extent.allocation->history;
+    history.forget_finished(
+        finished_, [&](const WriteHistory::Write& w) { return w.device == this && failures.of(w.launch) == nullptr; });
+    history.note({extent.address, extent.end(), launch, this});
+  }
+
+  /// Keeps `object` until the stream's work up to `serial` has ended, and its failures have been read.
+  void retire(const std::shared_ptr<const void>& object, StreamCore& stream, u64 serial, u64 staged_bytes = 0) {
+    if (serial <= stream.finished && !backend.has_news()) return;
+    retired_.push_back({&stream, serial, object, staged_bytes});
+    staged_bytes_ += staged_bytes;
+  }
+
+  /// Lets go of what has been retired and is no longer in use, without waiting.
+  void poll() {
+    for (StreamCore* const stream : streams_) {
+      bool has_retired = false;
+      for (const Retired& retired : retired_) has_retired |= retired.stream == stream;
+      if (has_retired) stream->poll();
+    }
+    if (!backend.has_news() || own_recording() == nullptr) settle();
+  }
+
+  /// Draws the consequences of what the streams are known to have finished.
+  void settle() {
+    if (backend.has_news()) collect_failures();
+    u64 least = serial_;
+    for (const StreamCore* const stream : streams_)
+      least = stream->is_idle() ? least : std::min(least, stream->finished);
+    finished_ = std::max(finished_, least);
+    // Unloading a module may wait for the whole GPU, which a capture does not survive.
+    backend.programs.note_finished(finished_, recordings.empty() ? &dropped_ : nullptr);
+    retired_.remove_if([&](const Retired& retired) {
+      if (retired.serial > retired.stream->finished) return false;
+      dropped_.push_back(retired.object);
+      staged_bytes_ -= retired.staged_bytes;
+      return true;
+    });
+  }
+
+  /// Work on another stream would run at once and be missing from the recording, which is hardly ever what was meant.
+  void refuse_while_recording(const char* what) const {
+    if (const Recorder* const recorder = own_recording()) {
+      fail<Error>({"cannot ", what, " on ", name, " inside ", recorder->maker(),
+                   ": the body only describes work, on the stream that it is given. Use that stream, or move the call "
+                   "out of the body"});
+    }
+  }
+
+  struct Recording {
+    pthread_t thread;
+    const Recorder* recorder;
+  };
+
+  const std::string name;
+  Backend& backend;
+  const Target target;
+  PinnedPool pinned;
+
+  std::mutex mutex;
+  KernelTimer timer;
+  Failures failures;
+  Seq<u64> logs;  ///< of the streams and the graphs
+  Seq<Recording> recordings;
+  u64 used_bytes = 0, peak_bytes = 0;
+
+ private:
+  static constexpr u64 max_staged_bytes = u64{16} << 20;
+
+  struct Retired {
+    StreamCore* stream;
+    u64 serial;
+    std::shared_ptr<const void> object = {};
+    u64 staged_bytes = 0;
+  };
+
+  const Recorder* own_recording() const {
+    for (const Recording& recording : recordings) {
+      if (pthread_equal(recording.thread, pthread_self()) != 0) return recording.recorder;
+    }
+    return nullptr;
+  }
+
+  u64 before_waiting(const StreamCore& stream) {
+    const Lock lock(*this);
+    refuse_while_recording("wait");
+    return stream.latest;
+  }
+
+  bool has_work_since_wait() {
+    const Lock lock(*this);
+    recordings.clear();
+    return finished_ != serial_ && !backend.is_broken;
+  }
+
+  /// One that is idle, so that its new owner does not queue behind the old one's work.
+  StreamCore& closed_stream() {
+    for (StreamCore* const stream : streams_) {
+      if (!stream->is_open) stream->poll();
+      if (!stream->is_open && stream->is_idle()) return *stream;
+    }
+    StreamCore& stream = *streams_.push_back(new StreamCore(*this, backend));
+    stream.slot = static_cast<u32>(streams_.size() - 1);
+    return stream;
+  }
+
+  /// A log can only be read and cleared while nothing writes to it. Failures are rare, so this holds everyone up.
+  void collect_failures() {
+    for (StreamCore* const stream : streams_) {
+      if (stream->is_idle()) continue;
+      backend.sync_event(stream->mark_after(stream->latest).event);
+      stream->note_finished(stream->latest);
+    }
+    backend.take_failures(default_->handle, logs, found_);
+    failures.add(std::move(found_));
+  }
+
+  const bool prints_times_;
+  std::unique_ptr<Backend> owned_;
+  Seq<StreamCore*> streams_;
+  StreamCore *default_ = nullptr, *proxy_ = nullptr;
+  u64 serial_ = 0;
+  u64 finished_ = 0;    // All work up to it has ended, and its failures are known.
+  Seq<Failure> found_;  // It is kept if a later log cannot be read.
+  Seq<Retired> retired_;
+  u64 staged_bytes_ = 0;
+  Seq<std::shared_ptr<const void>> dropped_;
+};
+
+inline MemoryUsage usage_of(DeviceCore& device) {
+  const DeviceCore::Lock lock(device);
+  MemoryUsage usage{device.used_bytes, device.peak_bytes, device.used_bytes, device.pinned.held_bytes()};
+  device.backend.describe_memory(usage);
+  return usage;
+}
+
+[[noreturn]] inline void refuse_for_memory(DeviceCore& device, const OutOfMemory& error) {
+  const MemoryUsage usage = usage_of(device);
+  fail<OutOfMemory>({device.name, " is out of memory: ", error.what(), ". Of its ", usage.total, " bytes, ", usage.free,
+                     " are free, and this program's buffers take ", usage.used,
+                     ". Free some buffers, or work in parts"});
+}
+
+/// Does `work`, and if that runs out of memory, gives back what is free and does it again.
+template <class Work>
+auto with_room(DeviceCore& device, const Work& work) {
+  for (bool has_trimmed = false;; has_trimmed = true) {
+    try {
+      return work();
+    } catch (const OutOfMemory& error) {
+      if (has_trimmed) refuse_for_memory(device, error);
+      device.trim();
+    }
+  }
+}
+
+}  // namespace cube::detail

@@ -1,0 +1,86 @@
+// Shares memory and streams with code outside cube.
+#pragma once
+
+#include <cube/runtime/allocating.hpp>
+#include <cube/runtime/events.hpp>
+
+namespace cube::detail {
+
+CUBE_DETAIL_SEAM std::shared_ptr<Allocation> seam::wrap_memory(StreamCore& stream, const void* address, u64 count,
+                                                               u64 bytes_each, u64 alignment,
+                                                               std::shared_ptr<const void> owner, Extent& extent) {
+  DeviceCore& device = stream.device;
+  const u64 bytes = saturating_product(count, bytes_each), start = bytes != 0 ? address_of(address) : 0;
+  if (bytes != 0 && (start == 0 || !is_multiple(start, alignment) || bytes >> 62 != 0)) {
+    fail<Error>({"cannot wrap ", count, " elements of ", bytes_each, " bytes at 0x", hex_text(start, 16),
+                 ". Give their true number, and a pointer that is not null and is aligned to ", alignment, " bytes"});
+  }
+  if (bytes != 0) device.backend.check_foreign_memory(start, bytes);
+  std::shared_ptr<Allocation> allocation = new_allocation(device);
+  allocation->address = start;
+  allocation->bytes = bytes;
+  allocation->owner = std::move(owner);
+  extent = allocation->whole();
+
+  StreamCore& ordered = recorder_of(stream) != nullptr ? device.default_stream() : stream;
+  const DeviceCore::Lock lock(device);
+  device.poll();
+  device.advance(ordered);
+  ordered.note({extent, true});
+  return allocation;
+}
+
+CUBE_DETAIL_SEAM StreamHandle seam::wrap_stream(DeviceCore& device, void* native) {
+  device.backend.check_foreign_stream(native);
+  return open_stream(device, native, true);
+}
+
+CUBE_DETAIL_SEAM void* seam::native_stream(StreamCore& stream) {
+  if (kind_of(stream) == StreamKind::compiles)
+    refuse_recorder(stream, "be handed to other code, other than by call_native");
+  return stream.handle;
+}
+
+CUBE_DETAIL_SEAM void* seam::native_pointer(const Extent& extent) {
+  if (extent.bytes == 0) return nullptr;
+  DeviceCore& device = extent.allocation->device;
+  const DeviceCore::Lock lock(device);
+  device.backend.expose(extent.address, extent.bytes);
+  return host_pointer(extent.address);
+}
+
+CUBE_DETAIL_SEAM void seam::call_native(StreamCore& stream, Span<Touch> touches, FunctionRef<void*> work) {
+  DeviceCore& device = stream.device;
+  for (std::size_t i = 0; i < touches.size(); ++i) {
+    const Allocation* const allocation = touches[i].extent.allocation;
+    if (allocation == nullptr || &allocation->device == &device) continue;
+    fail<LaunchError>({"buffer ", i + 1, " of call_native is on the device ", allocation->device.name,
+                       ", but the stream is on ", device.name, ". Copy it to a buffer there first"});
+  }
+  if (Recorder* const recorder = recorder_of(stream)) return recorder->call_native(touches, work);
+
+  bool has_waited = false;
+  {
+    const DeviceCore::Lock lock(device);
+    device.refuse_while_recording("call native code");
+    has_waited = stream.follow_all(touches);
+    for (const Touch& touch : touches) {
+      if (touch.writes && touch.extent.bytes != 0) device.backend.expose(touch.extent.address, touch.extent.bytes);
+    }
+  }
+  // Also if it throws, since it may have queued a part of its work.
+  const auto note = [&](bool marks) {
+    const DeviceCore::Lock lock(device);
+    device.advance(stream);
+    stream.note_all(touches, marks);
+  };
+  try {
+    device.backend.run_foreign([&] { work(stream.handle); });
+  } catch (...) {
+    note(false);
+    throw;
+  }
+  note(has_waited);
+}
+
+}  // namespace cube::detail

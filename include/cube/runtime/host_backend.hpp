@@ -1,0 +1,47 @@
+// What the devices that run on the host's own processor and memory have in common.
+#pragma once
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <ctime>
+#include <cube/runtime/backend.hpp>
+
+namespace cube::detail {
+
+inline u64 host_bytes(int pages) { return static_cast<u64>(sysconf(pages)) * static_cast<u64>(sysconf(_SC_PAGESIZE)); }
+
+/// Zeroed. Linux would grant more than the machine has, and end the process when it is used.
+[[gnu::cold]] inline u64 allocate_host(u64 bytes) {
+  void* const memory =
+      bytes <= host_bytes(_SC_PHYS_PAGES) ? std::calloc(round_up(bytes, max_access_bytes), 1) : nullptr;
+  if (memory == nullptr) fail<OutOfMemory>({"cannot allocate ", bytes, " bytes of the host's memory"});
+  return address_of(memory);
+}
+
+/// An event is the time at which it was recorded.
+class HostBackend : public Backend {
+ public:
+  void* open_event(bool is_timed) override { return is_timed ? new timespec() : nullptr; }
+  void close_event(void* event, bool) noexcept override { delete static_cast<timespec*>(event); }
+  void record(void*, void* event) override {
+    if (event != nullptr) clock_gettime(CLOCK_MONOTONIC, static_cast<timespec*>(event));
+  }
+  f64 seconds_between(void* earlier, void* later) override {
+    const timespec &a = *static_cast<timespec*>(earlier), &b = *static_cast<timespec*>(later);
+    return static_cast<f64>(b.tv_sec - a.tv_sec) + 1e-9 * static_cast<f64>(b.tv_nsec - a.tv_nsec);
+  }
+
+  u64 allocate_pinned(u64 bytes) override { return allocate_host(bytes); }
+  void release_pinned(u64 address) noexcept override { std::free(host_pointer(address)); }
+  void describe_memory(MemoryUsage& usage) override {
+    usage.free = host_bytes(_SC_AVPHYS_PAGES);
+    usage.total = host_bytes(_SC_PHYS_PAGES);
+  }
+
+  void check_foreign_stream(void* stream) override {
+    if (stream != nullptr) fail<Unsupported>({"only a cuda device can use a CUDA stream. Open one, or wrap null"});
+  }
+};
+
+}  // namespace cube::detail

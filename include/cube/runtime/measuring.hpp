@@ -1,0 +1,44 @@
+// Gives the times of the launches that a device gets while some code runs.
+#pragma once
+
+#include <cube/runtime/device_core.hpp>
+#include <vector>
+
+namespace cube::detail {
+
+CUBE_DETAIL_SEAM std::vector<KernelStats> seam::measure(DeviceCore& device, FunctionRef<> body) {
+  struct Watch {
+    DeviceCore& device;
+    Seq<KernelTimer::Row> before = {};
+    ~Watch() {
+      const DeviceCore::Lock lock(device);
+      device.timer.unwatch();
+    }
+  };
+  const auto watch_from_now = [&] {
+    const DeviceCore::Lock lock(device);
+    device.refuse_while_recording("measure");
+    Seq<KernelTimer::Row> before = device.timer.rows();
+    device.timer.watchers += 1;
+    return Watch{device, std::move(before)};
+  };
+
+  const Watch watch = watch_from_now();
+  body();
+  device.wait_for_all();
+  const DeviceCore::Lock lock(device);
+  device.failures.throw_untold();
+  std::vector<KernelStats> found;
+  const Seq<KernelTimer::Row>& rows = device.timer.rows();
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    KernelStats stats = rows[i].stats;
+    if (i < watch.before.size()) {
+      stats.launches -= watch.before[i].stats.launches;
+      stats.seconds -= watch.before[i].stats.seconds;
+    }
+    if (stats.launches != 0) found.push_back(std::move(stats));
+  }
+  return found;
+}
+
+}  // namespace cube::detail

@@ -1,0 +1,226 @@
+// Streams, and the bookkeeping that makes work on one wait for the work on others that uses the same memory.
+//
+// Each piece of work on a device gets a serial number. An allocation remembers the latest that touched each part of it,
+// and a stream how far it has waited for each other stream. All of this is under the device's lock.
+#pragma once
+
+#include <algorithm>
+#include <cube/core/seq.hpp>
+#include <cube/runtime/backend.hpp>
+#include <cube/runtime/seam.hpp>
+#include <cube/runtime/write_history.hpp>
+#include <memory>
+
+namespace cube::detail {
+
+class Recorder;
+
+struct Use {
+  StreamCore* stream;
+  u64 serial;
+  u64 begin, end;
+  bool writes;
+
+  bool conflicts_with(const Touch& touch) const {
+    return (writes || touch.writes) && begin < touch.extent.end() && touch.extent.address < end;
+  }
+};
+
+class Allocation : public std::enable_shared_from_this<Allocation> {
+ public:
+  static constexpr std::size_t usual_uses = 8;
+
+  explicit Allocation(DeviceCore& device) : device(device) { uses.reserve(usual_uses); }
+  Allocation(const Allocation&) = delete;
+  Allocation& operator=(const Allocation&) = delete;
+
+  Extent whole() { return {this, address, bytes}; }
+
+  DeviceCore& device;
+  u64 address = 0, bytes = 0;  ///< 0 if it is empty
+  bool is_pinned = false;
+  bool is_pooled = false;  ///< It goes back to the backend. Otherwise `owner` is let go.
+  std::shared_ptr<const void> owner;
+  Seq<Use> uses;  ///< the latest last
+  WriteHistory history;
+};
+
+/// One that runs work is never destroyed, since uses point to it. Once it is closed and idle, it serves as a new one.
+class StreamCore {
+ public:
+  /// An event that follows all the stream's work up to a serial number.
+  struct Mark {
+    u64 serial = 0;
+    void* event = nullptr;
+  };
+
+  StreamCore(DeviceCore& device, Backend& backend) : device(device), backend(backend) {}
+  StreamCore(const StreamCore&) = delete;
+  StreamCore& operator=(const StreamCore&) = delete;
+
+  bool is_idle() const { return finished >= latest; }
+
+  /// The earliest mark that follows this work. Only if there is none is one recorded, after all the work so far.
+  Mark mark_after(u64 serial) {
+    for (u32 i = 0; i < mark_count; ++i) {
+      if (const Mark& mark = marks_[(oldest_mark_ + i) % mark_count]; mark.serial >= serial) return mark;
+    }
+    Mark& mark = marks_[oldest_mark_];
+    if (mark.event == nullptr) mark.event = backend.open_event(false);
+    backend.record(handle, mark.event);
+    mark.serial = latest;
+    oldest_mark_ = (oldest_mark_ + 1) % mark_count;
+    return mark;
+  }
+
+  /// Makes later work wait for that of `other` up to `serial`. Gives whether it did not already.
+  bool follow(StreamCore& other, u64 serial) {
+    if (&other == this || serial <= other.finished) return false;
+    if (other.slot < awaited_.size() && serial <= awaited_[other.slot].serial) return false;
+    const Mark mark = other.mark_after(serial);
+    backend.wait(handle, mark.event);
+    note_followed(other, mark.serial);
+    return true;
+  }
+
+  void note_followed(StreamCore& other, u64 serial) {
+    if (awaited_.size() <= other.slot) awaited_.resize(other.slot + 1);
+    if (serial > awaited_[other.slot].serial) awaited_[other.slot] = {&other, serial, latest};
+  }
+
+  /// Makes later work wait for all that it could disturb, or be disturbed by, if it touched this memory.
+  bool follow(const Touch& touch) {
+    bool has_waited = false;
+    if (touch.extent.bytes == 0) return false;
+    for (const Use& use : touch.extent.allocation->uses) {
+      if (use.stream != this && use.conflicts_with(touch)) has_waited |= follow(*use.stream, use.serial);
+    }
+    return has_waited;
+  }
+
+  /// For the latest work, which has followed what it had to. It takes the place of the uses that it implies.
+  void note(const Touch& touch) {
+    if (touch.extent.bytes == 0) return;
+    const Use made{this, latest, touch.extent.address, touch.extent.end(), touch.writes};
+    Seq<Use>& uses = touch.extent.allocation->uses;
+    uses.remove_if([&](const Use& use) {
+      const bool is_implied = made.writes || (use.stream == this && !use.writes);
+      return (is_implied && made.begin <= use.begin && use.end <= made.end) || use.serial <= use.stream->finished;
+    });
+    if (uses.size() >= Allocation::usual_uses) merge_two(uses);
+    uses.push_back(made);
+  }
+
+  bool follow_all(Span<Touch> touches) {
+    bool has_waited = false;
+    for (const Touch& touch : touches) has_waited |= follow(touch);
+    return has_waited;
+  }
+
+  void note_all(Span<Touch> touches, bool has_waited) {
+    for (const Touch& touch : touches) note(touch);
+    if (has_waited) mark_handover();
+  }
+
+  /// For work that had to wait for another stream. That one is likely to want the memory back, as in double buffering,
+  /// and with a mark here it will not have to wait for this stream's later work too.
+  void mark_handover() { mark_after(latest); }
+
+  /// All work up to `serial` has ended, and so has what that waited for.
+  void note_finished(u64 serial) {
+    if (serial <= finished) return;
+    finished = serial;
+    for (const Awaited& awaited : awaited_) {
+      if (awaited.stream != nullptr && awaited.after < serial) awaited.stream->note_finished(awaited.serial);
+    }
+  }
+
+  /// Learns what has ended, without waiting. Asked again and again, it learns of everything in the end.
+  void poll() {
+    for (u32 i = 0; i < mark_count; ++i) {
+      const Mark& mark = marks_[(oldest_mark_ + i) % mark_count];
+      if (mark.serial <= finished) continue;
+      if (!backend.is_done(mark.event)) return;
+      note_finished(mark.serial);
+    }
+    if (!is_idle()) mark_after(latest);
+  }
+
+  DeviceCore& device;
+  Backend& backend;
+  Recorder* recorder = nullptr;  ///< If there is one, it gets the work, and nothing below is used.
+
+  void* handle = nullptr;
+  bool is_open = false;  ///< If not, a mark follows all its work.
+  bool is_foreign = false;
+  u32 slot = 0;
+  u64 latest = 0, finished = 0;
+  u64 log = 0;
+
+ private:
+  static constexpr u32 mark_count = 4;
+
+  struct Awaited {
+    StreamCore* stream = nullptr;
+    u64 serial = 0;
+    u64 after = 0;  ///< the last of this stream's own work that did not wait for it
+  };
+
+  /// Keeps the list short, at the price of a wait that may not be needed: the two oldest of a stream become one.
+  [[gnu::noinline]] static void merge_two(Seq<Use>& uses) {
+    for (std::size_t later = 1; later < uses.size(); ++later) {
+      for (std::size_t earlier = 0; earlier < later; ++earlier) {
+        const Use old = uses[earlier];
+        Use& kept = uses[later];
+        if (old.stream != kept.stream) continue;
+        kept = {kept.stream, kept.serial, std::min(old.begin, kept.begin), std::max(old.end, kept.end),
+                old.writes || kept.writes};
+        return uses.replace(earlier, 1, {});
+      }
+    }
+  }
+
+  Mark marks_[mark_count];
+  u32 oldest_mark_ = 0;
+  Seq<Awaited> awaited_;  // by slot
+};
+
+/// Stands in for a stream while the user's code shows what work it would give one.
+class Recorder : public StreamCore {
+ public:
+  Recorder(DeviceCore& device, Backend& backend, StreamKind kind) : StreamCore(device, backend), kind(kind) {
+    recorder = this;
+  }
+  virtual ~Recorder() = default;
+
+  virtual void launch(const Call& call) = 0;
+  virtual void zero(const Extent& extent) = 0;
+  virtual void write(const Extent& to, const void* from) = 0;
+  virtual void copy(const Extent& to, const Extent& from) = 0;
+  virtual void call_native(Span<Touch> touches, FunctionRef<void*> work) = 0;
+
+  /// What the user called to get it.
+  const char* maker() const { return kind == StreamKind::captures ? "capture" : "precompile"; }
+
+  const StreamKind kind;
+  std::atomic<bool> is_over = false;
+};
+
+/// Null for a stream that runs its work.
+inline Recorder* recorder_of(const StreamCore& stream) {
+  if (stream.recorder != nullptr && stream.recorder->is_over) {
+    fail<Error>({"this stream belonged to a call of ", stream.recorder->maker(),
+                 " that has returned. Use it only inside the body, and device.new_stream() elsewhere"});
+  }
+  return stream.recorder;
+}
+
+/// For what only a stream that runs its work can do.
+inline void refuse_recorder(const StreamCore& stream, const char* what) {
+  if (const Recorder* const recorder = recorder_of(stream)) {
+    fail<Error>(
+        {"the stream of ", recorder->maker(), " runs nothing, so it cannot ", what, ". Do that outside the body"});
+  }
+}
+
+}  // namespace cube::detail

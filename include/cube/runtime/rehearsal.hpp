@@ -1,0 +1,90 @@
+// Finds out which specializations some code would launch, without running any, and compiles them on all cores.
+#pragma once
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <atomic>
+#include <cube/runtime/launching.hpp>
+#include <cube/runtime/recording.hpp>
+#include <exception>
+
+namespace cube::detail {
+
+/// Calls `work` with each number below `count`, and then throws the error of the lowest that had one.
+inline void in_parallel(std::size_t count, FunctionRef<std::size_t> work) {
+  Seq<std::exception_ptr> errors(count);
+  std::atomic<std::size_t> next = 0;
+  const auto worker = [&] {
+    for (std::size_t i = 0; (i = next++) < count;) {
+      try {
+        work(i);
+      } catch (...) {
+        errors[i] = std::current_exception();
+      }
+    }
+  };
+  const auto start = [](void* erased) -> void* { return (*static_cast<decltype(worker)*>(erased))(), nullptr; };
+
+  cpu_set_t allowed;
+  const int cores = count > 1 && sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  Seq<pthread_t> threads;
+  for (pthread_t thread{}; threads.size() + 1 < std::min(count, static_cast<std::size_t>(cores));) {
+    if (pthread_create(&thread, nullptr, start, const_cast<void*>(static_cast<const void*>(&worker))) != 0) break;
+    threads.push_back(thread);
+  }
+  worker();
+  for (const pthread_t thread : threads) pthread_join(thread, nullptr);
+  for (const std::exception_ptr& error : errors) {
+    if (error != nullptr) std::rethrow_exception(error);
+  }
+}
+
+class Rehearsal final : public Recorder {
+ public:
+  /// With a `target`, the specializations are for no device, and the buffers may be on any.
+  Rehearsal(DeviceCore& device, const Target* target)
+      : Recorder(device, device.backend, StreamKind::compiles),
+        target_(target != nullptr ? *target : device.target),
+        is_for_device_(target == nullptr) {}
+
+  void run(const StreamHandle& self, FunctionRef<const StreamHandle&> body, FunctionRef<Specialization&> compile) {
+    {
+      const Recording recording(*this);
+      body(self);
+    }
+    Seq<std::shared_ptr<Specialization>> found;
+    {
+      const std::lock_guard lock(mutex_);
+      found.swap(found_);
+    }
+    in_parallel(found.size(), [&](std::size_t i) { compile(*found[i]); });
+  }
+
+  void launch(const Call& call) override {
+    if (is_for_device_) check_devices(call, device);
+    const Plan plan = plan_launch(call);
+    if (volume(plan.cubes) == 0) return;
+    Specialization& specialization = specialize(call, plan.geometry, target_, is_for_device_ ? &backend : nullptr);
+    if (specialization.is_loaded) return;
+    const std::lock_guard lock(mutex_);
+    for (const std::shared_ptr<Specialization>& known : found_) {
+      if (known.get() == &specialization) return;
+    }
+    // The kernel may be gone before the body ends, and its specializations keep what its trace points to.
+    found_.push_back({call.kernel.shared_from_this(), &specialization});
+  }
+
+  void zero(const Extent&) override {}
+  void write(const Extent&, const void*) override {}
+  void copy(const Extent&, const Extent&) override {}
+  void call_native(Span<Touch>, FunctionRef<void*>) override {}
+
+ private:
+  const Target target_;
+  const bool is_for_device_;
+  std::mutex mutex_;
+  Seq<std::shared_ptr<Specialization>> found_;
+};
+
+}  // namespace cube::detail

@@ -1,0 +1,153 @@
+// Streams, which run work in order and beside one another, and the events and graphs that go on them.
+#pragma once
+
+#include <concepts>
+#include <cube/runtime/buffer.hpp>
+#include <cube/runtime/host_buffer.hpp>
+#include <cube/runtime/kernel.hpp>
+#include <cube/runtime/seam.hpp>
+#include <initializer_list>
+#include <memory>
+
+namespace cube {
+
+/// A point in a stream's work.
+class Event {
+ public:
+  /// Whether the stream has got there. It does not wait.
+  bool is_done() const { return detail::seam::is_done(*contents_); }
+  /// Waits until it has, and throws if a launch has failed.
+  void sync() const { detail::seam::sync(*contents_); }
+  /// By the device's clock. It waits for both events, and throws as `sync` does.
+  f64 seconds_since(const Event& earlier) const {
+    return detail::seam::seconds_between(*earlier.contents_, *contents_);
+  }
+
+  // There is no move, so an event that was moved from is still whole.
+  Event(const Event&) = default;
+  Event& operator=(const Event&) = default;
+  ~Event() = default;
+
+ private:
+  friend detail::Access;
+  friend detail::HostAccess;
+  explicit Event(std::shared_ptr<const detail::EventCore> core) : contents_(std::move(core)) {}
+
+  std::shared_ptr<const detail::EventCore> contents_;
+};
+
+/// Captured work, which a stream can replay at the cost of about one launch. It keeps all that the work uses alive.
+class Graph {
+ public:
+  Graph(const Graph&) = default;
+  Graph& operator=(const Graph&) = default;
+  ~Graph() = default;
+
+ private:
+  friend detail::Access;
+  friend detail::HostAccess;
+  explicit Graph(std::shared_ptr<const detail::GraphCore> core) : contents_(std::move(core)) {}
+
+  std::shared_ptr<const detail::GraphCore> contents_;
+};
+
+namespace detail {
+
+/// What a Stream does, and a Device with its default stream. All of it is queued, and none of it waits for the device.
+class Queue {
+ public:
+  template <StorableRange R>
+  Buffer<RangeValue<R>> upload(R&& values) const {
+    return with_consecutive(values, [&](const void* data, std::size_t count) {
+      auto buffer = empty<RangeValue<R>>(count);
+      seam::write(*contents_, HostAccess::contents(buffer).extent(), data, true);
+      return buffer;
+    });
+  }
+  template <StorableOrStruct T>
+  Buffer<T> upload(std::initializer_list<T> values) const {
+    return upload<std::initializer_list<T>&>(values);
+  }
+
+  template <StorableOrStruct T>
+  Buffer<T> zeros(Size count) const {
+    return Access::make<Buffer<T>>(Storage(*contents_, count, sizeof(T), NewMemory::zeroed));
+  }
+  /// Elements that nothing has written yet.
+  template <StorableOrStruct T>
+  Buffer<T> empty(Size count) const {
+    return Access::make<Buffer<T>>(Storage(*contents_, count, sizeof(T), NewMemory::empty));
+  }
+
+  /// Traces and compiles the kernel first, if no earlier launch was like this one.
+  template <class... P, class... A>
+  void launch(const Kernel<void(P...)>& kernel, const Launch& shape, const A&... arguments) const {
+    with_call(kernel, shape, Launcher{contents_.get()}, arguments...);
+  }
+
+  /// Of two buffers, one may be on another device.
+  template <StorableOrStruct T>
+  void copy(const Buffer<T>& from, const Buffer<T>& to) const {
+    HostAccess::contents(to).copy_from(*contents_, HostAccess::contents(from));
+  }
+  template <StorableOrStruct T>
+  void copy(const HostBuffer<T>& from, const Buffer<T>& to) const {
+    HostAccess::contents(to).copy_from(*contents_, HostAccess::contents(from));
+  }
+  template <StorableOrStruct T>
+  void copy(const Buffer<T>& from, const HostBuffer<T>& to) const {
+    HostAccess::contents(to).copy_from(*contents_, HostAccess::contents(from));
+  }
+
+  void replay(const Graph& graph) const { seam::replay(*contents_, *HostAccess::contents(graph)); }
+
+  /// The point after all the work so far.
+  [[nodiscard]] Event record() const { return Access::make<Event>(seam::record(*contents_)); }
+  /// Makes later work wait for the event, which may be of any stream and any device.
+  void wait(const Event& event) const { seam::wait(*contents_, *HostAccess::contents(event)); }
+
+ protected:
+  friend HostAccess;
+
+  struct Launcher {
+    StreamCore* stream;
+    Profile* profile = nullptr;
+    void operator()(const Call& call) const { seam::launch(*stream, call, profile); }
+  };
+
+  explicit Queue(StreamHandle stream) : contents_(std::move(stream)) {}
+  // There is no move, so a handle that was moved from is still whole.
+  Queue(const Queue&) = default;
+  Queue& operator=(const Queue&) = default;
+  ~Queue() = default;
+
+  StreamHandle contents_;
+};
+
+}  // namespace detail
+
+/// Its work runs in order. Where work on two streams uses the same elements and one writes them, cube makes the later
+/// wait. Copies are the same stream, and dropping the last one lets its work run on.
+class Stream : public detail::Queue {
+ public:
+  Device device() const;
+
+  /// Waits for this stream's work, and throws if a launch has failed.
+  void sync() const { detail::seam::sync(*contents_); }
+
+  bool operator==(const Stream& other) const { return contents_ == other.contents_; }
+
+ private:
+  friend detail::Access;
+  explicit Stream(detail::StreamHandle stream) : Queue(std::move(stream)) {}
+};
+
+namespace detail {
+
+template <class Body>
+auto with_stream(const Body& body) {
+  return [&body](const StreamHandle& stream) { body(Access::make<Stream>(stream)); };
+}
+
+}  // namespace detail
+}  // namespace cube

@@ -1,0 +1,146 @@
+// Moves values between a device and the host's ordinary memory, which the caller may drop as soon as the call returns.
+#pragma once
+
+#include <cstring>
+#include <cube/runtime/allocating.hpp>
+
+namespace cube::detail {
+
+/// Under the lock.
+inline void queue_write(StreamCore& stream, const Extent& to, const void* from) {
+  stream.follow({to, true});
+  stream.device.advance(stream);
+  stream.backend.copy(stream.handle, to.address, address_of(from), to.bytes);
+  stream.note({to, true});
+  to.allocation->history.note({to.address, to.end()});
+}
+
+/// The driver does not promise that it has read ordinary memory when a copy returns, so the values go through pinned
+/// blocks. The host fills one while the device drains another.
+inline void write_staged(StreamCore& stream, const Extent& to, const u8* from) {
+  constexpr u64 block_bytes = u64{2} << 20, least_weight = u64{16} << 10;
+  DeviceCore& device = stream.device;
+  for (u64 done = 0; done < to.bytes; done += block_bytes) {
+    const Extent part{to.allocation, to.address + done, std::min(block_bytes, to.bytes - done)};
+    device.limit_staging();
+    const std::shared_ptr<const void> block = with_room(device, [&] { return device.pinned.take(part.bytes); });
+    std::memcpy(const_cast<void*>(block.get()), from + done, part.bytes);
+    const DeviceCore::Lock lock(device);
+    queue_write(stream, part, block.get());
+    device.retire(block, stream, stream.latest, std::max(part.bytes, least_weight));
+    if (part.bytes == block_bytes) stream.mark_after(stream.latest);
+  }
+}
+
+CUBE_DETAIL_SEAM void seam::write(StreamCore& stream, const Extent& to, const void* from, bool is_new) {
+  Recorder* const recorder = recorder_of(stream);
+  if (to.bytes == 0) return;
+  if (recorder != nullptr) return recorder->write(to, from);
+  {
+    const DeviceCore::Lock lock(stream.device);
+    if (!is_new) stream.device.refuse_while_recording("write a buffer");
+    if (!stream.backend.is_queued()) return queue_write(stream, to, from);
+  }
+  write_staged(stream, to, static_cast<const u8*>(from));
+}
+
+/// Waits for the work that writes this memory, or with `touch.writes` for all that uses it.
+inline void wait_for_users(const Touch& touch, const StreamCore* except = nullptr) {
+  DeviceCore& device = touch.extent.allocation->device;
+  Seq<Use> uses;
+  {
+    const DeviceCore::Lock lock(device);
+    device.refuse_while_recording("wait");
+    for (const Use& use : touch.extent.allocation->uses) {
+      if (use.stream != except && use.conflicts_with(touch)) uses.push_back(use);
+    }
+  }
+  for (const Use& use : uses) device.wait_for(*use.stream, use.serial);
+}
+
+/// Under the lock, once its writers have ended: throws for the launches that have failed. Gives the launches of other
+/// devices whose results have been copied here, which need those devices' locks.
+inline Seq<WriteHistory::Write> vouch_for(const Extent& extent) {
+  DeviceCore& device = extent.allocation->device;
+  device.settle();
+  device.failures.throw_untold();
+  Seq<WriteHistory::Write> foreign;
+  for (const WriteHistory::Write& write : extent.allocation->history.within(extent.address, extent.end())) {
+    if (write.device != &device) {
+      foreign.push_back(write);
+    } else {
+      device.failures.throw_if_failed(write.launch);
+    }
+  }
+  return foreign;
+}
+
+inline void vouch_for(const Seq<WriteHistory::Write>& foreign) {
+  for (const WriteHistory::Write& write : foreign) {
+    const DeviceCore::Lock lock(*write.device);
+    write.device->settle();
+    if (write.device->failures.of(write.launch) == nullptr) continue;
+    write.device->failures.throw_untold();
+    write.device->failures.throw_if_failed(write.launch);
+  }
+}
+
+/// Under the lock, which keeps other threads' work from changing the memory meanwhile.
+inline void read_now(StreamCore& stream, void* to, u64 address, u64 bytes) {
+  stream.backend.copy(stream.handle, address_of(to), address, bytes);
+  stream.backend.finish_copy(stream.handle);
+}
+
+inline void gather(StreamCore& stream, u8* to, const Extent& from, u64 bytes_each, Span<u64> shape, Span<u64> strides) {
+  // Copying the gaps between a view's elements is quicker than a call for each, up to about this size.
+  constexpr u64 max_copied_gap = u64{64} * 1024;
+  u64 count = 1;
+  bool is_dense = true;
+  for (std::size_t axis = shape.size(); axis-- > 0; count *= shape[axis])
+    is_dense &= shape[axis] == 1 || strides[axis] == count;
+  if (is_dense) return read_now(stream, to, from.address, from.bytes);
+
+  Seq<u8> storage(from.bytes / count <= max_copied_gap ? from.bytes : 0);
+  if (!storage.empty()) read_now(stream, storage.begin(), from.address, from.bytes);
+  Seq<u64> position(shape.size());
+  for (u64 done = 0, offset = 0; done < count; ++done, to += bytes_each) {
+    if (storage.empty()) {
+      read_now(stream, to, from.address + offset * bytes_each, bytes_each);
+    } else {
+      std::memcpy(to, &storage[offset * bytes_each], bytes_each);
+    }
+    for (std::size_t axis = shape.size(); axis-- > 0;) {
+      offset += strides[axis];
+      if (++position[axis] < shape[axis]) break;
+      offset -= std::exchange(position[axis], 0) * strides[axis];
+    }
+  }
+}
+
+CUBE_DETAIL_SEAM void seam::read(void* to, const Extent& from, u64 bytes_each, Span<u64> shape, Span<u64> strides) {
+  DeviceCore& device = from.allocation->device;
+  StreamCore& stream = device.default_stream();
+  wait_for_users({from, false}, &stream);
+  device.wait_for(stream);
+  Seq<WriteHistory::Write> foreign;
+  {
+    const DeviceCore::Lock lock(device);
+    stream.follow({from, false});
+    if (from.bytes != 0) gather(stream, static_cast<u8*>(to), from, bytes_each, shape, strides);
+    foreign = vouch_for(from);
+  }
+  vouch_for(foreign);
+}
+
+CUBE_DETAIL_SEAM void seam::take_to_host(const Extent& pinned, bool overwrites) {
+  wait_for_users({pinned, true});
+  Seq<WriteHistory::Write> foreign;
+  {
+    const DeviceCore::Lock lock(pinned.allocation->device);
+    if (overwrites) return pinned.allocation->history.note({pinned.address, pinned.end()});
+    foreign = vouch_for(pinned);
+  }
+  vouch_for(foreign);
+}
+
+}  // namespace cube::detail
