@@ -12,7 +12,7 @@ using namespace cube;
 
 namespace {
 
-constexpr int batch = 500, rounds = 400;
+constexpr int batch = 500, rounds = 3000;
 
 constexpr const char* peers = R"(
 extern "C" __global__ void none() {}

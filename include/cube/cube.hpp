@@ -77,12 +77,11 @@ CUBE_END_COLD
 #include <cube/runtime/pack_info.hpp>
 #include <cube/runtime/plan.hpp>
 #include <exception>
-
 #include <map>
 
 CUBE_BEGIN_COLD
-#include <cube/runtime/environment.hpp>
 #include <cube/runtime/backend.hpp>
+#include <cube/runtime/environment.hpp>
 #include <cube/runtime/tracing.hpp>
 CUBE_END_COLD
 

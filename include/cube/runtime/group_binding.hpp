@@ -47,17 +47,17 @@ u64 count_arguments(const Held& held) {
   }
 }
 
-/// Writes the Arguments for one parameter at `next`, and moves that past them.
+/// Constructs the Arguments for one parameter at `next`, and moves that past them.
 template <class P, class Held>
 void flatten(const Held& held, Argument*& next, const char* member = nullptr) {
-  Argument& first = *next++;
+  Argument* const first = next++;
   if constexpr (Group<P>) {
-    first.parameter.rank = Binding<P>::items(held, next);
-    first.inner = static_cast<u32>(next - &first - 1);
+    const u32 items = Binding<P>::items(held, next);
+    new (first) Argument{.parameter = {.rank = items}, .inner = static_cast<u32>(next - first - 1)};
   } else {
-    first = Binding<P>::erase(held);
+    new (first) Argument(Binding<P>::erase(held));
   }
-  first.member = member;
+  first->member = member;
 }
 
 /// The proxy for the parameter whose Arguments start at `next`, which is moved past them.
@@ -81,7 +81,8 @@ struct Binding<Var<S>> : GroupBinding {
   static const S* hold(const S& object) { return std::addressof(object); }
   static u32 items(const S* object, Argument*& next) {
     for (const Field& field : fields_of<S>()) {
-      *next++ = {.parameter = {ir::ParameterKind::scalar}, .form = {field.scalar}, .number = field.in(object)};
+      new (next++)
+          Argument{.parameter = {ir::ParameterKind::scalar}, .form = {field.scalar}, .number = field.in(object)};
     }
     return count_fields<S>();
   }

@@ -1,7 +1,6 @@
 // Kernel: a named lambda, from which each kind of launch gets its own specialization.
 #pragma once
 
-#include <array>
 #include <boost/hana/basic_tuple.hpp>
 #include <boost/hana/unpack.hpp>
 #include <cube/runtime/group_binding.hpp>
@@ -110,12 +109,8 @@ namespace detail {
 [[gnu::noinline]] inline void with_arguments(std::size_t count, FunctionRef<Argument*, std::size_t> use) {
   constexpr std::size_t max_on_stack = 256;
   Seq<Argument> on_heap(count > max_on_stack ? count : 0);
-  Argument* arguments = on_heap.begin();
-  if (count <= max_on_stack) {
-    arguments = static_cast<Argument*>(__builtin_alloca(count * sizeof(Argument)));
-    for (std::size_t i = 0; i < count; ++i) new (arguments + i) Argument();
-  }
-  use(arguments, count);
+  void* const on_stack = __builtin_alloca((count > max_on_stack ? 1 : count) * sizeof(Argument));
+  use(count > max_on_stack ? on_heap.begin() : static_cast<Argument*>(on_stack), count);
 }
 
 /// Pairs each argument with its parameter, and gives `use` the call with the types erased.
@@ -133,8 +128,8 @@ void with_call(const Kernel<void(P...)>& kernel, const Launch& launch, const Use
           use(Call{*HostAccess::contents(kernel), launch, arguments, size});
         };
         if constexpr (count < varying_count) {
-          std::array<Argument, count> arguments;
-          call_with(arguments.data(), count);
+          alignas(Argument) unsigned char room[count * sizeof(Argument) + 1];
+          call_with(reinterpret_cast<Argument*>(room), count);
         } else {
           with_arguments((count_arguments<P>(held) + ...), call_with);
         }

@@ -103,6 +103,11 @@ class StreamCore {
     if (touch.extent.bytes == 0) return;
     const Use made{this, latest, touch.extent.address, touch.extent.end(), touch.writes};
     Seq<Use>& uses = touch.extent.allocation->uses;
+    if (!uses.empty() && uses.back().stream == this && uses.back().writes == made.writes &&
+        uses.back().begin == made.begin && uses.back().end == made.end) {
+      uses.back().serial = latest;
+      return;
+    }
     uses.remove_if([&](const Use& use) {
       const bool is_implied = made.writes || (use.stream == this && !use.writes);
       return (is_implied && made.begin <= use.begin && use.end <= made.end) || use.serial <= use.stream->finished;

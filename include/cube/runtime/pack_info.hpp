@@ -25,8 +25,23 @@ inline void pack_info(const ir::InfoLayout& layout, Span<Argument> arguments, co
   if (layout.has_report_header) std::memcpy(out, &header, sizeof header);
   for (const ir::InfoField& field : layout.fields) {
     const u64 bits = read_info(arguments, field.source, field.attributes);
-    std::memcpy(static_cast<char*>(out) + field.offset, &bits, bytes_of(field.type));
+    char* const to = static_cast<char*>(out) + field.offset;
+    // With a constant size, a copy is one instruction and not a call.
+    bytes_of(field.type) == 4 ? std::memcpy(to, &bits, 4) : std::memcpy(to, &bits, bytes_of(field.type));
   }
+}
+
+/// Points to the address of each buffer and, if there are `scalars`, to the next of those for each other argument.
+/// Gives the end of the list.
+inline const void** list_parameters(Span<Argument> arguments, const u64* scalars, const void** out) {
+  for (const Argument& argument : arguments) {
+    if (argument.parameter.is_buffer()) {
+      *out++ = &argument.extent.address;
+    } else if (scalars != nullptr) {
+      *out++ = scalars++;
+    }
+  }
+  return out;
 }
 
 }  // namespace cube::detail

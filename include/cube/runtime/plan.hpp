@@ -42,7 +42,7 @@ class Planner {
  private:
   static constexpr const char* axes[] = {"x", "y", "z"};
 
-  [[noreturn]] void refuse(Pieces why) const { refuse_launch(call_.kernel, why); }
+  [[noreturn, gnu::cold, gnu::noinline]] void refuse(Pieces why) const { refuse_launch(call_.kernel, why); }
 
   void check_buffers() const {
     if (call_.count <= max_buffers) return;
@@ -60,15 +60,13 @@ class Planner {
       refuse({"a cube of ", units.x, " x ", units.y, " x ", units.z, " units is not possible: it must have from 1 to ",
               max_cube_units, ". For more units, launch more cubes"});
     }
-    for (u32 axis = 0; axis < 3; ++axis) {
-      if (along(units, axis) <= max_units[axis]) continue;
-      refuse({"a cube has ", along(units, axis), " units along ", axes[axis], ", and the limit is ", max_units[axis],
-              ". Put them along x"});
-    }
+    if (units.z > max_units[2])
+      refuse({"a cube has ", units.z, " units along z, and the limit is ", max_units[2], ". Put them along x"});
   }
 
   void check_cubes(const Dim3& cubes) const {
-    for (u32 axis = 0; axis < 3; ++axis) {
+    const bool fits = cubes.x <= max_cubes[0] && cubes.y <= max_cubes[1] && cubes.z <= max_cubes[2];
+    for (u32 axis = 0; !fits && axis < 3; ++axis) {
       if (along(cubes, axis) <= max_cubes[axis]) continue;
       refuse({"the launch has ", along(cubes, axis), " cubes along ", axes[axis], ", and the limit is ",
               max_cubes[axis], ". Spread them over the other axes (x takes ", max_cubes[0],
@@ -132,7 +130,7 @@ class Planner {
     ir::Parameter& parameter = argument.parameter;
     const Form form = argument.form;
     const Scalar scalar = form.is_usize ? index_type : form.scalar;
-    if (!argument.number.fits(scalar)) {
+    if (!parameter.is_buffer() && !argument.number.fits(scalar)) {
       refuse({call_.name_of(argument), " is ", argument.number.to_text(), ", which does not fit in ",
               form.is_usize ? "usize" : name_of(scalar), ". Give the parameter a type that holds it"});
     }
@@ -147,9 +145,9 @@ class Planner {
     }
     parameter.rank = parameter.kind == ir::ParameterKind::tensor ? static_cast<u32>(argument.shape.size()) : 0;
     parameter.is_last_stride_one = parameter.rank != 0 && argument.strides.back() == 1;
-    for (const Argument& other : call_) {
-      parameter.aliased |= &other != &argument && (parameter.writable || other.parameter.writable) &&
-                           argument.extent.overlaps(other.extent);
+    for (Argument* other = call_.begin(); other != &argument; ++other) {
+      if (argument.extent.overlaps(other->extent) && (parameter.writable || other->parameter.writable))
+        parameter.aliased = other->parameter.aliased = true;
     }
   }
 

@@ -50,16 +50,8 @@ class CudaBackend final : public CudaMemory {
     if (layout.through_pointer) copy(invocation.stream, invocation.device_info, invocation.pinned_info, layout.bytes);
 
     const void* parameters[max_buffers + 1];
-    const void** next = parameters;
-    const u64* scalar = info;
-    for (const Argument& argument : invocation.arguments) {
-      if (argument.parameter.is_buffer()) {
-        *next++ = &argument.extent.address;
-      } else if (program.is_foreign) {
-        *next++ = scalar++;
-      }
-    }
-    *next = layout.through_pointer ? &invocation.device_info : info;
+    *list_parameters(invocation.arguments, program.is_foreign ? info : nullptr, parameters) =
+        layout.through_pointer ? &invocation.device_info : info;
 
     const Dim3 &cubes = invocation.cubes, &units = invocation.units;
     const CUresult result = driver.cuLaunchKernel(
