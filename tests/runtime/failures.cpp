@@ -2,18 +2,14 @@
 #include <random>
 #include <thread>
 
-#include "support/kernels.hpp"
+#include "support/stream_kernels.hpp"
 
 using namespace cube;
 using namespace testing;
 
 namespace {
 
-/// Writes 1 to `out[index]`.
-void mark_at(const Buffer<u32>& out, u32 index) {
-  static const Kernel mark{"mark", [](Array<u32> a, Var<u32> i) { a[i] = 1; }};
-  device().launch(mark, one_unit, out, index);
-}
+void mark_at(const Buffer<u32>& out, u32 index) { mark_on(device(), out, index); }
 
 bool is_spoiled(const Buffer<u32>& buffer) {
   try {
@@ -30,7 +26,7 @@ TEST_CASE("the next sync throws, once, and the device stays usable") {
   const Buffer<u32> bad = device().zeros<u32>(2), good = device().zeros<u32>(2);
   CHECK_NOTHROW(mark_at(bad, 5));
   mark_at(good, 1);
-  check_error<BoundsError>([] { device().sync(); }, {"\"mark\"", "failures.cpp:", "index 5", "size 2"});
+  check_error<BoundsError>([] { device().sync(); }, {"\"mark\"", "stream_kernels.hpp:", "index 5", "size 2"});
   CHECK_NOTHROW(device().sync());
   CHECK(good.download() == std::vector<u32>{0, 1});
 }

@@ -4,7 +4,7 @@
 #include <latch>
 #include <thread>
 
-#include "support/kernels.hpp"
+#include "support/stream_kernels.hpp"
 
 using namespace cube;
 using namespace testing;
@@ -83,6 +83,45 @@ TEST_CASE("whichever thread receives a failure, its own thread cannot read what 
       const Buffer<u32> own = device().zeros<u32>(1);
       device().launch(overrun, one_unit, own);
       CHECK_THROWS_AS(own.download(), BoundsError);
+    }
+  });
+}
+
+TEST_CASE("threads with streams of their own share a buffer, a graph and the pools") {
+  const Kernel increment{"increment", [](Array<u32> a) { a[0] += 1; }};
+  const Buffer<u32> counter = device().zeros<u32>(1);
+  const Graph shared = device().capture([&](const Stream& s) { s.launch(increment, one_unit, counter); });
+  in_parallel([&](u32 id) {
+    for (u32 round = 0; round < 10; ++round) {
+      const Stream stream = device().new_stream();
+      const HostBuffer<u32> host = device().pinned<u32>(1);
+      const Buffer<u32> own = stream.upload({id});
+      const Event start = stream.record();
+      stream.launch(increment, one_unit, counter);
+      stream.replay(shared);
+      stream.replay(device().capture([&](const Stream& s) { step(s, round, own, own), s.copy(own, host); }));
+      CHECK(values_of(host) == std::vector<u32>{10 * id + round});
+      CHECK(stream.record().seconds_since(start) >= 0);
+      if (id == 0) device().trim();
+      if (id == 1) CHECK(!device().measure([&] { step(stream, 0, own, own); }).empty());
+      if (id == 2)
+        device().precompile([&](const Stream& s) {
+          for (const u32 units : {round + 2, round + 20}) s.launch(increment, {.units = units}, own);
+        });
+    }
+  });
+  CHECK(counter.download() == std::vector<u32>{20 * thread_count});
+}
+
+TEST_CASE("threads copy between two devices in both directions at once") {
+  const std::optional<Device> other = sibling_device();
+  SKIP_UNLESS(other, "a second GPU");
+  in_parallel([&](u32 id) {
+    const Device from = id % 2 == 0 ? device() : *other, to = id % 2 == 0 ? *other : device();
+    for (u32 round = 0; round < 20; ++round) {
+      const Buffer<u32> there = to.empty<u32>(2);
+      (round % 2 == 0 ? from : to).copy(from.upload({id, round}), there);
+      CHECK(there.download() == std::vector<u32>{id, round});
     }
   });
 }

@@ -112,7 +112,7 @@ class StreamCore {
       const bool is_implied = made.writes || (use.stream == this && !use.writes);
       return (is_implied && made.begin <= use.begin && use.end <= made.end) || use.serial <= use.stream->finished;
     });
-    if (uses.size() >= Allocation::usual_uses) merge_two(uses);
+    if (uses.size() >= Allocation::usual_uses) shorten(uses);
     uses.push_back(made);
   }
 
@@ -163,7 +163,7 @@ class StreamCore {
   u64 log = 0;
 
  private:
-  static constexpr u32 mark_count = 4;
+  static constexpr u32 mark_count = 4, max_shared_uses = 128;
 
   struct Awaited {
     StreamCore* stream = nullptr;
@@ -172,7 +172,11 @@ class StreamCore {
   };
 
   /// Keeps the list short, at the price of a wait that may not be needed: the two oldest of a stream become one.
-  [[gnu::noinline]] static void merge_two(Seq<Use>& uses) {
+  /// Where streams share out a buffer in parts, a longer list is worth its cost.
+  [[gnu::noinline]] void shorten(Seq<Use>& uses) const {
+    bool is_shared = false;
+    for (std::size_t i = 1; i < uses.size(); ++i) is_shared |= uses[i].stream != this;
+    if (is_shared && uses.size() < max_shared_uses) return;
     for (std::size_t later = 1; later < uses.size(); ++later) {
       for (std::size_t earlier = 0; earlier < later; ++earlier) {
         const Use old = uses[earlier];
