@@ -1,0 +1,101 @@
+// What every operation does with its arguments on the host: views of buffers, shapes in messages, and overlaps.
+//
+// An operation has two overloads. One takes `const detail::Queue& on` first, which is a Stream or a Device. The other
+// passes `out.device()` to that one. Scratch memory comes from `on.empty`, so it is right in any stream or graph.
+#pragma once
+
+#include <cube/cube.hpp>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace cube::ops::detail {
+
+using cube::detail::divide_up;
+using cube::detail::list_text;
+using cube::detail::Pieces;
+using cube::detail::Queue;
+
+/// A shape, or strides.
+using Shape = std::vector<u64>;
+
+template <class Handle>
+struct ElementOf {};
+template <class T>
+struct ElementOf<Buffer<T>> : std::type_identity<T> {};
+template <class T>
+struct ElementOf<TensorView<T>> : std::type_identity<T> {};
+
+template <class Handle>
+using element_t = typename ElementOf<Handle>::type;
+
+/// A Buffer or a TensorView of scalars.
+template <class Handle>
+concept Data = cube::detail::Storable<element_t<Handle>>;
+
+/// A buffer has rank 1.
+template <class T>
+TensorView<T> as_view(const Buffer<T>& buffer) {
+  return buffer.view({buffer.size()});
+}
+template <class T>
+const TensorView<T>& as_view(const TensorView<T>& view) {
+  return view;
+}
+
+// These are all that the library knows of a view's insides.
+
+template <class T>
+const Shape& shape_of(const TensorView<T>& view) {
+  return cube::detail::HostAccess::contents(view).shape;
+}
+template <class T>
+const Shape& strides_of(const TensorView<T>& view) {
+  return cube::detail::HostAccess::contents(view).strides;
+}
+/// The elements from the view's first to its last, gaps included.
+template <class T>
+Buffer<T> storage_of(const TensorView<T>& view) {
+  return cube::detail::Access::make<Buffer<T>>(cube::detail::HostAccess::contents(view).storage);
+}
+/// Of the first element. It serves to tell alignment and overlaps.
+template <class T>
+u64 address_of(const TensorView<T>& view) {
+  return cube::detail::HostAccess::contents(view).storage.extent().address;
+}
+
+inline u64 count_of(const Shape& shape) { return cube::detail::View::count_of(shape); }
+
+/// Such as "[2, 3]".
+template <class T>
+std::string shape_text(const TensorView<T>& view) {
+  return list_text(shape_of(view));
+}
+
+/// Throws the LaunchError "ops::name: why".
+[[noreturn]] inline void refuse(const char* name, Pieces why) {
+  cube::detail::fail<LaunchError>({"ops::", name, ": ", cube::detail::text(why)});
+}
+
+/// The same memory with other axes.
+template <class T>
+TensorView<T> restride(const TensorView<T>& view, const Shape& shape, const Shape& strides) {
+  return storage_of(view).view(shape, strides);
+}
+
+/// Row-major scratch memory.
+template <class T>
+TensorView<T> scratch(const Queue& on, const Shape& shape) {
+  return on.empty<T>(count_of(shape)).view(shape);
+}
+
+/// Whether the two may share an element. Views that interleave count too.
+template <class A, class B>
+bool overlaps(const TensorView<A>& a, const TensorView<B>& b) {
+  const u64 a_bytes = storage_of(a).size() * sizeof(A), b_bytes = storage_of(b).size() * sizeof(B);
+  return a_bytes != 0 && b_bytes != 0 && address_of(a) < address_of(b) + b_bytes &&
+         address_of(b) < address_of(a) + a_bytes;
+}
+
+}  // namespace cube::ops::detail
