@@ -21,7 +21,7 @@ set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS 
 # The programs that CI builds a second time, with sanitizers. Their tests are labelled `core`.
 add_custom_target(core_tests)
 
-foreach(folder language runtime checker ir passes codegen)
+foreach(folder language runtime checker ir passes codegen ops)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(NOT sources)
     continue()
@@ -29,7 +29,7 @@ foreach(folder language runtime checker ir passes codegen)
   add_executable(test_${folder} ${sources})
   target_link_libraries(test_${folder} PRIVATE test_support)
   target_precompile_headers(test_${folder} REUSE_FROM test_support)
-  if(folder MATCHES "^(language|runtime|checker)$")
+  if(folder MATCHES "^(language|runtime|checker|ops)$")
     # Their files instantiate much the same templates.
     set_target_properties(test_${folder} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
   endif()

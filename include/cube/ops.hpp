@@ -2,4 +2,8 @@
 #pragma once
 
 #include <cube/cube.hpp>
-#include <cube/ops/arguments.hpp>
+#include <cube/ops/map.hpp>
+#include <cube/ops/normalize.hpp>
+#include <cube/ops/random.hpp>
+#include <cube/ops/reduce.hpp>
+#include <cube/ops/scan.hpp>

@@ -34,6 +34,17 @@ using element_t = typename ElementOf<Handle>::type;
 template <class Handle>
 concept Data = cube::detail::Storable<element_t<Handle>>;
 
+template <class Handle>
+concept NumberData = Data<Handle> && !std::is_same_v<element_t<Handle>, bool>;
+template <class Handle>
+concept IntegerData = NumberData<Handle> && std::is_integral_v<element_t<Handle>>;
+template <class Handle>
+concept FloatData = Data<Handle> && cube::detail::HostFloat<element_t<Handle>>;
+
+/// A host number that may be given for an element of `Handle`: a float only for a float.
+template <class N, class Handle>
+concept NumberFor = cube::detail::HostNumber<N> &&(FloatData<Handle> || !cube::detail::HostFloat<N>);
+
 /// A buffer has rank 1.
 template <class T>
 TensorView<T> as_view(const Buffer<T>& buffer) {
@@ -64,6 +75,11 @@ template <class T>
 u64 address_of(const TensorView<T>& view) {
   return cube::detail::HostAccess::contents(view).storage.extent().address;
 }
+/// The same bytes as elements of another type of that size.
+template <class U, class T>
+requires(sizeof(U) == sizeof(T)) TensorView<U> retype(const TensorView<T>& view) {
+  return cube::detail::Access::make<TensorView<U>>(cube::detail::HostAccess::contents(view));
+}
 
 inline u64 count_of(const Shape& shape) { return cube::detail::View::count_of(shape); }
 
@@ -76,6 +92,15 @@ std::string shape_text(const TensorView<T>& view) {
 /// Throws the LaunchError "ops::name: why".
 [[noreturn]] inline void refuse(const char* name, Pieces why) {
   cube::detail::fail<LaunchError>({"ops::", name, ": ", cube::detail::text(why)});
+}
+
+/// The number as a `T`, which must hold it.
+template <class T, class N>
+T number_as(const char* name, N given) {
+  constexpr cube::detail::Scalar type = cube::detail::scalar_of<T>();
+  if (const cube::detail::Number number = given; !number.fits(type))
+    refuse(name, {number.to_text(), " does not fit in ", name_of(type), ". Give the output a type that holds it"});
+  return static_cast<T>(static_cast<value_t<N>>(given));
 }
 
 /// The same memory with other axes.

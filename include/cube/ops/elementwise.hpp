@@ -1,0 +1,168 @@
+// The kernel that computes each element of an output from the same element of each input, and its launch.
+#pragma once
+
+#include <array>
+#include <cube/ops/lanes.hpp>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace cube::ops::detail {
+
+/// How a unit gets at consecutive elements of an input.
+enum class Reach : u8 {
+  vector,  ///< They are an aligned vector.
+  once,    ///< They are all the same element.
+  each,    ///< One by one, which only a broadcast input may need, since the cache holds it.
+};
+
+/// A cube takes a tile of `items` vectors for each unit, and tests nothing. What lies before the first tile and after
+/// the last goes to further cubes, at one element for each unit.
+struct TilePlan {
+  u32 width = 1;
+  u64 head = 0;  ///< the elements before the first tile
+  std::vector<Reach> reaches = {};
+};
+
+/// The layouts are merged, and the output's is the last.
+inline TilePlan plan_tiles(const std::vector<Layout>& layouts, u32 widest) {
+  const Layout& out = layouts.back();
+  for (u32 width = widest; width > 1; width /= 2) {
+    // Slices that start at the same odd place become aligned after a head, and then to whole sectors too.
+    const u64 head = out.first % width == 0 ? 0 : least((0 - out.first) % (2 * widest), out.count());
+    TilePlan plan{width, head};
+    for (Layout layout : layouts) {
+      layout.first += head;
+      const bool has_runs = layout.rank() == 1 || (head == 0 && layout.has_whole_runs(width));
+      if (has_runs && layout.has_aligned_rows(width)) {
+        plan.reaches.push_back(Reach::vector);
+      } else if (layout.has_zero_stride()) {
+        plan.reaches.push_back(has_runs && layout.strides.back() == 0 ? Reach::once : Reach::each);
+      }
+    }
+    if (plan.reaches.size() == layouts.size()) return plan;
+  }
+  return {.reaches = std::vector(layouts.size(), Reach::each)};
+}
+
+/// An input is a TensorView, or a host number that stands for every element.
+template <class N>
+struct InputTraits {
+  using Element = value_t<N>;
+  using Parameter = Var<Element>;
+};
+template <class T>
+struct InputTraits<TensorView<T>> {
+  using Element = T;
+  using Parameter = Tensor<const T>;
+};
+template <class Input>
+using input_t = typename InputTraits<Input>::Element;
+
+template <class T>
+Layout layout_of(const T&) {
+  return {};
+}
+template <class T>
+Layout layout_of(const TensorView<T>& view) {
+  return Layout(view);
+}
+
+template <class T>
+T laid_out(T number, const Layout&) {
+  return number;
+}
+template <class T>
+TensorView<T> laid_out(const TensorView<T>& view, const Layout& layout) {
+  return layout.over(view);
+}
+
+/// The `width` elements from each of the positions on.
+template <class T>
+Lanes<T> gather(const Tensor<const T>& in, const Lanes<usize>& positions, int width, Reach reach) {
+  Lanes<T> all;
+  all.reserve(positions.size() * width);
+  const int loaded = reach == Reach::vector ? width : 1, copies = reach == Reach::once ? width : 1;
+  for (const Var<usize>& position : positions) {
+    for (int k = 0; k < width; k += loaded * copies) {
+      for (const Var<T>& lane : load(in, offset_of(in, position + k), loaded)) all.insert(all.end(), copies, lane);
+    }
+  }
+  return all;
+}
+template <class T>
+Lanes<T> gather(const Var<T>& number, const Lanes<usize>& positions, int width, Reach) {
+  return Lanes<T>(positions.size() * width, number);
+}
+
+template <class Out, class... Input>
+const auto& elementwise_kernel(Bounds bounds) {
+  const auto body = [](Comptime<Function<Out, input_t<Input>...>> f, Comptime<std::vector<Reach>> reaches,
+                       Comptime<u32> items, Var<usize> head, Var<usize> tiles, Var<usize> count, Tensor<Out> out,
+                       typename InputTraits<Input>::Parameter... in) {
+    // All loads come before the first store, so they are in flight together even where the output is an input.
+    const auto compute = [&](const Lanes<usize>& positions, int width) {
+      [[maybe_unused]] auto reach = reaches->begin();
+      const std::tuple<Lanes<input_t<Input>>...> inputs{gather(in, positions, width, *reach++)...};
+      for (std::size_t item = 0; item < positions.size(); ++item) {
+        Lanes<Out> results;
+        for (std::size_t k = item * width; k < (item + 1) * width; ++k)
+          results.push_back(std::apply([&](const auto&... lanes) { return (*f)(lanes[k]...); }, inputs));
+        store(out, offset_of(out, positions[item]), results);
+      }
+    };
+    const int width = vector_width();
+    const u32 tile = *items * cube_dim() * width;
+    if_(cube_pos() < tiles, [&] {
+      Lanes<usize> positions;
+      for (u32 item = 0; item < *items; ++item)
+        positions.emplace_back(head + cube_pos() * tile + unit_pos() * width + item * cube_dim() * width);
+      compute(positions, width);
+    }).else_([&] {
+      const auto rest = absolute_pos() - tiles * cube_dim();
+      const Var<usize> position = select(rest < head, rest, rest + tiles * tile);
+      if_(position < count, [&] { compute({position}, 1); });
+    });
+  };
+  return kernel_of("ops_map", body, bounds);
+}
+
+/// The inputs broadcast to the output, and overlap it only in place.
+template <class Out, class... Input>
+void run_elementwise(const Queue& on, const Function<Out, input_t<Input>...>& f, const TensorView<Out>& out,
+                     const Input&... in) {
+  const u64 count = count_of(shape_of(out));
+  if (count == 0) return;
+  const AxisOrder order = Layout(out).memory_order();
+  std::vector<Layout> layouts{layout_of(in)..., Layout(out)};
+  for (Layout& layout : layouts) layout = layout.broadcast(shape_of(out)).along(order).merged();
+
+  constexpr u32 widest = full_width<Out, std::conditional_t<Data<Input>, input_t<Input>, Out>...>;
+  const TilePlan plan = plan_tiles(layouts, widest);
+  // With two full accesses for each unit, a multiprocessor has 64 KiB of each input in flight.
+  const auto items = static_cast<u32>(least(2 * widest / plan.width, 8));
+  const u64 tile = u64{items} * cube_units * plan.width, tiles = (count - plan.head) / tile;
+  const Launch launch{tiles + divide_up(count - tiles * tile, cube_units), cube_units, plan.width};
+  [&]<std::size_t... k>(std::index_sequence<k...>) {
+    on.launch(elementwise_kernel<Out, Input...>(f.bounds()), launch, f, plan.reaches, items, plan.head, tiles, count,
+              layouts.back().over(out), laid_out(in, layouts[k])...);
+  }
+  (std::index_sequence_for<Input...>());
+}
+
+/// The input, or if it overlaps the output, a copy that the output cannot disturb.
+template <class In, class Out>
+TensorView<In> apart_from(const Queue& on, const TensorView<In>& in, const TensorView<Out>& out) {
+  if (!overlaps(in, out)) return in;
+  const TensorView<In> copy = scratch<In>(on, shape_of(in));
+  run_elementwise(on, Function<In, In>::fixed([](const auto& x) { return x; }), copy, in);
+  return copy;
+}
+
+/// The same, for a kernel whose units write only the elements that they have read.
+template <class In, class Out>
+TensorView<In> apart_or_in_place(const Queue& on, const TensorView<In>& in, const TensorView<Out>& out) {
+  return overlaps(in, out) && !is_same_place(in, out) ? apart_from(on, in, out) : in;
+}
+
+}  // namespace cube::ops::detail

@@ -1,0 +1,65 @@
+// A function of device values as a comptime argument, so that one Kernel serves all lambdas of the same types.
+#pragma once
+
+#include <cube/cube.hpp>
+#include <cube/runtime/fingerprint.hpp>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+namespace cube::ops::detail {
+
+/// A lambda that takes device values of the types `A`, and gives a scalar.
+template <class F, class... A>
+concept Computes = requires(const F& f) {
+  requires cube::detail::ElementType<value_t<decltype(f(std::declval<Var<A>>()...))>>;
+};
+
+/// Two are equal if they record the same code, so each gets the specialization that is right for it.
+template <class R, class... A>
+class Function {
+ public:
+  /// One of the library's own lambdas, which captures and reads nothing.
+  template <class F>
+  requires std::is_empty_v<F>
+  static Function fixed(F) {
+    return {nullptr, [](const void*, const Var<A>&... x) -> Var<R> { return cast<R>(F()(x...)); }};
+  }
+
+  /// The user's lambda, which must outlive the launch call. Its type does not tell what it computes, and nor do its
+  /// bytes, since it may read references and globals. So it is traced each time.
+  template <class F>
+  static Function traced(const char* name, const Target& target, const F& f) {
+    Function made{&f, [](const void* erased, const Var<A>&... x) -> Var<R> {
+                    return cast<R>((*static_cast<const F*>(erased))(x...));
+                  }};
+    const auto call = [&] { made(Var<A>()...); };
+    made.print_ = cube::detail::fingerprint(name, target, call);
+    return made;
+  }
+
+  Var<R> operator()(const Var<A>&... x) const { return call_(lambda_, x...); }
+
+  /// The library's own accesses need no checks, but a table that the user's lambda indexes does.
+  Bounds bounds() const { return print_.has_checks ? Bounds::report : Bounds::unchecked; }
+
+  bool operator==(const Function& other) const { return call_ == other.call_ && print_.bytes == other.print_.bytes; }
+
+ private:
+  using Call = Var<R> (*)(const void*, const Var<A>&...);
+  Function(const void* lambda, Call call) : lambda_(lambda), call_(call) {}
+
+  const void* lambda_;
+  Call call_;
+  cube::detail::Fingerprint print_;
+};
+
+/// The one Kernel of a lambda without captures, for `Bounds::report` or `Bounds::unchecked`.
+template <class Body>
+const auto& kernel_of(const char* name, Body body, Bounds bounds = Bounds::unchecked,
+                      cube::detail::Location at = cube::detail::Location::here()) {
+  static const Kernel checked{name, body, {}, at}, unchecked{name, body, {.bounds = Bounds::unchecked}, at};
+  return bounds == Bounds::report ? checked : unchecked;
+}
+
+}  // namespace cube::ops::detail

@@ -1,0 +1,80 @@
+// How the library's kernels move data: vectors in memory, and one variable for each lane in between.
+//
+// The kernels take scalar tensors and a forced vector width. So one kernel can use vectors for the aligned bulk of its
+// data, and scalars for what is left at either end.
+#pragma once
+
+#include <cube/ops/function.hpp>
+#include <cube/ops/layout.hpp>
+#include <vector>
+
+namespace cube::ops::detail {
+
+template <class T>
+using Lanes = std::vector<Var<T>>;
+
+/// The type in which a `T` is computed with.
+template <class T>
+using computed_t = std::conditional_t<cube::detail::SmallFloat<T>, f32, stored_t<T>>;
+
+/// That in which floats of these types are.
+template <class... T>
+using real_t = std::conditional_t<(std::is_same_v<T, f64> || ...), f64, f32>;
+
+/// That in which `In` is summed for an `Out`. A sum of integers wraps in the output's type.
+template <class In, class Out>
+using sum_t = std::conditional_t<cube::detail::HostFloat<In>, real_t<In, Out>,
+                                 std::conditional_t<cube::detail::HostFloat<Out>, f64, Out>>;
+
+/// Where in its storage a tensor has the element that is at `position` in the row-major order of the axes from `begin`
+/// up to `end`. The launch turns these divisions into multiplications.
+template <class T>
+Var<usize> offset_of(const Tensor<T>& tensor, Var<usize> position, int begin, int end) {
+  Var<usize> offset;
+  for (int axis = end - 1; axis > begin; --axis) {
+    offset += position % tensor.shape(axis) * tensor.stride(axis);
+    position /= tensor.shape(axis);
+  }
+  return offset + position * tensor.stride(begin);
+}
+template <class T>
+Var<usize> offset_of(const Tensor<T>& tensor, const Var<usize>& position) {
+  return offset_of(tensor, position, 0, tensor.rank());
+}
+
+/// Reads a scalar if `width` is 1, and else an aligned vector. Where it is not wanted, it gives zeros.
+template <class T>
+Lanes<T> load(const Slice<const T>& memory, const Var<usize>& offset, int width, const Var<bool>& is_wanted = true) {
+  Lanes<T> lanes;
+  lanes.reserve(width);
+  if (width == 1) {
+    lanes.emplace_back(select(is_wanted, memory[offset], 0));
+    return lanes;
+  }
+  const auto place = reinterpret<Vector<T>>(memory.slice(offset, offset + width));
+  const auto all = select(is_wanted, place[0], 0);
+  for (int k = 0; k < width; ++k) lanes.emplace_back(all[k]);
+  return lanes;
+}
+
+/// Writes one scalar, or an aligned vector.
+template <class T>
+void store(const Slice<T>& memory, const Var<usize>& offset, const Lanes<T>& lanes) {
+  if (lanes.size() == 1) {
+    memory[offset] = lanes[0];
+    return;
+  }
+  Vector<T> all;
+  for (std::size_t k = 0; k < lanes.size(); ++k) all[k] = lanes[k];
+  reinterpret<Vector<T>>(memory.slice(offset, offset + lanes.size()))[0] = all;
+}
+
+template <class To, class From>
+Lanes<To> converted(const Lanes<From>& lanes) {
+  Lanes<To> others;
+  others.reserve(lanes.size());
+  for (const Var<From>& lane : lanes) others.emplace_back(cast<To>(lane));
+  return others;
+}
+
+}  // namespace cube::ops::detail

@@ -1,0 +1,258 @@
+// The kernels behind softmax and the norms. Each finds a shift and a scale for a row, and applies them.
+//
+// A group of units keeps its row in registers, so memory is read once. A row too long for that is cut into parts, and
+// takes three launches: one measures the parts, one joins their measures, and one reads the parts again to apply them.
+#pragma once
+
+#include <cube/ops/rows.hpp>
+#include <limits>
+#include <vector>
+
+namespace cube::ops::detail {
+
+enum class Norm : u8 { softmax, layer, rms };
+enum class Stage : u8 { whole, measure, apply };
+
+struct NormPlan {
+  Norm norm = Norm::softmax;
+  Stage stage = Stage::whole;
+  u32 group = 1;    ///< the units that share a row, or a part of one
+  u32 vectors = 1;  ///< that each holds
+  bool is_ragged = false;
+  bool has_weight = false, has_bias = false;
+  bool has_vector_weights = false;
+
+  bool operator==(const NormPlan&) const = default;
+};
+
+/// Of some elements: their maximum, their mean or zero; and the sum of exp(x - shift) or of (x - shift)^2.
+template <class Acc>
+struct Measure {
+  Var<Acc> shift, spread, count;
+  static constexpr u32 size = 3;
+
+  Var<Acc> scale(Norm norm, const Var<Acc>& epsilon) const {
+    return norm == Norm::softmax ? Var<Acc>(1 / spread) : Var<Acc>(rsqrt(spread / count + epsilon));
+  }
+};
+
+/// A unit's share of a row, in registers.
+template <class Acc>
+class HeldRow {
+ public:
+  HeldRow(const NormPlan& plan, const RowPart& part) : plan_(plan), pieces_(part.vectors(part.first(), plan.vectors)) {
+    for (const std::vector<Piece>& end : {part.head(), part.tail()})
+      pieces_.insert(pieces_.end(), end.begin(), end.end());
+  }
+
+  template <class In>
+  void read(const Tensor<const In>& in, const Var<usize>& start) {
+    std::vector<Lanes<In>> loaded;
+    for (const Piece& piece : pieces_)
+      loaded.push_back(load(in, start + piece.position * in.stride(in.rank() - 1), piece.width, piece.is_wanted));
+    for (const Lanes<In>& lanes : loaded) values_.push_back(converted<Acc>(lanes));
+  }
+
+  /// It also shifts the values.
+  Measure<Acc> measure(const Var<Acc>& count) {
+    Var<Acc> shift;
+    // A finite start keeps a part that is all minus infinity from spoiling its row.
+    if (plan_.norm == Norm::softmax) shift = fold(maximum<Acc>(), std::numeric_limits<Acc>::lowest(), false);
+    if (plan_.norm == Norm::layer) shift = fold(addition<Acc>(), 0, false) / cube::max(count, 1);
+    shift_by(shift);
+    return {shift, fold(addition<Acc>(), 0, plan_.norm != Norm::softmax), count};
+  }
+
+  void shift_by(const Var<Acc>& shift) {
+    for (std::size_t i = 0; i < pieces_.size(); ++i) {
+      // Zeros that stand for nothing must not overflow.
+      const Var<Acc> by = select(pieces_[i].is_wanted, shift, 0);
+      for (Var<Acc>& x : values_[i]) {
+        if (plan_.norm != Norm::rms) x -= by;
+        if (plan_.norm == Norm::softmax) x = exp(x);
+      }
+    }
+  }
+
+  template <class Weight, class Out>
+  void write(const Var<Acc>& scale, const Tensor<const Weight>& weight, const Tensor<const Weight>& bias,
+             const Tensor<Out>& out, const Var<usize>& start) {
+    for (std::size_t i = 0; i < pieces_.size(); ++i) {
+      const Piece& piece = pieces_[i];
+      Lanes<Acc>& lanes = values_[i];
+      const Lanes<Acc> factors = plan_.has_weight ? beside(piece, weight) : Lanes<Acc>();
+      const Lanes<Acc> terms = plan_.has_bias ? beside(piece, bias) : Lanes<Acc>();
+      for (int k = 0; k < piece.width; ++k) {
+        lanes[k] *= scale;
+        if (plan_.has_weight) lanes[k] *= factors[k];
+        if (plan_.has_bias) lanes[k] += terms[k];
+      }
+      if_(piece.is_wanted,
+          [&] { store(out, start + piece.position * out.stride(out.rank() - 1), converted<Out>(lanes)); });
+    }
+  }
+
+ private:
+  Var<Acc> fold(const Operator<Acc>& combine, Acc identity, bool takes_squares) const {
+    Var<Acc> total = identity;
+    for (std::size_t i = 0; i < pieces_.size(); ++i) {
+      Lanes<Acc> terms = values_[i];
+      for (std::size_t k = 0; takes_squares && k < terms.size(); ++k) terms[k] *= terms[k];
+      const Var<Acc> with_piece = combine(total, combine_lanes(std::move(terms), combine));
+      total = select(pieces_[i].is_wanted, with_piece, total);
+    }
+    return combine_group(total, plan_.group, combine);
+  }
+
+  template <class Weight>
+  Lanes<Acc> beside(const Piece& piece, const Tensor<const Weight>& row) const {
+    if (plan_.has_vector_weights) return converted<Acc>(load(row, piece.position, piece.width, piece.is_wanted));
+    Lanes<Weight> lanes;
+    for (int k = 0; k < piece.width; ++k)
+      lanes.push_back(load(row, (piece.position + k) * row.stride(0), 1, piece.is_wanted)[0]);
+    return converted<Acc>(lanes);
+  }
+
+  const NormPlan& plan_;
+  std::vector<Piece> pieces_;
+  std::vector<Lanes<Acc>> values_;
+};
+
+template <class In, class Weight, class Out>
+const auto& normalization_kernel() {
+  using Acc = real_t<In, Out>;
+  return kernel_of(
+      "ops_normalize", [](Comptime<NormPlan> plan, Var<Acc> epsilon, Var<usize> rows, Var<usize> parts, Var<usize> skew,
+                          Tensor<const In> in, Tensor<const Weight> weight, Tensor<const Weight> bias, Tensor<Out> out,
+                          Array<Acc> measures, Array<const Acc> joined) {
+        Var<usize> row = absolute_pos() / plan->group, part;
+        if (plan->stage != Stage::whole) {
+          // What was measured last is applied first, while the cache may still hold it.
+          const Var<usize> cube = plan->stage == Stage::apply ? Var<usize>(cube_count() - 1 - cube_pos()) : cube_pos();
+          row = cube / parts;
+          part = cube % parts;
+        }
+        const int last = in.rank() - 1;
+        const Var<usize> start = offset_of(in, row, 0, last);
+        const RowPart own(plan->group, plan->is_ragged, skew + start, select(row < rows, in.shape(last), 0), part,
+                          parts, plan->group * plan->vectors);
+        HeldRow<Acc> held(*plan, own);
+        held.read(in, start);
+
+        Var<Acc> scale;
+        if (plan->stage == Stage::apply) {
+          held.shift_by(joined[2 * row]);
+          scale = joined[2 * row + 1];
+        } else {
+          const Measure<Acc> found = held.measure(cast<Acc>(own.count()));
+          if (plan->stage == Stage::measure) {
+            const Var<usize> at = cube_pos() * Measure<Acc>::size;
+            exit_if(unit_pos() != 0);
+            measures[at] = found.shift, measures[at + 1] = found.spread, measures[at + 2] = found.count;
+            return;
+          }
+          exit_if(row >= rows);
+          scale = found.scale(plan->norm, epsilon);
+        }
+        held.write(scale, weight, bias, out, offset_of(out, row, 0, out.rank() - 1));
+      });
+}
+
+/// A cube joins the measures of a row's parts into its shift and its scale.
+template <class Acc>
+const auto& join_kernel() {
+  return kernel_of("ops_join_parts", [](Comptime<Norm> norm, Var<Acc> epsilon, Var<Acc> length, Var<usize> parts,
+                                        Array<const Acc> measures, Array<Acc> joined) {
+    const auto fold = [&](const Operator<Acc>& combine, Acc identity, const auto& term) {
+      Var<Acc> total = identity;
+      for (auto part : range(unit_pos(), parts, cube_dim())) {
+        const Var<usize> at = (cube_pos() * parts + part) * Measure<Acc>::size;
+        total = combine(total, term(Measure<Acc>{measures[at], measures[at + 1], measures[at + 2]}));
+      }
+      return combine_group(total, cube_dim(), combine);
+    };
+    Measure<Acc> all{0, 0, length};
+    if (*norm == Norm::softmax) {
+      all.shift = fold(maximum<Acc>(), std::numeric_limits<Acc>::lowest(), [](const auto& part) { return part.shift; });
+      all.spread =
+          fold(addition<Acc>(), 0, [&](const auto& part) { return part.spread * exp(part.shift - all.shift); });
+    } else {
+      all.shift = fold(addition<Acc>(), 0, [&](const auto& part) { return part.shift * part.count; }) / length;
+      all.spread = fold(addition<Acc>(), 0, [&](const auto& part) {
+        return part.spread + part.count * (part.shift - all.shift) * (part.shift - all.shift);
+      });
+    }
+    exit_if(unit_pos() != 0);
+    joined[2 * cube_pos()] = all.shift;
+    joined[2 * cube_pos() + 1] = all.scale(*norm, epsilon);
+  });
+}
+
+struct NormLaunch {
+  NormPlan plan;
+  Layout in, out;  ///< merged axes of rows, and then the last
+  u32 width = 1;
+  u64 parts = 1;
+};
+
+/// The layouts have one shape, which is not empty. A unit can hold `room` values.
+inline NormLaunch plan_normalization(const Layout& in, const Layout& out, u32 widest, u32 room) {
+  const u64 last = in.rank() - 1, length = in.shape[last];
+  const AxisOrder order = out.without(last).memory_order();
+  const auto rows_of = [&](const Layout& all) { return all.along(order).merged().around(all.along({last})); };
+  NormLaunch made{{}, rows_of(in), rows_of(out), widest};
+  const auto has_vectors = [&] { return made.in.has_vectors(made.width) && made.out.has_vectors(made.width); };
+
+  // A head and a tail serve both sides only if each row starts as far from an aligned vector in the one as in the
+  // other.
+  u64 differences = in.first ^ out.first;
+  for (u64 axis = 0; axis < last; ++axis) differences |= in.shape[axis] > 1 ? in.strides[axis] ^ out.strides[axis] : 0;
+  NormPlan& plan = made.plan;
+  plan.is_ragged = !has_vectors() && in.strides[last] == 1 && out.strides[last] == 1 && differences % widest == 0 &&
+                   length >= shortest_ragged_row * widest;
+  while (made.width > 1 && !plan.is_ragged && !has_vectors()) made.width /= 2;
+
+  // Four loads for each unit keep memory busy. Rather than leave few cubes to a multiprocessor, a unit takes more.
+  const u64 vectors = length / made.width, at_most = least(room / made.width, 16);
+  const u64 each = least(made.width == 1 ? 8 : 4, at_most), element_bytes = access_bytes / widest;
+  plan.group = group_for(vectors, made.width, element_bytes, each, cube_units);
+  while (plan.group < 1024 && plan.group * at_most < vectors) plan.group *= 2;
+  plan.vectors = static_cast<u32>(least(divide_up(vectors, plan.group), at_most + 1));
+  if (plan.vectors > at_most) {
+    plan.group = cube_units;
+    plan.vectors = static_cast<u32>(each);
+    made.parts = divide_up(vectors, cube_units * each);
+  }
+  return made;
+}
+
+/// A weight or a bias is a row, or has no elements if there is none. Nothing overlaps the output, except in place.
+template <class In, class Weight, class Out>
+void run_normalization(const Queue& on, Norm norm, f64 epsilon, const TensorView<In>& in,
+                       const TensorView<Weight>& weight, const TensorView<Weight>& bias, const TensorView<Out>& out) {
+  using Acc = real_t<In, Out>;
+  NormLaunch made = plan_normalization(Layout(in), Layout(out), full_width<In, Out>, sizeof(Acc) == 4 ? 32 : 8);
+  NormPlan& plan = made.plan;
+  plan.norm = norm;
+  plan.has_weight = weight.shape(0) != 0;
+  plan.has_bias = bias.shape(0) != 0;
+  plan.has_vector_weights =
+      !plan.is_ragged && Layout(weight).has_vectors(made.width) && Layout(bias).has_vectors(made.width);
+
+  const u64 length = made.in.shape.back(), rows = made.in.count() / length, units = most(plan.group, cube_units);
+  const auto launch = [&](Stage stage, const Buffer<Acc>& measures, const Buffer<Acc>& joined) {
+    plan.stage = stage;
+    on.launch(normalization_kernel<In, Weight, Out>(),
+              Launch{divide_up(rows * made.parts, units / plan.group), units, made.width}, plan, epsilon, rows,
+              made.parts, made.in.first % made.width, made.in.over(in), weight, bias, made.out.over(out), measures,
+              joined);
+  };
+  if (made.parts == 1) return launch(Stage::whole, {}, {});
+  const Buffer<Acc> measures = on.empty<Acc>(rows * made.parts * Measure<Acc>::size), joined = on.empty<Acc>(2 * rows);
+  launch(Stage::measure, measures, {});
+  on.launch(join_kernel<Acc>(), Launch{rows, made.parts <= 4 * plane_units ? plane_units : cube_units}, norm, epsilon,
+            length, made.parts, measures, joined);
+  launch(Stage::apply, {}, joined);
+}
+
+}  // namespace cube::ops::detail

@@ -1,0 +1,137 @@
+// inclusive_sum and exclusive_sum, in one pass over the data.
+#pragma once
+
+#include <cube/ops/elementwise.hpp>
+#include <cube/ops/look_back.hpp>
+#include <vector>
+
+namespace cube::ops {
+namespace detail {
+
+/// The vectors that a unit holds. A large tile keeps memory busy while other cubes wait for their predecessors.
+template <class Acc>
+constexpr u32 scan_rounds(u32 width) {
+  return static_cast<u32>(least(128 / sizeof(Acc) / width, 16));
+}
+
+/// A plane takes a stretch of the tile in rounds of one vector for each unit, so its accesses are coalesced as they
+/// are, and nothing goes through shared memory but its total.
+template <class In, class Acc, class Out>
+void scan_tile(bool is_inclusive, const LookBack<Acc>* others, const Var<usize>& tile, const Var<usize>& count,
+               const Tensor<const In>& in, const Tensor<Out>& out) {
+  const int width = vector_width();
+  const u32 rounds = scan_rounds<Acc>(width), stretch = rounds * plane_units * width;
+  const u32 planes = cube_dim() / plane_units;
+  const Var<usize> first = tile * (stretch * planes) + plane_pos() * stretch + unit_pos_plane() * width;
+  const Var<bool> is_full = (tile + 1) * (stretch * planes) <= count;
+  const auto position = [&](u32 round, int k) { return Var<usize>(first + (round * plane_units * width + k)); };
+
+  std::vector<Lanes<Acc>> sums(rounds, Lanes<Acc>(width));
+  const auto load_scalar = [&](const Var<usize>& at) { return load(in, offset_of(in, at), 1, at < count)[0]; };
+  if_(is_full, [&] {
+    for (u32 round = 0; round < rounds; ++round) {
+      const Lanes<In> loaded = load(in, offset_of(in, position(round, 0)), width);
+      for (int k = 0; k < width; ++k) sums[round][k] = cast<Acc>(loaded[k]);
+    }
+  }).else_([&] {
+    for (u32 round = 0; round < rounds; ++round) {
+      for (int k = 0; k < width; ++k) sums[round][k] = cast<Acc>(load_scalar(position(round, k)));
+    }
+  });
+
+  // First the sums within the stretch. An exclusive sum is no difference, which an infinity would spoil.
+  Var<Acc> in_plane;
+  for (Lanes<Acc>& lanes : sums) {
+    for (int k = 1; k < width; ++k) lanes[k] += lanes[k - 1];
+    const auto through_unit = plane_inclusive_sum(lanes.back());
+    const auto before_unit = in_plane + select(unit_pos_plane() == 0, 0, plane_shuffle_up(through_unit, 1));
+    for (int k = width; k-- > 0;) {
+      if (!is_inclusive) lanes[k] = k == 0 ? Var<Acc>() : lanes[k - 1];
+      lanes[k] += before_unit;
+    }
+    in_plane += plane_broadcast(through_unit, plane_units - 1);
+  }
+
+  const SharedMemory<Acc> totals(planes);
+  if_(unit_pos_plane() == 0, [&] { totals[plane_pos()] = in_plane; });
+  sync_cube();
+  Var<Acc> before, in_tile;
+  for (u32 plane = 0; plane < planes; ++plane) {
+    before = select(plane == plane_pos(), in_tile, before);
+    in_tile += totals[plane];
+  }
+  if (others != nullptr) before += others->sum_before(tile, in_tile);
+
+  for (Lanes<Acc>& lanes : sums) {
+    for (Var<Acc>& lane : lanes) lane += before;
+  }
+  if_(is_full, [&] {
+    for (u32 round = 0; round < rounds; ++round)
+      store(out, offset_of(out, position(round, 0)), converted<Out>(sums[round]));
+  }).else_([&] {
+    for (u32 round = 0; round < rounds; ++round) {
+      for (int k = 0; k < width; ++k)
+        if_(position(round, k) < count, [&] { out[offset_of(out, position(round, k))] = cast<Out>(sums[round][k]); });
+    }
+  });
+}
+
+template <class In, class Acc, class Out>
+const auto& scan_kernel() {
+  return kernel_of("ops_scan", [](Comptime<bool> is_inclusive, Comptime<bool> is_one_tile, Var<usize> count,
+                                  Tensor<const In> in, Tensor<Out> out, Array<u64> state) {
+    if (*is_one_tile) return scan_tile<In, Acc, Out>(*is_inclusive, nullptr, 0, count, in, out);
+    const LookBack<Acc> others(state);
+    scan_tile(*is_inclusive, &others, others.take_tile(), count, in, out);
+  });
+}
+
+template <class In, class Out>
+void run_scan(const Queue& on, const char* name, bool is_inclusive, const In& in, const Out& out) {
+  // Narrow integers wrap to the same sums in 32 bits, which is what shuffles and the look-back move.
+  using Sum = sum_t<element_t<In>, element_t<Out>>;
+  using Acc = std::conditional_t<(sizeof(Sum) < 4), i32, Sum>;
+  const auto given = stored(in);
+  const auto to = output_view(name, out, shape_of(given));
+  const u64 count = count_of(shape_of(given));
+  if (shape_of(to) != shape_of(given) && shape_of(to) != Shape{count}) {
+    refuse(name, {"the input has the shape ", shape_text(given), " and the output ", shape_text(to),
+                  ". Give the output the input's shape, or one axis of as many elements"});
+  }
+  if (count == 0) return;
+
+  const auto from = apart_or_in_place(on, given, to);
+  const Layout source = Layout(from).merged(), target = Layout(to).merged();
+  u32 width = full_width<element_t<In>, element_t<Out>>;
+  while (width > 1 && !(source.has_vectors(width) && target.has_vectors(width))) width /= 2;
+  const u64 tiles = divide_up(count, u64{cube_units} * scan_rounds<Acc>(width) * width);
+  // Each call has its own state, so calls on other streams cannot meet, and a graph zeroes it for each replay.
+  const Buffer<u64> state = tiles > 1 ? on.zeros<u64>(LookBack<Acc>::words_for(tiles)) : Buffer<u64>();
+  on.launch(scan_kernel<stored_t<element_t<In>>, Acc, element_t<Out>>(), Launch{tiles, cube_units, width}, is_inclusive,
+            tiles == 1, count, source.over(from), target.over(to), state);
+}
+
+}  // namespace detail
+
+/// Each element of `out` gets the sum of the input up to and including its own place, in row-major order. The types
+/// are those of `sum`.
+template <detail::Data In, detail::NumberData Out>
+void inclusive_sum(const detail::Queue& on, const In& in, const Out& out) {
+  detail::run_scan(on, "inclusive_sum", true, in, out);
+}
+template <detail::Data In, detail::NumberData Out>
+void inclusive_sum(const In& in, const Out& out) {
+  ops::inclusive_sum(out.device(), in, out);
+}
+
+/// The same without its own place, so the first is zero.
+template <detail::Data In, detail::NumberData Out>
+void exclusive_sum(const detail::Queue& on, const In& in, const Out& out) {
+  detail::run_scan(on, "exclusive_sum", false, in, out);
+}
+template <detail::Data In, detail::NumberData Out>
+void exclusive_sum(const In& in, const Out& out) {
+  ops::exclusive_sum(out.device(), in, out);
+}
+
+}  // namespace cube::ops

@@ -1,0 +1,135 @@
+// softmax, layer_norm and rms_norm.
+#include <algorithm>
+
+#include "tensors.hpp"
+
+using namespace cube;
+using namespace testing;
+
+namespace {
+
+Doubles softmax_of(Doubles x, std::size_t length) {
+  for (auto row = x.begin(); row != x.end(); row += static_cast<long>(length)) {
+    const auto end = row + static_cast<long>(length);
+    const double largest = *std::max_element(row, end);
+    std::for_each(row, end, [&](double& value) { value = std::exp(value - largest); });
+    const double sum = std::accumulate(row, end, 0.0);
+    std::for_each(row, end, [&](double& value) { value /= sum; });
+  }
+  return x;
+}
+
+Doubles norm_of(Doubles x, std::size_t length, bool is_centered, double epsilon, const Doubles& weight = {},
+                const Doubles& bias = {}) {
+  for (std::size_t row = 0; row < x.size(); row += length) {
+    double mean = 0, variance = 0;
+    for (std::size_t k = 0; is_centered && k < length; ++k) mean += x[row + k] / static_cast<double>(length);
+    for (std::size_t k = 0; k < length; ++k) variance += std::pow(x[row + k] - mean, 2) / static_cast<double>(length);
+    for (std::size_t k = 0; k < length; ++k) {
+      x[row + k] = (x[row + k] - mean) / std::sqrt(variance + epsilon) * (weight.empty() ? 1 : weight[k]) +
+                   (bias.empty() ? 0 : bias[k]);
+    }
+  }
+  return x;
+}
+
+struct Rows {
+  Shape shape;
+  Place in = Place::dense, out = Place::dense;
+};
+
+// Short, aligned, ragged, shared by planes, by a large cube, cut into parts, and with no two sides alike.
+// clang-format off
+const Rows all_rows[] = {
+    {{70, 3}}, {{37, 64}}, {{9, 131}, Place::shifted, Place::shifted}, {{3, 1500}}, {{1, 20000}}, {{2, 32773}},
+    {{2, 3, 70}, Place::padded, Place::reversed}, {{3, 300}, Place::shifted}, {{5, 1}}};
+// clang-format on
+
+}  // namespace
+
+TEST_CASE("softmax and layer_norm take any shape and strides") {
+  for (const auto& [shape, from, to] : all_rows) {
+    const std::string what = text_of(shape);
+    INFO(what);
+    const std::size_t length = shape.back();
+    const Doubles values = random_steps(count_of(shape), 0.125);
+    const Doubles weight = random_steps(length, 0.03125, 2), bias = random_steps(length, 0.03125, 3);
+    const Placed<f32> in(shape, from, values), out(shape, to);
+    ops::softmax(in.view, out.view);
+    check_values(out.values(), softmax_of(values, length), 2e-6);
+    ops::layer_norm(in.view, Placed<f32>({length}, from, weight).view, Placed<f32>({length}, to, bias).view, out.view);
+    check_values(out.values(), norm_of(values, length, true, 1e-5, weight, bias), 0, 3e-6);
+  }
+}
+
+TEST_CASE("the norms take an epsilon, and need no weight") {
+  for (const Shape& shape : {Shape{5, 200}, Shape{32772}}) {
+    const std::size_t length = shape.back();
+    const Doubles values = random_steps(count_of(shape), 0.125), weight = random_steps(length, 0.03125, 2);
+    const Placed<f32> in(shape, Place::dense, values), out(shape);
+    ops::rms_norm(in.view, Placed<f32>({length}, Place::dense, weight).view, 3, out.view);
+    check_values(out.values(), norm_of(values, length, false, 3, weight), 1e-6);
+    if (shape.size() == 1) continue;
+    ops::rms_norm(in.view, out.view);
+    check_values(out.values(), norm_of(values, length, false, 1e-5), 1e-6);
+    ops::layer_norm(in.view, 0.5f, out.view);
+    check_values(out.values(), norm_of(values, length, true, 0.5), 0, 1e-6);
+  }
+}
+
+TEST_CASE("16-bit floats are normalized in f32, and f64 in f64") {
+  const Doubles values = random_steps(3 * 4104, 0.125), weight = random_steps(4104, 0.03125, 2);
+  const Placed<bf16> in({3, 4104}, Place::dense, values), out({3, 4104});
+  ops::rms_norm(in.view, Placed<f32>({4104}, Place::dense, weight).view, out.view);
+  check_values(out.values(), norm_of(values, 4104, false, 1e-5, weight), 1.01 / 256);
+
+  const Placed<f64> wide({3, 4104}, Place::dense, values);
+  ops::softmax(wide.view, wide.view);
+  check_values(wide.values(), softmax_of(values, 4104), 1e-13);
+}
+
+TEST_CASE("softmax survives huge values and minus infinity, and layer_norm a large mean") {
+  const Placed<f32> data(
+      {4, 3}, Place::dense,
+      {1e30, 1e30, -1e30, -infinity, -1000, -infinity, -infinity, -infinity, -infinity, 1, not_a_number, 2});
+  ops::softmax(data.view, data.view);
+  Doubles expected{0.5, 0.5, 0, 0, 1, 0};
+  expected.resize(12, not_a_number);
+  check_values(data.values(), expected);
+
+  Doubles values = random_steps(32772, 0.125);
+  std::fill_n(values.begin(), 9000, -infinity);
+  const Placed<f32> masked({32772}, Place::dense, values);
+  ops::softmax(masked.view, masked.view);
+  check_values(masked.values(), softmax_of(values, 32772), 2e-6);
+
+  values = random_steps(1000, 0.125);
+  for (double& value : values) value += 10000;
+  const Placed<f32> far({5, 200}, Place::dense, values);
+  ops::layer_norm(far.view, far.view);
+  check_values(far.values(), norm_of(values, 200, true, 1e-5), 0, 3e-4);
+}
+
+TEST_CASE("normalizing takes empty views, no axes and overlaps") {
+  const Buffer<f32> data = device().upload<f32>({3, 3, 4, 4, 5});
+  ops::softmax(data.view({0, 3}, {3, 1}), data.view({0, 3}, {3, 1}));
+  ops::softmax(data.view({3, 0}, {1, 1}), data.view({3, 0}, {1, 1}));
+  ops::softmax(data.slice(0, 4).view({2, 2}), data.slice(1, 5));
+  ops::softmax(data.slice(0, 1).view({}), data.slice(0, 1));
+  CHECK(data.download() == std::vector<f32>{1, 0.5, 0.5, 0.5, 0.5});
+
+  // The weight is the output's first row.
+  const Buffer<f32> out = device().upload<f32>({2, 3, 0, 0});
+  ops::rms_norm(device().upload<f32>({4, -4, -1, 1}).view({2, 2}), out.slice(0, 2), 0, out);
+  const std::vector<f32> got = out.download();
+  check_values({got.begin(), got.end()}, {2, -3, -2, 3}, 1e-6);
+}
+
+TEST_CASE("normalizing refuses shapes that do not match, and a wrong epsilon") {
+  const Buffer<f32> six = device().zeros<f32>(6);
+  const TensorView<f32> in = six.view({2, 3});
+  check_error<LaunchError>([&] { ops::softmax(in, in.transpose()); }, {"ops::softmax", "[2, 3]", "[3, 2]"});
+  check_error<LaunchError>([&] { ops::rms_norm(in, six, in); }, {"ops::rms_norm", "weight", "[6]", "[2, 3]"});
+  check_error<LaunchError>([&] { ops::layer_norm(in, six.slice(0, 3), six, in); }, {"bias", "[6]", "[3]"});
+  check_error<LaunchError>([&] { ops::layer_norm(in, -1, in); }, {"epsilon is -1"});
+}
