@@ -16,11 +16,11 @@ enum class Reach : u8 {
   each,    ///< One by one, which only a broadcast input may need, since the cache holds it.
 };
 
-/// A cube takes a tile of `items` vectors for each unit, and tests nothing. What lies before the first tile and after
-/// the last goes to further cubes, at one element for each unit.
+/// A cube takes a tile of a few vectors for each unit. If elements lie before the first vector or after the last, one
+/// more cube takes those.
 struct TilePlan {
   u32 width = 1;
-  u64 head = 0;  ///< the elements before the first tile
+  u64 head = 0;  ///< the elements before the first vector
   std::vector<Reach> reaches = {};
 };
 
@@ -77,52 +77,57 @@ TensorView<T> laid_out(const TensorView<T>& view, const Layout& layout) {
   return layout.over(view);
 }
 
-/// The `width` elements from each of the positions on.
+/// The lanes of all the pieces.
 template <class T>
-Lanes<T> gather(const Tensor<const T>& in, const Lanes<usize>& positions, int width, Reach reach) {
+Lanes<T> gather(const Tensor<const T>& in, const std::vector<Piece>& pieces, Reach reach) {
   Lanes<T> all;
-  all.reserve(positions.size() * width);
-  const int loaded = reach == Reach::vector ? width : 1, copies = reach == Reach::once ? width : 1;
-  for (const Var<usize>& position : positions) {
+  all.reserve(pieces.size() * pieces[0].width);
+  for (const auto& [position, width, is_wanted] : pieces) {
+    const int loaded = reach == Reach::vector ? width : 1, copies = reach == Reach::once ? width : 1;
     for (int k = 0; k < width; k += loaded * copies) {
-      for (const Var<T>& lane : load(in, offset_of(in, position + k), loaded)) all.insert(all.end(), copies, lane);
+      for (const Var<T>& lane : load(in, offset_of(in, position + k), loaded, is_wanted))
+        all.insert(all.end(), copies, lane);
     }
   }
   return all;
 }
 template <class T>
-Lanes<T> gather(const Var<T>& number, const Lanes<usize>& positions, int width, Reach) {
-  return Lanes<T>(positions.size() * width, number);
+Lanes<T> gather(const Var<T>& number, const std::vector<Piece>& pieces, Reach) {
+  return Lanes<T>(pieces.size() * pieces[0].width, number);
 }
 
 template <class Out, class... Input>
 const auto& elementwise_kernel(Bounds bounds) {
   const auto body = [](Comptime<Function<Out, input_t<Input>...>> f, Comptime<std::vector<Reach>> reaches,
-                       Comptime<u32> items, Var<usize> head, Var<usize> tiles, Var<usize> count, Tensor<Out> out,
+                       Comptime<u32> items, Var<usize> tiles, Var<usize> head, Var<usize> tail, Var<usize> count, Tensor<Out> out,
                        typename InputTraits<Input>::Parameter... in) {
     // All loads come before the first store, so they are in flight together even where the output is an input.
-    const auto compute = [&](const Lanes<usize>& positions, int width) {
+    const auto compute = [&](const std::vector<Piece>& pieces) {
       [[maybe_unused]] auto reach = reaches->begin();
-      const std::tuple<Lanes<input_t<Input>>...> inputs{gather(in, positions, width, *reach++)...};
-      for (std::size_t item = 0; item < positions.size(); ++item) {
-        Lanes<Out> results;
-        for (std::size_t k = item * width; k < (item + 1) * width; ++k)
-          results.push_back(std::apply([&](const auto&... lanes) { return (*f)(lanes[k]...); }, inputs));
-        store(out, offset_of(out, positions[item]), results);
+      const std::tuple<Lanes<input_t<Input>>...> inputs{gather(in, pieces, *reach++)...};
+      std::size_t lane = 0;
+      for (const Piece& piece : pieces) {
+        if_(piece.is_wanted, [&] {
+          Lanes<Out> results;
+          for (int k = 0; k < piece.width; ++k, ++lane)
+            results.push_back(std::apply([&](const auto&... lanes) { return (*f)(lanes[lane]...); }, inputs));
+          store(out, offset_of(out, piece.position), results);
+        });
       }
     };
     const int width = vector_width();
-    const u32 tile = *items * cube_dim() * width;
-    if_(cube_pos() < tiles, [&] {
-      Lanes<usize> positions;
-      for (u32 item = 0; item < *items; ++item)
-        positions.emplace_back(head + cube_pos() * tile + unit_pos() * width + item * cube_dim() * width);
-      compute(positions, width);
-    }).else_([&] {
-      const auto rest = absolute_pos() - tiles * cube_dim();
-      const Var<usize> position = select(rest < head, rest, rest + tiles * tile);
-      if_(position < count, [&] { compute({position}, 1); });
-    });
+    if (width > 1) {
+      if_(cube_pos() == tiles, [&] {
+        const Var<usize> position = select(unit_pos() < head, unit_pos(), tail + unit_pos() - head);
+        compute({{position, 1, position < count}});
+        exit_();
+      });
+    }
+    const u32 step = cube_dim() * width;
+    const Var<usize> first = head + cube_pos() * (*items * step) + unit_pos() * width;
+    std::vector<Piece> pieces;
+    for (u32 item = 0; item < *items; ++item) pieces.push_back({first + item * step, width, first + item * step < tail});
+    compute(pieces);
   };
   return kernel_of("ops_map", body, bounds);
 }
@@ -141,10 +146,11 @@ void run_elementwise(const Queue& on, const Function<Out, input_t<Input>...>& f,
   const TilePlan plan = plan_tiles(layouts, widest);
   // With two full accesses for each unit, a multiprocessor has 64 KiB of each input in flight.
   const auto items = static_cast<u32>(least(2 * widest / plan.width, 8));
-  const u64 tile = u64{items} * cube_units * plan.width, tiles = (count - plan.head) / tile;
-  const Launch launch{tiles + divide_up(count - tiles * tile, cube_units), cube_units, plan.width};
+  const u64 vectors = (count - plan.head) / plan.width, tail = plan.head + vectors * plan.width;
+  const u64 tiles = divide_up(vectors, u64{items} * cube_units);
+  const Launch launch{tiles + (vectors * plan.width != count), cube_units, plan.width};
   [&]<std::size_t... k>(std::index_sequence<k...>) {
-    on.launch(elementwise_kernel<Out, Input...>(f.bounds()), launch, f, plan.reaches, items, plan.head, tiles, count,
+    on.launch(elementwise_kernel<Out, Input...>(f.bounds()), launch, f, plan.reaches, items, tiles, plan.head, tail, count,
               layouts.back().over(out), laid_out(in, layouts[k])...);
   }
   (std::index_sequence_for<Input...>());

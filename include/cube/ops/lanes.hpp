@@ -13,6 +13,13 @@ namespace cube::ops::detail {
 template <class T>
 using Lanes = std::vector<Var<T>>;
 
+/// `width` consecutive elements, which may lie past the end of the data and are then not wanted.
+struct Piece {
+  Var<usize> position;
+  int width;
+  Var<bool> is_wanted;
+};
+
 /// The type in which a `T` is computed with.
 template <class T>
 using computed_t = std::conditional_t<cube::detail::SmallFloat<T>, f32, stored_t<T>>;

@@ -79,16 +79,17 @@ class HeldRow {
              const Tensor<Out>& out, const Var<usize>& start) {
     for (std::size_t i = 0; i < pieces_.size(); ++i) {
       const Piece& piece = pieces_[i];
-      Lanes<Acc>& lanes = values_[i];
-      const Lanes<Acc> factors = plan_.has_weight ? beside(piece, weight) : Lanes<Acc>();
-      const Lanes<Acc> terms = plan_.has_bias ? beside(piece, bias) : Lanes<Acc>();
-      for (int k = 0; k < piece.width; ++k) {
-        lanes[k] *= scale;
-        if (plan_.has_weight) lanes[k] *= factors[k];
-        if (plan_.has_bias) lanes[k] += terms[k];
-      }
-      if_(piece.is_wanted,
-          [&] { store(out, start + piece.position * out.stride(out.rank() - 1), converted<Out>(lanes)); });
+      Lanes<Acc> lanes = values_[i];
+      if_(piece.is_wanted, [&] {
+        const Lanes<Acc> factors = plan_.has_weight ? beside(piece, weight) : Lanes<Acc>();
+        const Lanes<Acc> terms = plan_.has_bias ? beside(piece, bias) : Lanes<Acc>();
+        for (int k = 0; k < piece.width; ++k) {
+          lanes[k] *= scale;
+          if (plan_.has_weight) lanes[k] *= factors[k];
+          if (plan_.has_bias) lanes[k] += terms[k];
+        }
+        store(out, start + piece.position * out.stride(out.rank() - 1), converted<Out>(lanes));
+      });
     }
   }
 
@@ -106,10 +107,10 @@ class HeldRow {
 
   template <class Weight>
   Lanes<Acc> beside(const Piece& piece, const Tensor<const Weight>& row) const {
-    if (plan_.has_vector_weights) return converted<Acc>(load(row, piece.position, piece.width, piece.is_wanted));
+    if (plan_.has_vector_weights) return converted<Acc>(load(row, piece.position, piece.width));
     Lanes<Weight> lanes;
     for (int k = 0; k < piece.width; ++k)
-      lanes.push_back(load(row, (piece.position + k) * row.stride(0), 1, piece.is_wanted)[0]);
+      lanes.emplace_back(row(piece.position + k));
     return converted<Acc>(lanes);
   }
 

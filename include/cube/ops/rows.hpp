@@ -66,13 +66,6 @@ Var<T> combine_group(const Var<T>& value, u32 group, const Operator<T>& combine)
   return one[0];
 }
 
-/// `width` consecutive elements of a row, which a unit has only if they are `wanted`.
-struct Piece {
-  Var<usize> position;
-  int width;
-  Var<bool> is_wanted;
-};
-
 /// The part of a row that falls to this unit's group. A row is aligned vectors, and if it is *ragged* also a head and a
 /// tail of less than a vector each, which go to the first part and to the last.
 class RowPart {

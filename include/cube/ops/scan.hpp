@@ -8,6 +8,12 @@
 namespace cube::ops {
 namespace detail {
 
+struct ScanPlan {
+  bool is_inclusive, is_one_tile, has_tail;
+
+  bool operator==(const ScanPlan&) const = default;
+};
+
 /// The vectors that a unit holds. A large tile keeps memory busy while other cubes wait for their predecessors.
 template <class Acc>
 constexpr u32 scan_rounds(u32 width) {
@@ -17,27 +23,29 @@ constexpr u32 scan_rounds(u32 width) {
 /// A plane takes a stretch of the tile in rounds of one vector for each unit, so its accesses are coalesced as they
 /// are, and nothing goes through shared memory but its total.
 template <class In, class Acc, class Out>
-void scan_tile(bool is_inclusive, const LookBack<Acc>* others, const Var<usize>& tile, const Var<usize>& count,
+void scan_tile(const ScanPlan& plan, const LookBack<Acc>* others, const Var<usize>& tile, const Var<usize>& count,
                const Tensor<const In>& in, const Tensor<Out>& out) {
   const int width = vector_width();
   const u32 rounds = scan_rounds<Acc>(width), stretch = rounds * plane_units * width;
   const u32 planes = cube_dim() / plane_units;
   const Var<usize> first = tile * (stretch * planes) + plane_pos() * stretch + unit_pos_plane() * width;
-  const Var<bool> is_full = (tile + 1) * (stretch * planes) <= count;
   const auto position = [&](u32 round, int k) { return Var<usize>(first + (round * plane_units * width + k)); };
+  const auto is_whole = [&](u32 round) { return Var<bool>(position(round, width) <= count); };
+  // One unit of the whole launch may have a vector that the end of the data cuts short.
+  const auto for_tail = [&](const auto& access) {
+    for (u32 round = 0; plan.has_tail && round < rounds; ++round) {
+      if_(position(round, 0) == count / width * width, [&] {
+        for (int k = 0; k + 1 < width; ++k) if_(position(round, k) < count, [&] { access(round, k); });
+      });
+    }
+  };
 
-  std::vector<Lanes<Acc>> sums(rounds, Lanes<Acc>(width));
-  const auto load_scalar = [&](const Var<usize>& at) { return load(in, offset_of(in, at), 1, at < count)[0]; };
-  if_(is_full, [&] {
-    for (u32 round = 0; round < rounds; ++round) {
-      const Lanes<In> loaded = load(in, offset_of(in, position(round, 0)), width);
-      for (int k = 0; k < width; ++k) sums[round][k] = cast<Acc>(loaded[k]);
-    }
-  }).else_([&] {
-    for (u32 round = 0; round < rounds; ++round) {
-      for (int k = 0; k < width; ++k) sums[round][k] = cast<Acc>(load_scalar(position(round, k)));
-    }
-  });
+  std::vector<Lanes<In>> loaded;
+  for (u32 round = 0; round < rounds; ++round)
+    loaded.push_back(load(in, offset_of(in, position(round, 0)), width, is_whole(round)));
+  std::vector<Lanes<Acc>> sums;
+  for (const Lanes<In>& lanes : loaded) sums.push_back(converted<Acc>(lanes));
+  for_tail([&](u32 round, int k) { sums[round][k] = cast<Acc>(in[offset_of(in, position(round, k))]); });
 
   // First the sums within the stretch. An exclusive sum is no difference, which an infinity would spoil.
   Var<Acc> in_plane;
@@ -46,7 +54,7 @@ void scan_tile(bool is_inclusive, const LookBack<Acc>* others, const Var<usize>&
     const auto through_unit = plane_inclusive_sum(lanes.back());
     const auto before_unit = in_plane + select(unit_pos_plane() == 0, 0, plane_shuffle_up(through_unit, 1));
     for (int k = width; k-- > 0;) {
-      if (!is_inclusive) lanes[k] = k == 0 ? Var<Acc>() : lanes[k - 1];
+      if (!plan.is_inclusive) lanes[k] = k == 0 ? Var<Acc>() : lanes[k - 1];
       lanes[k] += before_unit;
     }
     in_plane += plane_broadcast(through_unit, plane_units - 1);
@@ -65,24 +73,18 @@ void scan_tile(bool is_inclusive, const LookBack<Acc>* others, const Var<usize>&
   for (Lanes<Acc>& lanes : sums) {
     for (Var<Acc>& lane : lanes) lane += before;
   }
-  if_(is_full, [&] {
-    for (u32 round = 0; round < rounds; ++round)
-      store(out, offset_of(out, position(round, 0)), converted<Out>(sums[round]));
-  }).else_([&] {
-    for (u32 round = 0; round < rounds; ++round) {
-      for (int k = 0; k < width; ++k)
-        if_(position(round, k) < count, [&] { out[offset_of(out, position(round, k))] = cast<Out>(sums[round][k]); });
-    }
-  });
+  for (u32 round = 0; round < rounds; ++round)
+    if_(is_whole(round), [&] { store(out, offset_of(out, position(round, 0)), converted<Out>(sums[round])); });
+  for_tail([&](u32 round, int k) { out[offset_of(out, position(round, k))] = cast<Out>(sums[round][k]); });
 }
 
 template <class In, class Acc, class Out>
 const auto& scan_kernel() {
-  return kernel_of("ops_scan", [](Comptime<bool> is_inclusive, Comptime<bool> is_one_tile, Var<usize> count,
+  return kernel_of("ops_scan", [](Comptime<ScanPlan> plan, Var<usize> count,
                                   Tensor<const In> in, Tensor<Out> out, Array<u64> state) {
-    if (*is_one_tile) return scan_tile<In, Acc, Out>(*is_inclusive, nullptr, 0, count, in, out);
+    if (plan->is_one_tile) return scan_tile<In, Acc, Out>(*plan, nullptr, 0, count, in, out);
     const LookBack<Acc> others(state);
-    scan_tile(*is_inclusive, &others, others.take_tile(), count, in, out);
+    scan_tile(*plan, &others, others.take_tile(), count, in, out);
   });
 }
 
@@ -107,8 +109,7 @@ void run_scan(const Queue& on, const char* name, bool is_inclusive, const In& in
   const u64 tiles = divide_up(count, u64{cube_units} * scan_rounds<Acc>(width) * width);
   // Each call has its own state, so calls on other streams cannot meet, and a graph zeroes it for each replay.
   const Buffer<u64> state = tiles > 1 ? on.zeros<u64>(LookBack<Acc>::words_for(tiles)) : Buffer<u64>();
-  on.launch(scan_kernel<stored_t<element_t<In>>, Acc, element_t<Out>>(), Launch{tiles, cube_units, width}, is_inclusive,
-            tiles == 1, count, source.over(from), target.over(to), state);
+  on.launch(scan_kernel<stored_t<element_t<In>>, Acc, element_t<Out>>(), Launch{tiles, cube_units, width}, ScanPlan{is_inclusive, tiles == 1, count % width != 0}, count, source.over(from), target.over(to), state);
 }
 
 }  // namespace detail
