@@ -74,13 +74,13 @@ configure() {
   }
 }
 
-# run_tests FOLDER [CTEST_ARGUMENT...]
+# run_tests FOLDER [CTEST_ARGUMENT...]: under the command $launcher, if there is one.
 run_tests() {
   local folder
   folder=$(readlink -f "$1")
   shift
   rm -f "$folder/results.xml"
-  ctest --test-dir "$folder" --parallel "$CMAKE_BUILD_PARALLEL_LEVEL" --output-on-failure --no-tests=error \
+  ${launcher:-} ctest --test-dir "$folder" --parallel "$CMAKE_BUILD_PARALLEL_LEVEL" --output-on-failure --no-tests=error \
     --output-junit "$folder/results.xml" "$@"
 }
 

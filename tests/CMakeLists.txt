@@ -62,6 +62,24 @@ endif()
 get_property(core DIRECTORY PROPERTY TESTS)
 set_property(TEST ${core} APPEND PROPERTY LABELS core)
 
+if(runner_cuda)
+  set_property(TEST runtime.cuda APPEND PROPERTY ENVIRONMENT SIMGPU_DEVICES=2)
+endif()
+
+# The calls to the driver. It replaces operator new and dlopen, so it is a program of its own.
+add_executable(test_driver driver/costs.cpp driver/faults.cpp)
+target_link_libraries(test_driver PRIVATE test_support)
+target_precompile_headers(test_driver REUSE_FROM test_support)
+cube_add_device_tests(driver test_driver)
+
+# The tests that use threads. CI builds them with ThreadSanitizer.
+add_executable(test_threads EXCLUDE_FROM_ALL runtime/threads.cpp runtime/precompile.cpp)
+target_link_libraries(test_threads PRIVATE test_support)
+target_precompile_headers(test_threads REUSE_FROM test_support)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")
+  cube_add_device_tests(threads test_threads)
+endif()
+
 # These try every input if CUBE_TEST_EXHAUSTIVE is set. That needs optimized code, and so no precompiled header.
 add_executable(test_exhaustive exhaustive/reciprocals.cpp exhaustive/small_floats.cpp)
 target_link_libraries(test_exhaustive PRIVATE test_support)

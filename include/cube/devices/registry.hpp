@@ -66,7 +66,7 @@ class Registry {
     } catch (const Error& error) {
       fail<DeviceError>({"cannot open ", canonical, ": ", error.what()});
     }
-    running_.push_back({devices_.back(), getpid()});
+    running_.push_back(devices_.back());
     // Handlers run in reverse, so each device ends before the driver that it started.
     std::atexit([] { get().shut_down_latest(); });
     return *devices_.back();
@@ -86,25 +86,20 @@ class Registry {
   }
 
  private:
-  struct Running {
-    DeviceCore* device;
-    pid_t process;
-  };
-
   void shut_down_latest() {
-    Running latest;
+    DeviceCore* latest = nullptr;
     {
       const std::lock_guard lock(mutex_);
       latest = running_.back();
       running_.pop_back();
     }
     // A forked child has none of its parent's GPU, and its parent tells the errors.
-    if (latest.process == getpid()) latest.device->shut_down();
+    if (!latest->backend.is_forked()) latest->shut_down();
   }
 
   std::mutex mutex_;
   Seq<DeviceCore*> devices_;
-  Seq<Running> running_;
+  Seq<DeviceCore*> running_;
   std::once_flag chosen_;
   DeviceCore* default_ = nullptr;
 };

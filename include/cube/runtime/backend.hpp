@@ -1,6 +1,8 @@
 // The interface that a kind of device implements.
 #pragma once
 
+#include <unistd.h>
+
 #include <cube/core/function_ref.hpp>
 #include <cube/core/launch.hpp>
 #include <cube/core/profile.hpp>
@@ -122,21 +124,27 @@ class Backend {
   virtual void shut_down() noexcept {}
 
   /// A destructor cannot throw, so a failure is told on stderr and `give_back` is tried once more. After a fault that
-  /// has been told, and during exit, every call fails and there is nothing to add.
+  /// has been told, during exit and in a forked child, every call fails and there is nothing to add.
   void quietly(FunctionRef<> give_back) noexcept {
     for (int attempt = 0; attempt < 2; ++attempt) {
       const bool is_news = !is_broken && attempt == 0;
       try {
         return give_back();
       } catch (const std::exception& error) {
-        if (is_news) tell_user({error.what()});
+        if (is_news && !is_forked()) tell_user({error.what()});
       }
     }
   }
 
+  /// Whether another process opened the device.
+  bool is_forked() const { return getpid() != process_; }
+
   ProgramTable programs;
   /// An error has said that the device cannot be used again, or it has shut down.
   std::atomic<bool> is_broken = false;
+
+ private:
+  const pid_t process_ = getpid();
 };
 
 }  // namespace cube::detail

@@ -157,6 +157,8 @@ class Context {
         text({"the CUDA driver failed on cuda:", ordinal, " while ", doing, ": ", driver.describe(result)});
     if (const std::string suspects = backend_.programs.unfinished(); !suspects.empty())
       append(message, {". The kernels that were not known to have ended are ", suspects});
+    if (backend_.is_forked())
+      message += ". A forked child cannot use its parent's GPU: fork before opening it, or exec";
     if (is_fault(result)) {
       backend_.is_broken = true;
       message +=

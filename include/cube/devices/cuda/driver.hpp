@@ -10,6 +10,10 @@ namespace cube::detail::cuda {
 
 class Driver {
   Library library = open();
+  CUBE_DETAIL_IMPORT(cuDriverGetVersion);
+  CUBE_DETAIL_IMPORT(cuGetErrorName);
+  CUBE_DETAIL_IMPORT(cuGetErrorString);
+  const int version_ = supported_version();  // before the other functions are looked up, since an old driver lacks some
 
  public:
   /// Initialized, or a DeviceError that says what is missing.
@@ -41,9 +45,6 @@ class Driver {
   std::string version() const { return text({major_version(), ".", version_ % 1000 / 10}); }
 
   CUBE_DETAIL_IMPORT(cuInit);
-  CUBE_DETAIL_IMPORT(cuDriverGetVersion);
-  CUBE_DETAIL_IMPORT(cuGetErrorName);
-  CUBE_DETAIL_IMPORT(cuGetErrorString);
   CUBE_DETAIL_IMPORT(cuDeviceGet);
   CUBE_DETAIL_IMPORT(cuDeviceGetCount);
   CUBE_DETAIL_IMPORT(cuDeviceGetName);
@@ -98,7 +99,6 @@ class Driver {
 
  private:
   Driver() {
-    check(cuDriverGetVersion(&version_), "giving its version");
     const CUresult result = cuInit(0);
     if (result == CUDA_ERROR_NO_DEVICE)
       fail<DeviceError>({"the NVIDIA driver finds no GPU. See nvidia-smi and CUDA_VISIBLE_DEVICES"});
@@ -111,17 +111,18 @@ class Driver {
     if (!found.is_open())
       fail<DeviceError>(
           {"no NVIDIA driver was found (", found.first_error(), "). Install it; in a container, pass the GPU in"});
-    // Before the other functions are looked up, since an old driver lacks some.
-    int version = 0;
-    const auto get_version = reinterpret_cast<decltype(&::cuDriverGetVersion)>(found.find("cuDriverGetVersion"));
-    if (get_version(&version) == CUDA_SUCCESS && version < 12000) {
-      fail<DeviceError>({"the NVIDIA driver supports CUDA ", version / 1000, ".", version % 1000 / 10,
-                         ", and cube needs 12.0 or later. Update the driver"});
-    }
     return found;
   }
 
-  int version_ = 0;
+  int supported_version() const {
+    int version = 0;
+    check(cuDriverGetVersion(&version), "giving its version");
+    if (version < 12000) {
+      fail<DeviceError>({"the NVIDIA driver supports CUDA ", version / 1000, ".", version % 1000 / 10,
+                         ", and cube needs 12.0 or later. Update the driver"});
+    }
+    return version;
+  }
 };
 
 }  // namespace cube::detail::cuda
