@@ -53,12 +53,28 @@ class Rehearsal final : public Recorder {
       const Recording recording(*this);
       body(self);
     }
-    Seq<std::shared_ptr<Specialization>> found;
+    Seq<Found> found;
     {
       const std::lock_guard lock(mutex_);
       found.swap(found_);
     }
-    in_parallel(found.size(), [&](std::size_t i) { compile(*found[i]); });
+    in_parallel(found.size(), [&](std::size_t i) {
+      try {
+        compile(*found[i].specialization);
+      } catch (const Error&) {
+        if (!found[i].is_optional) throw;
+      }
+    });
+  }
+
+  void optionally(FunctionRef<> body) {
+    struct Scope {
+      std::atomic<int>& depth;
+      ~Scope() { --depth; }
+    };
+    const Scope scope{optional_depth_};
+    ++optional_depth_;
+    body();
   }
 
   void launch(const Call& call) override {
@@ -68,11 +84,13 @@ class Rehearsal final : public Recorder {
     Specialization& specialization = specialize(call, plan.geometry, target_, is_for_device_ ? &backend : nullptr);
     if (specialization.is_loaded) return;
     const std::lock_guard lock(mutex_);
-    for (const std::shared_ptr<Specialization>& known : found_) {
-      if (known.get() == &specialization) return;
+    for (Found& known : found_) {
+      if (known.specialization.get() != &specialization) continue;
+      known.is_optional &= optional_depth_ != 0;
+      return;
     }
     // The kernel may be gone before the body ends, and its specializations keep what its trace points to.
-    found_.push_back({call.kernel.shared_from_this(), &specialization});
+    found_.push_back({{call.kernel.shared_from_this(), &specialization}, optional_depth_ != 0});
   }
 
   void zero(const Extent&) override {}
@@ -81,10 +99,20 @@ class Rehearsal final : public Recorder {
   void call_native(Span<Touch>, FunctionRef<void*>) override {}
 
  private:
+  struct Found {
+    std::shared_ptr<Specialization> specialization;
+    bool is_optional;
+  };
+
   const Target target_;
   const bool is_for_device_;
   std::mutex mutex_;
-  Seq<std::shared_ptr<Specialization>> found_;
+  Seq<Found> found_;
+  std::atomic<int> optional_depth_ = 0;
 };
+
+CUBE_DETAIL_SEAM void seam::precompile_optionally(StreamCore& stream, FunctionRef<> body) {
+  static_cast<Rehearsal&>(stream).optionally(body);
+}
 
 }  // namespace cube::detail

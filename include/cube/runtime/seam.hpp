@@ -108,6 +108,8 @@ void launch(StreamCore& stream, const Call& call, Profile* profile);
 Artifacts compile(const Call& call, const Target& target);
 /// Compiles what the body launches: for the device, or if there is a `target`, for that.
 void precompile(DeviceCore& device, const Target* target, FunctionRef<const StreamHandle&> body);
+/// For a stream that `compiles`: if what the body launches on it does not compile, `precompile` does not throw.
+void precompile_optionally(StreamCore& stream, FunctionRef<> body);
 std::vector<KernelStats> measure(DeviceCore& device, FunctionRef<> body);
 
 std::shared_ptr<const GraphCore> capture(DeviceCore& device, FunctionRef<const StreamHandle&> body);

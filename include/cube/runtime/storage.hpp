@@ -41,6 +41,14 @@ class Storage {
     return other;
   }
 
+  /// As many elements of the same size, at an address within `other`.
+  Storage placed_in(const Storage& other, u64 address) const {
+    Storage placed = *this;
+    placed.allocation_ = other.allocation_;
+    placed.extent_ = {other.extent_.allocation, address, extent_.bytes};
+    return placed;
+  }
+
   DeviceCore& device() const {
     if (allocation_ == nullptr) fail<Error>({"a default-constructed buffer is on no device. Make one with a Device"});
     return seam::device_of(*allocation_);

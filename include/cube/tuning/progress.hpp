@@ -1,0 +1,45 @@
+// Shows on a terminal how far a tuner has got.
+#pragma once
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cube/runtime/environment.hpp>
+#include <string>
+
+namespace cube::detail::tuning {
+
+/// One line of stderr, written over and over. If that is not a terminal, nothing is written.
+class Progress {
+ public:
+  explicit Progress(const std::string& tuner)
+      : prefix_(text({"cube: tuning ", quote(tuner)})),
+        is_shown_(isatty(STDERR_FILENO) == 1 && environment("TERM") != "dumb") {}
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress() {
+    if (is_shown_) std::fputs(erase_line, stderr);
+  }
+
+  void show(Pieces state) const {
+    if (!is_shown_) return;
+    // A line that wraps cannot be erased.
+    winsize size = {};
+    const std::size_t columns = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col != 0 ? size.ws_col : 80;
+    std::fputs(text({erase_line, text({prefix_, ": ", text(state)}).substr(0, columns - 1)}).c_str(), stderr);
+  }
+
+  /// This line stays.
+  void conclude(Pieces outcome) const {
+    if (is_shown_) std::fputs(text({erase_line, prefix_, " ", text(outcome), "\n"}).c_str(), stderr);
+  }
+
+ private:
+  static constexpr const char* erase_line = "\r\x1b[K";
+
+  std::string prefix_;
+  bool is_shown_;
+};
+
+}  // namespace cube::detail::tuning
