@@ -19,6 +19,7 @@ is_present() {
     libboost-dev) has_header boost/hana.hpp || [[ -n ${Boost_ROOT:-}${BOOST_ROOT:-} ]] ;;
     doctest-dev) has_header doctest/doctest.h ;;
     libstb-dev) has_header stb/stb_image.h ;;
+    libdlpack-dev) has_header dlpack/dlpack.h ;;
     ninja-build) have ninja ;;
     clang) have clang++ ;;
     *) have "$1" ;;

@@ -6,6 +6,13 @@ if(NOT doctest_FOUND)
   return()
 endif()
 
+find_path(dlpack_headers dlpack/dlpack.h NO_CACHE)
+if(dlpack_headers)
+  include_directories(SYSTEM "${dlpack_headers}")
+else()
+  cube_leave_out("the tests of DLPack, because dlpack.h (libdlpack-dev) was not found")
+endif()
+
 # What every doctest program links. Its precompiled header saves each source from parsing cube again.
 # main.cpp cannot use it, and CMake makes one only for a target with a source that does: hence the empty file.
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")
@@ -23,6 +30,9 @@ add_custom_target(core_tests)
 
 foreach(folder language runtime checker ir passes codegen)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT dlpack_headers)
+    list(FILTER sources EXCLUDE REGEX "/dlpack\\.cpp$")
+  endif()
   if(NOT sources)
     continue()
   endif()

@@ -1,6 +1,9 @@
 # Compiles and runs the C++ in README.md and docs/. extract.cmake says how a block is read.
 
 file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
+if(NOT dlpack_headers)
+  list(FILTER pages EXCLUDE REGEX "/dlpack\\.md$")
+endif()
 set(examples "${CMAKE_CURRENT_BINARY_DIR}/docs_examples.cpp")
 add_custom_command(
   OUTPUT "${examples}"
