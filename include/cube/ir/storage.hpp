@@ -13,8 +13,9 @@
 namespace cube::ir {
 
 /// A list of 32-bit ids in 16 bytes, which allocates only for more than three.
+/// It is aligned as a pointer is, since a leak checker does not see the address of its block otherwise.
 template <class Id>
-class IdList {
+class alignas(void*) IdList {
   static_assert(sizeof(Id) == 4 && std::is_trivially_copyable_v<Id>);
 
  public:
