@@ -194,38 +194,43 @@ TEST_CASE("each kind of element has DLPack's code") {
 
 TEST_CASE("a DLPack consumer's stream follows cube's work, and cube's follows the consumer's once it has let go") {
   const Stream own = device().new_stream(), consumer = device().new_stream();
-  const Buffer<u32> x = device().upload({1u, 0u});
+  const Buffer<u32> x = device().zeros<u32>(3), values = device().upload({7u, 9u});
   device().sync();
-  step(own, 0, x, x);
+  own.copy(values.slice(0, 1), x.slice(0, 1));
   DLManagedTensor* const tensor = to_dlpack(consumer, x);
-  own.wait(consumer.record());  // This covers nothing that the consumer does later.
   auto* const data = static_cast<u32*>(tensor->dl_tensor.data);
   copy_unannounced(consumer, data, data + 1, 4);
+  consumer.sync();
+
+  copy_unannounced(consumer, data, data + 2, 4);
   tensor->deleter(tensor);
-  step(own, 0, x, x);
+  own.copy(values.slice(1, 2), x.slice(0, 1));
   own.sync();
-  CHECK(x.download() == std::vector<u32>{100, 100});
+  CHECK(x.download() == std::vector<u32>{9, 7, 7});
 }
 
-TEST_CASE(
-    "memory that was given to a DLPack consumer lasts until its work has ended, also if it lets go in a capture") {
+TEST_CASE("memory given to a DLPack consumer lasts until its work has ended, also if it lets go in a capture") {
   for (const bool is_in_capture : {false, true}) {
-    const Stream consumer = device().new_stream();
+    const Stream own = device().new_stream(), consumer = device().new_stream();
     const Buffer<u32> out = device().zeros<u32>(1);
     device().sync();
     const u64 used = device().memory_usage().used;
-    DLManagedTensor* const tensor = to_dlpack(consumer, device().upload({42u}));
+    Buffer<u32> x = device().zeros<u32>(1);
+    DLManagedTensor* const tensor = to_dlpack(consumer, x);
+    mark_on(own, x, 0);  // The memory is freed on the stream that used it last.
+    x = {};
     device().sync();
     CHECK(device().memory_usage().used > used);
+
     copy_unannounced(consumer, tensor->dl_tensor.data, native_pointer(out), 4);
     if (is_in_capture) {
       static_cast<void>(device().capture([&](const Stream&) { tensor->deleter(tensor); }));
     } else {
       tensor->deleter(tensor);
     }
-    device().default_stream().sync();
+    own.sync();
     device().sync();
-    CHECK(out.download() == std::vector<u32>{42});
+    CHECK(out.download() == std::vector<u32>{1});
     CHECK(device().memory_usage().used == used);
   }
 }
