@@ -19,6 +19,7 @@ is_present() {
     libboost-dev) has_header boost/hana.hpp || [[ -n ${Boost_ROOT:-}${BOOST_ROOT:-} ]] ;;
     doctest-dev) has_header doctest/doctest.h ;;
     libstb-dev) has_header stb/stb_image.h ;;
+    libdlpack-dev) has_header dlpack/dlpack.h ;;
     ninja-build) have ninja ;;
     clang) have clang++ ;;
     *) have "$1" ;;
@@ -74,13 +75,13 @@ configure() {
   }
 }
 
-# run_tests FOLDER [CTEST_ARGUMENT...]
+# run_tests FOLDER [CTEST_ARGUMENT...]: under the command $launcher, if there is one.
 run_tests() {
   local folder
   folder=$(readlink -f "$1")
   shift
   rm -f "$folder/results.xml"
-  ctest --test-dir "$folder" --parallel "$CMAKE_BUILD_PARALLEL_LEVEL" --output-on-failure --no-tests=error \
+  ${launcher:-} ctest --test-dir "$folder" --parallel "$CMAKE_BUILD_PARALLEL_LEVEL" --output-on-failure --no-tests=error \
     --output-junit "$folder/results.xml" "$@"
 }
 
