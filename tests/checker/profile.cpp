@@ -20,6 +20,14 @@ u64 conflicts_at(u32 stride) {
 
 }  // namespace
 
+TEST_CASE("the check device's buffers are aligned as a GPU's are") {
+  std::vector<Buffer<u8>> buffers;
+  for (const u32 size : {1, 17, 40, 300, 1 << 20}) {
+    buffers.push_back(Device::open("check").empty<u8>(size));
+    CHECK(detail::extent_of(buffers.back()).address % 256 == 0);
+  }
+}
+
 TEST_CASE("a profile counts the bytes asked for and the sectors that hold them") {
   const auto stores = [](int units, u32 stride, int skipped) {
     const Profile::Counts total = profile_of(

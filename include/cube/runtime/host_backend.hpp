@@ -11,10 +11,10 @@ namespace cube::detail {
 
 inline u64 host_bytes(int pages) { return static_cast<u64>(sysconf(pages)) * static_cast<u64>(sysconf(_SC_PAGESIZE)); }
 
-/// Zeroed. Linux would grant more than the machine has, and end the process when it is used.
-[[gnu::cold]] inline u64 allocate_host(u64 bytes) {
+/// Zeroed, with `slack` bytes more. Linux would grant more than the machine has, and end the process when it is used.
+[[gnu::cold]] inline u64 allocate_host(u64 bytes, u64 slack = 0) {
   void* const memory =
-      bytes <= host_bytes(_SC_PHYS_PAGES) ? std::calloc(round_up(bytes, max_access_bytes), 1) : nullptr;
+      bytes <= host_bytes(_SC_PHYS_PAGES) ? std::calloc(round_up(bytes, max_access_bytes) + slack, 1) : nullptr;
   if (memory == nullptr) fail<OutOfMemory>({"cannot allocate ", bytes, " bytes of the host's memory"});
   return address_of(memory);
 }

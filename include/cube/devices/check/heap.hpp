@@ -14,28 +14,31 @@ inline constexpr u8 poison = 0xff;
 /// Memory outside its blocks is the host's, and counts as written.
 class Heap {
  public:
-  /// What a GPU's allocations have. A profile counts foreign memory from the last such address.
+  /// What a GPU's allocations have, so code that goes by addresses does here what it would there. A profile counts
+  /// foreign memory from the last such address.
   static constexpr u64 alignment = 256;
 
   struct Block {
     u64 address = 0, bytes = 0;
     Written written;
+    u64 unaligned = 0;  ///< what the host gave
   };
 
   [[gnu::cold]] u64 allocate(u64 bytes, bool zeroed) {
-    const u64 address = allocate_host(bytes);
+    const u64 unaligned = allocate_host(bytes, alignment), address = round_up(unaligned, alignment);
     try {
-      blocks_[address + bytes] = {address, bytes, zeroed ? Written() : Written(bytes)};
+      blocks_[address + bytes] = {address, bytes, zeroed ? Written() : Written(bytes), unaligned};
     } catch (const OutOfMemory&) {
-      std::free(host_pointer(address));
+      std::free(host_pointer(unaligned));
       throw;
     }
     return address;
   }
 
   [[gnu::cold]] void release(u64 address) noexcept {
-    blocks_.erase(blocks_.upper_bound(address));
-    std::free(host_pointer(address));
+    const auto block = blocks_.upper_bound(address);
+    std::free(host_pointer(block->second.unaligned));
+    blocks_.erase(block);
   }
 
   [[gnu::cold]] void note_written(u64 address, u64 bytes) {
