@@ -156,6 +156,16 @@ TEST_CASE("copy goes between any two layouts") {
   }
 }
 
+TEST_CASE("a map of one transposed input computes nothing for the empty places of a tile") {
+  for (const Shape& shape : {Shape{35, 70}, Shape{36, 72}}) {
+    Doubles values = random_steps(count_of(shape)), expected;
+    for (double& value : values) expected.push_back(std::trunc(1000 / (value += 65)));
+    const Placed<i32> out(shape);
+    ops::map([](auto x) { return 1000 / x; }, Placed<i32>(shape, Place::reversed, values).view, out.view);
+    check_values(out.values(), expected);
+  }
+}
+
 TEST_CASE("copy broadcasts and converts, and a buffer takes the shape of what it gets") {
   const Buffer<f32> six = device().upload({0.0f, 0.5f, 2.0f, 3.0f, 4.0f, -5.0f}), out = device().empty<f32>(6);
   ops::copy(six.view({2, 3}).transpose(), out);

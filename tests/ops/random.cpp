@@ -53,13 +53,13 @@ void check_variates(double tolerance) {
     normal.push_back(static_cast<double>(radius * (i % 2 == 0 ? std::cos(angle) : std::sin(angle))));
   }
   const Placed<T> out({count});
-  ops::random_uniform(seed, out.view);
+  ops::uniform(seed, out.view);
   check_values(out.values(), uniform);
-  ops::random_normal(seed, out.view);
+  ops::normal(seed, out.view);
   check_values(out.values(), normal, tolerance);
 
   const Buffer<T> interpreted = Device::open("check").empty<T>(count);
-  ops::random_normal(seed, interpreted);
+  ops::normal(seed, interpreted);
   CHECK(interpreted.download() == out.view.download());
 }
 
@@ -93,17 +93,17 @@ TEST_CASE("the extreme words give numbers within range") {
 
 TEST_CASE("a random element depends on its position, and not on the size, the strides or the float's width") {
   const Placed<f32> line({2000});
-  ops::random_normal(7, line.view);
+  ops::normal(7, line.view);
   Doubles expected = line.values();
   expected.resize(37 * 29);
   for (const Place place : all_places) {
     const Placed<f32> out({37, 29}, place);
-    ops::random_normal(7, out.view);
+    ops::normal(7, out.view);
     check_values(out.values(), expected);
   }
   const Placed<f16> halves({37, 29});
-  ops::random_normal(7, halves.view);
+  ops::normal(7, halves.view);
   for (double& value : expected) value = static_cast<double>(f16(value));
   check_values(halves.values(), expected);
-  ops::random_normal(7, device().empty<f32>(0));
+  ops::normal(7, device().empty<f32>(0));
 }

@@ -27,9 +27,12 @@ struct TilePlan {
 /// The layouts are merged, and the output's is the last.
 inline TilePlan plan_tiles(const std::vector<Layout>& layouts, u32 widest) {
   const Layout& out = layouts.back();
+  bool is_flat = true;
+  for (const Layout& layout : layouts) is_flat &= layout.rank() == 1;
+  // Slices that start at the same odd place come to whole sectors after a head. Rows keep their vectors only without.
+  const u64 to_sector = least((0 - out.first) % (vectors_in_sector * widest), out.count());
   for (u32 width = widest; width > 1; width /= 2) {
-    // Slices that start at the same odd place become aligned after a head, and then to whole sectors too.
-    const u64 head = out.first % width == 0 ? 0 : least((0 - out.first) % (2 * widest), out.count());
+    const u64 head = is_flat || out.first % width != 0 ? to_sector : 0;
     TilePlan plan{width, head};
     for (Layout layout : layouts) {
       layout.first += head;
@@ -99,8 +102,8 @@ Lanes<T> gather(const Var<T>& number, const std::vector<Piece>& pieces, Reach) {
 template <class Out, class... Input>
 const auto& elementwise_kernel(Bounds bounds) {
   const auto body = [](Comptime<Function<Out, input_t<Input>...>> f, Comptime<std::vector<Reach>> reaches,
-                       Comptime<u32> items, Var<usize> tiles, Var<usize> head, Var<usize> tail, Var<usize> count, Tensor<Out> out,
-                       typename InputTraits<Input>::Parameter... in) {
+                       Comptime<u32> items, Var<usize> tiles, Var<usize> head, Var<usize> tail, Var<usize> count,
+                       Tensor<Out> out, typename InputTraits<Input>::Parameter... in) {
     // All loads come before the first store, so they are in flight together even where the output is an input.
     const auto compute = [&](const std::vector<Piece>& pieces) {
       [[maybe_unused]] auto reach = reaches->begin();
@@ -126,7 +129,8 @@ const auto& elementwise_kernel(Bounds bounds) {
     const u32 step = cube_dim() * width;
     const Var<usize> first = head + cube_pos() * (*items * step) + unit_pos() * width;
     std::vector<Piece> pieces;
-    for (u32 item = 0; item < *items; ++item) pieces.push_back({first + item * step, width, first + item * step < tail});
+    for (u32 item = 0; item < *items; ++item)
+      pieces.push_back({first + item * step, width, first + item * step < tail});
     compute(pieces);
   };
   return kernel_of("ops_map", body, bounds);
@@ -150,8 +154,8 @@ void run_elementwise(const Queue& on, const Function<Out, input_t<Input>...>& f,
   const u64 tiles = divide_up(vectors, u64{items} * cube_units);
   const Launch launch{tiles + (vectors * plan.width != count), cube_units, plan.width};
   [&]<std::size_t... k>(std::index_sequence<k...>) {
-    on.launch(elementwise_kernel<Out, Input...>(f.bounds()), launch, f, plan.reaches, items, tiles, plan.head, tail, count,
-              layouts.back().over(out), laid_out(in, layouts[k])...);
+    on.launch(elementwise_kernel<Out, Input...>(f.bounds()), launch, f, plan.reaches, items, tiles, plan.head, tail,
+              count, layouts.back().over(out), laid_out(in, layouts[k])...);
   }
   (std::index_sequence_for<Input...>());
 }

@@ -10,6 +10,8 @@ namespace cube::ops::detail {
 
 /// The most that one load or store moves.
 inline constexpr u32 access_bytes = 16;
+/// Of such accesses, in the 32 bytes by which memory moves.
+inline constexpr u32 vectors_in_sector = 2;
 /// In a cube, unless a kernel needs more.
 inline constexpr u32 cube_units = 256;
 inline constexpr u32 plane_units = 32;

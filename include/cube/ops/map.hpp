@@ -78,6 +78,15 @@ auto map_input(const Queue& on, const A& input, const TensorView<Out>& out) {
   }
 }
 
+template <class Out, class... Input>
+void run_function(const Queue& on, const Function<Out, input_t<Input>...>& f, const TensorView<Out>& out,
+                  const Input&... in) {
+  if constexpr (sizeof...(Input) == 1 && (Data<Input> && ...)) {
+    if (run_transpose(on, f, in..., out)) return;
+  }
+  run_elementwise(on, f, out, in...);
+}
+
 template <class F, class Out, class... A>
 void run_map(const Queue& on, const F& f, const Out& out, const A&... in) {
   using Result = element_t<Out>;
@@ -87,7 +96,7 @@ void run_map(const Queue& on, const F& f, const Out& out, const A&... in) {
     return cast<Result>(f(Var<typename Given<A>::type>(cast<typename Given<A>::type>(x))...));
   };
   using Erased = Function<stored_t<Result>, stored_t<typename Given<A>::type>...>;
-  run_elementwise(on, Erased::traced("ops_map", out.device().target(), on_stored), to, map_input(on, in, to)...);
+  run_function(on, Erased::traced("ops_map", out.device().target(), on_stored), to, map_input(on, in, to)...);
 }
 
 }  // namespace detail
@@ -118,7 +127,7 @@ void copy(const detail::Queue& on, const In& in, const Out& out) {
   const auto from = apart_or_in_place(on, stored(in), to);
   const auto convert = Function<stored_t<element_t<Out>>, stored_t<element_t<In>>>::fixed(
       [](const auto& x) { return cast<element_t<Out>>(x); });
-  if (!run_transpose(on, convert, from, to)) run_elementwise(on, convert, to, from);
+  run_function(on, convert, to, from);
 }
 template <detail::Data In, detail::Data Out>
 void copy(const In& in, const Out& out) {

@@ -41,8 +41,7 @@ template <class Acc>
 class HeldRow {
  public:
   HeldRow(const NormPlan& plan, const RowPart& part) : plan_(plan), pieces_(part.vectors(part.first(), plan.vectors)) {
-    for (const std::vector<Piece>& end : {part.head(), part.tail()})
-      pieces_.insert(pieces_.end(), end.begin(), end.end());
+    for (const Piece& ends : part.head_and_tail()) pieces_.push_back(ends);
   }
 
   template <class In>
@@ -109,8 +108,7 @@ class HeldRow {
   Lanes<Acc> beside(const Piece& piece, const Tensor<const Weight>& row) const {
     if (plan_.has_vector_weights) return converted<Acc>(load(row, piece.position, piece.width));
     Lanes<Weight> lanes;
-    for (int k = 0; k < piece.width; ++k)
-      lanes.emplace_back(row(piece.position + k));
+    for (int k = 0; k < piece.width; ++k) lanes.emplace_back(row(piece.position + k));
     return converted<Acc>(lanes);
   }
 
@@ -196,8 +194,9 @@ struct NormLaunch {
   u64 parts = 1;
 };
 
-/// The layouts have one shape, which is not empty. A unit can hold `room` values.
-inline NormLaunch plan_normalization(const Layout& in, const Layout& out, u32 widest, u32 room) {
+/// `in` and `out` have one shape, which is not empty. A value takes `value_bytes` of registers.
+inline NormLaunch plan_normalization(const Layout& in, const Layout& weight, const Layout& bias, const Layout& out,
+                                     u32 widest, u32 value_bytes) {
   const u64 last = in.rank() - 1, length = in.shape[last];
   const AxisOrder order = out.without(last).memory_order();
   const auto rows_of = [&](const Layout& all) { return all.along(order).merged().around(all.along({last})); };
@@ -213,11 +212,19 @@ inline NormLaunch plan_normalization(const Layout& in, const Layout& out, u32 wi
                    length >= shortest_ragged_row * widest;
   while (made.width > 1 && !plan.is_ragged && !has_vectors()) made.width /= 2;
 
+  plan.has_weight = weight.count() != 0;
+  plan.has_bias = bias.count() != 0;
+  plan.has_vector_weights = !plan.is_ragged && weight.has_vectors(made.width) && bias.has_vectors(made.width);
+  // A unit gives 32 registers to its values, or fewer where weights come one by one and need some for their addresses.
+  const u32 room = (plan.has_weight && !plan.has_vector_weights ? 24 : 32) * 4 / value_bytes;
+  // The largest cube leaves a unit 64 registers, which is too few for the math of f64.
+  const u32 largest_group = value_bytes == 4 ? 1024 : 512;
+
   // Four loads for each unit keep memory busy. Rather than leave few cubes to a multiprocessor, a unit takes more.
   const u64 vectors = length / made.width, at_most = least(room / made.width, 16);
-  const u64 each = least(made.width == 1 ? 8 : 4, at_most), element_bytes = access_bytes / widest;
-  plan.group = group_for(vectors, made.width, element_bytes, each, cube_units);
-  while (plan.group < 1024 && plan.group * at_most < vectors) plan.group *= 2;
+  const u64 each = least(made.width == 1 ? 8 : 4, at_most);
+  plan.group = group_for(vectors, made.width, widest, each, plan.is_ragged ? (vectors_in_sector + 1) * widest : 0);
+  while (plan.group < largest_group && plan.group * at_most < vectors) plan.group *= 2;
   plan.vectors = static_cast<u32>(least(divide_up(vectors, plan.group), at_most + 1));
   if (plan.vectors > at_most) {
     plan.group = cube_units;
@@ -232,21 +239,18 @@ template <class In, class Weight, class Out>
 void run_normalization(const Queue& on, Norm norm, f64 epsilon, const TensorView<In>& in,
                        const TensorView<Weight>& weight, const TensorView<Weight>& bias, const TensorView<Out>& out) {
   using Acc = real_t<In, Out>;
-  NormLaunch made = plan_normalization(Layout(in), Layout(out), full_width<In, Out>, sizeof(Acc) == 4 ? 32 : 8);
+  NormLaunch made =
+      plan_normalization(Layout(in), Layout(weight), Layout(bias), Layout(out), full_width<In, Out>, sizeof(Acc));
   NormPlan& plan = made.plan;
   plan.norm = norm;
-  plan.has_weight = weight.shape(0) != 0;
-  plan.has_bias = bias.shape(0) != 0;
-  plan.has_vector_weights =
-      !plan.is_ragged && Layout(weight).has_vectors(made.width) && Layout(bias).has_vectors(made.width);
 
   const u64 length = made.in.shape.back(), rows = made.in.count() / length, units = most(plan.group, cube_units);
   const auto launch = [&](Stage stage, const Buffer<Acc>& measures, const Buffer<Acc>& joined) {
     plan.stage = stage;
     on.launch(normalization_kernel<In, Weight, Out>(),
               Launch{divide_up(rows * made.parts, units / plan.group), units, made.width}, plan, epsilon, rows,
-              made.parts, made.in.first % made.width, made.in.over(in), weight, bias, made.out.over(out), measures,
-              joined);
+              made.parts, made.in.first % (vectors_in_sector * made.width), made.in.over(in), weight, bias,
+              made.out.over(out), measures, joined);
   };
   if (made.parts == 1) return launch(Stage::whole, {}, {});
   const Buffer<Acc> measures = on.empty<Acc>(rows * made.parts * Measure<Acc>::size), joined = on.empty<Acc>(2 * rows);

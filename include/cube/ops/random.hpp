@@ -69,22 +69,22 @@ void run_random(const Queue& on, const char* name, bool is_normal, u64 seed, con
 
 /// From 0 up to 1, which is left out.
 template <detail::RandomData Out>
-void random_uniform(const detail::Queue& on, u64 seed, const Out& out) {
-  detail::run_random(on, "random_uniform", false, seed, out);
+void uniform(const detail::Queue& on, u64 seed, const Out& out) {
+  detail::run_random(on, "uniform", false, seed, out);
 }
 template <detail::RandomData Out>
-void random_uniform(u64 seed, const Out& out) {
-  ops::random_uniform(out.device(), seed, out);
+void uniform(u64 seed, const Out& out) {
+  ops::uniform(out.device(), seed, out);
 }
 
 /// With a mean of 0 and a standard deviation of 1.
 template <detail::RandomData Out>
-void random_normal(const detail::Queue& on, u64 seed, const Out& out) {
-  detail::run_random(on, "random_normal", true, seed, out);
+void normal(const detail::Queue& on, u64 seed, const Out& out) {
+  detail::run_random(on, "normal", true, seed, out);
 }
 template <detail::RandomData Out>
-void random_normal(u64 seed, const Out& out) {
-  ops::random_normal(out.device(), seed, out);
+void normal(u64 seed, const Out& out) {
+  ops::normal(out.device(), seed, out);
 }
 
 }  // namespace cube::ops

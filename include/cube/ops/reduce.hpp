@@ -152,7 +152,7 @@ void argmax(const detail::Queue& on, const In& in, detail::Axis axis, const Out&
   call.run(on, Reducer<Acc>{maximum<Acc>(), extreme<element_t<In>>(false), Outcome::position});
 }
 
-#define CUBE_OPS_OVERLOADS(name, Result)                             \
+#define CUBE_DETAIL_OVERLOADS(name, Result)                          \
   template <detail::Data In, Result Out>                             \
   void name(const detail::Queue& on, const In& in, const Out& out) { \
     ops::name(on, in, detail::Axis(), out);                          \
@@ -165,12 +165,12 @@ void argmax(const detail::Queue& on, const In& in, detail::Axis axis, const Out&
   void name(const In& in, const Out& out) {                          \
     ops::name(out.device(), in, detail::Axis(), out);                \
   }
-CUBE_OPS_OVERLOADS(sum, detail::NumberData)
-CUBE_OPS_OVERLOADS(mean, detail::NumberData)
-CUBE_OPS_OVERLOADS(min, detail::ResultOf<In>)
-CUBE_OPS_OVERLOADS(max, detail::ResultOf<In>)
-CUBE_OPS_OVERLOADS(argmax, detail::IntegerData)
-#undef CUBE_OPS_OVERLOADS
+CUBE_DETAIL_OVERLOADS(sum, detail::NumberData)
+CUBE_DETAIL_OVERLOADS(mean, detail::NumberData)
+CUBE_DETAIL_OVERLOADS(min, detail::ResultOf<In>)
+CUBE_DETAIL_OVERLOADS(max, detail::ResultOf<In>)
+CUBE_DETAIL_OVERLOADS(argmax, detail::IntegerData)
+#undef CUBE_DETAIL_OVERLOADS
 
 namespace detail {
 

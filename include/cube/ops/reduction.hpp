@@ -203,7 +203,7 @@ inline ReductionLaunch plan_reduction(const ReductionAxes& axes, u32 widest) {
     plan.is_ragged = may_be_ragged && length >= shortest_ragged_row * widest && !whole.has_vectors(widest);
     while (width > 1 && !plan.is_ragged && !whole.has_vectors(width)) width /= 2;
     steps = length / width;
-    plan.group = group_for(steps, width, access_bytes / widest, loads_in_round(width), cube_units);
+    plan.group = group_for(steps, width, widest, loads_in_round(width), plan.is_ragged ? vectors_in_sector * width : 0);
     cubes = divide_up(outputs, cube_units / plan.group);
     round = u64{plan.group} * loads_in_round(width);
     least_part = 2 * cube_units * loads_in_round(width);
@@ -238,7 +238,7 @@ void run_reduction(const Queue& on, const Reducer<Acc>& how, const ReductionAxes
   if (parts > 1 && how.outcome == Outcome::position) positions = on.empty<u64>(outputs * parts);
 
   on.launch(reduction_kernel<In, Acc, Out>(how.combine.bounds()), launch, how.combine, plan, how.identity, how.divisor,
-            outputs, axes.reduced.count(), axes.kept.first % launch.vector_width, part_size,
+            outputs, axes.reduced.count(), axes.kept.first % (vectors_in_sector * launch.vector_width), part_size,
             axes.kept.around(axes.reduced).over(in), plan.is_first_pass ? Buffer<u64>() : *earlier_positions,
             axes.out.over(out), values, positions);
   if (parts == 1) return;

@@ -66,15 +66,16 @@ Var<T> combine_group(const Var<T>& value, u32 group, const Operator<T>& combine)
   return one[0];
 }
 
-/// The part of a row that falls to this unit's group. A row is aligned vectors, and if it is *ragged* also a head and a
-/// tail of less than a vector each, which go to the first part and to the last.
+/// The part of a row that falls to this unit's group. A row is aligned vectors. If it is *ragged*, it also has a head
+/// up to the start of a sector and a tail of less than a vector, which go to the first part and to the last.
 class RowPart {
  public:
-  /// The row's first element lies `skew` past an aligned vector. A group without a row gives a `length` of 0.
+  /// The row's first element lies `skew` past the start of a sector. A group without a row gives a `length` of 0.
   RowPart(u32 group, bool is_ragged, const Var<usize>& skew, const Var<usize>& length, const Var<usize>& part,
           const Var<usize>& parts, const Var<usize>& vectors_in_part)
       : group_(group), is_ragged_(is_ragged), lane_(unit_pos() % group) {
-    if (is_ragged) start_ = cube::min((width_ - skew % width_) % width_, length);
+    const u32 sector = vectors_in_sector * width_;
+    if (is_ragged) start_ = cube::min((sector - skew % sector) % sector, length);
     const auto vectors = (length - start_) / width_;
     begin_ = cube::min(part * vectors_in_part, vectors);
     end_ = cube::min(begin_ + vectors_in_part, vectors);
@@ -95,10 +96,16 @@ class RowPart {
       pieces.push_back({start_ + from * width_ + k * group_ * width_, width_, from + k * group_ < end_});
     return pieces;
   }
-  /// None or one. A group has at least as many units as a vector has lanes.
+  /// None or one. The group must have a unit for each element of a sector.
   std::vector<Piece> head() const { return is_ragged_ ? std::vector{Piece{lane_, 1, lane_ < head_}} : none(); }
   std::vector<Piece> tail() const {
     return is_ragged_ ? std::vector{Piece{start_ + end_ * width_ + lane_, 1, lane_ < tail_}} : none();
+  }
+  /// Both as one, which saves registers. The group must have a unit for each of their elements.
+  std::vector<Piece> head_and_tail() const {
+    if (!is_ragged_) return none();
+    const auto position = select(lane_ < head_, lane_, start_ + end_ * width_ + lane_ - head_);
+    return {Piece{position, 1, lane_ < head_ + tail_}};
   }
 
  private:
@@ -114,12 +121,12 @@ class RowPart {
 /// Below so many vectors, a ragged row is better read as scalars.
 inline constexpr u64 shortest_ragged_row = 16;
 
-/// How many units, up to `limit`, share a row so that each has about `each` vectors. They read whole lines of the cache
-/// together, and are enough for a head or a tail.
-inline u32 group_for(u64 vectors, u32 width, u64 element_bytes, u64 each, u64 limit) {
-  const u64 fewest = most(least(128 / (width * element_bytes), plane_units), width);
-  const u64 wanted = most(std::bit_ceil(divide_up(vectors, each)), least(std::bit_ceil(vectors), fewest));
-  return static_cast<u32>(least(wanted, limit));
+/// How many units, up to a cube's, share a row so that each has about `each` vectors. They read whole lines of the
+/// cache together, and are enough for `single` elements that go one by one. `widest` lanes fill an access.
+inline u32 group_for(u64 vectors, u32 width, u32 widest, u64 each, u64 single) {
+  const u64 in_line = least(128 / access_bytes * widest / width, plane_units);
+  const u64 wanted = most(divide_up(vectors, each), most(least(vectors, in_line), single));
+  return static_cast<u32>(least(std::bit_ceil(wanted), cube_units));
 }
 
 }  // namespace cube::ops::detail

@@ -80,8 +80,8 @@ void scan_tile(const ScanPlan& plan, const LookBack<Acc>* others, const Var<usiz
 
 template <class In, class Acc, class Out>
 const auto& scan_kernel() {
-  return kernel_of("ops_scan", [](Comptime<ScanPlan> plan, Var<usize> count,
-                                  Tensor<const In> in, Tensor<Out> out, Array<u64> state) {
+  return kernel_of("ops_scan", [](Comptime<ScanPlan> plan, Var<usize> count, Tensor<const In> in, Tensor<Out> out,
+                                  Array<u64> state) {
     if (plan->is_one_tile) return scan_tile<In, Acc, Out>(*plan, nullptr, 0, count, in, out);
     const LookBack<Acc> others(state);
     scan_tile(*plan, &others, others.take_tile(), count, in, out);
@@ -109,7 +109,8 @@ void run_scan(const Queue& on, const char* name, bool is_inclusive, const In& in
   const u64 tiles = divide_up(count, u64{cube_units} * scan_rounds<Acc>(width) * width);
   // Each call has its own state, so calls on other streams cannot meet, and a graph zeroes it for each replay.
   const Buffer<u64> state = tiles > 1 ? on.zeros<u64>(LookBack<Acc>::words_for(tiles)) : Buffer<u64>();
-  on.launch(scan_kernel<stored_t<element_t<In>>, Acc, element_t<Out>>(), Launch{tiles, cube_units, width}, ScanPlan{is_inclusive, tiles == 1, count % width != 0}, count, source.over(from), target.over(to), state);
+  on.launch(scan_kernel<stored_t<element_t<In>>, Acc, element_t<Out>>(), Launch{tiles, cube_units, width},
+            ScanPlan{is_inclusive, tiles == 1, count % width != 0}, count, source.over(from), target.over(to), state);
 }
 
 }  // namespace detail

@@ -1,4 +1,4 @@
-// The copies in which the input and the output are consecutive along different axes.
+// The copies, and the maps of one input, in which the input and the output are consecutive along different axes.
 #pragma once
 
 #include <bit>
@@ -56,9 +56,15 @@ void turn_in_registers(const Function<Out, In>& convert, const MatrixTile& tile,
 template <class In, class Out>
 void turn_in_shared_memory(const Function<Out, In>& convert, const MatrixTile& tile, const Tensor<const In>& in,
                            const Tensor<Out>& out, u32 height, u32 width) {
-  // A column is padded so that the next starts as many banks on as a plane reads rows.
-  const u32 pitch = height + static_cast<u32>(most(most(plane_units / width, 1), 4 / sizeof(Out)));
-  const SharedMemory<Out> turned(pitch * width);
+  // The tile lies in lines along its longer side. Going across them, the units that share the banks take a few
+  // elements of each, and each line starts that much further round the banks than the one before.
+  const auto lines = static_cast<u32>(least(height, width));
+  const u64 sharing = least(plane_units, 128 / sizeof(In)), in_bank = divide_up(4, sizeof(In));
+  const auto pitch = static_cast<u32>(most(height, width) + most(sharing / lines, in_bank));
+  const SharedMemory<In> turned(pitch * lines);
+  const auto place = [&](const Var<u32>& row, const Var<u32>& column) {
+    return height < width ? Var<u32>(row * pitch + column) : Var<u32>(column * pitch + row);
+  };
   Lanes<In> loaded;
   for (u32 first = 0; first < height * width; first += cube_dim()) {
     const Var<u32> row = (first + unit_pos()) % height, column = (first + unit_pos()) / height;
@@ -66,23 +72,24 @@ void turn_in_shared_memory(const Function<Out, In>& convert, const MatrixTile& t
   }
   for (u32 first = 0; first < height * width; first += cube_dim()) {
     const auto position = first + unit_pos();
-    turned[position / height * pitch + position % height] = convert(loaded[first / cube_dim()]);
+    turned[place(position % height, position / height)] = loaded[first / cube_dim()];
   }
   sync_cube();
   for (u32 first = 0; first < height * width; first += cube_dim()) {
     const Var<u32> row = (first + unit_pos()) / width, column = (first + unit_pos()) % width;
-    if_(tile.holds(row, column), [&] { out[tile.offset(out, row, column)] = turned[column * pitch + row]; });
+    if_(tile.holds(row, column), [&] { out[tile.offset(out, row, column)] = convert(turned[place(row, column)]); });
   }
 }
 
 template <class In, class Out>
-const auto& transpose_kernel() {
-  return kernel_of("ops_transpose", [](Comptime<Function<Out, In>> convert, Comptime<u32> height, Comptime<u32> width,
-                                       Var<usize> across, Var<usize> down, Tensor<const In> in, Tensor<Out> out) {
+const auto& transpose_kernel(Bounds bounds) {
+  const auto body = [](Comptime<Function<Out, In>> convert, Comptime<u32> height, Comptime<u32> width,
+                       Var<usize> across, Var<usize> down, Tensor<const In> in, Tensor<Out> out) {
     const MatrixTile tile(in, out, across, down, *height, *width);
     vector_width() > 1 ? turn_in_registers(*convert, tile, in, out)
                        : turn_in_shared_memory(*convert, tile, in, out, *height, *width);
-  });
+  };
+  return kernel_of("ops_transpose", body, bounds);
 }
 
 struct TransposePlan {
@@ -117,6 +124,8 @@ inline TransposePlan plan_transpose(const Layout& given_in, const Layout& given_
   order.insert(order.end(), {fastest, last});
   in = in.along(order), out = out.along(order);
   const u64 rows = in.shape[last - 1], columns = in.shape[last];
+  // Such matrices would leave most of a tile empty, and the cache holds what a plain copy wastes of their sectors.
+  if (rows * columns <= cube_units) return {};
   const Layout in_turned = in.without(last - 1).around(in.along({last - 1}));
   if (in.rank() == 2) {
     in = in.along({}).merged().around(in);
@@ -136,7 +145,7 @@ inline TransposePlan plan_transpose(const Layout& given_in, const Layout& given_
   return plan;
 }
 
-/// Copies and says so, if the views, which do not overlap, need a transpose.
+/// Does the work and says so, if the views need a transpose. They overlap only in place, which needs none.
 template <class In, class Out>
 bool run_transpose(const Queue& on, const Function<Out, In>& convert, const TensorView<In>& in,
                    const TensorView<Out>& out) {
@@ -145,8 +154,8 @@ bool run_transpose(const Queue& on, const Function<Out, In>& convert, const Tens
   const u64 rows = plan.in.shape.end()[-2], columns = plan.in.shape.back();
   const u64 across = divide_up(columns, plan.width), down = divide_up(rows, plan.height);
   const Launch launch{plan.in.count() / rows / columns * across * down, cube_units, plan.vector_width};
-  on.launch(transpose_kernel<In, Out>(), launch, convert, plan.height, plan.width, across, down, plan.in.over(in),
-            plan.out.over(out));
+  on.launch(transpose_kernel<In, Out>(convert.bounds()), launch, convert, plan.height, plan.width, across, down,
+            plan.in.over(in), plan.out.over(out));
   return true;
 }
 
