@@ -43,7 +43,9 @@ foreach(folder language runtime checker ir passes codegen ops)
     # Their files instantiate much the same templates.
     set_target_properties(test_${folder} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
   endif()
-  add_dependencies(core_tests test_${folder})
+  if(NOT folder STREQUAL ops)
+    add_dependencies(core_tests test_${folder})
+  endif()
   if(folder MATCHES "^(ir|codegen)$")
     cube_add_test_on(check ${folder} test_${folder})
   else()
@@ -70,10 +72,12 @@ if(CUBE_TEST_ACCEPTANCE_DIR)
 endif()
 
 get_property(core DIRECTORY PROPERTY TESTS)
+list(FILTER core EXCLUDE REGEX "^ops\\.")
 set_property(TEST ${core} APPEND PROPERTY LABELS core)
 
 if(runner_cuda)
   set_property(TEST runtime.cuda APPEND PROPERTY ENVIRONMENT SIMGPU_DEVICES=2)
+  set_property(TEST ops.cuda APPEND PROPERTY ENVIRONMENT "SIMGPU_LOG=${CMAKE_CURRENT_BINARY_DIR}/ops.jsonl")
 endif()
 
 # The calls to the driver. It replaces operator new and dlopen, so it is a program of its own.
