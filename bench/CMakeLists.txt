@@ -9,3 +9,29 @@ foreach(source IN LISTS sources)
   target_compile_options(bench_${name} PRIVATE -O2)
   add_dependencies(bench bench_${name})
 endforeach()
+
+# What it times runs on the GPU, so it can take the quicker build.
+target_link_libraries(bench_ops PRIVATE cube::compiled)
+target_compile_options(bench_ops PRIVATE -O1)
+
+# One call of nvcc makes CUB's side. Enabling the CUDA language would slow every configuration down for it.
+find_program(nvcc nvcc HINTS "${cuda_headers}/../bin" NO_CACHE)
+find_library(cudart cudart_static HINTS "${cuda_headers}/../lib" "${cuda_headers}/../lib64" NO_CACHE)
+if(cuda_headers AND nvcc AND cudart)
+  if(has_gpu)
+    set(architecture native)
+  else()
+    set(architecture sm_90)
+  endif()
+  add_custom_command(
+    OUTPUT cub_peer.o
+    COMMAND "${nvcc}" -std=c++17 -O3 -arch=${architecture} -Xcompiler=-fPIC -c "${CMAKE_CURRENT_SOURCE_DIR}/cub_peer.cu"
+            -o cub_peer.o
+    DEPENDS cub_peer.cu cub_peer.hpp
+    VERBATIM)
+  target_sources(bench_ops PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/cub_peer.o")
+  target_link_libraries(bench_ops PRIVATE "${cudart}" rt)
+  target_compile_definitions(bench_ops PRIVATE BENCH_HAS_CUB)
+else()
+  cube_leave_out("CUB in bench_ops, because nvcc or its runtime library was not found")
+endif()
