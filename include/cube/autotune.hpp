@@ -68,6 +68,20 @@ concept Tunable = requires(const A& argument) {
   Tuned<A>::erase(argument);
 };
 
+/// `work(candidate, stream, arguments...)` queues one candidate. This gives the number of the one that was chosen.
+template <class Work, class... Args>
+std::size_t run(TunerCore& core, const Queue& on, const Work& work, const Args&... arguments) {
+  const std::array<TunedArgument, sizeof...(Args)> erased{Tuned<Args>::erase(arguments)...};
+  const auto invoke = [&](std::size_t candidate, const Stream& stream, const Storage* copies) {
+    if (copies == nullptr) return work(candidate, stream, arguments...);
+    [&]<std::size_t... k>(std::index_sequence<k...>) {
+      work(candidate, stream, Tuned<Args>::over(arguments, copies[k])...);
+    }
+    (std::index_sequence_for<Args...>());
+  };
+  return core.run(Access::make<Stream>(HostAccess::contents(on)), {erased.data(), erased.size()}, invoke);
+}
+
 }  // namespace detail::tuning
 
 /// Copies share their choices, and any thread may use them.
@@ -95,16 +109,10 @@ class Tuner {
   /// Queues the work of the fastest candidate that can take these arguments, once, and gives its name. Where no choice
   /// is known it first waits for the device and times the candidates on copies, but never inside a capture.
   const std::string& run(const detail::Queue& on, const Args&... arguments) const {
-    using detail::tuning::Tuned;
-    const std::array<detail::tuning::TunedArgument, sizeof...(Args)> erased{Tuned<Args>::erase(arguments)...};
-    const auto invoke = [&](std::size_t candidate, const Stream& stream, const detail::Storage* copies) {
-      const auto& work = contents_->candidates[candidate].work;
-      if (copies == nullptr) return work(stream, arguments...);
-      [&]<std::size_t... k>(std::index_sequence<k...>) { work(stream, Tuned<Args>::over(arguments, copies[k])...); }
-      (std::index_sequence_for<Args...>());
+    const auto work = [&](std::size_t candidate, const Stream& stream, const Args&... given) {
+      contents_->candidates[candidate].work(stream, given...);
     };
-    const Stream stream = detail::Access::make<Stream>(detail::HostAccess::contents(on));
-    return contents_->core.names[contents_->core.run(stream, {erased.data(), erased.size()}, invoke)];
+    return contents_->core.names[detail::tuning::run(contents_->core, on, work, arguments...)];
   }
 
  private:

@@ -82,6 +82,7 @@ CUBE_END_COLD
 CUBE_BEGIN_COLD
 #include <cube/runtime/backend.hpp>
 #include <cube/runtime/environment.hpp>
+#include <cube/runtime/tile_sources.hpp>
 #include <cube/runtime/tracing.hpp>
 CUBE_END_COLD
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/core/error.hpp>
+#include <cube/core/scalar.hpp>
 #include <cube/core/types.hpp>
 #include <string>
 
@@ -27,6 +28,12 @@ constexpr u32 shared_bytes_of(int architecture) {
   return architecture >= 90 && architecture < 120 ? 227 * 1024 : 99 * 1024;
 }
 
+/// The element types that the tensor cores multiply.
+template <class T>
+concept Factor = SmallFloat<T> || OneOf<T, f32, i8, u8>;
+
+constexpr int oldest_for_mma(Scalar factor) { return factor == Scalar::f16 ? 75 : is_byte_float(factor) ? 89 : 80; }
+
 inline Target make_target(bool has_ptx, int architecture, u32 shared_bytes);
 
 }  // namespace detail
@@ -43,6 +50,18 @@ class Target {
   /// Whether inline assembly runs. If not, its fallback does.
   bool has_ptx() const { return has_ptx_; }
   u32 max_shared_bytes() const { return shared_bytes_; }
+
+  /// Whether `multiply_add` takes fragments of this type.
+  template <detail::Factor T>
+  bool has_mma() const {
+    return architecture_ >= detail::oldest_for_mma(detail::scalar_of<T>());
+  }
+  /// Whether there are `copy_async` and `Barriers`: cp.async and mbarriers.
+  bool has_async_copy() const { return architecture_ >= 80; }
+  /// Whether there are `load_tile_async` and `store_tile_async`: TMA.
+  bool has_tensor_copy() const { return architecture_ >= 90; }
+  /// Whether there are `multiply_add_async`, `grow_registers` and `shrink_registers`: wgmma and setmaxnreg.
+  bool has_group_mma() const { return architecture_ == 90; }
 
   bool operator==(const Target&) const = default;
 

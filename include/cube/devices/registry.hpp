@@ -149,5 +149,6 @@ CUBE_DETAIL_SEAM const std::string& seam::name_of(const DeviceCore& device) { re
 CUBE_DETAIL_SEAM std::string seam::model_of(const DeviceCore& device) { return device.backend.model(); }
 CUBE_DETAIL_SEAM std::string seam::description_of(const DeviceCore& device) { return device.backend.description(); }
 CUBE_DETAIL_SEAM Target seam::target_of(const DeviceCore& device) { return device.target; }
+CUBE_DETAIL_SEAM u32 seam::multiprocessors_of(const DeviceCore& device) { return device.backend.multiprocessors(); }
 
 }  // namespace cube::detail

@@ -17,6 +17,15 @@ inline u64 total_array_bytes(const Function& function, Op kind) {
   return total;
 }
 
+inline u64 shared_alignment(const Function& function) {
+  u64 alignment = detail::max_access_bytes;
+  for (const Node& node : function.nodes()) {
+    if (node.op == Op::shared_array && u64{1} << node.attributes.flags > alignment)
+      alignment = u64{1} << node.attributes.flags;
+  }
+  return alignment;
+}
+
 /// Once the shared arrays have been laid out, which lets some of them overlap.
 inline u64 shared_bytes(const Function& function) {
   u64 end = 0;

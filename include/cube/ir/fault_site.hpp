@@ -13,10 +13,10 @@ enum class FaultKind : u8 {
   finding,  ///< which only the `check` device makes
 };
 
-/// What becomes of a guard. Masking cannot mend a misaligned slice, so that is reported.
+/// What becomes of a guard. What masking cannot mend, such as a misaligned slice, is reported.
 inline Bounds mode_of(const Function& function, const Node& guard) {
   const Bounds mode = guard.has_flag(flag::unchecked) ? Bounds::unchecked : function.signature.options.bounds;
-  return mode == Bounds::mask && guard.has_flag(flag::alignment) ? Bounds::report : mode;
+  return mode == Bounds::mask && guard.has_flag(flag::unmaskable) ? Bounds::report : mode;
 }
 
 struct FaultSite {
@@ -24,7 +24,7 @@ struct FaultSite {
   std::string subject;
   Scalar index_type;
   FaultKind kind;
-  bool is_alignment;
+  bool is_unmaskable;
 
   /// Of a guard or a report.
   static FaultSite of(const Function& function, const Node& check) {
@@ -34,18 +34,18 @@ struct FaultSite {
             check.op == Op::report ? of_report
             : is_unchecked         ? FaultKind::finding
                                    : FaultKind::bounds,
-            check.has_flag(flag::alignment)};
+            check.has_flag(flag::unmaskable)};
   }
 
   std::string describe(const std::string& kernel, u64 index_bits, u64 size) const {
     const std::string prefix = message_prefix(kernel, location);
     if (kind == FaultKind::assertion)
       return detail::text({prefix, "an assertion failed", subject.empty() ? "" : ": ", subject});
-    if (is_alignment) {
-      const std::size_t gap = subject.rfind("{}");
-      return detail::text({prefix, subject.substr(0, gap), index_bits, subject.substr(gap + 2)});
-    }
     const auto index = detail::Number::from_bits(index_type, canonical(index_type, index_bits));
+    if (is_unmaskable) {
+      const std::size_t gap = subject.rfind("{}");
+      return detail::text({prefix, subject.substr(0, gap), index.to_text(), subject.substr(gap + 2)});
+    }
     return detail::text({prefix, "index ", index.to_text(), " is out of bounds for ", subject, ", of size ", size,
                          ". Guard the access, as in if_(i < size, ...)",
                          kind == FaultKind::bounds ? ", or let Bounds::mask skip such accesses"

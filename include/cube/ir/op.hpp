@@ -40,6 +40,9 @@ enum class Rule : u8 {
   ballot,
   shuffle,
   plane_reduce,
+  // Tensor cores.
+  product,
+  matrices,
   // Control.
   branch,
   multiway,
@@ -76,6 +79,10 @@ inline constexpr u32 partial = 8;
 inline constexpr u32 convergent = 16;
 /// Through it, a unit may publish its writes to any memory and see those of others.
 inline constexpr u32 ordering = 64;
+/// It is for the tensor cores, or for the units that feed them. If it is convergent, it needs a whole plane.
+inline constexpr u32 tensor = 128;
+/// The memory that it reaches is pinned until a later wait.
+inline constexpr u32 async = 256 | tensor | ordering;
 /// It ends its region.
 inline constexpr u32 terminator = 32;
 }  // namespace trait
@@ -187,7 +194,7 @@ inline constexpr u32 terminator = 32;
   /* index: a text that holds its bytes; number: its elements. */                                        \
   X(constant_array, "",     pointer,      any,     pure)                                                 \
   /* Each of these is fresh memory. number: an array's elements; index: a shared array's offset; */ \
-  /* axis: how many more of its elements than one make up a struct. */                                      \
+  /* axis: how many more of its elements than one make up a struct; flags: log2 of its alignment, or 0. */ \
   X(slot,           "",     pointer,      any,     none)                                                 \
   X(local_array,    "",     pointer,      any,     none)                                                 \
   X(shared_array,   "",     pointer,      any,     none)                                                 \
@@ -201,9 +208,9 @@ inline constexpr u32 terminator = 32;
   /* The same address with another element type. number: that type, as Builder::reinterpret packs it. */ \
   X(reinterpret,    "p",    reinterpret,  any,     pure)                                                 \
   /* (x, index, size) is x, but only valid if 0 <= index < size. index: a text that names what is */     \
-  /* indexed; flags: unchecked, alignment. */                                                                       \
+  /* indexed; flags: unchecked, unmaskable. */                                                                       \
   X(guard,          "avv",  guard,        any,     pure | partial)                                       \
-  /* (in bounds, index, size) makes the launch fail unless in bounds. index: as for guard; flags: assertion, alignment. */            \
+  /* (in bounds, index, size) makes the launch fail unless in bounds. index: as for guard; flags: assertion, unmaskable. */            \
   X(report,         "vvv",  report,       any,     none)                                                 \
   /* index: a format for printf, whose conversions are %g, %lld and %llu. */                             \
   X(print,          "v*",   jump,         any,     none)                                                 \
@@ -225,6 +232,32 @@ inline constexpr u32 terminator = 32;
   X(shuffle,        "vvv",  shuffle,      integer, convergent)                                           \
   /* (mask, a 32-bit integer). number: the Update, up to bit_xor. */                                     \
   X(plane_reduce,   "vv",   plane_reduce, integer, convergent)                                           \
+  /* (a, b, sum), as matrix.hpp shares them out over a plane. */                                         \
+  X(mma,            "vvv",  product,      any,     tensor | convergent)                                  \
+  /* number: how many 8 x 8 matrices of 16 bits, each a word in every unit; flags: transposed. */        \
+  X(load_matrices,  "r",    matrices,     any,     tensor | convergent)                                  \
+  X(store_matrices, "wv",   jump,         any,     tensor | convergent)                                  \
+  /* (sum, b, a), or with a fragment of a for each step. It commits itself. index: the columns; */       \
+  /* axis: the steps; number: the SharedFactor of a, and above it that of b. */                          \
+  X(group_mma,      "mrr",  jump,         any,     async | convergent)                                   \
+  X(group_mma_held, "mrv*", jump,         any,     async | convergent)                                   \
+  /* (to, from, the bytes to read). The rest becomes zeros. */                                           \
+  X(copy_async,     "wrv",  jump,         any,     async)                                                \
+  /* (tile, buffer, [barrier,] corner...). index: one of the signature's tile sources. */                \
+  X(tensor_load,    "wrmv*", jump,        any,     async)                                                \
+  X(tensor_store,   "rwv*", jump,         any,     async)                                                \
+  /* flags: the Queue; number: how many of the latest groups need not have ended. */                     \
+  X(commit_group,   "",     jump,         any,     tensor | ordering)                                    \
+  X(wait_group,     "",     jump,         any,     tensor | ordering)                                    \
+  X(proxy_fence,    "",     jump,         any,     tensor | ordering)                                    \
+  /* number: the arrivals in a phase. A wait takes the parity of the phase. */                           \
+  X(barrier_init,   "w",    jump,         any,     async)                                                \
+  X(barrier_arrive, "m",    jump,         any,     async)                                                \
+  X(barrier_wait,   "mv",   jump,         any,     async)                                                \
+  /* (name). number: the units; flags: it arrives and does not wait. */                                  \
+  X(named_barrier,  "v",    jump,         any,     tensor | ordering | convergent)                       \
+  /* number: the registers; flags: it is a rise. */                                                      \
+  X(set_registers,  "",     jump,         any,     tensor | convergent)                                  \
   /* See assembly.hpp. Its flags take the place of its traits. */                                        \
   X(assembly,       "a*",   assembly,     any,     none)                                                 \
   /* Regions: then, else. flags: choice. */                                                              \
@@ -287,8 +320,8 @@ constexpr bool is_loop(Op op) { return op == Op::for_ || op == Op::loop; }
 namespace flag {
 inline constexpr u32 unchecked = 1;  ///< guard: the author vouches for it, so only the `check` device looks.
 inline constexpr u32 assertion = 1;  ///< report: it is an `assert_`, and its text is the author's message.
-/// guard, report: the index is a misalignment, and the text a whole message with {} in its place.
-inline constexpr u32 alignment = 2;
+/// guard, report: skipping an access cannot mend it. The text is a whole message, with {} in the place of the index.
+inline constexpr u32 unmaskable = 2;
 inline constexpr u32 choice = 1;      ///< if_: it is a `select`, so reads that only one arm uses belong in that arm.
 inline constexpr u32 unfused = 1;     ///< add: it rounds by itself, even in a kernel that may fuse.
 inline constexpr u32 plain_step = 1;  ///< for_: the step is not zero, and adding it to the counter cannot wrap.

@@ -12,7 +12,8 @@ namespace cube::ir {
 ///
 /// An access lasts until a barrier that must follow it, and that all live units reach: one in the same region or in one
 /// around it, under branches and loops that go the same way for the whole cube. An array whose address reaches assembly
-/// lasts to the end, since that may keep the address or begin an asynchronous copy.
+/// lasts to the end, since that may keep the address or begin an asynchronous copy. One that an asynchronous op uses
+/// shares with none, as a barrier alone does not order such ops.
 class SharedLifetimes {
  public:
   struct Lifetime {
@@ -72,6 +73,7 @@ class SharedLifetimes {
     Lifetime& lifetime = lifetimes_[roots_[operand.id]];
     if (lifetime.first == no_id) lifetime.first = statement_;
     if (node.op == Op::assembly) lifetime.last = no_id;
+    if (info(node.op).has(trait::async)) lifetime = {0, no_id};
     pending_.push_back(roots_[operand.id]);
   }
 
@@ -108,7 +110,7 @@ inline void lay_out_shared_memory(Function& function) {
     u64 begin = 0;
     for (const Block& block : blocks) {
       if (block.begin < begin + bytes && begin < block.end && block.lifetime.overlaps(lifetimes.of(node))) {
-        begin = block.end;
+        begin = detail::round_up(block.end, u64{1} << node.attributes.flags);
       }
     }
     std::size_t next = blocks.size();

@@ -42,6 +42,14 @@ struct Geometry {
   bool operator==(const Geometry&) const = default;
 };
 
+/// A tensor of which tiles are copied. With a map, they are boxes of `rows` rows of `swizzle` bytes.
+struct TileSource {
+  u32 parameter, rows, swizzle;
+  detail::Location location;
+
+  bool has_map() const { return rows != 0; }
+};
+
 struct Signature {
   std::string name;
   detail::Location location = {};
@@ -52,6 +60,7 @@ struct Signature {
   u32 finest_element = 0;  ///< the size of the smallest type that the trace took a buffer for, or 0
   /// The user's own CUDA C++, in which `name` is a `__global__` function. With it, a Function has no body.
   const detail::CudaSource* source = nullptr;
+  Seq<TileSource> tile_sources = {};
 };
 
 /// One member of the launch information: the value of the op `source` with these attributes, at `offset`.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/ir/function.hpp>
+#include <cube/ir/matrix.hpp>
 #include <cube/ir/op.hpp>
 #include <cube/ir/type.hpp>
 
@@ -108,6 +109,10 @@ inline Typing apply_rule(const Function& function, Op op, Span<Value> operands, 
     case Rule::ballot: return {a == mask_type && b == boolean, a};
     case Rule::shuffle: return {a == mask_type && c == mask_type, b};
     case Rule::plane_reduce: return {a == mask_type && b.is_index() && b.bytes() == 4, b};
+    case Rule::product:
+      return {a.bytes() == 16 && b.bytes() == 8 && a.scalar == b.scalar && c == Type::of(sum_type(a.scalar), 4), c};
+    case Rule::matrices:
+      return {a.space == Space::shared && a.bytes() == 16, Type::of(Scalar::u32, static_cast<u32>(attributes.number))};
     case Rule::branch: return {a == boolean && typing::all_values(declared)};
     case Rule::multiway: return {a.is_index() && typing::all_values(declared)};
     case Rule::counted:

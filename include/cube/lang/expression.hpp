@@ -41,6 +41,10 @@ struct Access {
   static auto& window(Container& container) {
     return container.window_;
   }
+  template <class Container>
+  static auto& axes(Container& tensor) {
+    return tensor.axes_;
+  }
   template <class T, class... Arguments>
   static T make(Arguments&&... arguments) {
     return T(static_cast<Arguments&&>(arguments)...);

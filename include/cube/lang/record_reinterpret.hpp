@@ -62,7 +62,7 @@ inline ir::Value reach_within_parents(const Window& window) {
     const ir::Value is_aligned = trace.value(Op::equal, {skew, trace.zero(word)});
     reach = trace.value(
         Op::guard, {trace.value(Op::select, {is_aligned, reach, zero}), skew, trace.constant(trace.index_type(), 1)},
-        {.index = trace.intern(complaint), .flags = ir::flag::alignment});
+        {.index = trace.intern(complaint), .flags = ir::flag::unmaskable});
   }
   const bool is_named = source.starts_with("a reinterpretation");
   Window made = Window::over(trace.reinterpret(window.pointer_to(zero), to), reach,

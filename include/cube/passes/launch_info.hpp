@@ -3,6 +3,7 @@
 
 #include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
+#include <cube/ir/matrix.hpp>
 #include <map>
 
 namespace cube::ir {
@@ -53,6 +54,9 @@ inline void lay_out_launch_info(Function& function, u32 parameter_bytes = max_pa
 
   u64 addresses = 0;
   for (const Parameter& parameter : function.signature.parameters) addresses += parameter.is_buffer() ? sizeof(u64) : 0;
+  u64 maps = 0;
+  for (const TileSource& source : function.signature.tile_sources) maps += source.has_map() ? tensor_map_bytes : 0;
+  if (maps != 0) addresses += maps + tensor_map_bytes;  // with their padding
   layout.through_pointer = addresses + layout.bytes > parameter_bytes;
   function.info_layout = std::move(layout);
 }

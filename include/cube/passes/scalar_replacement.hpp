@@ -44,13 +44,20 @@ class ScalarReplacer final : public Rewriter {
   /// An op that derives a pointer passes the condition on. Any other runs only in bounds, and else gives zeros.
   void rewrite_checked(const Node& node) {
     Seq<Value> operands;
-    Value in_bounds;
+    Value in_bounds, has_source;
     for (const Value operand : node.operands) {
       operands.push_back(is_checked(operand) ? field(operand, checked_field::pointer) : mapped(operand));
       if (!is_checked(operand)) continue;
       const Value own = field(operand, checked_field::in_bounds);
-      in_bounds = in_bounds ? builder.value(Op::bit_and, {in_bounds, own}) : own;
+      if (node.op == Op::copy_async && operands.size() == 2) {
+        has_source = own;
+      } else {
+        in_bounds = in_bounds ? builder.value(Op::bit_and, {in_bounds, own}) : own;
+      }
     }
+    // A copy from out of bounds reads no bytes, and so writes zeros.
+    if (has_source) operands[2] = builder.value(Op::select, {has_source, operands[2], builder.zero(mask_type)});
+    if (!in_bounds) return static_cast<void>(copy(node, operands));
     if (node.results.size() == 1 && is_checked(node.result())) {
       define(node.result(), {rebuild(builder, source, node, operands).result(), in_bounds});
       return;

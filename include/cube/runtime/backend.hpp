@@ -53,6 +53,8 @@ class Backend {
   virtual Target target() const = 0;
   /// The kind of hardware, which stays the same when software is updated.
   virtual std::string model() const = 0;
+  /// The `check` device claims a few, so that a persistent kernel has several cubes there, and each several rounds.
+  virtual u32 multiprocessors() const { return 3; }
   virtual std::string description() const = 0;
   /// Whether it is a GPU. If not, its memory is the host's, and its work is done when a call returns.
   virtual bool is_queued() const { return false; }

@@ -26,6 +26,8 @@ class Device : public detail::Queue {
   /// For people: the GPU's model, say.
   std::string description() const { return detail::seam::description_of(core()); }
   Target target() const { return detail::seam::target_of(core()); }
+  /// How many cubes run side by side if each takes a whole multiprocessor: the size of a persistent launch.
+  u32 multiprocessors() const { return detail::seam::multiprocessors_of(core()); }
 
   [[nodiscard]] Stream new_stream() const { return detail::Access::make<Stream>(detail::seam::new_stream(core())); }
   [[nodiscard]] Stream default_stream() const { return detail::Access::make<Stream>(contents_); }

@@ -74,6 +74,7 @@ const std::string& name_of(const DeviceCore& device);
 std::string model_of(const DeviceCore& device);
 std::string description_of(const DeviceCore& device);
 Target target_of(const DeviceCore& device);
+u32 multiprocessors_of(const DeviceCore& device);
 DeviceCore& device_of(const StreamCore& stream);
 DeviceCore& device_of(const Allocation& allocation);
 StreamKind kind_of(const StreamCore& stream);

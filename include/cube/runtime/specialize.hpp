@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cube/core/seq.hpp>
 #include <cube/runtime/backend.hpp>
+#include <cube/runtime/tile_sources.hpp>
 #include <cube/runtime/tracing.hpp>
 #include <memory>
 #include <mutex>
@@ -16,6 +17,7 @@ class Specialization {
   [[gnu::cold]] Specialization(const Call& call, ir::Function function, const Backend* backend)
       : finest(function.signature.finest_element),
         written(written_parameters(function)),
+        tile_sources(function.signature.tile_sources),
         backend_(backend),
         target_(function.signature.target),
         geometry_(function.signature.geometry),
@@ -44,6 +46,7 @@ class Specialization {
 
   const u32 finest;
   Seq<u8> written;  ///< by parameter
+  const Seq<ir::TileSource> tile_sources;
   Specialization* older = nullptr;
 
   std::mutex loading;
@@ -89,6 +92,7 @@ inline Specialization& specialize(const Call& call, const ir::Geometry& geometry
     if (found == nullptr) found = add_specialization(call, geometry, target, backend);
     call.kernel.last_used.store(found, std::memory_order_release);
   }
+  if (!found->tile_sources.empty()) check_tile_sources(call, found->tile_sources);
   if (found->finest == 0 || !outgrows_usize(call, geometry, found->finest)) return *found;
   return specialize(call, plan_launch(call, true).geometry, target, backend);
 }

@@ -8,6 +8,7 @@
 #include <cube/codegen/cuda/memory.hpp>
 #include <cube/codegen/cuda/reports.hpp>
 #include <cube/codegen/cuda/spelling.hpp>
+#include <cube/codegen/cuda/tensor_ops.hpp>
 #include <cube/core/seq.hpp>
 #include <cube/ir/fault_site.hpp>
 #include <string>
@@ -47,6 +48,7 @@ class Emitter final : public ControlWriter {
   void write_plain(const ir::Node& node) override {
     if (info(node.op).is_lane_wise()) return write_lane_wise(node);
     if (info(node.op).has(ir::trait::convergent)) tell_before_waiting(node);
+    if (info(node.op).has(ir::trait::tensor)) return TensorOpWriter(function, names, out, prelude).write(node);
     const ir::Span<ir::Value> x = node.operands;
     const ir::InfoLayout& layout = function.info_layout;
     const std::string_view axis(&"xyz"[node.attributes.axis], 1);
@@ -175,7 +177,8 @@ class Emitter final : public ControlWriter {
   Source source_;
   MemoryWriter memory_{function, names, out, prelude};
   Scalar widest_index_ = Scalar::u32;
-  bool has_stoppable_loop_ = contains(function, Op::exit_if_failed);
+  bool has_stoppable_loop_ = contains(function, Op::exit_if_failed) ||
+                             (function.info_layout.has_report_header && contains(function, Op::barrier_wait));
   std::pair<ir::RegionId, std::size_t> last_told_ = {ir::no_id, 0};  // where, and after how many checks
 };
 

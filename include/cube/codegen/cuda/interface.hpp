@@ -1,4 +1,4 @@
-// A generated kernel's parameters: one address for each buffer, then the launch information.
+// A generated kernel's parameters: one address for each buffer, the launch information, and the tensor maps.
 #pragma once
 
 #include <cube/codegen/cuda/prelude.hpp>
@@ -50,8 +50,10 @@ inline bool has_outside_accesses(const ir::Function& function) {
 
 /// A cube of up to 256 units fits whatever its registers, and gets the code that hand-written CUDA would. Given a
 /// bound, NVRTC computes addresses anew in each branch.
-inline std::string launch_bounds(const ir::Signature& signature) {
-  const u64 units = detail::volume(signature.geometry.units);
+inline std::string launch_bounds(const ir::Function& function) {
+  const u64 units = detail::volume(function.signature.geometry.units);
+  // ptxas ignores setmaxnreg unless it knows with how many registers a unit begins.
+  if (contains(function, ir::Op::set_registers)) return text({" __maxnreg__(", ir::initial_registers(units), ")"});
   return units <= 256 ? "" : text({" __launch_bounds__(", units, ")"});
 }
 
@@ -73,7 +75,12 @@ inline std::string declaration(const ir::Function& function, Prelude& prelude) {
     detail::append_item(
         list, {layout.through_pointer ? "const Info* __restrict__ info" : "const __grid_constant__ Info info"});
   }
-  return text({"extern \"C\" __global__ void", launch_bounds(signature), "\n", entry_name(signature), "(", list, ")"});
+  for (u32 i = 0; i < signature.tile_sources.size(); ++i) {
+    if (!signature.tile_sources[i].has_map()) continue;
+    prelude.require("struct __align__(64) TensorMap { u64 opaque[16]; };\n");
+    detail::append_item(list, {"const __grid_constant__ TensorMap map", i});
+  }
+  return text({"extern \"C\" __global__ void", launch_bounds(function), "\n", entry_name(signature), "(", list, ")"});
 }
 
 }  // namespace cube::codegen::cuda

@@ -25,10 +25,11 @@ class MemoryWriter {
     return shared_bytes_ > max_static_shared_bytes ? static_cast<u32>(shared_bytes_) : 0;
   }
 
-  /// Shared arrays are cut from one pool if they overlap, or are too large to be declared.
+  /// Shared arrays are cut from one pool if they overlap, hold a tile, or are too large to be declared.
   std::string pool_declaration() const {
-    if (dynamic_shared_bytes() != 0) return "  extern __shared__ __align__(16) u8 shared_memory[];\n";
-    return is_pooled_ ? text({"  __shared__ __align__(16) u8 shared_memory[", shared_bytes_, "];\n"}) : "";
+    const std::string pool = text({"__shared__ __align__(", alignment_, ") u8 shared_memory["});
+    if (dynamic_shared_bytes() != 0) return text({"  extern ", pool, "];\n"});
+    return is_pooled_ ? text({"  ", pool, shared_bytes_, "];\n"}) : "";
   }
 
   void write_array(const ir::Node& node) {
@@ -158,8 +159,9 @@ class MemoryWriter {
   Names& names_;
   SourceWriter& out_;
   Prelude& prelude_;
-  u64 shared_bytes_ = shared_bytes(function_);
-  bool is_pooled_ = dynamic_shared_bytes() != 0 || shared_bytes_ < total_array_bytes(function_, ir::Op::shared_array);
+  u64 shared_bytes_ = shared_bytes(function_), alignment_ = shared_alignment(function_);
+  bool is_pooled_ = dynamic_shared_bytes() != 0 || alignment_ > detail::max_access_bytes ||
+                    shared_bytes_ < total_array_bytes(function_, ir::Op::shared_array);
   Seq<ir::NodeId> roots_;
 };
 

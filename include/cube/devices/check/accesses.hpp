@@ -37,6 +37,7 @@ class Accessor : public Registers {
     const u32 lane_bytes = bytes_of(type.scalar);
     for_each_unit(units, [&](u32 u) {
       if (object.cells != nullptr) visit(node, object, u, is_load ? Touch::read : Touch::write);
+      if (object.flights != nullptr) mind_flights(node, object, offsets_[u], type.bytes(), first_unit + u, !is_load);
       if (!is_load) machine.clocks.overwrite(object.data + offsets_[u], type.bytes());
       for (u32 k = 0; k < type.width; ++k) {
         u64& word = words[k * plane_units + u];
@@ -74,6 +75,30 @@ class Accessor : public Registers {
     machine.findings.not_finite(node, numbers, Number::from_bits(to, result), first_unit + u);
   }
 
+  [[gnu::noinline, gnu::cold]] void mind_flights(const ir::Node& node, const Object& object, u64 offset, u32 bytes,
+                                                 u32 unit, bool writes) {
+    for (Flight& flight : flights_of(object, offset, bytes)) {
+      if (flight.writes != 0 || (writes && flight.reads != 0))
+        machine.findings.unawaited(node, writes, function.node(flight.node), object, offset, unit);
+      if (writes) flight.stored_by = unit, flight.stored_at = ++machine.store_count;
+    }
+  }
+
+  [[gnu::noinline]] void visit(const ir::Node& node, const Object& object, u32 site, u32 unit, u64 offset, u32 bytes,
+                               Touch touch) {
+    const Clocks& clocks = machine.clocks;
+    const u32 shift = object.cell_shift;
+    const Visit now{clocks.now(), unit, static_cast<u64>(touch), site < Visit::max_sites ? site : 0};
+    const u64 horizon = object.node->op == Op::shared_array ? clocks.barrier_opened() : 1;
+    const u64 skew = reinterpret_cast<u64>(object.data) % (u64{1} << shift);
+    Seq<Visit>& rivals = machine.races.rivals;
+    for (u64 at = offset; at < offset + bytes; at += u64{1} << shift) {
+      machine.races.visit(object.cells[(skew + at) >> shift], now, horizon);
+      for (; !rivals.empty(); rivals.pop_back())
+        machine.findings.race(object.data + at, rivals.back(), node, object, now);
+    }
+  }
+
  private:
   static ir::Update update_of(const ir::Node& node) { return static_cast<ir::Update>(node.attributes.number); }
   const Object& object_of(const ir::Node& access) const {
@@ -102,7 +127,7 @@ class Accessor : public Registers {
   [[gnu::noinline, gnu::cold]] void profile(const ir::Node& node, const Object& object, Mask units) const {
     u64 positions[plane_units];
     for_each_unit(units, [&](u32 u) { positions[u] = object.start + offsets_[u]; });
-    machine.settings.profiler->access(node, function.type(node.operands[0]), units, positions);
+    machine.settings.profiler->access(node, function.type(node.operands[0]), units, positions, node.op == Op::load);
   }
 
   void load(u64& word, const ir::Node& node, const Object& object, u64 offset, Scalar type) {
@@ -117,18 +142,9 @@ class Accessor : public Registers {
     if (object.written != nullptr) object.written->add(object.start + offset, bytes_of(type));
   }
 
-  [[gnu::noinline]] void visit(const ir::Node& node, const Object& object, u32 u, Touch touch) {
-    const Clocks& clocks = machine.clocks;
-    const u32 site = machine.layout.of(node).site, shift = object.cell_shift;
-    const Visit now{clocks.now(), first_unit + u, static_cast<u64>(touch), site < Visit::max_sites ? site : 0};
-    const u64 horizon = object.node->op == Op::shared_array ? clocks.barrier_opened() : 1;
-    const u64 skew = reinterpret_cast<u64>(object.data) % (u64{1} << shift), offset = offsets_[u];
-    const u32 bytes = function.type(node.operands[0]).bytes();
-    Seq<Visit>& rivals = machine.races.rivals;
-    for (u64 at = offset; at < offset + bytes; at += u64{1} << shift) {
-      machine.races.visit(object.cells[(skew + at) >> shift], now, horizon);
-      for (; !rivals.empty(); rivals.pop_back()) machine.findings.race(object.data + at, rivals.back(), node, now);
-    }
+  void visit(const ir::Node& node, const Object& object, u32 u, Touch touch) {
+    visit(node, object, machine.layout.of(node).site, first_unit + u, offsets_[u],
+          function.type(node.operands[0]).bytes(), touch);
   }
 
   void atomic(const ir::Node& node, const Object& object, u32 u) {
@@ -138,6 +154,8 @@ class Accessor : public Registers {
     const auto scope = static_cast<Scope>(node.attributes.flags);
     const u8* const place = object.data + offsets_[u];
     u64 old = 0;
+    if (object.flights != nullptr)
+      mind_flights(node, object, offsets_[u], type.bytes(), first_unit + u, node.op != Op::atomic_load);
     if (node.op == Op::atomic_store) {
       machine.clocks.overwrite(place, type.bytes());
     } else {

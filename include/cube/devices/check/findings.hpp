@@ -30,10 +30,10 @@ class Findings {
   }
 
   [[gnu::noinline, gnu::cold]] void out_of_bounds(const ir::Node& guard, u64 index, u64 size, u32 unit) {
-    const bool is_alignment = guard.has_flag(ir::flag::alignment);
+    const bool is_unmaskable = guard.has_flag(ir::flag::unmaskable);
     // A misaligned slice has no elements, which needs no finding of its own.
-    if ((size == 0 && has_misaligned_) || !is_new(is_alignment ? Kind::alignment : Kind::bounds, guard, guard)) return;
-    has_misaligned_ |= is_alignment;
+    if ((size == 0 && has_misaligned_) || !is_new(is_unmaskable ? Kind::alignment : Kind::bounds, guard, guard)) return;
+    has_misaligned_ |= is_unmaskable;
     add({ir::FaultSite::of(function_, guard).describe(function_.signature.name, index, size), " (", who(unit), ")"});
   }
 
@@ -42,17 +42,22 @@ class Findings {
     if (is_new(Kind::plain, node, node, what)) add({prefix(node), what, " (", who(unit), ")"});
   }
 
-  [[gnu::noinline, gnu::cold]] void race(const u8* place, Visit earlier, const ir::Node& access, Visit now) {
-    const ir::Node& other = function_.node(layout_.sites[earlier.site]);
+  [[gnu::noinline, gnu::cold]] void race(const u8* place, Visit earlier, const ir::Node& access, const Object& accessed,
+                                         Visit now) {
+    const ir::Node& other = function_.node(layout_.sites[earlier.site].first_access);
     if (!is_new(Kind::race, other, access)) return;
-    const auto describe = [&](const ir::Node& node, Visit visit) {
+    const auto describe = [&](const ir::Node& node, const Object& object, Visit visit) {
       constexpr const char* verbs[] = {"read", "written", "read atomically", "written atomically"};
-      const Object& object = memory_.object_of(layout_.of(node).root);
       return text({"\n  ", where(node), ": ", element(object, place < object.data ? 0 : place - object.data), " is ",
                    verbs[visit.kind < 4 ? visit.kind : visit.kind - 2], " by ", who(visit.unit, visit.time)});
     };
-    add({prefix(access), "a data race, since nothing orders these two accesses:", describe(other, earlier),
-         describe(access, now), "\n  ", race_remedy(earlier, now)});
+    add({prefix(access), "a data race, since nothing orders these two accesses:",
+         describe(other, memory_.object_of(layout_.sites[earlier.site].root), earlier), describe(access, accessed, now),
+         "\n  ",
+         info(other.op).has(ir::trait::async) || info(access.op).has(ir::trait::async)
+             ? "An asynchronous op lasts until its wait, and only the units that waited know that it has ended. Order "
+               "the other access before its start, or after that wait, with a barrier"
+             : race_remedy(earlier, now)});
   }
 
   /// `source` is the load or the shuffle that gave the value, and `detail` its offset or its lane.
@@ -71,6 +76,34 @@ class Findings {
          object.node->op == ir::Op::buffer         ? "Write it first, or make the buffer with zeros() and not empty()"
          : object.node->op == ir::Op::shared_array ? "Write it first, with a sync_cube() between if another unit does"
                                                    : "Write it first"});
+  }
+
+  [[gnu::noinline, gnu::cold]] void unwritten(const ir::Node& node, const Object& object, u64 offset, u32 unit) {
+    if (!is_new(Kind::undefined, node, node)) return;
+    add({prefix(node), "use of uninitialized memory: ", element(object, offset), " is read by ", who(unit),
+         ", and nothing has written it. Write it first; fill the padding of a tile with zeros"});
+  }
+
+  [[gnu::noinline, gnu::cold]] void unawaited(const ir::Node& access, bool writes, const ir::Node& flight,
+                                              const Object& object, u64 offset, u32 unit) {
+    if (!is_new(Kind::unawaited, flight, access)) return;
+    const bool is_stored = flight.op == ir::Op::tensor_store && object.node->op == ir::Op::buffer;
+    add({prefix(access), "use of data whose asynchronous ", work_of(flight), " was not waited for:\n  ", where(flight),
+         ": it is begun here\n  ", where(access), ": ", element(object, offset),
+         writes ? " is written by " : " is read by ", who(unit), "\n  ",
+         is_stored ? "What a tile store writes can only be used by a later launch" : wait_for(flight)});
+  }
+
+  [[gnu::noinline, gnu::cold]] void abandoned(const ir::Node& flight, u32 unit) {
+    if (!is_new(Kind::unawaited, flight, flight)) return;
+    add({prefix(flight), "this asynchronous ", work_of(flight), " of ", who(unit),
+         " was not waited for before the end. ", wait_for(flight)});
+  }
+
+  [[gnu::noinline, gnu::cold]] void unfenced(const ir::Node& node, const Object& object, u64 offset, u32 writer) {
+    if (!is_new(Kind::plain, node, node)) return;
+    add({prefix(node), "this asynchronous ", work_of(node), " may not see what unit ", writer, " wrote to ",
+         element(object, offset), ". Let that unit call fence_for_async() after the write, and before the barrier"});
   }
 
   /// `elsewhere` is where `absent` went instead: another barrier, what it did after this one, or what it left.
@@ -105,7 +138,7 @@ class Findings {
   }
 
  private:
-  enum class Kind : u8 { once, bounds, alignment, plain, race, undefined, barrier };
+  enum class Kind : u8 { once, bounds, alignment, plain, race, undefined, barrier, unawaited };
 
   struct Key {
     Kind kind = Kind::once;
@@ -150,9 +183,13 @@ class Findings {
       return text({"index ", offset / (struct_bytes != 0 ? struct_bytes : bytes), " of ",
                    argument_name(invocation_.arguments.begin(), root.attributes.index)});
     }
+    const bool is_special = root.attributes.flags != 0;
     if (object.bytes_per_unit != 0) offset %= object.bytes_per_unit;
     return text({"index ", offset / bytes / (root.attributes.axis + 1), " of the ",
-                 root.op == ir::Op::shared_array ? "SharedMemory" : "LocalArray", " from line ", root.location.line});
+                 root.op == ir::Op::shared_array ? (is_special ? "SharedTile" : "SharedMemory")
+                 : is_special                    ? "Fragment"
+                                                 : "LocalArray",
+                 " from line ", root.location.line});
   }
 
   const char* race_remedy(Visit earlier, Visit now) const {
@@ -181,8 +218,22 @@ class Findings {
                : "Put a sync_cube() between them, or use atomics for both";
   }
 
+  static const char* work_of(const ir::Node& flight) {
+    return flight.op == ir::Op::group_mma || flight.op == ir::Op::group_mma_held ? "multiply" : "copy";
+  }
+
+  static const char* wait_for(const ir::Node& flight) {
+    switch (flight.op) {
+      case ir::Op::copy_async: return "Call commit_copies(), and wait_for_copies(n) with fewer groups left pending";
+      case ir::Op::tensor_load: return "Let its barrier get all its arrivals, and wait for that phase";
+      case ir::Op::tensor_store: return "Let the same unit call wait_for_stores(n) with fewer left pending";
+      default: return "Call wait_for_multiplies(n) with fewer left pending";
+    }
+  }
+
   static const char* purpose(const ir::Node& use) {
     if (!use.regions.empty() || use.op == ir::Op::report) return "decides by it";
+    if (info(use.op).has(ir::trait::tensor)) return "computes with it";
     if (use.op == ir::Op::print) return "prints it";
     if (use.op == ir::Op::div || use.op == ir::Op::rem) return "divides by it";
     if (use.op == ir::Op::store || use.op == ir::Op::atomic_store) return "stores what it gave";

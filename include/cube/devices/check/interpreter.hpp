@@ -47,18 +47,61 @@ class Interpreter {
     const u64 planes = divide_up(volume(machine_.function.signature.geometry.units), plane_units);
     for (u32 index = 0; index < planes; ++index) {
       Plane& plane = idle_plane();
+      plane.meetings = &meetings_;
       plane.start(index);
       if (!give_turn(plane)) return false;
     }
     while (!running_.empty() || !at_barrier_.empty()) {
       if (running_.empty()) open_barrier();
       turns_.swap(running_.empty() ? at_barrier_ : running_);
+      const u64 steps = machine_.steps;
       for (Plane* const plane : turns_) {
         if (!give_turn(*plane)) return false;
       }
       turns_.clear();
+      if (machine_.steps == steps && machine_.layout.has_tensor_ops && report_deadlock()) return false;
     }
+    if (machine_.layout.has_tensor_ops) end_tensor_ops();
     return true;
+  }
+
+  /// Whether all the planes that could run are stuck at tensor ops.
+  [[gnu::noinline, gnu::cold]] bool report_deadlock() {
+    for (const Plane* const plane : running_) {
+      if (!plane->is_stuck) return false;
+    }
+    for (const Plane* const plane : running_) {
+      machine_.findings.plain(plane->next_node(), plane->unit(),
+                              plane->next_node().op == ir::Op::set_registers
+                                  ? "a deadlock: this waits for more registers than other planes give up"
+                                  : "a deadlock: this wait cannot end, as every plane waits or has ended. Check the "
+                                    "number of arrivals and the phase. A unit cannot wait for its own plane");
+    }
+    return !running_.empty();
+  }
+
+  [[gnu::noinline, gnu::cold]] void end_tensor_ops() {
+    for (const Meeting& meeting : meetings_) {
+      for (const Seq<Claim>& loads : meeting.loads) {
+        if (!loads.empty()) machine_.findings.abandoned(*loads[0].node, loads[0].unit);
+      }
+    }
+    meetings_.clear();
+    u64* const histories = machine_.group_histories;
+    for (const ir::Node& node : machine_.function.nodes()) {
+      if (node.op != ir::Op::group_mma && node.op != ir::Op::group_mma_held && node.op != ir::Op::set_registers)
+        continue;
+      for (u32 plane = 0; plane < max_cube_units / plane_units; ++plane) {
+        if (histories[plane] == histories[plane / 4 * 4]) continue;
+        machine_.findings.plain(node, plane * plane_units,
+                                "the four planes of a group must do the same multiplies, on the same tiles, and move "
+                                "their registers alike. Branch and pick tiles by unit_pos() / 128");
+      }
+      break;
+    }
+    std::memset(histories, 0, sizeof machine_.group_histories);
+    machine_.free_registers = 0;
+    machine_.clocks.forget(machine_.named_mailboxes[0], sizeof machine_.named_mailboxes);
   }
 
   [[gnu::noinline]] bool give_turn(Plane& plane) {
@@ -113,6 +156,7 @@ class Interpreter {
   Seq<std::unique_ptr<Plane>> planes_;
   Seq<Plane*> idle_, running_, at_barrier_, turns_;
   Seq<Ended> ended_;
+  Seq<Meeting> meetings_;
 };
 
 }  // namespace cube::detail::check

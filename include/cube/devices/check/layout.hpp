@@ -29,19 +29,28 @@ class Layout {
     u32 site = 0;                 ///< of an access: the same for all on one line to one root
     u32 narrowest = 0;            ///< of a root: the bytes of its narrowest access, up to the widest instruction
     bool is_written = false;      ///< of a root
+    bool is_pinned = false;       ///< of a root: an asynchronous op uses it
     bool is_last = false;         ///< Once it is over, the unit does nothing more but end.
   };
 
   [[gnu::noinline, gnu::cold]] explicit Layout(const ir::Function& function)
-      : first_row_(function.value_count()), waits_(function.region_count()), facts_(function.node_count()) {
-    const Seq<ir::NodeId> roots = find_roots(function);
+      : first_row_(function.value_count()),
+        waits_(function.region_count()),
+        facts_(function.node_count()),
+        roots_(find_roots(function)) {
     ir::HashTable known_sites;
     for (const ir::Node& node : function.nodes()) {
+      if (info(node.op).has(ir::trait::tensor)) {
+        note_tensor_op(function, node, known_sites);
+        continue;
+      }
       if (node.op == ir::Op::sync_cube) note_barrier(function, node.parent);
       if (node.op == ir::Op::sync_plane && ordering == Ordering::none) ordering = Ordering::planes;
       const bool has_order = info(node.op).has(ir::trait::ordering) && !info(node.op).has(ir::trait::convergent);
       if (has_order && static_cast<Order>(node.attributes.axis) != Order::relaxed) ordering = Ordering::atomics;
-      if (is_access(function, node)) note_access(function, node, roots[node.operands[0].id], known_sites);
+      if (!is_access(function, node)) continue;
+      facts_[node.id].root = root_of(node.operands[0]);
+      facts_[node.id].site = note_access(function, node, 0, known_sites);
     }
     for (u32 id = 0; id < function.value_count(); ++id) {
       first_row_[id] = rows_;
@@ -57,12 +66,21 @@ class Layout {
   std::size_t first_word(ir::Value value) const { return std::size_t{first_row_[value.id]} * plane_units; }
   const Facts& of(const ir::Node& node) const { return facts_[node.id]; }
 
+  ir::NodeId root_of(ir::Value pointer) const { return roots_[pointer.id]; }
+  /// A tensor op has one for each of its pointers.
+  u32 site_of(const ir::Node& node, std::size_t operand) const { return tensor_sites_[of(node).site + operand]; }
+
   /// Whether a region holds a barrier for the whole cube.
   bool waits(ir::RegionId region) const { return waits_[region] != 0; }
 
   bool waits_in_loop = false;
   Ordering ordering = Ordering::none;
-  Seq<ir::NodeId> sites;  ///< the first access of each
+  bool has_tensor_ops = false;
+
+  struct Site {
+    ir::NodeId first_access, root;
+  };
+  Seq<Site> sites;
 
  private:
   void note_barrier(const ir::Function& function, ir::RegionId region) {
@@ -73,20 +91,32 @@ class Layout {
     }
   }
 
-  void note_access(const ir::Function& function, const ir::Node& node, ir::NodeId root, ir::HashTable& known_sites) {
+  void note_tensor_op(const ir::Function& function, const ir::Node& node, ir::HashTable& known_sites) {
+    has_tensor_ops = true;
+    if (node.op == ir::Op::barrier_wait || node.op == ir::Op::named_barrier) ordering = Ordering::atomics;
+    if (node.op == ir::Op::wait_group && ordering == Ordering::none) ordering = Ordering::planes;
+    facts_[node.id].site = static_cast<u32>(tensor_sites_.size());
+    for (std::size_t k = 0; k < node.operands.size() && function.type(node.operands[k]).is_address(); ++k) {
+      tensor_sites_.push_back(note_access(function, node, k, known_sites));
+      facts_[root_of(node.operands[k])].is_pinned |= info(node.op).has(ir::trait::async);
+    }
+  }
+
+  /// Gives its site.
+  u32 note_access(const ir::Function& function, const ir::Node& node, std::size_t k, ir::HashTable& known_sites) {
+    const ir::NodeId root = root_of(node.operands[k]);
     Facts& memory = facts_[root];
-    const u32 bytes = function.type(node.operands[0]).alignment();
+    const u32 bytes = function.type(node.operands[k]).alignment();
     if (memory.narrowest == 0 || bytes < memory.narrowest) memory.narrowest = bytes;
-    memory.is_written |= writes_through(function, node, 0);
+    memory.is_written |= writes_through(function, node, k);
     u32& site = known_sites.find(ir::mix(root, node.location.line), [&](u32 known) {
-      return facts_[sites[known]].root == root && function.node(sites[known]).location == node.location;
+      return sites[known].root == root && function.node(sites[known].first_access).location == node.location;
     });
     if (site == ir::no_id) {
       site = static_cast<u32>(sites.size());
-      sites.push_back(node.id);
+      sites.push_back({node.id, root});
     }
-    facts_[node.id].root = root;
-    facts_[node.id].site = site;
+    return site;
   }
 
   void find_last(const ir::Function& function, const Seq<u8>& effects, ir::RegionId region) {
@@ -105,6 +135,8 @@ class Layout {
   Seq<u32> first_row_;
   Seq<u8> waits_;
   Seq<Facts> facts_;
+  Seq<ir::NodeId> roots_;
+  Seq<u32> tensor_sites_;
   u32 rows_ = 0;
 };
 

@@ -30,6 +30,13 @@ struct Machine {
 
   u64 cube[3] = {};  ///< the one that is running
   u64 steps = 0;     ///< that it has taken
+
+  // For tensor ops.
+  u64 store_count = 0;
+  Seq<u64> proxy_fences{Seq<u64>(layout.has_tensor_ops ? max_cube_units : 0)};  ///< by unit: the count at its last
+  u64 group_histories[max_cube_units / plane_units] = {};  ///< by plane: a hash of what its group must do alike
+  u64 free_registers = 0;
+  u8 named_mailboxes[16][2] = {};
 };
 
 }  // namespace cube::detail::check

@@ -10,6 +10,16 @@
 
 namespace cube::detail::check {
 
+/// The asynchronous ops that have not yet let go of some bytes.
+struct Flight {
+  static constexpr u32 bytes = 4;
+
+  ir::NodeId node;  ///< the latest of them
+  u32 writes, reads;
+  u32 stored_by;  ///< the unit of the last ordinary write,
+  u64 stored_at;  ///< and its place among the launch's writes and proxy fences; 0 if there is none
+};
+
 /// A buffer or an array.
 struct Object {
   const ir::Node* node = nullptr;
@@ -22,7 +32,20 @@ struct Object {
 
   Cell* cells = nullptr;  ///< from its first byte on; null if nothing can race there
   u32 cell_shift = 0;
+  Flight* flights = nullptr;  ///< likewise; null if no asynchronous op can meet a write there
 };
+
+struct Flights {
+  Flight *first, *last;
+
+  Flight* begin() const { return first; }
+  Flight* end() const { return last; }
+};
+
+inline Flights flights_of(const Object& object, u64 offset, u64 bytes) {
+  if (object.flights == nullptr) return {};
+  return {object.flights + offset / Flight::bytes, object.flights + divide_up(offset + bytes, Flight::bytes)};
+}
 
 /// A pointer holds the number of an object and an offset in it, so no kernel can reach the host's other memory.
 class Memory {
@@ -53,12 +76,19 @@ class Memory {
         object.bytes_per_unit = array_bytes(function, node);
       }
       object.node = &node;
+      if (layout.of(node).is_pinned && layout.of(node).is_written)
+        object.flights =
+            shadows_.push_back(SparseBytes((object.bytes / Flight::bytes + 1) * sizeof(Flight))).as<Flight>();
     }
     for (std::size_t i = 1; i < objects_.size(); ++i) add_shadow(i, layout);
   }
 
   void begin_cube(Clocks& clocks) const {
     if (shared_.used == 0) return;
+    for (const Object& object : objects_) {
+      if (object.flights == nullptr || object.node->op == ir::Op::buffer) continue;
+      for (Flight& flight : flights_of(object, 0, object.bytes)) flight = {};
+    }
     shared_.written.clear(0, shared_.used);
     clocks.forget(shared_.data.as<u8>(), shared_.used);
   }

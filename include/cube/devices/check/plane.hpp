@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cube/core/seq.hpp>
-#include <cube/devices/check/cooperation.hpp>
+#include <cube/devices/check/asynchronous.hpp>
 
 namespace cube::detail::check {
 
@@ -25,21 +25,22 @@ inline int compare(const Rounds& a, const Rounds& b) {
 }
 
 /// The units run in step. Those that take different arms, or leave a loop at different times, rejoin after it.
-class Plane : public Cooperator {
+class Plane : public AsyncUnit {
  public:
-  using Cooperator::Cooperator;
+  using AsyncUnit::AsyncUnit;
 
   void start(u32 plane) {
     become_plane(plane);
     whole = alive = active;
     last_access = nullptr;
+    begin_tensor_ops();
     frames_.clear();
     frames_.push_back({});
     begin_region(ir::Function::body, active);
   }
 
   /// Runs until all units have exited, or up to a barrier. It also yields now and then in a loop that has no counter,
-  /// since that may be waiting for another plane.
+  /// since that may be waiting for another plane, and where it does wait for one.
   PlaneState resume() {
     iterations_ = 0;
     while (!frames_.empty()) {
@@ -61,6 +62,10 @@ class Plane : public Cooperator {
         enter(node);
       } else if (is_terminator(node)) {
         terminate(node);
+      } else if (info(node.op).has(ir::trait::tensor)) {
+        is_stuck = !try_tensor_op(node);
+        if (is_stuck) return --frames_.back().next, --machine.steps, PlaneState::running;
+        if (machine.layout.waits_in_loop && last_access == &node) note_rounds();
       } else if (info(node.op).has(ir::trait::convergent)) {
         cooperate(node);
       } else {
@@ -68,14 +73,17 @@ class Plane : public Cooperator {
         if (machine.layout.waits_in_loop && last_access == &node) note_rounds();
       }
     }
+    if (machine.layout.has_tensor_ops) abandon_flights();
     return PlaneState::done;
   }
 
   /// Where the plane waits, and one unit that does.
   const ir::Node& barrier() const { return function.node(frames_.back().next[-1]); }
+  const ir::Node& next_node() const { return function.node(*frames_.back().next); }
   u32 unit() const { return unit_of(active); }
 
-  Rounds rounds;  ///< at that barrier, or else at the last access
+  Rounds rounds;          ///< at that barrier, or else at the last access
+  bool is_stuck = false;  ///< It waits at `next_node` for another plane.
 
  private:
   static constexpr u32 iterations_between_yields = 64;

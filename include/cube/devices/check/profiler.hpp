@@ -35,11 +35,11 @@ class Profiler {
   }
 
   /// One op of a plane. `offsets` count from a multiple of every size that matters here.
-  [[gnu::noinline, gnu::cold]] void access(const ir::Node& node, ir::Type pointer, Mask units, const u64* offsets) {
+  [[gnu::noinline, gnu::cold]] void access(const ir::Node& node, ir::Type pointer, Mask units, const u64* offsets,
+                                           bool is_load) {
     Profile::Counts& line = counts(node);
-    const bool is_load = node.op == ir::Op::load;
     if (units == 0) return;
-    if (!is_load && node.op != ir::Op::store) return static_cast<void>(++line.atomics);
+    if (node.op >= ir::Op::atomic_update && node.op <= ir::Op::atomic_store) return static_cast<void>(++line.atomics);
     const u32 piece = pointer.alignment();
     for (u32 first = 0; first < pointer.bytes(); first += piece) {
       if (pointer.space == ir::Space::global) {
@@ -52,6 +52,13 @@ class Profiler {
         line.bank_conflicts += conflicts(units, offsets, first, piece);
       }
     }
+  }
+
+  /// A piece of a row of a tensor copy.
+  [[gnu::noinline, gnu::cold]] void bulk(const ir::Node& node, u64 offset, u32 bytes, bool begins_row, bool is_load) {
+    Profile::Counts& line = counts(node);
+    (is_load ? line.bytes_loaded : line.bytes_stored) += bytes;
+    (is_load ? line.sectors_loaded : line.sectors_stored) += begins_row || offset % Profile::sector_bytes == 0 ? 1 : 0;
   }
 
  private:

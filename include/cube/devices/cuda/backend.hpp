@@ -6,6 +6,7 @@
 #include <cube/core/seq.hpp>
 #include <cube/devices/cuda/memory.hpp>
 #include <cube/devices/cuda/program.hpp>
+#include <cube/devices/cuda/tensor_map.hpp>
 #include <cube/runtime/pack_info.hpp>
 #include <cube/runtime/plan.hpp>
 #include <memory>
@@ -29,6 +30,7 @@ class CudaBackend final : public CudaMemory {
 
   Target target() const override { return target_; }
   std::string model() const override { return context.model(); }
+  u32 multiprocessors() const override { return multiprocessors_; }
   std::string description() const override {
     return text(
         {model(), " (sm_", target_.architecture(), ", driver ", driver.version(), ", NVRTC ", nvrtc_.version(), ")"});
@@ -49,9 +51,16 @@ class CudaBackend final : public CudaMemory {
               info);
     if (layout.through_pointer) copy(invocation.stream, invocation.device_info, invocation.pinned_info, layout.bytes);
 
-    const void* parameters[max_buffers + 1];
-    *list_parameters(invocation.arguments, program.is_foreign ? info : nullptr, parameters) =
-        layout.through_pointer ? &invocation.device_info : info;
+    const void* parameters[max_buffers + 1 + ir::max_tensor_maps];
+    const void** next = list_parameters(invocation.arguments, program.is_foreign ? info : nullptr, parameters);
+    if (layout.bytes != 0) *next++ = layout.through_pointer ? &invocation.device_info : info;
+    alignas(64) CUtensorMap maps[ir::max_tensor_maps];
+    CUtensorMap* map = maps;
+    for (const ir::TileSource& source : program.tile_sources) {
+      if (!source.has_map()) continue;
+      encode_tensor_map(context, source, invocation.arguments[source.parameter], *map);
+      *next++ = map++;
+    }
 
     const Dim3 &cubes = invocation.cubes, &units = invocation.units;
     const CUresult result = driver.cuLaunchKernel(
@@ -116,6 +125,7 @@ class CudaBackend final : public CudaMemory {
   }
 
   Target target_;
+  const u32 multiprocessors_ = static_cast<u32>(context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
   const Nvrtc& nvrtc_;
   u32* alarm_;  // A failing launch sets it, so a sync after sound ones need not read any log.
 };

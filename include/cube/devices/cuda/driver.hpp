@@ -86,6 +86,7 @@ class Driver {
   CUBE_DETAIL_IMPORT(cuFuncGetAttribute);
   CUBE_DETAIL_IMPORT(cuFuncSetAttribute);
   CUBE_DETAIL_IMPORT(cuOccupancyMaxActiveBlocksPerMultiprocessor);
+  CUBE_DETAIL_IMPORT(cuTensorMapEncodeTiled);
   CUBE_DETAIL_IMPORT(cuLaunchKernel);
   CUBE_DETAIL_IMPORT(cuStreamBeginCapture);
   CUBE_DETAIL_IMPORT(cuStreamEndCapture);

@@ -115,6 +115,11 @@ class Nvrtc {
                           "CUBE_DUMP=folder saves the source. The log:\n", log});
     }
 
+    if (const std::size_t loss = log.find("Potential Performance Loss"); loss != std::string::npos) {
+      tell_user({message_prefix(signature.name, signature.location),
+                 "ptxas warns: ", log.substr(loss, log.find('\n', loss) - loss)});
+    }
+
     const char* entry = source.entry.c_str();
     if (is_foreign) check(nvrtcGetLoweredName(session.program, source.entry.c_str(), &entry));
     Images images = {

@@ -17,6 +17,7 @@ class CudaProgram final : public Program {
       : Program(build.lowered.signature),
         info_layout(std::move(build.lowered.info_layout)),
         sites(std::move(build.source.sites)),
+        tile_sources(build.lowered.signature.tile_sources),
         dynamic_shared_bytes(build.source.dynamic_shared_bytes),
         is_foreign(is_foreign),
         spilled_bytes_(build.images.spilled_bytes),
@@ -69,6 +70,7 @@ class CudaProgram final : public Program {
 
   const ir::InfoLayout info_layout;
   const Seq<ir::FaultSite> sites;
+  const Seq<ir::TileSource> tile_sources;
   const u32 dynamic_shared_bytes;
   const bool is_foreign;  ///< It takes each scalar as a parameter of its own.
   CUfunction function = nullptr;

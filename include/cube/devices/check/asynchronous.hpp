@@ -1,0 +1,222 @@
+// Runs asynchronous copies, and the barriers at which only some units wait.
+#pragma once
+
+#include <cube/devices/check/matrices.hpp>
+
+namespace cube::detail::check {
+
+/// An mbarrier, or with `place` null a named barrier.
+struct Meeting {
+  const u8* place;
+  u64 name;
+  u64 expected = 0, arrived = 0, phase = 0;
+  Seq<Claim> loads[2] = {};  ///< by the parity of the phase that they belong to
+};
+
+class AsyncUnit : public MatrixUnit {
+ public:
+  using MatrixUnit::MatrixUnit;
+
+  /// Those of the cube that is running, which all its planes share.
+  Seq<Meeting>* meetings = nullptr;
+
+ protected:
+  /// False if the plane has to wait, and so must try again.
+  [[gnu::noinline, gnu::cold]] bool try_tensor_op(const ir::Node& node) {
+    if (info(node.op).has(ir::trait::convergent) && !is_whole_plane(node)) return true;
+    const auto queue = static_cast<ir::Queue>(node.attributes.flags);
+    switch (node.op) {
+      case Op::mma: mma(node); break;
+      case Op::load_matrices:
+      case Op::store_matrices: move_matrices(node); break;
+      case Op::group_mma:
+      case Op::group_mma_held: group_mma(node); break;
+      case Op::copy_async: copy(node); break;
+      case Op::tensor_load:
+      case Op::tensor_store: for_each_unit(active, [&](u32 u) { copy_box(node, u); }); break;
+      case Op::commit_group: commit(queue); break;
+      case Op::wait_group:
+        if (queue == ir::Queue::multiplies && !is_whole_plane(node)) break;
+        wait(queue, node.attributes.number);
+        if (queue == ir::Queue::multiplies) sync_whole_plane();
+        break;
+      case Op::proxy_fence:
+        for_each_unit(active, [&](u32 u) { machine.proxy_fences[first_unit + u] = ++machine.store_count; });
+        break;
+      case Op::barrier_init: barrier_of(node, first_of(active)).expected = node.attributes.number; break;
+      case Op::barrier_arrive:
+        for_each_unit(active, [&](u32 u) { arrive(barrier_of(node, u), first_unit + u, 1); });
+        break;
+      case Op::barrier_wait: return try_barrier(node);
+      case Op::named_barrier: return try_named_barrier(node);
+      default: return try_set_registers(node);
+    }
+    return true;
+  }
+
+  void begin_tensor_ops() { registers_ = 0, awaited_phase_ = 0; }
+
+ private:
+  void sync_whole_plane() { machine.clocks.sync_plane(first_unit / plane_units, active, true); }
+
+  [[gnu::noinline, gnu::cold]] void copy(const ir::Node& node) {
+    u64 offsets[2][plane_units] = {};
+    Mask reading = 0;
+    for_each_unit(expect_defined(node, node.operands[2]), [&](u32 u) {
+      if (!is_unmasked(node.operands[0], u)) return;
+      const Claim to = claim(node, 0, u, true);
+      Claim from = claim(node, 1, u, false);
+      from.bytes = is_unmasked(node.operands[1], u) ? static_cast<u32>(row(node.operands[2])[u]) : 0;
+      const u8* const source = from.bytes != 0 ? begin_access(from) : nullptr;
+      u8* const target = begin_access(to);
+      if (target == nullptr) return;
+      std::memset(target, 0, to.bytes);
+      enqueue(ir::Queue::copies, to);
+      offsets[0][u] = to.object->start + to.offset, offsets[1][u] = from.object->start + from.offset;
+      if (source == nullptr) return;
+      std::memcpy(target, source, from.bytes);
+      enqueue(ir::Queue::copies, from);
+      reading |= Mask{1} << u;
+    });
+    if (Profiler* const profiler = machine.settings.profiler) {
+      profiler->access(node, function.type(node.operands[0]), active, offsets[0], false);
+      profiler->access(node, function.type(node.operands[1]), reading, offsets[1], true);
+    }
+  }
+
+  bool is_unmasked(ir::Value pointer, u32 u) {
+    const bool is_checked = function.type(pointer).kind == ir::Kind::checked;
+    return row(pointer)[u] != Memory::nowhere && (!is_checked || row(pointer, ir::checked_field::in_bounds)[u] != 0);
+  }
+
+  /// What lies outside the tensor is read as zero, and not written.
+  [[gnu::noinline, gnu::cold]] void copy_box(const ir::Node& node, u32 u) {
+    const bool is_load = node.op == Op::tensor_load;
+    const ir::TileSource& map = function.signature.tile_sources[node.attributes.index];
+    const Argument& tensor = machine.invocation.arguments[map.parameter];
+    const std::size_t rank = tensor.shape.size();
+    const u64 element = bytes_of(tensor.form.scalar);
+    Claim chunk = claim(node, 0, u, is_load), far = claim(node, 1, u, !is_load);
+    const auto origin = static_cast<u32>(chunk.offset);
+    for (u32 at = 0; at < map.rows * map.swizzle; at += max_access_bytes) {
+      far.offset = 0, far.bytes = max_access_bytes;
+      for (std::size_t axis = 0; axis < rank; ++axis) {
+        const ir::Value corner = node.operands[node.operands.size() - rank + axis];
+        if (at == 0) expect_defined(node, corner);
+        const u64 index = row(corner)[u] + (axis + 1 == rank   ? at % map.swizzle / element
+                                            : axis + 2 == rank ? at / map.swizzle
+                                                               : 0);
+        const u64 left = index < tensor.shape[axis] ? tensor.shape[axis] - index : 0;
+        if (left == 0 || (axis + 1 == rank && left * element < far.bytes)) far.bytes = static_cast<u32>(left * element);
+        far.offset += index * tensor.strides[axis] * element;
+      }
+      chunk.offset = ir::swizzled(origin + at, map.swizzle);
+      // A store does not look at what it leaves out.
+      if (!is_load) chunk.bytes = far.bytes;
+      u8 *const in_tile = chunk.bytes != 0 ? begin_access(chunk, true) : nullptr, *const in_tensor =
+                                                                                      far.bytes != 0
+                                                                                          ? begin_access(far, true)
+                                                                                          : nullptr;
+      if (in_tile == nullptr) continue;
+      if (is_load) std::memset(in_tile, 0, chunk.bytes);
+      if (in_tensor != nullptr) std::memcpy(is_load ? in_tile : in_tensor, is_load ? in_tensor : in_tile, far.bytes);
+      if (Profiler* const profiler = machine.settings.profiler; profiler != nullptr && in_tensor != nullptr)
+        profiler->bulk(node, far.object->start + far.offset, far.bytes, at % map.swizzle == 0, is_load);
+      if (is_load) {
+        Meeting& barrier = barrier_of(node, u);
+        take_off(barrier.loads[barrier.phase % 2].push_back(chunk));
+      } else {
+        enqueue(ir::Queue::stores, chunk);
+        if (in_tensor != nullptr) take_off(far);  // It has no wait, so it never lands.
+      }
+    }
+    if (is_load) arrive(barrier_of(node, u), first_unit + u, 0);
+  }
+
+  Meeting& meeting_at(const u8* place, u64 name) {
+    for (Meeting& meeting : *meetings) {
+      if (meeting.place == place && meeting.name == name) return meeting;
+    }
+    return meetings->push_back({place, name});
+  }
+  [[gnu::noinline]] Meeting& barrier_of(const ir::Node& node, u32 u) {
+    const Claim barrier = claim(node, node.op == Op::tensor_load ? 2 : 0, u, true);
+    return meeting_at(barrier.object->data + barrier.offset % barrier.object->bytes, 0);
+  }
+
+  /// Where the clocks keep what was released in a phase.
+  const void* mailbox(const Meeting& meeting, u64 phase) const {
+    return (meeting.place != nullptr ? meeting.place : machine.named_mailboxes[meeting.name % 16]) + phase % 2;
+  }
+
+  [[gnu::noinline]] void arrive(Meeting& meeting, u32 unit, u64 count) {
+    machine.clocks.write(mailbox(meeting, meeting.phase), unit, Order::release, Scope::cube);
+    meeting.arrived += count;
+    if (count != 0 && meeting.arrived >= meeting.expected) meeting.arrived = 0, ++meeting.phase;
+  }
+
+  /// The first unit to pass a phase lands its loads, and the others learn of that from the barrier.
+  [[gnu::noinline, gnu::cold]] bool try_barrier(const ir::Node& node) {
+    const u64* const parity = row(node.operands[1]);
+    bool has_passed = true;
+    for_each_unit(expect_defined(node, node.operands[1]),
+                  [&](u32 u) { has_passed &= barrier_of(node, u).phase % 2 != parity[u]; });
+    for_each_unit(has_passed ? active : 0, [&](u32 u) {
+      Meeting& barrier = barrier_of(node, u);
+      Seq<Claim>& loads = barrier.loads[parity[u] % 2];
+      machine.clocks.read(mailbox(barrier, parity[u]), first_unit + u, Order::acquire, Scope::cube);
+      if (loads.empty()) return;
+      for (Claim& load : loads) load.unit = first_unit + u, land(load);
+      loads.clear();
+      machine.clocks.write(mailbox(barrier, parity[u]), first_unit + u, Order::release, Scope::cube);
+    });
+    return has_passed;
+  }
+
+  [[gnu::noinline, gnu::cold]] bool try_named_barrier(const ir::Node& node) {
+    const u64 name = row(node.operands[0])[0];
+    Meeting& barrier = meeting_at(nullptr, name);
+    if (awaited_phase_ == 0) {
+      if (where(row(node.operands[0]), name) != active ||
+          (barrier.arrived != 0 && barrier.expected != node.attributes.number)) {
+        machine.findings.plain(node, first_unit,
+                               "units disagree about a NamedBarrier. A plane must name one, and all that meet at it "
+                               "must give the same number of units");
+      }
+      barrier.expected = node.attributes.number;
+      const u64 phase = barrier.phase;
+      sync_whole_plane();
+      arrive(barrier, first_unit, plane_units);
+      ++machine.steps;
+      if (node.attributes.flags != 0) return true;
+      awaited_phase_ = phase + 1;
+    }
+    if (barrier.phase < awaited_phase_) return false;
+    machine.clocks.read(mailbox(barrier, std::exchange(awaited_phase_, 0) - 1), first_unit, Order::acquire,
+                        Scope::cube);
+    sync_whole_plane();
+    return true;
+  }
+
+  /// A cube begins with all the registers that it can have, so one plane can only claim what others have released.
+  [[gnu::noinline, gnu::cold]] bool try_set_registers(const ir::Node& node) {
+    const u64 own = registers_ != 0 ? registers_ : ir::initial_registers(volume(function.signature.geometry.units));
+    const u64 wanted = node.attributes.number;
+    if (node.attributes.flags != 0 ? wanted < own : wanted > own) {
+      machine.findings.plain(node, first_unit,
+                             "grow_registers must name at least as many registers as the unit has, and "
+                             "shrink_registers at most as many");
+      return true;
+    }
+    if (wanted > own + machine.free_registers) return false;
+    machine.free_registers += own - (registers_ = wanted);
+    u64& history = machine.group_histories[first_unit / plane_units];
+    history = ir::mix(history, node.id);
+    return true;
+  }
+
+  u64 registers_ = 0;      // or 0 while it has what it began with
+  u64 awaited_phase_ = 0;  // of the named barrier at which it has arrived, plus one
+};
+
+}  // namespace cube::detail::check

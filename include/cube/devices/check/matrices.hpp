@@ -1,0 +1,140 @@
+// Runs the ops of the tensor cores, from the tables of which unit holds which element.
+#pragma once
+
+#include <cube/devices/check/flights.hpp>
+
+namespace cube::detail::check {
+
+/// The products of one instruction are summed exactly enough in an f64, and rounded once.
+class MatrixUnit : public FlightKeeper {
+ public:
+  using FlightKeeper::FlightKeeper;
+
+ protected:
+  [[gnu::noinline, gnu::cold]] void mma(const ir::Node& node) {
+    const Scalar type = function.type(node.operands[0]).scalar;
+    const u32 depth = ir::depth_bytes / bytes_of(type);
+    f64 a[16 * ir::depth_bytes], b[8 * ir::depth_bytes];
+    gather(node, node.operands[0], ir::Role::a, a);
+    gather(node, node.operands[1], ir::Role::b, b);
+    expect_defined(node, node.operands[2]);
+    fill(node.result(), 0);
+    for (u32 k = 0; k < 4; ++k) {
+      for (u32 u = 0; u < plane_units; ++u) {
+        const ir::Position at = ir::lane_table(ir::Role::sum, type).at(u, k);
+        row(node.result(), k)[u] =
+            add_products(type, row(node.operands[2], k)[u], &a[at.row * depth], &b[at.column * depth], depth);
+      }
+    }
+  }
+
+  /// Unit `8 * m + r` points to row `r` of matrix `m`, which has 8 by 8 halves. A unit's word `m` holds two of them.
+  [[gnu::noinline, gnu::cold]] void move_matrices(const ir::Node& node) {
+    const bool is_store = node.op == Op::store_matrices;
+    const auto count = static_cast<u32>(node.attributes.number);
+    const ir::Value words = is_store ? node.operands[1] : node.result();
+    is_store ? static_cast<void>(expect_defined(node, words)) : fill(words, 0);
+    u8* rows[plane_units] = {};
+    u64 offsets[plane_units] = {};
+    for (u32 u = 0; u < 8 * count; ++u) {
+      const Claim access = claim(node, 0, u, is_store);
+      offsets[u] = access.offset;
+      if (rows[u] = begin_access(access); rows[u] == nullptr) return;
+    }
+    if (Profiler* const profiler = machine.settings.profiler)
+      profiler->access(node, function.type(node.operands[0]), ir::full_mask >> (32 - 8 * count), offsets, !is_store);
+    for (u32 i = 0; i < 2 * plane_units * count; ++i) {
+      const u32 half = i % 2, u = i / 2 % plane_units, m = i / 2 / plane_units, along = u % 4 * 2 + half;
+      u8* const place = node.attributes.flags != 0 ? rows[8 * m + along] + u / 4 * 2 : rows[8 * m + u / 4] + along * 2;
+      u64& word = row(words, m)[u];
+      is_store ? Memory::store(place, Scalar::u16, word >> 16 * half)
+               : static_cast<void>(word |= Memory::load(place, Scalar::u16) << 16 * half);
+    }
+  }
+
+  /// Each plane computes its own 16 rows. Its first unit stands for it in the accesses to shared memory.
+  [[gnu::noinline, gnu::cold]] void group_mma(const ir::Node& node) {
+    const bool holds_a = node.op == Op::group_mma_held;
+    const Scalar type = function.type(node.operands[1]).scalar;
+    const u32 depth = ir::depth_bytes / bytes_of(type), columns = node.attributes.index;
+    u64& history = machine.group_histories[first_unit / plane_units];
+    history = ir::mix(history, node.id);
+    for (std::size_t k = 1; k < (holds_a ? 2 : 3); ++k) {
+      const u64* const tile = row(node.operands[k]);
+      history = ir::mix(history, tile[0]);
+      if (where(tile, tile[0]) != active)
+        return machine.findings.plain(node, first_unit, "the units of a plane give different tiles to one multiply");
+    }
+
+    u8* sums[plane_units];
+    for (u32 u = 0; u < plane_units; ++u) {
+      Claim access = claim(node, 0, u, true);
+      access.bytes = columns / 2 * 4;
+      sums[u] = access.object->data + access.offset;
+      enqueue(ir::Queue::multiplies, access);
+    }
+    f64 a[16 * ir::depth_bytes];
+    Seq<f64> b(std::size_t{columns} * depth);
+    for (u32 step = 0; step < node.attributes.axis; ++step) {
+      holds_a ? gather(node, node.operands[2 + step], ir::Role::a, a)
+              : read_factor(node, ir::Role::a, first_unit % ir::group_units / 2, 16, step, a);
+      read_factor(node, ir::Role::b, 0, columns, step, b.begin());
+      for (u32 i = 0; i < columns / 2 * plane_units; ++i) {
+        const u32 u = i % plane_units, k = i / plane_units;
+        const ir::Position at = ir::lane_table(ir::Role::sum, type).at(u, k % 4) + ir::Position{0, k / 4 * 8};
+        const u64 before = Memory::load(sums[u] + 4 * k, ir::sum_type(type));
+        Memory::store(sums[u] + 4 * k, Scalar::u32,
+                      add_products(type, before, &a[at.row * depth], &b[at.column * depth], depth));
+      }
+    }
+    commit(ir::Queue::multiplies);
+  }
+
+ private:
+  /// The tensor cores ignore the last 13 bits of an f32.
+  static f64 number_of(Scalar type, u64 bits) {
+    return std::bit_cast<f64>(
+        ir::evaluation::convert(type, Scalar::f64, type == Scalar::f32 ? bits >> 13 << 13 : bits));
+  }
+
+  [[gnu::noinline]] static u64 add_products(Scalar factor, u64 sum, const f64* a, const f64* b, u32 depth) {
+    f64 total = 0;
+    for (u32 k = 0; k < depth; ++k) total += a[k] * b[k];
+    if (!is_float(factor)) return canonical(Scalar::i32, sum + static_cast<u64>(static_cast<i64>(total)));
+    return ir::evaluation::encode(true, ir::evaluation::decode(true, sum) + total);
+  }
+
+  /// Both of these give a factor with its depth consecutive.
+  [[gnu::noinline, gnu::cold]] void gather(const ir::Node& node, ir::Value fragment, ir::Role role, f64* out) {
+    const ir::Type type = function.type(fragment);
+    const u32 depth = ir::depth_bytes / bytes_of(type.scalar);
+    expect_defined(node, fragment);
+    for (u32 i = 0; i < type.width * plane_units; ++i) {
+      const ir::Position at = ir::lane_table(role, type.scalar).at(i % plane_units, i / plane_units);
+      out[role == ir::Role::a ? at.row * depth + at.column : at.column * depth + at.row] =
+          number_of(type.scalar, row(fragment)[i]);
+    }
+  }
+
+  [[gnu::noinline, gnu::cold]] void read_factor(const ir::Node& node, ir::Role role, u32 first, u32 count, u32 step,
+                                                f64* out) {
+    const auto layout = ir::SharedFactor::of(node.attributes, role);
+    const Scalar type = function.type(node.operands[1]).scalar;
+    const u32 bytes = bytes_of(type), depth = ir::depth_bytes / bytes, run = max_access_bytes / bytes;
+    Claim chunk = claim(node, role == ir::Role::a ? 2 : 1, 0, false);
+    const auto origin = static_cast<u32>(chunk.offset);
+    for (u32 outer = 0; outer < count; outer += layout.is_depth_contiguous ? 1 : run) {
+      for (u32 k = 0; k < depth; k += layout.is_depth_contiguous ? run : 1) {
+        chunk.offset = ir::swizzled(origin + layout.offset(first + outer, step * depth + k, bytes), layout.swizzle);
+        const u8* const data = begin_access(chunk, true);
+        if (data != nullptr) enqueue(ir::Queue::multiplies, chunk);
+        for (u32 i = 0; i < run; ++i) {
+          out[outer * depth + k + i * (layout.is_depth_contiguous ? 1 : depth)] =
+              data != nullptr ? number_of(type, Memory::load(data + i * bytes, type)) : 0;
+        }
+      }
+    }
+  }
+};
+
+}  // namespace cube::detail::check

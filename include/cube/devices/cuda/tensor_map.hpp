@@ -1,0 +1,39 @@
+// Describes a tensor to the GPU's unit for tiled copies.
+#pragma once
+
+#include <cube/devices/cuda/context.hpp>
+#include <cube/ir/matrix.hpp>
+#include <cube/runtime/argument.hpp>
+
+#if CUBE_DETAIL_HAS_CUDA
+
+namespace cube::detail::cuda {
+
+/// The driver only does arithmetic for this. It lists the axes from the last to the first.
+inline void encode_tensor_map(const Context& context, const ir::TileSource& source, const Argument& tensor,
+                              CUtensorMap& map) {
+  constexpr CUtensorMapDataType by_size[] = {CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                                             CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64};
+  const u32 element = bytes_of(tensor.form.scalar), rank = static_cast<u32>(tensor.shape.size());
+  const cuuint32_t box[] = {source.swizzle / element, source.rows, 1, 1, 1}, steps[] = {1, 1, 1, 1, 1};
+  cuuint64_t shape[ir::max_map_rank] = {}, strides[ir::max_map_rank] = {element};
+  for (u32 i = 0; i < rank; ++i) {
+    shape[i] = tensor.shape[rank - 1 - i];
+    if (i == 0) continue;
+    // The stride of an axis of one element may be anything, and the driver wants one that it could use.
+    strides[i] = shape[i] != 1 ? tensor.strides[rank - 1 - i] * element
+                               : round_up(strides[i - 1] * shape[i - 1], max_access_bytes);
+  }
+  const CUtensorMapSwizzle swizzle = source.swizzle == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+                                     : source.swizzle == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                            : CU_TENSOR_MAP_SWIZZLE_32B;
+  context.check(context.driver.cuTensorMapEncodeTiled(
+                    &map, by_size[std::countr_zero(element)], rank, host_pointer(tensor.extent.address), shape,
+                    strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                "making a tensor map");
+}
+
+}  // namespace cube::detail::cuda
+
+#endif

@@ -1,0 +1,93 @@
+// The matrix instructions, as tables of which unit holds which element, and the layout of the tiles that feed them.
+#pragma once
+
+#include <cube/ir/op.hpp>
+#include <cube/ir/type.hpp>
+
+namespace cube::ir {
+
+/// A matrix's part in `sum += a * b`.
+enum class Role : u8 { a, b, sum };
+
+struct Position {
+  u32 row = 0, column = 0;
+
+  constexpr Position operator+(Position other) const { return {row + other.row, column + other.column}; }
+  bool operator==(const Position&) const = default;
+};
+
+/// How the units of a plane share out the matrix of one instruction. Each bit of a unit's number, and of the number of
+/// an element within the unit, moves the position by a step of its own.
+struct LaneTable {
+  u32 rows, columns;
+  Position by_lane[5], by_element[4];
+
+  constexpr u32 elements() const { return rows * columns / detail::plane_units; }
+  constexpr Position at(u32 lane, u32 element) const {
+    Position position;
+    for (u32 bit = 0; bit < 5; ++bit) position = position + (lane >> bit & 1 ? by_lane[bit] : Position{});
+    for (u32 bit = 0; bit < 4; ++bit) position = position + (element >> bit & 1 ? by_element[bit] : Position{});
+    return position;
+  }
+};
+
+// clang-format off
+/// By the role, and for a factor by the size of its elements: 1, 2 or 4 bytes.
+inline constexpr LaneTable lane_tables[] = {
+    {16, 32, {{0, 4}, {0, 8}, {1, 0}, {2, 0}, {4, 0}}, {{0, 1}, {0, 2}, {8, 0}, {0, 16}}},
+    {16, 16, {{0, 2}, {0, 4}, {1, 0}, {2, 0}, {4, 0}}, {{0, 1}, {8, 0}, {0, 8}}},
+    {16,  8, {{0, 1}, {0, 2}, {1, 0}, {2, 0}, {4, 0}}, {{8, 0}, {0, 4}}},
+    {32,  8, {{4, 0}, {8, 0}, {0, 1}, {0, 2}, {0, 4}}, {{1, 0}, {2, 0}, {16, 0}}},
+    {16,  8, {{2, 0}, {4, 0}, {0, 1}, {0, 2}, {0, 4}}, {{1, 0}, {8, 0}}},
+    { 8,  8, {{1, 0}, {2, 0}, {0, 1}, {0, 2}, {0, 4}}, {{4, 0}}},
+    {16,  8, {{0, 2}, {0, 4}, {1, 0}, {2, 0}, {4, 0}}, {{0, 1}, {8, 0}}},
+};
+// clang-format on
+
+constexpr const LaneTable& lane_table(Role role, Scalar type) {
+  return lane_tables[3 * static_cast<u32>(role) + (role == Role::sum ? 0 : bytes_of(type) / 2)];
+}
+
+constexpr Scalar sum_type(Scalar factor) { return is_float(factor) ? Scalar::f32 : Scalar::i32; }
+
+/// Four planes multiply together in a `group_mma`, each for 16 rows.
+inline constexpr u32 group_units = 4 * detail::plane_units, group_rows = 64;
+/// What one instruction takes of each row of `a` and each column of `b`.
+inline constexpr u32 depth_bytes = 32;
+
+/// A tile in shared memory is cut into panels whose rows take `swizzle` bytes: 32, 64 or 128. This permutes the 16-byte
+/// chunks of each row, so that those of one column in 8 rows lie in different banks.
+constexpr u32 swizzled(u32 offset, u32 swizzle) { return offset ^ (offset >> 3 & (swizzle - 16)); }
+/// The hardware swizzles addresses and not offsets, so a tile starts where the pattern does.
+inline constexpr u32 tile_alignment_bits = 10;
+
+/// Where a `group_mma` finds a factor, from the unswizzled address of its first element.
+struct SharedFactor {
+  u32 swizzle, panel_bytes;
+  bool is_depth_contiguous;
+
+  /// Before swizzling. `outer` counts the rows of `a` or the columns of `b`.
+  constexpr u32 offset(u32 outer, u32 depth, u32 element_bytes) const {
+    const u32 row = is_depth_contiguous ? outer : depth, byte = (is_depth_contiguous ? depth : outer) * element_bytes;
+    return byte / swizzle * panel_bytes + row * swizzle + byte % swizzle;
+  }
+
+  constexpr u64 packed() const { return panel_bytes | swizzle | u32{is_depth_contiguous}; }
+  /// A panel has a multiple of 256 bytes.
+  static constexpr SharedFactor of(const Attributes& attributes, Role role) {
+    const auto bits = static_cast<u32>(attributes.number >> (role == Role::a ? 0 : 32));
+    return {bits & 0xe0, bits & ~0xffU, (bits & 1) != 0};
+  }
+};
+
+inline constexpr u32 max_map_rank = 5, max_tensor_maps = 16, tensor_map_bytes = 128;
+/// The coordinates of a tensor map are i32s, and must leave room for a box.
+inline constexpr u32 max_tile_corner = 0x7fff0000;
+
+/// What ptxas gives each unit of a kernel that moves registers between its planes.
+constexpr u64 initial_registers(u64 units) { return units > 256 ? 65536 / units / 8 * 8 : 248; }
+
+/// The asynchronous work that is committed, and waited for, in groups.
+enum class Queue : u8 { copies, stores, multiplies };
+
+}  // namespace cube::ir
