@@ -1,0 +1,9 @@
+// The kernel library, in the namespace cube::ops. It includes all of cube.
+#pragma once
+
+#include <cube/cube.hpp>
+#include <cube/ops/map.hpp>
+#include <cube/ops/normalize.hpp>
+#include <cube/ops/random.hpp>
+#include <cube/ops/reduce.hpp>
+#include <cube/ops/scan.hpp>
