@@ -76,6 +76,13 @@ if(runner_cuda)
   set_property(TEST runtime.cuda APPEND PROPERTY ENVIRONMENT SIMGPU_DEVICES=2)
 endif()
 
+# The tensor cores and matmul. They run as sm_80 too, where the device can pretend.
+file(GLOB sources CONFIGURE_DEPENDS tiles/*.cpp)
+add_executable(test_tiles ${sources})
+target_link_libraries(test_tiles PRIVATE test_support)
+target_precompile_headers(test_tiles REUSE_FROM test_support)
+cube_add_device_tests(tiles test_tiles)
+
 # The calls to the driver. It replaces operator new and dlopen, so it is a program of its own.
 add_executable(test_driver driver/costs.cpp driver/faults.cpp)
 target_link_libraries(test_driver PRIVATE test_support)

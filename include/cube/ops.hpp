@@ -3,6 +3,7 @@
 
 #include <cube/cube.hpp>
 #include <cube/ops/map.hpp>
+#include <cube/ops/matmul.hpp>
 #include <cube/ops/normalize.hpp>
 #include <cube/ops/random.hpp>
 #include <cube/ops/reduce.hpp>

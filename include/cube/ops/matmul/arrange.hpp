@@ -1,0 +1,102 @@
+// Brings the arguments of a matmul, whatever their ranks and strides, into the one form that its kernels take.
+#pragma once
+
+#include <cube/ops/map.hpp>
+#include <cube/ops/matmul/product.hpp>
+#include <utility>
+#include <vector>
+
+namespace cube::ops::detail {
+
+/// The shape of `a` times `b`.
+inline Shape product_shape(const Shape& a, const Shape& b) {
+  const auto refuse_both = [&](const char* why) {
+    refuse("matmul", {"a has the shape ", list_text(a), " and b has ", list_text(b), ". ", why});
+  };
+  if (a.size() < 2 || b.size() < 2) refuse_both("Each needs a rank of 2 or more: write buffer.view({rows, columns})");
+  if (a.back() != b[b.size() - 2]) refuse_both("The columns of a must be as many as the rows of b");
+  const Shape left(a.begin(), a.end() - 2), right(b.begin(), b.end() - 2);
+  Shape shape = common_shape({left, right});
+  if (!broadcasts_to(left, shape) || !broadcasts_to(right, shape))
+    refuse_both("Before the last two axes, their extents must be equal or 1");
+  shape.push_back(a[a.size() - 2]);
+  shape.push_back(b.back());
+  return shape;
+}
+
+/// Where the matrices of one argument lie: along any number of axes at first, and in the end along two.
+struct Stack {
+  Layout batch, matrix;
+  u64 skipped = 0;  ///< the elements before the first matrix
+
+  /// `shape` is the output's. With `spreads`, the matrix is broadcast too.
+  Stack(const Layout& given, Shape shape, bool spreads) {
+    if (!spreads) shape.end()[-2] = given.shape.end()[-2], shape.back() = given.shape.back();
+    const Layout whole = given.broadcast(shape);
+    const u64 rank = whole.rank();
+    matrix = whole.along({rank - 2, rank - 1});
+    batch = whole.without(rank - 1).without(rank - 2);
+  }
+
+  void transpose() { matrix = matrix.along({1, 0}); }
+  /// Whether its columns, and not its rows, are the better to walk along.
+  bool is_column_major() const {
+    if (matrix.shape[0] == 1 || matrix.shape[1] == 1) return matrix.strides[0] == 1 && matrix.shape[0] > 1;
+    return matrix.strides[0] - 1 < matrix.strides[1] - 1;
+  }
+
+  /// Of rank 4. A batch axis that repeats gets the extent 1.
+  template <class T>
+  TensorView<T> over(const TensorView<T>& memory) const {
+    Layout whole = batch.around(matrix);
+    for (int axis = 0; axis < row_axis; ++axis) whole.shape[axis] = whole.strides[axis] == 0 ? 1 : whole.shape[axis];
+    if (whole.shape.back() == 1) whole.strides.back() = 1;
+    const Buffer<T> storage = storage_of(memory);
+    return storage.slice(least(skipped, storage.size()), storage.size()).view(whole.shape, whole.strides);
+  }
+};
+
+/// Joins the batch axes that all stacks walk as one, and leaves at least two.
+inline void merge_batches(std::vector<Stack>& stacks) {
+  for (std::size_t axis = stacks[0].batch.rank(); axis-- > 0;) {
+    const u64 extent = stacks[0].batch.shape[axis];
+    bool joins = axis + 1 < stacks[0].batch.rank();
+    for (const Stack& stack : stacks)
+      joins = joins && stack.batch.strides[axis] == stack.batch.strides[axis + 1] * stack.batch.shape[axis + 1];
+    if (!joins && extent != 1) continue;
+    for (Stack& stack : stacks) {
+      if (joins) stack.batch.shape[axis + 1] *= extent;
+      stack.batch = stack.batch.without(axis);
+    }
+  }
+  for (Stack& stack : stacks) {
+    while (stack.batch.rank() < row_axis) stack.batch.add_axis(1, 0);
+  }
+}
+
+/// Calls `use` for each place along the batch axes before the last two.
+template <class Use>
+void for_each_launch(const std::vector<Stack>& stacks, const Use& use) {
+  if (stacks[0].batch.rank() == row_axis) return use(stacks);
+  for (u64 i = 0; i < stacks[0].batch.shape[0]; ++i) {
+    std::vector<Stack> fewer = stacks;
+    for (Stack& stack : fewer) {
+      stack.skipped += i * stack.batch.strides[0];
+      stack.batch = stack.batch.without(0);
+    }
+    for_each_launch(fewer, use);
+  }
+}
+
+/// A factor of rank 4 that a tensor map can describe: itself, or a copy with padded rows.
+template <class T>
+TensorView<T> nested(const Queue& on, const TensorView<T>& factor, Fit needed) {
+  if (fit_of(factor) <= needed) return factor;
+  Shape padded = shape_of(factor);
+  padded.back() = divide_up(padded.back(), full_width<T>) * full_width<T>;
+  const TensorView<T> copy = scratch<T>(on, padded).slice(column_axis, 0, shape_of(factor).back());
+  ops::copy(on, factor, copy);
+  return copy;
+}
+
+}  // namespace cube::ops::detail
