@@ -13,7 +13,15 @@ struct Load {
   Work work;
   /// What a unit's access must move on average. Idle units count, so a row's ends and single results lower it.
   double access_bytes = 15.5;
+  double most_sectors = 1.05;  ///< over the fewest
 };
+
+/// One of the layouts of which the manual says that they cost more.
+Load costly(Load load, double most_sectors, double access_bytes) {
+  load.most_sectors = most_sectors;
+  load.access_bytes = access_bytes;
+  return load;
+}
 
 /// Dense, and so many elements past an aligned address.
 template <class T>
@@ -97,7 +105,10 @@ std::vector<Load> loads() {
           norm_load<f32>({16, 768}, true, false),
           norm_load<f32>({4, 4096}, false, false),
           norm_load<f32>({1, 32768}, true, true),
-          norm_load<bf16>({4, 4096}, false, true)};
+          norm_load<bf16>({4, 4096}, false, true),
+          costly(transpose_load<f32>(257, 255), 1.25, 3.5),
+          costly(softmax_load<bf16>({2, 50257}), 1.55, 13),
+          costly(norm_load<f32>({32, 1001}, true, true), 2.6, 5)};
 }
 
 }  // namespace
@@ -111,7 +122,7 @@ TEST_CASE("the operations move few sectors, in wide accesses and without bank co
     const Traffic traffic = is_profiled ? profiled_traffic(load.work) : logged_traffic(load.work);
     const u64 fewest = detail::divide_up(load.fewest_bytes, Profile::sector_bytes);
     const double ratio = static_cast<double>(traffic.sectors) / static_cast<double>(fewest);
-    CHECK_MESSAGE((ratio >= 1 && ratio <= 1.05), load.name, " moves ", ratio, " times the fewest sectors");
+    CHECK_MESSAGE((ratio >= 1 && ratio <= load.most_sectors), load.name, " moves ", ratio, " times the fewest sectors");
     CHECK_MESSAGE(traffic.bank_conflicts == 0, load.name);
     if (is_profiled) continue;
     const double each = static_cast<double>(traffic.bytes) / static_cast<double>(32 * traffic.accesses);
@@ -123,7 +134,6 @@ TEST_CASE("their kernels spill no registers for sm_90") {
   SKIP_UNLESS(has_nvrtc(), "NVRTC");
   std::vector<Load> all = loads();
   all.push_back(softmax_load<f32>({2, 32001}));
-  all.push_back(softmax_load<bf16>({2, 50257}));
   all.push_back(norm_load<f32>({2, 24575}, true, true));
   for (const Load& load : all) {
     const std::vector<detail::Artifacts> kernels = compiled_kernels(load.work);
