@@ -1,4 +1,6 @@
 // The counts of a profile, and its table.
+#include <cube/interop.hpp>
+
 #include "suspect.hpp"
 
 using namespace cube;
@@ -24,7 +26,7 @@ TEST_CASE("the check device's buffers are aligned as a GPU's are") {
   std::vector<Buffer<u8>> buffers;
   for (const u32 size : {1, 17, 40, 300, 1 << 20}) {
     buffers.push_back(Device::open("check").empty<u8>(size));
-    CHECK(detail::extent_of(buffers.back()).address % 256 == 0);
+    CHECK(reinterpret_cast<std::uintptr_t>(native_pointer(buffers.back())) % 256 == 0);
   }
 }
 

@@ -41,9 +41,11 @@ void scan_tile(const ScanPlan& plan, const LookBack<Acc>* others, const Var<usiz
   };
 
   std::vector<Lanes<In>> loaded;
+  loaded.reserve(rounds);
   for (u32 round = 0; round < rounds; ++round)
     loaded.push_back(load(in, offset_of(in, position(round, 0)), width, is_whole(round)));
   std::vector<Lanes<Acc>> sums;
+  sums.reserve(rounds);
   for (const Lanes<In>& lanes : loaded) sums.push_back(converted<Acc>(lanes));
   for_tail([&](u32 round, int k) { sums[round][k] = cast<Acc>(in[offset_of(in, position(round, k))]); });
 
