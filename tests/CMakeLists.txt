@@ -1,7 +1,7 @@
 # One doctest program for each folder of tests, then the tests that are not doctest's.
 
-find_package(doctest QUIET)
-if(NOT doctest_FOUND)
+find_path(doctest_headers doctest/doctest.h NO_CACHE)
+if(NOT doctest_headers)
   cube_leave_out("all tests, because doctest (doctest-dev) was not found")
   return()
 endif()
@@ -18,7 +18,8 @@ endif()
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")
 add_library(test_support OBJECT support/main.cpp "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC cube::compiled doctest::doctest)
+target_include_directories(test_support SYSTEM PUBLIC "${doctest_headers}")
+target_link_libraries(test_support PUBLIC cube::compiled)
 # Tests of passes compile cube's inline functions again, at -O0. The linker keeps the first copy that it sees, and with
 # the optimized library first they run three times as fast.
 target_link_options(test_support INTERFACE $<TARGET_OBJECTS:cube_compiled>)
@@ -81,7 +82,14 @@ file(GLOB sources CONFIGURE_DEPENDS tiles/*.cpp)
 add_executable(test_tiles ${sources})
 target_link_libraries(test_tiles PRIVATE test_support)
 target_precompile_headers(test_tiles REUSE_FROM test_support)
-cube_add_device_tests(tiles test_tiles)
+cube_add_device_tests(tiles test_tiles --source-file-exclude=*/machine_code.cpp)
+cube_add_test_on(check tiles.machine_code test_tiles --source-file=*/machine_code.cpp)
+cube_add_test_on(check tiles.sm_80 test_tiles --source-file-exclude=*/machine_code.cpp)
+set_property(TEST tiles.sm_80.check APPEND PROPERTY ENVIRONMENT CUBE_DEVICE=check:sm_80)
+if(runner_cuda)
+  cube_add_test_on(cuda tiles.sm_80 test_tiles --source-file-exclude=*/machine_code.cpp)
+  set_property(TEST tiles.sm_80.cuda APPEND PROPERTY ENVIRONMENT SIMGPU_ARCH=80)
+endif()
 
 # The calls to the driver. It replaces operator new and dlopen, so it is a program of its own.
 add_executable(test_driver driver/costs.cpp driver/faults.cpp)

@@ -1,4 +1,5 @@
 // Reflection: every op can be taken apart and rebuilt, and says what it does to memory.
+#include <cube/tensor_cores.hpp>
 #include <set>
 
 #include "support/ir.hpp"
@@ -42,16 +43,39 @@ ir::Function kitchen_sink() {
   return trace(kernel, {.cubes = 2, .units = 2}, checker().zeros<u32>(4), 1);
 }
 
+ir::Function tensor_ops() {
+  const Kernel kernel{"tiles", [](Tensor<f16> t) {
+                        const SharedTile<f16> tile(64, 16);
+                        const Barriers landed(1, 1);
+                        Fragment<Role::a, f16> a(16, 16);
+                        Fragment<Role::sum, f32> sum(16, 64);
+                        copy_async(tile, t, {0, 0});
+                        load_tile_async(tile, t, {0, 0}, landed[0]);
+                        landed[0].arrive();
+                        landed[0].wait(0);
+                        a.load(tile.part({16, 16}, 0, 0));
+                        a.store(tile.part({16, 16}, 1, 0));
+                        multiply_add(a, Fragment<Role::b, f16>(16, 64), sum);
+                        multiply_add_async(a, tile.transpose(), sum);
+                        multiply_add_async(tile, tile.transpose(), sum);
+                        wait_for_multiplies();
+                        NamedBarrier(0, 32).sync();
+                        shrink_registers(40);
+                        store_tile_async(tile, t, {0, 0});
+                      }};
+  return trace(kernel, {.cubes = 1, .units = 128}, checker().zeros<f16>(64).view({8, 8}));
+}
+
 TEST_CASE("every op is taken apart and rebuilt") {
   Workbench bench;
   add_arithmetic(bench);
   bench.finish();
   const ir::Function traced = kitchen_sink(), lowered = lower_verified(traced);
 
-  const ir::Function divided = replace_invariant_division(traced);
+  const ir::Function divided = replace_invariant_division(traced), tiles = tensor_ops();
 
   std::set<Op> seen;
-  for (const ir::Function* function : {&std::as_const(bench.function), &traced, &divided, &lowered}) {
+  for (const ir::Function* function : {&std::as_const(bench.function), &traced, &divided, &lowered, &tiles}) {
     for (const ir::Node& node : function->nodes()) seen.insert(node.op);
     // The rewriter knows no opcode: it reads each node's opcode and operands, and rebuilds it from them.
     const ir::Function rebuilt = ir::Rewriter(*function).run();

@@ -17,7 +17,9 @@ inline bool is_widening_offset(const ir::Function& function, const ir::Node& nod
 
 /// If such a position is a sum with a constant, that sum. The two terms are widened apart.
 inline const ir::Node* displaced(const ir::Function& function, const ir::Node& node) {
-  if (!is_widening_offset(function, node)) return nullptr;
+  const bool is_shared = node.op == ir::Op::offset && function.type(node.result()).space == ir::Space::shared &&
+                         function.index_type() == Scalar::u32;
+  if (!is_shared && !is_widening_offset(function, node)) return nullptr;
   const ir::Node& sum = function.definition(node.operands[1]);
   return sum.op == ir::Op::add && function.is_constant(sum.operands[1]) ? &sum : nullptr;
 }

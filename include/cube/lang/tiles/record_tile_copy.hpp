@@ -34,7 +34,8 @@ class TileCopy {
     const Scalar index = trace_.index_type().scalar;
     const std::size_t last = corner_.size() - 1;
     const auto shape = [&](std::size_t axis) { return Size(axes_.shape(count(axis))); };
-    const auto stride = [&](std::size_t axis) { return Size(axes_.stride(count(axis))); };
+    // A copy of no bytes may point anywhere that is aligned. Only the stride of an axis of one element may not be.
+    const auto stride = [&](std::size_t axis) { return Size(axes_.stride(count(axis))) / chunk_ * chunk_; };
     // A negative coordinate wraps to one past any end, and back again within the tile.
     const auto start = [&](std::size_t axis) {
       return Size(trace_.cast(coordinate(axis, index == Scalar::u32 ? Scalar::i32 : Scalar::i64), index));
@@ -55,7 +56,7 @@ class TileCopy {
         const auto is_inside =
             evaluated(proxy::Value<bool>(has_matrix) & (row < shape(last - 1)) & (column < shape(last)));
         const auto bytes = blend(is_inside, cast<u32>(cube::min(shape(last) - column, chunk_)), 0);
-        const auto offset = blend(is_inside, Size(matrix) + row * stride(last - 1) + column, 0);
+        const auto offset = Size(matrix) + row * stride(last - 1) + column;
         const ir::Value from = trace_.value(Op::offset, {buffer_, recorded(offset)});
         trace_.add(Op::copy_async, {tile_.pointer(down, along, {fixed_row, 0}, chunk_),
                                     trace_.reinterpret(from, ir::Type::of(tile_.scalar, chunk_)),

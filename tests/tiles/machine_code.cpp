@@ -1,0 +1,137 @@
+// What ptxas makes of the matmul kernels, and what they do to memory. Neither needs a GPU.
+#include <cstdio>
+#include <cube/ops.hpp>
+#include <fstream>
+
+#include "support/child.hpp"
+#include "support/kernels.hpp"
+#include "support/temporary_folder.hpp"
+
+using namespace cube;
+using namespace testing;
+
+namespace {
+
+using ops::detail::Path;
+using ops::detail::Tiling;
+
+/// Gives `use` the launch for one tile and one step, of aligned matrices, with a bias and GELU.
+template <class T, class Use>
+auto with_launch(const Tiling& tiling, bool is_a_turned, bool is_b_turned, const Use& use) {
+  const auto gelu = [](const auto& sum, const auto& bias) {
+    const auto x = sum + bias;
+    return 0.5 * x * (1 + erf(x * 0.70710678));
+  };
+  const auto epilogue = ops::detail::Function<T, f32, T>::fixed(gelu);
+  const ops::detail::Design<T, T> design{tiling,   {!is_a_turned, true}, {is_b_turned, true}, 4, true,
+                                         epilogue, {{{false, true}}}};
+  const auto matrix = [](u32 rows, u32 columns, bool is_turned = false) {
+    return Device::open("check")
+        .zeros<T>(rows * columns)
+        .view({1, 1, is_turned ? columns : rows, is_turned ? rows : columns});
+  };
+  return use(ops::detail::matmul_kernel<T, T, T>(Bounds::unchecked), Launch{.cubes = 1, .units = tiling.units}, design,
+             matrix(tiling.rows, tiling.depth, is_a_turned), matrix(tiling.depth, tiling.columns, is_b_turned),
+             matrix(tiling.rows, tiling.columns), matrix(1, tiling.columns));
+}
+
+template <class T>
+Compiled compile_matmul(const Tiling& tiling, int architecture, bool is_a_turned, bool is_b_turned) {
+  return with_launch<T>(tiling, is_a_turned, is_b_turned, [&](const auto& kernel, const auto&... launch) {
+    return compile(kernel, Target::cuda(architecture), launch...);
+  });
+}
+
+/// Empty without nvdisasm.
+std::string sass_of(const Compiled& compiled) {
+  const TemporaryFolder folder;
+  const std::string path = folder / "kernel.cubin";
+  std::ofstream(path, std::ios::binary) << compiled.cubin();
+  std::string sass;
+  FILE* const pipe = popen(("nvdisasm -c '" + path + "' 2>/dev/null").c_str(), "r");  // NOLINT(cert-env33-c)
+  REQUIRE(pipe != nullptr);
+  for (int c = 0; (c = std::fgetc(pipe)) != EOF;) sass += static_cast<char>(c);
+  pclose(pipe);
+  return sass;
+}
+
+TEST_CASE("child: compile each tiling" * doctest::skip()) {
+  for (const Tiling& tiling : ops::detail::tilings) {
+    INFO(std::string(tiling.name));
+    const bool is_turned = tiling.columns == 128;
+    const Compiled compiled =
+        tiling.path == Path::registers
+            ? compile_matmul<f32>(tiling, 90, false, false)
+            : compile_matmul<bf16>(tiling, tiling.path == Path::groups ? 90 : 80, is_turned, !is_turned);
+    CHECK(compiled.spilled_bytes() == 0);
+    // Two cubes must fit a multiprocessor, so that one computes while the other is at its barrier.
+    if (tiling.path == Path::registers) CHECK(compiled.registers() <= 128);
+    const std::string sass = sass_of(compiled);
+    if (sass.empty()) {
+      std::fputs("no nvdisasm\n", stderr);
+      continue;
+    }
+    CHECK(occurrences(sass, " LDL") + occurrences(sass, " STL") == 0);
+    if (tiling.path == Path::groups) {
+      // Only the last multiply of a step may be one that is waited for.
+      CHECK(occurrences(sass, "HGMMA.64x" + std::to_string(tiling.columns) + "x16.F32.BF16") ==
+            4 * occurrences(sass, ", gsb0 ;"));
+      for (const char* name : {"HGMMA", "UTMALDG", "UTMASTG", "STSM", "USETMAXREG"}) CHECK(occurrences(sass, name) > 0);
+    } else if (tiling.path == Path::planes) {
+      for (const char* name : {"HMMA.16816.F32.BF16", "LDGSTS.E.BYPASS.128", "LDSM"})
+        CHECK(occurrences(sass, name) > 0);
+    } else {
+      for (const char* name : {"FFMA", "LDG.E.128", "LDS.128", "STG.E.128"}) CHECK(occurrences(sass, name) > 0);
+    }
+  }
+}
+
+TEST_CASE("the matmul kernels use their units, do not spill, and draw no warning from ptxas") {
+  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  const ScopedVariable cache("CUBE_CACHE", "off");
+  const ChildOutcome outcome = run_child("compile each tiling");
+  INFO(outcome.errors);
+  CHECK(outcome.status == 0);
+  CHECK(outcome.count("ptxas warns") == 0);
+  SKIP_UNLESS(outcome.count("no nvdisasm") == 0, "nvdisasm, to look at the instructions");
+}
+
+TEST_CASE("child: serialize" * doctest::skip()) {
+  const Kernel kernel{"hasty", [](Array<f32> out, Var<u32> n) {
+                        const SharedTile<f16> a(64, 16);
+                        Fragment<Role::sum, f32> sum(16, 64);
+                        for (auto k : range(n)) {
+                          multiply_add_async(a, a.transpose(), sum);
+                          out[k] = sum[0];
+                        }
+                        wait_for_multiplies();
+                      }};
+  compile(kernel, Target::cuda(90), {.cubes = 1, .units = 128}, Device::open("check").empty<f32>(1), 1);
+}
+
+TEST_CASE("the user is told if ptxas serializes multiplies") {
+  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  const ScopedVariable cache("CUBE_CACHE", "off");
+  const ChildOutcome outcome = run_child("serialize");
+  INFO(outcome.errors);
+  CHECK(outcome.count("ptxas warns") == 1);
+  CHECK(outcome.count("serialized") == 1);
+}
+
+TEST_CASE("the matmul kernels have no bank conflicts, and write whole sectors") {
+  const auto profile = [](const auto&... launch) { return Device::open("check").profile(launch...).total(); };
+  for (const Tiling& tiling : ops::detail::tilings) {
+    for (const bool is_turned : {false, true}) {
+      INFO(std::string(tiling.name), ", turned: ", is_turned);
+      const bool is_f32 = tiling.path == Path::registers;
+      const Profile::Counts counts = is_f32 ? with_launch<f32>(tiling, is_turned, is_turned, profile)
+                                            : with_launch<bf16>(tiling, is_turned, is_turned, profile);
+      CHECK(counts.shared_accesses > 0);
+      CHECK(counts.bank_conflicts == 0);
+      CHECK(counts.bytes_stored == tiling.rows * tiling.columns * (is_f32 ? 4 : 2));
+      CHECK(counts.sectors_stored * 32 == counts.bytes_stored);
+    }
+  }
+}
+
+}  // namespace
