@@ -37,6 +37,29 @@ TEST_CASE("a large upload arrives whole, and pins only a bounded part of it") {
   CHECK(std::ranges::equal(buffer.download(), values));
 }
 
+TEST_CASE("an upload goes ahead when those that filled the staging memory have ended without being waited for") {
+  device().sync();
+  const Buffer<u8> large = device().new_stream().upload(std::vector<u8>(16 << 20, 3));
+  // Looking for a stream to reuse is how the device learns that the one that was dropped has finished.
+  for (int i = 0; i < 50; ++i) {
+    static_cast<void>(device().new_stream());
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  CHECK(device().upload({5u}).download() == std::vector<u32>{5});
+  CHECK(large.slice(0, 1).download() == std::vector<u8>{3});
+}
+
+TEST_CASE("pinned memory that is dropped is used again by a program that never syncs") {
+  constexpr u64 bytes = 1 << 20, rounds = 100;
+  device().trim();
+  const Buffer<u8> target = device().empty<u8>(bytes);
+  for (u64 i = 0; i < rounds; ++i) {
+    device().copy(device().pinned<u8>(bytes), target);
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  CHECK(device().memory_usage().pinned < rounds / 2 * bytes);
+}
+
 TEST_CASE("a copy that does not fit is refused, and changes nothing") {
   const Buffer<u32> x = device().upload(iota<u32>(4));
   check_error<BoundsError>([&] { device().copy(x.slice(0, 3), device().empty<u32>(2)); }, {"copy 3 values", "of 2"});

@@ -42,6 +42,11 @@ inline std::shared_ptr<Allocation> allocate_pinned(DeviceCore& device, u64 bytes
   std::shared_ptr<Allocation> allocation = new_allocation(device);
   allocation->is_pinned = true;
   if (bytes == 0) return allocation;
+  {
+    // A program that never waits would otherwise never get back the blocks that it has dropped.
+    const DeviceCore::Lock lock(device);
+    device.poll();
+  }
   with_room(device, [&] { allocation->owner = device.pinned.take(bytes); });
   allocation->address = address_of(allocation->owner.get());
   allocation->bytes = bytes;

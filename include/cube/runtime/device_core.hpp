@@ -70,7 +70,7 @@ class DeviceCore {
     {
       const Lock lock(*this);
       refuse_while_recording("wait");
-      if (serial <= stream.finished) return;
+      if (serial <= stream.finished) return settle();  // A poll learns what has ended, but lets go of nothing.
       mark = stream.mark_after(serial);
     }
     backend.sync_event(mark.event);

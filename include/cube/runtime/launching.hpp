@@ -81,8 +81,6 @@ inline void queue_launch(StreamCore& stream, const Call& call, const Specializat
   invocation.pinned_info = info.pinned->address;
   invocation.device_info = info.on_device->address;
   with_room(stream.device, [&] { queue_launch(stream, call, specialization, invocation, &info); });
-  const DeviceCore::Lock lock(stream.device);
-  stream.device.poll();
 }
 
 CUBE_DETAIL_SEAM void seam::launch(StreamCore& stream, const Call& call, Profile* profile) {
