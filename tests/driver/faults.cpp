@@ -104,6 +104,40 @@ TEST_CASE("whichever call to the driver fails, it is told, nothing leaks or hang
   }
 }
 
+TEST_CASE("child: captures and replays" * doctest::skip()) {
+  const Buffer<u32> x = device().upload({1u});
+  try {
+    device().replay(device().capture([&](const Stream& s) { step(s, 1, x, x); }));
+    CHECK(x.download() == std::vector<u32>{11});
+  } catch (const Error& error) {
+    std::fputs(error.what(), stderr);
+  }
+}
+
+TEST_CASE("a graph that finds no room is tried again after trimming, and then the error has the numbers") {
+  SKIP_UNLESS(is_simulated(), "the stand-in driver's fault injection");
+  const ScopedVariable quiet("SIMGPU_QUIET", "1");
+  const std::pair<std::string, int> calls[] = {
+      {"cuStreamCreate", 2}, {"cuGraphInstantiateWithFlags", 1}, {"cuGraphLaunch", 1}};
+  for (const auto& [symbol, first] : calls) {
+    const std::string once = symbol + ":" + std::to_string(first) + ":2";
+    CAPTURE(once);
+    const ScopedVariable cured("SIMGPU_FAIL", once);
+    CHECK(run_child("captures and replays").errors == "");
+    const ScopedVariable lasting("SIMGPU_FAIL", once + "," + symbol + ":" + std::to_string(first + 1) + ":2");
+    CHECK(run_child("captures and replays").errors.starts_with("cuda:0 is out of memory: there was no room"));
+  }
+}
+
+TEST_CASE("every error that cuda.h calls final says that the GPU is lost") {
+  SKIP_UNLESS(is_simulated(), "the stand-in driver's fault injection");
+  for (const std::string code : {"226", "700", "721", "810", "911"}) {
+    CAPTURE(code);
+    const ScopedVariable quiet("SIMGPU_QUIET", "1"), failure("SIMGPU_FAIL", "cuGraphLaunch:1:" + code);
+    CHECK(run_child("captures and replays").count("cannot use the GPU again") == 1);
+  }
+}
+
 TEST_CASE("a GPU without memory pools runs the same program") {
   SKIP_UNLESS(is_simulated(), "the stand-in driver's fault injection");
   const ScopedVariable two("SIMGPU_DEVICES", "2"), quiet("SIMGPU_QUIET", "1"),
@@ -215,6 +249,64 @@ TEST_CASE("child: ends with everything in flight" * doctest::skip()) {
 TEST_CASE("static streams, events and graphs, a forked child and a busy thread all end silently") {
   const ScopedVariable quiet("SIMGPU_QUIET", "1");
   const ChildOutcome outcome = run_child("ends with everything in flight");
+  CHECK(outcome.errors == "");
+  CHECK(outcome.status == 0);
+}
+
+TEST_CASE("child: ends with pinned memory in use" * doctest::skip()) {
+  // This handler comes before the device's, and so runs after it.
+  std::atexit([] { std::fprintf(stderr, "read %u", static_host.values()[0]); });
+  static_host = device().pinned<u32>(1);
+  CHECK_NOTHROW(device().copy(device().upload({6u}), static_host));
+}
+
+TEST_CASE("child: ends during a native call" * doctest::skip()) {
+  static std::atomic<bool> is_inside = false;
+  std::thread([gpu = device()] {
+    call_native(gpu, [](CUstream_st*) {
+      is_inside = true;
+      pause();
+    });
+  }).detach();
+  while (!is_inside) std::this_thread::yield();
+}
+
+TEST_CASE("at exit, the context is not destroyed under pinned memory or under another thread's call") {
+  for (const std::string name : {"ends with pinned memory in use", "ends during a native call"}) {
+    CAPTURE(name);
+    LoggedChild logged(name);
+    const ChildOutcome outcome = logged.child->finish();
+    CHECK(outcome.status == 0);
+    CHECK(outcome.errors == std::string(name.ends_with("in use") ? "read 6" : ""));
+    std::streamoff start = 0;
+    CHECK(calls_in(logged.log, start)["cuDevicePrimaryCtxRelease_v2"] == 0);
+  }
+}
+
+TEST_CASE("child: forks with idle pinned memory" * doctest::skip()) {
+  const HostBuffer<u32> host = device().pinned<u32>(1);
+  device().upload({1u}).download();  // It leaves a block in the pool.
+  const pid_t forked = fork();
+  if (forked == 0) {
+    const auto is_refused = [](const auto& work) {
+      try {
+        work();
+      } catch (const DeviceError& error) {
+        return std::strstr(error.what(), "forked child") != nullptr;
+      }
+      return false;
+    };
+    _exit(is_refused([&] { host.write({2}); }) && is_refused([] { device().pinned<u32>(1); }) ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(forked, &status, 0);
+  CHECK(status == 0);
+}
+
+TEST_CASE("a forked child is kept from its parent's pinned memory") {
+  SKIP_UNLESS(is_gpu(), "a cuda device");
+  const ScopedVariable quiet("SIMGPU_QUIET", "1");
+  const ChildOutcome outcome = run_child("forks with idle pinned memory");
   CHECK(outcome.errors == "");
   CHECK(outcome.status == 0);
 }

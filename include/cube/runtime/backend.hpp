@@ -138,6 +138,13 @@ class Backend {
 
   /// Whether another process opened the device.
   bool is_forked() const { return getpid() != process_; }
+  static constexpr const char* fork_advice =
+      "A forked child cannot use its parent's GPU: fork before opening it, or exec";
+
+  /// A driver's pinned memory is not copied for a child, which either lacks it or would change the parent's.
+  void check_pinned_access() const {
+    if (is_queued() && is_forked()) fail<DeviceError>({"this pinned memory is of another process. ", fork_advice});
+  }
 
   ProgramTable programs;
   /// An error has said that the device cannot be used again, or it has shut down.

@@ -59,7 +59,7 @@ class Capture final : public Recorder {
   std::shared_ptr<const GraphCore> run(const StreamHandle& self, FunctionRef<const StreamHandle&> body) {
     const Recording recording(*this);
     try {
-      handle = backend.open_stream();
+      handle = with_room(device, [&] { return backend.open_stream(); });
       backend.begin_capture(handle);
       is_capturing_ = true;
       body(self);
@@ -67,7 +67,11 @@ class Capture final : public Recorder {
       end(false);
       throw;
     }
-    return end(true);
+    try {
+      return end(true);
+    } catch (const OutOfMemory& error) {
+      refuse_for_memory(device, error);
+    }
   }
 
   void launch(const Call& call) override {
@@ -141,6 +145,10 @@ class Capture final : public Recorder {
       for (const Touch& each : touches) touch(each);
     }
     backend.run_foreign([&] { work(handle); });
+    const Guard guard(*this);
+    for (const Touch& each : touches) {
+      if (each.writes) add_effect({each.extent, {}, 0});
+    }
   }
 
  private:
@@ -230,14 +238,8 @@ inline void run_step(Backend& backend, const GraphCore::Step& step, u64 serial) 
   }
 }
 
-CUBE_DETAIL_SEAM void seam::replay(StreamCore& stream, const GraphCore& graph) {
-  if (kind_of(stream) == StreamKind::compiles) return;
-  refuse_recorder(stream, "replay a graph");
+inline void queue_replay(StreamCore& stream, const GraphCore& graph) {
   DeviceCore& device = stream.device;
-  if (&graph.device != &device) {
-    fail<LaunchError>({"this graph was captured on ", graph.device.name, ", and cannot be replayed on ", device.name,
-                       ". Capture one there"});
-  }
   const DeviceCore::Lock lock(device);
   device.refuse_while_recording("replay a graph");
   const bool has_waited = stream.follow_all(graph.touches);
@@ -256,6 +258,19 @@ CUBE_DETAIL_SEAM void seam::replay(StreamCore& stream, const GraphCore& graph) {
     }
   }
   stream.note_all(graph.touches, has_waited);
+}
+
+CUBE_DETAIL_SEAM void seam::replay(StreamCore& stream, const GraphCore& graph) {
+  if (kind_of(stream) == StreamKind::compiles) return;
+  refuse_recorder(stream, "replay a graph");
+  DeviceCore& device = stream.device;
+  if (&graph.device != &device) {
+    fail<LaunchError>({"this graph was captured on ", graph.device.name, ", and cannot be replayed on ", device.name,
+                       ". Capture one there"});
+  }
+  // A driver's graph is queued whole or not at all, but steps that have run must not run again.
+  if (graph.native == nullptr) return queue_replay(stream, graph);
+  with_room(device, [&] { queue_replay(stream, graph); });
 }
 
 }  // namespace cube::detail

@@ -15,6 +15,7 @@ class PinnedPool {
 
   /// The block's first byte. It comes back to the pool when the last owner lets go.
   std::shared_ptr<const void> take(u64 bytes) {
+    backend_.check_pinned_access();
     Block block{0, bytes <= large ? std::bit_ceil(bytes < small ? small : bytes) : round_up(bytes, large)};
     {
       const std::lock_guard lock(mutex_);

@@ -23,7 +23,7 @@ class CudaBackend final : public CudaMemory {
       : CudaMemory(ordinal),
         target_(find_target()),
         nvrtc_(Nvrtc::get(driver.major_version())),
-        alarm_(static_cast<u32*>(context.own(Context::Kind::pinned, host_pointer(allocate_pinned(sizeof(u32)))))) {
+        alarm_(static_cast<u32*>(context.own(Context::Kind::pinned, pin(sizeof(u32))))) {
     *alarm_ = 0;
   }
 
@@ -62,7 +62,9 @@ class CudaBackend final : public CudaMemory {
   }
 
   u64 log_bytes() const override { return sizeof(ReportLog); }
-  bool has_news() override { return alarm_ != nullptr && __atomic_load_n(alarm_, __ATOMIC_ACQUIRE) != 0; }
+  bool has_news() override {
+    return alarm_ != nullptr && !is_forked() && __atomic_load_n(alarm_, __ATOMIC_ACQUIRE) != 0;
+  }
 
   void take_failures(void* stream, Span<u64> logs, Seq<Failure>& found) override {
     for (const u64 address : logs) {

@@ -13,22 +13,17 @@
 namespace cube::detail::cuda {
 
 class Context {
- public:
-  /// Makes the context current on this thread for a while. The program's own CUDA calls find it as they left it.
-  class Current {
+  /// Keeps `close` from destroying anything under a call.
+  class Visit {
    public:
-    explicit Current(const Context& context) : context_(context) {
-      if (context.is_closed_.load(std::memory_order_relaxed)) refuse();
-      context.check(context.driver.cuCtxGetCurrent(&previous_), "finding the current context");
-      if (previous_ == context.handle) return;
-      context.check(context.driver.cuCtxSetCurrent(context.handle), "making the GPU's context current");
-      // A thread without a context would get GPU 0 from the runtime API too, so that one may stay, and save two calls.
-      must_restore_ = previous_ != nullptr || context.ordinal != 0;
-    }
-    Current(const Current&) = delete;
-    Current& operator=(const Current&) = delete;
-    ~Current() {
-      if (must_restore_) restore();
+    explicit Visit(const Context& context) : context_(context) { context.hold(); }
+    Visit(const Visit&) = delete;
+    Visit& operator=(const Visit&) = delete;
+    ~Visit() { context_.let_go(); }
+
+    const Context& open_context() const {
+      if (context_.is_closed_) refuse();
+      return context_;
     }
 
    private:
@@ -36,6 +31,26 @@ class Context {
       fail<DeviceError>(
           {"the GPU cannot be used any more, as the process is exiting. Finish with it before main returns"});
     }
+
+    const Context& context_;
+  };
+
+  class Switch {
+   public:
+    explicit Switch(const Context& context) : context_(context) {
+      context.check(context.driver.cuCtxGetCurrent(&previous_), "finding the current context");
+      if (previous_ == context.handle) return;
+      context.check(context.driver.cuCtxSetCurrent(context.handle), "making the GPU's context current");
+      // A thread without a context would get GPU 0 from the runtime API too, so that one may stay, and save two calls.
+      must_restore_ = previous_ != nullptr || context.ordinal != 0;
+    }
+    Switch(const Switch&) = delete;
+    Switch& operator=(const Switch&) = delete;
+    ~Switch() {
+      if (must_restore_) restore();
+    }
+
+   private:
     [[gnu::noinline]] void restore() const {
       context_.backend_.quietly(
           [&] { context_.check(context_.driver.cuCtxSetCurrent(previous_), "restoring the thread's context"); });
@@ -44,6 +59,17 @@ class Context {
     const Context& context_;
     CUcontext previous_ = nullptr;
     bool must_restore_ = false;
+  };
+
+ public:
+  /// Makes the context current on this thread for a while. The program's own CUDA calls find it as they left it.
+  class Current {
+   public:
+    explicit Current(const Context& context) : visit_(context), switch_(visit_.open_context()) {}
+
+   private:
+    Visit visit_;
+    Switch switch_;
   };
 
   enum class Kind : u8 { stream, event, module, graph, pool, pinned };
@@ -96,25 +122,37 @@ class Context {
         owned_.replace(i, 1, {});
       }
     }
-    if (found.object != nullptr) backend_.quietly([&] { destroy(found); });
+    if (found.object != nullptr) give_back(found.kind, found.object);
   }
+
+  /// For what `own` was not told of.
+  void give_back(Kind kind, void* object) noexcept {
+    const Visit visit(*this);
+    if (!is_closed_) backend_.quietly([&] { destroy({kind, object}); });
+  }
+
+  /// While anything holds the context, `close` leaves it and all that is in it to the end of the process. Destroying it
+  /// would unmap pinned memory, and no other thread may be in a call meanwhile.
+  void hold() const { ++holders_; }
+  void let_go() const { --holders_; }
 
   void close() noexcept {
     const std::lock_guard lock(mutex_);
-    if (is_closed_) return;
-    for (; !owned_.empty(); owned_.pop_back()) {
-      const Owned& last = owned_.back();
-      if (last.kind == Kind::stream) backend_.quietly([&] { sync(last.object); });
-      backend_.quietly([&] { destroy(last); });
+    if (is_closed_.exchange(true)) return;
+    if (holders_ == 0) {
+      for (; !owned_.empty(); owned_.pop_back()) {
+        const Owned& last = owned_.back();
+        if (last.kind == Kind::stream) backend_.quietly([&] { wait_for(last.object); });
+        backend_.quietly([&] { destroy(last); });
+      }
+      backend_.quietly([&] { check(driver.cuDevicePrimaryCtxRelease(device_), "releasing the primary context"); });
     }
-    is_closed_ = true;
-    backend_.quietly([&] { check(driver.cuDevicePrimaryCtxRelease(device_), "releasing the primary context"); });
     backend_.is_broken = true;
   }
 
   void sync(void* stream) const {
-    const Current current(*this);
-    check(driver.cuStreamSynchronize(static_cast<CUstream>(stream)), "waiting for the GPU");
+    const Visit visit(*this);
+    visit.open_context().wait_for(stream);
   }
 
   const Driver& driver;
@@ -127,8 +165,13 @@ class Context {
     void* object;
   };
 
+  void wait_for(void* stream) const {
+    const Switch current(*this);
+    check(driver.cuStreamSynchronize(static_cast<CUstream>(stream)), "waiting for the GPU");
+  }
+
   void destroy(const Owned& owned) const {
-    const Current current(*this);
+    const Switch current(*this);
     void* const object = owned.object;
     switch (owned.kind) {
       case Kind::stream: return check(driver.cuStreamDestroy(static_cast<CUstream>(object)), "destroying a stream");
@@ -145,10 +188,13 @@ class Context {
     for (const CUresult fault :
          {CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_LAUNCH_TIMEOUT, CUDA_ERROR_ASSERT, CUDA_ERROR_HARDWARE_STACK_ERROR,
           CUDA_ERROR_ILLEGAL_INSTRUCTION, CUDA_ERROR_MISALIGNED_ADDRESS, CUDA_ERROR_INVALID_ADDRESS_SPACE,
-          CUDA_ERROR_INVALID_PC, CUDA_ERROR_LAUNCH_FAILED}) {
+          CUDA_ERROR_INVALID_PC, CUDA_ERROR_LAUNCH_FAILED, CUDA_ERROR_EXTERNAL_DEVICE}) {
       if (result == fault) return true;
     }
-    return false;
+    // The first headers of CUDA 12 do not name all of these.
+    constexpr int contained = 226, tensor_memory_leak = 721, mps_client_terminated = 810;
+    const int code = result;
+    return code == contained || code == tensor_memory_leak || code == mps_client_terminated;
   }
 
   /// A kernel's fault shows in whichever call comes next, so the error names the kernels that may be behind it.
@@ -157,8 +203,7 @@ class Context {
         text({"the CUDA driver failed on cuda:", ordinal, " while ", doing, ": ", driver.describe(result)});
     if (const std::string suspects = backend_.programs.unfinished(); !suspects.empty())
       append(message, {". The kernels that were not known to have ended are ", suspects});
-    if (backend_.is_forked())
-      message += ". A forked child cannot use its parent's GPU: fork before opening it, or exec";
+    if (backend_.is_forked()) append(message, {". ", Backend::fork_advice});
     if (is_fault(result)) {
       backend_.is_broken = true;
       message +=
@@ -171,6 +216,7 @@ class Context {
   Backend& backend_;
   CUdevice device_ = 0;
   std::atomic<bool> is_closed_ = false;
+  mutable std::atomic<u64> holders_ = 0;
   std::mutex mutex_;
   Seq<Owned> owned_;
 };

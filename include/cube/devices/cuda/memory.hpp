@@ -50,19 +50,15 @@ class CudaMemory : public CudaQueues {
                   "freeing a buffer");
   }
 
-  /// With unified addressing, which every 64-bit Linux has, all GPUs reach it at this same address.
   u64 allocate_pinned(u64 bytes) final {
     const Current current(context);
-    void* memory = nullptr;
-    context.check_room(driver.cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
-                       text({"pinning ", bytes, " bytes of the host's memory"}).c_str());
-    return address_of(memory);
+    const u64 address = address_of(pin(bytes));
+    context.hold();
+    return address;
   }
   void release_pinned(u64 address) noexcept final {
-    quietly([&] {
-      const Current current(context);
-      context.check(driver.cuMemFreeHost(host_pointer(address)), "freeing pinned memory");
-    });
+    context.give_back(Context::Kind::pinned, host_pointer(address));
+    context.let_go();
   }
 
   void trim() final {
@@ -128,6 +124,16 @@ class CudaMemory : public CudaQueues {
     if (size != 0 && address - start + bytes > size)
       fail<BoundsError>({refusal, "their allocation ends after ", start + size - address,
                          ". The count is of elements, not of bytes"});
+  }
+
+ protected:
+  /// With unified addressing, which every 64-bit Linux has, all GPUs reach it at this same address.
+  void* pin(u64 bytes) {
+    const Current current(context);
+    void* memory = nullptr;
+    context.check_room(driver.cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
+                       text({"pinning ", bytes, " bytes of the host's memory"}).c_str());
+    return memory;
   }
 
  private:

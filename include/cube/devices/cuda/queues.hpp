@@ -106,7 +106,13 @@ class CudaQueues : public Backend {
     CUgraph graph = nullptr;
     CUgraphExec ready = nullptr;
     CUresult result = driver.cuStreamEndCapture(as_stream(stream), &graph);
-    if (result == CUDA_SUCCESS && is_wanted) result = driver.cuGraphInstantiateWithFlags(&ready, graph, 0);
+    if (result == CUDA_SUCCESS && is_wanted) {
+      result = driver.cuGraphInstantiateWithFlags(&ready, graph, 0);
+      if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+        quietly([&] { trim(); });
+        result = driver.cuGraphInstantiateWithFlags(&ready, graph, 0);
+      }
+    }
     if (graph != nullptr) quietly([&] { context.check(driver.cuGraphDestroy(graph), "destroying a captured graph"); });
     if (!is_wanted) return nullptr;
     context.check_room(result, "making a graph of a capture");
@@ -121,7 +127,7 @@ class CudaQueues : public Backend {
                                             static_cast<u32>(serial >> (32 * half)), 1, as_stream(stream)),
                     "numbering a replay");
     }
-    context.check(driver.cuGraphLaunch(static_cast<CUgraphExec>(graph), as_stream(stream)), "replaying a graph");
+    context.check_room(driver.cuGraphLaunch(static_cast<CUgraphExec>(graph), as_stream(stream)), "replaying a graph");
   }
   void close_graph(void* graph) noexcept final { context.give_back(graph); }
 
