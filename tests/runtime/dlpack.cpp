@@ -235,6 +235,15 @@ TEST_CASE("memory given to a DLPack consumer lasts until its work has ended, als
   }
 }
 
+TEST_CASE("lending what a failed launch left does not make it readable") {
+  const Buffer<u32> bad = device().zeros<u32>(1);
+  mark_on(device(), bad, 8);
+  DLManagedTensor* const tensor = to_dlpack(device(), bad);
+  tensor->deleter(tensor);
+  CHECK_THROWS_AS(device().sync(), BoundsError);
+  check_error<BoundsError>([&] { bad.download(); }, {"index 8"});
+}
+
 TEST_CASE("to_dlpack refuses a stream of another device, and one that runs nothing") {
   const Buffer<u32> x = device().zeros<u32>(1);
   check_error<LaunchError>([&] { static_cast<void>(to_dlpack(Device::open("check:sm_80"), x)); },

@@ -68,6 +68,39 @@ TEST_CASE("native work is ordered with other streams, as a launch is") {
       {"buffer 2", "check:sm_80"});
 }
 
+TEST_CASE("work that another stream gets during a native call is not forgotten") {
+  const Stream first = device().new_stream(), second = device().new_stream();
+  const Buffer<u32> x = device().upload({1u}), y = device().zeros<u32>(1);
+  device().sync();
+  call_native(
+      first, [&](CUstream_st*, u32*) { second.copy(x, y); }, x);
+  step(first, 0, x, x);
+  first.sync();
+  CHECK(y.download() == std::vector<u32>{1});
+}
+
+TEST_CASE("native work that writes what a failed launch left makes it readable, as a launch would") {
+  const Buffer<u32> source = device().upload({4u}), bad = device().zeros<u32>(1);
+  const auto spoil = [&] {
+    mark_on(device(), bad, 9);
+    CHECK_THROWS_AS(device().sync(), BoundsError);
+  };
+  const auto rewrite = [&](const Stream& stream) {
+    call_native(
+        stream, [](CUstream_st* s, const u32* from, u32* to) { native_copy(s, from, to, 1); }, source, bad);
+  };
+  spoil();
+  call_native(
+      device(), [](CUstream_st*, const u32*) {}, bad);
+  CHECK_THROWS_AS(bad.download(), BoundsError);
+  rewrite(device().default_stream());
+  CHECK(bad.download() == std::vector<u32>{4});
+  if (!is_gpu()) return;
+  spoil();
+  device().replay(device().capture(rewrite));
+  CHECK(bad.download() == std::vector<u32>{4});
+}
+
 TEST_CASE("raw pointers and streams work in the stream's order, and events order them across streams") {
   const Stream first = device().new_stream(), second = device().new_stream();
   const Buffer<u32> x = first.upload({1u, 2u, 3u}), y = second.empty<u32>(2);

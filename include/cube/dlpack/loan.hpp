@@ -48,7 +48,7 @@ class Loan {
 
  private:
   void note_consumer() const {
-    seam::call_native(*consumer_, {{storage_->extent(), true}}, [](void*) {});
+    seam::call_native(*consumer_, {{storage_->extent(), true}}, false, [](void*) {});
   }
 
   /// A garbage collector may end the loan inside a capture, where no work can be noted. Wrapped memory keeps its owner

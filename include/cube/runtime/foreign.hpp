@@ -49,7 +49,8 @@ CUBE_DETAIL_SEAM void* seam::native_pointer(const Extent& extent) {
   return host_pointer(extent.address);
 }
 
-CUBE_DETAIL_SEAM void seam::call_native(StreamCore& stream, Span<Touch> touches, FunctionRef<void*> work) {
+CUBE_DETAIL_SEAM void seam::call_native(StreamCore& stream, Span<Touch> touches, bool rewrites,
+                                        FunctionRef<void*> work) {
   DeviceCore& device = stream.device;
   for (std::size_t i = 0; i < touches.size(); ++i) {
     const Allocation* const allocation = touches[i].extent.allocation;
@@ -69,10 +70,16 @@ CUBE_DETAIL_SEAM void seam::call_native(StreamCore& stream, Span<Touch> touches,
     }
   }
   // Also if it throws, since it may have queued a part of its work.
-  const auto note = [&](bool marks) {
+  const auto note = [&](bool has_succeeded) {
     const DeviceCore::Lock lock(device);
+    // Other streams may have used the memory meanwhile, and these uses are about to stand for theirs.
+    has_waited |= stream.follow_all(touches);
     device.advance(stream);
-    stream.note_all(touches, marks);
+    for (const auto& [extent, writes] : touches) {
+      if (has_succeeded && rewrites && writes && extent.bytes != 0)
+        extent.allocation->history.note({extent.address, extent.end()});
+    }
+    stream.note_all(touches, has_succeeded && has_waited);
   };
   try {
     device.backend.run_foreign([&] { work(stream.handle); });
@@ -80,7 +87,7 @@ CUBE_DETAIL_SEAM void seam::call_native(StreamCore& stream, Span<Touch> touches,
     note(false);
     throw;
   }
-  note(has_waited);
+  note(true);
 }
 
 }  // namespace cube::detail

@@ -120,8 +120,9 @@ std::shared_ptr<Allocation> wrap_memory(StreamCore& stream, const void* address,
 StreamHandle wrap_stream(DeviceCore& device, void* native);
 void* native_stream(StreamCore& stream);
 void* native_pointer(const Extent& extent);
-/// Gives `work` the native stream, on which it may queue what reads and writes this memory.
-void call_native(StreamCore& stream, Span<Touch> touches, FunctionRef<void*> work);
+/// Gives `work` the native stream, on which it may queue what reads and writes this memory. If it `rewrites`,
+/// what it may write no longer holds the results of a failed launch.
+void call_native(StreamCore& stream, Span<Touch> touches, bool rewrites, FunctionRef<void*> work);
 
 }  // namespace seam
 }  // namespace cube::detail
