@@ -61,11 +61,11 @@ std::vector<f32> numbers(int count) {
 
 int main() try {
   const Device device = Device::open("cuda");
-  const Blas blas = open_blas(device);
+  const Stream stream = device.new_stream();
+  const Blas blas = open_blas(device);  // It will remember the stream, so it has to go first.
   const std::vector<f32> a = numbers(rows * depth), b = numbers(depth * columns), bias = numbers(columns);
 
   // The uploads are on the default stream, and the work on another one, which waits for them unasked.
-  const Stream stream = device.new_stream();
   const Buffer<f32> c = stream.empty<f32>(rows * columns);
   multiply(blas, stream, device.upload(a), device.upload(b), c);
   stream.launch(bias_relu, cover_units({columns, rows}, {32, 8}), device.upload(bias), c.view({rows, columns}));
