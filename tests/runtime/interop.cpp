@@ -68,6 +68,19 @@ TEST_CASE("native work is ordered with other streams, as a launch is") {
       {"buffer 2", "check:sm_80"});
 }
 
+TEST_CASE("native work that waits for its stream finds what other streams were given before") {
+  const Stream first = device().new_stream(), second = device().new_stream();
+  const Buffer<u32> x = device().upload({1u}), y = device().zeros<u32>(1);
+  device().sync();
+  step(first, 0, x, x);
+  const auto copy_and_wait = [&](CUstream_st* s, const u32* from, u32* to) {
+    native_copy(s, from, to, 1);
+    second.sync();
+  };
+  call_native(second, copy_and_wait, x, y);
+  CHECK(y.download() == std::vector<u32>{10});
+}
+
 TEST_CASE("work that another stream gets during a native call is not forgotten") {
   const Stream first = device().new_stream(), second = device().new_stream();
   const Buffer<u32> x = device().upload({1u}), y = device().zeros<u32>(1);

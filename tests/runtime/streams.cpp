@@ -28,6 +28,19 @@ TEST_CASE("a stream overwrites what another still has to read, or has written") 
   CHECK(z.download() == std::vector<u32>{7, 8});
 }
 
+TEST_CASE("the oldest use of a buffer is waited for, however many parts of it have been used since") {
+  constexpr u32 parts = 300;
+  const Stream writers[] = {device().new_stream(), device().new_stream()}, reader = device().new_stream();
+  for (const u32 writer_count : {1u, 2u}) {
+    const Buffer<u32> ones = device().upload({1u}), x = device().zeros<u32>(parts), seen = device().zeros<u32>(1);
+    device().sync();
+    for (u32 i = 0; i < parts; ++i) writers[i % writer_count].copy(ones, x.slice(i, i + 1));
+    reader.copy(x.slice(0, 1), seen);
+    reader.sync();
+    CHECK(seen.download() == std::vector<u32>{1});
+  }
+}
+
 TEST_CASE("buffers, kernels, streams and the host's values may go right after the call") {
   const Buffer<u32> out = device().zeros<u32>(8);
   {
