@@ -40,7 +40,7 @@ class CudaBackend final : public CudaMemory {
   }
 
   void launch(Program& erased, const Invocation& invocation) override {
-    const Current current(context);
+    const Context::CurrentUnderLock current(context);
     const auto& program = static_cast<const CudaProgram&>(erased);
     const ir::InfoLayout& layout = program.info_layout;
     u64 own_info[ir::max_parameter_bytes / sizeof(u64)];

@@ -21,17 +21,7 @@ class Context {
     Visit& operator=(const Visit&) = delete;
     ~Visit() { context_.let_go(); }
 
-    const Context& open_context() const {
-      if (context_.is_closed_) refuse();
-      return context_;
-    }
-
    private:
-    [[noreturn, gnu::cold]] static void refuse() {
-      fail<DeviceError>(
-          {"the GPU cannot be used any more, as the process is exiting. Finish with it before main returns"});
-    }
-
     const Context& context_;
   };
 
@@ -65,11 +55,17 @@ class Context {
   /// Makes the context current on this thread for a while. The program's own CUDA calls find it as they left it.
   class Current {
    public:
-    explicit Current(const Context& context) : visit_(context), switch_(visit_.open_context()) {}
+    explicit Current(const Context& context) : visit_(context), switch_(context.if_open()) {}
 
    private:
     Visit visit_;
     Switch switch_;
+  };
+
+  /// The same for a launch. That is under the device's lock, as `close` is, and so saves the time of a visit.
+  class CurrentUnderLock : Switch {
+   public:
+    explicit CurrentUnderLock(const Context& context) : Switch(context.if_open()) {}
   };
 
   enum class Kind : u8 { stream, event, module, graph, pool, pinned };
@@ -152,7 +148,7 @@ class Context {
 
   void sync(void* stream) const {
     const Visit visit(*this);
-    visit.open_context().wait_for(stream);
+    if_open().wait_for(stream);
   }
 
   const Driver& driver;
@@ -164,6 +160,15 @@ class Context {
     Kind kind;
     void* object;
   };
+
+  const Context& if_open() const {
+    if (is_closed_) refuse_closed();
+    return *this;
+  }
+  [[noreturn, gnu::cold]] static void refuse_closed() {
+    fail<DeviceError>(
+        {"the GPU cannot be used any more, as the process is exiting. Finish with it before main returns"});
+  }
 
   void wait_for(void* stream) const {
     const Switch current(*this);
