@@ -59,8 +59,8 @@ void call_with_pointers(List<CUstream_st*, P...>, const Queue& on, const Work& w
   const std::array<Touch, sizeof...(H)> touches{
       Touch{extent_of(handles), !std::is_const_v<std::remove_pointer_t<P>>}...};
   seam::call_native(*HostAccess::contents(on), {touches.data(), touches.size()}, true, [&](void* stream) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
     work(static_cast<CUstream_st*>(stream),
+         // NOLINTNEXTLINE(performance-no-int-to-ptr)
          reinterpret_cast<typename ElementOf<H>::type*>(extent_of(handles).address)...);
   });
 }

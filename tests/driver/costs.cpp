@@ -59,11 +59,10 @@ class WarmLaunches {
       }};
   Kernel<void(Comptime<bool>, Tensor<f32>)> corner_{
       "corner", [](Comptime<bool> first, Tensor<f32> t) { t(cube_pos() % t.shape(0), *first ? 0 : 7) = 1; }};
-  Kernel<void(std::vector<Array<const f32>>, Array<f32>)> total_{"total",
-                                                                 [](std::vector<Array<const f32>> all, Array<f32> out) {
-                                                                   for (const Array<const f32>& each : all)
-                                                                     out[0] += each[0];
-                                                                 }};
+  Kernel<void(std::vector<Array<const f32>>, Array<f32>)> total_{
+      "total", [](const std::vector<Array<const f32>>& all, Array<f32> out) {
+        for (const Array<const f32>& each : all) out[0] += each[0];
+      }};
   Stream stream_ = device().new_stream();
   Buffer<f32> x_ = device().zeros<f32>(256), y_ = device().zeros<f32>(256);
   std::vector<Buffer<f32>> parts_, list_{x_, x_, x_};

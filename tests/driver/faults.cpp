@@ -10,6 +10,7 @@ using namespace cube;
 using namespace testing;
 
 /// Hides the libraries whose names hold CUBE_TEST_MISSING.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved
 extern "C" void* dlopen(const char* path, int flags) noexcept {
   const char* const missing = std::getenv("CUBE_TEST_MISSING");
   const bool is_hidden = missing != nullptr && path != nullptr && std::strstr(path, missing) != nullptr;
@@ -91,7 +92,7 @@ TEST_CASE("whichever call to the driver fails, it is told, nothing leaks or hang
           symbol != "cuModuleLoadDataEx")
         continue;
       for (int call = 1; call <= count; ++call) {
-        const std::string injected = symbol + ":" + std::to_string(call) + ":" + code;
+        const std::string injected = detail::text({symbol, ":", call, ":", code});
         const ScopedVariable failure("SIMGPU_FAIL", injected);
         LoggedChild logged("runs a typical program");
         const ChildOutcome outcome = logged.child->finish(std::chrono::seconds(30));
@@ -120,11 +121,11 @@ TEST_CASE("a graph that finds no room is tried again after trimming, and then th
   const std::pair<std::string, int> calls[] = {
       {"cuStreamCreate", 2}, {"cuGraphInstantiateWithFlags", 1}, {"cuGraphLaunch", 1}};
   for (const auto& [symbol, first] : calls) {
-    const std::string once = symbol + ":" + std::to_string(first) + ":2";
+    const std::string once = detail::text({symbol, ":", first, ":2"});
     CAPTURE(once);
     const ScopedVariable cured("SIMGPU_FAIL", once);
     CHECK(run_child("captures and replays").errors == "");
-    const ScopedVariable lasting("SIMGPU_FAIL", once + "," + symbol + ":" + std::to_string(first + 1) + ":2");
+    const ScopedVariable lasting("SIMGPU_FAIL", detail::text({once, ",", symbol, ":", first + 1, ":2"}));
     CHECK(run_child("captures and replays").errors.starts_with("cuda:0 is out of memory: there was no room"));
   }
 }

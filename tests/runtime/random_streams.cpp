@@ -31,7 +31,7 @@ class StreamWorld {
       case 1: return copy(stream, far, a);
       case 2:
         stream.copy(host_.slice(a.begin, a.begin + size), a.buffer);
-        return a.set({host_model_.begin() + a.begin, host_model_.begin() + a.begin + size});
+        return a.set({host_model_.begin() + a.begin, host_model_.begin() + a.end});
       case 3:
         stream.copy(a.buffer, host_.slice(a.begin, a.begin + size));
         return void(std::ranges::copy(a.get(), host_model_.begin() + a.begin));

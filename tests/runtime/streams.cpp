@@ -129,7 +129,7 @@ TEST_CASE("an event and the device both tell of a failure on a stream that is go
 }
 
 TEST_CASE("launch information too large for the parameters serves several streams at once") {
-  const Kernel total{"total", [](std::vector<Var<u64>> terms, Array<u64> out) {
+  const Kernel total{"total", [](const std::vector<Var<u64>>& terms, Array<u64> out) {
                        Var<u64> sum;
                        for (const Var<u64>& term : terms) sum += term;
                        out[0] = sum;

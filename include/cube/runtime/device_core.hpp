@@ -228,8 +228,8 @@ class DeviceCore {
   void refuse_while_recording(const char* what) const {
     if (const Recorder* const recorder = own_recording()) {
       fail<Error>({"cannot ", what, " on ", name, " inside ", recorder->maker(),
-                   ": the body only describes work, on the stream that it is given. Use that stream, or move the call "
-                   "out of the body"});
+                   ": the body only describes work, on the stream that it is given. ",
+                   "Use that stream, or move the call out of the body"});
     }
   }
 
