@@ -6,4 +6,5 @@
 #include <cube/lang/tiles/barriers.hpp>
 #include <cube/lang/tiles/fragment.hpp>
 #include <cube/lang/tiles/multiply.hpp>
+#include <cube/lang/tiles/registers.hpp>
 #include <cube/lang/tiles/shared_tile.hpp>

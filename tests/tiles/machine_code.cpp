@@ -64,7 +64,6 @@ TEST_CASE("child: compile each tiling" * doctest::skip()) {
             ? compile_matmul<f32>(tiling, 90, false, false)
             : compile_matmul<bf16>(tiling, tiling.path == Path::groups ? 90 : 80, is_turned, !is_turned);
     CHECK(compiled.spilled_bytes() == 0);
-    // Two cubes must fit a multiprocessor, so that one computes while the other is at its barrier.
     if (tiling.path == Path::registers) CHECK(compiled.registers() <= 128);
     const std::string sass = sass_of(compiled);
     if (sass.empty()) {
@@ -102,9 +101,10 @@ TEST_CASE("child: serialize" * doctest::skip()) {
                         Fragment<Role::sum, f32> sum(16, 64);
                         for (auto k : range(n)) {
                           multiply_add_async(a, a.transpose(), sum);
-                          out[k] = sum[0];
+                          print("{}", k);
                         }
                         wait_for_multiplies();
+                        out[unit_pos()] = sum[0];
                       }};
   compile(kernel, Target::cuda(90), {.cubes = 1, .units = 128}, Device::open("check").empty<f32>(1), 1);
 }

@@ -72,7 +72,7 @@ TEST_CASE("each tiling multiplies awkward shapes, with the factors stored either
     check_product<bf16, f32>({9, tiling.columns + 8, 40, 1}, &tiling);
     check_product<f16, f16>({70, tiling.columns - 3, 17, tiling.stages == 2 ? 0 : 3, Place::padded, Place::shifted},
                             &tiling);
-    check_product<f16, f16>({33, 50, 8, 7}, &tiling);
+    check_product<f16, f16>({52, 33, 8, 7}, &tiling);
   }
 }
 

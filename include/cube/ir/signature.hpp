@@ -61,6 +61,7 @@ struct Signature {
   /// The user's own CUDA C++, in which `name` is a `__global__` function. With it, a Function has no body.
   const detail::CudaSource* source = nullptr;
   Seq<TileSource> tile_sources = {};
+  u32 max_registers = ~u32{0};  ///< of a unit, if the author has limited them
 };
 
 /// One member of the launch information: the value of the op `source` with these attributes, at `offset`.

@@ -53,7 +53,8 @@ inline bool has_outside_accesses(const ir::Function& function) {
 inline std::string launch_bounds(const ir::Function& function) {
   const u64 units = detail::volume(function.signature.geometry.units);
   // ptxas ignores setmaxnreg unless it knows with how many registers a unit begins.
-  if (contains(function, ir::Op::set_registers)) return text({" __maxnreg__(", ir::initial_registers(units), ")"});
+  if (const u32 limit = function.signature.max_registers; limit != ~u32{0} || contains(function, ir::Op::set_registers))
+    return text({" __maxnreg__(", ir::initial_registers(units, limit), ")"});
   return units <= 256 ? "" : text({" __launch_bounds__(", units, ")"});
 }
 

@@ -20,12 +20,6 @@ inline void expect_product(ir::Position a, ir::Position b, const Matrix& sum, u3
                          ". Give them the shapes m by k, k by n and m by n"});
 }
 
-inline void expect_whole(u32 units, const char* what) {
-  if (cube_dim() % units == 0) return;
-  Trace::current().fail({what, " needs groups of ", units, " units, and a cube has ", cube_dim(),
-                         ". Launch it with a multiple of ", units});
-}
-
 [[gnu::noinline]] inline void multiply_add(Scalar type, const Matrix& a, const Matrix& b, const Matrix& sum) {
   Trace& trace = Trace::current();
   require(target().architecture() >= oldest_for_mma(type), text({"multiply_add on ", name_of(type)}),
@@ -40,11 +34,6 @@ inline void expect_whole(u32 units, const char* what) {
       }
     }
   }
-}
-
-inline void require_groups(const char* what, Location at) {
-  require(target(at).has_group_mma(), what, "sm_90a", "has_group_mma()");
-  expect_whole(ir::group_units, what);
 }
 
 [[gnu::noinline]] inline u64 shared_factor(const Tile& tile, Role role) {
@@ -89,12 +78,6 @@ inline void require_groups(const char* what, Location at) {
   trace.note_write();
 }
 
-inline void set_registers(const char* what, proxy::Count registers, bool is_rise, Location at) {
-  require_groups(what, at);
-  Trace::current().add(Op::set_registers, {},
-                       {.number = registers.within("a unit's registers", 24, 256, 8), .flags = is_rise});
-}
-
 }  // namespace record
 }  // namespace detail
 
@@ -128,15 +111,6 @@ void multiply_add_async(const Fragment<Role::a, T>& a, const SharedTile<T>& b, d
 inline void wait_for_multiplies(detail::proxy::Count pending = 0, detail::Location at = detail::Location::here()) {
   detail::record::require_groups("wait_for_multiplies", at);
   detail::record::wait(ir::Queue::multiplies, pending);
-}
-
-/// Leaves each unit of a group this many registers, and the rest to the cube's other groups.
-inline void shrink_registers(detail::proxy::Count registers, detail::Location at = detail::Location::here()) {
-  detail::record::set_registers("shrink_registers", registers, false, at);
-}
-/// Waits until other groups have left enough for each unit of this one to have this many.
-inline void grow_registers(detail::proxy::Count registers, detail::Location at = detail::Location::here()) {
-  detail::record::set_registers("grow_registers", registers, true, at);
 }
 
 }  // namespace cube

@@ -56,6 +56,13 @@ inline void require(bool exists, const std::string& what, const std::string& arc
                            ", and do without where it is false"});
 }
 
+inline void require_groups(const char* what, Location at) {
+  require(target(at).has_group_mma(), what, "sm_90a", "has_group_mma()");
+  if (cube_dim() % ir::group_units == 0) return;
+  Trace::current().fail(
+      {what, " needs groups of 128 units, and a cube has ", cube_dim(), ". Launch a multiple of 128"});
+}
+
 /// `x` where `index` is below `size`. Elsewhere it is zero, and the launch fails with `complaint`, in which {} stands
 /// for the index. A mistake that is known while tracing fails at once.
 [[gnu::noinline]] inline ir::Value insist(ir::Value x, ir::Value index, u64 size, const std::string& complaint) {

@@ -146,9 +146,21 @@ class Product {
     }
   }
 
-  /// A unit's elements come in pairs of columns.
+  /// A unit's elements come in pairs of columns, and four units have 8 columns of a row.
   void store(const Spot& corner, const Fragment<Role::sum, f32>& sums) const {
-    for (u32 k = 0; k < sums.size(); k += 2) store(moved(corner, sums.row(k), sums.column(k)), {sums[k], sums[k + 1]});
+    for (u32 k = 0; k < sums.size(); k += 2) {
+      if (sizeof(Out) == 4 || store_width_ < 4) {
+        store(moved(corner, sums.row(k), sums.column(k)), {sums[k], sums[k + 1]});
+      } else if (k % 8 < 4) {
+        // That would be half a sector. So neighbours trade: one takes both pairs here, the other those 8 columns on.
+        const auto is_odd = unit_pos() % 2 == 1;
+        const auto got = [&](u32 i) { return plane_shuffle_xor(select(is_odd, sums[i], sums[i + 4]), 1); };
+        const Var<f32> first = got(k), second = got(k + 1);
+        store(moved(corner, sums.row(k), sums.column(k) + select(is_odd, 6u, 0u)),
+              {select(is_odd, first, sums[k]), select(is_odd, second, sums[k + 1]), select(is_odd, sums[k + 4], first),
+               select(is_odd, sums[k + 5], second)});
+      }
+    }
   }
 
   static Spot moved(const Spot& at, const Var<u32>& rows, const Var<u32>& columns) {

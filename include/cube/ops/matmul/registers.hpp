@@ -20,7 +20,7 @@ class Carrier {
         // With the padding, the units that write down a column hit different banks.
         pitch_(tiling.rows / 4 + 1),
         depth_(tiling.depth),
-        quads_((form.has_depth_last ? tiling.depth : tiling.rows) / 4),
+        size_(tiling.rows),
         shared_(tiling.stages * depth_ * pitch_) {}
 
   /// From the tile at a corner to registers. What lies outside the factor is zero.
@@ -52,12 +52,15 @@ class Carrier {
   }
 
  private:
-  Var<u32> row() const { return unit_pos() / quads_; }
-  Var<u32> quad() const { return unit_pos() % quads_; }
+  // Along k, two units share a sector of a row.
+  Var<u32> row() const { return form_.has_depth_last ? Var(unit_pos() / 2 % size_) : Var(unit_pos() / (size_ / 4)); }
+  Var<u32> quad() const {
+    return form_.has_depth_last ? Var(unit_pos() % 2 + unit_pos() / (2 * size_) * 2) : Var(unit_pos() % (size_ / 4));
+  }
 
   const Tensor<const T>& factor_;
   FactorForm form_;
-  u32 pitch_, depth_, quads_;
+  u32 pitch_, depth_, size_;
   SharedMemory<Quad> shared_;
   Vector<T, 4> held_;
 };
@@ -65,6 +68,7 @@ class Carrier {
 template <class T, class Out>
 void multiply_in_registers(const Product<T, Out>& product) {
   const Tiling& tiling = product.tiling;
+  limit_registers(128);  // With two cubes on a multiprocessor, one computes while the other is at its barrier.
   const Spot tile = product.spot_of(cube_pos());
   Carrier<T> a(product.a, product.a_form, tiling), b(product.b, product.b_form, tiling);
 
