@@ -10,9 +10,18 @@ foreach(source IN LISTS sources)
   add_dependencies(bench bench_${name})
 endforeach()
 
-# What it times runs on the GPU, so it can take the quicker build.
-target_link_libraries(bench_ops PRIVATE cube::compiled)
-target_compile_options(bench_ops PRIVATE -O1)
+# What these time runs on the GPU, so they can take the quicker build.
+foreach(name matmul ops)
+  target_link_libraries(bench_${name} PRIVATE cube::compiled)
+  target_compile_options(bench_${name} PRIVATE -O1)
+endforeach()
+
+if(TARGET cublas)
+  target_link_libraries(bench_matmul PRIVATE cublas)
+  target_compile_definitions(bench_matmul PRIVATE BENCH_HAS_CUBLAS)
+else()
+  cube_leave_out("bench_matmul, because cuBLAS was not found")
+endif()
 
 # One call of nvcc makes CUB's side. Enabling the CUDA language would slow every configuration down for it.
 find_program(nvcc nvcc HINTS "${cuda_headers}/../bin" NO_CACHE)
