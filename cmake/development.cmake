@@ -37,7 +37,7 @@ list(JOIN dependency_flags "\n" lines)
 file(WRITE "${PROJECT_BINARY_DIR}/dependency-flags.txt" "${lines}")
 
 get_property(cuda_headers GLOBAL PROPERTY _CUBE_CUDA_HEADERS)
-set(test_devices check)
+set(test_devices check cpu)
 set(runner_check "")
 set(runner_cuda "")
 set(has_gpu FALSE)

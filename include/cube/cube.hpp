@@ -63,13 +63,16 @@ CUBE_END_COLD
 #include <dirent.h>
 #include <fcntl.h>
 #include <sched.h>
+#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
+#include <csignal>
 #include <ctime>
 #include <cube/devices/check/interpreter.hpp>
 #include <cube/devices/cuda/library.hpp>

@@ -34,7 +34,7 @@ concept Factor = SmallFloat<T> || OneOf<T, f32, i8, u8>;
 
 constexpr int oldest_for_mma(Scalar factor) { return factor == Scalar::f16 ? 75 : is_byte_float(factor) ? 89 : 80; }
 
-inline Target make_target(bool has_ptx, int architecture, u32 shared_bytes);
+inline Target make_target(bool has_ptx, int architecture, u32 shared_bytes, u32 simd_bytes = 0);
 
 }  // namespace detail
 
@@ -50,6 +50,8 @@ class Target {
   /// Whether inline assembly runs. If not, its fallback does.
   bool has_ptx() const { return has_ptx_; }
   u32 max_shared_bytes() const { return shared_bytes_; }
+  /// On the `cpu` device, the size of the processor's vectors. Elsewhere it is 0.
+  u32 simd_bytes() const { return simd_bytes_; }
 
   /// Whether `multiply_add` takes fragments of this type.
   template <detail::Factor T>
@@ -66,21 +68,21 @@ class Target {
   bool operator==(const Target&) const = default;
 
  private:
-  Target(bool has_ptx, int architecture, u32 shared_bytes)
-      : architecture_(architecture), shared_bytes_(shared_bytes), has_ptx_(has_ptx) {}
-  friend Target detail::make_target(bool, int, u32);
+  Target(bool has_ptx, int architecture, u32 shared_bytes, u32 simd_bytes)
+      : architecture_(architecture), shared_bytes_(shared_bytes), simd_bytes_(simd_bytes), has_ptx_(has_ptx) {}
+  friend Target detail::make_target(bool, int, u32, u32);
 
   int architecture_;
-  u32 shared_bytes_;
+  u32 shared_bytes_, simd_bytes_;
   bool has_ptx_;
 };
 
-inline Target detail::make_target(bool has_ptx, int architecture, u32 shared_bytes) {
+inline Target detail::make_target(bool has_ptx, int architecture, u32 shared_bytes, u32 simd_bytes) {
   if (architecture < oldest_architecture) {
     fail<Unsupported>({"sm_", architecture, " is not supported: cube needs sm_", oldest_architecture,
                        " or later. Compute capability 9.0 is written 90"});
   }
-  return {has_ptx, architecture, shared_bytes};
+  return {has_ptx, architecture, shared_bytes, simd_bytes};
 }
 
 }  // namespace cube

@@ -9,6 +9,11 @@
 namespace cube::detail {
 
 inline const cuda::Nvrtc& nvrtc_for(const ir::Signature& signature) {
+  if (signature.is_for_processor()) {
+    fail<Unsupported>(
+        {message_prefix(signature.name, signature.location),
+         "this compiles for a GPU, and the target is the cpu device's. Pass Target::cuda(90) or another"});
+  }
   const cuda::Nvrtc& nvrtc = cuda::Nvrtc::get();
   const int wanted = signature.target.architecture();
   if (const int nearest = nvrtc.nearest_architecture(wanted); nearest != wanted) {

@@ -15,14 +15,16 @@ class Dump {
  public:
   static std::string folder() { return environment("CUBE_DUMP"); }
 
-  /// Saves the IR and the CUDA, before NVRTC has had a chance to refuse it.
-  Dump(const ir::Function& lowered, const codegen::cuda::Source& source) : stem_(folder()) {
+  /// Saves the IR and the source, before a compiler has had a chance to refuse it.
+  Dump(const ir::Function& lowered, const std::string& source) : stem_(folder()) {
     if (stem_.empty()) return;
     make_folders(stem_, 0777);
-    append(stem_, {"/", identifier(lowered.signature.name), "-sm_", lowered.signature.target.architecture(), "-",
-                   hex_text(ir::hash_text(source.text) >> 16, 12)});
+    const ir::Signature& signature = lowered.signature;
+    append(stem_, {"/", identifier(signature.name),
+                   signature.is_for_processor() ? "-cpu" : text({"-sm_", signature.target.architecture()}), "-",
+                   hex_text(ir::hash_text(source) >> 16, 12)});
     save(".ir", to_text(lowered));
-    save(".cu", source.text);
+    save(signature.is_for_processor() ? ".cpp" : ".cu", source);
   }
 
   void save(const char* extension, const std::string& contents) const {
@@ -42,7 +44,7 @@ inline void dump_for_inspection(const ir::Function& traced) {
   if (Dump::folder().empty()) return;
   const ir::Function lowered = ir::lower(traced);
   const codegen::cuda::Source source = codegen::cuda::emit(lowered);
-  const Dump dump(lowered, source);
+  const Dump dump(lowered, source.text);
   try {
     dump.save(".ptx", cuda::Nvrtc::get().find_or_compile(source, lowered.signature, false).ptx);
   } catch (const DeviceError& error) {

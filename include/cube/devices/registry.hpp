@@ -6,6 +6,7 @@
 #include <cube/core/seq.hpp>
 #include <cube/devices/check/backend.hpp>
 #include <cube/devices/compiling.hpp>
+#include <cube/devices/cpu/backend.hpp>
 #include <cube/devices/cuda/backend.hpp>
 #include <cube/runtime/foreign.hpp>
 #include <cube/runtime/graphs.hpp>
@@ -21,26 +22,35 @@ namespace cube::detail {
 struct DeviceName {
   static constexpr int default_architecture = 90;
 
-  bool is_cuda;
+  enum Kind : u8 { cuda, cpu, check } kind;
   int number;  ///< the GPU's ordinal, or the architecture that `check` stands in for
 
   static DeviceName parse(std::string_view name) {
-    if (name == "cuda") return {true, 0};
-    if (name == "check" || name == "check:sm_90a") return {false, default_architecture};
+    if (name == "cuda") return {cuda, 0};
+    if (name == "cpu") return {cpu, 0};
+    if (name == "check" || name == "check:sm_90a") return {check, default_architecture};
     for (const std::string_view prefix : {"cuda:", "check:sm_"}) {
       if (!name.starts_with(prefix)) continue;
       int number = -1;
       const char* const end = name.data() + name.size();
       const bool is_number = std::from_chars(name.data() + prefix.size(), end, number).ptr == end;
       const bool is_cuda = prefix == "cuda:";
-      if (is_number && number >= (is_cuda ? 0 : oldest_architecture)) return {is_cuda, number};
+      if (is_number && number >= (is_cuda ? 0 : oldest_architecture)) return {is_cuda ? cuda : check, number};
     }
     fail<DeviceError>({"there is no device named ", quote(name),
-                       ". The names are cuda, cuda:N, check, and check:sm_N from sm_", oldest_architecture, " on"});
+                       ". The names are cuda, cuda:N, cpu, check, and check:sm_N from sm_", oldest_architecture,
+                       " on"});
   }
 
   std::string canonical() const {
-    return !is_cuda && number == default_architecture ? "check" : text({is_cuda ? "cuda:" : "check:sm_", number});
+    if (kind == cpu) return "cpu";
+    return kind == check && number == default_architecture ? "check"
+                                                           : text({kind == cuda ? "cuda:" : "check:sm_", number});
+  }
+
+  std::unique_ptr<Backend> open() const {
+    if (kind == cpu) return std::make_unique<cpu::CpuBackend>();
+    return kind == cuda ? cuda::open_backend(number) : std::make_unique<check::CheckBackend>(number);
   }
 };
 
@@ -60,8 +70,7 @@ class Registry {
       if (device->name == canonical) return *device;
     }
     try {
-      std::unique_ptr<Backend> backend =
-          name.is_cuda ? cuda::open_backend(name.number) : std::make_unique<check::CheckBackend>(name.number);
+      std::unique_ptr<Backend> backend = name.open();
       devices_.push_back(new DeviceCore(canonical, std::move(backend)));
     } catch (const Error& error) {
       fail<DeviceError>({"cannot open ", canonical, ": ", error.what()});
@@ -72,15 +81,21 @@ class Registry {
     return *devices_.back();
   }
 
-  DeviceCore& open_gpu_or_check() {
+  DeviceCore& open_fastest() {
     std::call_once(chosen_, [&] {
-      try {
-        default_ = &open(DeviceName::parse("cuda"));
-      } catch (const DeviceError& error) {
-        tell_user({error.what(),
-                   ". Kernels will run on the check device, a slow interpreter; set CUBE_DEVICE=check to choose it."});
-        default_ = &open(DeviceName::parse("check"));
+      std::string reasons;
+      for (const char* const name : {"cuda", "cpu"}) {
+        try {
+          if (default_ == nullptr) default_ = &open(DeviceName::parse(name));
+        } catch (const DeviceError& error) {
+          append(reasons, {reasons.empty() ? "" : "; ", error.what()});
+        }
       }
+      const bool is_slow = default_ == nullptr;
+      if (is_slow) default_ = &open(DeviceName::parse("check"));
+      if (reasons.empty()) return;
+      tell_user({reasons, ". Kernels will run on the ", default_->name, " device",
+                 is_slow ? ", a slow interpreter" : "", "; set CUBE_DEVICE=", default_->name, " to choose it."});
     });
     return *default_;
   }
@@ -110,7 +125,7 @@ CUBE_DETAIL_SEAM DeviceCore& seam::open_device(std::string_view name) {
 
 CUBE_DETAIL_SEAM DeviceCore& seam::open_default_device() {
   const std::string chosen = environment("CUBE_DEVICE");
-  if (chosen.empty()) return Registry::get().open_gpu_or_check();
+  if (chosen.empty()) return Registry::get().open_fastest();
   try {
     return open_device(chosen);
   } catch (const DeviceError& error) {
@@ -125,7 +140,7 @@ CUBE_DETAIL_SEAM std::vector<std::string> seam::device_names() {
   } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch)
   }
   std::vector<std::string> names;
-  for (int i = 0; i <= gpus; ++i) names.push_back(i < gpus ? text({"cuda:", i}) : "check");
+  for (int i = 0; i < gpus + 2; ++i) names.push_back(i < gpus ? text({"cuda:", i}) : i == gpus ? "cpu" : "check");
   return names;
 }
 

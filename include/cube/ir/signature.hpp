@@ -62,6 +62,10 @@ struct Signature {
   const detail::CudaSource* source = nullptr;
   Seq<TileSource> tile_sources = {};
   u32 max_registers = ~u32{0};  ///< of a unit, if the author has limited them
+
+  /// Whether a plane's units are the lanes of a processor's vectors. They then run in step, know which of them are
+  /// there, and stop at the first failed check.
+  bool is_for_processor() const { return target.simd_bytes() != 0; }
 };
 
 /// One member of the launch information: the value of the op `source` with these attributes, at `offset`.

@@ -3,6 +3,7 @@
 
 #include <cube/autotune.hpp>
 #include <cube/ops/matmul/arrange.hpp>
+#include <cube/ops/matmul/columns.hpp>
 #include <cube/ops/matmul/groups.hpp>
 #include <cube/ops/matmul/planes.hpp>
 #include <cube/ops/matmul/registers.hpp>
@@ -32,7 +33,7 @@ const auto& matmul_kernel(Bounds bounds) {
       if (product.tiling.path == Path::groups) return multiply_by_groups(product);
       if (product.tiling.path == Path::planes) return multiply_by_planes(product);
     }
-    multiply_in_registers(product);
+    product.tiling.path == Path::columns ? multiply_by_columns(product) : multiply_in_registers(product);
   };
   return kernel_of("ops_matmul", body, bounds);
 }
@@ -63,7 +64,7 @@ void launch_matmul(const Queue& on, Choice choice, Design<Out, Extra...> design,
   // From this size on, copying a factor costs less than doing without the tensor cores.
   constexpr u64 worth_copying = 128;
   const u64 depth = shape_of(a)[design.a.has_depth_last ? column_axis : row_axis];
-  if (problem.has_halves && problem.target.has_async_copy() &&
+  if (problem.has_halves && problem.target.has_async_copy() && !problem.is_processor() &&
       least(least(problem.rows, problem.columns), depth) >= worth_copying) {
     const Fit needed = problem.target.has_group_mma() ? Fit::nested : Fit::aligned;
     a = nested(on, a, needed), b = nested(on, b, needed);

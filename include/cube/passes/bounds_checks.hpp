@@ -22,6 +22,7 @@ class BoundsChecker final : public Rewriter {
     if (mode == Bounds::unchecked) return;
     const Value in_bounds = builder.in_range(index, size);
     if (mode == Bounds::report) builder.add(Op::report, {in_bounds, index, size}, node.attributes);
+    if (mode == Bounds::report && source.signature.is_for_processor()) return;
     // A guarded value needs no mask: the ops that give one are already zero, or do nothing, out of range.
     if (result.type(guarded).is_address()) map(node.result(), restrict_to(guarded, in_bounds));
   }

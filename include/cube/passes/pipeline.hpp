@@ -9,6 +9,7 @@
 #include <cube/passes/invariant_division.hpp>
 #include <cube/passes/known_conditions.hpp>
 #include <cube/passes/launch_info.hpp>
+#include <cube/passes/open_loops.hpp>
 #include <cube/passes/plane_masks.hpp>
 #include <cube/passes/scalar_replacement.hpp>
 #include <cube/passes/slots_to_ssa.hpp>
@@ -34,6 +35,7 @@ inline constexpr Pass rewriting_passes[] = {
     {"invariant division", replace_invariant_division, has_invariant_division},
     {"constant offsets", separate_constant_offsets},
     {"common subexpressions again", merge_common_subexpressions},
+    {"open loops", open_counted_loops, wants_open_loops},
     {"dead code", remove_dead_code},
     {"failed loops", stop_failed_loops, has_loops_that_may_fail},
     {"plane masks", derive_plane_masks, has_plane_mask},

@@ -250,7 +250,9 @@ class MaskDeriver final : public Rewriter {
   VotingLoop* loop_ = nullptr;
 };
 
-inline bool has_plane_mask(const Function& function) { return contains(function, Op::plane_mask); }
+inline bool has_plane_mask(const Function& function) {
+  return !function.signature.is_for_processor() && contains(function, Op::plane_mask);
+}
 
 /// Afterwards there is no plane_mask, and where a plane is known to be full only the code for that case is left.
 inline Function derive_plane_masks(const Function& function) {

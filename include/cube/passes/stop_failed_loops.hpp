@@ -18,7 +18,7 @@ class FailedLoopStopper final : public Rewriter {
 };
 
 inline bool has_loops_that_may_fail(const Function& function) {
-  return contains(function, Op::report) && contains(function, Op::loop);
+  return !function.signature.is_for_processor() && contains(function, Op::report) && contains(function, Op::loop);
 }
 
 /// A failed read gives zero and is told only when the unit ends. So without this, a search for a non-zero element would

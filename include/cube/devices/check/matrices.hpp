@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cube/devices/check/flights.hpp>
+#include <cube/ir/products.hpp>
 
 namespace cube::detail::check {
 
-/// The products of one instruction are summed exactly enough in an f64, and rounded once.
 class MatrixUnit : public FlightKeeper {
  public:
   using FlightKeeper::FlightKeeper;
@@ -23,7 +23,7 @@ class MatrixUnit : public FlightKeeper {
       for (u32 u = 0; u < plane_units; ++u) {
         const ir::Position at = ir::lane_table(ir::Role::sum, type).at(u, k);
         row(node.result(), k)[u] =
-            add_products(type, row(node.operands[2], k)[u], &a[at.row * depth], &b[at.column * depth], depth);
+            ir::add_products(type, row(node.operands[2], k)[u], &a[at.row * depth], &b[at.column * depth], depth);
       }
     }
   }
@@ -84,26 +84,13 @@ class MatrixUnit : public FlightKeeper {
         const ir::Position at = ir::lane_table(ir::Role::sum, type).at(u, k % 4) + ir::Position{0, k / 4 * 8};
         const u64 before = Memory::load(sums[u] + 4 * k, ir::sum_type(type));
         Memory::store(sums[u] + 4 * k, Scalar::u32,
-                      add_products(type, before, &a[at.row * depth], &b[at.column * depth], depth));
+                      ir::add_products(type, before, &a[at.row * depth], &b[at.column * depth], depth));
       }
     }
     commit(ir::Queue::multiplies);
   }
 
  private:
-  /// The tensor cores ignore the last 13 bits of an f32.
-  static f64 number_of(Scalar type, u64 bits) {
-    return std::bit_cast<f64>(
-        ir::evaluation::convert(type, Scalar::f64, type == Scalar::f32 ? bits >> 13 << 13 : bits));
-  }
-
-  [[gnu::noinline]] static u64 add_products(Scalar factor, u64 sum, const f64* a, const f64* b, u32 depth) {
-    f64 total = 0;
-    for (u32 k = 0; k < depth; ++k) total += a[k] * b[k];
-    if (!is_float(factor)) return canonical(Scalar::i32, sum + static_cast<u64>(static_cast<i64>(total)));
-    return ir::evaluation::encode(true, ir::evaluation::decode(true, sum) + total);
-  }
-
   /// Both of these give a factor with its depth consecutive.
   [[gnu::noinline, gnu::cold]] void gather(const ir::Node& node, ir::Value fragment, ir::Role role, f64* out) {
     const ir::Type type = function.type(fragment);
@@ -112,7 +99,7 @@ class MatrixUnit : public FlightKeeper {
     for (u32 i = 0; i < type.width * plane_units; ++i) {
       const ir::Position at = ir::lane_table(role, type.scalar).at(i % plane_units, i / plane_units);
       out[role == ir::Role::a ? at.row * depth + at.column : at.column * depth + at.row] =
-          number_of(type.scalar, row(fragment)[i]);
+          ir::factor_value(type.scalar, row(fragment)[i]);
     }
   }
 
@@ -130,7 +117,7 @@ class MatrixUnit : public FlightKeeper {
         if (data != nullptr) enqueue(ir::Queue::multiplies, chunk);
         for (u32 i = 0; i < run; ++i) {
           out[outer * depth + k + i * (layout.is_depth_contiguous ? 1 : depth)] =
-              data != nullptr ? number_of(type, Memory::load(data + i * bytes, type)) : 0;
+              data != nullptr ? ir::factor_value(type, Memory::load(data + i * bytes, type)) : 0;
         }
       }
     }

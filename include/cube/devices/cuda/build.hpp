@@ -13,7 +13,7 @@ struct Build {
   Build(const ir::Function& traced, const Nvrtc& nvrtc, bool wants_cubin)
       : lowered(traced.signature.source != nullptr ? lower_foreign(traced.signature) : ir::lower(traced)),
         source(traced.signature.source != nullptr ? emit_foreign(traced.signature) : codegen::cuda::emit(lowered)) {
-    const Dump dump(lowered, source);
+    const Dump dump(lowered, source.text);
     images = nvrtc.find_or_compile(source, traced.signature, wants_cubin);
     source.entry = images.entry;
     dump.save(".ptx", images.ptx);

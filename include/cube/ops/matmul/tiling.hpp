@@ -10,6 +10,7 @@ enum class Path : u8 {
   groups,     ///< tile loads and `multiply_add_async`
   planes,     ///< `copy_async` and `multiply_add`
   registers,  ///< no tensor cores
+  columns,    ///< for a processor, and its only one
 };
 
 /// A cube computes `rows` by `columns` sums, from `depth` products at a time.
@@ -26,7 +27,8 @@ inline constexpr Tiling tilings[] = {
     {"wgmma 128x256x64", Path::groups, 128, 256, 64, 4, 384}, {"wgmma 128x128x64", Path::groups, 128, 128, 64, 6, 384},
     {"mma 128x256x64", Path::planes, 128, 256, 64, 3, 256},   {"mma 128x128x32", Path::planes, 128, 128, 32, 4, 128},
     {"mma 64x64x64", Path::planes, 64, 64, 64, 3, 128},       {"fma 128x128x8", Path::registers, 128, 128, 8, 2, 256},
-    {"fma 64x64x16", Path::registers, 64, 64, 16, 2, 256},
+    {"fma 64x64x16", Path::registers, 64, 64, 16, 2, 256},    {"simd 192x32x256", Path::columns, 192, 32, 256, 1, 32},
+    {"simd 192x16x256", Path::columns, 192, 16, 256, 1, 16},
 };
 
 /// How a matrix lies in memory, from the best case to the worst.
@@ -63,8 +65,12 @@ struct Problem {
     return matrices * divide_up(rows, tiling.rows) * divide_up(columns, tiling.columns);
   }
 
+  bool is_processor() const { return target.simd_bytes() != 0; }
+
   bool allows(const Tiling& tiling) const {
-    if (tiling.path == Path::registers) return true;
+    if (tiling.path == Path::columns)
+      return tiling.columns * sizeof(f32) == 2 * most(target.simd_bytes(), 32) && is_processor();
+    if (tiling.path == Path::registers || is_processor()) return !is_processor();
     const u32 shared_bytes = (tiling.rows + tiling.columns) * tiling.depth * tiling.stages * 2;
     if (!has_halves || shared_bytes > target.max_shared_bytes()) return false;
     return tiling.path == Path::groups ? target.has_group_mma() && fit == Fit::nested
@@ -80,7 +86,7 @@ struct Problem {
       best = &tiling;
       if (rows >= tiling.rows && columns >= tiling.columns && 4 * tiles(tiling) >= u64{3} * multiprocessors) break;
     }
-    return *best;  // NOLINT(clang-analyzer-core.uninitialized.UndefReturn): the last tiling is always allowed
+    return *best;  // NOLINT(clang-analyzer-core.uninitialized.UndefReturn): each target is allowed one
   }
 };
 

@@ -1,0 +1,237 @@
+// Decides how a kernel's units are put into a processor's vectors, and what must outlast a barrier.
+#pragma once
+
+#include <cube/core/seq.hpp>
+#include <cube/ir/effects.hpp>
+#include <cube/passes/uniformity.hpp>
+#include <memory>
+
+namespace cube::codegen::cpu {
+
+using detail::Scalar;
+using detail::Seq;
+using detail::volume;
+using ir::Op;
+
+/// Where the units' values are. Of a `Vector`, each lane is a *component*.
+enum class Form : u8 {
+  scalar,  ///< once for all, or for a value that steps evenly the first unit's
+  bits,    ///< a bool, as one bit for each unit
+  split,   ///< in vectors, component by component
+  flat,    ///< in vectors, unit by unit, as in memory. Lane-wise ops between a load and a store so need no shuffles.
+};
+
+/// The units that run together: a plane, or in a kernel without plane operations perhaps a part of one.
+class Gang {
+ public:
+  /// What an op or a construct holds.
+  struct Facts {
+    bool suspends = false;  ///< Other gangs get their turn in it.
+    bool has_atomic = false;
+    bool exits = false;
+    bool thins = false;  ///< Only some of the units that enter it may exit.
+    bool jumps = false;  ///< to a loop around it
+  };
+
+  explicit Gang(const ir::Function& function)
+      : function_(function),
+        roots_(find_roots(function)),
+        forms_(function.value_count(), Form::split),
+        epochs_(function.value_count()),
+        is_kept_(function.value_count()),
+        facts_(function.node_count()),
+        granules_(function.node_count()) {
+    choose_sizes();
+    suspends = survey(ir::Function::body).suspends;
+    for (u32 id = 0; id < function.value_count(); ++id) {
+      if (uniformity().is_even({id})) forms_[id] = Form::scalar;
+    }
+    while (find_forms(ir::Function::body, nullptr)) continue;
+    find_kept(ir::Function::body);
+  }
+
+  u32 units = detail::plane_units;
+  u32 lanes = 0;  ///< in a vector, whatever its type
+  bool suspends = false;
+
+  u32 parts() const { return units / lanes; }
+  u32 full_mask() const { return ir::full_mask >> (detail::plane_units - units); }
+  const ir::Uniformity& uniformity() const { return *uniformity_; }
+  Form form(ir::Value value) const { return forms_[value.id]; }
+  Facts facts(const ir::Node& node) const { return facts_[node.id]; }
+  const ir::Node& root(ir::Value pointer) const { return function_.node(roots_[pointer.id]); }
+
+  /// Whether it is still needed after other gangs have had a turn.
+  bool is_kept(ir::Value value) const { return is_kept_[value.id] != 0; }
+  /// A loop without a counter that holds an atomic may be waiting for another plane.
+  bool may_wait(const ir::Node& loop) const { return !loop.has_flag(ir::flag::counted) && facts(loop).has_atomic; }
+  /// A local array whose accesses all have scalars of one size holds each scalar of all units together.
+  bool is_interleaved(ir::Value pointer) const {
+    return root(pointer).op == Op::local_array && std::has_single_bit(granules_[root(pointer).id]);
+  }
+
+  /// An index as a scalar plus a constant, which can be added in 64 bits since the sum of a real access is below 2^31.
+  std::pair<ir::Value, u64> displaced(ir::Value index) const {
+    constexpr u64 max_constant = 1 << 24;
+    const ir::Node& sum = function_.definition(index);
+    if (sum.op != Op::add || !function_.is_constant(sum.operands[1]) || function_.type(index).scalar != Scalar::u32 ||
+        function_.constant_bits(sum.operands[1]) > max_constant || form(sum.operands[0]) != Form::scalar) {
+      return {index, 0};
+    }
+    return {sum.operands[0], function_.constant_bits(sum.operands[1])};
+  }
+
+ private:
+  static bool needs_whole_plane(Op op) { return info(op).has(ir::trait::convergent) && op != Op::sync_cube; }
+
+  /// Fewer units are better if that makes accesses consecutive, as in a cube of 16 by 16, or keeps the code short.
+  void choose_sizes() {
+    constexpr u32 least = 4, max_vectors = 3000;
+    bool is_whole = false;
+    u32 widest = 1;
+    for (const ir::Node& node : function_.nodes()) {
+      is_whole |= needs_whole_plane(node.op);
+      if (node.op == Op::load || node.op == Op::store) {
+        const ir::Type type = function_.type(node.operands[0]);
+        widest = type.width > widest ? type.width : widest;
+        granules_[roots_[node.operands[0].id]] |= bytes_of(type.scalar);
+      }
+    }
+    lanes = function_.signature.target.simd_bytes() / 4;
+    uniformity_ = std::make_unique<ir::Uniformity>(function_);
+    if (lanes > least && has_wide_vectors()) lanes /= 2;
+    if (is_whole) return;
+
+    const u64 count = volume(function_.signature.geometry.units);
+    u32 scattered = scattered_accesses(*uniformity_);
+    for (u32 fewer = units / 2; fewer >= least; fewer /= 2) {
+      const bool is_large = 2 * fewer * widest > 4 * lanes || function_.node_count() * 2 * fewer / lanes > max_vectors;
+      const bool is_wanted = count <= fewer || (is_large && fewer >= lanes);
+      if (!is_wanted && (scattered == 0 || 2 * fewer < lanes)) break;
+      auto other = std::make_unique<ir::Uniformity>(function_, fewer);
+      const u32 left = scattered_accesses(*other);
+      if (is_wanted || left < scattered) units = fewer, scattered = left, uniformity_ = std::move(other);
+    }
+    lanes = lanes < units ? lanes : units;
+  }
+
+  /// Compilers split a sum that is wider than the registers, but do a comparison of that width lane by lane.
+  bool has_wide_vectors() const {
+    for (const ir::Node& node : function_.nodes()) {
+      if (!info(node.op).is_lane_wise() || uniformity().is_even(node.result())) continue;
+      const ir::Value last = node.operands.back();
+      const Scalar type = function_.type(last).scalar;
+      const bool is_split = node.op <= Op::mul || node.op == Op::cast || uniformity().is_even(node.operands[0]);
+      if (type == Scalar::f64 || (bytes_of(type) == 8 && !is_split)) return true;
+    }
+    return false;
+  }
+
+  u32 scattered_accesses(const ir::Uniformity& spread) const {
+    u32 count = 0;
+    for (const ir::Node& node : function_.nodes()) count += node.op == Op::offset && !spread.is_even(node.operands[1]);
+    return count;
+  }
+
+  Facts survey(ir::RegionId region) {
+    Facts all;
+    const auto merge = [](Facts& into, Facts more) {
+      into = {into.suspends || more.suspends, into.has_atomic || more.has_atomic, into.exits || more.exits,
+              into.thins || more.thins, into.jumps || more.jumps};
+    };
+    for (const ir::NodeId id : function_.region(region).nodes) {
+      const ir::Node& node = function_.node(id);
+      const bool is_alone = volume(function_.signature.geometry.units) <= units;
+      Facts& own = facts_[id];
+      own = {.suspends =
+                 (node.op == Op::sync_cube && !is_alone) || node.op == Op::barrier_wait || node.op == Op::named_barrier,
+             .has_atomic = node.op >= Op::atomic_update && node.op <= Op::atomic_load,
+             .exits = node.op == Op::exit,
+             .jumps = node.op == Op::break_ || node.op == Op::continue_};
+      for (const ir::RegionId inner : node.regions) merge(own, survey(inner));
+      own.thins |= own.exits && !node.regions.empty() && uniformity().parts_units(node);
+      if (node.op == Op::loop) own.suspends |= may_wait(node), own.jumps = false;
+      merge(all, own);
+    }
+    return all;
+  }
+
+  /// A value is flat, or in bits, if one that it is made from is. Gives whether that has changed any.
+  bool find_forms(ir::RegionId region, const ir::Node* loop) {
+    bool has_changed = false;
+    const auto follow = [&](ir::Value value, Form wanted) {
+      if (forms_[value.id] != Form::split || (wanted != Form::flat && wanted != Form::bits)) return;
+      if (wanted == Form::bits && function_.type(value) != ir::boolean) return;
+      forms_[value.id] = wanted, has_changed = true;
+    };
+    const auto pass = [&](const ir::Node& from, ir::Values to) {
+      for (u32 i = 0; i < to.size(); ++i)
+        follow(to[i], function_.type(to[i]) == ir::boolean ? Form::bits : form(from.operands[i]));
+    };
+    for (const ir::NodeId id : function_.region(region).nodes) {
+      const ir::Node& node = function_.node(id);
+      if (node.op == Op::loop) pass(node, carried_arguments(function_, node));
+      for (const ir::RegionId inner : node.regions)
+        has_changed |= find_forms(inner, node.op == Op::loop ? &node : loop);
+      if (node.op == Op::yield) pass(node, function_.node(function_.region(region).owner).results);
+      if (node.op == Op::break_) pass(node, loop->results);
+      if (node.op == Op::continue_) pass(node, carried_arguments(function_, *loop));
+      if (node.op == Op::load && function_.type(node.result()).width > 1 && !is_interleaved(node.operands[0]))
+        follow(node.result(), Form::flat);
+      if (!info(node.op).is_lane_wise()) continue;
+      const bool is_logic = node.op == Op::select || (node.op >= Op::bit_and && node.op <= Op::bit_not);
+      for (const ir::Value operand : node.operands) {
+        if (is_logic || form(operand) == Form::flat) follow(node.result(), form(operand));
+      }
+      if (node.op >= Op::equal && node.op <= Op::less_equal && uniformity().is_even(node.operands[0]) &&
+          uniformity().is_even(node.operands[1])) {
+        follow(node.result(), Form::bits);
+      }
+    }
+    return has_changed;
+  }
+
+  /// Each turn of other gangs begins a new epoch, and so does a loop that holds one.
+  void find_kept(ir::RegionId region) {
+    for (const ir::NodeId id : function_.region(region).nodes) {
+      const ir::Node& node = function_.node(id);
+      for (const ir::Value operand : node.operands) use(operand);
+      for (u32 i = 0; i < node.results.size(); ++i) epochs_[node.results[i].id] = epoch_;
+      epoch_ += facts(node).suspends;
+      // A wait tries again in a later epoch.
+      if (node.regions.empty() && facts(node).suspends) {
+        for (const ir::Value operand : node.operands) use(operand);
+      }
+      for (const ir::RegionId inner : node.regions) {
+        const ir::Values arguments = function_.region(inner).arguments;
+        for (u32 i = 0; i < arguments.size(); ++i)
+          epochs_[arguments[i].id] = epoch_, is_kept_[arguments[i].id] = facts(node).suspends;
+        find_kept(inner);
+      }
+    }
+  }
+
+  /// A pointer is worked out where it is used.
+  void use(ir::Value value) {
+    for (const ir::Node* step = &function_.definition(value); !function_.type(value).is_value();
+         step = &function_.definition(value = step->operands[0])) {
+      if (step->operands.empty()) return;
+      if (step->operands.size() == 1) continue;
+      use(step->operands[1]);
+      use(displaced(step->operands[1]).first);
+    }
+    is_kept_[value.id] |= epochs_[value.id] != epoch_;
+  }
+
+  const ir::Function& function_;
+  Seq<ir::NodeId> roots_;
+  std::unique_ptr<ir::Uniformity> uniformity_;
+  Seq<Form> forms_;
+  Seq<u32> epochs_;
+  Seq<u8> is_kept_;
+  Seq<Facts> facts_;
+  Seq<u8> granules_;  // by root: the sizes of its accesses' scalars, each a bit
+  u32 epoch_ = 0;
+};
+
+}  // namespace cube::codegen::cpu

@@ -1,0 +1,278 @@
+// Spells the lane-wise ops for a processor, on scalars and on vectors.
+#pragma once
+
+#include <cube/codegen/cpu/prelude.hpp>
+#include <cube/ir/op.hpp>
+#include <string>
+
+namespace cube::codegen::cpu {
+
+/// One op on given types. What is rare, and has no instruction, is left to the host's evaluator.
+///
+/// In a pattern, $0 to $2 are the operands. @T is the first one's type, @U and @I are the integers of its size and @R
+/// is the result's type, each a vector's if the operands are. @t and @u are scalars, @B is its bits, @S its sign bit,
+/// and
+/// @C converts.
+class Speller {
+ public:
+  using Op = ir::Op;
+
+  /// With `has_one_count`, a vector is shifted by a scalar.
+  Speller(Prelude& prelude, Op op, Scalar from, Scalar to, bool is_vector, bool has_one_count = false)
+      : prelude_(prelude), op_(op), from_(from), to_(to), is_vector_(is_vector), has_one_count_(has_one_count) {}
+
+  /// The operands are names, or as cheap to repeat.
+  [[gnu::noinline]] std::string apply(const std::string* x) {
+    if (const char* const pattern = either(); pattern != nullptr) {
+      const std::string code = fill_pattern(expand(pattern), x);
+      return is_vector_ ? code : text({name_of(to_), "(", code, ")"});
+    }
+    std::string list;
+    if (is_vector_ || scalar_body() != nullptr) {
+      for (std::size_t k = 0; k < arity(); ++k) detail::append_item(list, {x[k]});
+      return text({function(), "(", list, ")"});
+    }
+    // So a uniform value gets the very bits that a varying one would.
+    std::string spread[3];
+    for (std::size_t k = 0; k < arity(); ++k) spread[k] = splat(operand_type(k), x[k]);
+    return text({name_of(to_), "((", Speller(prelude_, op_, from_, to_, true).apply(spread), ")[0])"});
+  }
+
+  static std::string splat(Scalar type, const std::string& scalar) {
+    return type == Scalar::boolean ? text({"ALL(i32v, -i32(", scalar, "))"})
+                                   : text({"ALL(", name_of(type), "v, ", scalar, ")"});
+  }
+
+ private:
+  std::size_t arity() const { return info(op_).operands.size(); }
+  Scalar operand_type(std::size_t k) const {
+    if (info(op_).rule == ir::Rule::shift && k == 1) return op_ == Op::ldexp ? Scalar::i32 : Scalar::u32;
+    return op_ == Op::select && k == 0 ? Scalar::boolean : from_;
+  }
+  std::string type(Scalar scalar) const { return Prelude::type_name(scalar, is_vector_); }
+
+  [[gnu::noinline]] std::string expand(std::string_view pattern) const {
+    const u32 bytes = from_ == Scalar::boolean && is_vector_ ? 4 : bytes_of(from_);
+    const Scalar natural = detail::integer_type(false, bytes);
+    std::string out;
+    for (std::size_t i = 0; i < pattern.size(); ++i) {
+      switch (pattern[i] == '@' ? pattern[++i] : '\0') {
+        case 'T': out += type(from_); break;
+        case 'U': out += type(natural); break;
+        case 'I': out += type(detail::integer_type(true, bytes)); break;
+        case 'R': out += type(to_); break;
+        case 't': out += name_of(from_); break;
+        case 'u': out += name_of(natural); break;
+        case 'B': detail::append(out, {8 * bytes}); break;
+        case 'S': out += literal(natural, u64{1} << (8 * bytes - 1)); break;
+        case 'C': out += is_vector_ ? "TO" : "CAST"; break;
+        default: out += pattern[i];
+      }
+    }
+    return out;
+  }
+
+  /// A pattern that suits both scalars and vectors, if there is one.
+  const char* either() const {
+    const bool is_truth = from_ == Scalar::boolean, is_real = is_float(from_);
+    if (op_ == Op::select) return is_vector_ ? "TO($0, @I) ? $1 : $2" : "$0 ? $1 : $2";
+    if (op_ == Op::bit_cast) return "AS($0, @R)";
+    if (is_small_float(from_) || is_small_float(to_)) return nullptr;
+    // clang-format off
+    switch (op_) {
+      case Op::add: return "$0 + $1";
+      case Op::sub: return "$0 - $1";
+      case Op::mul: return "$0 * $1";
+      case Op::div: return is_real ? "$0 / $1" : nullptr;
+      case Op::neg: return "-$0";
+      case Op::abs: return is_real ? "AS(AS($0, @U) & @u(~@S), @T)" : is_signed(from_) ? "$0 < 0 ? @T(-$0) : $0" : "$0";
+      case Op::min: return is_real ? nullptr : "$0 < $1 ? $0 : $1";
+      case Op::max: return is_real ? nullptr : "$0 < $1 ? $1 : $0";
+      case Op::bit_and: return "$0 & $1";
+      case Op::bit_or: return "$0 | $1";
+      case Op::bit_xor: return "$0 ^ $1";
+      case Op::bit_not: return is_truth && !is_vector_ ? "!$0" : "~$0";
+      case Op::saturating_add: return is_signed(from_) ? nullptr : "$0 + ($1 < @T(~$0) ? $1 : @T(~$0))";
+      case Op::saturating_sub: return is_signed(from_) ? nullptr : "$0 - ($0 < $1 ? $0 : $1)";
+      case Op::equal: return "@C($0 == $1, @R)";
+      case Op::not_equal: return "@C($0 != $1, @R)";
+      case Op::less: return is_truth && is_vector_ ? "$1 < $0" : "@C($0 < $1, @R)";
+      case Op::less_equal: return is_truth && is_vector_ ? "$1 <= $0" : "@C($0 <= $1, @R)";
+      case Op::copysign: return "AS((AS($0, @U) & ~@S) | (AS($1, @U) & @S), @T)";
+      case Op::isnan: return "@C($0 != $0, @R)";
+      case Op::isinf: return "@C(($0 == @t(__builtin_inf())) | ($0 == @t(-__builtin_inf())), @R)";
+      case Op::isfinite: return "@C($0 - $0 == 0, @R)";
+      case Op::signbit: return "@C(AS($0, @I) < 0, @R)";
+      case Op::cast:
+        if (to_ == Scalar::boolean) return "@C($0 != 0, @R)";
+        return is_real && is_integer(to_) ? nullptr : is_truth ? "@C($0 & 1, @R)" : "@C($0, @R)";
+      default: return nullptr;
+    }
+    // clang-format on
+  }
+
+  /// The body of a function of the scalars a, b and c. Without a `vector_body`, a vector calls it for each lane.
+  const char* scalar_body() const {
+    if (!is_integer(from_) || is_float(to_)) return nullptr;
+    const bool has_sign = is_signed(from_);
+    // clang-format off
+    switch (op_) {
+      case Op::div: return has_sign ? "return b == 0 ? 0 : b == -1 ? -a : a / b;" : "return b == 0 ? 0 : a / b;";
+      case Op::rem: return has_sign ? "return b == 0 || b == -1 ? 0 : a % b;" : "return b == 0 ? a : a % b;";
+      case Op::shl: return "return b < @B ? @u(a) << b : 0;";
+      case Op::shr: return has_sign ? "return a >> (b < @B ? b : @B - 1);" : "return b < @B ? a >> b : 0;";
+      case Op::mul_hi: return has_sign ? "return __int128(a) * b >> @B;" : "return (unsigned __int128)a * b >> @B;";
+      case Op::saturating_add: return "@t r; return __builtin_add_overflow(a, b, &r) ? @t(@S - (a >= 0)) : r;";
+      case Op::saturating_sub: return "@t r; return __builtin_sub_overflow(a, b, &r) ? @t(@S - (a >= 0)) : r;";
+      case Op::popcount: return "return __builtin_popcountll(@u(a));";
+      case Op::countl_zero: return "return a == 0 ? @B : __builtin_clzll(@u(a)) - (64 - @B);";
+      case Op::countr_zero: return "return a == 0 ? @B : __builtin_ctzll(a);";
+      default: return nullptr;
+    }
+    // clang-format on
+  }
+
+  std::string with(Op op, Scalar from, Scalar to, const std::string& a, const std::string& b = {}) {
+    const std::string x[] = {a, b, {}};
+    return Speller(prelude_, op, from, to, true).apply(x);
+  }
+
+  [[gnu::noinline]] std::string function() {
+    const std::string name =
+        text({info(op_).name, "_", type(from_), op_ == Op::cast ? "_" + type(to_) : "", has_one_count_ ? "_by" : ""});
+    if (prelude_.has(name)) return name;
+    std::string parameters, body = is_vector_ ? vector_body() : scalar_body();
+    for (std::size_t k = 0; k < arity(); ++k) {
+      detail::append_item(
+          parameters, {k == 1 && has_one_count_ ? "u32" : type(operand_type(k)), " ", std::string_view(&"abc"[k], 1)});
+    }
+    const bool is_long = body.find("for (") != std::string::npos || body.find("&r, &a") != std::string::npos;
+    return prelude_.define(
+        name, {is_long ? "APART " : "INLINE ", type(to_), " ", name, "(", parameters, ") { ", expand(body), " }"});
+  }
+
+  std::string vector_body() {
+    std::string body = op_ == Op::cast         ? conversion()
+                       : is_small_float(from_) ? through_f32()
+                       : is_float(from_)       ? real_body()
+                                               : integer_body();
+    if (!body.empty()) return body;
+    if (scalar_body() != nullptr) return each_lane(Speller(prelude_, op_, from_, to_, false).function());
+    const std::string evaluate = prelude_.import("evaluate", "void", "int, int, int, int, void*, void*, void*, void*");
+    return text({"@R r; ", evaluate, "(", static_cast<int>(op_), ", ", static_cast<int>(from_), ", ",
+                 static_cast<int>(to_), ", ", prelude_.lanes, ", &r, &a, &", arity() > 1 ? "b" : "a", ", &",
+                 arity() > 2 ? "c" : "a", "); return r;"});
+  }
+
+  std::string each_lane(const std::string& callee) const {
+    return text({"@R r; for (int i = 0; i < ", prelude_.lanes, "; ++i) r[i] = ", callee, "(a[i]",
+                 arity() > 1 ? ", b[i]" : "", arity() > 2 ? ", c[i]" : "", "); return r;"});
+  }
+
+  std::string integer_body() const {
+    const std::string count =
+        has_one_count_ ? "const @t n = b < @B ? b : @B; " : "const @T n = TO(b < @B ? b : @B, @T); ";
+    if (op_ == Op::shr && is_signed(from_)) return count + "return a >> (n < @B ? n : @t(@B - 1));";
+    if (op_ == Op::shl || op_ == Op::shr) {
+      return text({count, "return n < @B ? a ", op_ == Op::shl ? "<<" : ">>", " (n & (@B - 1)) : @T{};"});
+    }
+    if (op_ == Op::rotl)
+      return "const @U x = AS(a, @U), n = TO(b, @U); return AS(x << (n & (@B - 1)) | x >> (-n & (@B - 1)), @T);";
+    if (op_ != Op::mul_hi || bytes_of(from_) == 8) return {};
+    const std::string wide = type(detail::integer_type(is_signed(from_), 2 * bytes_of(from_)));
+    return text({"return TO(TO(a, ", wide, ") * TO(b, ", wide, ") >> @B, @T);"});
+  }
+
+  std::string real_body() {
+    const bool is_single = from_ == Scalar::f32, has_instruction = prelude_.has_avx2 && prelude_.fits_register(from_);
+    const u32 bits = bits_of(from_) * prelude_.lanes;
+    const char* const suffix = is_single ? "ps" : "pd";
+    const std::string name = text({info(op_).name, is_single ? "f" : ""});
+    const auto instruction = [&](const char* start, const char* mode) {
+      return has_instruction
+                 ? text({"@T r; asm(\"", start, suffix, mode, " %1, %0\" : \"=", prelude_.has_avx512 ? "v" : "x",
+                         "\"(r) : \"", prelude_.has_avx512 ? "v" : "x", "\"(a)); return r;"})
+                 : each_lane("__builtin_" + name);
+    };
+    const char* const rounding = prelude_.has_avx512 ? "vrndscale" : "vround";
+    switch (op_) {
+      case Op::min: return "return a == b ? AS(AS(a, @U) | AS(b, @U), @T) : b != b ? a : a < b ? a : b;";
+      case Op::max: return "return a == b ? AS(AS(a, @U) & AS(b, @U), @T) : b != b ? a : a > b ? a : b;";
+      case Op::sqrt: return instruction("vsqrt", "");
+      case Op::rint: return instruction(rounding, " $8,");
+      case Op::floor: return instruction(rounding, " $9,");
+      case Op::ceil: return instruction(rounding, " $10,");
+      case Op::trunc: return instruction(rounding, " $11,");
+      case Op::rsqrt: return text({"return 1 / ", with(Op::sqrt, from_, from_, "a"), ";"});
+      case Op::round:  // With the number just below a half, the sum of one just below a half is not rounded up.
+        return text({"const @T h = AS((AS(a, @U) & @S) | (AS(@t(0.5), @u) - 1), @T), s = a + h; return ",
+                     with(Op::trunc, from_, from_, "s"), ";"});
+      case Op::fma:
+        if (!has_instruction) return each_lane("__builtin_" + name);
+        return text({"return __builtin_ia32_vfmadd", suffix,
+                     bits == 512   ? "512_mask(a, b, c, -1, 4);"
+                     : bits == 256 ? "256(a, b, c);"
+                                   : "(a, b, c);"});
+      default: break;
+    }
+    // The names of the vector function ABI say the instruction set and the lanes.
+    const char* const set = !prelude_.processor.is_x86 ? "n" : bits == 512 ? "e" : bits == 256 ? "d" : "b";
+    const std::string symbol = text({"_ZGV", set, "N", prelude_.lanes, arity() == 2 ? "vv_" : "v_", name});
+    const bool fits = prelude_.fits_register(from_) || bits == 128;
+    if (info(op_).has(ir::trait::exact) || !fits || !prelude_.processor.has_function(symbol.c_str())) return {};
+    return text(
+        {"return ", prelude_.import(symbol, "@T", arity() == 2 ? "@T, @T" : "@T"), arity() == 2 ? "(a, b);" : "(a);"});
+  }
+
+  /// For all but `fma`, rounding the f32 result again gives the exact one.
+  std::string through_f32() {
+    if (op_ == Op::fma || is_byte_float(from_)) return {};
+    const bool is_binary = arity() == 2 && op_ != Op::ldexp;
+    const Scalar result = to_ == from_ ? Scalar::f32 : to_;
+    return text({"const f32v x = ", with(Op::cast, from_, Scalar::f32, "a"),
+                 is_binary ? ", y = " + with(Op::cast, from_, Scalar::f32, "b") : "",
+                 "; const auto r = ", with(op_, Scalar::f32, result, "x", is_binary ? "y" : "b"), "; return ",
+                 to_ == from_ ? with(Op::cast, Scalar::f32, to_, "r") : "r", ";"});
+  }
+
+  std::string conversion() {
+    const bool has_instruction = prelude_.has_avx2 && prelude_.lanes >= 8;
+    const bool fits_f32 = is_small_float(from_) || bytes_of(from_) <= 2;
+    if (is_byte_float(from_) || is_byte_float(to_)) return {};
+    if (!is_small_float(from_) && !is_small_float(to_)) {
+      // The bound above is a power of two, which the float holds.
+      const std::string lowest_one = literal(to_, lowest(to_)), mask = type(detail::integer_type(true, bytes_of(to_)));
+      return text({"const @t low = @t(", lowest_one, "), high = 2 * @t(", highest(to_) / 2 + 1,
+                   "ull); const @R r = TO((a > low) & (a < high) ? a : @T{}, @R); return TO(a >= high, ", mask, ") ? ",
+                   splat(to_, literal(to_, highest(to_))), " : TO(a <= low, ", mask, ") ? ", splat(to_, lowest_one),
+                   " : r;"});
+    }
+    if (to_ == Scalar::f32 && from_ == Scalar::bf16) return "return AS(TO(a, u32v) << 16, f32v);";
+    if (to_ == Scalar::f32) {
+      if (has_instruction) return R"(f32v r; asm("vcvtph2ps %1, %0" : "=x"(r) : "x"(a)); return r;)";
+      return "const u32v h = TO(a, u32v), m = (h & 0x7fff) << 13; return AS((m >= 0x0f800000 ? m | 0x7f800000 : "
+             "AS(AS(m, f32v) * 0x1p112f, u32v)) | (h & 0x8000) << 16, f32v);";
+    }
+    if (from_ == Scalar::f32 && to_ == Scalar::bf16)
+      return "const u32v u = AS(a, u32v); return TO(a != a ? 0x7fff : (u + 0x7fff + (u >> 16 & 1)) >> 16, @R);";
+    if (from_ == Scalar::f32) {
+      if (has_instruction)
+        return R"(a = a != a ? ALL(f32v, AS(0x7fffffff, f32)) : a; f16v r; asm("vcvtps2ph $0, %1, %0" : "=x"(r) : "x"(a)); return r;)";
+      // Adding a half leaves a subnormal result in the last bits, rounded.
+      return "const u32v u = AS(a, u32v), m = u & 0x7fffffff, r = m < 0x38800000 ? AS(AS(m, f32v) + 0.5f, u32v) - "
+             "0x3f000000 : m >= 0x47800000 ? 0x7c00 : (m - 0x37fff001 + (m >> 13 & 1)) >> 13; return TO(a != a ? "
+             "0x7fff "
+             ": r | (u >> 16 & 0x8000), @R);";
+    }
+    if (!fits_f32) return {};
+    return text({"const f32v x = ", with(Op::cast, from_, Scalar::f32, "a"), "; return ",
+                 with(Op::cast, Scalar::f32, to_, "x"), ";"});
+  }
+
+  Prelude& prelude_;
+  Op op_;
+  Scalar from_, to_;
+  bool is_vector_, has_one_count_;
+};
+
+}  // namespace cube::codegen::cpu

@@ -1,0 +1,101 @@
+// The `cpu` device: kernels as native code with explicit vectors, on all cores.
+#pragma once
+
+#include <cube/devices/cpu/pool.hpp>
+#include <cube/devices/cpu/program.hpp>
+#include <cube/devices/dump.hpp>
+#include <cube/runtime/host_backend.hpp>
+#include <cube/runtime/pack_info.hpp>
+#include <memory>
+
+namespace cube::detail::cpu {
+
+class CpuBackend final : public HostBackend {
+ public:
+  /// It has the features of the last architecture without Hopper's asynchronous units, and an H100's limits.
+  Target target() const override { return make_target(false, 89, shared_bytes_of(90), simd_bytes_); }
+  std::string model() const override { return text({processor_model(), ", ", 8 * simd_bytes_, "-bit vectors"}); }
+  u32 multiprocessors() const override { return threads_; }
+  std::string description() const override {
+    return text({model(), ", ", threads_, threads_ == 1 ? " thread, " : " threads, ", compiler_.path()});
+  }
+
+  /// The address that `calloc` gave stands before the aligned one. Large blocks get their zeros only when touched.
+  u64 allocate(void*, u64 bytes, bool) override {
+    constexpr u64 alignment = 256;
+    const u64 block = allocate_host(bytes, alignment), address = round_up(block + sizeof block, alignment);
+    std::memcpy(host_pointer(address - sizeof block), &block, sizeof block);
+    return address;
+  }
+  void release(void*, u64 address) override {
+    u64 block = 0;
+    std::memcpy(&block, host_pointer(address - sizeof block), sizeof block);
+    std::free(host_pointer(block));
+  }
+  void zero(void*, u64 address, u64 bytes) override { std::memset(host_pointer(address), 0, bytes); }
+  void copy(void*, u64 to, u64 from, u64 bytes) override { std::memmove(host_pointer(to), host_pointer(from), bytes); }
+
+  std::shared_ptr<Program> load(ir::Function& traced) override {
+    if (const ir::Signature& signature = traced.signature; signature.source != nullptr) {
+      fail<Unsupported>({message_prefix(signature.name, signature.location),
+                         "it is written in CUDA C++, which the cpu device cannot run. Use a cuda device"});
+    }
+    const ir::Function lowered = ir::lower(traced);
+    codegen::cpu::Source source = codegen::cpu::emit(
+        lowered, {is_x86, [](const char* name) { return services::vector_function(name) != nullptr; }});
+    const Dump dump(lowered, source.text);
+    const std::string object = compiler_.find_or_compile(source.text, lowered.signature);
+    return std::make_shared<CpuProgram>(lowered, std::move(source), object);
+  }
+
+  /// The work is done here and now, but a failure waits for the next sync, as on a GPU.
+  void launch(Program& program, const Invocation& invocation) override {
+    const auto& loaded = static_cast<const CpuProgram&>(program);
+    const u64 count = volume(invocation.cubes);
+    const auto threads = static_cast<u32>(count < threads_ ? count : threads_);
+    const u64 own_bytes = round_up(loaded.memory_bytes, 128);
+    if (memory_bytes_ < threads * own_bytes) {
+      const u64 larger = allocate(nullptr, threads * own_bytes, false);
+      if (memory_ != 0) release(nullptr, memory_);
+      memory_ = larger, memory_bytes_ = threads * own_bytes;
+    }
+    const std::size_t buffers = invocation.arguments.size();
+    parameters_.resize(buffers + loaded.info_layout.bytes / sizeof(u64));
+    for (std::size_t k = 0; k < buffers; ++k) parameters_[k] = invocation.arguments[k].extent.address;
+    pack_info(loaded.info_layout, invocation.arguments, {}, parameters_.begin() + buffers);
+
+    const u32 cubes[] = {static_cast<u32>(invocation.cubes.x), static_cast<u32>(invocation.cubes.y),
+                         static_cast<u32>(invocation.cubes.z)};
+    Verdict verdict;
+    std::atomic<u64> next = 0;
+    // Each takes a share of what is left, so that runs are long at first and all threads end together.
+    pool_.run(threads, [&](u32 thread) {
+      const StandardFloats floats;
+      for (u64 begin = next; begin < count && !verdict.has_failed;) {
+        const u64 end = begin + (threads == 1 ? count : divide_up(count - begin, u64{8} * threads));
+        if (!next.compare_exchange_weak(begin, end)) continue;
+        loaded.run(parameters_.begin(), parameters_.begin() + buffers, cubes, begin, end,
+                   host_pointer(memory_ + thread * own_bytes), &verdict);
+        begin = next;
+      }
+    });
+    if (!verdict.has_failed) return;
+    const ir::FaultSite& site = loaded.sites[verdict.site];
+    failures_.push_back(
+        {invocation.serial, invocation.serial, site.describe(loaded.name, verdict.index, verdict.size), site.kind});
+  }
+
+  bool has_news() override { return !failures_.empty(); }
+  void take_failures(void*, Span<u64>, Seq<Failure>& found) override { found = std::move(failures_); }
+  void shut_down() noexcept override { pool_.stop(); }
+
+ private:
+  const u32 simd_bytes_ = simd_bytes(), threads_ = thread_count();
+  const Compiler compiler_{simd_bytes_};
+  Pool pool_;
+  u64 memory_ = 0, memory_bytes_ = 0;  // the shared memory and frames of each thread
+  Seq<u64> parameters_;                // the buffers' addresses, and then the launch information
+  Seq<Failure> failures_;
+};
+
+}  // namespace cube::detail::cpu

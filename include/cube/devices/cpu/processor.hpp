@@ -1,0 +1,98 @@
+// What cube knows of the host's processor.
+#pragma once
+
+#include <sched.h>
+
+#include <cstdlib>
+#include <cube/core/launch.hpp>
+#include <cube/runtime/environment.hpp>
+#include <cube/runtime/files.hpp>
+#include <string>
+
+namespace cube::detail::cpu {
+
+#ifdef __x86_64__
+inline constexpr bool is_x86 = true;
+#else
+inline constexpr bool is_x86 = false;
+#endif
+
+/// The tests set CUBE_DETAIL_SIMD_BYTES to try the code for older processors.
+inline u32 simd_bytes() {
+  u32 bytes = 16;
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2")) bytes = 32;
+  if (bytes == 32 && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq")) {
+    bytes = 64;
+  }
+#endif
+  const std::string most = environment("CUBE_DETAIL_SIMD_BYTES");
+  return most == "16" ? 16 : most == "32" && bytes > 32 ? 32 : bytes;
+}
+
+/// The start of a file whose size is not known beforehand.
+inline std::string read_start(const char* path) {
+  std::string start(4096, '\0');
+  const int file = open(path, O_RDONLY | O_CLOEXEC);
+  const ssize_t size = file < 0 ? 0 : read(file, start.data(), start.size());
+  if (file >= 0) close(file);
+  start.resize(size > 0 ? static_cast<std::size_t>(size) : 0);
+  return start;
+}
+
+inline std::string processor_model() {
+  const std::string facts = read_start("/proc/cpuinfo");
+  const std::size_t colon = facts.find(": ", facts.find(is_x86 ? "model name" : "CPU part"));
+  return colon == std::string::npos ? "a processor" : facts.substr(colon + 2, facts.find('\n', colon) - colon - 2);
+}
+
+/// CUBE_THREADS, or the cores that the process may use: those of its affinity, within its control group's quota.
+inline u32 thread_count() {
+  constexpr u64 max_threads = 4096;
+  if (const std::string chosen = environment("CUBE_THREADS"); !chosen.empty()) {
+    const bool is_number = chosen.size() < 9 && std::strspn(chosen.c_str(), "0123456789") == chosen.size();
+    const u64 count = is_number ? std::strtoull(chosen.c_str(), nullptr, 10) : 0;
+    if (count == 0 || count > max_threads)
+      fail<Error>(
+          {"CUBE_THREADS is ", quote(chosen), ". Set it to a whole number from 1 to ", max_threads, ", or unset it"});
+    return static_cast<u32>(count);
+  }
+  cpu_set_t cores[max_threads / CPU_SETSIZE];
+  const u64 allowed = sched_getaffinity(0, sizeof cores, cores) == 0 ? CPU_COUNT_S(sizeof cores, cores) : 1;
+  const std::string limit = read_start("/sys/fs/cgroup/cpu.max");
+  char* rest = nullptr;
+  const u64 quota = std::strtoull(limit.c_str(), &rest, 10), period = std::strtoull(rest, nullptr, 10);
+  return static_cast<u32>(quota != 0 && period != 0 && quota < allowed * period ? divide_up(quota, period) : allowed);
+}
+
+/// While it lives, the thread rounds to the nearest, keeps subnormal numbers and does not trap, whatever the program
+/// has chosen. Linking with -ffast-math is enough to choose otherwise.
+class StandardFloats {
+ public:
+  StandardFloats() : before_(get()) { set(is_x86 ? 0x1f80 : 0); }
+  StandardFloats(const StandardFloats&) = delete;
+  StandardFloats& operator=(const StandardFloats&) = delete;
+  ~StandardFloats() { set(before_); }
+
+ private:
+#ifdef __x86_64__
+  static u64 get() { return __builtin_ia32_stmxcsr(); }
+  static void set(u64 mode) { __builtin_ia32_ldmxcsr(static_cast<u32>(mode)); }
+#elif defined(__aarch64__)
+  static u64 get() {
+    u64 mode = 0;
+    asm volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+  }
+  static void set(u64 mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+  static u64 get() { return 0; }
+  static void set(u64) {}
+#endif
+
+  u64 before_;
+};
+
+}  // namespace cube::detail::cpu

@@ -1,0 +1,68 @@
+// A specialization that is loaded into the process as machine code.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cube/codegen/cpu/emit.hpp>
+#include <cube/devices/cpu/compiler.hpp>
+#include <cube/devices/cpu/services.hpp>
+#include <cube/runtime/program.hpp>
+
+namespace cube::detail::cpu {
+
+class CpuProgram final : public Program {
+ public:
+  CpuProgram(const ir::Function& lowered, codegen::cpu::Source source, const std::string& object)
+      : Program(lowered.signature),
+        info_layout(lowered.info_layout),
+        sites(std::move(source.sites)),
+        shared_bytes_(shared_bytes(lowered)),
+        library_(open_library(object)) {
+    void** const imports = static_cast<void**>(dlsym(library_, "imports"));
+    void *const size = dlsym(library_, "memory_bytes"), *const entry = dlsym(library_, "run");
+    if (imports == nullptr || size == nullptr || entry == nullptr) {
+      dlclose(library_);
+      fail<CompileError>({prefix(), "the compiler's output lacks the kernel. Set CUBE_CXX to g++ or clang++"});
+    }
+    for (std::size_t k = 0; k < source.imports.size(); ++k) imports[k] = services::find(source.imports[k]);
+    memory_bytes = reinterpret_cast<u64 (*)()>(size)();
+    run = reinterpret_cast<codegen::cpu::Entry>(entry);
+  }
+  CpuProgram(const CpuProgram&) = delete;
+  CpuProgram& operator=(const CpuProgram&) = delete;
+  ~CpuProgram() override { dlclose(library_); }
+
+  void describe(KernelStats& stats) const override { stats.shared_bytes = static_cast<int>(shared_bytes_); }
+
+  const ir::InfoLayout info_layout;
+  const Seq<ir::FaultSite> sites;
+  u64 memory_bytes = 0;  ///< that each thread needs
+  codegen::cpu::Entry run = nullptr;
+
+ private:
+  /// From memory, since a temporary folder may be full or may forbid code. The loader gives back an earlier library of
+  /// the same path, so a number that no other has is spelled into it, in slashes and dots.
+  void* open_library(const std::string& object) const {
+    void* library = nullptr;
+    if (const int file = memfd_create("cube", MFD_CLOEXEC); file >= 0) {
+      static std::atomic<u64> count;
+      std::string path = text({"/proc/", getpid(), "/fd/"});
+      for (const u64 number : {reinterpret_cast<u64>(&count), ++count}) {
+        for (u32 bit = 0; bit < 48; ++bit) path += number >> bit & 1 ? "./" : "/";
+      }
+      append(path, {file});
+      if (write_and_close(fcntl(file, F_DUPFD_CLOEXEC, 0), object) == 0)
+        library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+      close(file);
+    }
+    if (library == nullptr) library = dlopen(Scratch().file("kernel.so", object).c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (library != nullptr) return library;
+    fail<DeviceError>({prefix(), "its code cannot be loaded: ", dlerror(),  // NOLINT(concurrency-mt-unsafe): per thread
+                       ". Set TMPDIR to a folder that allows code, and CUBE_CXX to a compiler for this machine"});
+  }
+
+  u64 shared_bytes_;
+  void* library_;
+};
+
+}  // namespace cube::detail::cpu
