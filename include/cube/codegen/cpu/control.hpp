@@ -154,7 +154,8 @@ class ControlWriter : public CooperationWriter {
       if (is_apart) loop.next.push_back(variables_like(carried[i], facts.suspends, names_of(carried[i])));
     }
     if (is_parted) loop.left = variable("u32", facts.suspends, "0");
-    const std::string latch = fresh("latch"), outer_lost = std::exchange(lost_, is_parted ? latch : lost_);
+    const std::string latch = fresh("latch"), outer_lost = lost_;
+    if (is_parted) lost_ = latch;
     Loop* const outer = std::exchange(loop_, &loop);
     is_full = stays_full && !is_parted;
     label(loop.head);
