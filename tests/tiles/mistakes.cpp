@@ -178,6 +178,71 @@ TEST_CASE("data of a multiply that was not waited for is found") {
       {"multiply was not waited for", "SharedTile", "is written"});
 }
 
+TEST_CASE("a fragment that a multiply still reads cannot be written") {
+  expect<CheckError>(
+      [](Tensor<f16>) {
+        const Tile tile = ready_tile();
+        Sums sum(16, 64);
+        for (auto k : range(2)) {
+          Fragment<Role::a, f16> a(16, 16);
+          a[7] = cast<f16>(k);
+          multiply_add_async(a, tile.transpose(), sum);
+          wait_for_multiplies(1);
+        }
+        wait_for_multiplies();
+      },
+      {"multiply was not waited for", "is written"});
+}
+
+enum class Fence : u8 { none, before_barrier, after_barrier, by_loader };
+
+/// Another plane reads or writes a tile, and then lets unit 0 load it anew.
+template <bool writes, Fence fence>
+void reload(Tensor<f16> x) {
+  const Tile tile = ready_tile();
+  const Barriers barriers(2, 1);
+  if_(unit_pos() == 32, [&] {
+    writes ? static_cast<void>(tile(0, 0) = 2) : static_cast<void>(x(0, 63) = tile(0, 0));
+    if (fence == Fence::before_barrier) fence_for_async();
+    barriers[0].arrive();
+    if (fence == Fence::after_barrier) fence_for_async();
+  });
+  barriers[0].wait(0);
+  if (fence == Fence::by_loader) fence_for_async();
+  load(tile, x, barriers[1]);
+  barriers[1].wait(0);
+}
+
+TEST_CASE("a tile load needs a fence after ordinary reads and writes, on the way from them to it") {
+  expect<CheckError>(reload<false, Fence::none>, {"may overtake the read", "unit 32", "fence_for_async()"});
+  expect<CheckError>(reload<true, Fence::after_barrier>, {"may overtake the write"});
+  CHECK_NOTHROW(run(reload<false, Fence::before_barrier>));
+  CHECK_NOTHROW(run(reload<true, Fence::by_loader>));
+}
+
+TEST_CASE("a phase that could end too early is found, although it does not in the order that runs") {
+  expect<CheckError>(
+      [](Tensor<f16> x) {
+        const Barriers landed(1, 1);
+        if_(unit_pos() == 0, [&] { load_tile_async(Tile(8, 16), x, {0, 0}, landed[0]); });
+        if_(unit_pos() == 32, [&] { landed[0].arrive(), landed[0].wait(0); });
+      },
+      {"may end before this load begins"});
+  expect<CheckError>(
+      [](Tensor<f16>) {
+        const Barriers full(1, 1);
+        if_(unit_pos() == 0, [&] { full[0].arrive(); });
+        if_(unit_pos() == 32, [&] { full[0].wait(0); });
+        if_(unit_pos() == 64, [&] { full[0].wait(0), full[0].arrive(); });
+      },
+      {"the next phase may end before this wait"});
+}
+
+TEST_CASE("a group must meet between two changes of its registers") {
+  expect<CheckError>([](Tensor<f16>) { shrink_registers(64), shrink_registers(40); }, {"must meet between"});
+  CHECK_NOTHROW(run([](Tensor<f16>) { shrink_registers(64), NamedBarrier(0, 128).sync(), grow_registers(72); }));
+}
+
 TEST_CASE("a missing fence, an unwritten tile, and planes or groups that fall apart are found") {
   expect<CheckError>(
       [](Tensor<f16> x) {

@@ -237,10 +237,10 @@ inline constexpr u32 terminator = 32;
   /* number: how many 8 x 8 matrices of 16 bits, each a word in every unit; flags: transposed. */        \
   X(load_matrices,  "r",    matrices,     any,     tensor | convergent)                                  \
   X(store_matrices, "wv",   jump,         any,     tensor | convergent)                                  \
-  /* (sum, b, a), or with a fragment of a for each step. It commits itself. index: the columns; */       \
-  /* axis: the steps; number: the SharedFactor of a, and above it that of b. */                          \
+  /* (sum, b, a). If a is a fragment, what it holds for each step follows. It commits itself. */         \
+  /* index: the columns; axis: the steps; number: the SharedFactor of a, and above it that of b. */      \
   X(group_mma,      "mrr",  jump,         any,     async | convergent)                                   \
-  X(group_mma_held, "mrv*", jump,         any,     async | convergent)                                   \
+  X(group_mma_held, "mrrv*", jump,        any,     async | convergent)                                   \
   /* (to, from, the bytes to read). The rest becomes zeros. */                                           \
   X(copy_async,     "wrv",  jump,         any,     async)                                                \
   /* (tile, buffer, [barrier,] corner...). index: one of the signature's tile sources. */                \

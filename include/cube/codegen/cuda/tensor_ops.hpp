@@ -33,7 +33,7 @@ class TensorOpWriter {
       case Op::tensor_store: return write_tensor_copy(node);
       case Op::commit_group: return finish({queue_name(node), ".commit_group;"});
       case Op::wait_group: return write_wait(node);
-      case Op::proxy_fence: return finish({"fence.proxy.async", loads_written_buffer() ? ";" : ".shared::cta;"});
+      case Op::proxy_fence: return finish({"fence.proxy.async", copies_written_buffer() ? ";" : ".shared::cta;"});
       case Op::barrier_init: return finish({"mbarrier.init.shared.b64 ", address(x[0]), ", ", number, ";"});
       case Op::barrier_arrive:
         return finish({"{ .reg .b64 state; mbarrier.arrive.shared.b64 state, ", address(x[0]), "; }"});
@@ -145,10 +145,25 @@ class TensorOpWriter {
             ", ", barrier, ";"});
   }
 
-  bool loads_written_buffer() const {
+  /// Whether a tile copy may follow an ordinary write in global memory, which a fence must then cover too.
+  bool copies_written_buffer() const {
+    const ir::Seq<ir::NodeId> roots = find_roots(function_);
     for (const ir::Node& node : function_.nodes()) {
-      if (node.op == ir::Op::tensor_load && !is_unchanging(function_, function_.definition(node.operands[1])))
-        return true;
+      for (std::size_t i = 0; i < node.operands.size() && node.op != ir::Op::tensor_store; ++i) {
+        if (!writes_through(function_, node, i)) continue;
+        const ir::Node& root = function_.node(roots[node.operands[i].id]);
+        if (root.op == ir::Op::buffer && may_have_map(root.attributes.index)) return true;
+      }
+    }
+    return false;
+  }
+
+  bool may_have_map(u32 parameter) const {
+    const ir::Signature& signature = function_.signature;
+    for (const ir::TileSource& source : signature.tile_sources) {
+      const bool may_overlap =
+          signature.parameters[parameter].aliased && signature.parameters[source.parameter].aliased;
+      if (source.has_map() && (source.parameter == parameter || may_overlap)) return true;
     }
     return false;
   }
@@ -192,7 +207,7 @@ class TensorOpWriter {
     const std::string sum = outputs(names_.whole(node.operands[0]), ir::sum_type(type), columns / 2);
     std::string code = "{ .reg .pred p; setp.eq.u32 p, 0, 0; wgmma.fence.sync.aligned;\n";
     for (u32 step = 0; step < node.attributes.axis; ++step) {
-      const std::string left = holds_a ? registers(node.operands[2 + step]) : descriptor(node.operands[2], a, step);
+      const std::string left = holds_a ? registers(node.operands[3 + step]) : descriptor(node.operands[2], a, step);
       detail::append(code, {"wgmma.mma_async.sync.aligned.m64n", columns, "k", depth, types(type), " ", sum, ", ", left,
                             ", ", descriptor(node.operands[1], b, step), is_float(type) ? ", p, 1, 1" : ", p"});
       if (bytes == 2 && !holds_a) code += a.is_depth_contiguous ? ", 0" : ", 1";

@@ -80,7 +80,8 @@ class Accessor : public Registers {
     for (Flight& flight : flights_of(object, offset, bytes)) {
       if (flight.writes != 0 || (writes && flight.reads != 0))
         machine.findings.unawaited(node, writes, function.node(flight.node), object, offset, unit);
-      if (writes) flight.stored_by = unit, flight.stored_at = ++machine.store_count;
+      if (info(node.op).has(ir::trait::async) || (!writes && object.node->op != Op::shared_array)) continue;
+      (writes ? flight.last_write : flight.last_read) = {++machine.access_count, unit};
     }
   }
 

@@ -7,10 +7,18 @@ namespace cube::detail::check {
 
 /// An mbarrier, or with `place` null a named barrier.
 struct Meeting {
+  /// A load for the current phase, or a wait for the one before. Either goes wrong if the phase ends first.
+  struct Duty {
+    const ir::Node* node;
+    u64 time;
+    u32 unit;
+  };
+
   const u8* place;
   u64 name;
   u64 expected = 0, arrived = 0, phase = 0;
   Seq<Claim> loads[2] = {};  ///< by the parity of the phase that they belong to
+  Seq<Duty> duties = {};     ///< that no arrival is known to follow yet
 };
 
 class AsyncUnit : public MatrixUnit {
@@ -41,7 +49,9 @@ class AsyncUnit : public MatrixUnit {
         if (queue == ir::Queue::multiplies) sync_whole_plane();
         break;
       case Op::proxy_fence:
-        for_each_unit(active, [&](u32 u) { machine.proxy_fences[first_unit + u] = ++machine.store_count; });
+        for_each_unit(active, [&](u32 u) {
+          machine.proxy_fences[first_unit + u].push_back({++machine.access_count, machine.clocks.now()});
+        });
         break;
       case Op::barrier_init: barrier_of(node, first_of(active)).expected = node.attributes.number; break;
       case Op::barrier_arrive:
@@ -130,7 +140,7 @@ class AsyncUnit : public MatrixUnit {
         if (in_tensor != nullptr) take_off(far);  // It has no wait, so it never lands.
       }
     }
-    if (is_load) arrive(barrier_of(node, u), first_unit + u, 0);
+    if (is_load) barrier_of(node, u).duties.push_back({&node, machine.clocks.now(), first_unit + u});
   }
 
   Meeting& meeting_at(const u8* place, u64 name) {
@@ -151,8 +161,20 @@ class AsyncUnit : public MatrixUnit {
 
   [[gnu::noinline]] void arrive(Meeting& meeting, u32 unit, u64 count) {
     machine.clocks.write(mailbox(meeting, meeting.phase), unit, Order::release, Scope::cube);
+    meeting.duties.remove_if(
+        [&](const Meeting::Duty& duty) { return machine.clocks.is_before(duty.time, duty.unit, unit); });
     meeting.arrived += count;
-    if (count != 0 && meeting.arrived >= meeting.expected) meeting.arrived = 0, ++meeting.phase;
+    if (meeting.arrived < meeting.expected) return;
+    for (const Meeting::Duty& duty : meeting.duties) {
+      machine.findings.plain(*duty.node, duty.unit,
+                             duty.node->op == Op::tensor_load
+                                 ? "the barrier's phase may end before this load begins. Let the same unit arrive "
+                                   "after it, and count that arrival"
+                                 : "the next phase may end before this wait looks, and the unit would then wait for "
+                                   "ever. Let an arrival of that phase follow this wait, through a second barrier");
+    }
+    meeting.duties.clear();
+    meeting.arrived = 0, ++meeting.phase;
   }
 
   /// The first unit to pass a phase lands its loads, and the others learn of that from the barrier.
@@ -165,6 +187,7 @@ class AsyncUnit : public MatrixUnit {
       Meeting& barrier = barrier_of(node, u);
       Seq<Claim>& loads = barrier.loads[parity[u] % 2];
       machine.clocks.read(mailbox(barrier, parity[u]), first_unit + u, Order::acquire, Scope::cube);
+      barrier.duties.push_back({&node, machine.clocks.now(), first_unit + u});
       if (loads.empty()) return;
       for (Claim& load : loads) load.unit = first_unit + u, land(load);
       loads.clear();
@@ -214,7 +237,22 @@ class AsyncUnit : public MatrixUnit {
     machine.free_registers += own - (registers_ = wanted);
     u64& history = machine.group_histories[first_unit / plane_units];
     history = ir::mix(history, node.id);
+    note_register_move(node);
     return true;
+  }
+
+  void note_register_move(const ir::Node& node) {
+    Machine::RegisterMoves& own = machine.register_moves[first_unit / plane_units];
+    const u32 group = first_unit / ir::group_units * ir::group_units;
+    for (u32 unit = group; own.count != 0 && unit < group + ir::group_units; unit += plane_units) {
+      const Machine::RegisterMoves& other = machine.register_moves[unit / plane_units];
+      if (other.count >= own.count && machine.clocks.is_before(other.times[(own.count - 1) % 2], unit, first_unit))
+        continue;
+      machine.findings.plain(node, first_unit,
+                             "the planes of a group must meet between two changes of their registers. Put a "
+                             "NamedBarrier or a sync_cube() before this one");
+    }
+    own.times[own.count++ % 2] = machine.clocks.now();
   }
 
   u64 registers_ = 0;      // or 0 while it has what it began with

@@ -100,10 +100,13 @@ class Findings {
          " was not waited for before the end. ", wait_for(flight)});
   }
 
-  [[gnu::noinline, gnu::cold]] void unfenced(const ir::Node& node, const Object& object, u64 offset, u32 writer) {
+  [[gnu::noinline, gnu::cold]] void unfenced(const ir::Node& node, bool writes, const Object& object, u64 offset,
+                                             u32 other, bool has_written) {
     if (!is_new(Kind::plain, node, node)) return;
-    add({prefix(node), "this asynchronous ", work_of(node), " may not see what unit ", writer, " wrote to ",
-         element(object, offset), ". Let that unit call fence_for_async() after the write, and before the barrier"});
+    const char* const earlier = has_written ? "write" : "read";
+    add({prefix(node), "this asynchronous ", work_of(node), writes ? " may overtake" : " may not see", " the ", earlier,
+         " of ", element(object, offset), " by unit ", other, ". Let that unit call fence_for_async() after the ",
+         earlier, ", and before the barrier"});
   }
 
   /// `elsewhere` is where `absent` went instead: another barrier, what it did after this one, or what it left.

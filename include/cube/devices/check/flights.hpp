@@ -35,7 +35,7 @@ class FlightKeeper : public Cooperator {
   }
 
   /// Checks an access, and gives its memory, or null if it is out of bounds. One that goes through the asynchronous
-  /// proxy `needs_fence` after ordinary writes.
+  /// proxy `needs_fence` after ordinary accesses, unless both only read.
   [[gnu::noinline, gnu::cold]] u8* begin_access(const Claim& access, bool needs_fence = false) {
     const Object& object = *access.object;
     const ir::Node& node = *access.node;
@@ -45,10 +45,11 @@ class FlightKeeper : public Cooperator {
     }
     if (object.node->op != Op::local_array) last_access = &node, last_unit = access.unit;
     for (const Flight& flight : flights_of(object, access.offset, access.bytes)) {
-      const u64* const fences = machine.proxy_fences.begin();
-      if (needs_fence && !access.writes && fences[flight.stored_by] < flight.stored_at &&
-          fences[access.unit] < flight.stored_at)
-        machine.findings.unfenced(node, object, access.offset, flight.stored_by);
+      if (!needs_fence) break;
+      if (!is_fenced(flight.last_write, access.unit))
+        machine.findings.unfenced(node, access.writes, object, access.offset, flight.last_write.unit, true);
+      if (access.writes && !is_fenced(flight.last_read, access.unit))
+        machine.findings.unfenced(node, true, object, access.offset, flight.last_read.unit, false);
     }
     if (object.flights != nullptr) mind_flights(node, object, access.offset, access.bytes, access.unit, access.writes);
     note_visit(access);
@@ -68,7 +69,7 @@ class FlightKeeper : public Cooperator {
     for (Flight& flight : flights_of(*access.object, access.offset, access.bytes)) {
       ++(access.writes ? flight.writes : flight.reads);
       flight.node = access.node->id;
-      if (access.writes && access.node->op != Op::copy_async) flight.stored_at = 0;
+      if (access.writes && access.node->op != Op::copy_async) flight.last_write = flight.last_read = {};
     }
   }
 
@@ -76,7 +77,7 @@ class FlightKeeper : public Cooperator {
   [[gnu::noinline, gnu::cold]] void land(const Claim& access) {
     for (Flight& flight : flights_of(*access.object, access.offset, access.bytes)) {
       --(access.writes ? flight.writes : flight.reads);
-      if (access.writes && access.node->op == Op::copy_async) flight.stored_at = ++machine.store_count;
+      if (access.writes && access.node->op == Op::copy_async) flight.last_write = {++machine.access_count, access.unit};
     }
     note_visit(access);
   }
@@ -130,6 +131,17 @@ class FlightKeeper : public Cooperator {
     Seq<Queued> claims;
     u64 committed[plane_units] = {};
   };
+
+  /// Whether `unit` has had a fence since, or knows of one that the unit of the access has had.
+  bool is_fenced(Flight::Access earlier, u32 unit) const {
+    if (earlier.number == 0) return true;
+    const Seq<Machine::Fence>&own = machine.proxy_fences[unit], &others = machine.proxy_fences[earlier.unit];
+    if (!own.empty() && own.back().number > earlier.number) return true;
+    for (std::size_t next = others.size(); next > 0 && others[next - 1].number > earlier.number; --next) {
+      if (machine.clocks.is_before(others[next - 1].time, earlier.unit, unit)) return true;
+    }
+    return false;
+  }
 
   void note_visit(const Claim& access) {
     if (access.object->cells == nullptr) return;

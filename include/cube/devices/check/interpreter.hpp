@@ -100,6 +100,7 @@ class Interpreter {
       break;
     }
     std::memset(histories, 0, sizeof machine_.group_histories);
+    std::memset(machine_.register_moves, 0, sizeof machine_.register_moves);
     machine_.free_registers = 0;
     machine_.clocks.forget(machine_.named_mailboxes[0], sizeof machine_.named_mailboxes);
   }

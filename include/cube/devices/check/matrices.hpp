@@ -72,11 +72,15 @@ class MatrixUnit : public FlightKeeper {
       access.bytes = columns / 2 * 4;
       sums[u] = access.object->data + access.offset;
       enqueue(ir::Queue::multiplies, access);
+      if (!holds_a) continue;
+      Claim held = claim(node, 2, u, false);
+      held.bytes = node.attributes.axis * function.type(node.operands[3]).bytes();
+      enqueue(ir::Queue::multiplies, held);
     }
     f64 a[16 * ir::depth_bytes];
     Seq<f64> b(std::size_t{columns} * depth);
     for (u32 step = 0; step < node.attributes.axis; ++step) {
-      holds_a ? gather(node, node.operands[2 + step], ir::Role::a, a)
+      holds_a ? gather(node, node.operands[3 + step], ir::Role::a, a)
               : read_factor(node, ir::Role::a, first_unit % ir::group_units / 2, 16, step, a);
       read_factor(node, ir::Role::b, 0, columns, step, b.begin());
       for (u32 i = 0; i < columns / 2 * plane_units; ++i) {

@@ -14,10 +14,15 @@ namespace cube::detail::check {
 struct Flight {
   static constexpr u32 bytes = 4;
 
+  /// An ordinary access, which a tile copy or a multiply may follow only after a proxy fence.
+  struct Access {
+    u64 number : 54;  ///< its place among the launch's such accesses and fences; 0 if there is none
+    u64 unit : 10;
+  };
+
   ir::NodeId node;  ///< the latest of them
   u32 writes, reads;
-  u32 stored_by;  ///< the unit of the last ordinary write,
-  u64 stored_at;  ///< and its place among the launch's writes and proxy fences; 0 if there is none
+  Access last_write, last_read;
 };
 
 /// A buffer or an array.

@@ -82,6 +82,7 @@ void load_tile_async(const SharedTile<T>& tile, const Tensor<U>& tensor, detail:
 }
 
 /// One unit begins writing a tile to a tensor, for later launches to read. What lies outside the tensor is left out.
+/// The tensor's rows must have a multiple of 16 bytes.
 template <detail::TileElement T>
 void store_tile_async(const SharedTile<T>& tile, const Tensor<T>& tensor, detail::proxy::Corner corner,
                       detail::Location at = detail::Location::here()) {
@@ -94,8 +95,8 @@ inline void wait_for_stores(detail::proxy::Count pending = 0, detail::Location a
   detail::record::wait(ir::Queue::stores, pending);
 }
 
-/// Lets tile copies and `multiply_add_async` see this unit's earlier writes, by `copy_async` too. It comes before the
-/// barrier that tells the units which begin those.
+/// Lets tile copies and `multiply_add_async` see this unit's earlier writes, by `copy_async` too, and keeps tile loads
+/// from overtaking its earlier reads. It comes before the barrier that tells the units which begin those.
 inline void fence_for_async(detail::Location at = detail::Location::here()) {
   detail::record::require(target(at).has_tensor_copy(), "fence_for_async", "sm_90", "has_tensor_copy()");
   detail::Trace::current().add(ir::Op::proxy_fence, {});

@@ -66,12 +66,8 @@ inline void expect_product(ir::Position a, ir::Position b, const Matrix& sum, u3
                 " products. It takes 64 rows, up to 256 columns in steps of ", column_step, ", and a multiple of ",
                 step, " products. Cut the tiles with part()"});
   }
-  Seq<ir::Value> operands{sum.array(), b.origin()};
-  u64 layouts = shared_factor(b, Role::b) << 32;
-  if (held == nullptr) {
-    operands.push_back(shared->origin());
-    layouts |= shared_factor(*shared, Role::a);
-  }
+  Seq<ir::Value> operands{sum.array(), b.origin(), held != nullptr ? held->array() : shared->origin()};
+  const u64 layouts = shared_factor(b, Role::b) << 32 | (held != nullptr ? 0 : shared_factor(*shared, Role::a));
   for (u32 k = 0; held != nullptr && k < depth; k += step) operands.push_back(held->block(0, k));
   trace.add(held != nullptr ? Op::group_mma_held : Op::group_mma, operands,
             {.number = layouts, .index = sum.columns, .axis = depth / step});
@@ -99,7 +95,7 @@ void multiply_add_async(const SharedTile<T>& a, const SharedTile<T>& b, detail::
   detail::record::multiply_add_async(&Access::window(a), nullptr, Access::window(b), Access::window(sum), at);
 }
 
-/// The same, where each plane has its 16 rows of `a` in a fragment.
+/// The same, where each plane has its 16 rows of `a` in a fragment, which until then may only be read too.
 template <detail::Factor T>
 void multiply_add_async(const Fragment<Role::a, T>& a, const SharedTile<T>& b, detail::SumOf<T>& sum,
                         detail::Location at = detail::Location::here()) {
