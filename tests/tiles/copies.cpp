@@ -108,11 +108,11 @@ TEST_CASE("tiles are loaded from and stored to the matrices of a batch, and the 
                       }};
   const TensorView<u32> in = device().upload(iota<u32>(3 * 5 * 40)).view({3, 5, 40});
   const Buffer<u32> out = device().zeros<u32>(3 * 5 * 40);
-  const TensorView<u32> window = out.view({3, 5, 40}).slice(2, 0, 37);
+  const TensorView<u32> window = out.view({3, 5, 40}).slice(2, 0, 36);
   device().launch(kernel, {.cubes = 3, .units = 64}, in, 1, window);
   std::vector<u32> expected(600);
   for (u32 i = 0; i < 600; ++i)
-    expected[i] = i % 200 >= 40 && i % 40 < 37 ? 2 * ((2 - i / 200) * 200 + i % 200 - 40) : 0;
+    expected[i] = i % 200 >= 40 && i % 40 < 36 ? 2 * ((2 - i / 200) * 200 + i % 200 - 40) : 0;
   CHECK(out.download() == expected);
 
   device().launch(kernel, one_cube(64), in, -1, window);
@@ -122,6 +122,8 @@ TEST_CASE("tiles are loaded from and stored to the matrices of a batch, and the 
                            {"\"double\"", "copies.cpp", "multiple of 16 bytes"});
   check_error<LaunchError>([&] { launch_on(in.transpose()); }, {"last stride is not 1"});
   check_error<LaunchError>([&] { launch_on(in.permute({1, 0, 2})); }, {"[5, 3, 40]", "a stride is less"});
+  check_error<LaunchError>([&] { device().launch(kernel, one_cube(64), in, 0, window.slice(2, 0, 35)); },
+                           {"[3, 5, 35]", "140 bytes", "multiple of 16"});
 }
 
 TEST_CASE("a producer and a consumer pass values through a ring of barriers") {

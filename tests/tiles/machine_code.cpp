@@ -1,5 +1,6 @@
 // What ptxas makes of the matmul kernels, and what they do to memory. Neither needs a GPU.
 #include <cstdio>
+#include <cube/devices/cuda/tensor_map.hpp>
 #include <cube/ops.hpp>
 #include <fstream>
 
@@ -117,6 +118,46 @@ TEST_CASE("the user is told if ptxas serializes multiplies") {
   CHECK(outcome.count("ptxas warns") == 1);
   CHECK(outcome.count("serialized") == 1);
 }
+
+TEST_CASE("matmul is compiled ahead for the target that is named, and not for the buffers' device") {
+  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  const ScopedVariable cache("CUBE_CACHE", "off");
+  const auto work = [](const Stream& stream) {
+    const TensorView<bf16> x = stream.empty<bf16>(64).view({8, 8});
+    ops::detail::run_matmul(stream, {}, x, x, stream.empty<bf16>(64).view({8, 8}));
+  };
+  // The check device would take a path that this target lacks.
+  CHECK_NOTHROW(precompile(Target::cuda(75), work));
+}
+
+TEST_CASE("a fence covers global memory only where a tile copy may meet an ordinary write there") {
+  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  const Kernel kernel{"fenced", [](Tensor<f16> x, Array<f16> y) {
+                        y[0] = 1;
+                        fence_for_async();
+                        store_tile_async(SharedTile<f16>(8, 16), x, {0, 0});
+                      }};
+  const Buffer<f16> x = Device::open("check").empty<f16>(128), y = Device::open("check").empty<f16>(1);
+  const auto full_fences = [&](const Buffer<f16>& written) {
+    return occurrences(compile(kernel, Target::cuda(90), {}, x.view({8, 16}), written).source(), "fence.proxy.async;");
+  };
+  CHECK(full_fences(x) == 1);
+  CHECK(full_fences(y) == 0);
+}
+
+#if CUBE_DETAIL_HAS_CUDA
+TEST_CASE("bit 85 of a tensor map is cleared for small tensors on Blackwell alone") {
+  const auto mended = [](int architecture, u64 bytes) {
+    CUtensorMap map = {};
+    map.opaque[1] = 0x300001;
+    detail::cuda::mend_tensor_map(Target::cuda(architecture), bytes, map);
+    return map.opaque[1];
+  };
+  CHECK(mended(100, 131071) == 0x100001);
+  CHECK(mended(120, 131072) == 0x300001);
+  CHECK(mended(90, 16) == 0x300001);
+}
+#endif
 
 TEST_CASE("the matmul kernels have no bank conflicts, and write whole sectors") {
   const auto profile = [](const auto&... launch) { return Device::open("check").profile(launch...).total(); };

@@ -205,6 +205,9 @@ TEST_CASE("aligned 16-bit factors from 128 by 128 up take the target's highest p
   CHECK(usual(75, 4096) == "fma 128x128x8");
   CHECK(usual(90, 4096, false) == "fma 128x128x8");
   CHECK(usual(90, 100, true, Fit::loose) == "fma 64x64x16");
+  const std::vector possible =
+      ops::detail::Problem{Target::cuda(90), 3, 1, 1024, 1024, true, Fit::nested}.possible_tilings();
+  CHECK(possible == std::vector{&ops::detail::tilings[0], &ops::detail::tilings[1]});
 }
 
 TEST_CASE("tuning tries the tilings on copies, so an epilogue that reads the output takes effect once") {

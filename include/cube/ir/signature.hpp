@@ -46,6 +46,7 @@ struct Geometry {
 struct TileSource {
   u32 parameter, rows, swizzle;
   detail::Location location;
+  bool is_stored = false;
 
   bool has_map() const { return rows != 0; }
 };

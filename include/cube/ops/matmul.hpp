@@ -58,7 +58,9 @@ void launch_matmul(const Queue& on, Choice choice, Design<Out, Extra...> design,
                    const TensorView<Out>& out, const TensorView<Extra>&... extras) {
   const Shape& shape = shape_of(out);
   const Device device = out.device();
-  Problem problem{device.target(), device.multiprocessors(), shape[0] * shape[1],
+  const Target* const named = cube::detail::seam::named_target_of(*cube::detail::HostAccess::contents(on));
+  const Target target = named != nullptr ? *named : device.target();
+  Problem problem{target,          device.multiprocessors(), shape[0] * shape[1],
                   shape[row_axis], shape[column_axis],       sizeof(T) == 2};
   // From this size on, copying a factor costs less than doing without the tensor cores.
   constexpr u64 worth_copying = 128;
@@ -71,7 +73,7 @@ void launch_matmul(const Queue& on, Choice choice, Design<Out, Extra...> design,
   problem.fit = fit_of(a) < fit_of(b) ? fit_of(b) : fit_of(a);
   design.a.has_vectors = Layout(a).has_vectors(4), design.b.has_vectors = Layout(b).has_vectors(4);
   design.store_width = Layout(out).has_vectors(4) ? 4 : Layout(out).has_vectors(2) ? 2 : 1;
-  design.stores_tiles = fit_of(out) == Fit::nested;
+  design.stores_tiles = fit_of(out) == Fit::nested && Layout(out).has_whole_runs(full_width<Out>);
 
   const auto run = [&](const Tiling& tiling, const Queue& queue, const auto&... tensors) {
     if (!problem.allows(tiling))
@@ -81,8 +83,13 @@ void launch_matmul(const Queue& on, Choice choice, Design<Out, Extra...> design,
     queue.launch(matmul_kernel<T, Out, Extra...>(design.epilogue.bounds()), {.cubes = cubes, .units = tiling.units},
                  design, tensors...);
   };
-  if (!choice.is_tuned)
-    return run(choice.tiling != nullptr ? *choice.tiling : problem.usual_tiling(), on, a, b, out, extras...);
+  if (choice.tiling != nullptr) return run(*choice.tiling, on, a, b, out, extras...);
+  if (!choice.is_tuned && named == nullptr) return run(problem.usual_tiling(), on, a, b, out, extras...);
+  if (!choice.is_tuned) {
+    // A target does not tell how many multiprocessors there are, so this compiles for any number.
+    for (const Tiling* const tiling : problem.possible_tilings()) run(*tiling, on, a, b, out, extras...);
+    return;
+  }
   // What the sizes do not tell is part of the key as well.
   const auto candidate = [&](std::size_t k, const Stream& stream, Fit, bool, bool, const auto&... tensors) {
     run(tilings[k], stream, tensors...);

@@ -67,6 +67,8 @@ class Rehearsal final : public Recorder {
     });
   }
 
+  const Target* named_target() const { return is_for_device_ ? nullptr : &target_; }
+
   void optionally(FunctionRef<> body) {
     struct Scope {
       std::atomic<int>& depth;
@@ -113,6 +115,10 @@ class Rehearsal final : public Recorder {
 
 CUBE_DETAIL_SEAM void seam::precompile_optionally(StreamCore& stream, FunctionRef<> body) {
   static_cast<Rehearsal&>(stream).optionally(body);
+}
+
+CUBE_DETAIL_SEAM const Target* seam::named_target_of(const StreamCore& stream) {
+  return kind_of(stream) == StreamKind::compiles ? static_cast<const Rehearsal&>(stream).named_target() : nullptr;
 }
 
 }  // namespace cube::detail

@@ -111,6 +111,8 @@ Artifacts compile(const Call& call, const Target& target);
 void precompile(DeviceCore& device, const Target* target, FunctionRef<const StreamHandle&> body);
 /// For a stream that `compiles`: if what the body launches on it does not compile, `precompile` does not throw.
 void precompile_optionally(StreamCore& stream, FunctionRef<> body);
+/// Null, unless the stream `compiles` for a target that was named, and not for its device.
+const Target* named_target_of(const StreamCore& stream);
 std::vector<KernelStats> measure(DeviceCore& device, FunctionRef<> body);
 
 std::shared_ptr<const GraphCore> capture(DeviceCore& device, FunctionRef<const StreamHandle&> body);

@@ -34,6 +34,14 @@ inline const char* tile_misfit(const Argument& tensor, bool has_map) {
                          ", of shape ", list_text(tensor.shape), " and strides ", list_text(tensor.strides),
                          ", cannot be copied: ", why, ". Copy it to a row-major buffer with padded rows first"});
     }
+    // The hardware cuts a store off only between 16-byte chunks.
+    const u64 row_bytes = tensor.shape.back() * bytes_of(tensor.form.scalar);
+    if (source.is_stored && !is_multiple(row_bytes, max_access_bytes)) {
+      fail<LaunchError>({message_prefix(call.kernel.name, source.location), "tiles cannot be stored to ",
+                         call.name_of(tensor), ", of shape ", list_text(tensor.shape), ": its rows have ", row_bytes,
+                         " bytes, and a store would write on to the next multiple of 16. Pass a view that includes ",
+                         "that padding, or store a Fragment"});
+    }
   }
 }
 

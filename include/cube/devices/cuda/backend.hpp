@@ -54,11 +54,11 @@ class CudaBackend final : public CudaMemory {
     const void* parameters[max_buffers + 1 + ir::max_tensor_maps];
     const void** next = list_parameters(invocation.arguments, program.is_foreign ? info : nullptr, parameters);
     if (layout.bytes != 0) *next++ = layout.through_pointer ? &invocation.device_info : info;
-    alignas(64) CUtensorMap maps[ir::max_tensor_maps];
+    CUtensorMap maps[ir::max_tensor_maps];
     CUtensorMap* map = maps;
     for (const ir::TileSource& source : program.tile_sources) {
       if (!source.has_map()) continue;
-      encode_tensor_map(context, source, invocation.arguments[source.parameter], *map);
+      encode_tensor_map(context, target_, source, invocation.arguments[source.parameter], *map);
       *next++ = map++;
     }
 

@@ -9,9 +9,17 @@
 
 namespace cube::detail::cuda {
 
+/// For Blackwell, some drivers set bit 85 in the map of a tensor of under 128 KiB, and copies then fault now and then.
+/// NVIDIA's remedy is to clear it.
+inline void mend_tensor_map(const Target& target, u64 tensor_bytes, CUtensorMap& map) {
+  constexpr u32 bit = 85;
+  const bool is_blackwell = target.architecture() >= 100 && target.architecture() < 130;
+  if (is_blackwell && tensor_bytes < u64{128} * 1024) map.opaque[bit / 64] &= ~(u64{1} << bit % 64);
+}
+
 /// The driver only does arithmetic for this. It lists the axes from the last to the first.
-inline void encode_tensor_map(const Context& context, const ir::TileSource& source, const Argument& tensor,
-                              CUtensorMap& map) {
+inline void encode_tensor_map(const Context& context, const Target& target, const ir::TileSource& source,
+                              const Argument& tensor, CUtensorMap& map) {
   constexpr CUtensorMapDataType by_size[] = {CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
                                              CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64};
   const u32 element = bytes_of(tensor.form.scalar), rank = static_cast<u32>(tensor.shape.size());
@@ -32,6 +40,7 @@ inline void encode_tensor_map(const Context& context, const ir::TileSource& sour
                     strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                     CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
                 "making a tensor map");
+  mend_tensor_map(target, tensor.extent.bytes, map);
 }
 
 }  // namespace cube::detail::cuda

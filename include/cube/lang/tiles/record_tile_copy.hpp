@@ -79,6 +79,7 @@ class TileCopy {
     u32 rows = 256;
     while (tile_.rows % rows != 0) rows -= Tile::pattern_rows;
     const u32 source = note_source(rows, tile_.swizzle), columns = tile_.swizzle / bytes_of(tile_.scalar);
+    if (!barrier) trace_.function().signature.tile_sources[source].is_stored = true;
     Seq<ir::Value> start;
     for (std::size_t axis = 0; axis < corner_.size(); ++axis) {
       ir::Value own = recorded(cube::min(proxy::Value<i32>(coordinate(axis, Scalar::i32)), ir::max_tile_corner));

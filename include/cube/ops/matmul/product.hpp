@@ -34,7 +34,7 @@ struct Design {
   Tiling tiling;
   FactorForm a, b;
   u32 store_width;    ///< The output is made of aligned vectors of this many elements, up to 4.
-  bool stores_tiles;  ///< It can have a tensor map.
+  bool stores_tiles;  ///< It can have a tensor map, and its rows end at multiples of 16 bytes.
   Function<Out, f32, Extra...> epilogue;
   std::array<ExtraForm, sizeof...(Extra)> extras;
 

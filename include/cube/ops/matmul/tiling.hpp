@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/ops/layout.hpp>
+#include <vector>
 
 namespace cube::ops::detail {
 
@@ -81,6 +82,17 @@ struct Problem {
       if (rows >= tiling.rows && columns >= tiling.columns && 4 * tiles(tiling) >= u64{3} * multiprocessors) break;
     }
     return *best;  // NOLINT(clang-analyzer-core.uninitialized.UndefReturn): the last tiling is always allowed
+  }
+
+  /// Those that are the usual one for some number of multiprocessors.
+  std::vector<const Tiling*> possible_tilings() const {
+    constexpr u32 most_multiprocessors = 256;
+    std::vector<const Tiling*> found;
+    Problem other = *this;
+    for (other.multiprocessors = 1; other.multiprocessors <= most_multiprocessors; ++other.multiprocessors) {
+      if (found.empty() || found.back() != &other.usual_tiling()) found.push_back(&other.usual_tiling());
+    }
+    return found;
   }
 };
 
