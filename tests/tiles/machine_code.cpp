@@ -66,6 +66,13 @@ TEST_CASE("child: compile each tiling" * doctest::skip()) {
             : compile_matmul<bf16>(tiling, tiling.path == Path::groups ? 90 : 80, is_turned, !is_turned);
     CHECK(compiled.spilled_bytes() == 0);
     if (tiling.path == Path::registers) CHECK(compiled.registers() <= 128);
+    // With fewer to begin with, the groups that grow would wait for ever.
+    if (tiling.path == Path::groups) CHECK(compiled.registers() == 168);
+    if (tiling.path != Path::planes) {
+      const char* const for_old_nvrtc =
+          tiling.path == Path::groups ? "__launch_bounds__(384, 1)" : "__launch_bounds__(256, 2)";
+      CHECK(occurrences(compiled.source(), for_old_nvrtc) == 1);
+    }
     const std::string sass = sass_of(compiled);
     if (sass.empty()) {
       std::fputs("no nvdisasm\n", stderr);

@@ -84,9 +84,11 @@ inline constexpr u32 max_map_rank = 5, max_tensor_maps = 16, tensor_map_bytes = 
 /// The coordinates of a tensor map are i32s, and must leave room for a box.
 inline constexpr u32 max_tile_corner = 0x7fff0000;
 
+inline constexpr u64 multiprocessor_registers = 65536;
+
 /// What each unit begins with, in a kernel that limits its registers or moves them between its planes.
 constexpr u64 initial_registers(u64 units, u64 limit) {
-  const u64 most = units > 256 ? 65536 / detail::round_up(units, group_units) / 8 * 8 : 248;
+  const u64 most = units > 256 ? multiprocessor_registers / detail::round_up(units, group_units) / 8 * 8 : 248;
   return most < limit ? most : limit;
 }
 

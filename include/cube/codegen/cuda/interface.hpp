@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/codegen/cuda/prelude.hpp>
+#include <cube/ir/matrix.hpp>
 #include <cube/ir/reciprocal.hpp>
 #include <cube/ir/reflection.hpp>
 #include <string>
@@ -50,11 +51,18 @@ inline bool has_outside_accesses(const ir::Function& function) {
 
 /// A cube of up to 256 units fits whatever its registers, and gets the code that hand-written CUDA would. Given a
 /// bound, NVRTC computes addresses anew in each branch.
-inline std::string launch_bounds(const ir::Function& function) {
+inline std::string launch_bounds(const ir::Function& function, Prelude& prelude) {
   const u64 units = detail::volume(function.signature.geometry.units);
   // ptxas ignores setmaxnreg unless it knows with how many registers a unit begins.
-  if (const u32 limit = function.signature.max_registers; limit != ~u32{0} || contains(function, ir::Op::set_registers))
-    return text({" __maxnreg__(", ir::initial_registers(units, limit), ")"});
+  if (const u32 limit = function.signature.max_registers;
+      limit != ~u32{0} || contains(function, ir::Op::set_registers)) {
+    const u64 registers = ir::initial_registers(units, limit);
+    const u64 cubes = ir::multiprocessor_registers / (detail::round_up(units, detail::plane_units) * registers);
+    // The attribute came with CUDA 12.4. Before that, only the number of cubes that must fit can limit registers.
+    prelude.require(text({"#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 4\n",
+                          "#define __maxnreg__(registers) __launch_bounds__(", units, ", ", cubes, ")\n#endif\n"}));
+    return text({" __maxnreg__(", registers, ")"});
+  }
   return units <= 256 ? "" : text({" __launch_bounds__(", units, ")"});
 }
 
@@ -81,7 +89,8 @@ inline std::string declaration(const ir::Function& function, Prelude& prelude) {
     prelude.require("struct __align__(64) TensorMap { u64 opaque[16]; };\n");
     detail::append_item(list, {"const __grid_constant__ TensorMap map", i});
   }
-  return text({"extern \"C\" __global__ void", launch_bounds(function), "\n", entry_name(signature), "(", list, ")"});
+  return text(
+      {"extern \"C\" __global__ void", launch_bounds(function, prelude), "\n", entry_name(signature), "(", list, ")"});
 }
 
 }  // namespace cube::codegen::cuda
