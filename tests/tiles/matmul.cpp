@@ -191,6 +191,12 @@ TEST_CASE("shapes that do not fit are refused, with both in the message") {
       {"epilogue", "[2]", "[2, 5]"});
 }
 
+TEST_CASE("an argument on another device is refused by its name") {
+  const TensorView<f32> here = device().zeros<f32>(1).view({1, 1});
+  const TensorView<f32> there = Device::open("check:sm_86").zeros<f32>(1).view({1, 1});
+  check_error<LaunchError>([&] { ops::matmul(here, there, here); }, {"ops::matmul: b is on the device check:sm_86"});
+}
+
 TEST_CASE("aligned 16-bit factors from 128 by 128 up take the target's highest path") {
   using ops::detail::Fit;
   const auto usual = [](int architecture, u64 size, bool has_halves = true, Fit fit = Fit::nested) {

@@ -6,6 +6,7 @@
 #include <cube/ops/matmul/groups.hpp>
 #include <cube/ops/matmul/planes.hpp>
 #include <cube/ops/matmul/registers.hpp>
+#include <initializer_list>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -52,13 +53,18 @@ inline cube::detail::tuning::TunerCore& matmul_tuner() {
   return tuner;
 }
 
+/// That of `precompile(target, ...)`, whose buffers may be on any device; else null.
+inline const Target* named_target_of(const Queue& on) {
+  return cube::detail::seam::named_target_of(*cube::detail::HostAccess::contents(on));
+}
+
 /// The arguments have rank 4, and the design lacks only its tiling.
 template <class T, class Out, class... Extra>
 void launch_matmul(const Queue& on, Choice choice, Design<Out, Extra...> design, TensorView<T> a, TensorView<T> b,
                    const TensorView<Out>& out, const TensorView<Extra>&... extras) {
   const Shape& shape = shape_of(out);
   const Device device = out.device();
-  const Target* const named = cube::detail::seam::named_target_of(*cube::detail::HostAccess::contents(on));
+  const Target* const named = named_target_of(on);
   const Target target = named != nullptr ? *named : device.target();
   Problem problem{target,          device.multiprocessors(), shape[0] * shape[1],
                   shape[row_axis], shape[column_axis],       sizeof(T) == 2};
@@ -131,6 +137,23 @@ void multiply_views(const Queue& on, Choice choice, const Function<Out, f32, Ext
   });
 }
 
+/// Otherwise the error would be about a kernel's arguments, which are not the caller's.
+inline void expect_on_device(const Queue& on, std::initializer_list<Device> of_arguments) {
+  namespace seam = cube::detail::seam;
+  const std::string& own = seam::name_of(seam::device_of(*cube::detail::HostAccess::contents(on)));
+  if (named_target_of(on) != nullptr) return;
+  constexpr const char* names[] = {"a", "b", "the output"};
+  std::size_t k = 0;
+  for (const Device& device : of_arguments) {
+    if (device.name() != own) {
+      refuse("matmul",
+             {k < 3 ? names[k] : cube::detail::text({"input ", k - 2, " of the epilogue"}), " is on the device ",
+              device.name(), ", and the work goes to ", own, ". Copy it to a buffer there first"});
+    }
+    ++k;
+  }
+}
+
 /// The output, once all shapes are known to fit.
 template <class Out>
 auto product_output(const Shape& a, const Shape& b, const Out& out, const std::vector<Shape>& extras) {
@@ -151,6 +174,7 @@ auto product_output(const Shape& a, const Shape& b, const Out& out, const std::v
 
 template <class A, class B, class Out>
 void run_matmul(const Queue& on, Choice choice, const A& a, const B& b, const Out& out) {
+  expect_on_device(on, {a.device(), b.device(), out.device()});
   const auto to = product_output(input_shape(a), input_shape(b), out, {});
   if (count_of(shape_of(to)) == 0) return;
   multiply_views(on, choice, Function<element_t<Out>, f32>::fixed([](const auto& sum) { return sum; }),
@@ -160,6 +184,7 @@ void run_matmul(const Queue& on, Choice choice, const A& a, const B& b, const Ou
 template <class A, class B, class Out, class F, class... Extra>
 void run_matmul(const Queue& on, Choice choice, const A& a, const B& b, const Out& out, const F& epilogue,
                 const Extra&... extras) {
+  expect_on_device(on, {a.device(), b.device(), out.device(), extras.device()...});
   const auto to = product_output(input_shape(a), input_shape(b), out, {input_shape(extras)...});
   if (count_of(shape_of(to)) == 0) return;
   const auto on_stored = [&](const Var<f32>& sum, const Var<stored_t<element_t<Extra>>>&... x) {
