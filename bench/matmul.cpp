@@ -90,7 +90,7 @@ enum class Job : u8 { plain, turned, fused };
 template <class T>
 void race(const Device& device, const Blas& blas, int size, Job job, bool is_quick) {
   const auto noise = [&](u64 seed, int count) {
-    const Buffer<T> values = device.empty<T>(count);
+    Buffer<T> values = device.empty<T>(count);
     ops::normal(seed, values);
     return values;
   };

@@ -65,7 +65,9 @@ void check_tile_loads(bool has_map, int rows, int columns) {
   };
   const Kernel kernel{"load", body};
   const HostMatrix matrix(rows + 13, columns + 21, 3, 1);
-  for (const auto& [top, left] : {std::pair<int, i64>{3, 16}, {-5, -16}, {19, 32}, {0, i64{1} << 32}, {-100000, 0}}) {
+  for (const auto& corner : {std::pair<int, i64>{3, 16}, {-5, -16}, {19, 32}, {0, i64{1} << 32}, {-100000, 0}}) {
+    const int top = corner.first;
+    const i64 left = corner.second;
     INFO(rows, " by ", columns, " from ", top, ", ", left);
     HostMatrix expected(rows, columns);
     const TensorView<T> out = expected.upload<T>();

@@ -24,7 +24,7 @@ void expect(Body body, std::initializer_list<std::string> mentions, int units = 
 
 /// A tile that a group may multiply.
 Tile ready_tile() {
-  const Tile tile(64, 16);
+  Tile tile(64, 16);
   for_each_element(64, 16, [&](auto i, auto j) { tile(i, j) = 1; });
   fence_for_async();
   sync_cube();

@@ -1,6 +1,8 @@
 // The matrix instructions, as tables of which unit holds which element, and the layout of the tiles that feed them.
 #pragma once
 
+#include <cube/core/launch.hpp>
+#include <cube/core/target.hpp>
 #include <cube/ir/op.hpp>
 #include <cube/ir/type.hpp>
 

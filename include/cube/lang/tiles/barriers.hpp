@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/lang/control.hpp>
+#include <cube/lang/record_window.hpp>
 #include <cube/lang/tiles/operands.hpp>
 
 namespace cube {

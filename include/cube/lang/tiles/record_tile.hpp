@@ -3,6 +3,7 @@
 
 #include <cube/ir/matrix.hpp>
 #include <cube/lang/record_memory.hpp>
+#include <cube/lang/record_window.hpp>
 #include <cube/lang/tiles/operands.hpp>
 #include <utility>
 
