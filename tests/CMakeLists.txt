@@ -95,6 +95,29 @@ if(runner_cuda)
   set_property(TEST tiles.sm_80.cuda APPEND PROPERTY ENVIRONMENT SIMGPU_ARCH=80)
 endif()
 
+# The cpu device. It also runs with narrower vectors, and with clang, than it would pick here.
+file(GLOB sources CONFIGURE_DEPENDS cpu/*.cpp)
+add_executable(test_cpu ${sources})
+target_link_libraries(test_cpu PRIVATE test_support)
+target_precompile_headers(test_cpu REUSE_FROM test_support)
+set_target_properties(test_cpu PROPERTIES UNITY_BUILD ON)
+cube_add_test_on(cpu native test_cpu)
+
+function(add_cpu_variant variant first_seed)
+  cube_add_test_on(cpu ${variant}.native test_cpu --source-file-exclude=*/host.cpp)
+  cube_add_test_on(cpu ${variant}.language test_language)
+  cube_add_test_on(cpu ${variant}.passes test_passes --source-file=*/random_kernels.cpp)
+  set_property(TEST ${variant}.native.cpu ${variant}.language.cpu ${variant}.passes.cpu APPEND PROPERTY ENVIRONMENT ${ARGN}
+               "CUBE_TEST_SEEDS=${first_seed} 6")
+endfunction()
+add_cpu_variant(simd_16 100 CUBE_DETAIL_SIMD_BYTES=16)
+find_program(other_compiler clang++ NO_CACHE)
+if(other_compiler)
+  add_cpu_variant(clang_simd_32 200 CUBE_DETAIL_SIMD_BYTES=32 "CUBE_CXX=${other_compiler}")
+else()
+  cube_leave_out("the cpu device with clang, because it was not found")
+endif()
+
 # The calls to the driver. It replaces operator new and dlopen, so it is a program of its own.
 add_executable(test_driver driver/costs.cpp driver/faults.cpp)
 target_link_libraries(test_driver PRIVATE test_support)

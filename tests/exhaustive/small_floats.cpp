@@ -170,7 +170,7 @@ void check_job(const std::string& name) {
   check_device<4>(job, host_checksums(job));
 }
 
-bool device_is_fast_enough() { return device().name().starts_with("cuda") || chunk_step() >= 256; }
+bool device_is_fast_enough() { return !device().name().starts_with("check") || chunk_step() >= 256; }
 
 #ifdef HAS_TOOLKIT_FLOATS
 

@@ -121,7 +121,7 @@ TEST_CASE("a range whose device step is zero runs nothing, and check reports it"
       [](Probe& p) { check_visits(p, range(0, 5, p.opaque(0u)).reverse(), {}); },
   };
   for (const auto& body : loops) {
-    if (device().target().has_ptx()) {
+    if (!device().name().starts_with("check")) {
       probe(body);
     } else {
       check_error<CheckError>([&] { probe(body); }, {"loops.cpp:", "zero"});

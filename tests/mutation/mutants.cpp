@@ -228,7 +228,7 @@ class MutatingBackend final : public check::CheckBackend {
  private:
   struct Subject final : Program {
     explicit Subject(ir::Function traced) : Program(traced.signature), function(std::move(traced)) {}
- void describe(KernelStats& stats) const override { loaded->describe(stats); }
+    void describe(KernelStats& stats) const override { loaded->describe(stats); }
     ir::Function function;
     std::vector<ir::NodeId> barriers;
     std::shared_ptr<Program> loaded;
@@ -256,10 +256,11 @@ struct Verdict {
 
 DeviceCore& open_mutating_device(std::string_view name) {
   static auto* const devices = new std::map<int, DeviceCore>;
- static std::mutex mutex;
- const std::lock_guard lock(mutex);
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
   const DeviceName parsed = DeviceName::parse(name);
-  if (parsed.is_cuda) fail<DeviceError>({"cannot open ", name, ": mutants run only on the check device"});
+  if (parsed.kind != DeviceName::check)
+    fail<DeviceError>({"cannot open ", name, ": mutants run only on the check device"});
   auto backend = std::make_unique<mutation::MutatingBackend>(parsed.number);
   return devices->try_emplace(parsed.number, parsed.canonical(), std::move(backend)).first->second;
 }

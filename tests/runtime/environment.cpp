@@ -32,7 +32,9 @@ TEST_CASE("CUBE_DUMP gets the stages of each specialization, inside its folder w
     CHECK((contents.find("123456") == std::string::npos) != (contents.find("654321") == std::string::npos));
     ++files_by_extension[entry.path().extension()];
   }
-  CHECK(files_by_extension == std::map<std::string, int>{{".cu", 2}, {".ir", 2}, {".ptx", 2}});
+  using Counts = std::map<std::string, int>;
+  CHECK(files_by_extension ==
+        (device().name() == "cpu" ? Counts{{".cpp", 2}, {".ir", 2}} : Counts{{".cu", 2}, {".ir", 2}, {".ptx", 2}}));
   fs::remove_all(root);
 }
 

@@ -19,11 +19,12 @@ Buffer<u32> static_buffer;
 }  // namespace
 
 TEST_CASE("child: opens the default device twice" * doctest::skip()) {
-  CHECK(Device::open().name() == "check");
-  std::thread([] { CHECK(Device::open().name() == "check"); }).join();
+  const std::string expected = detail::environment("CUBE_DEVICE").empty() ? "cpu" : "check";
+  CHECK(Device::open().name() == expected);
+  std::thread([&] { CHECK(Device::open().name() == expected); }).join();
 }
 
-TEST_CASE("falling back from a GPU is told once, with the reason, unless check was asked for") {
+TEST_CASE("falling back from a GPU is told once, with the reason, unless another device was asked for") {
   const ScopedVariable no_gpus("CUDA_VISIBLE_DEVICES", ""), no_simulated_gpus("SIMGPU_DEVICES", "0");
   for (const std::string chosen : {"", "check"}) {
     const ScopedVariable variable("CUBE_DEVICE", chosen);
@@ -32,7 +33,7 @@ TEST_CASE("falling back from a GPU is told once, with the reason, unless check w
     CHECK(child.status == 0);
     CHECK(child.count("cube: ") == (chosen.empty() ? 1 : 0));
     CHECK(child.count("cannot open cuda") == child.count("cube: "));
-    CHECK(child.count("CUBE_DEVICE=check") == child.count("cube: "));
+    CHECK(child.count("CUBE_DEVICE=cpu") == child.count("cube: "));
   }
 }
 

@@ -58,6 +58,7 @@ std::string sass_of(const Compiled& compiled) {
 
 TEST_CASE("child: compile each tiling" * doctest::skip()) {
   for (const Tiling& tiling : ops::detail::tilings) {
+    if (tiling.path == Path::columns) continue;
     INFO(std::string(tiling.name));
     const bool is_turned = tiling.columns == 128;
     const Compiled compiled =
@@ -169,6 +170,7 @@ TEST_CASE("bit 85 of a tensor map is cleared for small tensors on Blackwell alon
 TEST_CASE("the matmul kernels have no bank conflicts, and write whole sectors") {
   const auto profile = [](const auto&... launch) { return Device::open("check").profile(launch...).total(); };
   for (const Tiling& tiling : ops::detail::tilings) {
+    if (tiling.path == Path::columns) continue;
     for (const bool is_turned : {false, true}) {
       INFO(std::string(tiling.name), ", turned: ", is_turned);
       const bool is_f32 = tiling.path == Path::registers;

@@ -85,7 +85,9 @@ TEST_CASE("a persistent cube takes several tiles") {
 }
 
 TEST_CASE("tiles are numbered in bands, of which the last is short") {
-  check_product<f32, f32>({64 * 17 + 1, 70, 3}, &ops::detail::tilings[6]);
+  const bool is_processor = device().target().simd_bytes() != 0;
+  check_product<f32, f32>({(is_processor ? 192U : 64U) * 17 + 1, 70, 3},
+                          is_processor ? nullptr : &ops::detail::tilings[6]);
 }
 
 TEST_CASE("any strides and alignment give the product") {
@@ -93,7 +95,8 @@ TEST_CASE("any strides and alignment give the product") {
     check_product<f32, f32>({37, 44, 20, 0, place, place});
     check_product<bf16, f32>({12, 5, 33, 2, place, Place::dense});
   }
-  check_product<f32, f32>({130, 132, 36, 1, Place::dense, Place::dense}, &ops::detail::tilings[5]);
+  if (const Tiling& large = ops::detail::tilings[5]; can_run(large))
+    check_product<f32, f32>({130, 132, 36, 1, Place::dense, Place::dense}, &large);
   check_product<f16, f16>({129, 131, 133, 0, Place::shifted, Place::dense});
 }
 
@@ -131,7 +134,7 @@ TEST_CASE("batches are broadcast, merged and walked") {
   check_batch({2, 1, 3}, {2, 1, 3}, {2, 1, 3}, nullptr);
   check_batch({3}, {}, {3}, nullptr);
   check_batch({2, 1, 2}, {2, 1}, {2, 2, 2}, nullptr);
-  for (const Tiling* tiling : {&ops::detail::tilings[1], &ops::detail::tilings[6]}) {
+  for (const Tiling* tiling : {&ops::detail::tilings[1], &ops::detail::tilings[6], &ops::detail::tilings[7]}) {
     if (can_run(*tiling)) check_batch({2, 1}, {3}, {2, 3}, tiling);
   }
 }
@@ -147,7 +150,7 @@ TEST_CASE("an epilogue gets each sum with its broadcast inputs, of which one may
   const auto epilogue = [](auto sum, auto shift, auto factor, auto before) {
     return max(sum + shift, 0) * factor + before;
   };
-  for (const int which : {1, 4, 6}) {
+  for (const int which : {1, 4, 6, 7, 8}) {
     const Tiling& tiling = ops::detail::tilings[which];
     for (const bool is_turned : {false, true}) {
       if (!can_run(tiling)) continue;

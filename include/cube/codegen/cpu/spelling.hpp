@@ -139,7 +139,8 @@ class Speller {
 
   [[gnu::noinline]] std::string function() {
     const std::string name =
-        text({info(op_).name, "_", type(from_), op_ == Op::cast ? "_" + type(to_) : "", has_one_count_ ? "_by" : ""});
+        text({info(op_).name, "_", name_of(from_), op_ == Op::cast ? "_" : "", op_ == Op::cast ? name_of(to_) : "",
+              is_vector_ ? "_lanes" : "", has_one_count_ ? "_by" : ""});
     if (prelude_.has(name)) return name;
     std::string parameters, body = is_vector_ ? vector_body() : scalar_body();
     for (std::size_t k = 0; k < arity(); ++k) {

@@ -53,7 +53,9 @@ class CpuBackend final : public HostBackend {
     const auto& loaded = static_cast<const CpuProgram&>(program);
     const u64 count = volume(invocation.cubes);
     const auto threads = static_cast<u32>(count < threads_ ? count : threads_);
-    const u64 own_bytes = round_up(loaded.memory_bytes, 128);
+    // A core prefetches to the end of a page and into the next, which must not be another's.
+    constexpr u64 page = 4096;
+    const u64 own_bytes = round_up(loaded.memory_bytes, page) + 2 * page;
     if (memory_bytes_ < threads * own_bytes) {
       const u64 larger = allocate(nullptr, threads * own_bytes, false);
       if (memory_ != 0) release(nullptr, memory_);

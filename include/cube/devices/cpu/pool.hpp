@@ -2,8 +2,10 @@
 #pragma once
 
 #include <pthread.h>
+#include <sched.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <cube/core/function_ref.hpp>
 #include <cube/core/seq.hpp>
@@ -25,13 +27,13 @@ class Pool {
     if (threads <= 1 || is_stopped_) return job(0);
     Crew& crew = *crew_;
     pthread_mutex_lock(&crew.mutex);
-    crew.job = &job, crew.places = threads - 1;
+    crew.job = &job, crew.core = sched_getcpu(), crew.places = threads - 1;
     pthread_mutex_unlock(&crew.mutex);
     pthread_cond_broadcast(&crew.has_work);
     job(0);
     pthread_mutex_lock(&crew.mutex);
     crew.places = 0;
-    while (crew.busy != 0) pthread_cond_wait(&crew.is_idle, &crew.mutex);
+    crew.await(crew.is_idle, [](const Crew& own) { return own.busy == 0; });
     pthread_mutex_unlock(&crew.mutex);
   }
 
@@ -55,8 +57,19 @@ class Pool {
     pthread_cond_t has_work = PTHREAD_COND_INITIALIZER, is_idle = PTHREAD_COND_INITIALIZER;
     Seq<pthread_t> threads;
     const FunctionRef<u32>* job = nullptr;
-    u32 places = 0, busy = 0;
-    bool is_dismissed = false;
+    int core = -1;  ///< on which the job's caller runs
+    std::atomic<u32> places = 0, busy = 0;
+    std::atomic<bool> is_dismissed = false;
+
+    /// With the mutex held. Waking takes longer than a small launch, so it first stays up for about as long as that.
+    void await(pthread_cond_t& signal, bool (*holds)(const Crew&)) {
+      constexpr int patience = 300;
+      if (holds(*this)) return;
+      pthread_mutex_unlock(&mutex);
+      for (int round = 0; round < patience && !holds(*this); ++round) sched_yield();
+      pthread_mutex_lock(&mutex);
+      while (!holds(*this)) pthread_cond_wait(&signal, &mutex);
+    }
   };
 
   /// A forked child has none of its parent's threads, and their locks may be taken, so it starts afresh. A thread that
@@ -78,17 +91,26 @@ class Pool {
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }
 
+  /// In a virtual machine, Linux may wake a thread on the core of the one that woke it, and leave it there for long.
+  static void leave(int core) {
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+    cpu_set_t others = allowed;
+    CPU_CLR(core, &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+  }
+
   static void* work(void* given) {
     Crew& crew = *static_cast<Crew*>(given);
     pthread_mutex_lock(&crew.mutex);
-    while (!crew.is_dismissed) {
-      if (crew.places == 0) {
-        pthread_cond_wait(&crew.has_work, &crew.mutex);
-        continue;
-      }
+    for (;;) {
+      crew.await(crew.has_work, [](const Crew& own) { return own.places != 0 || own.is_dismissed; });
+      if (crew.is_dismissed) break;
       const u32 place = crew.places--;
+      const int core = crew.core;
       ++crew.busy;
       pthread_mutex_unlock(&crew.mutex);
+      if (core >= 0 && core == sched_getcpu()) leave(core);
       (*crew.job)(place);
       pthread_mutex_lock(&crew.mutex);
       if (--crew.busy == 0) pthread_cond_signal(&crew.is_idle);

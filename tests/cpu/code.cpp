@@ -1,0 +1,140 @@
+// The code for a processor: that it has the fast forms where it should, and that those mean what the slow ones do.
+#include <cube/runtime/environment.hpp>
+#include <fstream>
+#include <random>
+#include <sstream>
+
+#include "support/kernels.hpp"
+#include "support/occurrences.hpp"
+#include "support/temporary_folder.hpp"
+
+using namespace cube;
+using namespace testing;
+
+namespace {
+
+/// The generated text of a launch on one buffer.
+template <class Body>
+std::string source_of(const Body& body, const Launch& launch) {
+  const TemporaryFolder folder;
+  const ScopedVariable dump("CUBE_DUMP", folder.path());
+  const Buffer<f32> buffer = device().zeros<f32>(64 * 64);
+  if constexpr (std::is_invocable_v<Body, Array<f32>> || std::is_invocable_v<Body, Array<Vector<f32>>>) {
+    device().launch(Kernel{"shown", body}, launch, buffer);
+  } else {
+    device().launch(Kernel{"shown", body}, launch, buffer.view({64, 64}));
+  }
+  device().sync();
+  std::string source;
+  for (const auto& file : std::filesystem::directory_iterator(folder.path())) {
+    if (file.path().extension() == ".cpp") std::getline(std::ifstream(file.path()), source, '\0');
+  }
+  return source;
+}
+
+int slow_accesses(const std::string& source) {
+  return occurrences(source, "gather(") + occurrences(source, "collect") + occurrences(source, "scatter");
+}
+
+TEST_CASE("consecutive units make vector accesses, and a guard on them is one test") {
+  const std::string plain = source_of([](Array<f32> a) { a[absolute_pos()] += a[4000]; }, cover(1024));
+  CHECK(occurrences(plain, "#include") == 0);
+  CHECK(occurrences(plain, "AT(f32v") >= 2);
+  CHECK(occurrences(plain, "USUALLY((i64(") + occurrences(plain, "USUALLY(i64(") == 1);
+  CHECK(slow_accesses(plain) == 0);
+  CHECK(slow_accesses(source_of([](Array<f32> a) { a[unit_pos() * unit_pos() % 7] = 1; }, {.units = 2})) > 0);
+}
+
+TEST_CASE("lane-wise work on Vectors needs no shuffles") {
+  const std::string source = source_of([](Array<Vector<f32>> a) { a[absolute_pos()] *= 3; }, cover(4096));
+  CHECK(occurrences(source, "shufflevector") + slow_accesses(source) == 0);
+}
+
+TEST_CASE("a cube of 16 by 16 is run by rows, and its loops over units stay consecutive") {
+  const auto body = [](Tensor<f32> t) {
+    const SharedMemory<f32> tile(256);
+    const LocalArray<f32> own(4);
+    tile[unit_pos()] = t(unit_pos_y(), unit_pos_x());
+    sync_cube();
+    for (auto k : range(4)) own[k] = tile[unit_pos_y() * 16 + k] * tile[k * 16 + unit_pos_x()];
+    t(unit_pos_y(), unit_pos_x()) = own[1];
+  };
+  CHECK(slow_accesses(source_of(body, {.units = {16, 16}})) == 0);
+}
+
+/// Integers that are mostly even steps from unit to unit, and that wrap, cross blocks and change their types.
+class Indices {
+ public:
+  Indices(u32 seed, const Var<u32>& argument) : random_(seed), argument_(argument) {}
+
+  Var<u32> make(int depth) {  // NOLINT(misc-no-recursion)
+    if (depth == 0) {
+      switch (below(6)) {
+        case 0: return unit_pos_x();
+        case 1: return unit_pos_y();
+        case 2: return argument_;
+        case 3: return cast<u32>(absolute_pos());
+        default: return unit_pos();
+      }
+    }
+    const Var<u32> x = make(depth - 1);
+    const u32 n = number();
+    switch (below(16)) {
+      case 0: return x + n;
+      case 1: return n - x;
+      case 2: return x + make(depth - 1);
+      case 3: return x * n;
+      case 4: return x << below(7);
+      case 5: return x >> below(7);
+      case 6: return x & (n - 1);
+      case 7: return x & (0 - n);
+      case 8: return x % n;
+      case 9: return x / n;
+      case 10: return cast<u32>(cast<u8>(x));
+      case 11: return cast<u32>(cast<i64>(cast<i8>(x)) >> 3);
+      case 12: return cast<u32>(x < n) + 2 * cast<u32>(cast<i32>(x) <= cast<i32>(argument_));
+      case 13: return cast<u32>(n <= x) + 2 * cast<u32>(argument_ < x);
+      case 14: return cast<u32>((cast<u64>(x) + n) >> 16);
+      default: return select(argument_ < n, x, x + n);
+    }
+  }
+
+ private:
+  u32 below(u32 limit) { return random_() % limit; }
+  u32 number() {
+    constexpr u32 numbers[] = {1, 2, 3, 4, 8, 16, 32, 48, 64, 100, 128, 240, 0x7ffffff0, 0xffffffe0, 0xfffffff9};
+    return numbers[below(std::size(numbers))];
+  }
+
+  std::minstd_rand random_;
+  const Var<u32>& argument_;
+};
+
+TEST_CASE("random indices give the values and reach the elements that they do on the check device") {
+  constexpr u32 expressions = 40;
+  const Dim3 shapes[] = {{64}, {16, 4}, {8, 3}, {45}, {32, 2}, {5, 7}};
+  u32 first = 0, count = std::size(shapes);
+  std::istringstream(detail::environment("CUBE_TEST_SEEDS")) >> first >> count;
+  for (u32 seed = first; seed < first + count; ++seed) {
+    const auto body = [seed](Var<u32> argument, Array<const u32> table, Array<u32> out) {
+      Indices indices(seed + 1, argument);
+      for (u32 k = 0; k < expressions; ++k) {
+        const Var<u32> index = indices.make(1 + static_cast<int>(k % 4));
+        out[k * cube_count() * cube_dim() + absolute_pos()] = index + table[index];
+      }
+    };
+    const Kernel kernel{"indices", body, {.bounds = Bounds::mask, .wide_usize = seed % 5 == 4}};
+    const Dim3 units = shapes[seed % std::size(shapes)];
+    for (const u32 argument : {0u, 77u, 0x7ffffffau, 0xfffffff0u}) {
+      const auto on = [&](const Device& where) {
+        const Buffer<u32> out = where.zeros<u32>(expressions * 3 * units.x * units.y);
+        where.launch(kernel, {.cubes = 3, .units = units}, argument, where.upload(iota<u32>(150, 1 << 20)), out);
+        return out.download();
+      };
+      INFO("seed ", seed, ", argument ", argument);
+      CHECK(on(device()) == on(Device::open("check")));
+    }
+  }
+}
+
+}  // namespace
