@@ -79,7 +79,7 @@ class Indices {
     }
     const Var<u32> x = make(depth - 1);
     const u32 n = number();
-    switch (below(16)) {
+    switch (below(17)) {
       case 0: return x + n;
       case 1: return n - x;
       case 2: return x + make(depth - 1);
@@ -95,11 +95,18 @@ class Indices {
       case 12: return cast<u32>(x < n) + 2 * cast<u32>(cast<i32>(x) <= cast<i32>(argument_));
       case 13: return cast<u32>(n <= x) + 2 * cast<u32>(argument_ < x);
       case 14: return cast<u32>((cast<u64>(x) + n) >> 16);
+      case 15: return of_two(x, make(depth - 1));
       default: return select(argument_ < n, x, x + n);
     }
   }
 
  private:
+  Var<u32> of_two(const Var<u32>& x, const Var<u32>& y) {
+    const Var<u32> all[] = {
+        x & y, x * y, x - y, x >> y, x << y, x / (y | 32), x % (y | 32), cast<u32>(x < y), cast<u32>(x <= y)};
+    return all[below(std::size(all))];
+  }
+
   u32 below(u32 limit) { return random_() % limit; }
   u32 number() {
     constexpr u32 numbers[] = {1, 2, 3, 4, 8, 16, 32, 48, 64, 100, 128, 240, 0x7ffffff0, 0xffffffe0, 0xfffffff9};

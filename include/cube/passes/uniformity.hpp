@@ -216,7 +216,7 @@ class Uniformity {
       case Op::shr: return function_.is_constant(y) && block <= constant && block <= max_zeros ? uniform() : varying();
       case Op::bit_and:
         if (is_between_blocks) return even(type, 0, a.zeros < b.zeros ? b.zeros : a.zeros);
-        return block <= static_cast<u32>(std::countr_one(constant)) ? a : varying();
+        return function_.is_constant(y) && block <= static_cast<u32>(std::countr_one(constant)) ? a : varying();
       default: return varying();
     }
   }

@@ -17,7 +17,7 @@ void multiply_by_columns(const Product<T, Out>& product) {
   const Spot own = product.moved(tile, 0, unit_pos());
   // On a processor, the units' elements of a local array lie side by side. So this is a packed strip of `b`.
   const LocalArray<f32> strip(tiling.depth), partial(tiling.rows);
-  for (auto i : range(tiling.rows)) partial[i] = 0;
+  for (auto i : range(min(rows + height, tiling.rows))) partial[i] = 0;
 
   for (auto start : range(0, product.depth(), tiling.depth)) {
     const Var<usize> depth = min(product.depth() - start, tiling.depth);
