@@ -86,7 +86,7 @@ TEST_CASE("a persistent cube takes several tiles") {
 
 TEST_CASE("tiles are numbered in bands, of which the last is short") {
   const bool is_processor = device().target().simd_bytes() != 0;
-  check_product<f32, f32>({(is_processor ? 192U : 64U) * 17 + 1, 70, 3},
+  check_product<f32, f32>({(is_processor ? 384U : 64U) * 17 + 1, 70, 3},
                           is_processor ? nullptr : &ops::detail::tilings[6]);
 }
 

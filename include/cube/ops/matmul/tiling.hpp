@@ -28,8 +28,8 @@ inline constexpr Tiling tilings[] = {
     {"wgmma 128x256x64", Path::groups, 128, 256, 64, 4, 384}, {"wgmma 128x128x64", Path::groups, 128, 128, 64, 6, 384},
     {"mma 128x256x64", Path::planes, 128, 256, 64, 3, 256},   {"mma 128x128x32", Path::planes, 128, 128, 32, 4, 128},
     {"mma 64x64x64", Path::planes, 64, 64, 64, 3, 128},       {"fma 128x128x8", Path::registers, 128, 128, 8, 2, 256},
-    {"fma 64x64x16", Path::registers, 64, 64, 16, 2, 256},    {"simd 192x32x256", Path::columns, 192, 32, 256, 1, 32},
-    {"simd 192x16x256", Path::columns, 192, 16, 256, 1, 16},
+    {"fma 64x64x16", Path::registers, 64, 64, 16, 2, 256},    {"simd 384x32x512", Path::columns, 384, 32, 512, 1, 32},
+    {"simd 384x16x512", Path::columns, 384, 16, 512, 1, 16},
 };
 
 /// How a matrix lies in memory, from the best case to the worst.
