@@ -1,5 +1,5 @@
 // The cpu device beside plain loops, PoCL and OpenBLAS, on the same data in one process. All results are compared.
-// CUBE_THREADS is set here: the times are for one thread, and a second process gives those for two.
+// It runs on one thread, and starts itself again for first launches and for two threads.
 #include <unistd.h>
 
 #include <algorithm>
@@ -116,8 +116,12 @@ void compare_kernels(const Device& device) {
   const std::string cache =
       "CUBE_CACHE=" + std::filesystem::temp_directory_path().string() + "/cube-bench-" + std::to_string(getpid());
   const std::vector<double> first = ask(cache, "--first"), cached = ask(cache, "--first");
-  const std::vector<double> one = ask(cache + " CUBE_THREADS=1", "--warm"),
-                            two = ask(cache + " CUBE_THREADS=2", "--warm");
+  std::vector<double> one(first.size(), INFINITY), two = one;
+  for (int round = 0; round < 10; ++round) {
+    std::vector<double>& least = round % 2 == 0 ? one : two;
+    const std::vector<double> times = ask(cache + " CUBE_THREADS=" + std::to_string(1 + round % 2), "--warm");
+    for (std::size_t k = 0; k < least.size(); ++k) least[k] = std::min(least[k], times.at(k));
+  }
   std::filesystem::remove_all(cache.substr(cache.find('=') + 1));
 
   const OpenCl opencl;

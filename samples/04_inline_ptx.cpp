@@ -1,7 +1,7 @@
 // Lesson 4: inline PTX, for the instructions that the language does not reach.
 //
 // Operands are numbered from %0 in the order in which they are added, and their types choose their registers. A
-// fallback says the same in the kernel language, for the check device, which cannot run PTX.
+// fallback says the same in the kernel language, for the cpu and check devices, which cannot run PTX.
 #include <cstdio>
 #include <cube/cube.hpp>
 #include <random>
