@@ -48,7 +48,7 @@ void colour(Array<const u32> steps, Comptime<int> limit, Array<Vector<u8, 4>> pi
   pixels[i] = pixel;
 }
 
-// Without `.fuse = false` a GPU may round a * b + c once, and near the set's edge one bit changes the count.
+// Without `.fuse = false` the device may round a * b + c once, and near the set's edge one bit changes the count.
 const Kernel count_kernel{"count_steps", count_steps, {.fuse = false}};
 const Kernel colour_kernel{"colour", colour};
 
