@@ -23,8 +23,8 @@ const Kernel smooth{"smooth", [](Array<const f32> in, Array<f32> out) {
                       if_(i < n, [&] { out[i] = (in[(i + n - 1) % n] + 2 * in[i] + in[(i + 1) % n]) / 4; });
                     }};
 
-/// A graph costs the host about one launch, however many it holds. It always works on the buffers that it was
-/// captured with, and keeps them alive: `scratch` needs no other owner.
+/// A GPU is given a graph in one call, however many launches it holds. A graph always works on the buffers that it
+/// was captured with, and keeps them alive: `scratch` needs no other owner.
 Graph capture_smoothing(const Device& device, const Buffer<f32>& signal) {
   return device.capture([&](const Stream& stream) {
     const Buffer<f32> scratch = stream.empty<f32>(length);
