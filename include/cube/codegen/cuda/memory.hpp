@@ -107,13 +107,13 @@ class MemoryWriter {
   }
 
  private:
-  /// An address in global memory has 64 bits, and an instruction adds its constant in as many. That gives what a sum of
+  /// To NVRTC an address has 64 bits, and an instruction adds its constant in as many. That gives what a sum of
   /// 32 bits would, since the sum of an access that is carried out lies below 2^31: with a constant from -1 up, the
   /// rest is an i32, and with a lower one a u32.
   std::string position(const ir::Node& offset) {
     const ir::Value index = offset.operands[1];
+    if (!is_widening_offset(function_, offset)) return names_.repeatable(index);
     const ir::Node* const sum = displaced(function_, offset);
-    if (sum == nullptr && !is_widening_offset(function_, offset)) return names_.repeatable(index);
     if (sum == nullptr) return text({"i32(", names_.repeatable(index), ")"});
     const i64 constant = static_cast<i32>(function_.constant_bits(sum->operands[1]));
     const std::string rest = names_.repeatable(sum->operands[0]);

@@ -11,15 +11,15 @@ namespace cube::codegen::cuda {
 
 /// Whether a node is an `offset` whose position is narrower than its address.
 inline bool is_widening_offset(const ir::Function& function, const ir::Node& node) {
-  return node.op == ir::Op::offset && function.type(node.result()).space == ir::Space::global &&
-         function.index_type() == Scalar::u32 && !function.is_constant(node.operands[1]);
+  if (node.op != ir::Op::offset) return false;
+  const ir::Space space = function.type(node.result()).space;
+  return (space == ir::Space::global || space == ir::Space::shared) && function.index_type() == Scalar::u32 &&
+         !function.is_constant(node.operands[1]);
 }
 
 /// If such a position is a sum with a constant, that sum. The two terms are widened apart.
 inline const ir::Node* displaced(const ir::Function& function, const ir::Node& node) {
-  const bool is_shared = node.op == ir::Op::offset && function.type(node.result()).space == ir::Space::shared &&
-                         function.index_type() == Scalar::u32;
-  if (!is_shared && !is_widening_offset(function, node)) return nullptr;
+  if (!is_widening_offset(function, node)) return nullptr;
   const ir::Node& sum = function.definition(node.operands[1]);
   return sum.op == ir::Op::add && function.is_constant(sum.operands[1]) ? &sum : nullptr;
 }
