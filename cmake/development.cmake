@@ -70,7 +70,11 @@ endif()
 # Keeps the current folder's tests out of the user's own kernel cache.
 function(cube_give_tests_a_cache)
   get_property(tests DIRECTORY PROPERTY TESTS)
-  set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT "CUBE_CACHE=${PROJECT_BINARY_DIR}/kernel-cache")
+  foreach(test IN LISTS tests)
+    # A test's own setting comes later, and so wins.
+    get_property(own TEST ${test} PROPERTY ENVIRONMENT)
+    set_property(TEST ${test} PROPERTY ENVIRONMENT "CUBE_CACHE=${PROJECT_BINARY_DIR}/kernel-cache" ${own})
+  endforeach()
 endfunction()
 
 # Adds the test `name.device`, which runs the program `target` with the remaining arguments on that device.

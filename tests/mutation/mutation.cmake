@@ -42,3 +42,8 @@ foreach(source IN LISTS samples)
     add_mutation_test(${name} ${name})
   endif()
 endforeach()
+
+# With choices that another test has saved, a tuner would launch only its winners.
+if(TARGET 09_autotune)
+  set_property(TEST mutation.09_autotune.check APPEND PROPERTY ENVIRONMENT CUBE_CACHE=off)
+endif()

@@ -11,11 +11,11 @@ namespace cube::detail::mutation {
 
 using ir::Op;
 
-/// Whether units pass values within their plane, for which they have to run in step.
+/// Whether units pass values within their plane, or wait as one at `Barriers`, for which they have to run in step.
 inline bool needs_whole_planes(const ir::Function& function) {
   for (const ir::Node& node : function.nodes()) {
     const bool only_waits = node.op == Op::sync_cube || node.op == Op::sync_plane || node.op == Op::plane_mask;
-    if (info(node.op).has(ir::trait::convergent) && !only_waits) return true;
+    if ((info(node.op).has(ir::trait::convergent) && !only_waits) || node.op == Op::barrier_wait) return true;
   }
   return false;
 }
@@ -87,14 +87,16 @@ class Schedule {
     machine_.clocks.begin_cube();
     machine_.memory.begin_cube(machine_.clocks);
     machine_.steps = 0;
-    for (Strand& strand : strands_) strand.begin();
+    meetings_.clear();
+    for (Strand& strand : strands_) strand.meetings = &meetings_, strand.begin();
     while (true) {
+      const u64 steps = machine_.steps;
       bool any_runs = false;
       for (auto first = strands_.begin(), last = first; first != strands_.end(); first = last) {
         while (last != strands_.end() && last->plane == first->plane) ++last;
         any_runs |= run_plane(first, last);
       }
-      if (any_runs && machine_.steps > machine_.settings.step_budget) return false;
+      if (any_runs && (machine_.steps > machine_.settings.step_budget || is_deadlocked(steps))) return false;
       if (any_runs) continue;
       for (Strand& strand : strands_) {
         if (strand.state == State::at_barrier) strand.state = State::running, any_runs = true;
@@ -102,6 +104,11 @@ class Schedule {
       if (!any_runs) return true;
       machine_.clocks.open_barrier();
     }
+  }
+
+  bool is_deadlocked(u64 steps_before) const {
+    const auto is_held = [](const Strand& strand) { return strand.state != State::running || strand.is_stuck; };
+    return machine_.layout.has_tensor_ops && machine_.steps == steps_before && std::ranges::all_of(strands_, is_held);
   }
 
   /// Whether it has more to do before the cube's next barrier. Of several `sync_plane`s, the earliest opens first.
@@ -126,6 +133,7 @@ class Schedule {
   check::Machine machine_;
   const bool backwards_;
   std::deque<Strand> strands_;
+  Seq<check::Meeting> meetings_;
 };
 
 }  // namespace cube::detail::mutation
