@@ -13,7 +13,6 @@
 #include "../raw_module.hpp"
 #include "sass.hpp"
 
-
 namespace bench {
 
 struct Entrant {
@@ -35,7 +34,7 @@ class Contest {
       : device(device),
         has_gpu(device.name().starts_with("cuda")),
         folder_(std::move(folder)),
-        target_(cube::Target::cuda(device.target().architecture())),
+        target_(cube::Target::cuda(device.name() == "cpu" ? 90 : device.target().architecture())),
         cubin_(nvcc_cubin("bench/kernels/twins.cu", target_.architecture())) {
     if (has_gpu) twins_.emplace(device, cubin_);
   }
@@ -47,7 +46,7 @@ class Contest {
     Result result{name, {read_sass(cubin_, name)}, {}, {}};
     result.twin.run = [&](int times) {
       std::apply([&](const B&... x) { twins_->launch(name, times, launch, x...); }, twin_arguments);
- device.sync();
+      device.sync();
     };
     for (Entrant* const entrant : {&result.unchecked, &result.report}) {
       const bool reports = entrant == &result.report;
