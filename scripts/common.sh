@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What scripts/run, scripts/test, scripts/lint and .ci/run share.
+# What the scripts and .ci/run share.
 
 root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
 # shellcheck disable=SC2034 # for the scripts that read this one

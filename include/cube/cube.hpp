@@ -1,7 +1,7 @@
-// cube: GPU kernels as C++ lambdas. This is the one header to include.
+// cube: GPU kernels as C++ lambdas. This header has the language and the runtime.
 #pragma once
 
-// Tracing, the passes and the code generator run once for each specialization, beside NVRTC, which takes far longer.
+// Tracing, the passes and the code generators run once for each specialization, beside NVRTC, which takes far longer.
 // Optimizing them would add half to the user's build, so g++ is told not to. What stands outside these two marks keeps
 // the user's options: the code that runs for every launch or every op, and all system headers, which the user's own
 // code calls into as well.
@@ -58,7 +58,7 @@ CUBE_END_COLD
 #include <cube/runtime/kernel.hpp>
 #include <cube/runtime/stream.hpp>
 
-// The CMake target cube::compiled defines this, and holds the passes, the code generator and the devices.
+// The CMake target cube::compiled defines this, and holds the passes, the code generators and the devices.
 #ifndef CUBE_DETAIL_COMPILED
 #include <dirent.h>
 #include <fcntl.h>

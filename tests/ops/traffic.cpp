@@ -120,7 +120,7 @@ TEST_CASE("the operations move few sectors, in wide accesses and without bank co
   SKIP_UNLESS(is_profiled || has_driver_log(), "the check device, or simgpu and its log");
   for (const Load& load : loads()) {
     const Traffic traffic = is_profiled ? profiled_traffic(load.work) : logged_traffic(load.work);
-    const u64 fewest = detail::divide_up(load.fewest_bytes, Profile::sector_bytes);
+    const u64 fewest = detail::divide_up(load.fewest_bytes, detail::sector_bytes);
     const double ratio = static_cast<double>(traffic.sectors) / static_cast<double>(fewest);
     CHECK_MESSAGE((ratio >= 1 && ratio <= load.most_sectors), load.name, " moves ", ratio, " times the fewest sectors");
     CHECK_MESSAGE(traffic.bank_conflicts == 0, load.name);

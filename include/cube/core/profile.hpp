@@ -8,10 +8,12 @@
 
 namespace cube {
 
-struct Profile {
-  /// Global memory moves in aligned blocks of this size.
-  static constexpr u32 sector_bytes = 32;
+namespace detail {
+/// Global memory moves in aligned blocks of this size.
+inline constexpr u32 sector_bytes = 32;
+}  // namespace detail
 
+struct Profile {
   /// Accesses, branches and steps count once for a plane, however many of its units take part.
   struct Counts {
     u64 bytes_loaded = 0, sectors_loaded = 0;  ///< what the units asked of buffers, and what had to move for it
@@ -64,7 +66,7 @@ struct Profile {
 
   static u64 detail_needless_sectors(const Counts& counts) {
     const auto excess = [](u64 sectors, u64 bytes) {
-      const u64 fewest = (bytes + sector_bytes - 1) / sector_bytes;
+      const u64 fewest = (bytes + detail::sector_bytes - 1) / detail::sector_bytes;
       return sectors > fewest ? sectors - fewest : 0;
     };
     return excess(counts.sectors_loaded, counts.bytes_loaded) + excess(counts.sectors_stored, counts.bytes_stored);
@@ -85,7 +87,7 @@ namespace detail {
 [[gnu::noinline, gnu::cold]] inline void append_counts(std::string& out, const std::string& name,
                                                        const Profile::Counts& c, std::size_t first_width) {
   append_row(out,
-             {name, c.bytes_loaded + c.bytes_stored, (c.sectors_loaded + c.sectors_stored) * Profile::sector_bytes,
+             {name, c.bytes_loaded + c.bytes_stored, (c.sectors_loaded + c.sectors_stored) * detail::sector_bytes,
               c.shared_accesses, c.bank_conflicts, c.atomics, text({c.divergent_branches, "/", c.branches}),
               c.steps == 0 ? 0 : (c.active_units + c.steps / 2) / c.steps},
              first_width);

@@ -85,4 +85,11 @@ inline Target detail::make_target(bool has_ptx, int architecture, u32 shared_byt
   return {has_ptx, architecture, shared_bytes, simd_bytes};
 }
 
+namespace detail {
+/// For messages.
+inline std::string target_name(const Target& target) {
+  return target.simd_bytes() != 0 ? "the cpu device" : text({"sm_", target.architecture()});
+}
+}  // namespace detail
+
 }  // namespace cube

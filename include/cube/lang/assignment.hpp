@@ -13,7 +13,7 @@ template <class P>
 concept IsVariable = std::is_base_of_v<proxy::Variable<value_t<P>>, std::remove_cvref_t<P>>;
 template <class P>
 concept IsElement = requires {
-  std::remove_cvref_t<P>::expect_writable();
+  std::remove_cvref_t<P>::detail_expect_writable();
 };
 
 /// What may be written, as a forwarding reference deduces it: a variable, or an element that has no name.
@@ -25,10 +25,10 @@ concept Assignable =
 template <class P>
 record::Place place_to_write(const std::remove_reference_t<P>& target) {
   if constexpr (Assignable<P>) {
-    if constexpr (IsElement<P>) target.expect_writable();
+    if constexpr (IsElement<P>) target.detail_expect_writable();
     return Access::place(target);
   } else {
-    target.refuse_assignment();
+    target.detail_refuse_assignment();
     return {};
   }
 }

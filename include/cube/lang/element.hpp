@@ -43,9 +43,9 @@ class Element : public Value<std::remove_const_t<T>> {
   Value<V> operator=(const Element& other) && { return assign(other); }
   template <Operand X>
   void operator=(const X&) const& {
-    refuse_assignment();
+    detail_refuse_assignment();
   }
-  void operator=(const Element&) const& { refuse_assignment(); }
+  void operator=(const Element&) const& { detail_refuse_assignment(); }
   // NOLINTEND(misc-unconventional-assign-operator)
 
   LaneElement operator[](Index k) && { return lane(k, record::Check::on); }
@@ -53,15 +53,15 @@ class Element : public Value<std::remove_const_t<T>> {
   Value<Lane> operator[](Index k) const& { return Value<V>::operator[](k); }
   Value<Lane> unchecked(Index k) const& { return Value<V>::unchecked(k); }
 
-  static void refuse_assignment() { refuse_named_element<T>(); }
-  static constexpr void expect_writable() { expect_writable_element<T>(); }
+  static void detail_refuse_assignment() { refuse_named_element<T>(); }
+  static constexpr void detail_expect_writable() { expect_writable_element<T>(); }
 
  private:
   friend Access;
 
   template <class X>
   Value<V> assign(const X& x) const {
-    expect_writable();
+    detail_expect_writable();
     const ir::Value value = recorded_as<V>(x);
     place_.write(value);
     return Value<V>(value);

@@ -147,14 +147,14 @@ class Immutable : public Readable<V, Self> {
   ~Immutable() = default;
 
   // NOLINTBEGIN(misc-unconventional-assign-operator): these exist to explain why there is no assignment
-  void operator=(const Immutable&) const { refuse_assignment(); }
+  void operator=(const Immutable&) const { detail_refuse_assignment(); }
   template <Operand X>
   void operator=(const X&) const {
-    refuse_assignment();
+    detail_refuse_assignment();
   }
   // NOLINTEND(misc-unconventional-assign-operator)
 
-  static void refuse_assignment() {
+  static void detail_refuse_assignment() {
     static_assert(never<V>,
                   "cube: this is a value, which cannot change: `auto` names a value, and a const Vector's lanes are "
                   "values too. Declare a variable instead: Var<T> x = ...;");

@@ -36,7 +36,7 @@ class Variable : public Readable<V, Variable<V>> {
   Element<Lane> operator[](Index k) { return lane(k, record::Check::on); }
   Element<Lane> unchecked(Index k) { return lane(k, record::Check::off); }
 
-  static void refuse_assignment() { refuse_const_variable<V>(); }
+  static void detail_refuse_assignment() { refuse_const_variable<V>(); }
 
  protected:
   explicit Variable(ir::Value initial, Location at = {}) : place_(record::variable(Base::form, initial, at)) {}
@@ -90,7 +90,7 @@ class Var : public detail::proxy::Variable<T> {
   }
   template <detail::Operand X>
   void operator=(const X&) const {  // NOLINT(misc-unconventional-assign-operator): it only explains
-    Base::refuse_assignment();
+    Base::detail_refuse_assignment();
   }
 
  private:
@@ -129,7 +129,7 @@ class Vector : public detail::proxy::Variable<Vector<T, N>> {
   }
   template <detail::Operand X>
   void operator=(const X&) const {  // NOLINT(misc-unconventional-assign-operator): it only explains
-    Base::refuse_assignment();
+    Base::detail_refuse_assignment();
   }
 };
 

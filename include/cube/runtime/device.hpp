@@ -14,9 +14,9 @@ namespace cube {
 /// work as a Stream does, on its default stream.
 class Device : public detail::Queue {
  public:
-  /// `$CUBE_DEVICE`, else the first GPU, else `check`, with a word on stderr about why.
+  /// `$CUBE_DEVICE`, else the first GPU, else `cpu`, else `check`, with a word on stderr about why.
   static Device open() { return Device(detail::seam::open_default_device()); }
-  /// "cuda", "cuda:N", "check" or "check:sm_80". It never falls back: a DeviceError says what is missing.
+  /// "cuda", "cuda:N", "cpu", "check" or "check:sm_80". It never falls back: a DeviceError says what is missing.
   static Device open(std::string_view name) { return Device(detail::seam::open_device(name)); }
   /// Those worth trying on this machine. "cuda:0" is always among them, and opening it tells why it is unavailable.
   static std::vector<std::string> names() { return detail::seam::device_names(); }

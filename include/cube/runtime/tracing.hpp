@@ -15,7 +15,7 @@ inline void check_memory(const KernelCore& kernel, const ir::Function& function)
   const Target& target = function.signature.target;
   if (const u64 bytes = shared_bytes(function); bytes > target.max_shared_bytes()) {
     refuse_launch(kernel,
-                  {"its SharedMemory takes ", bytes, " bytes, and a cube of sm_", target.architecture(), " has ",
+                  {"its SharedMemory takes ", bytes, " bytes, and a cube of ", target_name(target), " has ",
                    target.max_shared_bytes(), ". Use smaller tiles; target().max_shared_bytes() gives the limit"});
   }
   if (const u64 bytes = total_array_bytes(function, ir::Op::local_array); bytes > max_local_bytes) {

@@ -45,8 +45,7 @@ class Profiler {
       if (pointer.space == ir::Space::global) {
         u64 sectors[plane_units];
         (is_load ? line.bytes_loaded : line.bytes_stored) += u64{piece} * static_cast<u64>(std::popcount(units));
-        (is_load ? line.sectors_loaded : line.sectors_stored) +=
-            distinct(units, offsets, first, Profile::sector_bytes, sectors);
+        (is_load ? line.sectors_loaded : line.sectors_stored) += distinct(units, offsets, first, sector_bytes, sectors);
       } else if (pointer.space == ir::Space::shared) {
         ++line.shared_accesses;
         line.bank_conflicts += conflicts(units, offsets, first, piece);
@@ -58,7 +57,7 @@ class Profiler {
   [[gnu::noinline, gnu::cold]] void bulk(const ir::Node& node, u64 offset, u32 bytes, bool begins_row, bool is_load) {
     Profile::Counts& line = counts(node);
     (is_load ? line.bytes_loaded : line.bytes_stored) += bytes;
-    (is_load ? line.sectors_loaded : line.sectors_stored) += begins_row || offset % Profile::sector_bytes == 0 ? 1 : 0;
+    (is_load ? line.sectors_loaded : line.sectors_stored) += begins_row || offset % sector_bytes == 0 ? 1 : 0;
   }
 
  private:

@@ -51,9 +51,8 @@ inline Word word(u32 number) { return Word(count(number)); }
 inline void require(bool exists, const std::string& what, const std::string& architecture, const char* query) {
   if (exists) return;
   const Trace& trace = Trace::current();
-  trace.fail<Unsupported>({what, " needs ", architecture, ", and the target is sm_",
-                           trace.signature().target.architecture(), ". Ask target().", query,
-                           ", and do without where it is false"});
+  trace.fail<Unsupported>({what, " needs ", architecture, ", and the target is ", target_name(trace.signature().target),
+                           ". Ask target().", query, ", and do without where it is false"});
 }
 
 inline void require_groups(const char* what, Location at) {

@@ -1,4 +1,4 @@
-// What the three matmul kernels share: their arguments, the order of the tiles, and the way from a sum to the output.
+// What the four matmul kernels share: their arguments, the order of the tiles, and the way from a sum to the output.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// The matmul for any type, strides and device: each unit keeps a square of sums in its registers.
+// The matmul for any type, strides and GPU: each unit keeps a square of sums in its registers.
 //
 // A product needs two loads for each multiply-add, unless they are used again. So a cube brings a tile of each factor
 // to shared memory, and a unit with 8 by 8 sums does 64 multiply-adds for the 16 numbers that it reads from there.
