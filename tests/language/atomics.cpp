@@ -63,6 +63,14 @@ TEST_CASE("an atomic gives the old value, so each unit gets its own ticket and o
   CHECK(run_on<u32>(std::vector<u32>(84), body, {}, {.cubes = 2, .units = 40}) == want);
 }
 
+TEST_CASE("an atomic takes the cube's position as any other operand") {
+  const auto body = [](Array<u32> a) {
+    atomic_add(a[0], cube_pos_x());
+    atomic_compare_exchange(a[1], cube_pos_x(), 77);
+  };
+  CHECK(run_on<u32>({0, 5}, body, {}, {.cubes = 9, .units = 1}) == std::vector<u32>{36, 77});
+}
+
 TEST_CASE("float minima and maxima order zeros, ignore NaN and end") {
   constexpr f32 nan = std::numeric_limits<f32>::quiet_NaN();
   const auto body = [](Array<f32> a) {
