@@ -116,20 +116,23 @@ TEST_CASE("local arrays past the limit are refused with both numbers") {
 }
 
 TEST_CASE("a barrier waits for the units of its own plane to exit, whichever arm they are in") {
-  for (const bool in_first_arm : {true, false}) {
+  for (const u32 form : {0, 1, 2}) {
+    const u32 message = 500 + form;  // Shared memory may still hold that of the launch before.
     const auto body = [=](Array<u32> a) {
       const SharedMemory<u32> left(2);
       const auto leave = [&] {
-        left[unit_pos() - 2] = 5;
+        left[unit_pos() - 2] = message;
         exit_();
       };
       const auto stay = [&] {
         sync_cube();
         a[unit_pos()] = left[unit_pos()];
       };
-      in_first_arm ? if_(unit_pos() >= 2, leave).else_(stay) : if_(unit_pos() < 2, stay).else_(leave);
+      if (form == 0) if_(unit_pos() >= 2, leave).else_(stay);
+      if (form == 1) if_(unit_pos() < 2, stay).else_(leave);
+      if (form == 2) switch_(unit_pos()).case_({0, 1}, stay).default_(leave);
     };
-    CHECK(run_on<u32>({0, 0}, body, {}, {.units = 4}) == std::vector<u32>{5, 5});
+    CHECK(run_on<u32>({0, 0}, body, {}, {.units = 4}) == std::vector<u32>(2, message));
   }
 }
 

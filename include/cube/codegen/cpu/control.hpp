@@ -92,35 +92,50 @@ class ControlWriter : public CooperationWriter {
     return any + ")";
   }
 
+  /// Where units part, arms with a barrier go last, so that those which exit in the others have done so by then.
+  Seq<std::size_t> order_of_arms(const ir::Node& node, std::size_t count, bool is_parted) const {
+    Seq<std::size_t> order;
+    for (const bool is_late : {false, true}) {
+      for (std::size_t i = 0; i < count; ++i) {
+        if (is_late == (is_parted ? gang.has_barrier(node.regions[i]) : i == plain_arm(node, count)))
+          order.push_back(i);
+      }
+    }
+    return order;
+  }
+
+  /// The one without a condition of its own.
+  static std::size_t plain_arm(const ir::Node& node, std::size_t count) { return node.op == Op::if_ ? count - 1 : 0; }
+
   void write_branch(const ir::Node& node) {
     const Gang::Facts facts = gang.facts(node);
     const bool is_parted = gang.uniformity().parts_units(node), was_full = is_full, loses = facts.exits || facts.jumps;
     const std::size_t count = node.op == Op::if_ && names_of(node.operands[0])[0] == "true" ? 1 : node.regions.size();
-    // The arm without a condition of its own goes last.
-    const auto arm = [&](std::size_t i) { return node.regions[node.op == Op::if_ ? i : (i + 1) % count]; };
+    const std::size_t plain = plain_arm(node, count);
     declare_results(node);
     Branch branch{.end = fresh("end"), .is_parted = is_parted};
-    Names masks;
+    Names masks(count);
     if (is_parted) {
       std::string rest = "m";
-      for (std::size_t i = 0; i + 1 < count; ++i) {
-        masks.push_back(variable("u32", facts.suspends, text({takes(node, arm(i), true), " & m"})));
-        detail::append(rest, {" ^ ", masks.back()});
+      for (std::size_t i = 0; i < count; ++i) {
+        if (i == plain) continue;
+        masks[i] = variable("u32", facts.suspends, text({takes(node, node.regions[i], true), " & m"}));
+        detail::append(rest, {" ^ ", masks[i]});
       }
-      masks.push_back(variable("u32", facts.suspends, rest));
+      masks[plain] = variable("u32", facts.suspends, rest);
       branch.joined = variable("u32", facts.suspends, loses ? "0" : "m");
     }
     Branch* const outer = std::exchange(branch_, &branch);
     const std::string outer_lost = lost_;
-    for (std::size_t i = 0; i < count; ++i) {
+    for (const std::size_t i : order_of_arms(node, count, is_parted)) {
       const std::string next = fresh("next");
       is_full = was_full && !is_parted;
       if (is_parted) {
         out.statement({"m = ", masks[i], "; if (m == 0) goto ", lost_ = next, ";"});
-      } else if (i + 1 < count) {
-        out.statement({"if (!", takes(node, arm(i), false), ") goto ", next, ";"});
+      } else if (i != plain) {
+        out.statement({"if (!", takes(node, node.regions[i], false), ") goto ", next, ";"});
       }
-      out.indent(), write_region(arm(i)), out.outdent();
+      out.indent(), write_region(node.regions[i]), out.outdent();
       label(next);
     }
     branch_ = outer, lost_ = outer_lost;

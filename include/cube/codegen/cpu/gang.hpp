@@ -27,6 +27,7 @@ class Gang {
   /// What an op or a construct holds.
   struct Facts {
     bool suspends = false;  ///< Other gangs get their turn in it.
+    bool has_barrier = false;
     bool has_atomic = false;
     bool exits = false;
     bool thins = false;  ///< Only some of the units that enter it may exit.
@@ -60,6 +61,13 @@ class Gang {
   Form form(ir::Value value) const { return forms_[value.id]; }
   Facts facts(const ir::Node& node) const { return facts_[node.id]; }
   const ir::Node& root(ir::Value pointer) const { return function_.node(roots_[pointer.id]); }
+
+  bool has_barrier(ir::RegionId region) const {
+    for (const ir::NodeId id : function_.region(region).nodes) {
+      if (facts_[id].has_barrier) return true;
+    }
+    return false;
+  }
 
   /// Whether it is still needed after other gangs have had a turn.
   bool is_kept(ir::Value value) const { return is_kept_[value.id] != 0; }
@@ -136,8 +144,9 @@ class Gang {
   Facts survey(ir::RegionId region) {
     Facts all;
     const auto merge = [](Facts& into, Facts more) {
-      into = {into.suspends || more.suspends, into.has_atomic || more.has_atomic, into.exits || more.exits,
-              into.thins || more.thins, into.jumps || more.jumps};
+      into = {into.suspends || more.suspends,     into.has_barrier || more.has_barrier,
+              into.has_atomic || more.has_atomic, into.exits || more.exits,
+              into.thins || more.thins,           into.jumps || more.jumps};
     };
     for (const ir::NodeId id : function_.region(region).nodes) {
       const ir::Node& node = function_.node(id);
@@ -145,6 +154,7 @@ class Gang {
       Facts& own = facts_[id];
       own = {.suspends =
                  (node.op == Op::sync_cube && !is_alone) || node.op == Op::barrier_wait || node.op == Op::named_barrier,
+             .has_barrier = node.op == Op::sync_cube,
              .has_atomic = node.op >= Op::atomic_update && node.op <= Op::atomic_load,
              .exits = node.op == Op::exit,
              .jumps = node.op == Op::break_ || node.op == Op::continue_};
