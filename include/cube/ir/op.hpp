@@ -325,7 +325,7 @@ inline constexpr u32 unmaskable = 2;
 inline constexpr u32 choice = 1;      ///< if_: it is a `select`, so reads that only one arm uses belong in that arm.
 inline constexpr u32 unfused = 1;     ///< add: it rounds by itself, even in a kernel that may fuse.
 inline constexpr u32 plain_step = 1;  ///< for_: the step is not zero, and adding it to the counter cannot wrap.
-inline constexpr u32 counted = 1;     ///< loop: it stands for a for_, and so ends by itself.
+inline constexpr u32 counted = 1;     ///< loop: it stands for a for_ that has no break.
 inline constexpr u32 pure = 1, no_reads = 2, no_writes = 4;  ///< assembly
 }  // namespace flag
 

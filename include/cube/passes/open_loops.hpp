@@ -16,10 +16,12 @@ class LoopOpener final : public Rewriter {
       Seq<Value>& operands = mapped_operands(node);
       operands.append(next_);
       builder.add(node.op, operands);
+      has_break_ |= node.op == Op::break_;
     } else if (is_loop(node.op)) {
       Seq<Value> outer = std::exchange(next_, {});
+      const bool outer_has_break = std::exchange(has_break_, false);
       node.op == Op::for_ ? open(node) : static_cast<void>(copy(node));
-      next_ = std::move(outer);
+      next_ = std::move(outer), has_break_ = outer_has_break;
     } else {
       copy(node);
     }
@@ -41,7 +43,7 @@ class LoopOpener final : public Rewriter {
     }
     Seq<Type> types;
     for (const Value value : initial) types.push_back(result.type(value));
-    Node& made = builder.add(Op::loop, initial, {.flags = flag::counted}, types);
+    Node& made = builder.add(Op::loop, initial, {}, types);
     const RegionId outer = std::exchange(builder.region, builder.add_region(made));
     const Values carried = result.region(builder.region).arguments;
     const u32 own = node.results.size();
@@ -59,11 +61,13 @@ class LoopOpener final : public Rewriter {
     map(source.region(node.regions[0]).arguments[0], counter);
     map(carried_arguments(source, node), carried);
     rewrite_region(node.regions[0]);
+    made.attributes.flags = has_break_ ? 0 : flag::counted;
     builder.region = outer;
     map(node.results, made.results);
   }
 
-  Seq<Value> next_;  // what the nearest loop's jumps carry beyond their own operands
+  Seq<Value> next_;         // what the nearest loop's jumps carry beyond their own operands
+  bool has_break_ = false;  // whether that loop has had one so far
 };
 
 inline bool wants_open_loops(const Function& function) {

@@ -71,8 +71,10 @@ class Gang {
 
   /// Whether it is still needed after other gangs have had a turn.
   bool is_kept(ir::Value value) const { return is_kept_[value.id] != 0; }
-  /// A loop without a counter that holds an atomic may be waiting for another plane.
-  bool may_wait(const ir::Node& loop) const { return !loop.has_flag(ir::flag::counted) && facts(loop).has_atomic; }
+  /// A loop that holds an atomic may be waiting for another plane, unless only its counter can end it.
+  bool may_wait(const ir::Node& loop) const {
+    return facts(loop).has_atomic && (!loop.has_flag(ir::flag::counted) || facts(loop).exits);
+  }
   /// A local array whose accesses all have scalars of one size holds each scalar of all units together.
   bool is_interleaved(ir::Value pointer) const {
     return root(pointer).op == Op::local_array && std::has_single_bit(granules_[root(pointer).id]);
