@@ -47,8 +47,10 @@ long double ulps_between(T got, long double exact) {
 #define FUNCTIONS(X) \
   X(cbrt(x)) X(hypot(x, y)) X(pow(x, y)) X(exp(x)) X(exp2(x)) X(expm1(x)) X(log(x)) X(log2(x)) X(log10(x)) X(log1p(x)) \
   X(sin(x)) X(cos(x)) X(tan(x)) X(asin(x)) X(acos(x)) X(atan(x)) X(atan2(x, y)) X(sinh(x)) X(cosh(x)) X(tanh(x)) \
-  X(asinh(x)) X(acosh(x)) X(atanh(x)) X(erf(x)) X(erfc(x))
+  X(asinh(x)) X(acosh(x)) X(atanh(x)) X(erf(x)) X(erfc(x)) X(tgamma(x)) X(lgamma(x)) X(rsqrt(x))
 // clang-format on
+
+long double rsqrt(long double x) { return 1 / std::sqrt(x); }
 
 TEST_CASE_TEMPLATE("each function is within 4 ULP, with NaN, infinities and subnormal numbers", T, f32, f64) {
   const Kernel kernel{"functions", [](Array<const T> xs, Array<const T> ys, Tensor<T> out) {
@@ -59,7 +61,8 @@ TEST_CASE_TEMPLATE("each function is within 4 ULP, with NaN, infinities and subn
 #undef COMPUTE
                       }};
   using Reference = std::pair<const char*, long double (*)(long double, long double)>;
-#define REFER(call) Reference{#call, [](long double x, [[maybe_unused]] long double y) { return std::call; }},
+  using namespace std;
+#define REFER(call) Reference{#call, [](long double x, [[maybe_unused]] long double y) -> long double { return call; }},
   const Reference references[] = {FUNCTIONS(REFER)};
 #undef REFER
   const std::vector<T> xs = inputs<T>(1), ys = inputs<T>(2);

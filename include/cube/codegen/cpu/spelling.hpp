@@ -10,9 +10,8 @@ namespace cube::codegen::cpu {
 /// One op on given types. What is rare, and has no instruction, is left to the host's evaluator.
 ///
 /// In a pattern, $0 to $2 are the operands. @T is the first one's type, @U and @I are the integers of its size and @R
-/// is the result's type, each a vector's if the operands are. @t and @u are scalars, @B is its bits, @S its sign bit,
-/// and
-/// @C converts.
+/// is the result's type, each a vector's if the operands are. @t and @u are scalars, @B is its bits and @S its sign
+/// bit. @C converts.
 class Speller {
  public:
   using Op = ir::Op;
