@@ -43,6 +43,21 @@ TEST_CASE("shared and local arrays are reinterpreted too") {
   });
 }
 
+TEST_CASE("only the units that reinterpret a slice need it to be aligned") {
+  for (const u32 step : {1, 6}) {
+    const auto body = [=](Array<u32> a) {
+      const auto begin = unit_pos() * step;
+      if_(begin % 4 == 0,
+          [&] { a[48 + unit_pos()] = reinterpret<u32>(reinterpret<u8>(a).slice(begin, begin + 4))[0]; });
+    };
+    std::vector<u32> expected = iota<u32>(80);
+    for (u32 unit = 0; unit < 32; ++unit) {
+      if (unit * step % 4 == 0) expected[48 + unit] = unit * step / 4;
+    }
+    CHECK(run_on(iota<u32>(80), body, {}, {.units = 32}) == expected);
+  }
+}
+
 TEST_CASE("a misaligned reinterpretation is reported and touches nothing, wherever its offset comes from") {
   for (const Bounds bounds : {Bounds::report, Bounds::mask}) {
     const int line = __LINE__ + 2;

@@ -190,7 +190,7 @@ class MemoryWriter : public ArithmeticWriter {
     const Names indices = has_one_term ? in_form(address.terms[0].index, Form::split) : Names();
     const u64 scale = has_one_term ? address.terms[0].scale : address.stride;
     if (cargo.is_load && bytes == 4 && cargo.width == 1 && prelude.has_avx2 && address.stride != bytes &&
-        (has_one_term ? scale == 4 : address.terms.empty())) {
+        (has_one_term ? scale == 4 : address.terms.empty() && scale % 4 == 0)) {
       for (u32 k = 0; k < gang.parts(); ++k) {
         const std::string index =
             has_one_term ? indices[k] : text({"(STEPS(u32v) + ", k * gang.lanes, ") * ", scale / 4});
