@@ -135,6 +135,32 @@ TEST_CASE("the threads run cubes side by side, sleep when idle, and are there ag
   CHECK(child.status == 0);
 }
 
+TEST_CASE("child: waits for a cube that fails" * doctest::skip()) {
+  const auto body = [](Array<u32> a) {
+    const SharedMemory<u32> seen(1);
+    if_(cube_pos() == 0, [&] {
+      while_([&] { return atomic_load(a[0]) == 0; }, [] {});
+      atomic_store(a[2], 1);
+      exit_();
+    });
+    atomic_store(a[0], 1);
+    loop([&] {
+      if_(unit_pos() == 0, [&] { seen[0] = atomic_load(a[1]); });
+      sync_cube();
+      break_if(seen[0] != 0);
+      sync_cube();
+    });
+  };
+  check_error<BoundsError>([&] { run_on<u32>({0, 0}, body, {}, {.cubes = 2, .units = 64}); }, {"index 2 "});
+}
+
+TEST_CASE("a cube that waits in a loop with barriers gives up once another has failed") {
+  const ScopedVariable threads("CUBE_THREADS", "2");
+  const ChildOutcome child = run_child("waits for a cube that fails");
+  INFO(child.errors);
+  CHECK(child.status == 0);
+}
+
 TEST_CASE("of several cubes that fail, the lowest is told") {
   for (int round = 0; round < 20; ++round) {
     const auto body = [](Array<u32> a) { a[absolute_pos()] = 1; };

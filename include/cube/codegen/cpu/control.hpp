@@ -45,6 +45,7 @@ class ControlWriter : public CooperationWriter {
   }
 
   u32 resumptions = 0;
+  bool has_waiting_loop = false;
 
  private:
   struct Branch {
@@ -175,6 +176,7 @@ class ControlWriter : public CooperationWriter {
     is_full = stays_full && !is_parted;
     label(loop.head);
     out.indent();
+    has_waiting_loop |= gang.may_wait(node);
     if (gang.may_wait(node)) suspend(Turn::waiting, text({"++rounds % ", rounds_in_a_turn, " == 0"}));
     if (is_apart) loop.going = variable("u32", facts.suspends, "0");
     write_region(node.regions[0]);

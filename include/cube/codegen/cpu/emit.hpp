@@ -52,7 +52,8 @@ class Emitter final : public ControlWriter {
   u64 meetings_offset() const { return detail::round_up(shared_bytes(function), 64); }
   u64 frames_offset() const { return meetings_offset() + 128; }
 
-  /// A barrier opens after a round in which no gang was waiting for something else.
+  /// A barrier opens after a round in which no gang was waiting for something else. A loop that waits for another cube
+  /// may have barriers too, and then its gangs never end a turn as waiting.
   std::string write_scheduler(u64 gangs) {
     const auto is = [](Turn turn) { return text({"turn == ", static_cast<int>(turn)}); };
     const auto call = [&](const char* own) {
@@ -63,31 +64,33 @@ class Emitter final : public ControlWriter {
     std::string turns =
         text({"    ", each, "if (const int turn = ", call("0"), "; ", is(Turn::failed), ") return false;\n"});
     if (resumptions != 0) {
-      turns = text(
-          {contains(function, Op::named_barrier)
-               ? text({"    __builtin_memset(memory + ", meetings_offset(), ", 0, 128);\n"})
-               : "",
-           "    ",
-           each,
-           "frames[g].resume = frames[g].turn = 0;\n    for (u32 left = ",
-           gangs,
-           ", waits = 0; left != 0;) {\n      const bool is_open = waits == 0;\n      bool is_waiting = false;\n      ",
-           each,
-           "{\n        u32 turn = frames[g].turn;\n        if (",
-           is(Turn::done),
-           " || (",
-           is(Turn::at_barrier),
-           " && !is_open)) continue;\n        frames[g].turn = turn = ",
-           call("g"),
-           ";\n        if (",
-           is(Turn::failed),
-           ") return false;\n        left -= ",
-           is(Turn::done),
-           ", is_waiting |= ",
-           is(Turn::waiting),
-           ";\n      }\n      waits = is_waiting ? waits + 1 : 0;\n      if (waits % 64 == 63 && !",
-           prelude.import("pause", "bool", "void*"),
-           "(launch)) return false;\n    }\n"});
+      turns = text({contains(function, Op::named_barrier)
+                        ? text({"    __builtin_memset(memory + ", meetings_offset(), ", 0, 128);\n"})
+                        : "",
+                    "    ",
+                    each,
+                    "frames[g].resume = frames[g].turn = 0;\n    for (u32 left = ",
+                    gangs,
+                    ", waits = 0, rounds = 0; left != 0;) {\n",
+                    "      const bool is_open = waits == 0;\n      bool is_waiting = false;\n      ",
+                    each,
+                    "{\n        u32 turn = frames[g].turn;\n        if (",
+                    is(Turn::done),
+                    " || (",
+                    is(Turn::at_barrier),
+                    " && !is_open)) continue;\n        frames[g].turn = turn = ",
+                    call("g"),
+                    ";\n        if (",
+                    is(Turn::failed),
+                    ") return false;\n        left -= ",
+                    is(Turn::done),
+                    ", is_waiting |= ",
+                    is(Turn::waiting),
+                    ";\n      }\n      waits = is_waiting ? waits + 1 : 0;\n      if ((waits % 64 == 63",
+                    has_waiting_loop ? " || ++rounds % 1024 == 0" : "",
+                    ") && !",
+                    prelude.import("pause", "bool", "void*"),
+                    "(launch)) return false;\n    }\n"});
     }
     return text(
         {"extern \"C\" u64 memory_bytes() { return ", frames_offset(), " + ", resumptions != 0 ? gangs : 1,
