@@ -1,5 +1,9 @@
 // The code for a processor: that it has the fast forms where it should, and that those mean what the slow ones do.
+#include <cube/codegen/cpu/emit.hpp>
+#include <cube/devices/cpu/compiler.hpp>
+#include <cube/passes/pipeline.hpp>
 #include <cube/runtime/environment.hpp>
+#include <cube/runtime/tracing.hpp>
 #include <fstream>
 #include <random>
 #include <sstream>
@@ -77,6 +81,26 @@ TEST_CASE("a plane can wait for a later one in a counted loop, which it leaves b
     if_(unit_pos() == 64, [&] { atomic_store(a[2], 1); });
   };
   CHECK(run_on<u32>({0, 0, 0}, body, {}, {.units = 96}) == std::vector<u32>{1, 1, 1});
+}
+
+TEST_CASE("the code for AVX-512 compiles on any x86, also where it keeps vectors that are wider than a register") {
+  SKIP_UNLESS(detail::cpu::is_x86, "an x86 processor");
+  const auto body = [](Array<u64> a) {
+    const auto own = a[absolute_pos()];
+    sync_cube();
+    if_(unit_pos() % 3 == 0, [&] {
+      const auto reals = reinterpret<f32>(a);
+      reals[unit_pos()] = floor(cast<f32>(cast<f16>(reals[cast<u32>(own)])));
+    });
+  };
+  const auto build = [](const detail::Call& call) {
+    const Target widest = detail::make_target(false, 89, 0, 64);
+    const ir::Function lowered = ir::lower(trace_call(call, plan_launch(call).geometry, widest));
+    const std::string source = codegen::cpu::emit(lowered, {true, [](const char*) { return false; }}).text;
+    CHECK(occurrences(source, "u64v __attribute__((vector_size(128)))") == 1);
+    CHECK_NOTHROW(detail::cpu::Compiler(64).find_or_compile(source, lowered.signature));
+  };
+  detail::with_call(Kernel{"widest", body}, {.units = 64}, build, device().zeros<u64>(64));
 }
 
 /// Integers that are mostly even steps from unit to unit, and that wrap, cross blocks and change their types.
