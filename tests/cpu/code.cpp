@@ -5,6 +5,7 @@
 #include <cube/runtime/environment.hpp>
 #include <cube/runtime/tracing.hpp>
 #include <fstream>
+#include <limits>
 #include <random>
 #include <sstream>
 
@@ -81,6 +82,18 @@ TEST_CASE("a plane can wait for a later one in a counted loop, which it leaves b
     if_(unit_pos() == 64, [&] { atomic_store(a[2], 1); });
   };
   CHECK(run_on<u32>({0, 0, 0}, body, {}, {.units = 96}) == std::vector<u32>{1, 1, 1});
+}
+
+TEST_CASE_TEMPLATE("an atomic sum is not fused with the product that it is given", T, f32, f64) {
+  static constexpr T step = T{1} / (1 << (std::numeric_limits<T>::digits / 2 + 2));  // Its square is rounded away.
+  const auto body = [](Array<T> a) {
+    const SharedMemory<T> sum(1);
+    sum[0] = a[2];
+    atomic_add(sum[0], a[0] * a[0]);
+    atomic_add(a[2], a[1] * a[1]);
+    a[0] = sum[0];
+  };
+  CHECK(run_on<T>({1 + step, 1 + step, -1 - 2 * step}, body) == std::vector<T>{0, 1 + step, 0});
 }
 
 TEST_CASE("the code for AVX-512 compiles on any x86, also where it keeps vectors that are wider than a register") {

@@ -22,6 +22,7 @@ class ArithmeticWriter : public ValueWriter {
     // Compilers multiply in place of such a division.
     const bool has_plain_divisor = (node.op == Op::div || node.op == Op::rem) && is_integer(from) &&
                                    function.is_constant(last) && static_cast<i64>(function.constant_bits(last)) > 0;
+    const bool is_unfused = node.op == Op::add && node.has_flag(ir::flag::unfused);
     Names operands[3], made;
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       const bool is_scalar = i == 1 && (has_one_count || has_plain_divisor);
@@ -30,7 +31,8 @@ class ArithmeticWriter : public ValueWriter {
     Speller speller(prelude, node.op, from, function.type(result).scalar, is_vector, has_one_count);
     for (u32 k = 0; k < name_count(result); ++k) {
       std::string x[3];
-      for (std::size_t i = 0; i < node.operands.size(); ++i) x[i] = rounded(node, operands[i][k], is_vector);
+      for (std::size_t i = 0; i < node.operands.size(); ++i)
+        x[i] = is_unfused ? rounded(from, operands[i][k], is_vector) : operands[i][k];
       made.push_back(has_plain_divisor ? text({x[0], node.op == Op::div ? " / " : " % ", x[1]}) : speller.apply(x));
     }
     define(result, made);
@@ -80,6 +82,16 @@ class ArithmeticWriter : public ValueWriter {
     return Speller(prelude, Op::select, type, type, is_vector).apply(x);
   }
 
+  /// The operand of a sum that must not be fused with the product that made it.
+  std::string rounded(Scalar type, const std::string& operand, bool is_vector) {
+    if (!is_float(type) || is_small_float(type)) return operand;
+    const std::string own = Prelude::type_name(type, is_vector);
+    const char* const place = prelude.processor.is_x86 && (!is_vector || prelude.fits_register(type)) ? "x" : "m";
+    return text({prelude.define("rounded_" + own, {"INLINE ", own, " rounded_", own, "(", own, " x) { asm(\"\" : \"+",
+                                                   place, "\"(x)); return x; }"}),
+                 "(", operand, ")"});
+  }
+
  private:
   /// `names` become `others` where the node's lane is `k`.
   void choose(const ir::Node& node, u32 k, Names& names, const Names& others) {
@@ -95,18 +107,6 @@ class ArithmeticWriter : public ValueWriter {
       names[i] = variable(type_of(node.result()), false,
                           blend(function.type(node.result()).scalar, is_vector, where[i], others[i], names[i]));
     }
-  }
-
-  /// The operand of a sum that must not be fused with the product that made it.
-  std::string rounded(const ir::Node& node, const std::string& operand, bool is_vector) {
-    const Scalar type = function.type(node.result()).scalar;
-    if (node.op != Op::add || !node.has_flag(ir::flag::unfused) || !is_float(type) || is_small_float(type))
-      return operand;
-    const std::string own = Prelude::type_name(type, is_vector);
-    const char* const place = prelude.processor.is_x86 && (!is_vector || prelude.fits_register(type)) ? "x" : "m";
-    return text({prelude.define("rounded_" + own, {"INLINE ", own, " rounded_", own, "(", own, " x) { asm(\"\" : \"+",
-                                                   place, "\"(x)); return x; }"}),
-                 "(", operand, ")"});
   }
 
   std::string compare_lanes(Op op, Scalar type, const Names& a, const Names& b) {

@@ -168,7 +168,7 @@ class CooperationWriter : public MemoryWriter {
   std::string updated(const ir::Node& node, const std::string& old) {
     const ir::Type type = function.type(node.operands[0]);
     if (type.scalar != Scalar::f32 || type.space != ir::Space::global || node.attributes.number != 0)
-      return combined(node, old, "x");
+      return combined(node, old, rounded(type.scalar, "x", false));
     prelude.define(
         "flushed",
         {"INLINE f32 flushed(f32 x) { return AS(x, u32) & 0x7f800000 ? x : AS(AS(x, u32) >> 31 << 31, f32); }"});
