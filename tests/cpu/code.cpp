@@ -67,23 +67,6 @@ TEST_CASE("a cube of 16 by 16 is run by rows, and its loops over units stay cons
   CHECK(slow_accesses(source_of(body, {.units = {16, 16}})) == 0);
 }
 
-TEST_CASE("a plane can wait for a later one in a counted loop, which it leaves by a break or an exit") {
-  const auto body = [](Array<u32> a) {
-    for (const u32 plane : {0, 1}) {
-      if_(unit_pos() == 32 * plane, [&] {
-        for ([[maybe_unused]] const auto round : range(1000)) {
-          if_(atomic_load(a[2]) != 0, [&] {
-            a[plane] = 1;
-            plane == 0 ? break_() : exit_();
-          });
-        }
-      });
-    }
-    if_(unit_pos() == 64, [&] { atomic_store(a[2], 1); });
-  };
-  CHECK(run_on<u32>({0, 0, 0}, body, {}, {.units = 96}) == std::vector<u32>{1, 1, 1});
-}
-
 TEST_CASE_TEMPLATE("an atomic sum is not fused with the product that it is given", T, f32, f64) {
   static constexpr T step = T{1} / (1 << (std::numeric_limits<T>::digits / 2 + 2));  // Its square is rounded away.
   const auto body = [](Array<T> a) {

@@ -106,6 +106,23 @@ TEST_CASE("a plane can wait for a later one, in every order and scope") {
   CHECK(run_on<u32>(std::vector<u32>(5), body, {}, {.cubes = 1, .units = 64}) == std::vector<u32>{1, 41, 42, 1, 42});
 }
 
+TEST_CASE("a plane can wait for a later one in a counted loop, which it leaves by a break or an exit") {
+  const auto body = [](Array<u32> a) {
+    for (const u32 plane : {0, 1}) {
+      if_(unit_pos() == 32 * plane, [&] {
+        for ([[maybe_unused]] const auto round : range(100'000)) {
+          if_(atomic_load(a[2]) != 0, [&] {
+            a[plane] = 1;
+            plane == 0 ? break_() : exit_();
+          });
+        }
+      });
+    }
+    if_(unit_pos() == 64, [&] { atomic_store(a[2], 1); });
+  };
+  CHECK(run_on<u32>({0, 0, 0}, body, {}, {.units = 96}) == std::vector<u32>{1, 1, 1});
+}
+
 TEST_CASE("atomics are checked like any access, on lanes too") {
   const auto body = [](Array<Vector<u32, 2>> a) {
     atomic_add(a[0][1], 1);

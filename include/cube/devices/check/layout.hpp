@@ -31,6 +31,8 @@ class Layout {
     bool is_written = false;      ///< of a root
     bool is_pinned = false;       ///< of a root: an asynchronous op uses it
     bool is_last = false;         ///< Once it is over, the unit does nothing more but end.
+    bool has_atomic = false;      ///< of a loop
+    bool is_left_early = false;   ///< of a loop: it has a break or an exit
   };
 
   [[gnu::noinline, gnu::cold]] explicit Layout(const ir::Function& function)
@@ -45,6 +47,9 @@ class Layout {
         continue;
       }
       if (node.op == ir::Op::sync_cube) note_barrier(function, node.parent);
+      if (node.op >= ir::Op::atomic_update && node.op <= ir::Op::atomic_load)
+        note_in_loops(function, node, &Facts::has_atomic);
+      if (node.op == ir::Op::break_ || node.op == ir::Op::exit) note_in_loops(function, node, &Facts::is_left_early);
       if (node.op == ir::Op::sync_plane && ordering == Ordering::none) ordering = Ordering::planes;
       const bool has_order = info(node.op).has(ir::trait::ordering) && !info(node.op).has(ir::trait::convergent);
       if (has_order && static_cast<Order>(node.attributes.axis) != Order::relaxed) ordering = Ordering::atomics;
@@ -73,6 +78,11 @@ class Layout {
   /// Whether a region holds a barrier for the whole cube.
   bool waits(ir::RegionId region) const { return waits_[region] != 0; }
 
+  /// Whether a construct is a loop that may be waiting for another plane. A counter may only limit the wait.
+  bool may_wait(const ir::Node& node) const {
+    return node.op == ir::Op::loop || (of(node).has_atomic && of(node).is_left_early);
+  }
+
   bool waits_in_loop = false;
   Ordering ordering = Ordering::none;
   bool has_tensor_ops = false;
@@ -88,6 +98,17 @@ class Layout {
       const ir::Node& owner = function.node(function.region(region).owner);
       waits_[std::exchange(region, owner.parent)] = 1;
       waits_in_loop |= is_loop(owner.op);
+    }
+  }
+
+  /// A break concerns only the nearest loop.
+  void note_in_loops(const ir::Function& function, const ir::Node& node, bool Facts::*fact) {
+    for (ir::RegionId region = node.parent; region != ir::Function::body;) {
+      const ir::Node& owner = function.node(function.region(region).owner);
+      region = owner.parent;
+      if (!is_loop(owner.op)) continue;
+      facts_[owner.id].*fact = true;
+      if (node.op == ir::Op::break_) return;
     }
   }
 

@@ -39,8 +39,8 @@ class Plane : public AsyncUnit {
     begin_region(ir::Function::body, active);
   }
 
-  /// Runs until all units have exited, or up to a barrier. It also yields now and then in a loop that has no counter,
-  /// since that may be waiting for another plane, and where it does wait for one.
+  /// Runs until all units have exited, or up to a barrier. It also yields now and then in a loop that may be waiting
+  /// for another plane, and where it does wait for one.
   PlaneState resume() {
     iterations_ = 0;
     while (!frames_.empty()) {
@@ -173,7 +173,7 @@ class Plane : public AsyncUnit {
     Frame& frame = frames_.back();
     if (frame.owner == nullptr) return frames_.pop_back();
     if (frame.owner->op == Op::for_) count(frame);
-    iterations_ += frame.owner->op == Op::loop;
+    iterations_ += machine.layout.may_wait(*frame.owner);
     proceed();
   }
 
