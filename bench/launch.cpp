@@ -54,8 +54,8 @@ void compare(const Device& device, const char* name, const Raw& raw_batch, const
   for (int round = 0; round < rounds; ++round) {
     raw = std::min(raw, microseconds_each(device, raw_batch));
     own = std::min(own, microseconds_each(device, [&] {
-      for (int i = 0; i < batch; ++i) launch(i);
-    }));
+                     for (int i = 0; i < batch; ++i) launch(i);
+                   }));
   }
   std::printf("| %s | %.3f | %.3f | %.3f | %.2f |\n", name, raw, own, own - raw, own / raw);
 }
@@ -71,12 +71,17 @@ int main() try {
   std::vector<Buffer<f32>> parts;
   for (std::size_t size = 4; size <= 256; size += 4) parts.push_back(y.slice(0, size));
 
-  std::printf("%s\n\n| Launch | Raw, µs | cube, µs | More, µs | Ratio |\n|---|---|---|---|---|\n", device.description().c_str());
+  std::printf("%s\n\n| Launch | Raw, µs | cube, µs | More, µs | Ratio |\n|---|---|---|---|---|\n",
+              device.description().c_str());
   const auto raw_axpy = [&] { raw.launch("axpy", batch, one, 2.0f, x, y, 256); };
-  compare(device, "no arguments", [&] { raw.launch("none", batch, one); }, [&](int) { device.launch(none, one); });
+  compare(
+      device, "no arguments", [&] { raw.launch("none", batch, one); }, [&](int) { device.launch(none, one); });
   compare(device, "axpy", raw_axpy, [&](int) { device.launch(axpy, cover(256), 2.0f, x, y); });
-  compare(device, "axpy, 64 sizes in turn", raw_axpy, [&](int i) { device.launch(axpy, cover(256), 2.0f, x, parts[i * 37 % 64]); });
-  compare(device, "three matrices", [&] { raw.launch("add", batch, one, x, y, z, 16, 16); }, [&](int) { device.launch(add, one, a, b, c); });
+  compare(device, "axpy, 64 sizes in turn", raw_axpy,
+          [&](int i) { device.launch(axpy, cover(256), 2.0f, x, parts[i * 37 % 64]); });
+  compare(
+      device, "three matrices", [&] { raw.launch("add", batch, one, x, y, z, 16, 16); },
+      [&](int) { device.launch(add, one, a, b, c); });
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

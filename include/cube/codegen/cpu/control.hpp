@@ -2,11 +2,9 @@
 #pragma once
 
 #include <cube/codegen/cpu/cooperation.hpp>
+#include <cube/codegen/cpu/scheduler.hpp>
 
 namespace cube::codegen::cpu {
-
-/// Why a gang's function returns.
-enum class Turn : u8 { at_barrier, waiting, done, failed };
 
 class ControlWriter : public CooperationWriter {
  public:

@@ -137,7 +137,7 @@ class Speller {
   }
 
   [[gnu::noinline]] std::string function() {
-    const std::string name =
+    std::string name =
         text({info(op_).name, "_", name_of(from_), op_ == Op::cast ? "_" : "", op_ == Op::cast ? name_of(to_) : "",
               is_vector_ ? "_lanes" : "", has_one_count_ ? "_by" : ""});
     if (prelude_.has(name)) return name;

@@ -198,7 +198,7 @@ class ValueWriter {
                                    : type.scalar == Scalar::boolean ? text({"-i32(", own[i % type.width], ")"})
                                                                     : own[i % type.width]});
       }
-      if (!list.empty()) made = text({is_mixed ? "" : made + " + ", vector, "{", list, "}"});
+      if (!list.empty()) made = text({is_mixed ? "" : text({made, " + "}), vector, "{", list, "}"});
       const bool is_repeated = list.empty() && (form == Form::flat ? k : k % gang.parts()) != 0;
       names.push_back(is_repeated ? names.back() : variable(vector, false, made));
     }
