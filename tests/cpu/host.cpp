@@ -72,6 +72,7 @@ TEST_CASE("settings that cannot work are refused, with the remedy") {
     CHECK(occurrences(with("CUBE_THREADS", count), "whole number from 1") == 1);
   const std::string broken = with("CUBE_CXX", wrapper(folder, "old", "echo too old; exit 1"));
   for (const char* part : {"\"double\"", "host.cpp", "g++ 12", "too old"}) CHECK(occurrences(broken, part) == 1);
+  CHECK(occurrences(with("CUBE_CXX", wrapper(folder, "killed", "kill -9 $$")), "was ended by signal 9") == 1);
 }
 
 TEST_CASE("a kernel is compiled once for each compiler, without a shell, and leaves no files") {
@@ -131,6 +132,24 @@ TEST_CASE("child: uses three threads, and forks" * doctest::skip()) {
 TEST_CASE("the threads run cubes side by side, sleep when idle, and are there again after a fork") {
   const ScopedVariable threads("CUBE_THREADS", "3");
   const ChildOutcome child = run_child("uses three threads, and forks");
+  INFO(child.errors);
+  CHECK(child.status == 0);
+}
+
+TEST_CASE("child: has more threads than memory for" * doctest::skip()) {
+  const auto body = [](Array<u32> a) {
+    exit_if(cube_pos() != 0);
+    const LocalArray<u32> own(100'000);
+    own[a[0] + unit_pos()] = unit_pos();
+    sync_cube();
+    atomic_add(a[1], own[a[0] + unit_pos()]);
+  };
+  CHECK(run_on<u32>({7, 0}, body, {}, {.cubes = 4096, .units = 1024})[1] == 1023 * 512);
+}
+
+TEST_CASE("a kernel whose local arrays do not fit in memory once for each thread runs on fewer") {
+  const ScopedVariable threads("CUBE_THREADS", "4096");
+  const ChildOutcome child = run_child("has more threads than memory for");
   INFO(child.errors);
   CHECK(child.status == 0);
 }

@@ -52,10 +52,11 @@ class CpuBackend final : public HostBackend {
   void launch(Program& program, const Invocation& invocation) override {
     const auto& loaded = static_cast<const CpuProgram&>(program);
     const u64 count = volume(invocation.cubes);
-    const auto threads = static_cast<u32>(count < threads_ ? count : threads_);
     // A core prefetches to the end of a page and into the next, which must not be another's.
     constexpr u64 page = 4096;
     const u64 own_bytes = round_up(loaded.memory_bytes, page) + 2 * page;
+    auto threads = static_cast<u32>(count < threads_ ? count : threads_);
+    while (threads > 1 && threads * own_bytes > max_memory_bytes_) threads /= 2;
     if (memory_bytes_ < threads * own_bytes) {
       const u64 larger = allocate(nullptr, threads * own_bytes, false);
       if (memory_ != 0) release(nullptr, memory_);
@@ -94,6 +95,8 @@ class CpuBackend final : public HostBackend {
  private:
   const u32 simd_bytes_ = simd_bytes(), threads_ = thread_count();
   const Compiler compiler_{simd_bytes_};
+  // With a barrier, the local arrays of a whole cube are kept, which can be 512 MB for each thread.
+  const u64 max_memory_bytes_ = host_bytes(_SC_PHYS_PAGES) / 4;
   Pool pool_;
   u64 memory_ = 0, memory_bytes_ = 0;  // the shared memory and frames of each thread
   Seq<u64> parameters_;                // the buffers' addresses, and then the launch information

@@ -69,7 +69,12 @@ class Compiler {
     words.append({scratch.file("kernel.cpp", source), "-o", output});
     constexpr u64 max_bytes = u64{1} << 30, max_log = 4000;
     struct stat status = {};
-    if (!run(words, log) || read_file(output, max_bytes, object, status) != 0) {
+    const int ending = run(words, log);
+    if (WIFSIGNALED(ending)) {
+      fail<CompileError>({message_prefix(signature.name, signature.location), quote(path_), " was ended by signal ",
+                          WTERMSIG(ending), ". If it ran out of memory, unroll less; a later launch tries again"});
+    }
+    if (ending != 0 || read_file(output, max_bytes, object, status) != 0) {
       read_file(log, max_bytes, object, status);
       fail<CompileError>({message_prefix(signature.name, signature.location), quote(path_),
                           " could not compile it. The cpu device needs g++ 12, clang 14 or a later one, which CUBE_CXX "
@@ -115,7 +120,8 @@ class Compiler {
     return words;
   }
 
-  bool run(Seq<std::string>& words, const std::string& log) const {
+  /// Gives the status of `waitpid`.
+  int run(Seq<std::string>& words, const std::string& log) const {
     // What an older processor has no instruction for is in these.
     if (simd_bytes_ < 32) words.append({"-lgcc", "-lm"});
     Seq<char*> arguments;
@@ -142,7 +148,7 @@ class Compiler {
     // If the program reaps children itself there is no status, and only the output tells.
     int status = 0;
     while (waitpid(process, &status, 0) < 0 && errno == EINTR) continue;
-    return status == 0;
+    return status;
   }
 
   u32 simd_bytes_;
