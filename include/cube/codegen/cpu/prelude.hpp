@@ -36,14 +36,13 @@ class Prelude {
         "#define INLINE static inline __attribute__((always_inline))\n#define APART static __attribute__((noinline))\n"
         "#define EACH(u, mask) for (u32 rest = mask, u; rest != 0 && (u = __builtin_ctz(rest), true); rest &= rest - "
         "1)\n"
-        "#define AT(T, p) (*({ typedef T Loose __attribute__((aligned(1))); (Loose*)(p); }))\n"
-        "extern \"C\" void* imports[];\n";
+        "#define AT(T, p) (*({ typedef T Loose __attribute__((aligned(1))); (Loose*)(p); }))\n";
   }
 
   const Processor processor;
   const u32 lanes;
   const bool has_avx2, has_avx512;
-  Seq<std::string> imports;  ///< what the loader must put into the array of that name
+  Seq<std::string> imports;  ///< what the loader must give to `take_imports`
 
   /// A bool's vector has all bits of a lane set, or none.
   static std::string type_name(Scalar type, bool is_vector) {
@@ -85,7 +84,12 @@ class Prelude {
     return define("bits", {"INLINE u32 bits(i32v x) { ", body, " return b; }"});
   }
 
-  std::string str() const { return text({out_, "extern \"C\" { void* imports[", imports.size() + 1, "]; }\n"}); }
+  /// The library copies its imports itself. ThreadSanitizer does not see the loader reuse an address, and would take
+  /// the host's writes to two libraries for a race.
+  std::string str() const {
+    return text({"static void* imports[", imports.size() + 1, "];\nextern \"C\" void take_imports(void* const* found) ",
+                 "{ for (int k = 0; k < ", imports.size(), "; ++k) imports[k] = found[k]; }\n", out_});
+  }
 
  private:
   u32 simd_bytes_;

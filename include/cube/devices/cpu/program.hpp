@@ -18,13 +18,15 @@ class CpuProgram final : public Program {
         sites(std::move(source.sites)),
         shared_bytes_(shared_bytes(lowered)),
         library_(open_library(object)) {
-    void** const imports = static_cast<void**>(dlsym(library_, "imports"));
+    void* const take_imports = dlsym(library_, "take_imports");
     void *const size = dlsym(library_, "memory_bytes"), *const entry = dlsym(library_, "run");
-    if (imports == nullptr || size == nullptr || entry == nullptr) {
+    if (take_imports == nullptr || size == nullptr || entry == nullptr) {
       dlclose(library_);
       fail<CompileError>({prefix(), "the compiler's output lacks the kernel. Set CUBE_CXX to g++ or clang++"});
     }
-    for (std::size_t k = 0; k < source.imports.size(); ++k) imports[k] = services::find(source.imports[k]);
+    Seq<void*> found;
+    for (const std::string& name : source.imports) found.push_back(services::find(name));
+    reinterpret_cast<void (*)(void* const*)>(take_imports)(found.begin());
     memory_bytes = reinterpret_cast<u64 (*)()>(size)();
     run = reinterpret_cast<codegen::cpu::Entry>(entry);
   }
