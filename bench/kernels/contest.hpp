@@ -30,7 +30,7 @@ struct Result {
 class Contest {
  public:
   /// Without a GPU, the code is for sm_90 and `device` only holds the arguments.
-  Contest(cube::Device device, std::string folder)
+  Contest(const cube::Device& device, std::string folder)
       : device(device),
         has_gpu(device.name().starts_with("cuda")),
         folder_(std::move(folder)),

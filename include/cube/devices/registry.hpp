@@ -140,6 +140,7 @@ CUBE_DETAIL_SEAM std::vector<std::string> seam::device_names() {
   } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch)
   }
   std::vector<std::string> names;
+  names.reserve(gpus + 2);
   for (int i = 0; i < gpus + 2; ++i) names.push_back(i < gpus ? text({"cuda:", i}) : i == gpus ? "cpu" : "check");
   return names;
 }
