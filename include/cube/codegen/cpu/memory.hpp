@@ -176,8 +176,13 @@ class MemoryWriter : public ArithmeticWriter {
                                    instruction, prelude.has_avx512 ? " %1, %0%{%2%}%{z%}" : " %1, %2, %0",
                                    "\" : \"=", own, "\"(r) : \"m\"(*(char(*)[sizeof r])p), ", where, "); return r; }"});
     }
-    return prelude.define(name, {"INLINE void ", name, "(char* p, u32 m, ", vector, " x) { asm(\"", instruction,
-                                 prelude.has_avx512 ? " %1, %0%{%2%}" : " %1, %2, %0",
+    // On AMD's processors AVX2's masked store takes dozens of cycles, whatever the mask.
+    const std::string unless_plain =
+        prelude.has_avx512 ? ""
+                           : text({"m &= ", (u32{1} << gang.lanes) - 1, "; if (m == ", (u32{1} << gang.lanes) - 1,
+                                   ") AT(", vector, ", p) = x; else if (m != 0) "});
+    return prelude.define(name, {"INLINE void ", name, "(char* p, u32 m, ", vector, " x) { ", unless_plain, "asm(\"",
+                                 instruction, prelude.has_avx512 ? " %1, %0%{%2%}" : " %1, %2, %0",
                                  "\" : \"+m\"(*(char(*)[sizeof x])p) : \"", own, "\"(x), ", where, "); }"});
   }
 

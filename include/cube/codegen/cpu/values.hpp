@@ -205,6 +205,16 @@ class ValueWriter {
     return names;
   }
 
+  /// The even or odd lanes of `a` and then of `b`. AVX2 picks from two registers only within their halves, and left to
+  /// itself g++ crosses the halves once for each register.
+  std::string every_other(ir::Value like, const std::string& a, const std::string& b, u32 odd) {
+    const auto source = [&](u32 i) { return 2 * i + odd; };
+    if (gang.lanes != 8 || bytes_of(function.type(like).scalar) != 4) return shuffled(like, a, b, source);
+    const auto swap_middle = [](u32 i) { return (i & 1) | (i >> 1 & 2) | (i << 1 & 4); };
+    const std::string picked = shuffled(like, a, b, [&](u32 i) { return source(swap_middle(i)); });
+    return shuffled(like, picked, picked, swap_middle);
+  }
+
   /// Each round moves one bit of the component's number between the two ends of an element's number.
   Names transpose(ir::Value value, Form wanted) {
     const u32 width = function.type(value).width, lanes = gang.lanes;
@@ -217,8 +227,7 @@ class ValueWriter {
           next.push_back(shuffled(value, names[k / width], names[k / width],
                                   [&](u32 i) { return (k * lanes + i) / width % lanes; }));
         } else if (wanted == Form::split) {
-          next.push_back(
-              shuffled(value, names[k % half * 2], names[k % half * 2 + 1], [&](u32 i) { return 2 * i + k / half; }));
+          next.push_back(every_other(value, names[k % half * 2], names[k % half * 2 + 1], k / half));
         } else {
           next.push_back(shuffled(value, names[k / 2], names[k / 2 + half],
                                   [&](u32 i) { return i % 2 * lanes + k % 2 * lanes / 2 + i / 2; }));
