@@ -8,7 +8,9 @@ endif()
 set(CUBE_TEST_CUDA_RUNNER "" CACHE STRING
     "Where there is no GPU: a command (as a CMake list) that runs a program under a stand-in CUDA driver")
 set(CUBE_TEST_ACCEPTANCE_DIR "" CACHE PATH "A folder with acceptance programs from outside the repository")
-mark_as_advanced(CUBE_TEST_CUDA_RUNNER CUBE_TEST_ACCEPTANCE_DIR)
+set(CUBE_TEST_LIBRARY_FLAGS "" CACHE STRING "Further options (as a CMake list) for the tests' cube::compiled")
+option(CUBE_TEST_UNTIMED_BENCHMARKS "Build the benchmarks quickly, only to see that they compile and link" OFF)
+mark_as_advanced(CUBE_TEST_CUDA_RUNNER CUBE_TEST_ACCEPTANCE_DIR CUBE_TEST_LIBRARY_FLAGS CUBE_TEST_UNTIMED_BENCHMARKS)
 
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
@@ -20,7 +22,7 @@ add_compile_options(${warnings})
 set_target_properties(cube_compiled PROPERTIES CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF EXPORT_COMPILE_COMMANDS ON
                                                NO_SYSTEM_FROM_IMPORTED ON)
 # Without a build type, kernels' own code builds quickly at -O0, over a library that runs them quickly.
-target_compile_options(cube_compiled PRIVATE ${warnings} $<$<CONFIG:>:-O1>)
+target_compile_options(cube_compiled PRIVATE ${warnings} $<$<CONFIG:>:-O1> ${CUBE_TEST_LIBRARY_FLAGS})
 
 # Notes something that this build lacks. scripts/run and scripts/test print the file.
 file(WRITE "${PROJECT_BINARY_DIR}/left-out.txt" "")

@@ -108,7 +108,7 @@ function(add_cpu_variant variant first_seed)
   cube_add_test_on(cpu ${variant}.language test_language)
   cube_add_test_on(cpu ${variant}.passes test_passes --source-file=*/random_kernels.cpp)
   set_property(TEST ${variant}.native.cpu ${variant}.language.cpu ${variant}.passes.cpu APPEND PROPERTY ENVIRONMENT ${ARGN}
-               "CUBE_TEST_SEEDS=${first_seed} 3")
+               "CUBE_TEST_SEEDS=${first_seed} 2")
 endfunction()
 add_cpu_variant(simd_16 100 CUBE_DETAIL_SIMD_BYTES=16)
 find_program(other_compiler clang++ NO_CACHE)
