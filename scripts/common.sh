@@ -13,6 +13,11 @@ die() {
 
 have() { command -v "$1" >/dev/null; }
 
+is_gcc() { [[ $("${CXX:-g++}" --version 2>/dev/null) != *clang* ]]; }
+# g++ is quicker if it may keep more garbage.
+# shellcheck disable=SC2034
+quick_gcc=--param=ggc-min-heapsize=1048576
+
 # Whether what a Debian package provides is here, from that package or from elsewhere.
 is_present() {
   case $1 in

@@ -105,7 +105,8 @@ cube_add_test_on(cpu native test_cpu)
 
 function(add_cpu_variant variant first_seed)
   cube_add_test_on(cpu ${variant}.native test_cpu --source-file-exclude=*/host.cpp)
-  cube_add_test_on(cpu ${variant}.language test_language)
+  # These two take a third of the time, and are made of what the others try.
+  cube_add_test_on(cpu ${variant}.language test_language "--test-case-exclude=random programs*,cube-wide operations work*")
   cube_add_test_on(cpu ${variant}.passes test_passes --source-file=*/random_kernels.cpp)
   set_property(TEST ${variant}.native.cpu ${variant}.language.cpu ${variant}.passes.cpu APPEND PROPERTY ENVIRONMENT ${ARGN}
                "CUBE_TEST_SEEDS=${first_seed} 2")

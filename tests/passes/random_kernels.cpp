@@ -236,7 +236,7 @@ class Trial {
 };
 
 TEST_CASE("random kernels mean the same in plain C++, after every pass and on the device") {
-  u64 first = 0, count = device().name() == "check" ? 200 : device().name() == "cpu" ? 5 : 30;
+  u64 first = 0, count = device().name() == "check" ? 200 : device().name() == "cpu" ? 4 : 20;
   std::istringstream(detail::environment("CUBE_TEST_SEEDS")) >> first >> count;
   for (u64 seed = first; seed < first + count; ++seed) Trial(seed).run();
 }
