@@ -316,6 +316,8 @@ constexpr bool has_text(Op op) { return op == Op::guard || op == Op::report || o
 /// Whether the op gives a number that the host works out from an argument.
 constexpr bool is_launch_info(Op op) { return op >= Op::scalar && op <= Op::reciprocal; }
 constexpr bool is_loop(Op op) { return op == Op::for_ || op == Op::loop; }
+/// The atomics with which a unit can wait for another.
+constexpr bool is_atomic_read(Op op) { return op >= Op::atomic_update && op <= Op::atomic_load; }
 
 namespace flag {
 inline constexpr u32 unchecked = 1;  ///< guard: the author vouches for it, so only the `check` device looks.

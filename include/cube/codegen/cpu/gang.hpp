@@ -157,7 +157,7 @@ class Gang {
       own = {.suspends =
                  (node.op == Op::sync_cube && !is_alone) || node.op == Op::barrier_wait || node.op == Op::named_barrier,
              .has_barrier = node.op == Op::sync_cube,
-             .has_atomic = node.op >= Op::atomic_update && node.op <= Op::atomic_load,
+             .has_atomic = is_atomic_read(node.op),
              .exits = node.op == Op::exit,
              .jumps = node.op == Op::break_ || node.op == Op::continue_};
       for (const ir::RegionId inner : node.regions) merge(own, survey(inner));

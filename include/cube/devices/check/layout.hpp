@@ -47,8 +47,7 @@ class Layout {
         continue;
       }
       if (node.op == ir::Op::sync_cube) note_barrier(function, node.parent);
-      if (node.op >= ir::Op::atomic_update && node.op <= ir::Op::atomic_load)
-        note_in_loops(function, node, &Facts::has_atomic);
+      if (is_atomic_read(node.op)) note_in_loops(function, node, &Facts::has_atomic);
       if (node.op == ir::Op::break_ || node.op == ir::Op::exit) note_in_loops(function, node, &Facts::is_left_early);
       if (node.op == ir::Op::sync_plane && ordering == Ordering::none) ordering = Ordering::planes;
       const bool has_order = info(node.op).has(ir::trait::ordering) && !info(node.op).has(ir::trait::convergent);
