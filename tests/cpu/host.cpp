@@ -38,6 +38,13 @@ std::string states_of_threads() {
   return states;
 }
 
+void check_child_on_threads(const char* name, const char* count) {
+  const ScopedVariable threads("CUBE_THREADS", count);
+  const ChildOutcome child = run_child(name);
+  INFO(child.errors);
+  CHECK(child.status == 0);
+}
+
 TEST_CASE("child: launches" * doctest::skip()) {
   try {
     launch_one();
@@ -130,10 +137,7 @@ TEST_CASE("child: uses three threads, and forks" * doctest::skip()) {
 }
 
 TEST_CASE("the threads run cubes side by side, sleep when idle, and are there again after a fork") {
-  const ScopedVariable threads("CUBE_THREADS", "3");
-  const ChildOutcome child = run_child("uses three threads, and forks");
-  INFO(child.errors);
-  CHECK(child.status == 0);
+  check_child_on_threads("uses three threads, and forks", "3");
 }
 
 TEST_CASE("child: has more threads than memory for" * doctest::skip()) {
@@ -148,10 +152,7 @@ TEST_CASE("child: has more threads than memory for" * doctest::skip()) {
 }
 
 TEST_CASE("a kernel whose local arrays do not fit in memory once for each thread runs on fewer") {
-  const ScopedVariable threads("CUBE_THREADS", "4096");
-  const ChildOutcome child = run_child("has more threads than memory for");
-  INFO(child.errors);
-  CHECK(child.status == 0);
+  check_child_on_threads("has more threads than memory for", "4096");
 }
 
 TEST_CASE("child: waits for a cube that fails" * doctest::skip()) {
@@ -174,10 +175,7 @@ TEST_CASE("child: waits for a cube that fails" * doctest::skip()) {
 }
 
 TEST_CASE("a cube that waits in a loop with barriers gives up once another has failed") {
-  const ScopedVariable threads("CUBE_THREADS", "2");
-  const ChildOutcome child = run_child("waits for a cube that fails");
-  INFO(child.errors);
-  CHECK(child.status == 0);
+  check_child_on_threads("waits for a cube that fails", "2");
 }
 
 TEST_CASE("of several cubes that fail, the lowest is told") {
