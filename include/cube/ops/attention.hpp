@@ -1,0 +1,201 @@
+// attention: softmax(scale * q * k transposed) * v in one kernel, which never stores the scores.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cube/ops/attention/cpu.hpp>
+#include <cube/ops/matmul.hpp>
+#include <limits>
+#include <numbers>
+#include <optional>
+
+namespace cube::ops {
+namespace detail {
+
+/// An option that takes a Buffer or a TensorView.
+template <class T>
+struct OptionalView {
+  OptionalView() = default;
+  OptionalView(const Buffer<T>& buffer) : view(as_view(buffer)) {}
+  OptionalView(const TensorView<T>& given) : view(given) {}
+
+  std::optional<TensorView<T>> view;
+};
+
+}  // namespace detail
+
+/// A query sees the keys that all of `causal`, `mask` and `positions` allow.
+struct AttentionOptions {
+  /// What the scores are multiplied by. The default is 1 / sqrt(head size).
+  std::optional<f64> scale = {};
+  /// The last query sees all keys, and each query before it one fewer.
+  bool causal = false;
+  /// True where a query sees a key. It is broadcast to [batch..., heads, queries, keys].
+  detail::OptionalView<bool> mask = {};
+  /// Query i sees the keys from 0 to positions[i]. The shape is [queries], or [batch..., queries].
+  detail::OptionalView<u32> positions = {};
+};
+
+namespace detail {
+
+template <class Handle>
+concept AttentionData = Data<Handle> && cube::detail::OneOf<element_t<Handle>, f16, bf16, f32>;
+
+template <class Q, class K, class V, class Out>
+concept Attends =
+    AttentionData<Q> && AttentionData<K> && Data<V> && std::same_as<element_t<V>, element_t<K>> && AttentionData<Out>;
+
+template <class Q, class KV, class Out>
+const auto& attention_kernel() {
+  const auto body = [](Comptime<AttentionPlan> plan, Tensor<const Q> q, Tensor<const KV> k, Tensor<const KV> v,
+                       Tensor<Out> out, Tensor<const u8> mask, Tensor<const u32> positions, Var<f32> scale,
+                       Var<bool> is_causal, Var<usize> group, Var<usize> tasks, Var<usize> parts, Array<f32> partials,
+                       Array<u32> arrivals) {
+    const auto kv_heads = k.shape(k.rank() - 3);
+    const Var<usize> batch = cube_pos() / tasks / kv_heads, kv_head = cube_pos() / tasks % kv_heads;
+    const AttentionOperands<Q, KV, Out> in{*plan,         {q, batch},         {k, batch}, {v, batch}, {out, batch},
+                                           {mask, batch}, {positions, batch}, scale,      is_causal,  group,
+                                           kv_head,       cube_pos() % tasks};
+    if (!plan->is_decoding()) return prefill_on_cpu(in);
+    const KeySplit split(in, parts, partials, arrivals);
+    decode_on_cpu(in, split);
+  };
+  return kernel_of("ops_attention", body);
+}
+
+inline void check_attention_shapes(const Shape& q, const Shape& k, const Shape& v, const Shape& out) {
+  const auto refuse_both = [&](Pieces why) {
+    refuse("attention", {"q has the shape ", list_text(q), " and k has ", list_text(k), ". ", cube::detail::text(why)});
+  };
+  if (q.size() < 3 || k.size() != q.size())
+    refuse_both({"Give them [batch..., heads, queries, head size] and [batch..., KV heads, keys, head size]"});
+  if (!std::equal(q.begin(), q.end() - 3, k.begin())) refuse_both({"Before the last three axes they must be equal"});
+  if (q.back() != k.back()) refuse_both({"Their last extent, the head size, must be equal"});
+  if (q.back() > max_head_size) refuse_both({"The head size, which is the last extent, can be up to ", max_head_size});
+  if (const u64 heads = q.end()[-3], kv_heads = k.end()[-3]; kv_heads == 0 ? heads != 0 : heads % kv_heads != 0)
+    refuse_both({"The ", heads, " heads of q must be a multiple of the ", kv_heads, " of k"});
+  if (v != k)
+    refuse("attention", {"k has the shape ", list_text(k), " and v has ", list_text(v), ". Give both the same"});
+  if (out != q) {
+    refuse("attention",
+           {"q has the shape ", list_text(q), " and the output has ", list_text(out), ". Give both the same"});
+  }
+}
+
+inline void check_attention_options(const AttentionOptions& options, const Shape& scores) {
+  if (options.scale && !(std::abs(*options.scale) <= std::numeric_limits<f32>::max() / 2)) {
+    refuse("attention", {"the scale is ", cube::detail::Number(*options.scale).to_text(6),
+                         ". Give a finite f32, or none for 1 / sqrt(head size)"});
+  }
+  if (const auto& mask = options.mask.view; mask && !broadcasts_to(shape_of(*mask), scores)) {
+    refuse("attention", {"the mask has the shape ", shape_text(*mask), ", which does not broadcast to the scores' ",
+                         list_text(scores), ". Matched from the last axis, each extent must be the scores' or 1"});
+  }
+  if (const auto& positions = options.positions.view) {
+    Shape wanted(scores.begin(), scores.end() - 3);
+    wanted.push_back(scores.end()[-2]);
+    const Shape& given = shape_of(*positions);
+    if (given.empty() || given.back() != wanted.back() || !broadcasts_to(given, wanted)) {
+      refuse("attention", {"the positions have the shape ", list_text(given), ", but the scores ", list_text(scores),
+                           " need ", list_text(wanted), ". Give one position for each query"});
+    }
+  }
+}
+
+/// What the kernel gets for an option that is not given.
+template <class T>
+const TensorView<T>& absent_view() {
+  static const TensorView<T> none = Buffer<T>().view({0, 0, 0});
+  return none;
+}
+
+/// A last axis of one element gets the stride 1, so that it shares a specialization with longer ones.
+template <class T>
+TensorView<T> broadcast_view(const TensorView<T>& view, Layout layout, const Shape& shape) {
+  layout = layout.broadcast(shape);
+  if (shape.back() <= 1 && (view.rank() == 0 || shape_of(view).back() == shape.back())) layout.strides.back() = 1;
+  return layout.over(view);
+}
+
+/// As [batch..., 1, 1, queries].
+inline TensorView<u32> positions_view(const TensorView<u32>& positions, Shape shape) {
+  Layout layout(positions);
+  layout.shape.insert(layout.shape.end() - 1, 2, 1);
+  layout.strides.insert(layout.strides.end() - 1, 2, 0);
+  shape.pop_back();
+  shape.end()[-2] = 1;
+  shape.insert(shape.end() - 1, 1);
+  return broadcast_view(positions, std::move(layout), shape);
+}
+
+/// `simd_lanes` selects the kernels, as in AttentionPlan.
+template <class Q, class KV, class Out>
+void run_attention(const Queue& on, u32 simd_lanes, const TensorView<Q>& given_q, const TensorView<KV>& given_k,
+                   const TensorView<KV>& given_v, const TensorView<Out>& out, const AttentionOptions& options) {
+  const Shape& shape = shape_of(given_q);
+  check_attention_shapes(shape, shape_of(given_k), shape_of(given_v), shape_of(out));
+  Shape scores = shape;
+  scores.back() = shape_of(given_k).end()[-2];
+  check_attention_options(options, scores);
+  if (count_of(shape) == 0) return;
+
+  // A row of q is read by all its cubes before one of them writes the output's.
+  const TensorView<Q> q = apart_or_in_place(on, given_q, out);
+  const TensorView<KV> k = apart_from(on, given_k, out), v = apart_from(on, given_v, out);
+  TensorView<u8> mask = absent_view<u8>();
+  if (options.mask.view) {
+    mask = apart_from(on, stored(*options.mask.view), out);
+    mask = broadcast_view(mask, Layout(mask), scores);
+  }
+  const TensorView<u32> positions =
+      options.positions.view ? positions_view(apart_from(on, *options.positions.view, out), shape) : absent_view<u32>();
+
+  AttentionPlan plan{.simd_lanes = simd_lanes,
+                     .head_size = static_cast<u32>(shape.back()),
+                     .has_mask = options.mask.view.has_value(),
+                     .has_positions = options.positions.view.has_value()};
+  if (!plan.is_for_cpu()) {
+    plan.has_query_vectors = Layout(q).has_vectors(full_width<Q>) && Layout(out).has_vectors(full_width<Out>);
+    plan.has_key_vectors = Layout(k).has_vectors(full_width<KV>) && Layout(v).has_vectors(full_width<KV>);
+  }
+  const u64 queries = shape.end()[-2], group = shape.end()[-3] / shape_of(k).end()[-3];
+  const u64 all_kv_heads = count_of(shape) / (group * queries * plan.head_size);
+  u64 tasks = divide_up(queries * group, plan.tile_rows()), parts = 1;
+  Buffer<f32> partials;
+  Buffer<u32> arrivals;
+  if (queries <= plan.max_decoded_queries()) {
+    plan.decode_groups_of(group);
+    const u64 unsplit = all_kv_heads * queries * divide_up(group, plan.decoded_heads);
+    parts = std::clamp<u64>(divide_up(scores.back(), plan.part_granule()), 1, plan.max_parts(unsplit));
+    tasks = unsplit / all_kv_heads * parts;
+    partials = on.empty<f32>(unsplit * parts * plan.decoded_heads * plan.partial_size());
+    if (parts > 1) arrivals = on.zeros<u32>(unsplit);
+  }
+  const auto scale = static_cast<f32>(options.scale.value_or(1 / std::sqrt(plan.head_size)) * std::numbers::log2e);
+  on.launch(attention_kernel<Q, KV, Out>(), {.cubes = all_kv_heads * tasks, .units = plan.units()}, plan, q, k, v, out,
+            mask, positions, scale, options.causal, group, tasks, parts, partials, arrivals);
+}
+
+}  // namespace detail
+
+/// `out = softmax(scale * q * k transposed) * v` for each head, summed in f32.
+///
+/// `q` and `out` are [batch..., heads, queries, head size], and `k` and `v` are [batch..., KV heads, keys, head size].
+/// Consecutive heads share a KV head. A query that sees no key gives zeros.
+template <class Q, class K, class V, class Out>
+requires detail::Attends<Q, K, V, Out>
+void attention(const detail::Queue& on, const Q& q, const K& k, const V& v, const Out& out,
+               const AttentionOptions& options = {}) {
+  const auto& queries = detail::as_view(q);
+  const Target* const named = detail::named_target_of(on);
+  const Target target = named != nullptr ? *named : out.device().target();
+  detail::run_attention(on, target.simd_bytes() != 0 ? target.simd_bytes() / 4 : 8, queries, detail::as_view(k),
+                        detail::as_view(v), detail::output_view("attention", out, detail::shape_of(queries)), options);
+}
+template <class Q, class K, class V, class Out>
+requires detail::Attends<Q, K, V, Out>
+void attention(const Q& q, const K& k, const V& v, const Out& out, const AttentionOptions& options = {}) {
+  ops::attention(out.device(), q, k, v, out, options);
+}
+
+}  // namespace cube::ops

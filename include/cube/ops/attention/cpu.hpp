@@ -1,0 +1,287 @@
+// The attention kernels for a processor, where the units of a cube are the lanes of one or two vectors.
+//
+// Units exchange values through shared memory. Its barriers are free in so small a cube, while a plane operation would
+// make every value 32 lanes wide.
+#pragma once
+
+#include <cube/ops/attention/split.hpp>
+#include <vector>
+
+namespace cube::ops::detail {
+
+/// A head as strips of one element for each unit. The last strip may reach past its end.
+class Strips {
+ public:
+  explicit Strips(u32 head_size) : count(static_cast<u32>(divide_up(head_size, cube_dim()))), head_size_(head_size) {}
+
+  static Var<u32> column(const Var<u32>& strip) { return strip * cube_dim() + unit_pos(); }
+  Var<bool> is_inside(const Var<u32>& strip) const {
+    return head_size_ % cube_dim() == 0 || column(strip) < head_size_;
+  }
+
+  template <class T>
+  Var<f32> read(const Heads<T>& tensor, const Var<usize>& row, const Var<u32>& strip) const {
+    return select(
+        is_inside(strip), [&] { return tensor.read(row, column(strip)); }, 0);
+  }
+
+  /// The most strips, up to `limit`, that divide their number.
+  u32 at_once(u32 limit) const {
+    while (count % limit != 0) --limit;
+    return limit;
+  }
+
+  const u32 count;
+
+ private:
+  u32 head_size_;
+};
+
+/// Gives each unit `f` folded over the values of all.
+template <class F>
+Var<f32> fold_units(const Var<f32>& own, Var<f32> result, const F& f) {
+  const SharedMemory<f32> all(cube_dim());
+  sync_cube();
+  all[unit_pos()] = own;
+  sync_cube();
+  for (auto unit : range(cube_dim())) result = f(result, all[unit]);
+  return result;
+}
+
+/// The weighted sums of values, for each row. Here the units lie along the head, so a weight is one scalar for all.
+class ValueSums {
+ public:
+  ValueSums(const Strips& strips, u32 rows) : strips_(strips), sums_(rows * strips.count) {
+    for (auto i : range(sums_.size())) sums_[i] = 0;
+  }
+
+  Var<f32> at(const Var<u32>& row, const Var<u32>& strip) const { return sums_[row * strips_.count + strip]; }
+
+  /// Rescales `height` rows from `top` on and adds a block of keys, in register tiles of `height` by `width` strips.
+  template <class Weight, class Value>
+  void add(const Var<u32>& top, u32 height, u32 width, const Slice<const f32>& factors, const Var<u32>& keys,
+           const Weight& weight, const Value& value) const {
+    for (auto left : range(0, strips_.count, width)) {
+      Lanes<f32> tile;
+      for (u32 i = 0; i < height * width; ++i)
+        tile.emplace_back(at(top + i / width, left + i % width) * factors[top + i / width]);
+      for (auto key : range(keys)) {
+        for (u32 j = 0; j < width; ++j) {
+          const Var<f32> element = value(key, left, j);
+          for (u32 i = 0; i < height; ++i) tile[i * width + j] += weight(key, i) * element;
+        }
+      }
+      for (u32 i = 0; i < height * width; ++i) sums_[(top + i / width) * strips_.count + left + i % width] = tile[i];
+    }
+  }
+
+ private:
+  const Strips& strips_;
+  LocalArray<f32> sums_;
+};
+
+/// For the scores each unit has a row, so an element of k is one scalar, and the softmax needs no work across lanes.
+template <class Operands>
+void prefill_on_cpu(const Operands& in) {
+  const AttentionPlan& plan = in.plan;
+  const bool has_32_registers = plan.simd_lanes == 16;
+  const u32 rows = cube_dim(), block = 48, keys_at_once = has_32_registers ? 12 : 6;
+  const u32 rows_at_once = has_32_registers ? 8 : 4;
+  const Strips strips(plan.head_size);
+  const u32 pitch = strips.count * rows;
+  const QueryTile tile(in);
+  const QueryRow own = tile.row(unit_pos());
+  const Var<usize> own_limit = in.key_limit(own.query), q_row = in.q.row(own.head, own.query);
+
+  const LocalArray<f32> q(plan.head_size);
+  for (auto column : range(plan.head_size)) q[column] = in.q.read(q_row, column) * in.scale;
+
+  // Keys and values are first copied here as f32. In the cache they may lie a multiple of 1 KiB apart, and would then
+  // evict each other.
+  const SharedMemory<f32> staged(block * pitch), weights(block * rows), per_row(rows);
+  const auto stage = [&](const auto& tensor, const Var<usize>& first, const Var<u32>& count) {
+    sync_cube();
+    for (auto key : range(count)) {
+      const Var<usize> row = tensor.row(in.kv_head, min(first + key, tile.key_limit - 1));
+      const u32 width = strips.at_once(4);
+      for (auto left : range(0, strips.count, width)) {
+        for (u32 j = 0; j < width; ++j)
+          staged[key * pitch + Strips::column(left + j)] = strips.read(tensor, row, left + j);
+      }
+    }
+    sync_cube();
+  };
+
+  const ValueSums sums(strips, rows);
+  const LocalArray<f32> bias(plan.has_mask ? block : 1);
+  Var<f32> maximum = no_maximum, total_weight;
+  for (auto start : range(0, tile.key_limit, block)) {
+    const Var<u32> keys = cast<u32>(min(tile.key_limit - start, block));
+    const Var<u32> padded_keys = (keys + (keys_at_once - 1)) / keys_at_once * keys_at_once;
+    if (plan.has_mask) {
+      Var<f32> highest = hidden_score;
+      for (auto key : range(padded_keys)) {
+        bias[key] = select(in.is_unmasked(own, start + min(key, keys - 1)), 0.0f, hidden_score);
+        highest = raised(highest, bias[key]);
+      }
+      continue_if(fold_units(highest, hidden_score, raised) != 0);
+    }
+
+    stage(in.k, start, padded_keys);
+    const Var<f32> old_maximum = maximum;
+    for (auto first : range(0, keys, keys_at_once)) {
+      Lanes<f32> scores(keys_at_once);
+      for (auto column : range(plan.head_size)) {
+        const Var<u32> at = first * pitch + column;
+        for (u32 i = 0; i < keys_at_once; ++i) scores[i] += staged[at + i * pitch] * q[column];
+      }
+      for (u32 i = 0; i < keys_at_once; ++i) weights[Strips::column(first + i)] = scores[i];
+    }
+    for (auto key : range(keys)) {
+      Var<f32> score = weights[Strips::column(key)];
+      score = select(start + key < own_limit, score, hidden_score);
+      if (plan.has_mask) score = select(bias[key] == 0, score, hidden_score);
+      weights[Strips::column(key)] = score;
+      maximum = raised(maximum, score);
+    }
+
+    const Var<f32> factor = softmax_weight(plan, old_maximum - maximum);
+    Var<f32> block_weight;
+    for (auto key : range(keys)) {
+      const Var<f32> weight = softmax_weight(plan, weights[Strips::column(key)] - maximum);
+      weights[Strips::column(key)] = weight;
+      block_weight += weight;
+    }
+    total_weight = total_weight * factor + block_weight;
+    per_row[unit_pos()] = factor;
+
+    stage(in.v, start, keys);
+    for (auto top : range(0, tile.count, rows_at_once)) {
+      sums.add(
+          top, rows_at_once, 1, per_row, keys,
+          [&](const Var<u32>& key, u32 i) -> Var<f32> { return weights[key * rows + top + i]; },
+          [&](const Var<u32>& key, const Var<u32>& strip, u32) -> Var<f32> {
+            return staged[key * pitch + Strips::column(strip)];
+          });
+    }
+  }
+
+  sync_cube();
+  per_row[unit_pos()] = total_weight;
+  sync_cube();
+  for (auto number : range(tile.count)) {
+    const QueryRow row = tile.row(number);
+    const Var<usize> out_row = in.out.row(row.head, row.query);
+    const Var<f32> total = per_row[number];
+    for (auto strip : range(strips.count)) {
+      if_(strips.is_inside(strip),
+          [&] { in.out.write(out_row, Strips::column(strip), weighted_mean(sums.at(number, strip), total)); });
+    }
+  }
+  in.check_position(own.query);
+}
+
+/// Takes `vectors * cube_dim()` runs of `cube_dim()` floats from the start of `memory`, and leaves their sums after
+/// those. Adding neighbours, round by round, takes fewer shuffles than summing each run alone. Gives where the sums
+/// are.
+inline u32 sum_runs(const SharedMemory<f32>& memory, const Var<u32>& vectors, u32 max_vectors) {
+  const auto pairs = reinterpret<Vector<f32, 2>>(memory);
+  u32 from = 0;
+  for (u32 length = cube_dim(); length > 1; length /= 2) {
+    const u32 to = from + max_vectors * length * cube_dim();
+    sync_cube();
+    for (auto i : range(vectors * (length / 2)))
+      memory[to + Strips::column(i)] = lane_sum(pairs[from / 2 + Strips::column(i)]);
+    from = to;
+  }
+  return from;
+}
+
+/// The units lie along the head for both products, so k and v are read once, straight from the cache. For the softmax
+/// between them each unit has a key.
+template <class Operands>
+void decode_on_cpu(const Operands& in, const KeySplit<Operands>& split) {
+  const AttentionPlan& plan = in.plan;
+  const u32 lanes = cube_dim(), heads = plan.decoded_heads, block = 64, keys_at_once = heads < 4 ? 4 : 2;
+  const Strips strips(plan.head_size);
+
+  const LocalArray<f32> q(heads * strips.count), maxima(heads), total_weights(heads);
+  for (auto head : range(heads)) {
+    const QueryRow row = split.row(head);
+    for (auto strip : range(strips.count))
+      q[head * strips.count + strip] = strips.read(in.q, in.q.row(row.head, row.query), strip) * in.scale;
+    maxima[head] = no_maximum;
+    total_weights[head] = 0;
+  }
+
+  // The products are laid out as [run of `lanes` keys][head][key][lane], so those of a short block come first.
+  const SharedMemory<f32> products(2 * heads * block * lanes), weights(heads * block), factors(heads);
+  const ValueSums sums(strips, heads);
+  for (auto start : range(split.begin, split.end, block)) {
+    const Var<u32> keys = cast<u32>(min(split.end - start, block)), runs = (keys + (lanes - 1)) / lanes;
+    const auto is_seen = [&](const Var<u32>& head, const Var<u32>& key) -> Var<bool> {
+      if (!plan.has_mask) return key < keys;
+      return key < keys && in.is_unmasked(split.row(head), start + key);
+    };
+    if (plan.has_mask) {
+      Var<f32> any;
+      for (auto i : range(runs * heads)) any = select(is_seen(i % heads, Strips::column(i / heads)), 1, any);
+      continue_if(fold_units(any, 0.0f, raised) == 0);
+    }
+
+    for (auto first : range(0, runs * lanes, keys_at_once)) {
+      std::vector<Var<usize>> rows;
+      for (u32 i = 0; i < keys_at_once; ++i) rows.push_back(in.k.row(in.kv_head, start + min(first + i, keys - 1)));
+      Lanes<f32> tile(heads * keys_at_once);
+      for (auto strip : range(strips.count)) {
+        for (u32 i = 0; i < keys_at_once; ++i) {
+          const Var<f32> element = strips.read(in.k, rows[i], strip);
+          for (u32 head = 0; head < heads; ++head)
+            tile[head * keys_at_once + i] += q[head * strips.count + strip] * element;
+        }
+      }
+      const Var<u32> corner = Strips::column(first / lanes * (heads * lanes) + first % lanes);
+      for (u32 i = 0; i < tile.size(); ++i)
+        products[corner + (i / keys_at_once * lanes + i % keys_at_once) * lanes] = tile[i];
+    }
+    const u32 scores = sum_runs(products, runs * heads, block / lanes * heads);
+
+    for (auto head : range(heads)) {
+      const auto score = [&](const Var<u32>& run) -> Var<f32> {
+        const Var<f32> product = products[scores + Strips::column(run * heads + head)];
+        return select(is_seen(head, Strips::column(run)), product, hidden_score);
+      };
+      Var<f32> highest = maxima[head], block_weight;
+      for (auto run : range(runs)) highest = raised(highest, score(run));
+      const Var<f32> maximum = fold_units(highest, no_maximum, raised);
+      for (auto run : range(runs)) {
+        const Var<f32> weight = softmax_weight(plan, score(run) - maximum);
+        weights[head * block + Strips::column(run)] = weight;
+        block_weight += weight;
+      }
+      const Var<f32> factor = softmax_weight(plan, maxima[head] - maximum);
+      total_weights[head] = total_weights[head] * factor + block_weight;
+      maxima[head] = maximum;
+      if_(unit_pos() == 0, [&] { factors[head] = factor; });
+    }
+    sync_cube();
+
+    sums.add(
+        0, heads, strips.at_once(std::min(12 / heads, 8u)), factors, keys,
+        [&](const Var<u32>& key, u32 head) -> Var<f32> { return weights[key + head * block]; },
+        [&](const Var<u32>& key, const Var<u32>& left, u32 j) {
+          return strips.read(in.v, in.v.row(in.kv_head, start + key), left + j);
+        });
+  }
+
+  for (auto head : range(heads)) {
+    const Var<usize> at = split.partials.offset(split.part, head);
+    for (auto strip : range(strips.count))
+      if_(strips.is_inside(strip), [&] { split.partials.memory[at + Strips::column(strip)] = sums.at(head, strip); });
+    const Var<f32> total = fold_units(total_weights[head], 0.0f, [](auto a, auto b) { return a + b; });
+    if_(unit_pos() == 0, [&] { split.partials.write_weights(at, maxima[head], total); });
+  }
+  split.finish();
+}
+
+}  // namespace cube::ops::detail

@@ -1,0 +1,38 @@
+// The steps of an online softmax, which sees its scores block by block and rescales its sums when the maximum rises.
+#pragma once
+
+#include <cube/ops/attention/plan.hpp>
+#include <limits>
+
+namespace cube::ops::detail {
+
+inline constexpr f32 hidden_score = -std::numeric_limits<f32>::infinity();
+/// The maximum before any score. It is finite, so that a hidden score less the maximum is never NaN.
+inline constexpr f32 no_maximum = std::numeric_limits<f32>::lowest();
+
+/// `max` without its care for the sign of zero, which takes a processor several instructions. A NaN score is ignored.
+inline Var<f32> raised(const Var<f32>& maximum, const Var<f32>& score) {
+  return select(score > maximum, score, maximum);
+}
+
+/// 2 to a power that is not positive.
+inline Var<f32> softmax_weight(const AttentionPlan& plan, const Var<f32>& power) {
+  if (!plan.is_for_cpu()) return exp2(power);
+  // A processor's exp2 is a call, and a slow one for minus infinity. An exponent field of 0 gives the weight 0, and
+  // using it early keeps subnormal numbers, which are slow too, out of the products.
+  const Var<f32> x = select(power < -100, -127, power);
+  // The sum is rounded to a whole number, which is left in its low bits with the exponent's bias added.
+  constexpr f32 shifter = 0x1.8p23f + 127;
+  const Var<f32> shifted = x + shifter, fraction = x - (shifted - shifter);
+  Var<f32> series = 1.5353362e-4f;
+  for (const f32 coefficient : {1.3398874e-3f, 9.6184374e-3f, 5.5503325e-2f, 2.4022648e-1f, 6.9314720e-1f, 1.0f})
+    series = series * fraction + coefficient;
+  return series * bit_cast<f32>(bit_cast<u32>(shifted) << 23);
+}
+
+/// A query that has seen no key gives zeros.
+inline Var<f32> weighted_mean(const Var<f32>& sum, const Var<f32>& total_weight) {
+  return select(total_weight == 0, 0, sum * (1 / total_weight));
+}
+
+}  // namespace cube::ops::detail
