@@ -57,12 +57,36 @@ const auto& greedy_kernel() {
   return kernel;
 }
 
-/// A position, with a probability in proportion to its `weight`. The first random word picks a unit by the `mass` of
-/// its elements, and the second picks one of those.
+/// The weight of one unit's elements, of those of the units before it, and of all.
+struct Masses {
+  Var<f32> own, before, total;
+};
+
+/// First within each plane, and then among the planes. In a loop that can break, cube_sum and cube_exclusive_sum would
+/// also bring their long paths for partial planes, which take a processor's compiler as long as the rest of the kernel.
+inline Masses add_masses(const Var<f32>& own) {
+  Masses masses{own, 0, own};
+  const auto add_up = [&](const Var<u32>& first, u32 count, u32 step, const Var<u32>& place) {
+    const SharedMemory<f32> totals(cube_dim());
+    totals[unit_pos()] = masses.total;
+    sync_cube();
+    masses.total = 0;
+    for (auto k : range(count)) {
+      masses.before += select(k == place, masses.total, 0);
+      masses.total += totals[first + k * step];
+    }
+    sync_cube();
+  };
+  add_up(plane_pos() * plane_units, plane_units, 1, unit_pos_plane());
+  if (cube_dim() > plane_units) add_up(0, cube_dim() / plane_units, plane_units, plane_pos());
+  return masses;
+}
+
+/// A position, with a probability in proportion to its `weight`. The first random word picks a unit, and the second one
+/// of that unit's elements.
 template <class In, class Weight>
-Var<u32> draw(const RankedRow<In>& row, const Weight& weight, const Var<f32>& mass, const Var<f32>& total,
-              const PhiloxBlock& random) {
-  const Var<f32> goal = Variates<f32>::uniform(random[1]) * mass;
+Var<u32> draw(const RankedRow<In>& row, const Weight& weight, const Masses& masses, const PhiloxBlock& random) {
+  const Var<f32> goal = Variates<f32>::uniform(random[1]) * masses.own;
   Var<f32> passed;
   Var<u32> picked;
   row.for_each([&](const auto& rank) {
@@ -70,7 +94,7 @@ Var<u32> draw(const RankedRow<In>& row, const Weight& weight, const Var<f32>& ma
     picked = select((own > 0) & (passed <= goal), rank.position, picked);
     passed += own;
   });
-  const auto is_reached = (mass > 0) & (cube_exclusive_sum(mass) <= Variates<f32>::uniform(random[0]) * total);
+  const auto is_reached = (masses.own > 0) & (masses.before <= Variates<f32>::uniform(random[0]) * masses.total);
   const auto unit = cube_max(select(is_reached, unit_pos(), 0));
   return cube_max(select(unit_pos() == unit, picked, 0));
 }
@@ -99,11 +123,11 @@ const auto& sample_kernel() {
     for (auto round : range(1, max_logits + 2)) {
       Var<f32> mass;
       row.for_each([&](const Rank& rank) { mass += weight(rank); });
-      const Var<f32> total = cube_sum(mass);
-      break_if((total < nucleus) | (total == 0));
-      nucleus = select(round == 1, top_p * total, nucleus);
+      const Masses masses = add_masses(mass);
+      break_if((masses.total < nucleus) | (masses.total == 0));
+      nucleus = select(round == 1, top_p * masses.total, nucleus);
       // `uniform` and `normal` leave the last word of the counter at 0, so they may have the same seed.
-      cut.position = draw(row, weight, mass, total, philox({cast<u32>(cube_pos()), step, 0, round}, seed));
+      cut.position = draw(row, weight, masses, philox({cast<u32>(cube_pos()), step, 0, round}, seed));
       cut.value = cast<typename Row::T>(row.element(cut.position));
       break_if(top_p == 1);
     }
