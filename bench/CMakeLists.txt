@@ -18,11 +18,12 @@ foreach(source IN LISTS sources)
   add_dependencies(bench bench_${name})
 endforeach()
 
-if(TARGET cublas)
-  target_link_libraries(bench_matmul PRIVATE cublas)
-  target_compile_definitions(bench_matmul PRIVATE BENCH_HAS_CUBLAS)
+find_library(cublas_lt cublasLt HINTS "${cuda_headers}/../lib" "${cuda_headers}/../lib64" NO_CACHE)
+if(cublas_lt AND EXISTS "${cuda_headers}/cublasLt.h")
+  target_link_libraries(bench_matmul PRIVATE "${cublas_lt}")
+  target_compile_definitions(bench_matmul PRIVATE BENCH_HAS_CUBLAS_LT)
 else()
-  cube_leave_out("bench_matmul, because cuBLAS was not found")
+  cube_leave_out("bench_matmul, because cuBLASLt was not found")
 endif()
 
 # One call of nvcc makes CUB's side. Enabling the CUDA language would slow every configuration down for it.
