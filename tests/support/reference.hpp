@@ -1,10 +1,12 @@
 // What each lane-wise op should give, written in plain typed C++ and sharing nothing with cube's evaluator.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cube/ir/op.hpp>
 #include <limits>
+#include <numeric>
 #include <stdexcept>
 #include <type_traits>
 #include <vector>
@@ -121,6 +123,13 @@ u64 integer(Op op, T a, T b, u32 count) {
   }
 }
 
+template <class A, class B>
+u32 dot_bytes(u64 a, u64 b, u64 c) {
+  const auto left = std::bit_cast<std::array<A, 4>>(static_cast<u32>(a));
+  const auto right = std::bit_cast<std::array<B, 4>>(static_cast<u32>(b));
+  return static_cast<u32>(c) + static_cast<u32>(std::inner_product(left.begin(), left.end(), right.begin(), 0));
+}
+
 /// The inexact functions are computed in long double.
 template <class T>
 u64 real(Op op, T a, T b, T c, i32 exponent) {
@@ -185,6 +194,9 @@ inline u64 compute(Op op, Scalar type, Scalar result, u64 a, u64 b = 0, u64 c = 
     if constexpr (std::is_same_v<T, bool>) {
       return op == Op::bit_and ? x && y : op == Op::bit_or ? x || y : op == Op::bit_xor ? x != y : !x;
     } else if constexpr (std::is_integral_v<T>) {
+      if (op == Op::dot4_uu) return pack(static_cast<T>(dot_bytes<u8, u8>(a, b, c)));
+      if (op == Op::dot4_us) return pack(static_cast<T>(dot_bytes<u8, i8>(a, b, c)));
+      if (op == Op::dot4_ss) return pack(static_cast<T>(dot_bytes<i8, i8>(a, b, c)));
       return integer(op, x, y, static_cast<u32>(b));
     } else {
       return real(op, x, y, unpack<T>(c), static_cast<i32>(b));

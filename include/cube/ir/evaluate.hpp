@@ -111,6 +111,13 @@ inline u64 reverse(Scalar type, u64 a, u32 group) {
   return out;
 }
 
+inline u64 dot_bytes(Op op, u64 a, u64 b) {
+  const Scalar left = op == Op::dot4_ss ? Scalar::i8 : Scalar::u8, right = op == Op::dot4_uu ? Scalar::u8 : Scalar::i8;
+  u64 sum = 0;
+  for (u32 shift = 0; shift < 32; shift += 8) sum += canonical(left, a >> shift) * canonical(right, b >> shift);
+  return sum;
+}
+
 /// As on a GPU, one NaN is ignored and -0 is below +0.
 inline u64 float_extreme(Scalar type, u64 a, u64 b, bool greatest) {
   if (is_nan(type, a)) return is_nan(type, b) && type == Scalar::f32 ? f32_nan : b;
@@ -174,6 +181,9 @@ inline void evaluate_integer(Op op, const Batch& batch) {
       return each_call(batch, [](Scalar t, u64 a, u64 b) { return saturate(t, widen(t, a) + widen(t, b)); });
     case Op::saturating_sub:
       return each_call(batch, [](Scalar t, u64 a, u64 b) { return saturate(t, widen(t, a) - widen(t, b)); });
+    case Op::dot4_uu: case Op::dot4_us: case Op::dot4_ss:
+      for (std::size_t i = 0; i < batch.count; ++i) batch.out[i] = wrap(dot_bytes(op, batch.a[i], batch.b[i]) + batch.c[i]);
+      return;
     case Op::reverse_bits: return each_call(batch, [](Scalar t, u64 a, u64) { return reverse(t, a, 1); });
     case Op::byteswap: return each_call(batch, [](Scalar t, u64 a, u64) { return reverse(t, a, 8); });
     case Op::popcount:

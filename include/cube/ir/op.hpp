@@ -53,13 +53,14 @@ enum class Rule : u8 {
 };
 
 /// The element types that an op's first operand may have.
-enum class Domain : u8 { any, number, integer, bits, real };
+enum class Domain : u8 { any, number, integer, word, bits, real };
 
 constexpr bool contains(Domain domain, detail::Scalar s) {
   switch (domain) {
     case Domain::any: return true;
     case Domain::number: return s != detail::Scalar::boolean && !is_byte_float(s);
     case Domain::integer: return is_integer(s);
+    case Domain::word: return is_integer(s) && bytes_of(s) == 4;
     case Domain::bits: return !is_float(s);
     case Domain::real: return is_float(s) && !is_byte_float(s);
   }
@@ -114,6 +115,10 @@ inline constexpr u32 terminator = 32;
   X(mul_hi,         "vv",   same,         integer, exact | commutative)                                  \
   X(saturating_add, "vv",   same,         integer, exact | commutative)                                  \
   X(saturating_sub, "vv",   same,         integer, exact)                                                \
+  /* (a, b, c) is c plus the products of the four bytes of a and of b, which are unsigned or signed. */  \
+  X(dot4_uu,        "vvv",  same,         word,    exact)                                                \
+  X(dot4_us,        "vvv",  same,         word,    exact)                                                \
+  X(dot4_ss,        "vvv",  same,         word,    exact)                                                \
   X(reverse_bits,   "v",    same,         integer, exact)                                                \
   X(byteswap,       "v",    same,         integer, exact)                                                \
   X(popcount,       "v",    count,        integer, exact)                                                \
@@ -315,6 +320,7 @@ constexpr const OpInfo& info(Op op) { return trait::table[static_cast<std::size_
 constexpr bool has_text(Op op) { return op == Op::guard || op == Op::report || op == Op::assembly || op == Op::print; }
 /// Whether the op gives a number that the host works out from an argument.
 constexpr bool is_launch_info(Op op) { return op >= Op::scalar && op <= Op::reciprocal; }
+constexpr bool is_dot4(Op op) { return op == Op::dot4_uu || op == Op::dot4_us || op == Op::dot4_ss; }
 constexpr bool is_loop(Op op) { return op == Op::for_ || op == Op::loop; }
 /// The atomics with which a unit can wait for another.
 constexpr bool is_atomic_read(Op op) { return op >= Op::atomic_update && op <= Op::atomic_load; }

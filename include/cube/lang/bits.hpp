@@ -79,4 +79,34 @@ template <class A, class B>
 requires detail::Operands<A, B>
 auto saturating_sub(A a, B b) { return detail::apply<ir::Op::saturating_sub>(a, b); }
 
+namespace detail {
+
+/// A 32-bit integer as the i32 with the same bits.
+template <Operand X>
+auto as_word(X x) {
+  constexpr Form form = form_of<X>();
+  static_assert(is_integer(form.scalar) && !form.is_usize && bytes_of(form.scalar) == 4,
+                "cube: dot4 takes 32-bit integers that hold four bytes each. Read bytes as such words through "
+                "reinterpret<u32>(array)");
+  return cube::cast<i32>(evaluated(x));
+}
+
+}  // namespace detail
+
+/// `sum` plus the four products of the bytes of `a`, read as `A`, with those of `b`, read as `B`. The result is an i32,
+/// and is exact unless it wraps. This is `dp4a` on a GPU, and VNNI or `vpmaddubsw` on x86.
+template <detail::OneOf<i8, u8> A, detail::OneOf<i8, u8> B = A, detail::Operand X, detail::Operand Y,
+          detail::Operand Sum = i32>
+auto dot4(X a, Y b, Sum sum = 0) {
+  using namespace detail;
+  if constexpr (std::same_as<A, i8> && std::same_as<B, u8>) {
+    return cube::dot4<u8, i8>(b, a, sum);
+  } else {
+    constexpr ir::Op op = std::same_as<A, i8>   ? ir::Op::dot4_ss
+                          : std::same_as<B, i8> ? ir::Op::dot4_us
+                                                : ir::Op::dot4_uu;
+    return detail::apply<op>(as_word(a), as_word(b), as_word(sum));
+  }
+}
+
 }  // namespace cube

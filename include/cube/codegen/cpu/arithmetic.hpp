@@ -1,6 +1,7 @@
 // Writes the lane-wise ops, and those that take vectors apart and put them together, for a processor.
 #pragma once
 
+#include <cube/codegen/cpu/dot_products.hpp>
 #include <cube/codegen/cpu/values.hpp>
 
 namespace cube::codegen::cpu {
@@ -28,6 +29,7 @@ class ArithmeticWriter : public ValueWriter {
       const bool is_scalar = i == 1 && (has_one_count || has_plain_divisor);
       operands[i] = is_scalar ? Names(name_count(result), scalar(last)) : in_form(node.operands[i], form);
     }
+    if (is_vector && is_dot4(node.op)) return define(result, dot_products_.write(node, operands, block()));
     Speller speller(prelude, node.op, from, function.type(result).scalar, is_vector, has_one_count);
     for (u32 k = 0; k < name_count(result); ++k) {
       std::string x[3];
@@ -161,6 +163,8 @@ class ArithmeticWriter : public ValueWriter {
     return text({"USUALLY(", end(a, true), node.op == Op::less ? " < " : " <= ", end(b, false), is_unwrapped, ") ? ",
                  full_mask(), " : ", each});
   }
+
+  DotProducts dot_products_{function, prelude, out};
 };
 
 }  // namespace cube::codegen::cpu

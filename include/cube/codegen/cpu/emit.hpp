@@ -16,6 +16,7 @@ struct Source {
   std::string text;
   Seq<std::string> imports;
   Seq<ir::FaultSite> sites;
+  bool may_wait = false;  ///< It has a loop in which a cube may wait for another.
 };
 
 class Emitter final : public ControlWriter {
@@ -39,6 +40,7 @@ class Emitter final : public ControlWriter {
                          scheduler::gang_head, "  u32 m = ", here, ", rounds = 0;\n",
                          resumes.empty() ? "" : text({"  switch (f.resume) {", resumes, " }\n"}), out.str(),
                          "done:\n  return ", static_cast<int>(Turn::done), ";\n}\n\n", entry});
+    source_.may_wait = has_waiting_loop;
     source_.imports = std::move(prelude.imports);
     return std::move(source_);
   }

@@ -8,10 +8,14 @@
 
 namespace cube::codegen::cpu {
 
+/// Which encoding of `vpdpbusd`, the dot product of bytes, an x86 processor has.
+enum class Vnni : u8 { none, avx, avx512 };
+
 /// What the generated code may count on, beside the size of a vector.
 struct Processor {
   bool is_x86 = false;
   bool (*has_function)(const char* name) = nullptr;  ///< in the library of vector math
+  Vnni vnni = Vnni::none;
 };
 
 class Prelude {

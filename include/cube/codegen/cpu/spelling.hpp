@@ -123,6 +123,9 @@ class Speller {
       case Op::mul_hi: return has_sign ? "return __int128(a) * b >> @B;" : "return (unsigned __int128)a * b >> @B;";
       case Op::saturating_add: return "@t r; return __builtin_add_overflow(a, b, &r) ? @t(@S - (a >= 0)) : r;";
       case Op::saturating_sub: return "@t r; return __builtin_sub_overflow(a, b, &r) ? @t(@S - (a >= 0)) : r;";
+      case Op::dot4_uu: return "for (int s = 0; s < 32; s += 8) c += u8(a >> s) * u8(b >> s); return c;";
+      case Op::dot4_us: return "for (int s = 0; s < 32; s += 8) c += u8(a >> s) * i8(b >> s); return c;";
+      case Op::dot4_ss: return "for (int s = 0; s < 32; s += 8) c += i8(a >> s) * i8(b >> s); return c;";
       case Op::popcount: return "return __builtin_popcountll(@u(a));";
       case Op::countl_zero: return "return a == 0 ? @B : __builtin_clzll(@u(a)) - (64 - @B);";
       case Op::countr_zero: return "return a == 0 ? @B : __builtin_ctzll(a);";

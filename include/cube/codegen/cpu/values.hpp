@@ -158,6 +158,9 @@ class ValueWriter {
     ++block_;
   }
 
+  /// The number of the straight run of code that is being written.
+  u32 block() const { return block_; }
+
   std::string full_mask() const { return text({"0x", detail::hex_text(gang.full_mask(), gang.units / 4), "u"}); }
   std::string mask() const { return is_full ? full_mask() : "m"; }
 

@@ -130,6 +130,9 @@ class Speller {
         return narrowed(has_sign ? "($1 < 0 ? max($0, @L - $1) : min($0, @H - $1)) + $1" : "$0 + min($1, @H - $0)");
       case Op::saturating_sub:
         return narrowed(has_sign ? "($1 < 0 ? min($0, @H + $1) : max($0, @L + $1)) - $1" : "$0 - min($0, $1)");
+      case Op::dot4_uu: return dot4("u32.u32");
+      case Op::dot4_us: return dot4("u32.s32");
+      case Op::dot4_ss: return dot4("s32.s32");
       case Op::reverse_bits: return is_narrow() ? "@T(__brev($0) >> @S)" : "@T(__brev@l($0))";
       case Op::byteswap:
         if (is_wide()) return "@T(u64(__byte_perm(u32($0), 0, 0x0123)) << 32 | __byte_perm(u32($0 >> 32), 0, 0x0123))";
@@ -139,6 +142,16 @@ class Speller {
       case Op::countr_zero: return is_narrow() ? "u32(__clz(__brev($0 | 1u << @N)))" : "u32(__clz@l(__brev@l($0)))";
       default: detail::fail<ir::InternalError>({info(node_.op).name, " has no CUDA spelling for integers"});
     }
+  }
+
+  /// CUDA's `__dp4a` has no form for bytes of mixed signs.
+  std::string dot4(const char* types) const {
+    const std::string operands[] = {text({info(node_.op).name}), types};
+    prelude_.require(fill_pattern(
+        R"(__device__ inline u32 $0(u32 a, u32 b, u32 c) { asm("dp4a.$1 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b)); return c; })"
+        "\n",
+        operands));
+    return text({"@T(", operands[0], "($0, $1, $2))"});
   }
 
   std::string shift() const {

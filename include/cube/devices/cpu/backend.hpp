@@ -3,6 +3,7 @@
 
 #include <cube/devices/cpu/pool.hpp>
 #include <cube/devices/cpu/program.hpp>
+#include <cube/devices/cpu/shares.hpp>
 #include <cube/devices/dump.hpp>
 #include <cube/runtime/host_backend.hpp>
 #include <cube/runtime/pack_info.hpp>
@@ -22,9 +23,12 @@ class CpuBackend final : public HostBackend {
 
   /// The address that `calloc` gave stands before the aligned one. Large blocks get their zeros only when touched.
   u64 allocate(void*, u64 bytes, bool) override {
-    constexpr u64 alignment = 256;
+    constexpr u64 alignment = 256, huge_page = u64{2} << 20;
     const u64 block = allocate_host(bytes, alignment), address = round_up(block + sizeof block, alignment);
     std::memcpy(host_pointer(address - sizeof block), &block, sizeof block);
+    // Huge pages save a kernel that streams through memory most of its misses in the TLB.
+    const u64 first = round_up(address, huge_page), last = (address + bytes) / huge_page * huge_page;
+    if (first < last) madvise(host_pointer(first), last - first, MADV_HUGEPAGE);
     return address;
   }
   void release(void*, u64 address) override {
@@ -41,8 +45,7 @@ class CpuBackend final : public HostBackend {
                          "it is written in CUDA C++, which the cpu device cannot run. Use a cuda device"});
     }
     const ir::Function lowered = ir::lower(traced);
-    codegen::cpu::Source source = codegen::cpu::emit(
-        lowered, {is_x86, [](const char* name) { return services::vector_function(name) != nullptr; }});
+    codegen::cpu::Source source = codegen::cpu::emit(lowered, processor_);
     const Dump dump(lowered, source.text);
     const std::string object = compiler_.find_or_compile(source.text, lowered.signature);
     return std::make_shared<CpuProgram>(lowered, std::move(source), object);
@@ -70,19 +73,17 @@ class CpuBackend final : public HostBackend {
     const u32 cubes[] = {static_cast<u32>(invocation.cubes.x), static_cast<u32>(invocation.cubes.y),
                          static_cast<u32>(invocation.cubes.z)};
     Verdict verdict;
-    std::atomic<u64> next = 0;
-    // Each takes a share of what is left, so that runs are long at first and all threads end together.
+    // Cubes that wait for earlier ones must start in order, or a thread would idle until the others had caught up.
+    shares_.divide(count, loaded.may_wait ? 1 : threads, threads);
     pool_.run(threads, [&](u32 thread) {
       const StandardFloats floats;
-      for (u64 begin = next; begin < count && !verdict.has_failed;) {
-        const u64 end = begin + (threads == 1 ? count : divide_up(count - begin, u64{8} * threads));
-        if (!next.compare_exchange_weak(begin, end)) continue;
-        loaded.run(parameters_.begin(), parameters_.begin() + buffers, cubes, begin, end,
-                   host_pointer(memory_ + thread * own_bytes), &verdict);
-        begin = next;
-      }
+      shares_.take_all(thread, [&](u64 begin, u64 end) {
+        if (begin > verdict.cube) return false;
+        return loaded.run(parameters_.begin(), parameters_.begin() + buffers, cubes, begin, end,
+                          host_pointer(memory_ + thread * own_bytes), &verdict);
+      });
     });
-    if (!verdict.has_failed) return;
+    if (!verdict.has_failed()) return;
     const ir::FaultSite& site = loaded.sites[verdict.site];
     failures_.push_back(
         {invocation.serial, invocation.serial, site.describe(loaded.name, verdict.index, verdict.size), site.kind});
@@ -95,9 +96,12 @@ class CpuBackend final : public HostBackend {
  private:
   const u32 simd_bytes_ = simd_bytes(), threads_ = thread_count();
   const Compiler compiler_{simd_bytes_};
+  const codegen::cpu::Processor processor_{
+      is_x86, [](const char* name) { return services::vector_function(name) != nullptr; }, vnni()};
   // With a barrier, the local arrays of a whole cube are kept, which can be 512 MB for each thread.
   const u64 max_memory_bytes_ = host_bytes(_SC_PHYS_PAGES) / 4;
   Pool pool_;
+  Shares shares_{threads_};
   u64 memory_ = 0, memory_bytes_ = 0;  // the shared memory and frames of each thread
   Seq<u64> parameters_;                // the buffers' addresses, and then the launch information
   Seq<Failure> failures_;

@@ -3,7 +3,6 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <csignal>
@@ -13,7 +12,9 @@
 
 namespace cube::detail::cpu {
 
-/// Its threads start when they are first needed, and sleep between jobs. One thread at a time may use it.
+/// Its threads start when they are first needed, and sleep when no job has come for a while. Until then, handing out a
+/// job takes no lock and no system call, so a run of small launches costs little more than on one thread. One thread at
+/// a time may use it.
 class Pool {
  public:
   Pool() = default;
@@ -26,56 +27,84 @@ class Pool {
     if (threads > 1 && !is_stopped_) hire(threads - 1);
     if (threads <= 1 || is_stopped_) return job(0);
     Crew& crew = *crew_;
-    pthread_mutex_lock(&crew.mutex);
-    crew.job = &job, crew.core = sched_getcpu(), crew.places = threads - 1;
-    pthread_mutex_unlock(&crew.mutex);
-    pthread_cond_broadcast(&crew.has_work);
+    crew.job = &job, crew.core = sched_getcpu();
+    crew.state = threads - 1;
+    crew.has_work.notify();
     job(0);
-    pthread_mutex_lock(&crew.mutex);
-    crew.places = 0;
-    crew.await(crew.is_idle, [](const Crew& own) { return own.busy == 0; });
-    pthread_mutex_unlock(&crew.mutex);
+    if ((crew.state.fetch_and(~places_mask) & ~places_mask) != 0) crew.is_idle.await([&] { return crew.state == 0; });
   }
 
   /// Later jobs run on the caller alone.
   void stop() {
     is_stopped_ = true;
-    if (crew_ == nullptr || crew_->process != getpid()) return;
-    pthread_mutex_lock(&crew_->mutex);
-    crew_->is_dismissed = true;
-    pthread_mutex_unlock(&crew_->mutex);
-    pthread_cond_broadcast(&crew_->has_work);
+    if (crew_ == nullptr || crew_->generation != fork_generation()) return;
+    crew_->state = dismissed;
+    crew_->has_work.notify();
     for (const pthread_t thread : crew_->threads) pthread_join(thread, nullptr);
     delete std::exchange(crew_, nullptr);
   }
 
  private:
-  struct Crew {
-    pid_t process = getpid();
-    Crew* inherited = nullptr;
-    pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-    pthread_cond_t has_work = PTHREAD_COND_INITIALIZER, is_idle = PTHREAD_COND_INITIALIZER;
-    Seq<pthread_t> threads;
-    const FunctionRef<u32>* job = nullptr;
-    int core = -1;  ///< on which the job's caller runs
-    std::atomic<u32> places = 0, busy = 0;
-    std::atomic<bool> is_dismissed = false;
+  /// A crew's state holds the places that the job still has for threads, and above those the threads that are in it.
+  static constexpr u32 places_mask = 0x7fff, one_busy = 0x8000, dismissed = 0x80000000;
 
-    /// With the mutex held. Waking takes longer than a small launch, so it first stays up for about as long as that.
-    void await(pthread_cond_t& signal, bool (*holds)(const Crew&)) {
-      constexpr int patience = 300;
-      if (holds(*this)) return;
-      pthread_mutex_unlock(&mutex);
-      for (int round = 0; round < patience && !holds(*this); ++round) sched_yield();
-      pthread_mutex_lock(&mutex);
-      while (!holds(*this)) pthread_cond_wait(&signal, &mutex);
+  /// Waits for a condition on sequentially consistent atomics.
+  class Signal {
+   public:
+    /// Waking a thread takes longer than a small launch, so it first stays up for some hundred microseconds.
+    template <class Condition>
+    void await(const Condition& holds) {
+      constexpr int rounds = 300, polls_in_round = 32;
+      for (int poll = 1; poll <= rounds * polls_in_round; ++poll) {
+        if (holds()) return;
+        poll % polls_in_round == 0 ? static_cast<void>(sched_yield()) : relax();
+      }
+      pthread_mutex_lock(&mutex_);
+      for (++sleepers_; !holds();) pthread_cond_wait(&wake_, &mutex_);
+      --sleepers_;
+      pthread_mutex_unlock(&mutex_);
     }
+
+    void notify() {
+      if (sleepers_ == 0) return;
+      pthread_mutex_lock(&mutex_);
+      pthread_mutex_unlock(&mutex_);
+      pthread_cond_broadcast(&wake_);
+    }
+
+   private:
+    static void relax() {
+#ifdef __x86_64__
+      __builtin_ia32_pause();
+#endif
+    }
+
+    std::atomic<u32> sleepers_ = 0;
+    pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
+    pthread_cond_t wake_ = PTHREAD_COND_INITIALIZER;
   };
+
+  struct Crew {
+    alignas(64) std::atomic<u32> state = 0;
+    int core = -1;  ///< on which the job's caller runs
+    const FunctionRef<u32>* job = nullptr;
+    alignas(64) Signal has_work, is_idle;
+    u32 generation = fork_generation();
+    Crew* inherited = nullptr;
+    Seq<pthread_t> threads;
+  };
+
+  /// It rises in a forked child. Asking for the process's id instead would be a system call in each launch.
+  static u32 fork_generation() {
+    static u32 generation = 0;
+    [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++generation; });
+    return generation;
+  }
 
   /// A forked child has none of its parent's threads, and their locks may be taken, so it starts afresh. A thread that
   /// cannot be made is done without.
   void hire(u32 count) {
-    if (crew_ == nullptr || crew_->process != getpid()) {
+    if (crew_ == nullptr || crew_->generation != fork_generation()) {
       Crew* const inherited = std::exchange(crew_, new Crew);
       crew_->inherited = inherited;
     }
@@ -102,21 +131,15 @@ class Pool {
 
   static void* work(void* given) {
     Crew& crew = *static_cast<Crew*>(given);
-    pthread_mutex_lock(&crew.mutex);
     for (;;) {
-      crew.await(crew.has_work, [](const Crew& own) { return own.places != 0 || own.is_dismissed; });
-      if (crew.is_dismissed) break;
-      const u32 place = crew.places--;
-      const int core = crew.core;
-      ++crew.busy;
-      pthread_mutex_unlock(&crew.mutex);
-      if (core >= 0 && core == sched_getcpu()) leave(core);
-      (*crew.job)(place);
-      pthread_mutex_lock(&crew.mutex);
-      if (--crew.busy == 0) pthread_cond_signal(&crew.is_idle);
+      u32 state = 0;
+      crew.has_work.await([&] { return ((state = crew.state) & (places_mask | dismissed)) != 0; });
+      if (state == dismissed) return nullptr;
+      if (!crew.state.compare_exchange_strong(state, state - 1 + one_busy)) continue;
+      if (crew.core >= 0 && crew.core == sched_getcpu()) leave(crew.core);
+      (*crew.job)(state & places_mask);
+      if ((crew.state -= one_busy) == 0) crew.is_idle.notify();
     }
-    pthread_mutex_unlock(&crew.mutex);
-    return nullptr;
   }
 
   Crew* crew_ = nullptr;

@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <cstdlib>
+#include <cube/codegen/cpu/prelude.hpp>
 #include <cube/core/launch.hpp>
 #include <cube/runtime/environment.hpp>
 #include <cube/runtime/files.hpp>
@@ -30,6 +31,20 @@ inline u32 simd_bytes() {
 #endif
   const std::string most = environment("CUBE_DETAIL_SIMD_BYTES");
   return most == "16" ? 16 : most == "32" && bytes > 32 ? 32 : bytes;
+}
+
+/// Code for narrower vectors than the processor has does without, so that the tests reach both kinds.
+inline codegen::cpu::Vnni vnni() {
+  using codegen::cpu::Vnni;
+#ifdef __x86_64__
+  if (!environment("CUBE_DETAIL_SIMD_BYTES").empty() || simd_bytes() < 32) return Vnni::none;
+  if (simd_bytes() == 64) return __builtin_cpu_supports("avx512vnni") ? Vnni::avx512 : Vnni::none;
+  // Clang 14's builtin has no name for AVX-VNNI, which is bit 4 of EAX in leaf 7, subleaf 1.
+  u32 eax = 7, ebx = 0, ecx = 1, edx = 0;
+  asm("cpuid" : "+a"(eax), "=b"(ebx), "+c"(ecx), "=d"(edx));
+  if ((eax & 1U << 4) != 0) return Vnni::avx;
+#endif
+  return Vnni::none;
 }
 
 /// The start of a file whose size is not known beforehand.

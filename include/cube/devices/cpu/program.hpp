@@ -16,6 +16,7 @@ class CpuProgram final : public Program {
       : Program(lowered.signature),
         info_layout(lowered.info_layout),
         sites(std::move(source.sites)),
+        may_wait(source.may_wait),
         shared_bytes_(shared_bytes(lowered)),
         library_(open_library(object)) {
     void* const take_imports = dlsym(library_, "take_imports");
@@ -38,6 +39,7 @@ class CpuProgram final : public Program {
 
   const ir::InfoLayout info_layout;
   const Seq<ir::FaultSite> sites;
+  const bool may_wait;   ///< for another cube
   u64 memory_bytes = 0;  ///< that each thread needs
   codegen::cpu::Entry run = nullptr;
 

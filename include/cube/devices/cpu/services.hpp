@@ -15,9 +15,13 @@ namespace cube::detail::cpu {
 
 /// What the threads of a launch know of its failure. That of the lowest cube is kept, so that each run tells the same.
 struct Verdict {
-  std::atomic<bool> has_failed = false;
+  static constexpr u64 no_cube = ~u64{0};
+
+  bool has_failed() const { return cube != no_cube; }
+
+  std::atomic<u64> cube = no_cube;
   std::mutex mutex = {};
-  u64 cube = 0, index = 0, size = 0;
+  u64 index = 0, size = 0;
   u32 site = 0;
 };
 
@@ -25,14 +29,14 @@ namespace services {
 
 inline void report(Verdict* verdict, u64 cube, u32 site, u64 index, u64 size) {
   const std::lock_guard lock(verdict->mutex);
-  if (verdict->has_failed.exchange(true) && verdict->cube < cube) return;
+  if (verdict->cube < cube) return;
   verdict->cube = cube, verdict->site = site, verdict->index = index, verdict->size = size;
 }
 
 /// A cube that has long been waiting lets others run. It gives up if the one that it waits for may have failed.
 inline bool pause(Verdict* verdict) {
   sched_yield();
-  return !verdict->has_failed;
+  return !verdict->has_failed();
 }
 
 inline u64 lane(const void* vector, Scalar type, u32 k) {
