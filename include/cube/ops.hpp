@@ -2,14 +2,15 @@
 #pragma once
 
 #include <cube/cube.hpp>
-#include <cube/ops/gather.hpp>
 #include <cube/ops/attention.hpp>
+#include <cube/ops/gather.hpp>
+#include <cube/ops/linear.hpp>
 #include <cube/ops/map.hpp>
 #include <cube/ops/matmul.hpp>
 #include <cube/ops/normalize.hpp>
 #include <cube/ops/random.hpp>
 #include <cube/ops/reduce.hpp>
-#include <cube/ops/sample.hpp>
 #include <cube/ops/rotary.hpp>
+#include <cube/ops/sample.hpp>
 #include <cube/ops/scan.hpp>
 #include <cube/ops/top_k.hpp>

@@ -112,7 +112,8 @@ class DotProducts {
     std::string sum = "return c";
     for (u32 shift = 0; shift < 32; shift += 8) {
       const auto byte = [&](const char* word, bool has_sign) {
-        return has_sign ? text({"(", word, " << ", 24 - shift, " >> 24)"}) : text({"(", word, " >> ", shift, " & 255)"});
+        return has_sign ? text({"(", word, " << ", 24 - shift, " >> 24)"})
+                        : text({"(", word, " >> ", shift, " & 255)"});
       };
       detail::append(sum, {" + ", byte("a", op == Op::dot4_ss), " * ", byte("b", op != Op::dot4_uu)});
     }
@@ -122,8 +123,8 @@ class DotProducts {
   /// The even bytes and the odd ones, each extended to 16 bits. Both operands have one type here.
   std::string by_halves(Op op) {
     return text({"typedef ", op == Op::dot4_ss ? "i16" : "u16", " H __attribute__((vector_size(sizeof a))); ",
-                 "const H x = H(a), y = H(b); return c + (", dot2(), "(i32v(x << 8 >> 8), i32v(y << 8 >> 8)) + ", dot2(),
-                 "(i32v(x >> 8), i32v(y >> 8)));"});
+                 "const H x = H(a), y = H(b); return c + (", dot2(), "(i32v(x << 8 >> 8), i32v(y << 8 >> 8)) + ",
+                 dot2(), "(i32v(x >> 8), i32v(y >> 8)));"});
   }
 
   /// It multiplies unsigned bytes by signed ones. Flipping a byte's top bit changes its kind, and its value by 128.

@@ -22,7 +22,8 @@ class Shares {
     }
   }
 
-  /// Calls `run(begin, end)` for cubes that no other thread has taken. If it gives false, the rest of that share is left.
+  /// Calls `run(begin, end)` for cubes that no other thread has taken. If it gives false, the rest of that share is
+  /// left.
   template <class Run>
   void take_all(u32 thread, const Run& run) {
     for (u32 k = 0; k < count_; ++k) {

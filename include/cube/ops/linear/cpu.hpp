@@ -1,0 +1,126 @@
+// `linear` for a processor. A cube's units are the lanes of one vector, and each has one row in each of four panels.
+//
+// All units want the same element of the input, so that is a broadcast scalar, and their weights are one vector load.
+// With many rows of input, tiles of a few rows keep the multipliers busy. A single row is bound by memory instead, and
+// goes through all four panels at once, since a core prefetches four streams faster than one.
+#pragma once
+
+#include <cube/ops/linear/output.hpp>
+#include <cube/ops/linear/rounding.hpp>
+#include <vector>
+
+namespace cube::ops::detail {
+
+/// The rows of input that one cube takes: a multiple of the height of every tile.
+inline constexpr u32 rows_in_cpu_cube = 192;
+
+class CpuProduct {
+ public:
+  /// `x` holds the bits of floats, `pitch` to a row; or for quantized weights, rounded rows.
+  CpuProduct(const Packing& packing, const Var<usize>& blocks, const Var<usize>& pitch, const Array<const u32>& x,
+             const Array<const u32>& words)
+      : packing_(packing), blocks_(blocks), pitch_(pitch), x_(x), words_(words) {}
+
+  void run(const Var<usize>& all_rows, const Var<usize>& cubes_across, const StoreSum& store) {
+    across_ = cube_pos() % cubes_across, cubes_across_ = cubes_across;
+    top_ = cube_pos() / cubes_across * rows_in_cpu_cube;
+    const Var<u32> rows = cast<u32>(min(all_rows - top_, rows_in_cpu_cube));
+    for (auto i : range(rows * panels_together)) totals_[i] = 0;
+
+    // A slice of the panels stays in the first-level cache for all rows. Adding slice by slice also rounds less.
+    const Tile tile = largest_tile();
+    const u32 slice_blocks = packing_.is_quantized() ? 32 : 8;
+    const Var<u32> tiled_rows = rows - rows % tile.rows;
+    for (auto begin : range(0, blocks_, slice_blocks)) {
+      const Var<usize> end = min(begin + slice_blocks, blocks_);
+      for (auto panel : range(0, panels_together, tile.panels)) {
+        for (auto row : range(0, tiled_rows, tile.rows)) multiply(tile, row, panel, begin, end);
+      }
+      for (auto row : range(tiled_rows, rows)) multiply({1, panels_together}, row, 0, begin, end);
+    }
+
+    for (auto i : range(rows * panels_together))
+      store(top_ + i / panels_together, panel_at(i % panels_together) * cube_dim() + unit_pos(), totals_[i]);
+  }
+
+ private:
+  struct Tile {
+    u32 rows, panels;
+  };
+
+  /// As many sums as the registers hold. Without VNNI, a sum of `q8` takes two.
+  Tile largest_tile() const {
+    if (target().simd_bytes() == 64) return {packing_.is_quantized() ? 6U : 12U, 2};
+    if (packing_.format == WeightFormat::q8) return {4, 1};
+    if (packing_.format == WeightFormat::q4) return {4, 2};
+    return {6, 2};
+  }
+
+  /// A cube's panels lie a quarter of the matrix apart, so that the next cube continues each of its streams.
+  Var<usize> panel_at(const Var<u32>& k) const { return across_ + k * cubes_across_; }
+
+  /// Adds the products of the blocks from `begin` up to `end` to the totals of a tile.
+  void multiply(Tile tile, const Var<u32>& row, const Var<u32>& panel, const Var<usize>& begin,
+                const Var<usize>& end) const {
+    std::vector<PackedRow> panels;
+    for (u32 p = 0; p < tile.panels; ++p) panels.emplace_back(packing_, blocks_, panel_at(panel + p), unit_pos());
+    Lanes<f32> sums(tile.rows * tile.panels);
+    if (packing_.is_quantized()) {
+      for (auto block : range(begin, end)) add_integers(panels, top_ + row, block, sums);
+    } else {
+      const u32 step = 4 / packing_.columns_in_word(), each = packing_.words_in_block();
+      for (auto number : range(begin * each, end * each, step)) add_floats(panels, top_ + row, number, step, sums);
+    }
+    for (u32 i = 0; i < sums.size(); ++i)
+      totals_[row * panels_together + panel + (i / tile.panels * panels_together + i % tile.panels)] += sums[i];
+  }
+
+  /// Of `count` words of each panel.
+  void add_floats(const std::vector<PackedRow>& panels, const Var<usize>& row, const Var<usize>& number, u32 count,
+                  Lanes<f32>& sums) const {
+    const u32 each = packing_.columns_in_word();
+    for (u32 k = 0; k < count * each; ++k) {
+      Lanes<f32> weights;
+      for (const PackedRow& panel : panels)
+        weights.push_back(unpack(packing_, words_[panel.word(number, k / each)], k % each));
+      for (u32 i = 0; i < sums.size(); ++i) {
+        const auto input = bit_cast<f32>(x_[(row + i / panels.size()) * pitch_ + number * each + k]);
+        sums[i] += input * weights[i % panels.size()];
+      }
+    }
+  }
+
+  /// A block's products are added as integers, which are then scaled once.
+  void add_integers(const std::vector<PackedRow>& panels, const Var<usize>& row, const Var<usize>& block,
+                    Lanes<f32>& sums) const {
+    const auto count = static_cast<u32>(panels.size());
+    std::vector<RoundedRow> rows;
+    for (u32 r = 0; r < sums.size() / count; ++r) rows.emplace_back(blocks_, row + r);
+    Lanes<i32> dots;
+    for (u32 i = 0; i < sums.size(); ++i) dots.emplace_back(cast<i32>(x_[rows[i / count].correction(block)]));
+    const u32 quads_in_word = packing_.columns_in_word() / 4;
+    for (u32 quad = 0; quad < RoundedRow::byte_words; ++quad) {
+      Lanes<u32> weights;
+      for (const PackedRow& panel : panels) {
+        const Var<u32> word = words_[panel.word(block * packing_.words_in_block(), quad / quads_in_word)];
+        weights.push_back(quads_in_word == 1 ? word : Var(word >> quad % 2 * 4 & 0x0f0f0f0f));
+      }
+      for (u32 i = 0; i < sums.size(); ++i) {
+        const auto inputs = x_[rows[i / count].bytes(block * RoundedRow::byte_words, quad)];
+        dots[i] = dot4<u8, i8>(weights[i % count], inputs, dots[i]);
+      }
+    }
+    for (u32 i = 0; i < sums.size(); ++i) {
+      const auto weight_scale = unpack_scale(words_[panels[i % count].scale_word(block)], block);
+      sums[i] += cast<f32>(dots[i]) * weight_scale * bit_cast<f32>(x_[rows[i / count].scale(block)]);
+    }
+  }
+
+  const Packing& packing_;
+  const Var<usize> blocks_, pitch_;
+  const Array<const u32> x_, words_;
+  const LocalArray<f32> totals_{rows_in_cpu_cube * panels_together};
+  Var<usize> across_, cubes_across_, top_;
+};
+
+}  // namespace cube::ops::detail

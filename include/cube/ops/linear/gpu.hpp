@@ -1,0 +1,66 @@
+// `linear` of a few rows on a GPU: a reduction at the speed of memory, with the weights unpacked in registers.
+//
+// A cube takes one panel, which is a consecutive run of memory. Each load of 16 bytes brings a unit one word of four
+// rows, so two units cover the panel's height, and all pairs of units take turns along its length.
+#pragma once
+
+#include <algorithm>
+#include <cube/ops/linear/output.hpp>
+#include <cube/ops/rows.hpp>
+
+namespace cube::ops::detail {
+
+inline constexpr u32 gpu_linear_units = 128;
+
+/// A cube takes `height` rows of the input, whose rows are whole blocks of floats and `pitch` apart.
+inline void multiply_panel(const Packing& packing, u32 height, const Var<usize>& rows, const Var<usize>& blocks,
+                           const Var<usize>& pitch, const Array<const u32>& x, const Array<const u32>& words,
+                           const StoreSum& store) {
+  constexpr u32 width = 4, loads_in_flight = 4;
+  const u32 sharing = packing.panel_rows / width, turns = cube_dim() / sharing, each = packing.columns_in_word();
+  // Cubes that read the same panel run together, so all but one find it in the cache.
+  const Var<usize> tiles_down = (rows + (height - 1)) / height;
+  const Var<usize> panel = cube_pos() / tiles_down, top = cube_pos() % tiles_down * height;
+  const PackedRow packed(packing, blocks, panel, unit_pos() % sharing, width);
+  const auto vectors = reinterpret<Vector<u32, width>>(words);
+  const Var<usize> count = blocks * packing.words_in_block();
+
+  Lanes<f32> sums(height * width);
+  for (auto first : range<usize>(unit_pos() / sharing, count, loads_in_flight * turns).unroll(1)) {
+    std::vector<Vector<u32, width>> values, scales;
+    for (u32 k = 0; k < loads_in_flight; ++k) {
+      // Past the end a unit reads the last word again, which needs no branch.
+      const Var<usize> number = min(first + k * turns, count - 1);
+      values.emplace_back(vectors[packed.word(number)]);
+      if (packing.is_quantized()) scales.emplace_back(vectors[packed.scale_word(number / packing.words_in_block())]);
+    }
+    for (u32 k = 0; k < loads_in_flight; ++k) {
+      const Var<usize> number = min(first + k * turns, count - 1);
+      for (u32 r = 0; r < height; ++r) {
+        const Var<usize> start = min(top + r, rows - 1) * pitch + number * each;
+        Lanes<u32> inputs;
+        for (u32 done = 0; done < each; done += vector_width()) {
+          for (const Var<u32>& lane : load(x, start + done, vector_width())) inputs.push_back(lane);
+        }
+        for (u32 lane = 0; lane < width; ++lane) {
+          Var<f32>& sum = sums[r * width + lane];
+          Var<f32> dot = packing.is_quantized() ? Var<f32>() : sum;
+          for (u32 c = 0; c < each; ++c) dot = fma(unpack(packing, values[k][lane], c), bit_cast<f32>(inputs[c]), dot);
+          if (packing.is_quantized())
+            dot = fma(dot, unpack_scale(scales[k][lane], number / packing.words_in_block()), sum);
+          sum = select(first + k * turns < count, dot, sum);
+        }
+      }
+    }
+  }
+
+  // Then each of the first units picks one of the sums, so the epilogue is written once.
+  combine_units(sums, sharing, cube_dim(), addition<f32>());
+  const Var<u32> own = unit_pos() / sharing;
+  Var<f32> total;
+  for (u32 i = 0; i < sums.size(); ++i) total = select(own == i, sums[i], total);
+  exit_if(own >= sums.size() || top + own / width >= rows);
+  store(top + own / width, panel * packing.panel_rows + unit_pos() % sharing * width + own % width, total);
+}
+
+}  // namespace cube::ops::detail

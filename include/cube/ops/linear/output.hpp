@@ -1,0 +1,28 @@
+// The way from a sum to the output, which the kernels of `linear` share.
+#pragma once
+
+#include <cube/ops/weights/unpack.hpp>
+#include <functional>
+#include <tuple>
+
+namespace cube::ops::detail {
+
+/// Takes the sum for a row of the input and a row of the weights.
+using StoreSum = std::function<void(const Var<usize>& row, const Var<usize>& column, const Var<f32>& sum)>;
+
+/// Applies the epilogue and writes the result. Columns past the output's, which are padding, are dropped.
+template <class Out, class... Extra>
+StoreSum store_through(const Function<Out, f32, Extra...>& epilogue, const Tensor<Out>& out,
+                       const Tensor<const Extra>&... extras) {
+  return [=](const Var<usize>& row, const Var<usize>& column, const Var<f32>& sum) {
+    const auto offset = [&](const auto& tensor) {
+      return row_offset(tensor, row) + column * tensor.stride(tensor.rank() - 1);
+    };
+    if_(column < out.shape(out.rank() - 1), [&] {
+      const std::tuple<Var<Extra>...> inputs{extras[offset(extras)]...};
+      out[offset(out)] = std::apply([&](const auto&... x) { return epilogue(sum, x...); }, inputs);
+    });
+  };
+}
+
+}  // namespace cube::ops::detail

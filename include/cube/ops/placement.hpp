@@ -1,0 +1,36 @@
+// Where an operation's work goes: the target that it is planned for, and the device that its arguments must be on.
+#pragma once
+
+#include <cube/ops/arguments.hpp>
+#include <initializer_list>
+#include <string>
+
+namespace cube::ops::detail {
+
+/// That of `precompile(target, ...)` if the work is only compiled, and else that of the queue's device.
+inline Target queue_target(const Queue& on) {
+  namespace seam = cube::detail::seam;
+  auto& stream = *cube::detail::HostAccess::contents(on);
+  const Target* const named = seam::named_target_of(stream);
+  return named != nullptr ? *named : seam::target_of(seam::device_of(stream));
+}
+
+struct PlacedArgument {
+  std::string role;
+  Device device;
+};
+
+/// Otherwise the error would be about a kernel's arguments, which are not the caller's.
+inline void check_placement(const char* name, const Queue& on, std::initializer_list<PlacedArgument> arguments) {
+  namespace seam = cube::detail::seam;
+  auto& stream = *cube::detail::HostAccess::contents(on);
+  if (seam::named_target_of(stream) != nullptr) return;
+  const std::string& own = seam::name_of(seam::device_of(stream));
+  for (const auto& [role, device] : arguments) {
+    if (device.name() == own) continue;
+    refuse(name, {role, " is on the device ", device.name(), ", and the work goes to ", own,
+                  ". Copy it to a buffer there first"});
+  }
+}
+
+}  // namespace cube::ops::detail

@@ -1,0 +1,65 @@
+// The kernel that turns rows of packed weights back into a matrix: consecutive ones, or those that indices name.
+#pragma once
+
+#include <cube/ops/indexed_rows.hpp>
+#include <cube/ops/weights/packing.hpp>
+
+namespace cube::ops::detail {
+
+/// Where in its storage a tensor has the row of this number, with all axes before the last counted as one.
+template <class T>
+Var<usize> row_offset(const Tensor<T>& tensor, const Var<usize>& row) {
+  return offset_of(tensor, row, 0, tensor.rank() - 1);
+}
+
+/// The view with as few axes before its last as can be, and at least one.
+template <class T>
+TensorView<T> as_rows(const TensorView<T>& view, const Shape& shape) {
+  const Layout whole = Layout(view).broadcast(shape);
+  Layout rows = whole.without(whole.rank() - 1).merged().around(whole.along({whole.rank() - 1}));
+  if (rows.shape[0] == 1) rows.strides[0] = 0;
+  if (shape.back() == 1) rows.strides.back() = 1;
+  return rows.over(view);
+}
+
+struct UnpackPlan {
+  Packing packing;
+  bool has_indices;
+
+  bool operator==(const UnpackPlan&) const = default;
+};
+
+/// The units along x have a row of the output each, and those along y take turns at its words. Without indices, the
+/// rows are those from `first_row` on.
+template <class Index, class Out>
+const auto& unpack_kernel(bool has_indices) {
+  const auto body = [](Comptime<UnpackPlan> plan, Var<usize> rows, Var<usize> first_row, Var<usize> count,
+                       Array<const u32> words, Tensor<const Index> indices, Tensor<Out> out) {
+    const Packing& packing = plan->packing;
+    const Var<usize> position = absolute_pos_x(), columns = out.shape(out.rank() - 1);
+    exit_if(position >= count);
+    const Var<usize> row = plan->has_indices ? checked_row(Var<Index>(indices[offset_of(indices, position)]), rows)
+                                             : Var<usize>(first_row + position);
+    const PackedRow packed(packing, (columns + (block_columns - 1)) / block_columns, row / packing.panel_rows,
+                           cast<u32>(row % packing.panel_rows));
+    const Var<usize> start = row_offset(out, position), step = out.stride(out.rank() - 1);
+    const u32 each = packing.columns_in_word(), width = vector_width();
+    for (auto number : range(absolute_pos_y(), (columns + (each - 1)) / each, cube_count_y() * cube_dim_y())) {
+      const Var<usize> block = number / packing.words_in_block();
+      const Var<u32> word = words[packed.word(number)];
+      Var<f32> scale = 1;
+      if (packing.is_quantized()) scale = unpack_scale(words[packed.scale_word(block)], block);
+      for (u32 first = 0; first < each; first += width) {
+        Lanes<Out> lanes;
+        for (u32 k = first; k < first + width; ++k) lanes.emplace_back(cast<Out>(unpack(packing, word, k) * scale));
+        const auto column = number * each + first;
+        if_(column < columns, [&] { store(out, start + column * step, lanes); });
+      }
+    }
+  };
+  static const Kernel gather{"ops_gather", body, {.bounds = Bounds::unchecked}};
+  static const Kernel dequantize{"ops_dequantize", body, {.bounds = Bounds::unchecked}};
+  return has_indices ? gather : dequantize;
+}
+
+}  // namespace cube::ops::detail
