@@ -90,7 +90,7 @@ Buffer<u32> find_owners(const Queue& on, const TensorView<Index>& indices, u64 r
     });
   };
   static const Kernel kernel{"ops_scatter_owners", body, {.bounds = Bounds::unchecked}};
-  const Buffer<u32> owners = on.empty<u32>(rows);
+  Buffer<u32> owners = on.empty<u32>(rows);
   const u64 count = count_of(shape_of(indices));
   for (const bool clears : {true, false}) on.launch(kernel, cover_units(count), clears, count, indices, owners);
   return owners;
@@ -120,7 +120,7 @@ struct RowLayout {
   u64 length = 1, step = 1;
 
  private:
-  static Layout part(Layout layout, std::size_t begin, std::size_t end = ~std::size_t{0}) {
+  static Layout part(const Layout& layout, std::size_t begin, std::size_t end = ~std::size_t{0}) {
     AxisOrder axes;
     for (std::size_t axis = begin; axis < std::min(end, layout.rank()); ++axis) axes.push_back(axis);
     return layout.along(axes);
