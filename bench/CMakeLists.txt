@@ -63,3 +63,5 @@ if(openblas AND openblas_headers)
   target_include_directories(bench_cpu SYSTEM PRIVATE "${openblas_headers}")
   target_compile_definitions(bench_cpu PRIVATE BENCH_HAS_OPENBLAS)
 endif()
+
+add_subdirectory(llama_cpp)

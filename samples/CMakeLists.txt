@@ -52,3 +52,5 @@ if(TARGET 02_blur AND TARGET 03_mandelbrot)
   set_tests_properties(sample.write_file.check PROPERTIES FIXTURES_SETUP picture)
   set_tests_properties(sample.read_file.check PROPERTIES FIXTURES_REQUIRED picture)
 endif()
+
+add_subdirectory(llm)

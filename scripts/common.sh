@@ -18,6 +18,10 @@ is_gcc() { [[ $("${CXX:-g++}" --version 2>/dev/null) != *clang* ]]; }
 # shellcheck disable=SC2034
 quick_gcc=--param=ggc-min-heapsize=1048576
 
+# What samples/llm reads its files and arguments with.
+# shellcheck disable=SC2034
+llm_packages=(nlohmann-json3-dev libcli11-dev libpcre2-dev)
+
 # Whether what a Debian package provides is here, from that package or from elsewhere.
 is_present() {
   case $1 in
@@ -25,6 +29,10 @@ is_present() {
     doctest-dev) has_header doctest/doctest.h ;;
     libstb-dev) has_header stb/stb_image.h ;;
     libdlpack-dev) has_header dlpack/dlpack.h ;;
+    nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
+    libcli11-dev) has_header CLI/CLI.hpp ;;
+    libpcre2-dev) has_header pcre2.h ;;
+    python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     ninja-build) have ninja ;;
     clang) have clang++ ;;
     *) have "$1" ;;
@@ -61,6 +69,13 @@ install_tools() {
     install_missing g++-12
     export CXX=g++-12
   fi
+}
+
+# install_python FOLDER PACKAGE...: makes a virtual environment with these packages.
+install_python() {
+  install_missing python3-venv
+  [[ -x $1/bin/pip ]] || python3 -m venv "$1"
+  "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile "${@:2}" >&2
 }
 
 # configure FOLDER [CMAKE_ARGUMENT...]: shows CMake's output only if it fails.

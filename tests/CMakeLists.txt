@@ -148,6 +148,17 @@ if(runner_cuda)
   set_property(TEST benchmark.cuda APPEND PROPERTY ENVIRONMENT "SIMGPU_LOG=${CMAKE_CURRENT_BINARY_DIR}/simgpu.jsonl")
 endif()
 
+# The sample llm, with tiny models. Only the tests of models depend on the device.
+if(TARGET llm)
+  add_executable(test_llm llm/files.cpp llm/models.cpp llm/program.cpp)
+  target_link_libraries(test_llm PRIVATE test_support llm_files)
+  target_precompile_headers(test_llm REUSE_FROM test_support)
+  set_target_properties(test_llm PROPERTIES UNITY_BUILD ON)
+  cube_add_device_tests(llm.models test_llm --source-file=*/models.cpp)
+  cube_add_test_on(cpu llm.files test_llm --source-file-exclude=*/models.cpp)
+  set_property(TEST llm.files.cpu APPEND PROPERTY ENVIRONMENT LLM_PROGRAM=$<TARGET_FILE:llm>)
+endif()
+
 # The tests below call compilers themselves. Each is labelled `compiler`, so `ctest -LE compiler` is the quick run.
 function(add_compiler_test name)
   add_test(NAME ${name} COMMAND ${ARGN})

@@ -1,0 +1,37 @@
+// The tensors of a Hugging Face folder: model.safetensors, or the shards that its index lists.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "tensors.hpp"
+
+namespace llm {
+
+class Checkpoint {
+ public:
+  /// Reads the headers only, and checks that no file is cut off.
+  explicit Checkpoint(const std::filesystem::path& folder);
+
+  /// As a TensorSource. It reads with plain reads, since a mapped file would count as the process's memory.
+  TensorReader operator()(const std::string& name, const Shape& shape) const;
+
+  /// "f32", "f16" or "bf16": the type of the largest tensor.
+  std::string main_type() const;
+
+ private:
+  struct Entry {
+    std::filesystem::path file;
+    std::string type;
+    Shape shape;
+    std::size_t offset, bytes;
+  };
+
+  void read_header(const std::filesystem::path& path);
+
+  std::filesystem::path folder_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace llm
