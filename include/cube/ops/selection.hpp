@@ -1,10 +1,10 @@
 // Finds the largest elements of a row without sorting it, for top_k and sample. One cube works on a row.
 #pragma once
 
-#include <algorithm>
-#include <bit>
 #include <cube/ops/lanes.hpp>
 #include <limits>
+#include <utility>
+#include <vector>
 
 namespace cube::ops::detail {
 
@@ -73,19 +73,21 @@ class RankedRow {
 
   Var<In> element(const Var<u32>& position) const { return row_element(rows_, row_, begin_ + position); }
 
-  /// Calls `visit` on the Rank of each of this unit's elements, in order. A NaN has the value `for_nan`.
+  /// Calls `visit` on the Rank of each of this unit's elements, in order. A NaN has the value `for_nan`. The row is
+  /// padded with the last of all Ranks, so that no branch parts a batch of loads, and a GPU has them in flight
+  /// together.
   template <class Visit>
   void for_each(const Visit& visit, T for_nan = lowest) const {
-    const auto at = [&](const Var<u32>& position) {
-      Var<T> value = cast<T>(element(position));
-      if constexpr (is_float) value = select(isnan(value), for_nan, value);
-      visit(Rank{value, position});
-    };
-    if (target().simd_bytes() == 0) {
-      for (auto position : range(unit_pos(), length_, cube_dim()).unroll(8)) at(position);
-    } else {
-      for (auto first : range(0, length_, cube_dim()))
-        if_(first + unit_pos() < length_, [&] { at(first + unit_pos()); });
+    const u32 batch = target().simd_bytes() != 0 ? 1 : 4;
+    for (auto first : range(0, length_, batch * cube_dim())) {
+      std::vector<Rank> ranks;
+      for (u32 k = 0; k < batch; ++k) {
+        const Var<u32> position = first + k * cube_dim() + unit_pos();
+        Var<T> value = select(position < length_, cast<T>(row_element(rows_, row_, begin_ + position)), lowest);
+        if constexpr (is_float) value = select(isnan(value), for_nan, value);
+        ranks.push_back({value, select(position < length_, position, ~0U)});
+      }
+      for (const Rank& rank : ranks) visit(rank);
     }
   }
 
