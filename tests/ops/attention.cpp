@@ -3,18 +3,19 @@
 #include <optional>
 #include <random>
 
-#include "ops/meter.hpp"
-#include "ops/tensors.hpp"
+#include "meter.hpp"
+#include "tensors.hpp"
 
 using namespace cube;
 using namespace testing;
 
+namespace attention_tests {
 namespace {
 
 /// The kernels to run, as the lanes of a processor's vectors or 0 for a GPU's. `check` looks at both kinds.
 std::vector<u32> plans() {
-  if (device().name() == "check") return {8};
-  return {std::max(device().target().simd_bytes() / 4, 8u)};
+  if (device().name() == "check") return {0, 8};
+  return {device().target().simd_bytes() / 4};
 }
 
 struct Case {
@@ -96,14 +97,14 @@ struct Case {
 };
 
 template <class Q = f32, class KV = f16>
-void check_case(const Case& c) {
+void check_case(const Case& c, const std::vector<u32>& kinds = plans()) {
   INFO("q ", text_of(c.shape(c.heads, c.queries)), ", k ", text_of(c.shape(c.kv_heads, c.keys)), ", causal ", c.causal,
        ", mask ", text_of(c.mask), ", positions ", c.positions.size(), ", place ", static_cast<int>(c.place));
   const Doubles q = random_steps(count_of(c.shape(c.heads, c.queries)), 1.0 / 32), k = c.cache(2), v = c.cache(3);
   const Doubles expected = c.expected(q, k, v);
   const Placed<Q> queries(c.shape(c.heads, c.queries), c.place, q);
   const Placed<KV> keys(c.shape(c.kv_heads, c.keys), c.place, k), values(c.shape(c.kv_heads, c.keys), c.place, v);
-  for (const u32 lanes : plans()) {
+  for (const u32 lanes : kinds) {
     CAPTURE(lanes);
     const Placed<Q> out(c.shape(c.heads, c.queries), c.place);
     ops::detail::run_attention(device(), lanes, queries.view, keys.view, values.view, out.view, c.options());
@@ -111,7 +112,8 @@ void check_case(const Case& c) {
   }
 }
 
-TEST_SUITE("attention") {
+TEST_SUITE_BEGIN("attention");
+
   TEST_CASE("any numbers of queries and keys, causal or not") {
     for (const u64 queries : {1, 3, 17, 45}) {
       for (const u64 keys : {0, 1, 7, 70, 133})
@@ -173,6 +175,176 @@ TEST_SUITE("attention") {
         check_case({.heads = 6, .kv_heads = 2, .queries = queries, .keys = 300, .d = 16, .scale = scale});
     }
   }
+
+TEST_CASE("the vectors of other processors") {
+  SKIP_UNLESS(device().name() == "check", "the check device");
+  for (const u32 lanes : {4, 16}) {
+    for (const u64 queries : {1, 13})
+      check_case({.heads = 3, .queries = queries, .keys = 300, .d = 20, .mask = {3, 1, 300}}, {lanes});
+  }
 }
 
+/// A model's layout: q is a part of each token's projections, and a row of the cache has all keys and then all values.
+struct Model {
+  u64 capacity;
+  static constexpr u64 heads = 4, kv_heads = 2, d = 16, max_tokens = 40, width = (heads + 2 * kv_heads) * d;
+  Buffer<f32> projections = device().empty<f32>(max_tokens * width), out = device().zeros<f32>(max_tokens * heads * d);
+  Buffer<f16> cache = device().empty<f16>(capacity * 2 * kv_heads * d);
+  Buffer<u32> positions = device().empty<u32>(max_tokens);
+
+  /// The cache past `keys` stays uninitialized.
+  explicit Model(u64 keys, u64 rows = 1000) : capacity(rows) {
+    ops::normal(1, projections);
+    ops::normal(2, cache.slice(0, keys * 2 * kv_heads * d));
+  }
+
+  TensorView<f32> q(u64 tokens) const { return projections.view({heads, tokens, d}, {d, width, 1}); }
+  TensorView<f32> result(u64 tokens) const { return out.view({heads, tokens, d}, {d, heads * d, 1}); }
+  TensorView<f16> half(u64 which, u64 keys) const {
+    return cache.slice(which * kv_heads * d, cache.size()).view({kv_heads, keys, d}, {d, 2 * kv_heads * d, 1});
+  }
+
+  void place(u64 tokens, u64 keys) const { positions.slice(0, tokens).write(iota<u32>(tokens, keys - tokens)); }
+  template <class On>
+  void by_positions(const On& on, u64 tokens) const {
+    ops::attention(on, q(tokens), half(0, capacity), half(1, capacity), result(tokens),
+                   {.positions = positions.slice(0, tokens)});
+  }
+  void by_slices(u64 tokens, u64 keys) const {
+    ops::attention(q(tokens), half(0, keys), half(1, keys), result(tokens), {.causal = true});
+  }
+};
+
+TEST_CASE("a replayed graph follows the positions, and gives the bits of a call on the keys in use") {
+  const Model model(700);
+  for (const u64 tokens : {1, 20}) {
+    const Graph graph = device().capture([&](const Stream& stream) { model.by_positions(stream, tokens); });
+    for (const u64 keys : {20, 700, 300}) {
+      model.by_slices(tokens, keys);
+      const std::vector<f32> expected = model.out.download();
+      ops::fill(0, model.result(tokens));
+      model.place(tokens, keys);
+      device().replay(graph);
+      CHECK(model.out.download() == expected);
+    }
+  }
+}
+
+TEST_CASE("no length of the cache and no number of queries needs a third kernel") {
+  const Model model(520);
+  const Buffer<bool> mask = device().upload(std::vector<bool>(520, true));
+  const auto specializations = [](const auto& call) {
+    const auto all = [&] {
+      for (const u64 tokens : {1, 2, 4, 5, 16, 17, 33}) call(tokens, tokens);
+      for (const u64 keys : {2, 63, 64, 65, 257, 520}) call(1, keys);
+    };
+    return device().measure(all).size();
+  };
+  CHECK(specializations([&](u64 tokens, u64 keys) { model.by_slices(tokens, keys); }) == 2);
+  CHECK(specializations([&](u64 tokens, u64 keys) {
+          model.place(tokens, keys);
+          model.by_positions(device(), tokens);
+        }) == 2);
+  CHECK(specializations([&](u64 tokens, u64 keys) {
+          ops::attention(model.q(tokens), model.half(0, keys), model.half(1, keys), model.result(tokens),
+                         {.mask = mask.slice(0, keys)});
+        }) == 2);
+}
+
+TEST_CASE("the output may overlap the inputs") {
+  for (const u64 queries : {1, 18}) {
+    const Case c{.heads = 2, .kv_heads = 2, .queries = queries, .keys = 300, .d = 16};
+    const Doubles x = c.cache(1);
+    for (const bool is_shared_with_keys : {false, true}) {
+      const Placed<f32> own(c.shape(2, 300), Place::dense, x), other(c.shape(2, 300), Place::dense, x);
+      const TensorView<f32> q = own.view.slice(1, 0, queries), kv = is_shared_with_keys ? own.view : other.view;
+      const std::vector<f32> before = q.download();
+      ops::attention(q, kv, kv, q);
+      const std::vector<f32> after = q.download();
+      check_values({after.begin(), after.end()}, c.expected({before.begin(), before.end()}, x, x), 0, 1e-5);
+    }
+  }
+}
+
+TEST_CASE("a position past the cache is reported") {
+  for (const u64 tokens : {1, 20}) {
+    for (const u32 position : {300u, ~0u}) {
+      const Model model(300, 300);
+      model.place(tokens, 30);
+      model.positions.slice(tokens / 2, tokens / 2 + 1).write({position});
+      model.by_positions(device(), tokens);
+      check_error<AssertionError>([&] { device().sync(); }, {"ops::attention", "past the last key"});
+    }
+  }
+}
+
+TEST_CASE("arguments that do not fit are refused") {
+  const auto view = [](const Shape& shape) { return device().zeros<f32>(count_of(shape)).view(shape); };
+  const auto refused = [&](const Shape& q, const Shape& k, const ops::AttentionOptions& options, const char* why) {
+    check_error<LaunchError>([&] { ops::attention(view(q), view(k), view(k), view(q), options); }, {"ops::attention", why});
+  };
+  refused({2, 8}, {2, 8}, {}, "[batch..., heads, queries, head size]");
+  refused({2, 1, 1, 8}, {3, 1, 1, 8}, {}, "Before the last three axes");
+  refused({1, 1, 8}, {1, 1, 4}, {}, "[1, 1, 4]");
+  refused({1, 1, 513}, {1, 1, 513}, {}, "up to 512");
+  refused({3, 1, 8}, {2, 1, 8}, {}, "The 3 heads of q must be a multiple of the 2 of k");
+  refused({3, 1, 8}, {0, 1, 8}, {}, "of the 0 of k");
+  refused({1, 2, 8}, {1, 3, 8}, {.scale = not_a_number}, "the scale");
+  refused({1, 2, 8}, {1, 3, 8}, {.mask = device().zeros<bool>(2)}, "[2], which does not broadcast to the scores' [1, 2, 3]");
+  refused({1, 2, 8}, {1, 3, 8}, {.positions = device().zeros<u32>(1)}, "one position for each query");
+  const TensorView<f32> x = view({1, 2, 8});
+  check_error<LaunchError>([&] { ops::attention(x, x, view({1, 3, 8}), x); }, {"v has [1, 3, 8]"});
+  check_error<LaunchError>([&] { ops::attention(x, x, x, device().zeros<f32>(15)); }, {"the output has [15]"});
+  check_error<LaunchError>([&] { ops::attention(Device::open("check:sm_75"), x, x, x, x); }, {"check:sm_75"});
+  CHECK_NOTHROW(ops::attention(view({2, 0, 8}), x, x, view({2, 0, 8})));
+}
+
+/// One sequence, with four heads for one KV head.
+template <class T>
+Work work_of(u64 queries, u64 keys, u64 d, const ops::AttentionOptions& options = {}) {
+  return [=](const Stream& on) {
+    const auto q = device().zeros<T>(4 * queries * d).view({4, queries, d});
+    const auto cache = device().zeros<T>(keys * d).view({1, keys, d});
+    ops::attention(on, q, cache, cache, device().empty<T>(4 * queries * d), options);
+  };
+}
+
+TEST_CASE("on a GPU, it reads only the keys in use, in whole sectors and without bank conflicts") {
+  SKIP_UNLESS(device().name() == "check", "the check device");
+  const auto sectors = [](const Work& work) {
+    const Traffic traffic = profiled_traffic(work);
+    CHECK(traffic.bank_conflicts == 0);
+    return static_cast<double>(traffic.sectors);
+  };
+  for (const u64 d : {64, 96, 128}) {
+    CAPTURE(d);
+    const auto of_keys = [&](u64 keys) { return static_cast<double>(2 * keys * d * sizeof(bf16) / 32); };
+    CHECK(sectors(work_of<bf16>(1, 8192, d)) < 1.15 * of_keys(8192));
+    // Two tiles of queries read the keys. Then come q and the output.
+    CHECK(sectors(work_of<bf16>(32, 128, d)) < 1.25 * (2 * of_keys(128) + of_keys(4 * 32)));
+  }
+  for (const u64 queries : {1, 17}) {
+    CAPTURE(queries);
+    const double all = sectors(work_of<f32>(queries, 1024, 64));
+    std::vector<bool> mask(1024);
+    std::fill_n(mask.begin() + 128, 64, true);
+    CHECK(sectors(work_of<f32>(queries, 1024, 64, {.positions = device().upload(std::vector<u32>(queries, 63))})) < all / 7);
+    CHECK(sectors(work_of<f32>(queries, 1024, 64, {.mask = device().upload(mask)})) < all / 3);
+  }
+}
+
+TEST_CASE("its kernels spill no registers for sm_90") {
+  SKIP_UNLESS(device().name() == "check" && has_nvrtc(), "the check device and NVRTC");
+  for (const u64 queries : {1, 17}) {
+    for (const u64 d : {64, 128, 256}) {
+      const auto kernels = compiled_kernels(work_of<bf16>(queries, 64, d, {.positions = device().zeros<u32>(queries)}));
+      REQUIRE(kernels.size() == 1);
+      CHECK_MESSAGE(kernels[0].spilled_bytes == 0, queries, " queries of ", d, " take ", kernels[0].registers, " registers");
+    }
+  }
+}
+
+TEST_SUITE_END();
+
 }  // namespace
+}  // namespace attention_tests

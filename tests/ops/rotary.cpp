@@ -1,11 +1,12 @@
 // ops::rotary against a plain computation in doubles.
-#include "ops/meter.hpp"
-#include "ops/tensors.hpp"
+#include "meter.hpp"
+#include "tensors.hpp"
 
 using namespace cube;
 using namespace testing;
 using ops::Pairing;
 
+namespace rotary_tests {
 namespace {
 
 const std::vector<u32> positions{0, 7, 131071};
@@ -46,7 +47,8 @@ void check_rotary(u64 heads, u64 d, u64 turned, Place place, bool is_in_place) {
   }
 }
 
-TEST_SUITE("rotary") {
+TEST_SUITE_BEGIN("rotary");
+
   TEST_CASE("both pairings, whole and partial, in any layout") {
     check_rotary<f32>(19, 64, 64, Place::dense, true);
     check_rotary<f32>(3, 11, 6, Place::reversed, false);
@@ -54,6 +56,44 @@ TEST_SUITE("rotary") {
     check_rotary<bf16>(5, 80, 32, Place::padded, false);
     check_rotary<bf16>(1, 4, 0, Place::dense, false);
   }
+
+TEST_CASE("the output may overlap the input at another place") {
+  const Doubles x = random_steps(3 * 2 * 8, 1.0 / 32);
+  const Placed<f32> all({3, 2, 8}, Place::dense, x);
+  const std::vector<f32> frequencies = ops::rotary_frequencies(8);
+  ops::rotary(all.view.slice(0, 0, 2), device().upload(positions).slice(0, 2), device().upload(frequencies), all.view.slice(0, 1, 3));
+  const Doubles got = all.values();
+  check_values({got.begin() + 16, got.end()}, rotated({x.begin(), x.end() - 16}, {2, 2, 8}, frequencies, Pairing::halves), 0, 2e-6);
 }
 
+TEST_CASE("the usual frequencies") {
+  CHECK(ops::rotary_frequencies(4) == std::vector<f32>{1, 0.01f});
+  CHECK(ops::rotary_frequencies(8, 16) == std::vector<f32>{1, 0.5f, 0.25f, 0.125f});
+  check_error<LaunchError>([] { ops::rotary_frequencies(7); }, {"7 elements", "even"});
+  check_error<LaunchError>([] { ops::rotary_frequencies(8, 0); }, {"the base is 0"});
+}
+
+TEST_CASE("shapes that do not fit are refused") {
+  const Buffer<f32> x = device().zeros<f32>(16), two = device().zeros<f32>(2);
+  const Buffer<u32> at = device().zeros<u32>(2);
+  check_error<LaunchError>([&] { ops::rotary(x, at, two, x); }, {"ops::rotary", "[16]", "three axes"});
+  check_error<LaunchError>([&] { ops::rotary(x.view({2, 2, 4}), at, two, two); }, {"the output [2]"});
+  check_error<LaunchError>([&] { ops::rotary(x.view({4, 1, 4}), at, two, x); }, {"each of the 4 tokens"});
+  check_error<LaunchError>([&] { ops::rotary(x.view({2, 4, 2}), at, two, x); }, {"frequencies [2]", "up to 1"});
+}
+
+TEST_CASE("on a GPU, it moves whole sectors without bank conflicts") {
+  SKIP_UNLESS(device().name() == "check", "the check device");
+  const TensorView<bf16> x = device().zeros<bf16>(2 * 32 * 128).view({2, 32, 128});
+  for (const Pairing pairing : {Pairing::halves, Pairing::interleaved}) {
+    const Traffic traffic = profiled_traffic(
+        [&](const Stream& on) { ops::rotary(on, x, device().zeros<u32>(2), device().zeros<f32>(64), x, pairing); });
+    CHECK(traffic.bank_conflicts == 0);
+    CHECK(traffic.sectors < 2 * 512 * 105 / 100);
+  }
+}
+
+TEST_SUITE_END();
+
 }  // namespace
+}  // namespace rotary_tests

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cube/ops/attention/cpu.hpp>
+#include <cube/ops/attention/simt.hpp>
 #include <cube/ops/matmul.hpp>
 #include <limits>
 #include <numbers>
@@ -56,9 +57,9 @@ const auto& attention_kernel() {
     const AttentionOperands<Q, KV, Out> in{*plan,         {q, batch},         {k, batch}, {v, batch}, {out, batch},
                                            {mask, batch}, {positions, batch}, scale,      is_causal,  group,
                                            kv_head,       cube_pos() % tasks};
-    if (!plan->is_decoding()) return prefill_on_cpu(in);
+    if (!plan->is_decoding()) return plan->is_for_cpu() ? prefill_on_cpu(in) : prefill_with_simt(in);
     const KeySplit split(in, parts, partials, arrivals);
-    decode_on_cpu(in, split);
+    plan->is_for_cpu() ? decode_on_cpu(in, split) : decode_with_simt(in, split);
   };
   return kernel_of("ops_attention", body);
 }
@@ -189,7 +190,7 @@ void attention(const detail::Queue& on, const Q& q, const K& k, const V& v, cons
   const auto& queries = detail::as_view(q);
   const Target* const named = detail::named_target_of(on);
   const Target target = named != nullptr ? *named : out.device().target();
-  detail::run_attention(on, target.simd_bytes() != 0 ? target.simd_bytes() / 4 : 8, queries, detail::as_view(k),
+  detail::run_attention(on, target.simd_bytes() / 4, queries, detail::as_view(k),
                         detail::as_view(v), detail::output_view("attention", out, detail::shape_of(queries)), options);
 }
 template <class Q, class K, class V, class Out>

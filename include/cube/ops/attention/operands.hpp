@@ -28,6 +28,10 @@ class Heads {
   void write(const Var<usize>& row, const Var<usize>& column, const Var<f32>& value) const {
     tensor_[offset(row, column)] = cast<T>(value);
   }
+  /// The elements are an aligned vector.
+  void write(const Var<usize>& row, const Var<usize>& column, const Vector<f32, 4>& values) const {
+    vector<4>(row, column)[0] = cast<T>(values);
+  }
   Var<std::remove_const_t<T>> element(const Var<usize>& row, const Var<usize>& column) const {
     return tensor_[offset(row, column)];
   }
