@@ -51,7 +51,7 @@ class CubeAttention {
     options_.positions = device.upload(positions);
     for (u64 half = 0; half < 2 * p.layers; ++half) {
       const Buffer<T> rest = cache.slice(half / 2 * p.cache_size() + half % 2 * p.kv_heads * d, cache.size());
-      halves_.push_back(getenv("BYHEAD") ? cache.slice(half * p.cache_size() / 2, (half+1) * p.cache_size() / 2).view({p.kv_heads, p.keys, d}) : rest.view({p.kv_heads, p.keys, d}, {d, 2 * p.kv_heads * d, 1}));
+      halves_.push_back(rest.view({p.kv_heads, p.keys, d}, {d, 2 * p.kv_heads * d, 1}));
     }
   }
 
@@ -127,7 +127,7 @@ class GgmlAttention {
       error += (got[i] - expected) * (got[i] - expected);
       norm += expected * expected;
     }
-    if (!(std::sqrt(error / norm) < 0.05) && !getenv("BYHEAD")) throw std::runtime_error("cube's result differs from ggml's");
+    if (!(std::sqrt(error / norm) < 0.05)) throw std::runtime_error("cube's result differs from ggml's");
   }
 
  private:
@@ -174,7 +174,6 @@ int main() try {
     for (const auto& [queries, keys] : {std::pair<u64, u64>{128, 128}, {1, 16}, {1, 160}, {1, 1000}, {1, 8000}}) {
       p.queries = queries;
       p.keys = keys;
-      if (getenv("QUICK") && keys == 8000) continue;
       compare<f16>(device, p);
       compare<f32>(device, p);
     }

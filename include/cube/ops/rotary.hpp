@@ -4,7 +4,8 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cube/ops/matmul.hpp>
+#include <cube/ops/elementwise.hpp>
+#include <cube/ops/placement.hpp>
 #include <limits>
 #include <vector>
 
@@ -167,9 +168,8 @@ template <detail::FloatData In, detail::DataWith<u32> Positions, detail::DataWit
 void rotary(const detail::Queue& on, const In& in, const Positions& positions, const Frequencies& frequencies,
             const Out& out, Pairing pairing = Pairing::halves) {
   const auto& from = detail::as_view(in);
-  const Target* const named = detail::named_target_of(on);
-  const Target target = named != nullptr ? *named : out.device().target();
-  detail::run_rotary(on, target.simd_bytes() / 4, from, detail::as_view(positions), detail::as_view(frequencies),
+  detail::check_placement("rotary", on, {{"the input", in.device()}, {"the list of positions", positions.device()}, {"the list of frequencies", frequencies.device()}, {"the output", out.device()}});
+  detail::run_rotary(on, detail::queue_target(on).simd_bytes() / 4, from, detail::as_view(positions), detail::as_view(frequencies),
                      detail::output_view("rotary", out, detail::shape_of(from)), pairing);
 }
 template <detail::FloatData In, detail::DataWith<u32> Positions, detail::DataWith<f32> Frequencies,

@@ -197,6 +197,25 @@ inline u32 sum_runs(const SharedMemory<f32>& memory, const Var<u32>& vectors, u3
   return from;
 }
 
+/// Reads one element from each cache line of a block of k and v, which brings many lines on their way at once. The
+/// products alone would wait for them nearly one by one, since a processor does not foresee rows that lie far apart.
+template <class Operands>
+void preload(const Operands& in, const Var<usize>& start, const Var<u32>& keys) {
+  using Element = value_t<decltype(in.k.element(0, 0))>;
+  using Bits = std::conditional_t<sizeof(Element) == 2, u16, u32>;
+  constexpr u32 line_bytes = 64;
+  Var<Bits> all;
+  for (auto key : range(keys)) {
+    for (u32 column = 0; column < in.plan.head_size; column += line_bytes / sizeof(Element)) {
+      for (const auto& tensor : {in.k, in.v})
+        all |= bit_cast<Bits>(tensor.element(tensor.row(in.kv_head, start + key), column));
+    }
+  }
+  // A read that nothing uses would be dropped.
+  const SharedMemory<Bits> unused(cube_dim());
+  unused[unit_pos()] = all;
+}
+
 /// The units lie along the head for both products, so k and v are read once, straight from the cache. For the softmax
 /// between them each unit has a key.
 template <class Operands>
@@ -229,6 +248,7 @@ void decode_on_cpu(const Operands& in, const KeySplit<Operands>& split) {
       continue_if(fold_units(any, 0.0f, raised) == 0);
     }
 
+    preload(in, start, keys);
     for (auto first : range(0, runs * lanes, keys_at_once)) {
       std::vector<Var<usize>> rows;
       for (u32 i = 0; i < keys_at_once; ++i) rows.push_back(in.k.row(in.kv_head, start + min(first + i, keys - 1)));
