@@ -207,6 +207,8 @@ class Recorder : public StreamCore {
   virtual void write(const Extent& to, const void* from) = 0;
   virtual void copy(const Extent& to, const Extent& from) = 0;
   virtual void call_native(Span<Touch> touches, FunctionRef<void*> work) = 0;
+  /// That of `precompile(target, ...)`; else null.
+  virtual const Target* named_target() const { return nullptr; }
 
   /// What the user called to get it.
   const char* maker() const { return kind == StreamKind::captures ? "capture" : "precompile"; }

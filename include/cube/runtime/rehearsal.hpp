@@ -67,7 +67,7 @@ class Rehearsal final : public Recorder {
     });
   }
 
-  const Target* named_target() const { return is_for_device_ ? nullptr : &target_; }
+  const Target* named_target() const override { return is_for_device_ ? nullptr : &target_; }
 
   void optionally(FunctionRef<> body) {
     struct Scope {
@@ -118,7 +118,7 @@ CUBE_DETAIL_SEAM void seam::precompile_optionally(StreamCore& stream, FunctionRe
 }
 
 CUBE_DETAIL_SEAM const Target* seam::named_target_of(const StreamCore& stream) {
-  return kind_of(stream) == StreamKind::compiles ? static_cast<const Rehearsal&>(stream).named_target() : nullptr;
+  return kind_of(stream) == StreamKind::compiles ? stream.recorder->named_target() : nullptr;
 }
 
 }  // namespace cube::detail
