@@ -56,7 +56,8 @@ class CubeAttention {
   }
 
   void run() const {
-    for (std::size_t k = 0; k < halves_.size(); k += 2) ops::attention(q_, halves_[k], halves_[k + 1], result_, options_);
+    for (std::size_t k = 0; k < halves_.size(); k += 2)
+      ops::attention(q_, halves_[k], halves_[k + 1], result_, options_);
   }
 
   const Buffer<f32> tokens;
@@ -149,7 +150,8 @@ void compare(const Device& device, const Problem& p) {
 #endif
   std::vector<double> seconds(runners.size(), INFINITY);
   for (int round = 0; round < 5; ++round) {
-    for (std::size_t k = 0; k < runners.size(); ++k) seconds[k] = std::min(seconds[k], bench::least_seconds(2, runners[k]));
+    for (std::size_t k = 0; k < runners.size(); ++k)
+      seconds[k] = std::min(seconds[k], bench::least_seconds(2, runners[k]));
   }
   const auto microseconds = [&](std::size_t k) { return seconds[k] * 1e6 / static_cast<double>(p.layers); };
   std::printf("%-8s %5s %7zu %5zu %9.1f %8.1f %6.1f", p.model, sizeof(T) == 2 ? "f16" : "f32", std::size_t{p.queries},

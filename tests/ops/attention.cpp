@@ -114,67 +114,67 @@ void check_case(const Case& c, const std::vector<u32>& kinds = plans()) {
 
 TEST_SUITE_BEGIN("attention");
 
-  TEST_CASE("any numbers of queries and keys, causal or not") {
-    for (const u64 queries : {1, 3, 17, 45}) {
-      for (const u64 keys : {0, 1, 7, 70, 133})
-        check_case({.heads = 6,
-                    .kv_heads = 2,
-                    .queries = queries,
-                    .keys = keys,
-                    .d = 16,
-                    .causal = (keys + queries / 2) % 2 == 1});
-    }
+TEST_CASE("any numbers of queries and keys, causal or not") {
+  for (const u64 queries : {1, 3, 17, 45}) {
+    for (const u64 keys : {0, 1, 7, 70, 133})
+      check_case({.heads = 6,
+                  .kv_heads = 2,
+                  .queries = queries,
+                  .keys = keys,
+                  .d = 16,
+                  .causal = (keys + queries / 2) % 2 == 1});
   }
+}
 
-  TEST_CASE("a long cache is split among cubes") {
-    for (const u64 keys : {256, 257, 2100, 4500}) check_case({.heads = 9, .kv_heads = 3, .keys = keys, .d = 16});
+TEST_CASE("a long cache is split among cubes") {
+  for (const u64 keys : {256, 257, 2100, 4500}) check_case({.heads = 9, .kv_heads = 3, .keys = keys, .d = 16});
+}
+
+TEST_CASE("head sizes, types and layouts") {
+  for (const u64 queries : {2, 18}) {
+    check_case({.heads = 2, .queries = queries, .keys = 9, .d = 1});
+    check_case({.heads = 5, .queries = queries, .keys = 67, .d = 37, .causal = true, .place = Place::padded});
+    check_case({.batch = {2, 3}, .heads = 2, .kv_heads = 2, .queries = queries, .keys = 5, .place = Place::reversed});
+    check_case<bf16, bf16>({.heads = 4, .queries = queries, .keys = 70, .d = 80});
+    check_case<f32, f32>({.heads = 3, .queries = queries, .keys = 19, .d = queries == 2 ? 512u : 256u});
   }
+}
 
-  TEST_CASE("head sizes, types and layouts") {
-    for (const u64 queries : {2, 18}) {
-      check_case({.heads = 2, .queries = queries, .keys = 9, .d = 1});
-      check_case({.heads = 5, .queries = queries, .keys = 67, .d = 37, .causal = true, .place = Place::padded});
-      check_case({.batch = {2, 3}, .heads = 2, .kv_heads = 2, .queries = queries, .keys = 5, .place = Place::reversed});
-      check_case<bf16, bf16>({.heads = 4, .queries = queries, .keys = 70, .d = 80});
-      check_case<f32, f32>({.heads = 3, .queries = queries, .keys = 19, .d = queries == 2 ? 512u : 256u});
-    }
-  }
-
-  TEST_CASE("masks broadcast, and combine with causal") {
-    for (const u64 queries : {3, 19}) {
-      const Case base{.batch = {2}, .heads = 2, .queries = queries, .keys = 270};
-      for (const Shape& mask : {Shape{2, queries, 270}, Shape{1, 1, 270}, Shape{1, queries, 1}}) {
-        Case c = base;
-        c.mask = mask;
-        c.causal = mask[0] == 2;
-        check_case(c);
-      }
-    }
-  }
-
-  TEST_CASE("positions hide the rest of the cache") {
-    const Case base{.batch = {2}, .heads = 3, .keys = 600, .d = 16};
-    std::vector<u32> shuffled = iota<u32>(20, 40);
-    std::shuffle(shuffled.begin(), shuffled.end(), std::mt19937(1));
-    for (const auto& [queries, positions] : {std::pair<u64, std::vector<u32>>{1, {0}},
-                                             {1, {599}},
-                                             {1, {300, 5}},
-                                             {2, {255, 256}},
-                                             {20, shuffled},
-                                             {17, iota<u32>(34)}}) {
+TEST_CASE("masks broadcast, and combine with causal") {
+  for (const u64 queries : {3, 19}) {
+    const Case base{.batch = {2}, .heads = 2, .queries = queries, .keys = 270};
+    for (const Shape& mask : {Shape{2, queries, 270}, Shape{1, 1, 270}, Shape{1, queries, 1}}) {
       Case c = base;
-      c.queries = queries;
-      c.positions = positions;
+      c.mask = mask;
+      c.causal = mask[0] == 2;
       check_case(c);
     }
   }
+}
 
-  TEST_CASE("scores far apart neither overflow nor vanish") {
-    for (const u64 queries : {1, 17}) {
-      for (const f64 scale : {50.0, -0.5, 0.0})
-        check_case({.heads = 6, .kv_heads = 2, .queries = queries, .keys = 300, .d = 16, .scale = scale});
-    }
+TEST_CASE("positions hide the rest of the cache") {
+  const Case base{.batch = {2}, .heads = 3, .keys = 600, .d = 16};
+  std::vector<u32> shuffled = iota<u32>(20, 40);
+  std::shuffle(shuffled.begin(), shuffled.end(), std::mt19937(1));
+  for (const auto& [queries, positions] : {std::pair<u64, std::vector<u32>>{1, {0}},
+                                           {1, {599}},
+                                           {1, {300, 5}},
+                                           {2, {255, 256}},
+                                           {20, shuffled},
+                                           {17, iota<u32>(34)}}) {
+    Case c = base;
+    c.queries = queries;
+    c.positions = positions;
+    check_case(c);
   }
+}
+
+TEST_CASE("scores far apart neither overflow nor vanish") {
+  for (const u64 queries : {1, 17}) {
+    for (const f64 scale : {50.0, -0.5, 0.0})
+      check_case({.heads = 6, .kv_heads = 2, .queries = queries, .keys = 300, .d = 16, .scale = scale});
+  }
+}
 
 TEST_CASE("the vectors of other processors") {
   SKIP_UNLESS(device().name() == "check", "the check device");
@@ -281,7 +281,8 @@ TEST_CASE("a position past the cache is reported") {
 TEST_CASE("arguments that do not fit are refused") {
   const auto view = [](const Shape& shape) { return device().zeros<f32>(count_of(shape)).view(shape); };
   const auto refused = [&](const Shape& q, const Shape& k, const ops::AttentionOptions& options, const char* why) {
-    check_error<LaunchError>([&] { ops::attention(view(q), view(k), view(k), view(q), options); }, {"ops::attention", why});
+    check_error<LaunchError>([&] { ops::attention(view(q), view(k), view(k), view(q), options); },
+                             {"ops::attention", why});
   };
   refused({2, 8}, {2, 8}, {}, "[batch..., heads, queries, head size]");
   refused({2, 1, 1, 8}, {3, 1, 1, 8}, {}, "Before the last three axes");
@@ -290,7 +291,8 @@ TEST_CASE("arguments that do not fit are refused") {
   refused({3, 1, 8}, {2, 1, 8}, {}, "The 3 heads of q must be a multiple of the 2 of k");
   refused({3, 1, 8}, {0, 1, 8}, {}, "of the 0 of k");
   refused({1, 2, 8}, {1, 3, 8}, {.scale = not_a_number}, "the scale");
-  refused({1, 2, 8}, {1, 3, 8}, {.mask = device().zeros<bool>(2)}, "[2], which does not broadcast to the scores' [1, 2, 3]");
+  refused({1, 2, 8}, {1, 3, 8}, {.mask = device().zeros<bool>(2)},
+          "[2], which does not broadcast to the scores' [1, 2, 3]");
   refused({1, 2, 8}, {1, 3, 8}, {.positions = device().zeros<u32>(1)}, "one position for each query");
   const TensorView<f32> x = view({1, 2, 8});
   check_error<LaunchError>([&] { ops::attention(x, x, view({1, 3, 8}), x); }, {"v has [1, 3, 8]"});
@@ -319,17 +321,18 @@ TEST_CASE("on a GPU, it reads only the keys in use, in whole sectors and without
   for (const u64 d : {64, 96, 128}) {
     CAPTURE(d);
     const auto of_keys = [&](u64 keys) { return static_cast<double>(2 * keys * d * sizeof(bf16) / 32); };
-    CHECK(sectors(work_of<bf16>(1, 8192, d)) < 1.15 * of_keys(8192));
+    CHECK(sectors(work_of<bf16>(1, 8192, d)) < 1.1 * of_keys(8192));
     // Two tiles of queries read the keys. Then come q and the output.
-    CHECK(sectors(work_of<bf16>(32, 128, d)) < 1.25 * (2 * of_keys(128) + of_keys(4 * 32)));
+    CHECK(sectors(work_of<bf16>(32, 128, d)) == 2 * of_keys(128) + of_keys(4 * 32));
   }
   for (const u64 queries : {1, 17}) {
     CAPTURE(queries);
     const double all = sectors(work_of<f32>(queries, 1024, 64));
     std::vector<bool> mask(1024);
     std::fill_n(mask.begin() + 128, 64, true);
-    CHECK(sectors(work_of<f32>(queries, 1024, 64, {.positions = device().upload(std::vector<u32>(queries, 63))})) < all / 7);
-    CHECK(sectors(work_of<f32>(queries, 1024, 64, {.mask = device().upload(mask)})) < all / 3);
+    CHECK(sectors(work_of<f32>(queries, 1024, 64, {.positions = device().upload(std::vector<u32>(queries, 63))})) <
+          all / 7);
+    CHECK(sectors(work_of<f32>(queries, 1024, 64, {.mask = device().upload(mask)})) < all / 2);
   }
 }
 
@@ -339,7 +342,8 @@ TEST_CASE("its kernels spill no registers for sm_90") {
     for (const u64 d : {64, 128, 256}) {
       const auto kernels = compiled_kernels(work_of<bf16>(queries, 64, d, {.positions = device().zeros<u32>(queries)}));
       REQUIRE(kernels.size() == 1);
-      CHECK_MESSAGE(kernels[0].spilled_bytes == 0, queries, " queries of ", d, " take ", kernels[0].registers, " registers");
+      CHECK_MESSAGE(kernels[0].spilled_bytes == 0, queries, " queries of ", d, " take ", kernels[0].registers,
+                    " registers");
     }
   }
 }

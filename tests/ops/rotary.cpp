@@ -49,21 +49,23 @@ void check_rotary(u64 heads, u64 d, u64 turned, Place place, bool is_in_place) {
 
 TEST_SUITE_BEGIN("rotary");
 
-  TEST_CASE("both pairings, whole and partial, in any layout") {
-    check_rotary<f32>(19, 64, 64, Place::dense, true);
-    check_rotary<f32>(3, 11, 6, Place::reversed, false);
-    check_rotary<f32>(2, 300, 280, Place::shifted, true);
-    check_rotary<bf16>(5, 80, 32, Place::padded, false);
-    check_rotary<bf16>(1, 4, 0, Place::dense, false);
-  }
+TEST_CASE("both pairings, whole and partial, in any layout") {
+  check_rotary<f32>(19, 64, 64, Place::dense, true);
+  check_rotary<f32>(3, 11, 6, Place::reversed, false);
+  check_rotary<f32>(2, 300, 280, Place::shifted, true);
+  check_rotary<bf16>(5, 80, 32, Place::padded, false);
+  check_rotary<bf16>(1, 4, 0, Place::dense, false);
+}
 
 TEST_CASE("the output may overlap the input at another place") {
   const Doubles x = random_steps(3 * 2 * 8, 1.0 / 32);
   const Placed<f32> all({3, 2, 8}, Place::dense, x);
   const std::vector<f32> frequencies = ops::rotary_frequencies(8);
-  ops::rotary(all.view.slice(0, 0, 2), device().upload(positions).slice(0, 2), device().upload(frequencies), all.view.slice(0, 1, 3));
+  ops::rotary(all.view.slice(0, 0, 2), device().upload(positions).slice(0, 2), device().upload(frequencies),
+              all.view.slice(0, 1, 3));
   const Doubles got = all.values();
-  check_values({got.begin() + 16, got.end()}, rotated({x.begin(), x.end() - 16}, {2, 2, 8}, frequencies, Pairing::halves), 0, 2e-6);
+  check_values({got.begin() + 16, got.end()},
+               rotated({x.begin(), x.end() - 16}, {2, 2, 8}, frequencies, Pairing::halves), 0, 2e-6);
 }
 
 TEST_CASE("the usual frequencies") {

@@ -189,12 +189,13 @@ requires detail::Attends<Q, K, V, Out>
 void attention(const detail::Queue& on, const Q& q, const K& k, const V& v, const Out& out,
                const AttentionOptions& options = {}) {
   const auto& queries = detail::as_view(q);
-  detail::check_placement("attention", on, {{"q", q.device()}, {"k", k.device()}, {"v", v.device()}, {"the output", out.device()}});
+  detail::check_placement("attention", on,
+                          {{"q", q.device()}, {"k", k.device()}, {"v", v.device()}, {"the output", out.device()}});
   if (options.mask.view) detail::check_placement("attention", on, {{"the mask", options.mask.view->device()}});
   if (options.positions.view)
     detail::check_placement("attention", on, {{"the list of positions", options.positions.view->device()}});
-  detail::run_attention(on, detail::queue_target(on).simd_bytes() / 4, queries, detail::as_view(k),
-                        detail::as_view(v), detail::output_view("attention", out, detail::shape_of(queries)), options);
+  detail::run_attention(on, detail::queue_target(on).simd_bytes() / 4, queries, detail::as_view(k), detail::as_view(v),
+                        detail::output_view("attention", out, detail::shape_of(queries)), options);
 }
 template <class Q, class K, class V, class Out>
 requires detail::Attends<Q, K, V, Out>

@@ -168,9 +168,13 @@ template <detail::FloatData In, detail::DataWith<u32> Positions, detail::DataWit
 void rotary(const detail::Queue& on, const In& in, const Positions& positions, const Frequencies& frequencies,
             const Out& out, Pairing pairing = Pairing::halves) {
   const auto& from = detail::as_view(in);
-  detail::check_placement("rotary", on, {{"the input", in.device()}, {"the list of positions", positions.device()}, {"the list of frequencies", frequencies.device()}, {"the output", out.device()}});
-  detail::run_rotary(on, detail::queue_target(on).simd_bytes() / 4, from, detail::as_view(positions), detail::as_view(frequencies),
-                     detail::output_view("rotary", out, detail::shape_of(from)), pairing);
+  detail::check_placement("rotary", on,
+                          {{"the input", in.device()},
+                           {"the list of positions", positions.device()},
+                           {"the list of frequencies", frequencies.device()},
+                           {"the output", out.device()}});
+  detail::run_rotary(on, detail::queue_target(on).simd_bytes() / 4, from, detail::as_view(positions),
+                     detail::as_view(frequencies), detail::output_view("rotary", out, detail::shape_of(from)), pairing);
 }
 template <detail::FloatData In, detail::DataWith<u32> Positions, detail::DataWith<f32> Frequencies,
           detail::FloatData Out>

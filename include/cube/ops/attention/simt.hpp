@@ -178,7 +178,9 @@ void prefill_with_simt(const Operands& in) {
     for (u32 c = 0; c < own_quads; ++c) {
       const Var<u32> column = (x + c * across) * quad;
       const auto result = [&](u32 e) { return weighted_mean(sums[i * own_quads + c][e], total); };
-      const auto where_inside = [&](u32 e, const auto& write) { if_(y + i * down < tile.count && column + e < d, write); };
+      const auto where_inside = [&](u32 e, const auto& write) {
+        if_(y + i * down < tile.count && column + e < d, write);
+      };
       if (plan.has_query_vectors) {
         where_inside(0, [&] { in.out.write(row, column, Quad{result(0), result(1), result(2), result(3)}); });
       } else {
@@ -219,7 +221,8 @@ void decode_with_simt(const Operands& in, const KeySplit<Operands>& split) {
     Var<bool> any;
     for (u32 i = 0; i < heads * keys_in_flight; ++i) {
       is_seen.emplace_back(key(i % keys_in_flight) < split.end);
-      if (plan.has_mask) is_seen[i] = is_seen[i] && in.is_unmasked(split.row(i / keys_in_flight), key(i % keys_in_flight));
+      if (plan.has_mask)
+        is_seen[i] = is_seen[i] && in.is_unmasked(split.row(i / keys_in_flight), key(i % keys_in_flight));
       any = any | is_seen[i];
     }
     if (plan.has_mask) continue_if(!plane_any(any));
@@ -259,8 +262,10 @@ void decode_with_simt(const Operands& in, const KeySplit<Operands>& split) {
     const Var<u32> at = cast<u32>(of_planes.offset(plane_pos(), head));
     for (u32 piece = 0; piece < pieces; ++piece) {
       Lanes<f32> own;
-      for (u32 e = 0; e < width; ++e) own.push_back(butterfly_sum(sums[head][piece * width + e] * factor, team, plane_dim()));
-      if_(unit_pos_plane() < team && column(piece) < d, [&] { write_shared(of_planes.memory, at + column(piece), own); });
+      for (u32 e = 0; e < width; ++e)
+        own.push_back(butterfly_sum(sums[head][piece * width + e] * factor, team, plane_dim()));
+      if_(unit_pos_plane() < team && column(piece) < d,
+          [&] { write_shared(of_planes.memory, at + column(piece), own); });
     }
     if_(unit_pos_plane() == 0, [&] { of_planes.write_weights(at, maximum, total); });
   }
