@@ -32,6 +32,9 @@ class Uniformity {
   /// In the canonical form of the signed type of its size.
   i64 stride(Value value) const { return static_cast<i64>(spread(value).stride); }
 
+  /// Of an even value: the first unit's is a multiple of two to this power.
+  u32 trailing_zeros(Value value) const { return spread(value).zeros; }
+
   /// Whether units may take different arms of a branch, or do different iterations of a loop.
   bool parts_units(const Node& owner) const { return parts_[owner.id] != 0; }
   /// Whether units may go on to a loop's next iteration from different places.

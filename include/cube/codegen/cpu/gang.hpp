@@ -1,6 +1,7 @@
 // Decides how a kernel's units are put into a processor's vectors, and what must outlast a barrier.
 #pragma once
 
+#include <algorithm>
 #include <cube/core/seq.hpp>
 #include <cube/ir/effects.hpp>
 #include <cube/passes/uniformity.hpp>
@@ -41,12 +42,14 @@ class Gang {
         epochs_(function.value_count()),
         is_kept_(function.value_count()),
         facts_(function.node_count()),
-        granules_(function.node_count()) {
+        granules_(function.node_count()),
+        runs_(function.value_count(), 1) {
     choose_sizes();
     suspends = survey(ir::Function::body).suspends;
     for (u32 id = 0; id < function.value_count(); ++id) {
       if (uniformity().is_even({id})) forms_[id] = Form::scalar;
     }
+    find_runs();
     while (find_forms(ir::Function::body, nullptr)) continue;
     find_kept(ir::Function::body);
   }
@@ -59,6 +62,9 @@ class Gang {
   u32 full_mask() const { return ir::full_mask >> (detail::plane_units - units); }
   const ir::Uniformity& uniformity() const { return *uniformity_; }
   Form form(ir::Value value) const { return forms_[value.id]; }
+  /// The value is the same within each aligned run of so many units, as `absolute_pos() / 8` is. Units that are not
+  /// here have it too.
+  u32 run_length(ir::Value value) const { return uniformity().is_uniform(value) ? units : runs_[value.id]; }
   Facts facts(const ir::Node& node) const { return facts_[node.id]; }
   const ir::Node& root(ir::Value pointer) const { return function_.node(roots_[pointer.id]); }
 
@@ -141,6 +147,28 @@ class Gang {
     u32 count = 0;
     for (const ir::Node& node : function_.nodes()) count += node.op == Op::offset && !spread.is_even(node.operands[1]);
     return count;
+  }
+
+  /// Runs come from dividing an even value by a power of two, and last through lane-wise ops.
+  void find_runs() {
+    for (const ir::Node& node : function_.nodes()) {
+      if (!info(node.op).is_lane_wise()) continue;
+      u32 run = units;
+      for (const ir::Value operand : node.operands) run = std::min(run, run_length(operand));
+      runs_[node.result().id] = std::max(run, run_of_quotient(node));
+    }
+  }
+
+  u32 run_of_quotient(const ir::Node& node) const {
+    const ir::Value x = node.operands[0], y = node.operands.back();
+    if ((node.op != Op::div && node.op != Op::shr) || !is_unsigned(function_.type(x).scalar) ||
+        !function_.is_constant(y) || !uniformity().is_even(x)) {
+      return 1;
+    }
+    const u64 constant = function_.constant_bits(y), stride = uniformity().stride(x);
+    const u64 shift = node.op == Op::shr ? constant : std::has_single_bit(constant) ? std::countr_zero(constant) : 0;
+    if (!std::has_single_bit(stride) || shift > uniformity().trailing_zeros(x)) return 1;
+    return static_cast<u32>(std::clamp<u64>((u64{1} << shift) / stride, 1, units));
   }
 
   Facts survey(ir::RegionId region) {
@@ -243,6 +271,7 @@ class Gang {
   Seq<u8> is_kept_;
   Seq<Facts> facts_;
   Seq<u8> granules_;  // by root: the sizes of its accesses' scalars, each a bit
+  Seq<u32> runs_;
   u32 epoch_ = 0;
 };
 

@@ -121,6 +121,9 @@ class MemoryWriter : public ArithmeticWriter {
     bool is_load;
   };
 
+  /// For shorter runs of one index, a gather is quicker.
+  static constexpr u32 min_run = 4;
+
   static Scalar stored(Scalar type) { return type == Scalar::boolean ? Scalar::u8 : type; }
 
   /// A constant that is added in 64 bits becomes part of the instruction.
@@ -194,6 +197,8 @@ class MemoryWriter : public ArithmeticWriter {
         address.terms.size() == 1 && address.stride == 0 && function.type(address.terms[0].index).bytes() == 4;
     const Names indices = has_one_term ? in_form(address.terms[0].index, Form::split) : Names();
     const u64 scale = has_one_term ? address.terms[0].scale : address.stride;
+    if (cargo.is_load && cargo.width == 1 && has_one_term && gang.run_length(address.terms[0].index) >= min_run)
+      return load_runs(address, cargo, indices);
     if (cargo.is_load && bytes == 4 && cargo.width == 1 && prelude.has_avx2 && address.stride != bytes &&
         (has_one_term ? scale == 4 : address.terms.empty() && scale % 4 == 0)) {
       for (u32 k = 0; k < gang.parts(); ++k) {
@@ -219,6 +224,23 @@ class MemoryWriter : public ArithmeticWriter {
     for (u32 k = 0; cargo.is_load && k < cargo.names.size(); ++k)
       out.statement({cargo.names[k], " = ", array, "[", k, "];"});
     out.statement({"}"});
+  }
+
+  /// Where runs of units share an index, as for the scales of quantized blocks, each run takes one scalar load.
+  void load_runs(const Address& address, const Cargo& cargo, const Names& indices) {
+    const u32 run = std::min(gang.run_length(address.terms[0].index), gang.lanes);
+    const char* const type = name_of(cargo.scalar);
+    for (u32 k = 0; k < gang.parts(); ++k) {
+      std::string list;
+      for (u32 first = 0; first < gang.lanes; first += run) {
+        const std::string one = variable(
+            type, false,
+            text({"USUALLY(", mask(), " & ", ((u32{1} << run) - 1) << (k * gang.lanes + first), "u) ? *(", type, "*)(",
+                  address.base, " + u64(u32(", indices[k], "[", first, "])) * ", address.terms[0].scale, ") : 0"}));
+        for (u32 i = 0; i < run; ++i) detail::append_item(list, {one});
+      }
+      out.statement({cargo.names[k], " = ", Prelude::type_name(cargo.scalar, true), "{", list, "};"});
+    }
   }
 
   std::string type_of_index(ir::Value index) const { return Prelude::type_name(function.type(index).scalar, true); }

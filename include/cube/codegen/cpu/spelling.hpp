@@ -104,10 +104,36 @@ class Speller {
       case Op::signbit: return "@C(AS($0, @I) < 0, @R)";
       case Op::cast:
         if (to_ == Scalar::boolean) return "@C($0 != 0, @R)";
+        if (is_extension() || is_halving()) return nullptr;
         return is_real && is_integer(to_) ? nullptr : is_truth ? "@C($0 & 1, @R)" : "@C($0, @R)";
       default: return nullptr;
     }
     // clang-format on
+  }
+
+  /// From narrow integers to 32 bits, for which g++ 12 takes bytes one by one, and halves in two steps.
+  bool is_extension() const {
+    return is_vector_ && prelude_.has_avx2 && is_integer(from_) && bytes_of(from_) < 4 && bytes_of(to_) == 4;
+  }
+  bool is_halving() const {
+    return is_vector_ && is_integer(from_) && is_integer(to_) && bytes_of(from_) == 4 && bytes_of(to_) == 2;
+  }
+
+  std::string extension() const {
+    const u32 bytes = bytes_of(from_) * prelude_.lanes;
+    // Assembly can only name a whole register.
+    const std::string source =
+        bytes >= 16 ? "const auto x = a;"
+                    : text({"const u64 __attribute__((vector_size(16))) x = {AS(a, u", 8 * bytes, ")};"});
+    return text({source, " i32v r; asm(\"vpmov", is_signed(from_) ? "s" : "z", "x", bytes_of(from_) == 1 ? "b" : "w",
+                 "d %1, %0\" : \"=x\"(r) : \"x\"(x)); return TO(r, @R);"});
+  }
+
+  std::string halving() const {
+    std::string evens;
+    for (u32 lane = 0; lane < prelude_.lanes; ++lane) detail::append(evens, {", ", 2 * lane});
+    return text({"typedef ", name_of(to_), " H __attribute__((vector_size(sizeof a))); ",
+                 "return __builtin_shufflevector(H(a), H(a)", evens, ");"});
   }
 
   /// The body of a function of the scalars a, b and c. Without a `vector_body`, a vector calls it for each lane.
@@ -241,6 +267,8 @@ class Speller {
   std::string conversion() {
     const bool has_instruction = prelude_.has_avx2 && prelude_.lanes >= 8;
     const bool fits_f32 = is_small_float(from_) || bytes_of(from_) <= 2;
+    if (is_extension()) return extension();
+    if (is_halving()) return halving();
     if (is_byte_float(from_) || is_byte_float(to_)) return {};
     if (!is_small_float(from_) && !is_small_float(to_)) {
       // The bound above is a power of two, which the float holds.
@@ -250,7 +278,8 @@ class Speller {
                    splat(to_, literal(to_, highest(to_))), " : TO(a <= low, ", mask, ") ? ", splat(to_, lowest_one),
                    " : r;"});
     }
-    if (to_ == Scalar::f32 && from_ == Scalar::bf16) return "return AS(TO(a, u32v) << 16, f32v);";
+    if (to_ == Scalar::f32 && from_ == Scalar::bf16)
+      return text({"return AS(", with(Op::cast, Scalar::u16, Scalar::u32, "a"), " << 16, f32v);"});
     if (to_ == Scalar::f32) {
       if (has_instruction) return R"(f32v r; asm("vcvtph2ps %1, %0" : "=x"(r) : "x"(a)); return r;)";
       return "const u32v h = TO(a, u32v), m = (h & 0x7fff) << 13; return AS((m >= 0x0f800000 ? m | 0x7f800000 : "

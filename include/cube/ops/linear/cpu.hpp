@@ -29,11 +29,12 @@ class CpuProduct {
 
     // A slice of the panels stays in the first-level cache for all rows. Adding slice by slice also rounds less.
     const Tile tile = largest_tile();
-    const u32 slice_blocks = packing_.is_quantized() ? 32 : 8;
+    const u32 slice_blocks = packing_.is_quantized() ? 32 : float_slice_blocks;
     const Var<u32> tiled_rows = rows - rows % tile.rows;
     for (auto begin : range(0, blocks_, slice_blocks)) {
       const Var<usize> end = min(begin + slice_blocks, blocks_);
-      for (auto panel : range(0, panels_together, tile.panels)) {
+      for (auto panel : range(0, select(tiled_rows == 0, 0, panels_together), tile.panels)) {
+        if (is_unpacked_ahead(tile)) unpack_slice(tile, panel, begin, end);
         for (auto row : range(0, tiled_rows, tile.rows)) multiply(tile, row, panel, begin, end);
       }
       for (auto row : range(tiled_rows, rows)) multiply({1, panels_together}, row, 0, begin, end);
@@ -48,6 +49,8 @@ class CpuProduct {
     u32 rows, panels;
   };
 
+  static constexpr u32 float_slice_blocks = 8;
+
   /// As many sums as the registers hold. Without VNNI, a sum of `q8` takes two.
   Tile largest_tile() const {
     if (target().simd_bytes() == 64) return {packing_.is_quantized() ? 6U : 12U, 2};
@@ -59,33 +62,57 @@ class CpuProduct {
   /// A cube's panels lie a quarter of the matrix apart, so that the next cube continues each of its streams.
   Var<usize> panel_at(const Var<u32>& k) const { return across_ + k * cubes_across_; }
 
+  std::vector<PackedRow> panels_of(Tile tile, const Var<u32>& first) const {
+    std::vector<PackedRow> panels;
+    for (u32 p = 0; p < tile.panels; ++p) panels.emplace_back(packing_, blocks_, panel_at(first + p), unit_pos());
+    return panels;
+  }
+
+  /// Floats that many tiles use are converted once, into `unpacked_`.
+  bool is_unpacked_ahead(Tile tile) const { return tile.rows > 1 && packing_.bits() == 16; }
+
+  void unpack_slice(Tile tile, const Var<u32>& panel, const Var<usize>& begin, const Var<usize>& end) const {
+    const std::vector<PackedRow> panels = panels_of(tile, panel);
+    const u32 each = packing_.columns_in_word(), count = each * tile.panels;
+    for (auto number : range((end - begin) * packing_.words_in_block())) {
+      for (u32 i = 0; i < count; ++i) {
+        const auto word = words_[panels[i % tile.panels].word(begin * packing_.words_in_block() + number)];
+        unpacked_[number * count + i] = unpack(packing_, word, i / tile.panels);
+      }
+    }
+  }
+
   /// Adds the products of the blocks from `begin` up to `end` to the totals of a tile.
   void multiply(Tile tile, const Var<u32>& row, const Var<u32>& panel, const Var<usize>& begin,
                 const Var<usize>& end) const {
-    std::vector<PackedRow> panels;
-    for (u32 p = 0; p < tile.panels; ++p) panels.emplace_back(packing_, blocks_, panel_at(panel + p), unit_pos());
+    const std::vector<PackedRow> panels = panels_of(tile, panel);
     Lanes<f32> sums(tile.rows * tile.panels);
     if (packing_.is_quantized()) {
       for (auto block : range(begin, end)) add_integers(panels, top_ + row, block, sums);
     } else {
-      const u32 step = 4 / packing_.columns_in_word(), each = packing_.words_in_block();
-      for (auto number : range(begin * each, end * each, step)) add_floats(panels, top_ + row, number, step, sums);
+      add_floats(tile, panels, top_ + row, begin, end, sums);
     }
     for (u32 i = 0; i < sums.size(); ++i)
       totals_[row * panels_together + panel + (i / tile.panels * panels_together + i % tile.panels)] += sums[i];
   }
 
-  /// Of `count` words of each panel.
-  void add_floats(const std::vector<PackedRow>& panels, const Var<usize>& row, const Var<usize>& number, u32 count,
-                  Lanes<f32>& sums) const {
-    const u32 each = packing_.columns_in_word();
-    for (u32 k = 0; k < count * each; ++k) {
-      Lanes<f32> weights;
-      for (const PackedRow& panel : panels)
-        weights.push_back(unpack(packing_, words_[panel.word(number, k / each)], k % each));
-      for (u32 i = 0; i < sums.size(); ++i) {
-        const auto input = bit_cast<f32>(x_[(row + i / panels.size()) * pitch_ + number * each + k]);
-        sums[i] += input * weights[i % panels.size()];
+  void add_floats(Tile tile, const std::vector<PackedRow>& panels, const Var<usize>& row, const Var<usize>& begin,
+                  const Var<usize>& end, Lanes<f32>& sums) const {
+    const u32 unrolled = 4, each = packing_.columns_in_word();
+    const Var<usize> first = begin * block_columns;
+    for (auto step : range((end - begin) * (block_columns / unrolled))) {
+      for (u32 k = 0; k < unrolled; ++k) {
+        Lanes<f32> weights;
+        for (u32 p = 0; p < tile.panels; ++p) {
+          const auto place = panels[p].word(first / each + step * (unrolled / each), k / each);
+          weights.push_back(is_unpacked_ahead(tile)
+                                ? Var<f32>(unpacked_[step * (unrolled * tile.panels) + (k * tile.panels + p)])
+                                : unpack(packing_, words_[place], k % each));
+        }
+        for (u32 i = 0; i < sums.size(); ++i) {
+          const auto input = x_[(row + i / tile.panels) * pitch_ + first + step * unrolled + k];
+          sums[i] += bit_cast<f32>(input) * weights[i % tile.panels];
+        }
       }
     }
   }
@@ -120,6 +147,7 @@ class CpuProduct {
   const Var<usize> blocks_, pitch_;
   const Array<const u32> x_, words_;
   const LocalArray<f32> totals_{rows_in_cpu_cube * panels_together};
+  const LocalArray<f32> unpacked_{float_slice_blocks * block_columns * largest_tile().panels};
   Var<usize> across_, cubes_across_, top_;
 };
 
