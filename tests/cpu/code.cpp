@@ -79,6 +79,30 @@ TEST_CASE_TEMPLATE("an atomic sum is not fused with the product that it is given
   CHECK(run_on<T>({1 + step, 1 + step, -1 - 2 * step}, body) == std::vector<T>{0, 1 + step, 0});
 }
 
+TEST_CASE("units that share an index in runs need no gather") {
+  const auto body = [](Array<f32> a) { if_(unit_pos() % 11 < 3, [&] { a[unit_pos()] = a[64 + absolute_pos() / 8]; }); };
+  CHECK(occurrences(source_of(body, {.units = 64}), "gather(") == 0);
+  // Only the runs that have a unit here are read, so an unchecked index may be wild in the others.
+  const auto wild = [](Array<u32> a) {
+    if_(unit_pos() < 8, [&] { a[unit_pos()] = a[8 + unit_pos() / 8 * 0x10000000]; });
+  };
+  CHECK(run_on<u32>(iota<u32>(9), wild, {.bounds = Bounds::unchecked}, {.units = 32}) == std::vector<u32>(9, 8));
+}
+
+/// The text of a kernel for a processor that this one need not be, which must compile.
+template <class T, class Body>
+std::string compiled_source(const Body& body, u32 simd_bytes, codegen::cpu::Vnni vnni) {
+  std::string source;
+  const auto build = [&](const detail::Call& call) {
+    const Target other = detail::make_target(false, 89, 0, simd_bytes);
+    const ir::Function lowered = ir::lower(trace_call(call, plan_launch(call).geometry, other));
+    source = codegen::cpu::emit(lowered, {true, [](const char*) { return false; }, vnni}).text;
+    CHECK_NOTHROW(detail::cpu::Compiler(simd_bytes).find_or_compile(source, lowered.signature));
+  };
+  detail::with_call(Kernel{"foreign", body}, {.units = 64}, build, device().zeros<T>(64));
+  return source;
+}
+
 TEST_CASE("the code for AVX-512 compiles on any x86, also where it keeps vectors that are wider than a register") {
   SKIP_UNLESS(detail::cpu::is_x86, "an x86 processor");
   const auto body = [](Array<u64> a) {
@@ -89,14 +113,24 @@ TEST_CASE("the code for AVX-512 compiles on any x86, also where it keeps vectors
       reals[unit_pos()] = floor(cast<f32>(cast<f16>(reals[cast<u32>(own)])));
     });
   };
-  const auto build = [](const detail::Call& call) {
-    const Target widest = detail::make_target(false, 89, 0, 64);
-    const ir::Function lowered = ir::lower(trace_call(call, plan_launch(call).geometry, widest));
-    const std::string source = codegen::cpu::emit(lowered, {true, [](const char*) { return false; }}).text;
-    CHECK(occurrences(source, "u64v __attribute__((vector_size(128)))") == 1);
-    CHECK_NOTHROW(detail::cpu::Compiler(64).find_or_compile(source, lowered.signature));
+  const std::string source = compiled_source<u64>(body, 64, codegen::cpu::Vnni::none);
+  CHECK(occurrences(source, "u64v __attribute__((vector_size(128)))") == 1);
+}
+
+TEST_CASE("dot4 takes VNNI where there is one, and else vpmaddubsw") {
+  SKIP_UNLESS(detail::cpu::is_x86, "an x86 processor");
+  using codegen::cpu::Vnni;
+  const auto body = [](Array<u32> a) {
+    const auto own = a[unit_pos()];
+    const auto narrow = cast<i32>(cast<i8>(own)) + cast<i32>(cast<u16>(own));
+    a[unit_pos()] = cast<u32>(dot4<u8, i8>(own, a[0], dot4<i8>(own, a[1], dot4<u8>(own, a[2], narrow))));
   };
-  detail::with_call(Kernel{"widest", body}, {.units = 64}, build, device().zeros<u64>(64));
+  for (const auto& [bytes, vnni] :
+       {std::pair{32U, Vnni::none}, {32, Vnni::avx}, {64, Vnni::none}, {64, Vnni::avx512}}) {
+    const std::string source = compiled_source<u32>(body, bytes, vnni);
+    CHECK((occurrences(source, "vpdpbusd") != 0) == (vnni != Vnni::none));
+    CHECK((occurrences(source, "vpmaddubsw") != 0) == (vnni == Vnni::none));
+  }
 }
 
 /// Integers that are mostly even steps from unit to unit, and that wrap, cross blocks and change their types.
