@@ -93,11 +93,13 @@ TEST_CASE("an index out of range is an error that names it") {
   check_out_of_range<i64>((i64{1} << 32) + 1);
 }
 
-TEST_CASE("gather and scatter refuse shapes that do not match") {
+TEST_CASE("gather and scatter refuse arguments that do not match") {
   const Buffer<f32> x = device().zeros<f32>(6), y = device().zeros<f32>(6);
   const Buffer<u32> indices = device().zeros<u32>(2);
   check_error<LaunchError>([&] { ops::gather(x.view({3, 2}), indices, y); }, {"gather", "[3, 2]", "[6]", "[2, 2]"});
   check_error<LaunchError>([&] { ops::scatter(x, indices, y.view({2, 3})); }, {"scatter", "[6]", "[2, 3]"});
   check_error<LaunchError>([&] { ops::scatter(x.view({2, 3}), indices, y.view({2, 3}, {0, 1})); }, {"twice"});
   check_error<LaunchError>([&] { ops::gather(x.slice(0, 1).view({}), indices, y); }, {"no axes"});
+  check_error<LaunchError>([&] { ops::gather(x, Device::open("check:sm_75").zeros<u32>(6), y); },
+                           {"gather", "indices", "check:sm_75"});
 }

@@ -36,6 +36,9 @@ void gather(const detail::Queue& on, const Table& table, const Indices& indices,
   const auto named = as_view(indices);
   const auto to = output_view("gather", out, shape_of_rows("gather", shape_of(from), shape_of(named)));
   check_rows("gather", "output", shape_of(from), shape_of(named), shape_of(to));
+  check_placement(
+      "gather", on,
+      {{"the table", table.device()}, {"the list of indices", indices.device()}, {"the output", out.device()}});
   move_rows<element_t<Table>, element_t<Out>>(on, true, apart_from(on, from, to), apart_from(on, named, to), to);
 }
 template <detail::Data Table, detail::IntegerData Indices, detail::Data Out>
@@ -53,6 +56,9 @@ void scatter(const detail::Queue& on, const In& in, const Indices& indices, cons
   check_rows("scatter", "input", shape_of(to), shape_of(named), shape_of(from));
   if (count_of(shape_of(named)) > std::numeric_limits<u32>::max())
     refuse("scatter", {"the indices have the shape ", shape_text(named), ". Give fewer than 2^32 in one call"});
+  check_placement(
+      "scatter", on,
+      {{"the input", in.device()}, {"the list of indices", indices.device()}, {"the table", table.device()}});
   move_rows<element_t<In>, element_t<Table>>(on, false, apart_from(on, from, to), apart_from(on, named, to), to);
 }
 template <detail::Data In, detail::IntegerData Indices, detail::Data Table>

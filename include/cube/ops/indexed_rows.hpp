@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <cube/ops/lanes.hpp>
+#include <cube/ops/placement.hpp>
 
 namespace cube::ops::detail {
 
@@ -148,7 +149,7 @@ void move_rows(const Queue& on, bool is_gather, const TensorView<stored_t<From>>
   const Layout reads = source.joined(is_gather), writes = target.joined(!is_gather);
 
   // On a processor the units are the vector, and a long segment spreads the cost of finding its line.
-  const bool is_processor = to.device().target().simd_bytes() != 0;
+  const bool is_processor = queue_target(on).simd_bytes() != 0;
   constexpr u32 widest = full_width<From, To>;
   const bool has_vectors = !is_processor && reads.has_vectors(widest) && writes.has_vectors(widest);
   const u32 width = has_vectors ? widest : 1;

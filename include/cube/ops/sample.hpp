@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cube/ops/elementwise.hpp>
 #include <cube/ops/philox.hpp>
+#include <cube/ops/placement.hpp>
 #include <cube/ops/selection.hpp>
 #include <limits>
 
@@ -177,8 +178,10 @@ void sample(const detail::Queue& on, const Logits& logits, const Out& out, const
   check_sample_options(options, rows);
   number_as<element_t<Out>>("sample", length - 1);
   if (rows == 0) return;
+  check_placement("sample", on, {{"the input", logits.device()}, {"the output", out.device()}});
+  if (options.steps.size() != 0) check_placement("sample", on, {{"the buffer of steps", options.steps.device()}});
 
-  const Launch launch{.cubes = rows, .units = units_for_row(to.device().target(), length)};
+  const Launch launch{.cubes = rows, .units = units_for_row(queue_target(on), length)};
   const auto in = as_rows(apart_from(on, from, to));
   const auto tokens = Layout(to).merged().over(to);
   if (options.temperature == 0) return on.launch(greedy_kernel<In, element_t<Out>>(), launch, in, tokens);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <cube/ops/elementwise.hpp>
+#include <cube/ops/placement.hpp>
 #include <cube/ops/selection.hpp>
 
 namespace cube::ops {
@@ -78,7 +79,7 @@ void run_top_k(const Queue& on, TensorView<In> in, const TensorView<Value>& valu
   const u64 capacity = std::bit_ceil(std::max<u64>(k, 256));
   Buffer<u64> origins;
   const auto launch = [&]<class V, class I>(u64 parts, const TensorView<V>& best, const TensorView<I>& positions) {
-    const Launch shape{.cubes = rows * parts, .units = units_for_row(in.device().target(), shape_of(in).back())};
+    const Launch shape{.cubes = rows * parts, .units = units_for_row(queue_target(on), shape_of(in).back())};
     on.launch(top_k_kernel<In, V, I>(), shape, capacity, k, parts, in, origins, best, positions);
   };
   // The winners of the parts make a shorter row, in which ties are still in the order of their positions.
@@ -121,6 +122,10 @@ void top_k(const detail::Queue& on, const In& in, const Values& values, const In
   if (overlaps(best, positions)) refuse("top_k", {"the values and the indices overlap. Give each memory of its own"});
   if (rows == 0 || k == 0) return;
   number_as<element_t<Indices>>("top_k", length - 1);
+  check_placement("top_k", on,
+                  {{"the input", in.device()},
+                   {"the output of values", values.device()},
+                   {"the output of indices", indices.device()}});
   run_top_k(on, as_rows(apart_from(on, apart_from(on, from, best), positions)), as_rows(best), as_rows(positions));
 }
 template <detail::NumberData In, detail::NumberData Values, detail::IntegerData Indices>
