@@ -7,7 +7,7 @@ foreach(source IN LISTS sources)
   add_executable(bench_${name} EXCLUDE_FROM_ALL "${source}")
   if(CUBE_TEST_UNTIMED_BENCHMARKS)
     target_link_libraries(bench_${name} PRIVATE cube::compiled)
-  elseif(name MATCHES "^(attention|cpu|matmul|ops)$")
+  elseif(name MATCHES "^(attention|cpu|llm|matmul|ops)$")
     # What these time is compiled at run time, so they can take a quicker build.
     target_link_libraries(bench_${name} PRIVATE cube::compiled)
     target_compile_options(bench_${name} PRIVATE -O1)
@@ -17,6 +17,8 @@ foreach(source IN LISTS sources)
   endif()
   add_dependencies(bench bench_${name})
 endforeach()
+
+target_link_libraries(bench_llm PRIVATE llm_model)
 
 find_library(cublas_lt cublasLt HINTS "${cuda_headers}/../lib" "${cuda_headers}/../lib64" NO_CACHE)
 if(cublas_lt AND EXISTS "${cuda_headers}/cublasLt.h")

@@ -79,10 +79,16 @@ function(cube_give_tests_a_cache)
   endforeach()
 endfunction()
 
+# The programs of the tests that are labelled `cuda`.
+add_custom_target(cuda_tests)
+
 # Adds the test `name.device`, which runs the program `target` with the remaining arguments on that device.
 function(cube_add_test_on device name target)
   add_test(NAME ${name}.${device} COMMAND ${runner_${device}} $<TARGET_FILE:${target}> ${ARGN})
   set_tests_properties(${name}.${device} PROPERTIES ENVIRONMENT CUBE_DEVICE=${device} LABELS ${device} TIMEOUT 600)
+  if(device STREQUAL cuda)
+    add_dependencies(cuda_tests ${target})
+  endif()
   # Once, at the end of the folder, so that it also reaches the tests that are added in other ways.
   cmake_language(DEFER CANCEL_CALL test_cache)
   cmake_language(DEFER ID test_cache CALL cube_give_tests_a_cache)
