@@ -81,7 +81,8 @@ class Accessor : public Registers {
       if (flight.writes != 0 || (writes && flight.reads != 0))
         machine.findings.unawaited(node, writes, function.node(flight.node), object, offset, unit);
       if (info(node.op).has(ir::trait::async) || (!writes && object.node->op != Op::shared_array)) continue;
-      (writes ? flight.last_write : flight.last_read) = {++machine.access_count, unit};
+      Flight::Access& last = writes ? flight.last_write : flight.last_read;
+      last = {++machine.access_count, unit};
     }
   }
 
