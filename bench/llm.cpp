@@ -47,8 +47,9 @@ std::vector<f32> logits_on(const Device& device, const Config& config, WeightFor
   return generator.logits().download();
 }
 
-/// Two layers and a part of the vocabulary run the same kernels as the whole model, and load much sooner.
-void compare_with_cpu(const Device& gpu, Config config, WeightFormat format) {
+/// The relative difference of the logits. Two layers and a part of the vocabulary run the same kernels as the whole
+/// model, and load much sooner.
+double difference_from_cpu(const Device& gpu, Config config, WeightFormat format) {
   config.layers = 2;
   config.vocabulary = std::min<std::size_t>(config.vocabulary, 8192);
   const std::vector<f32> got = logits_on(gpu, config, format),
@@ -58,9 +59,7 @@ void compare_with_cpu(const Device& gpu, Config config, WeightFormat format) {
     error += std::pow(got[i] - expected[i], 2);
     norm += std::pow(expected[i], 2);
   }
-  // With narrow weights, each device may round the activations in a way of its own.
-  if (const double relative = std::sqrt(error / norm); !(relative < (format == WeightFormat::f32 ? 1e-3 : 5e-2)))
-    fail("the logits differ from those on cpu by ", relative);
+  return std::sqrt(error / norm);
 }
 
 double median(std::vector<Speeds> runs, double Speeds::*speed) {
@@ -70,13 +69,16 @@ double median(std::vector<Speeds> runs, double Speeds::*speed) {
 
 void measure(const std::string& name, const Config& config, WeightFormat format, int repetitions) {
   const Device device = Device::open("cuda");
-  compare_with_cpu(device, config, format);
+  const double difference = difference_from_cpu(device, config, format);
   const Model model(device, config, format, random_tensor);
   const std::vector<Speeds> runs = benchmark(model, repetitions);
   // The embeddings are tied, so a decode step reads every weight once.
   const double decode = median(runs, &Speeds::decode), bytes = static_cast<double>(model.bytes());
-  std::printf("| %s | %.0f | %.0f | %.1f | %.0f |\n", name.c_str(), bytes / 1e6, median(runs, &Speeds::prefill), decode,
-              bytes * decode / 1e9);
+  std::printf("| %s | %.0f | %.0f | %.1f | %.0f | %.1e |\n", name.c_str(), bytes / 1e6, median(runs, &Speeds::prefill),
+              decode, bytes * decode / 1e9, difference);
+  // With narrow weights, each device may round the activations in a way of its own.
+  if (!(difference < (format == WeightFormat::f32 ? 1e-3 : 5e-2)))
+    fail("the logits differ from those on cpu, so the row above times a wrong result");
 }
 
 }  // namespace
@@ -91,7 +93,9 @@ int main(int argc, char** argv) {
   }
   const auto print_head = [] {
     std::printf("%s\n\n", Device::open("cuda").description().c_str());
-    std::puts("| Model | Weights, MB | Prefill, tok/s | Decode, tok/s | Decode, GB/s |\n|---|---|---|---|---|");
+    std::puts(
+        "| Model | Weights, MB | Prefill, tok/s | Decode, tok/s | Decode, GB/s | Difference from cpu "
+        "|\n|---|---|---|---|---|---|");
   };
   if (!run_in_child("the GPU", 30, print_head)) return 1;
 

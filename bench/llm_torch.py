@@ -146,7 +146,7 @@ def read_decode_speeds(table: Path | None) -> dict[str, float]:
     if table is None or not table.exists():
         return {}
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.read_text("utf-8").splitlines()]
-    return {row[0]: float(row[3]) for row in rows if len(row) == 5 and row[1].isdigit()}
+    return {row[0]: float(row[3]) for row in rows if len(row) == 6 and row[1].isdigit()}
 
 
 def main() -> None:
