@@ -26,13 +26,14 @@ Bpe::Bpe(const Json& model)
   if (!vocabulary.is_object() || !merges.is_array()) fail("vocab must be an object, and merges a list");
 
   // A JSON object gives its keys in sorted order.
-  texts_.resize(vocabulary.size());
+  places_.resize(vocabulary.size());
   for (const auto& [text, id] : vocabulary.items()) {
     if (!id.is_number_unsigned() || id >= 1 << 24) fail("the token ", Json(text), " cannot have the number ", id);
     const Token token = by_text_.emplace_back(id);
-    if (token >= texts_.size()) texts_.resize(token + 1);
-    if (!texts_[token].empty()) fail("two tokens have the number ", token);
-    texts_[token] = text;
+    if (!text_of(token).empty()) fail("two tokens have the number ", token);
+    if (token >= places_.size()) places_.resize(token + 1);
+    places_[token] = {texts_.size(), text.size()};
+    texts_ += text;
   }
   const auto token_of = [&](const std::string& text) {
     if (const auto token = find(text)) return *token;
@@ -63,9 +64,13 @@ std::vector<Token> Bpe::encode(std::string_view word) const {
   return merge(spell(word));
 }
 
+std::string_view Bpe::text_of(Token token) const {
+  return token < places_.size() ? std::string_view(texts_).substr(places_[token].first, places_[token].second) : "";
+}
+
 std::optional<Token> Bpe::find(std::string_view text) const {
-  const auto at = std::ranges::lower_bound(by_text_, text, {}, [&](Token t) { return std::string_view(texts_[t]); });
-  return at != by_text_.end() && texts_[*at] == text ? std::optional(*at) : std::nullopt;
+  const auto at = std::ranges::lower_bound(by_text_, text, {}, [&](Token token) { return text_of(token); });
+  return at != by_text_.end() && text_of(*at) == text ? std::optional(*at) : std::nullopt;
 }
 
 /// A character that is not in the vocabulary becomes its bytes, or else the unknown token, or else nothing.

@@ -22,7 +22,7 @@ class Bpe {
   std::vector<Token> encode(std::string_view word) const;
 
   /// Empty for a token that is not in the vocabulary.
-  std::string text_of(Token token) const { return token < texts_.size() ? texts_[token] : ""; }
+  std::string_view text_of(Token token) const;
 
  private:
   struct Merge {
@@ -35,7 +35,8 @@ class Bpe {
   std::vector<Token> spell(std::string_view word) const;
   std::vector<Token> merge(std::vector<Token> tokens) const;
 
-  std::vector<std::string> texts_;
+  std::string texts_;
+  std::vector<std::pair<std::uint32_t, std::uint32_t>> places_;  // each token's start and length in `texts_`
   std::vector<Token> by_text_;
   std::vector<Merge> merges_;  // by their parts
   std::optional<Token> unknown_;

@@ -25,7 +25,9 @@ void read_at(std::istream& file, const std::filesystem::path& path, std::size_t 
 
 template <class T>
 TensorReader reader_of(const std::filesystem::path& path, std::size_t offset) {
-  const auto file = std::make_shared<std::ifstream>(open_file(path));
+  const auto file = std::make_shared<std::ifstream>();
+  file->rdbuf()->pubsetbuf(nullptr, 0);  // Reads may be short and far apart, and a buffer would read more.
+  file->open(path, std::ios::binary);
   return [=, stored = std::vector<T>()](std::size_t first, std::span<float> out) mutable {
     stored.resize(out.size());
     read_at(*file, path, offset + first * sizeof(T), std::span(stored));

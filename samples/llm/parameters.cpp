@@ -50,10 +50,12 @@ class Loader {
   }
 
  private:
-  /// Goes in pieces of at most 1 MB, so that loading takes hardly more memory than the packed weights.
+  /// Goes in pieces of up to about 1 MB, so that loading takes hardly more memory than the packed weights.
   void pack(const TensorReader& read, std::size_t rows, bool is_transposed, const ops::Weights& weights,
             std::size_t first_row) const {
-    const std::size_t columns = weights.columns(), step = std::bit_floor(std::max<std::size_t>((1 << 18) / columns, 1));
+    // The piece of a transposed matrix takes a read for each column, so it is worth making larger.
+    const std::size_t columns = weights.columns(), elements = is_transposed ? 1 << 18 : 1 << 16;
+    const std::size_t step = std::bit_floor(std::max<std::size_t>(elements / columns, 16));
     std::vector<f32> piece;
     for (std::size_t row = 0; row < rows; row += step) {
       const std::size_t count = std::min(step, rows - row);

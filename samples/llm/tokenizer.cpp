@@ -214,7 +214,7 @@ std::vector<Token> Tokenizer::encode(const std::string& text) const {
 
 std::string Tokenizer::decode(Token token) const {
   if (added_texts_.contains(token)) return added_texts_.at(token);
-  std::string text = bpe_.text_of(token);
+  std::string text(bpe_.text_of(token));
   for (const Rewrite& decoder : decoders_) text = decoder(std::move(text));
   return text;
 }
