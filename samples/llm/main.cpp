@@ -41,7 +41,7 @@ void continue_prompt(const Arguments& arguments) {
   const Config config = read_config(arguments.folder);
   const Tokenizer tokenizer(arguments.folder);
   const std::vector<Token> prompt = tokenizer.encode(arguments.prompt);
-  malloc_trim(0);  // Returns what the tokenizer's JSON took.
+  malloc_trim(0);  // Gives the system back what the tokenizer's JSON took.
 
   GenerationOptions options{arguments.tokens, arguments.sampling};
   config.expect_room(prompt.size(), options.tokens);
@@ -52,6 +52,7 @@ void continue_prompt(const Arguments& arguments) {
 
   Stopwatch watch;
   Generator generator(model, prompt, options);
+  malloc_trim(0);  // And what loading and compiling did.
   const double compile_seconds = watch.lap();
   Token token = generator.prefill();
   const double prefill_seconds = watch.lap();
@@ -115,7 +116,8 @@ int main(int argc, char** argv) {
       ->check(between(1e-9, 1));
   app.add_option("--seed", sampling.seed, "For the draws (random)");
   CLI::Option* const bench = app.add_flag("--bench")->description("Measure the speed of prefill and of decoding");
-  CLI::Option* const tokenize = app.add_flag("--tokenize")->description("Only print the prompt's tokens")->excludes(bench);
+  CLI::Option* const tokenize =
+      app.add_flag("--tokenize")->description("Only print the prompt's tokens")->excludes(bench);
   CLI11_PARSE(app, argc, argv);
 
   try {
