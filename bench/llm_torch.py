@@ -118,7 +118,7 @@ class Decoder:
 
 def as_graph(decoder: Decoder) -> Callable[[], object]:
     # A first step off the default stream makes the libraries' handles and workspaces, which a capture cannot.
-    stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    stream = torch.cuda.Stream()  # type: ignore[no-untyped-call, unused-ignore]
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         decoder.step()
@@ -126,7 +126,8 @@ def as_graph(decoder: Decoder) -> Callable[[], object]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=stream):
         decoder.step()
-    return graph.replay
+    replay: Callable[[], object] = graph.replay
+    return replay
 
 
 def tokens_per_second(decoder: Decoder, step: Callable[[], object]) -> float:
