@@ -1,8 +1,10 @@
 // The kernel that computes each element of an output from the same element of each input, and its launch.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cube/ops/lanes.hpp>
+#include <cube/ops/placement.hpp>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -99,11 +101,61 @@ Lanes<T> gather(const Var<T>& number, const std::vector<Piece>& pieces, Reach) {
   return Lanes<T>(pieces.size() * pieces[0].width, number);
 }
 
+/// The elements of a line, which runs along the last axis, that one cube takes on a processor.
+inline constexpr u32 line_segment = 2048;
+
+/// Brings layouts of one shape to the fewest axes that suit them all, and at least two, for `map_line_segment`.
+inline void merge_into_lines(std::vector<Layout>& layouts) {
+  for (std::size_t axis = layouts.back().rank(); axis-- > 0;) {
+    const u64 extent = layouts.back().shape[axis];
+    const bool joins = axis + 1 < layouts.back().rank() && std::ranges::all_of(layouts, [&](const Layout& each) {
+                         return each.strides[axis] == each.strides[axis + 1] * each.shape[axis + 1];
+                       });
+    for (Layout& layout : layouts) {
+      if (joins) layout.shape[axis + 1] *= extent;
+      if (joins || extent == 1) layout = layout.without(axis);
+    }
+  }
+  for (Layout& layout : layouts) {
+    while (layout.rank() < 2)
+      layout.shape.insert(layout.shape.begin(), 1), layout.strides.insert(layout.strides.begin(), 0);
+  }
+}
+
+template <class T>
+Var<T> line_element(const Tensor<const T>& in, Reach reach, const Var<usize>& line, const Var<usize>& column) {
+  if (reach == Reach::once) return in[row_offset(in, line)];
+  return in[row_offset(in, line) + column * in.stride(in.rank() - 1)];
+}
+template <class T>
+Var<T> line_element(const Var<T>& number, Reach, const Var<usize>&, const Var<usize>&) {
+  return number;
+}
+
+/// On a processor the units are a vector's lanes already, and need no alignment. Within a line, no index is divided.
+template <class Out, class F, class... Input>
+void map_line_segment(const F& f, const std::vector<Reach>& reaches, const Var<usize>& segments, const Tensor<Out>& out,
+                      const Input&... in) {
+  const Var<usize> line = cube_pos() / segments, begin = cube_pos() % segments * line_segment;
+  const Var<usize> end = min(begin + line_segment, out.shape(out.rank() - 1));
+  for (auto first : range(begin, end, cube_dim())) {
+    const Var<usize> column = first + unit_pos();
+    if_(column < end, [&] {
+      [[maybe_unused]] auto reach = reaches.begin();
+      const std::tuple<decltype(line_element(in, {}, line, column))...> elements{
+          line_element(in, *reach++, line, column)...};
+      out[row_offset(out, line) + column] = std::apply(f, elements);
+    });
+  }
+}
+
 template <class Out, class... Input>
 const auto& elementwise_kernel(Bounds bounds) {
   const auto body = [](Comptime<Function<Out, input_t<Input>...>> f, Comptime<std::vector<Reach>> reaches,
-                       Comptime<u32> items, Var<usize> tiles, Var<usize> head, Var<usize> tail, Var<usize> count,
-                       Tensor<Out> out, typename InputTraits<Input>::Parameter... in) {
+                       Comptime<bool> has_lines, Comptime<u32> items, Var<usize> tiles, Var<usize> head,
+                       Var<usize> tail, Var<usize> count, Tensor<Out> out,
+                       typename InputTraits<Input>::Parameter... in) {
+    if (*has_lines) return map_line_segment(*f, *reaches, tiles, out, in...);
     // All loads come before the first store, so they are in flight together even where the output is an input.
     const auto compute = [&](const std::vector<Piece>& pieces) {
       [[maybe_unused]] auto reach = reaches->begin();
@@ -144,20 +196,36 @@ void run_elementwise(const Queue& on, const Function<Out, input_t<Input>...>& f,
   if (count == 0) return;
   const AxisOrder order = Layout(out).memory_order();
   std::vector<Layout> layouts{layout_of(in)..., Layout(out)};
-  for (Layout& layout : layouts) layout = layout.broadcast(shape_of(out)).along(order).merged();
+  for (Layout& layout : layouts) layout = layout.broadcast(shape_of(out)).along(order);
+  const auto run = [&](const Launch& launch, const std::vector<Layout>& laid, const auto&... plan) {
+    [&]<std::size_t... k>(std::index_sequence<k...>) {
+      on.launch(elementwise_kernel<Out, Input...>(f.bounds()), launch, f, plan..., count, laid.back().over(out),
+                laid_out(in, laid[k])...);
+    }
+    (std::index_sequence_for<Input...>());
+  };
 
+  if (const u32 simd_bytes = queue_target(on).simd_bytes(); simd_bytes != 0) {
+    std::vector<Layout> lines = layouts;
+    merge_into_lines(lines);
+    const u64 length = lines.back().shape.back(), segments = divide_up(length, line_segment);
+    const u32 units = simd_bytes / 2;
+    if (lines.back().strides.back() == 1 && (length >= units || length == count)) {
+      std::vector<Reach> reaches;
+      for (const Layout& line : lines) reaches.push_back(line.strides.back() == 0 ? Reach::once : Reach::each);
+      return run({count / length * segments, units}, lines, reaches, true, 1U, segments, u64{0}, u64{0});
+    }
+  }
+
+  for (Layout& layout : layouts) layout = layout.merged();
   constexpr u32 widest = full_width<Out, std::conditional_t<Data<Input>, input_t<Input>, Out>...>;
   const TilePlan plan = plan_tiles(layouts, widest);
   // With two full accesses for each unit, a multiprocessor has 64 KiB of each input in flight.
   const auto items = static_cast<u32>(least(2 * widest / plan.width, 8));
   const u64 vectors = (count - plan.head) / plan.width, tail = plan.head + vectors * plan.width;
   const u64 tiles = divide_up(vectors, u64{items} * cube_units);
-  const Launch launch{tiles + (vectors * plan.width != count), cube_units, plan.width};
-  [&]<std::size_t... k>(std::index_sequence<k...>) {
-    on.launch(elementwise_kernel<Out, Input...>(f.bounds()), launch, f, plan.reaches, items, tiles, plan.head, tail,
-              count, layouts.back().over(out), laid_out(in, layouts[k])...);
-  }
-  (std::index_sequence_for<Input...>());
+  run({tiles + (vectors * plan.width != count), cube_units, plan.width}, layouts, plan.reaches, false, items, tiles,
+      plan.head, tail);
 }
 
 /// The input, or if it overlaps the output, a copy that the output cannot disturb.

@@ -49,6 +49,12 @@ Var<usize> offset_of(const Tensor<T>& tensor, const Var<usize>& position) {
   return offset_of(tensor, position, 0, tensor.rank());
 }
 
+/// Where a row begins, with all axes before the last counted as one.
+template <class T>
+Var<usize> row_offset(const Tensor<T>& tensor, const Var<usize>& row) {
+  return offset_of(tensor, row, 0, tensor.rank() - 1);
+}
+
 /// Reads a scalar if `width` is 1, and else an aligned vector. Where it is not wanted, it gives zeros.
 template <class T>
 Lanes<T> load(const Slice<const T>& memory, const Var<usize>& offset, int width, const Var<bool>& is_wanted = true) {

@@ -4,6 +4,7 @@
 // takes three launches: one measures the parts, one joins their measures, and one reads the parts again to apply them.
 #pragma once
 
+#include <cube/ops/placement.hpp>
 #include <cube/ops/rows.hpp>
 #include <limits>
 #include <vector>
@@ -11,7 +12,7 @@
 namespace cube::ops::detail {
 
 enum class Norm : u8 { softmax, layer, rms };
-enum class Stage : u8 { whole, measure, apply };
+enum class Stage : u8 { whole, whole_in_loops, measure, apply };
 
 struct NormPlan {
   Norm norm = Norm::softmax;
@@ -117,6 +118,51 @@ class HeldRow {
   std::vector<Lanes<Acc>> values_;
 };
 
+/// The longest row that `normalize_in_loops` takes.
+inline constexpr u32 max_looped_row = 32768;
+
+/// For a processor, where a plane takes a row and keeps it in a local array. Loops compile much faster there than the
+/// unrolled code that registers need, and serve every length.
+template <class Acc, class In, class Weight, class Out>
+void normalize_in_loops(const NormPlan& plan, const Var<Acc>& epsilon, const Tensor<const In>& in,
+                        const Tensor<const Weight>& weight, const Tensor<const Weight>& bias, const Tensor<Out>& out) {
+  const Var<usize> length = in.shape(in.rank() - 1), from = row_offset(in, cube_pos()),
+                   to = row_offset(out, cube_pos());
+  const LocalArray<Acc> held(max_looped_row / plane_units);
+  const auto for_each_column = [&](const auto& body) {
+    for (auto step : range((length + (plane_units - 1)) / plane_units)) {
+      const Var<usize> column = step * plane_units + unit_pos();
+      if_(column < length, [&] { body(step, column); });
+    }
+  };
+
+  const bool is_softmax = plan.norm == Norm::softmax;
+  Measure<Acc> row{is_softmax ? std::numeric_limits<Acc>::lowest() : 0, 0, cast<Acc>(length)};
+  for_each_column([&](const auto& step, const auto& column) {
+    const Var<Acc> x = cast<Acc>(in[from + column]);
+    held[step] = x;
+    if (is_softmax) row.shift = cube::max(row.shift, x);
+    if (plan.norm == Norm::layer) row.shift += x;
+    if (plan.norm == Norm::rms) row.spread += x * x;
+  });
+  if (plan.norm != Norm::rms) {
+    row.shift = is_softmax ? Var<Acc>(plane_max(row.shift)) : Var<Acc>(plane_sum(row.shift) / row.count);
+    for_each_column([&](const auto& step, const auto&) {
+      const Var<Acc> shifted = held[step] - row.shift, x = is_softmax ? Var<Acc>(exp(shifted)) : shifted;
+      held[step] = x;
+      row.spread += is_softmax ? x : Var<Acc>(x * x);
+    });
+  }
+  row.spread = plane_sum(row.spread);
+  const Var<Acc> scale = row.scale(plan.norm, epsilon);
+  for_each_column([&](const auto& step, const auto& column) {
+    Var<Acc> x = held[step] * scale;
+    if (plan.has_weight) x *= cast<Acc>(weight(column));
+    if (plan.has_bias) x += cast<Acc>(bias(column));
+    out[to + column] = cast<Out>(x);
+  });
+}
+
 template <class In, class Weight, class Out>
 const auto& normalization_kernel() {
   using Acc = real_t<In, Out>;
@@ -124,6 +170,7 @@ const auto& normalization_kernel() {
       "ops_normalize", [](Comptime<NormPlan> plan, Var<Acc> epsilon, Var<usize> rows, Var<usize> parts, Var<usize> skew,
                           Tensor<const In> in, Tensor<const Weight> weight, Tensor<const Weight> bias, Tensor<Out> out,
                           Array<Acc> measures, Array<const Acc> joined) {
+        if (plan->stage == Stage::whole_in_loops) return normalize_in_loops(*plan, epsilon, in, weight, bias, out);
         Var<usize> row = absolute_pos() / plan->group, part;
         if (plan->stage != Stage::whole) {
           // What was measured last is applied first, while the cache may still hold it.
@@ -244,7 +291,14 @@ void run_normalization(const Queue& on, Norm norm, f64 epsilon, const TensorView
   NormPlan& plan = made.plan;
   plan.norm = norm;
 
-  const u64 length = made.in.shape.back(), rows = made.in.count() / length, units = most(plan.group, cube_units);
+  const u64 length = made.in.shape.back(), rows = made.in.count() / length;
+  const bool is_looped = queue_target(on).simd_bytes() != 0 && length >= plane_units && length <= max_looped_row &&
+                         made.in.strides.back() == 1 && made.out.strides.back() == 1;
+  if (is_looped) {
+    plan = {.norm = norm, .group = plane_units, .has_weight = plan.has_weight, .has_bias = plan.has_bias};
+    made.width = 1, made.parts = 1;
+  }
+  const u64 units = is_looped ? plane_units : most(plan.group, cube_units);
   const auto launch = [&](Stage stage, const Buffer<Acc>& measures, const Buffer<Acc>& joined) {
     plan.stage = stage;
     on.launch(normalization_kernel<In, Weight, Out>(),
@@ -252,7 +306,7 @@ void run_normalization(const Queue& on, Norm norm, f64 epsilon, const TensorView
               made.parts, made.in.first % (vectors_in_sector * made.width), made.in.over(in), weight, bias,
               made.out.over(out), measures, joined);
   };
-  if (made.parts == 1) return launch(Stage::whole, {}, {});
+  if (made.parts == 1) return launch(is_looped ? Stage::whole_in_loops : Stage::whole, {}, {});
   const Buffer<Acc> measures = on.empty<Acc>(rows * made.parts * Measure<Acc>::size), joined = on.empty<Acc>(2 * rows);
   launch(Stage::measure, measures, {});
   on.launch(join_kernel<Acc>(), Launch{rows, made.parts <= 4 * plane_units ? plane_units : cube_units}, norm, epsilon,

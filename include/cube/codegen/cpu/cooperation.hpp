@@ -43,6 +43,7 @@ class CooperationWriter : public MemoryWriter {
   }
 
   void write_reduce(const ir::Node& node) {
+    if (is_full) return reduce_whole_plane(node);
     define(node.result(), {"0"});
     const std::string total = names_of(node.result())[0];
     out.statement({"{"});
@@ -146,6 +147,23 @@ class CooperationWriter : public MemoryWriter {
   }
 
  private:
+  /// The vectors are combined into one, and then its halves.
+  void reduce_whole_plane(const ir::Node& node) {
+    const ir::Value x = node.operands[1];
+    const Scalar type = function.type(x).scalar;
+    Speller speller(prelude, op_of(static_cast<ir::Update>(node.attributes.number)), type, type, true);
+    const Names parts = in_form(x, Form::split);
+    std::string total = parts[0];
+    const auto add = [&](const std::string& other) {
+      const std::string operands[] = {total, other, {}};
+      total = variable(Prelude::type_name(type, true), false, speller.apply(operands));
+    };
+    for (u32 k = 1; k < parts.size(); ++k) add(parts[k]);
+    for (u32 half = gang.lanes / 2; half > 0; half /= 2)
+      add(shuffled(x, total, total, [&](u32 i) { return i ^ half; }));
+    define(node.result(), {total + "[0]"});
+  }
+
   void shuffle_one_by_one(const ir::Node& node, ir::Shuffle kind) {
     constexpr const char* sources[] = {"n", "u ^ n", "u - n", "u + n"};
     const ir::Value result = node.result();

@@ -104,19 +104,19 @@ class Speller {
       case Op::signbit: return "@C(AS($0, @I) < 0, @R)";
       case Op::cast:
         if (to_ == Scalar::boolean) return "@C($0 != 0, @R)";
-        if (is_extension() || is_halving()) return nullptr;
+        if (is_extension() || is_truncation()) return nullptr;
         return is_real && is_integer(to_) ? nullptr : is_truth ? "@C($0 & 1, @R)" : "@C($0, @R)";
       default: return nullptr;
     }
     // clang-format on
   }
 
-  /// From narrow integers to 32 bits, for which g++ 12 takes bytes one by one, and halves in two steps.
+  /// Between narrow integers and 32 bits, g++ 12 converts bytes one by one, and halves in several steps.
   bool is_extension() const {
     return is_vector_ && prelude_.has_avx2 && is_integer(from_) && bytes_of(from_) < 4 && bytes_of(to_) == 4;
   }
-  bool is_halving() const {
-    return is_vector_ && is_integer(from_) && is_integer(to_) && bytes_of(from_) == 4 && bytes_of(to_) == 2;
+  bool is_truncation() const {
+    return is_vector_ && is_integer(from_) && is_integer(to_) && bytes_of(from_) == 4 && bytes_of(to_) < 4;
   }
 
   std::string extension() const {
@@ -129,11 +129,11 @@ class Speller {
                  "d %1, %0\" : \"=x\"(r) : \"x\"(x)); return TO(r, @R);"});
   }
 
-  std::string halving() const {
-    std::string evens;
-    for (u32 lane = 0; lane < prelude_.lanes; ++lane) detail::append(evens, {", ", 2 * lane});
-    return text({"typedef ", name_of(to_), " H __attribute__((vector_size(sizeof a))); ",
-                 "return __builtin_shufflevector(H(a), H(a)", evens, ");"});
+  std::string truncation() const {
+    std::string lowest_parts;
+    for (u32 lane = 0; lane < prelude_.lanes; ++lane) detail::append(lowest_parts, {", ", lane * 4 / bytes_of(to_)});
+    return text({"typedef ", name_of(to_), " Parts __attribute__((vector_size(sizeof a))); ",
+                 "return __builtin_shufflevector(Parts(a), Parts(a)", lowest_parts, ");"});
   }
 
   /// The body of a function of the scalars a, b and c. Without a `vector_body`, a vector calls it for each lane.
@@ -268,7 +268,7 @@ class Speller {
     const bool has_instruction = prelude_.has_avx2 && prelude_.lanes >= 8;
     const bool fits_f32 = is_small_float(from_) || bytes_of(from_) <= 2;
     if (is_extension()) return extension();
-    if (is_halving()) return halving();
+    if (is_truncation()) return truncation();
     if (is_byte_float(from_) || is_byte_float(to_)) return {};
     if (!is_small_float(from_) && !is_small_float(to_)) {
       // The bound above is a power of two, which the float holds.

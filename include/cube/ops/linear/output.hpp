@@ -1,7 +1,7 @@
 // The way from a sum to the output, which the kernels of `linear` share.
 #pragma once
 
-#include <cube/ops/weights/unpack.hpp>
+#include <cube/ops/lanes.hpp>
 #include <functional>
 #include <tuple>
 

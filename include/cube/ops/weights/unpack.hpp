@@ -6,12 +6,6 @@
 
 namespace cube::ops::detail {
 
-/// Where in its storage a tensor has the row of this number, with all axes before the last counted as one.
-template <class T>
-Var<usize> row_offset(const Tensor<T>& tensor, const Var<usize>& row) {
-  return offset_of(tensor, row, 0, tensor.rank() - 1);
-}
-
 /// The view with as few axes before its last as can be, and at least one.
 template <class T>
 TensorView<T> as_rows(const TensorView<T>& view, const Shape& shape) {
