@@ -55,9 +55,9 @@ class CubeAttention {
     }
   }
 
-  void run() const {
+  void run(const Stream& stream) const {
     for (std::size_t k = 0; k < halves_.size(); k += 2)
-      ops::attention(q_, halves_[k], halves_[k + 1], result_, options_);
+      ops::attention(stream, q_, halves_[k], halves_[k + 1], result_, options_);
   }
 
   const Buffer<f32> tokens;
@@ -143,7 +143,8 @@ class GgmlAttention {
 template <class T>
 void compare(const Device& device, const Problem& p) {
   const CubeAttention<T> ours(device, p);
-  std::vector<std::function<void()>> runners{[&] { ours.run(); }};
+  const Graph graph = device.capture([&](const Stream& stream) { ours.run(stream); });
+  std::vector<std::function<void()>> runners{[&] { device.replay(graph); }, [&] { ours.run(device.default_stream()); }};
 #ifdef BENCH_HAS_GGML
   GgmlAttention flash(p, ours, true), unfused(p, ours, false);
   runners.insert(runners.end(), {[&] { flash.run(); }, [&] { unfused.run(); }});
@@ -154,13 +155,13 @@ void compare(const Device& device, const Problem& p) {
       seconds[k] = std::min(seconds[k], bench::least_seconds(2, runners[k]));
   }
   const auto microseconds = [&](std::size_t k) { return seconds[k] * 1e6 / static_cast<double>(p.layers); };
-  std::printf("%-8s %5s %7zu %5zu %9.1f %8.1f %6.1f", p.model, sizeof(T) == 2 ? "f16" : "f32", std::size_t{p.queries},
-              std::size_t{p.keys}, microseconds(0), p.flops() / seconds[0] / 1e9,
+  std::printf("%-8s %5s %7zu %5zu %9.1f %9.1f %8.1f %6.1f", p.model, sizeof(T) == 2 ? "f16" : "f32", std::size_t{p.queries},
+              std::size_t{p.keys}, microseconds(1), microseconds(0), p.flops() / seconds[0] / 1e9,
               static_cast<double>(ours.cache.size() * sizeof(T)) / seconds[0] / 1e9);
 #ifdef BENCH_HAS_GGML
   flash.expect_near(ours.out.download());
   unfused.expect_near(ours.out.download());
-  std::printf(" %10.1f %12.1f %8.2f", microseconds(1), microseconds(2), std::min(seconds[1], seconds[2]) / seconds[0]);
+  std::printf(" %10.1f %12.1f %8.2f", microseconds(2), microseconds(3), std::min(seconds[2], seconds[3]) / seconds[0]);
 #endif
   std::puts("");
 }
@@ -170,8 +171,8 @@ void compare(const Device& device, const Problem& p) {
 int main() try {
   setenv("CUBE_THREADS", "1", 1);
   const Device device = Device::open("cpu");
-  std::puts("Microseconds for one layer.");
-  std::puts("model    cache queries  keys      cube  GFLOP/s   GB/s ggml flash ggml unfused  speedup");
+  std::puts("Microseconds for one layer. The rates and the speedup are of a replayed graph, as ggml runs a graph too.");
+  std::puts("model    cache queries  keys    called  replayed  GFLOP/s   GB/s ggml flash ggml unfused  speedup");
   for (Problem p : {Problem{"SmolLM2", 30, 9, 3, 0, 0}, Problem{"GPT-2", 12, 12, 12, 0, 0}}) {
     for (const auto& [queries, keys] : {std::pair<u64, u64>{128, 128}, {1, 16}, {1, 160}, {1, 1000}, {1, 8000}}) {
       p.queries = queries;

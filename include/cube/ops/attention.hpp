@@ -56,7 +56,7 @@ const auto& attention_kernel() {
     const auto kv_heads = k.shape(k.rank() - 3);
     const Var<usize> batch = cube_pos() / tasks / kv_heads, kv_head = cube_pos() / tasks % kv_heads;
     const AttentionOperands<Q, KV, Out> in{*plan,         {q, batch},         {k, batch}, {v, batch}, {out, batch},
-                                           {mask, batch}, {positions, batch}, scale,      is_causal,  group,
+                                           {mask, batch}, positions, batch, scale,      is_causal,  group,
                                            kv_head,       cube_pos() % tasks};
     if (!plan->is_decoding()) return plan->is_for_cpu() ? prefill_on_cpu(in) : prefill_with_simt(in);
     const KeySplit split(in, parts, partials, arrivals);
@@ -84,6 +84,13 @@ inline void check_attention_shapes(const Shape& q, const Shape& k, const Shape& 
   }
 }
 
+/// [batch..., queries]
+inline Shape positions_shape(const Shape& scores) {
+  Shape shape(scores.begin(), scores.end() - 2);
+  shape.back() = scores.end()[-2];
+  return shape;
+}
+
 inline void check_attention_options(const AttentionOptions& options, const Shape& scores) {
   if (options.scale && !(std::abs(*options.scale) <= std::numeric_limits<f32>::max() / 2)) {
     refuse("attention", {"the scale is ", cube::detail::Number(*options.scale).to_text(6),
@@ -94,8 +101,7 @@ inline void check_attention_options(const AttentionOptions& options, const Shape
                          list_text(scores), ". Matched from the last axis, each extent must be the scores' or 1"});
   }
   if (const auto& positions = options.positions.view) {
-    Shape wanted(scores.begin(), scores.end() - 3);
-    wanted.push_back(scores.end()[-2]);
+    const Shape wanted = positions_shape(scores);
     const Shape& given = shape_of(*positions);
     if (given.empty() || given.back() != wanted.back() || !broadcasts_to(given, wanted)) {
       refuse("attention", {"the positions have the shape ", list_text(given), ", but the scores ", list_text(scores),
@@ -104,30 +110,19 @@ inline void check_attention_options(const AttentionOptions& options, const Shape
   }
 }
 
-/// What the kernel gets for an option that is not given.
+/// The kernel takes a tensor also for an option that is not given.
 template <class T>
-const TensorView<T>& absent_view() {
+const TensorView<T>& or_empty(const std::optional<TensorView<T>>& view) {
   static const TensorView<T> none = Buffer<T>().view({0, 0, 0});
-  return none;
+  return view ? *view : none;
 }
 
-/// A last axis of one element gets the stride 1, so that it shares a specialization with longer ones.
+/// A last axis of one element keeps its stride, so that it shares a specialization with longer ones.
 template <class T>
-TensorView<T> broadcast_view(const TensorView<T>& view, Layout layout, const Shape& shape) {
-  layout = layout.broadcast(shape);
-  if (shape.back() <= 1 && (view.rank() == 0 || shape_of(view).back() == shape.back())) layout.strides.back() = 1;
+TensorView<T> broadcast_view(const TensorView<T>& view, const Shape& shape) {
+  Layout layout = Layout(view).broadcast(shape);
+  if (shape.back() == 1 && view.rank() != 0) layout.strides.back() = view.stride(view.rank() - 1);
   return layout.over(view);
-}
-
-/// As [batch..., 1, 1, queries].
-inline TensorView<u32> positions_view(const TensorView<u32>& positions, Shape shape) {
-  Layout layout(positions);
-  layout.shape.insert(layout.shape.end() - 1, 2, 1);
-  layout.strides.insert(layout.strides.end() - 1, 2, 0);
-  shape.pop_back();
-  shape.end()[-2] = 1;
-  shape.insert(shape.end() - 1, 1);
-  return broadcast_view(positions, std::move(layout), shape);
 }
 
 /// `simd_lanes` selects the kernels, as in AttentionPlan.
@@ -144,18 +139,16 @@ void run_attention(const Queue& on, u32 simd_lanes, const TensorView<Q>& given_q
   // A row of q is read by all its cubes before one of them writes the output's.
   const TensorView<Q> q = apart_or_in_place(on, given_q, out);
   const TensorView<KV> k = apart_from(on, given_k, out), v = apart_from(on, given_v, out);
-  TensorView<u8> mask = absent_view<u8>();
-  if (options.mask.view) {
-    mask = apart_from(on, stored(*options.mask.view), out);
-    mask = broadcast_view(mask, Layout(mask), scores);
-  }
-  const TensorView<u32> positions =
-      options.positions.view ? positions_view(apart_from(on, *options.positions.view, out), shape) : absent_view<u32>();
+  std::optional<TensorView<u8>> mask;
+  if (options.mask.view) mask = broadcast_view(apart_from(on, stored(*options.mask.view), out), scores);
+  std::optional<TensorView<u32>> positions;
+  if (options.positions.view) positions = apart_from(on, *options.positions.view, out);
+  if (positions && positions->rank() > 1) positions = broadcast_view(*positions, positions_shape(scores));
 
   AttentionPlan plan{.simd_lanes = simd_lanes,
                      .head_size = static_cast<u32>(shape.back()),
-                     .has_mask = options.mask.view.has_value(),
-                     .has_positions = options.positions.view.has_value()};
+                     .has_mask = mask.has_value(),
+                     .has_positions = positions.has_value()};
   if (!plan.is_for_cpu()) {
     plan.has_query_vectors = Layout(q).has_vectors(full_width<Q>) && Layout(out).has_vectors(full_width<Out>);
     plan.has_key_vectors = Layout(k).has_vectors(full_width<KV>) && Layout(v).has_vectors(full_width<KV>);
@@ -175,7 +168,7 @@ void run_attention(const Queue& on, u32 simd_lanes, const TensorView<Q>& given_q
   }
   const auto scale = static_cast<f32>(options.scale.value_or(1 / std::sqrt(plan.head_size)) * std::numbers::log2e);
   on.launch(attention_kernel<Q, KV, Out>(), {.cubes = all_kv_heads * tasks, .units = plan.units()}, plan, q, k, v, out,
-            mask, positions, scale, options.causal, group, tasks, parts, partials, arrivals);
+            or_empty(mask), or_empty(positions), scale, options.causal, group, tasks, parts, partials, arrivals);
 }
 
 }  // namespace detail

@@ -65,7 +65,8 @@ struct AttentionOperands {
   Heads<const KV> k, v;
   Heads<Out> out;
   Heads<const u8> mask;
-  Heads<const u32> positions;  ///< one head with one row
+  Tensor<const u32> positions;  ///< [queries], or [batch..., queries]
+  Var<usize> batch;
   Var<f32> scale;              ///< times log2(e), since the softmax uses exp2
   Var<bool> is_causal;
   Var<usize> group;  ///< the heads that share a KV head
@@ -92,7 +93,12 @@ struct AttentionOperands {
   }
 
  private:
-  Var<usize> position(const Var<usize>& query) const { return positions.element(positions.row(0, 0), query); }
+  Var<usize> position(const Var<usize>& query) const {
+    const int last = positions.rank() - 1;
+    Var<usize> offset = query * positions.stride(last);
+    if (last > 0) offset += offset_of(positions, batch, 0, last);
+    return positions[offset];
+  }
 };
 
 /// The rows of a cube in prefill. The heads of a group lie side by side, so they share the loads of k and v, and the

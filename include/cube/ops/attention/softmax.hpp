@@ -17,7 +17,13 @@ inline Var<f32> raised(const Var<f32>& maximum, const Var<f32>& score) {
 
 /// 2 to a power that is not positive.
 inline Var<f32> softmax_weight(const AttentionPlan& plan, const Var<f32>& power) {
-  if (!plan.is_for_cpu()) return exp2(power);
+  if (!plan.is_for_cpu()) {
+    // A GPU's exp2 is this instruction, and three more for subnormal results, which a weight can do without.
+    Var<f32> weight;
+    const auto in_language = [&] { weight = exp2(power); };
+    InlineAsm("ex2.approx.ftz.f32 %0, %1;").output(weight).input(power).pure().nomem().fallback(in_language).emit();
+    return weight;
+  }
   // A processor's exp2 is a call, and a slow one for minus infinity. An exponent field of 0 gives the weight 0, and
   // using it early keeps subnormal numbers, which are slow too, out of the products.
   const Var<f32> x = select(power < -100, -127, power);
