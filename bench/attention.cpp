@@ -155,9 +155,9 @@ void compare(const Device& device, const Problem& p) {
       seconds[k] = std::min(seconds[k], bench::least_seconds(2, runners[k]));
   }
   const auto microseconds = [&](std::size_t k) { return seconds[k] * 1e6 / static_cast<double>(p.layers); };
-  std::printf("%-8s %5s %7zu %5zu %9.1f %9.1f %8.1f %6.1f", p.model, sizeof(T) == 2 ? "f16" : "f32", std::size_t{p.queries},
-              std::size_t{p.keys}, microseconds(1), microseconds(0), p.flops() / seconds[0] / 1e9,
-              static_cast<double>(ours.cache.size() * sizeof(T)) / seconds[0] / 1e9);
+  std::printf("%-8s %5s %7zu %5zu %9.1f %9.1f %8.1f %6.1f", p.model, sizeof(T) == 2 ? "f16" : "f32",
+              std::size_t{p.queries}, std::size_t{p.keys}, microseconds(1), microseconds(0),
+              p.flops() / seconds[0] / 1e9, static_cast<double>(ours.cache.size() * sizeof(T)) / seconds[0] / 1e9);
 #ifdef BENCH_HAS_GGML
   flash.expect_near(ours.out.download());
   unfused.expect_near(ours.out.download());

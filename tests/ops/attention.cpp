@@ -320,7 +320,7 @@ TEST_CASE("on a GPU, it reads only the keys in use, in whole sectors and without
   };
   for (const u64 d : {64, 96, 128}) {
     CAPTURE(d);
-    const auto of_keys = [&](u64 keys) { return static_cast<double>(2 * keys * d * sizeof(bf16) / 32); };
+    const auto of_keys = [&](u64 keys) { return static_cast<double>(2 * keys * d * sizeof(bf16)) / 32; };
     CHECK(sectors(work_of<bf16>(1, 8192, d)) < 1.1 * of_keys(8192));
     // Two tiles of queries read the keys. Then come q and the output.
     CHECK(sectors(work_of<bf16>(32, 128, d)) == 2 * of_keys(128) + of_keys(4 * 32));

@@ -55,9 +55,9 @@ const auto& attention_kernel() {
                        Array<u32> arrivals) {
     const auto kv_heads = k.shape(k.rank() - 3);
     const Var<usize> batch = cube_pos() / tasks / kv_heads, kv_head = cube_pos() / tasks % kv_heads;
-    const AttentionOperands<Q, KV, Out> in{*plan,         {q, batch},         {k, batch}, {v, batch}, {out, batch},
-                                           {mask, batch}, positions, batch, scale,      is_causal,  group,
-                                           kv_head,       cube_pos() % tasks};
+    const AttentionOperands<Q, KV, Out> in{
+        *plan, {q, batch}, {k, batch}, {v, batch}, {out, batch}, {mask, batch},     positions,
+        batch, scale,      is_causal,  group,      kv_head,      cube_pos() % tasks};
     if (!plan->is_decoding()) return plan->is_for_cpu() ? prefill_on_cpu(in) : prefill_with_simt(in);
     const KeySplit split(in, parts, partials, arrivals);
     plan->is_for_cpu() ? decode_on_cpu(in, split) : decode_with_simt(in, split);

@@ -67,7 +67,7 @@ struct AttentionOperands {
   Heads<const u8> mask;
   Tensor<const u32> positions;  ///< [queries], or [batch..., queries]
   Var<usize> batch;
-  Var<f32> scale;              ///< times log2(e), since the softmax uses exp2
+  Var<f32> scale;  ///< times log2(e), since the softmax uses exp2
   Var<bool> is_causal;
   Var<usize> group;  ///< the heads that share a KV head
   Var<usize> kv_head;
