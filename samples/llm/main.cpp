@@ -21,6 +21,12 @@ struct Arguments {
   ops::SampleOptions sampling{.temperature = 0, .seed = std::random_device()()};
 };
 
+double megabytes(std::size_t bytes) { return static_cast<double>(bytes) / 1e6; }
+
+void report_speed(const char* phase, std::size_t tokens, double seconds) {
+  std::fprintf(stderr, "%s %.1f tok/s for %zu tokens\n", phase, static_cast<double>(tokens) / seconds, tokens);
+}
+
 void write_out(const std::string& text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
     fail("cannot write to stdout: ", std::strerror(errno));
@@ -33,7 +39,7 @@ Model load_model(const Arguments& arguments, const Config& config) {
   std::fprintf(stderr, "loading %s in %s on %s\n", arguments.folder.c_str(), format.c_str(), device.name().c_str());
   Stopwatch watch;
   Model model(device, config, weight_formats.at(format), checkpoint);
-  std::fprintf(stderr, "loaded %.1f MB of weights in %.2f s\n", model.bytes() / 1e6, watch.lap());
+  std::fprintf(stderr, "loaded %.1f MB of weights in %.2f s\n", megabytes(model.bytes()), watch.lap());
   return model;
 }
 
@@ -68,9 +74,9 @@ void continue_prompt(const Arguments& arguments) {
   write_out(text.finish());
 
   std::fprintf(stderr, "\nfirst token after %.3f s, of which %.3f s to prepare kernels; KV cache of %.1f MB\n",
-               compile_seconds + prefill_seconds, compile_seconds, generator.cache().bytes / 1e6);
-  std::fprintf(stderr, "prefill %.1f tok/s for %zu tokens\n", prompt.size() / prefill_seconds, prompt.size());
-  if (decoded != 0) std::fprintf(stderr, "decode %.1f tok/s for %zu tokens\n", decoded / watch.lap(), decoded);
+               compile_seconds + prefill_seconds, compile_seconds, megabytes(generator.cache().bytes));
+  report_speed("prefill", prompt.size(), prefill_seconds);
+  if (decoded != 0) report_speed("decode", decoded, watch.lap());
 }
 
 void print_speeds(const Arguments& arguments) {

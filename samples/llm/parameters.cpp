@@ -39,7 +39,7 @@ class Loader {
           source(part.name + ".weight", is_transposed ? Shape{columns, part.rows} : Shape{part.rows, columns}));
       rows += part.rows;
     }
-    const Linear result{ops::Weights(device, rows, columns, format), device.empty<f32>(has_bias ? rows : 0)};
+    Linear result{ops::Weights(device, rows, columns, format), device.empty<f32>(has_bias ? rows : 0)};
     bytes += result.weights.bytes();
     for (std::size_t i = 0, first = 0; i < parts.size(); first += parts[i++].rows) {
       pack(readers[i], parts[i].rows, is_transposed, result.weights, first);
