@@ -1,6 +1,7 @@
 // A bounds check or an assertion in the user's source, and the message for its failure on any device.
 #pragma once
 
+#include <cstring>
 #include <cube/core/number.hpp>
 #include <cube/ir/function.hpp>
 #include <string>
@@ -44,7 +45,10 @@ struct FaultSite {
     const auto index = detail::Number::from_bits(index_type, canonical(index_type, index_bits));
     if (is_unmaskable) {
       const std::size_t gap = subject.rfind("{}");
-      return detail::text({prefix, subject.substr(0, gap), index.to_text(), subject.substr(gap + 2)});
+      std::string rest = subject.substr(gap + 2);
+      if (const std::size_t place = rest.find("{size}"); place != std::string::npos)
+        rest.replace(place, std::strlen("{size}"), detail::text({size}));
+      return detail::text({prefix, subject.substr(0, gap), index.to_text(), rest});
     }
     return detail::text({prefix, "index ", index.to_text(), " is out of bounds for ", subject, ", of size ", size,
                          ". Guard the access, as in if_(i < size, ...)",

@@ -328,7 +328,8 @@ constexpr bool is_atomic_read(Op op) { return op >= Op::atomic_update && op <= O
 namespace flag {
 inline constexpr u32 unchecked = 1;  ///< guard: the author vouches for it, so only the `check` device looks.
 inline constexpr u32 assertion = 1;  ///< report: it is an `assert_`, and its text is the author's message.
-/// guard, report: skipping an access cannot mend it. The text is a whole message, with {} in the place of the index.
+/// guard, report: skipping an access cannot mend it. The text is a whole message, with {} in the place of the index,
+/// and perhaps {size} after that.
 inline constexpr u32 unmaskable = 2;
 inline constexpr u32 choice = 1;      ///< if_: it is a `select`, so reads that only one arm uses belong in that arm.
 inline constexpr u32 unfused = 1;     ///< add: it rounds by itself, even in a kernel that may fuse.

@@ -25,30 +25,36 @@ inline void multiply_panel(const Packing& packing, u32 height, const Var<usize>&
   const auto vectors = reinterpret<Vector<u32, width>>(words);
   const Var<usize> count = blocks * packing.words_in_block();
 
-  Lanes<f32> sums(height * width);
-  for (auto first : range<usize>(unit_pos() / sharing, count, loads_in_flight * turns).unroll(1)) {
-    std::vector<Vector<u32, width>> values, scales;
+  // Past the end of the row everything is read as zero, which needs no branch.
+  using Words = std::vector<Vector<u32, width>>;
+  Words next_values(loads_in_flight), next_scales(loads_in_flight);
+  const auto fetch = [&](const Var<usize>& first) {
     for (u32 k = 0; k < loads_in_flight; ++k) {
-      // Past the end a unit reads the last word again, which needs no branch.
-      const Var<usize> number = min(first + k * turns, count - 1);
-      values.emplace_back(vectors[packed.word(number)]);
-      if (packing.is_quantized()) scales.emplace_back(vectors[packed.scale_word(number / packing.words_in_block())]);
+      const Var<usize> number = first + k * turns, block = number / packing.words_in_block();
+      next_values[k] = select(number < count, vectors[packed.word(number)], 0);
+      if (packing.is_quantized()) next_scales[k] = select(number < count, vectors[packed.scale_word(block)], 0);
     }
+  };
+
+  Lanes<f32> sums(height * width);
+  fetch(unit_pos() / sharing);
+  for (auto first : range<usize>(unit_pos() / sharing, count, loads_in_flight * turns).unroll(1)) {
+    // Loads that are used in the same round would be put off until their use, and wait one after another.
+    const Words values = next_values, scales = next_scales;
+    fetch(first + loads_in_flight * turns);
     for (u32 k = 0; k < loads_in_flight; ++k) {
-      const Var<usize> number = min(first + k * turns, count - 1);
+      const Var<usize> number = first + k * turns, block = number / packing.words_in_block();
       for (u32 r = 0; r < height; ++r) {
         const Var<usize> start = min(top + r, rows - 1) * pitch + number * each;
         Lanes<u32> inputs;
         for (u32 done = 0; done < each; done += vector_width()) {
-          for (const Var<u32>& lane : load(x, start + done, vector_width())) inputs.push_back(lane);
+          for (const Var<u32>& lane : load(x, start + done, vector_width(), number < count)) inputs.push_back(lane);
         }
         for (u32 lane = 0; lane < width; ++lane) {
           Var<f32>& sum = sums[r * width + lane];
           Var<f32> dot = packing.is_quantized() ? Var<f32>() : sum;
           for (u32 c = 0; c < each; ++c) dot = fma(unpack(packing, values[k][lane], c), bit_cast<f32>(inputs[c]), dot);
-          if (packing.is_quantized())
-            dot = fma(dot, unpack_scale(scales[k][lane], number / packing.words_in_block()), sum);
-          sum = select(first + k * turns < count, dot, sum);
+          sum = packing.is_quantized() ? Var<f32>(fma(dot, unpack_scale(scales[k][lane], block), sum)) : dot;
         }
       }
     }

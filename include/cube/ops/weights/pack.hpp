@@ -32,7 +32,7 @@ class Block {
 
     // Sixths of a step around the lowest integer; for 8 bits, as few as a bf16 can tell apart.
     const f32 spacing = packing_.format == WeightFormat::q4 ? 1.0F / 6 : 0.5F;
-    const f32 first = static_cast<f32>(packing_.zero_point()) - (packing_.format == WeightFormat::q4 ? 1 : 7);
+    const f32 first = static_cast<f32>(packing_.zero_point()) - (packing_.format == WeightFormat::q4 ? 1.0F : 7.0F);
     Var<f32> best = extreme * 0, least_error = std::numeric_limits<f32>::infinity();  // NaN unless all are finite
     for (auto candidate : range(candidates)) {
       const Var<f32> scale = cast<f32>(cast<bf16>(extreme / -(first + cast<f32>(candidate) * spacing)));

@@ -73,6 +73,21 @@ inline Var<f32> unpack_scale(const Var<u32>& word, const Var<usize>& block) {
   return bit_cast<f32>(word >> (block % 2 * 16) << 16);
 }
 
+/// `word & mask | ones` in one instruction. Left to itself, ptxas takes one for each constant.
+inline Var<u32> mask_and_set(const Var<u32>& word, u32 mask, u32 ones) {
+  Var<u32> result;
+  InlineAsm("lop3.b32 %0, %1, %2, %3, 0xea;")
+      .output(result)
+      .input(word)
+      .input(mask)
+      .input(ones)
+      .pure()
+      .nomem()
+      .fallback([&] { result = (word & mask) | ones; })
+      .emit();
+  return result;
+}
+
 /// A word's `k`th column. If it is quantized, that is the signed integer, still without its scale.
 inline Var<f32> unpack(const Packing& packing, const Var<u32>& word, u32 k) {
   const u32 shift = packing.shift_of(k);
@@ -81,8 +96,9 @@ inline Var<f32> unpack(const Packing& packing, const Var<u32>& word, u32 k) {
   if (packing.format == WeightFormat::bf16) return bit_cast<f32>(k == 0 ? Var(word << 16) : Var(word & 0xffff0000));
   // A GPU converts integers slowly. So the bits stay where they are, in a float whose exponent makes them count ones.
   const u32 place = shift % 16, exponent = 23 - place;
-  const auto field = (word >> (shift - place)) & ((1U << packing.bits()) - 1) << place;
-  return bit_cast<f32>(field | (127 + exponent) << 23) - static_cast<f32>((1U << exponent) + packing.zero_point());
+  const Var<u32> bits =
+      mask_and_set(word >> (shift - place), ((1U << packing.bits()) - 1) << place, (127 + exponent) << 23);
+  return bit_cast<f32>(bits) - static_cast<f32>((1U << exponent) + packing.zero_point());
 }
 
 /// The bits of a magnitude. They order as the numbers do, with NaN above all, so a maximum of them never loses one.
