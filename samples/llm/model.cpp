@@ -51,8 +51,8 @@ void Model::forward(const Stream& on, const Buffer<Token>& tokens, Buffer<u32> p
   ops::gather(on, parameters_.embedding, tokens, as_rows(x, c.hidden));
   if (!is_llama) {
     ops::gather(on, as_rows(parameters_.positions, c.hidden), positions, as_rows(normed, c.hidden));
-    ops::map(
-        on, [](auto token, auto position) { return token + position; }, x, normed, x);
+    const auto embed = [](auto token, auto scale, auto position) { return token / scale + position; };
+    ops::map(on, embed, as_rows(x, c.hidden), parameters_.embedding_scales, as_rows(normed, c.hidden), x);
   }
 
   for (std::size_t i = 0; i < c.layers; ++i) {
@@ -122,8 +122,8 @@ void Model::activate(const Stream& on, const Buffer<f32>& in, const Buffer<f32>&
     ops::map(on, swiglu, as_rows(in, 2 * n).slice(1, 0, n), as_rows(in, 2 * n).slice(1, n, 2 * n), out);
   } else {
     // GPT-2's x / 2 * (1 + tanh(u)) is x / (1 + exp(-2u)), which is cheaper.
-    ops::map(
-        on, [](auto x) { return x / (1 + exp(-1.5957691216 * (x + 0.044715 * x * x * x))); }, in, out);
+    const auto gelu = [](auto x) { return x / (1 + exp(-1.5957691216 * (x + 0.044715 * x * x * x))); };
+    ops::map(on, gelu, in, out);
   }
 }
 

@@ -42,6 +42,7 @@ struct Parameters {
   std::vector<Layer> layers;
   Norm final_norm;
   ops::Weights embedding, head;  ///< two handles of one matrix if they are tied
+  Buffer<f32> embedding_scales;  ///< what GPT-2's embedding has been multiplied by, column by column
   Buffer<f32> positions;         ///< GPT-2's embedding of each position, or Llama's rotary frequencies
   std::size_t bytes;
 };

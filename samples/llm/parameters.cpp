@@ -17,7 +17,7 @@ class Loader {
   };
 
   const Device& device;
-  const TensorSource& source;
+  TensorSource source;
   std::size_t bytes = 0;
 
   /// A tensor that stays in f32.
@@ -102,6 +102,30 @@ Layer llama_layer(Loader& load, const Config& c, WeightFormat format, std::size_
       .down = load.linear({{mlp + "down_proj", c.hidden}}, c.intermediate, format, c.has_mlp_bias)};
 }
 
+/// GPT-2's final norm makes a few features a hundred times as large as the rest, and those magnify the rounding errors
+/// of the output layer. So these factors move from the norm into the matrix. As powers of two they change nothing else.
+std::vector<f32> outlier_scales(const Config& c, const TensorSource& source) {
+  const TensorReader read = source("transformer.ln_f.weight", {c.hidden});
+  std::vector<f32> scales(c.hidden);
+  read(0, scales);
+  for (f32& scale : scales) scale = std::exp2(std::round(std::log2(std::clamp(std::abs(scale), 1.0f, 64.0f))));
+  return scales;
+}
+
+TensorSource with_scaled_outliers(const TensorSource& source, const std::vector<f32>& scales) {
+  return [&](const std::string& name, const Shape& shape) -> TensorReader {
+    const bool is_norm = name.starts_with("transformer.ln_f.");
+    if (!is_norm && name != "transformer.wte.weight" && name != "lm_head.weight") return source(name, shape);
+    return [&scales, is_norm, read = source(name, shape)](std::size_t at, std::span<f32> out) {
+      read(at, out);
+      for (f32& value : out) {
+        const f32 scale = scales[at++ % scales.size()];
+        value = is_norm ? value / scale : value * scale;
+      }
+    };
+  };
+}
+
 std::vector<f32> rotary_frequencies(const Config& c) {
   const auto [factor, short_wave, long_wave] = c.rope_scaling;
   std::vector<f32> frequencies = ops::rotary_frequencies(c.head_size, c.rope_base);
@@ -119,8 +143,9 @@ std::vector<f32> rotary_frequencies(const Config& c) {
 
 Parameters load_parameters(const Device& device, const Config& config, WeightFormat format,
                            const TensorSource& source) {
-  Loader load{device, source};
   const bool is_llama = config.architecture == Architecture::llama;
+  const std::vector<f32> scales = is_llama ? std::vector<f32>() : outlier_scales(config, source);
+  Loader load{device, is_llama ? source : with_scaled_outliers(source, scales)};
   const Buffer<f32> positions = is_llama ? device.upload(rotary_frequencies(config))
                                          : load.floats("transformer.wpe.weight", {config.context, config.hidden});
   std::vector<Layer> layers;
@@ -139,7 +164,7 @@ Parameters load_parameters(const Device& device, const Config& config, WeightFor
   const ops::Weights embedding = table(is_llama ? "model.embed_tokens" : "transformer.wte");
   const ops::Weights head = config.has_tied_embeddings ? embedding : table("lm_head");
   device.sync();
-  return {layers, final_norm, embedding, head, positions, load.bytes};
+  return {layers, final_norm, embedding, head, device.upload(scales), positions, load.bytes};
 }
 
 }  // namespace llm

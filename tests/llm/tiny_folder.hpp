@@ -106,6 +106,7 @@ class TinyFolder : public TemporaryFolder {
     add("wte.weight", {vocabulary, hidden});
     add("wpe.weight", {context, hidden});
     add_with_bias("ln_f", {hidden}, hidden);
+    tensors["ln_f.weight"].values[5] = -4;  // an outlier, which the sample moves into the embedding
     for (const std::string at : {"h.0.", "h.1."}) {
       for (const char* norm : {"ln_1", "ln_2"}) add_with_bias(at + norm, {hidden}, hidden);
       add_with_bias(at + "attn.c_attn", {hidden, 3 * hidden}, 3 * hidden);
