@@ -1,4 +1,4 @@
-// The cpu device beside plain loops, PoCL and OpenBLAS, on the same data in one process. All results are compared.
+// The cpu device beside plain loops and PoCL, on the same data in one process. All results are compared.
 // It runs on one thread, and starts itself again for first launches and for two threads.
 #include <unistd.h>
 
@@ -7,7 +7,6 @@
 #include <cmath>
 #include <cstdio>
 #include <cube/interop.hpp>
-#include <cube/ops.hpp>
 #include <filesystem>
 #include <functional>
 #include <random>
@@ -18,10 +17,6 @@
 #include "cpu/cube_kernels.hpp"
 #include "cpu/loops.hpp"
 #include "cpu/opencl.hpp"
-
-#ifdef BENCH_HAS_OPENBLAS
-#include <cblas.h>
-#endif
 
 namespace bench {
 namespace {
@@ -158,32 +153,6 @@ void compare_kernels(const Device& device) {
               std::exp(opencl_logs / kernels));
 }
 
-void compare_matmul([[maybe_unused]] const Device& device) {
-#ifdef BENCH_HAS_OPENBLAS
-  openblas_set_num_threads(1);
-  std::printf("\nOpenBLAS: %s\n\n| f32 matmul | GFLOP/s | OpenBLAS, GFLOP/s | Ratio |\n|---|---|---|---|\n",
-              openblas_get_config());
-  for (const int n : {256, 1000, 2048}) {
-    const Buffer<f32> a = noise(device, n * n), b = noise(device, n * n), own = device.zeros<f32>(n * n);
-    const Floats left = a.download(), right = b.download();
-    Floats theirs(left.size());
-    const std::vector<double> times = race({[&] {
-                                              ops::matmul(a.view({n, n}), b.view({n, n}), own);
-                                            },
-                                            [&] {
-                                              cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, n, n, n, 1,
-                                                          left.data(), n, right.data(), n, 0, theirs.data(), n);
-                                            }},
-                                           7);
-    expect_near("ops::matmul", own.download(), theirs);
-    const double work = 2e-9 * n * n * n;
-    std::printf("| %d | %.1f | %.1f | %.2f |\n", n, work / times[0], work / times[1], times[1] / times[0]);
-  }
-#else
-  std::puts("\nSKIPPED: ops::matmul needs OpenBLAS (libopenblas-dev) beside it");
-#endif
-}
-
 }  // namespace
 }  // namespace bench
 
@@ -196,7 +165,6 @@ int main(int argc, char** argv) try {
   if (argc > 1) return bench::time_alone(device, std::string(argv[1]) == "--first"), 0;
   std::printf("%s\n", device.description().c_str());
   bench::compare_kernels(device);
-  bench::compare_matmul(device);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "bench_cpu: %s\n", error.what());
   return 1;

@@ -1,7 +1,7 @@
 // Lesson 12: a matrix product on the tensor cores, written out, and then the library's with an epilogue.
 //
-// The kernel here is the shortest that is fed properly. cube/ops/matmul/ goes on from it: planes.hpp adds a ring of
-// stages, and groups.hpp the asynchronous units of an H100.
+// The kernel here is the shortest that is fed properly. cube/ops/matmul/ goes on from it: mma.hpp adds a ring of
+// stages, and wgmma.hpp the asynchronous units of an H100.
 #include <algorithm>
 #include <cstdio>
 #include <cube/ops.hpp>

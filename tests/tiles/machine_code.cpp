@@ -3,6 +3,7 @@
 #include <cube/devices/cuda/tensor_map.hpp>
 #include <cube/ops.hpp>
 #include <fstream>
+#include <optional>
 
 #include "support/child.hpp"
 #include "support/kernels.hpp"
@@ -13,34 +14,58 @@ using namespace testing;
 
 namespace {
 
-using ops::detail::Path;
-using ops::detail::Tiling;
+namespace gemm = ops::detail::gemm;
+using gemm::MatmulPass;
+using gemm::Path;
+using gemm::Tiling;
 
-/// Gives `use` the launch for one tile and one step, of aligned matrices, with a bias and GELU.
+struct Variant {
+  bool is_a_turned, is_b_turned;
+  bool is_split_and_long = false;
+  MatmulPass pass = MatmulPass::multiply;
+};
+
+/// Gives `use` the launch for one tile and a step or two, of aligned matrices, with a bias and GELU.
 template <class T, class Use>
-auto with_launch(const Tiling& tiling, bool is_a_turned, bool is_b_turned, const Use& use) {
+void with_launch(const Tiling& tiling, Variant variant, const Use& use) {
   const auto gelu = [](const auto& sum, const auto& bias) {
     const auto x = sum + bias;
     return 0.5 * x * (1 + erf(x * 0.70710678));
   };
-  const auto epilogue = ops::detail::Function<T, f32, T>::fixed(gelu);
-  const ops::detail::Design<T, T> design{tiling,   {!is_a_turned, true}, {is_b_turned, true}, 4, true,
-                                         epilogue, {{{false, true}}}};
+  const u32 splits = variant.is_split_and_long ? 2 : 1, depth = splits * tiling.depth, width = 16 / sizeof(T);
+  const gemm::MatmulCall<T, T, T, T> call{
+      {Target::cuda(90), 1, 1, tiling.rows, tiling.columns, depth, sizeof(T), sizeof(T), {variant.is_b_turned, width}},
+      {!variant.is_a_turned, width},
+      {ops::detail::Function<T, f32, T>::fixed(gelu), {{{false, true}}}, 4, true}};
+  gemm::Plan plan(call.problem, tiling, tiling.rows, tiling.columns, splits);
+  plan.is_long = variant.is_split_and_long;
   const auto matrix = [](u32 rows, u32 columns, bool is_turned = false) {
     return Device::open("check")
         .zeros<T>(rows * columns)
         .view({1, 1, is_turned ? columns : rows, is_turned ? rows : columns});
   };
-  return use(ops::detail::matmul_kernel<T, T, T>(Bounds::unchecked), Launch{.cubes = 1, .units = tiling.units}, design,
-             matrix(tiling.rows, tiling.depth, is_a_turned), matrix(tiling.depth, tiling.columns, is_b_turned),
-             matrix(tiling.rows, tiling.columns), matrix(1, tiling.columns));
+  const auto use_wanted = [&](const auto& kernel, const Launch& launch, MatmulPass pass, const auto&... arguments) {
+    if (pass == variant.pass) use(kernel, launch, pass, arguments...);
+  };
+  call.for_each_pass(plan, use_wanted, Device::open("check").zeros<f32>(plan.partial_sums()),
+                     matrix(tiling.rows, depth, variant.is_a_turned),
+                     matrix(depth, tiling.columns, variant.is_b_turned), matrix(tiling.rows, tiling.columns),
+                     matrix(1, tiling.columns));
 }
 
-template <class T>
-Compiled compile_matmul(const Tiling& tiling, int architecture, bool is_a_turned, bool is_b_turned) {
-  return with_launch<T>(tiling, is_a_turned, is_b_turned, [&](const auto& kernel, const auto&... launch) {
-    return compile(kernel, Target::cuda(architecture), launch...);
+/// In the type that the path is chiefly for.
+template <class Use>
+void with_usual_launch(const Tiling& tiling, Variant variant, const Use& use) {
+  if (tiling.is_gemv()) variant.is_a_turned = false, variant.is_b_turned = tiling.path == Path::dot;
+  tiling.path == Path::simt ? with_launch<f32>(tiling, variant, use) : with_launch<bf16>(tiling, variant, use);
+}
+
+Compiled compile_matmul(const Tiling& tiling, Variant variant) {
+  std::optional<Compiled> compiled;
+  with_usual_launch(tiling, variant, [&](const auto& kernel, const auto&... launch) {
+    compiled = compile(kernel, Target::cuda(tiling.path == Path::mma ? 80 : 90), launch...);
   });
+  return compiled.value();
 }
 
 /// Empty without nvdisasm.
@@ -56,42 +81,66 @@ std::string sass_of(const Compiled& compiled) {
   return sass;
 }
 
-TEST_CASE("child: compile each tiling" * doctest::skip()) {
-  for (const Tiling& tiling : ops::detail::tilings) {
-    if (tiling.path == Path::columns) continue;
-    INFO(std::string(tiling.name));
-    const bool is_turned = tiling.columns == 128;
-    const Compiled compiled =
-        tiling.path == Path::registers
-            ? compile_matmul<f32>(tiling, 90, false, false)
-            : compile_matmul<bf16>(tiling, tiling.path == Path::groups ? 90 : 80, is_turned, !is_turned);
-    CHECK(compiled.spilled_bytes() == 0);
-    if (tiling.path == Path::registers) CHECK(compiled.registers() <= 128);
-    // With fewer to begin with, the groups that grow would wait for ever.
-    if (tiling.path == Path::groups) CHECK(compiled.registers() == 168);
-    if (tiling.path != Path::planes) {
-      const char* const for_old_nvrtc =
-          tiling.path == Path::groups ? "__launch_bounds__(384, 1)" : "__launch_bounds__(256, 2)";
-      CHECK(occurrences(compiled.source(), for_old_nvrtc) == 1);
-    }
-    const std::string sass = sass_of(compiled);
-    if (sass.empty()) {
-      std::fputs("no nvdisasm\n", stderr);
-      continue;
-    }
-    CHECK(occurrences(sass, " LDL") + occurrences(sass, " STL") == 0);
-    if (tiling.path == Path::groups) {
-      // Only the last multiply of a step may be one that is waited for.
-      CHECK(occurrences(sass, "HGMMA.64x" + std::to_string(tiling.columns) + "x16.F32.BF16") ==
-            4 * occurrences(sass, ", gsb0 ;"));
-      for (const char* name : {"HGMMA", "UTMALDG", "UTMASTG", "STSM", "USETMAXREG"}) CHECK(occurrences(sass, name) > 0);
-    } else if (tiling.path == Path::planes) {
-      for (const char* name : {"HMMA.16816.F32.BF16", "LDGSTS.E.BYPASS.128", "LDSM"})
-        CHECK(occurrences(sass, name) > 0);
-    } else {
-      for (const char* name : {"FFMA", "LDG.E.128", "LDS.128", "STG.E.128"}) CHECK(occurrences(sass, name) > 0);
-    }
+/// The 16-byte loads that are issued before the first multiply-add needs one.
+std::size_t loads_in_flight(const std::string& sass) {
+  return occurrences(sass.substr(0, sass.find("FFMA", sass.find("LDG.E.128"))), "LDG.E.128");
+}
+
+/// From the label before the first multiply to the branch after it.
+std::string inner_loop_of(const std::string& sass) {
+  const std::size_t multiply = std::min({sass.find(" HGMMA"), sass.find(" HMMA"), sass.find(" FFMA")});
+  REQUIRE(multiply != std::string::npos);
+  const std::size_t label = sass.rfind("\n.L_", multiply);
+  return sass.substr(label, sass.find(" BRA", multiply) - label);
+}
+
+void check_machine_code(const Tiling& tiling, Variant variant) {
+  INFO(std::string(tiling.name), ", split and long: ", variant.is_split_and_long);
+  const Compiled compiled = compile_matmul(tiling, variant);
+  if (!variant.is_split_and_long) CHECK(compiled.spilled_bytes() == 0);
+  // The cost model counts on that many cubes to a multiprocessor.
+  CHECK(compiled.registers() * tiling.units * tiling.resident <= 65536);
+  // With fewer to begin with, the groups that grow would wait for ever.
+  if (tiling.path == Path::wgmma) CHECK(compiled.registers() == 168);
+  if (tiling.path == Path::wgmma || tiling.path == Path::simt) {
+    const char* const for_old_nvrtc =
+        tiling.path == Path::wgmma ? "__launch_bounds__(384, 1)" : "__launch_bounds__(256, 2)";
+    CHECK(occurrences(compiled.source(), for_old_nvrtc) == 1);
   }
+  const std::string sass = sass_of(compiled);
+  if (sass.empty()) {
+    std::fputs("no nvdisasm\n", stderr);
+    return;
+  }
+  // The totals of a long sum may be in local memory, but the inner loop at most reads a bound from there.
+  const std::string hot = variant.is_split_and_long ? inner_loop_of(sass) : sass;
+  CHECK(occurrences(hot, " STL") == 0);
+  CHECK(occurrences(hot, " LDL") <= (variant.is_split_and_long ? 1 : 0));
+  if (tiling.path == Path::wgmma) {
+    // Only the last multiply of a step may be one that is waited for.
+    CHECK(occurrences(sass, "HGMMA.64x" + std::to_string(tiling.columns) + "x16.F32.BF16") ==
+          4 * occurrences(sass, ", gsb0 ;"));
+    for (const char* name : {"HGMMA", "UTMALDG", "UTMASTG", "STSM", "USETMAXREG"}) CHECK(occurrences(sass, name) > 0);
+  } else if (tiling.path == Path::mma) {
+    for (const char* name : {"HMMA.16816.F32.BF16", "LDGSTS.E.BYPASS.128", "LDSM"}) CHECK(occurrences(sass, name) > 0);
+  } else if (tiling.path == Path::simt) {
+    for (const char* name : {"FFMA", "LDG.E.128", "LDS.128", "STG.E.128"}) CHECK(occurrences(sass, name) > 0);
+  } else {
+    CHECK(loads_in_flight(sass) >= tiling.stages);
+  }
+}
+
+TEST_CASE("child: compile each tiling" * doctest::skip()) {
+  for (const Tiling& tiling : gemm::tilings) {
+    if (tiling.is_for_cpu()) continue;
+    const bool is_turned = tiling.columns == 128 && tiling.path != Path::simt;
+    check_machine_code(tiling, {is_turned, !is_turned && tiling.path != Path::simt});
+    // The first of a path has the fewest registers to spare.
+    if (&tiling == gemm::tilings || (&tiling)[-1].path != tiling.path) check_machine_code(tiling, {false, false, true});
+  }
+  const Compiled adding = compile_matmul(gemm::tilings[0], {false, false, true, MatmulPass::add_partial_sums});
+  CHECK(adding.spilled_bytes() == 0);
+  if (const std::string sass = sass_of(adding); !sass.empty()) CHECK(occurrences(sass, "LDG.E.128") >= 4);
 }
 
 TEST_CASE("the matmul kernels use their units, do not spill, and draw no warning from ptxas") {
@@ -132,7 +181,7 @@ TEST_CASE("matmul is compiled ahead for the target that is named, and not for th
   const ScopedVariable cache("CUBE_CACHE", "off");
   const auto work = [](const Stream& stream) {
     const TensorView<bf16> x = stream.empty<bf16>(64).view({8, 8});
-    ops::detail::run_matmul(stream, {}, x, x, stream.empty<bf16>(64).view({8, 8}));
+    ops::detail::run_matmul(stream, gemm::Modelled(), x, x, stream.empty<bf16>(64).view({8, 8}));
   };
   // The check device would take a path that this target lacks.
   CHECK_NOTHROW(precompile(Target::cuda(75), work));
@@ -167,19 +216,19 @@ TEST_CASE("bit 85 of a tensor map is cleared for small tensors on Blackwell alon
 }
 #endif
 
-TEST_CASE("the matmul kernels have no bank conflicts, and write whole sectors") {
-  const auto profile = [](const auto&... launch) { return Device::open("check").profile(launch...).total(); };
-  for (const Tiling& tiling : ops::detail::tilings) {
-    if (tiling.path == Path::columns) continue;
+TEST_CASE("the matmul kernels have no bank conflicts, and move whole sectors") {
+  for (const Tiling& tiling : gemm::tilings) {
+    if (tiling.is_for_cpu()) continue;
     for (const bool is_turned : {false, true}) {
       INFO(std::string(tiling.name), ", turned: ", is_turned);
-      const bool is_f32 = tiling.path == Path::registers;
-      const Profile::Counts counts = is_f32 ? with_launch<f32>(tiling, is_turned, is_turned, profile)
-                                            : with_launch<bf16>(tiling, is_turned, is_turned, profile);
-      CHECK(counts.shared_accesses > 0);
+      Profile::Counts counts;
+      with_usual_launch(tiling, {is_turned, is_turned},
+                        [&](const auto&... launch) { counts = Device::open("check").profile(launch...).total(); });
+      CHECK((counts.shared_accesses > 0) == (tiling.path != Path::dot));
       CHECK(counts.bank_conflicts == 0);
-      CHECK(counts.bytes_stored == tiling.rows * tiling.columns * (is_f32 ? 4 : 2));
-      CHECK(counts.sectors_stored * 32 == counts.bytes_stored);
+      CHECK(counts.bytes_stored == tiling.rows * tiling.columns * (tiling.path == Path::simt ? 4 : 2));
+      // Those for a few rows write next to nothing.
+      if (!tiling.is_gemv()) CHECK(counts.sectors_stored * 32 == counts.bytes_stored);
     }
   }
 }

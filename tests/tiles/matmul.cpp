@@ -1,13 +1,59 @@
 // ops::matmul against sums in double precision, on each path.
+#include <algorithm>
+#include <fstream>
+#include <random>
+
 #include "ops/tensors.hpp"
+#include "support/occurrences.hpp"
+#include "support/temporary_folder.hpp"
 
 using namespace cube;
 using namespace testing;
 
 namespace {
 
-using ops::detail::Path;
-using ops::detail::Tiling;
+namespace gemm = ops::detail::gemm;
+using gemm::Path;
+using gemm::Tiling;
+
+/// Takes the place of the cost model, unless it has no tiling.
+struct Forced {
+  const Tiling* tiling = nullptr;
+  u64 splits = 1;
+
+  template <class Call, class... Views>
+  void operator()(const detail::Queue& on, bool, const Call& call, const Views&... views) const {
+    if (tiling == nullptr) return gemm::Modelled()(on, false, call, views...);
+    REQUIRE(call.problem.allows(*tiling));
+    const gemm::Plan plan(call.problem, *tiling, tiling->rows, tiling->columns, splits);
+    REQUIRE(plan.is_split() == (splits > 1));
+    call.run_plan(on, plan, views...);
+  }
+};
+
+const Tiling& tiling_named(const std::string& name) {
+  return *std::find_if(std::begin(gemm::tilings), std::end(gemm::tilings),
+                       [&](const Tiling& tiling) { return tiling.name == name; });
+}
+
+bool is_thin(const Tiling& tiling) { return tiling.is_gemv() || (tiling.is_for_cpu() && tiling.path != Path::cpu); }
+bool needs_turned_b(const Tiling& tiling) { return tiling.path == Path::dot || tiling.path == Path::cpu_dot; }
+
+bool can_run(const Tiling& tiling) {
+  return gemm::Problem{device().target(), 1, 1, 1, 1, 1, 2, 2, {needs_turned_b(tiling), 8}, gemm::Alignment::tensor_map}
+      .allows(tiling);
+}
+
+/// The last of each path that the device has.
+std::vector<const Tiling*> one_tiling_of_each_path() {
+  std::vector<const Tiling*> found;
+  for (const Tiling& tiling : gemm::tilings) {
+    if (!can_run(tiling)) continue;
+    if (!found.empty() && found.back()->path == tiling.path) found.pop_back();
+    found.push_back(&tiling);
+  }
+  return found;
+}
 
 /// Of one pair of row-major matrices.
 Doubles reference(const double* a, const double* b, u64 m, u64 n, u64 k) {
@@ -46,48 +92,63 @@ struct Case {
 };
 
 /// The sums are exact in f32, so only the output's type rounds.
-template <class T, class Out>
-void check_product(const Case& how, const Tiling* tiling = nullptr) {
+template <class A, class Out, class B = A>
+void check_product(const Case& how, Forced forced = {}) {
   INFO(how.m, " by ", how.n, " by ", how.k, ", turned ", how.turned, ", ",
-       std::string(tiling != nullptr ? tiling->name : "by rule"));
+       std::string(forced.tiling != nullptr ? forced.tiling->name : "by cost"), ", splits ", forced.splits);
   const Doubles left = random_steps(how.m * how.k, 0.125, 1), right = random_steps(how.k * how.n, 0.125, 2);
-  const Matrix<T> a(how.m, how.k, how.turned & 1, how.inputs, left), b(how.k, how.n, how.turned & 2, how.inputs, right);
+  const Matrix<A> a(how.m, how.k, how.turned & 1, how.inputs, left);
+  const Matrix<B> b(how.k, how.n, how.turned & 2, how.inputs, right);
   const Matrix<Out> out(how.m, how.n, how.turned & 4, how.output);
-  ops::detail::run_matmul(device(), {.tiling = tiling}, a.view, b.view, out.view);
+  ops::detail::run_matmul(device(), forced, a.view, b.view, out.view);
   Doubles expected = reference(left.data(), right.data(), how.m, how.n, how.k);
   for (double& value : expected) value = static_cast<double>(static_cast<Out>(value));
   check_values(out.values(), expected);
 }
 
-bool can_run(const Tiling& tiling) {
-  return ops::detail::Problem{device().target(), 1, 1, 1, 1, true, ops::detail::Fit::nested}.allows(tiling);
-}
-
-TEST_CASE("each tiling multiplies awkward shapes, with the factors stored either way round") {
-  for (const Tiling& tiling : ops::detail::tilings) {
-    if (!can_run(tiling)) continue;
+TEST_CASE("each tiling multiplies awkward shapes, with the operands stored either way round") {
+  for (const Tiling& tiling : gemm::tilings) {
+    if (!can_run(tiling) || is_thin(tiling)) continue;
     // More steps than stages, and more than one tile.
     const u64 long_depth = tiling.depth * (tiling.stages + 1) + 3;
-    check_product<bf16, bf16>({tiling.rows + 3, 21, long_depth, 2}, &tiling);
-    check_product<bf16, f32>({9, tiling.columns + 8, 40, 1}, &tiling);
+    check_product<bf16, bf16>({tiling.rows + 3, 40, long_depth, 2}, {&tiling});
+    check_product<bf16, f32>({9, tiling.columns + 8, 40, 1}, {&tiling});
     check_product<f16, f16>({70, tiling.columns - 3, 17, tiling.stages == 2 ? 0 : 3, Place::padded, Place::shifted},
-                            &tiling);
-    check_product<f16, f16>({52, 33, 8, 7}, &tiling);
+                            {&tiling});
+    check_product<f16, f16>({52, 33, 8, 7}, {&tiling});
+  }
+}
+
+TEST_CASE("each tiling for a few rows multiplies awkward shapes, with wide loads and with narrow ones") {
+  for (const Tiling& tiling : gemm::tilings) {
+    if (!can_run(tiling) || !is_thin(tiling)) continue;
+    const int b = needs_turned_b(tiling) ? 2 : 0;
+    check_product<bf16, bf16>({tiling.rows + 1, tiling.columns + 24, tiling.depth + 8, b}, {&tiling});
+    check_product<f32, f32>({3, 37, 131, b + 1, Place::shifted, Place::spread}, {&tiling});
+  }
+}
+
+TEST_CASE("k is split on each path, for all tiles or for those of the last wave") {
+  for (const Tiling* const tiling : one_tiling_of_each_path()) {
+    const int b = needs_turned_b(*tiling) ? 2 : 0;
+    check_product<bf16, bf16>({5, 20, tiling->depth * 2 + 8, b}, {tiling, 3});
+    const u64 wave = u64{device().multiprocessors()} * tiling->resident;
+    check_product<bf16, bf16>({3, wave * tiling->columns + 4, tiling->depth + 8, b}, {tiling, 2});
   }
 }
 
 TEST_CASE("a persistent cube takes several tiles") {
   SKIP_UNLESS(device().target().has_group_mma(), "wgmma");
-  for (const Tiling& tiling : ops::detail::tilings) {
-    if (tiling.path == Path::groups)
-      check_product<bf16, bf16>({u64{128} * device().multiprocessors() + 140, 8, 16, 2}, &tiling);
+  for (const Tiling& tiling : gemm::tilings) {
+    if (tiling.path == Path::wgmma)
+      check_product<bf16, bf16>({u64{128} * device().multiprocessors() + 140, 40, 16, 2}, {&tiling});
   }
 }
 
 TEST_CASE("tiles are numbered in bands, of which the last is short") {
-  const bool is_processor = device().target().simd_bytes() != 0;
-  check_product<f32, f32>({(is_processor ? 384U : 64U) * 17 + 1, 70, 3},
-                          is_processor ? nullptr : &ops::detail::tilings[6]);
+  const Tiling& tiling =
+      device().target().simd_bytes() != 0 ? *one_tiling_of_each_path()[0] : tiling_named("simt 64x64x16");
+  check_product<f32, f32>({tiling.rows * 17 + 1, 70, 3}, {&tiling});
 }
 
 TEST_CASE("any strides and alignment give the product") {
@@ -95,9 +156,68 @@ TEST_CASE("any strides and alignment give the product") {
     check_product<f32, f32>({37, 44, 20, 0, place, place});
     check_product<bf16, f32>({12, 5, 33, 2, place, Place::dense});
   }
-  if (const Tiling& large = ops::detail::tilings[5]; can_run(large))
-    check_product<f32, f32>({130, 132, 36, 1, Place::dense, Place::dense}, &large);
+  if (const Tiling& large = tiling_named("simt 128x128x8"); can_run(large))
+    check_product<f32, f32>({130, 132, 36, 1, Place::dense, Place::dense}, {&large});
   check_product<f16, f16>({129, 131, 133, 0, Place::shifted, Place::dense});
+}
+
+TEST_CASE("the operands may have different types, and an f32 one keeps all its bits") {
+  for (const u64 m : {2, 40}) {
+    // Each row picks one element of f32 rows, which needs all 24 bits.
+    const u64 n = 48, k = 48;
+    Doubles x(m * k), identity(k * n);
+    for (u64 i = 0; i < x.size(); ++i) x[i] = 1 + std::ldexp(static_cast<double>(2 * i + 1), -23);
+    for (u64 i = 0; i < k; ++i) identity[i * n + i] = 1;
+    const Matrix<f32> a(m, k, false, Place::dense, x), out(m, n, false, Place::dense);
+    ops::detail::run_matmul(device(), Forced(), a.view, Matrix<bf16>(k, n, true, Place::dense, identity).view,
+                            out.view);
+    check_values(out.values(), x);
+  }
+  check_product<bf16, f32, f32>({50, 3, 24});
+  check_product<f16, bf16, bf16>({35, 36, 24});
+}
+
+TEST_CASE("after a large term, the small ones of later blocks still count on each path") {
+  std::vector<const Tiling*> tried = one_tiling_of_each_path();
+  for (const char* const with_totals_in_memory : {"wgmma 128x192x64", "simt 128x128x8"}) {
+    if (can_run(tiling_named(with_totals_in_memory))) tried.push_back(&tiling_named(with_totals_in_memory));
+  }
+  for (const Tiling* const usual : tried) {
+    INFO(std::string(usual->name));
+    Tiling tiling = *usual;
+    tiling.block = std::max(tiling.depth, 64U);
+    // Beside 2^24, a float has steps of 2. Each later block has one term of 1, which alone does not count.
+    const u64 n = 8, k = 5 * tiling.block;
+    Doubles x(2 * k), y(k * n, 1);
+    for (u64 i = 0; i < x.size(); i += tiling.block) x[i] = 1;
+    x[0] = 1 << 24, x[k] = infinity;
+    const Matrix<bf16> a(2, k, false, Place::dense, x), b(k, n, needs_turned_b(tiling), Place::dense, y);
+    const Matrix<f32> out(2, n, false, Place::dense);
+    ops::detail::run_matmul(device(), Forced{&tiling}, a.view, b.view, out.view);
+    Doubles expected(n, (1 << 24) + 4);
+    expected.resize(2 * n, infinity);
+    check_values(out.values(), expected);
+  }
+}
+
+TEST_CASE("twenty million terms add up to within a few roundings") {
+  SKIP_UNLESS(device().name() == "cpu", "the cpu device, for its speed");
+  const u64 k = 20'000'000;
+  std::minstd_rand random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::vector<f32> values(k);
+  double exact = 0;
+  for (f32& value : values) exact += value = std::uniform_real_distribution<f32>()(random);
+  const TensorView<f32> terms = device().upload(values).view({1, k});
+  const Buffer<f32> ones = device().upload(std::vector<f32>(k + 1, 1));
+  for (const Tiling* const tiling : one_tiling_of_each_path()) {
+    INFO(std::string(tiling->name));
+    const TensorView<f32> b = needs_turned_b(*tiling) ? ones.view({k, 2}, {1, 0}) : ones.view({k, 2}, {0, 1});
+    const Placed<f32> out({1, 2});
+    ops::detail::run_matmul(device(), Forced{tiling}, ones.view({1, k}, {k, 1}), b, out.view);
+    check_values(out.values(), {2e7, 2e7});
+    ops::detail::run_matmul(device(), Forced{tiling}, terms, b, out.view);
+    check_values(out.values(), {exact, exact}, 3e-7);
+  }
 }
 
 TEST_CASE("vectors and empty matrices are multiplied") {
@@ -117,7 +237,7 @@ TEST_CASE("batches are broadcast, merged and walked") {
     const Doubles x = random_steps(count_of(left) * m * k, 1, 1), y = random_steps(count_of(right) * k * n, 1, 2);
     const Placed<bf16> a(with(left, m, k), Place::dense, x), b(with(right, k, n), Place::padded, y);
     const Placed<f32> out(with(both, m, n));
-    ops::detail::run_matmul(device(), {.tiling = tiling}, a.view, b.view, out.view);
+    ops::detail::run_matmul(device(), Forced{tiling}, a.view, b.view, out.view);
     const auto index_in = [&](const Shape& own, u64 flat) {
       u64 index = 0, scale = 1;
       for (u64 back = 1; back <= own.size(); flat /= both[both.size() - back], scale *= own[own.size() - back], ++back)
@@ -134,35 +254,35 @@ TEST_CASE("batches are broadcast, merged and walked") {
   check_batch({2, 1, 3}, {2, 1, 3}, {2, 1, 3}, nullptr);
   check_batch({3}, {}, {3}, nullptr);
   check_batch({2, 1, 2}, {2, 1}, {2, 2, 2}, nullptr);
-  for (const Tiling* tiling : {&ops::detail::tilings[1], &ops::detail::tilings[6], &ops::detail::tilings[7]}) {
-    if (can_run(*tiling)) check_batch({2, 1}, {3}, {2, 3}, tiling);
+  for (const Tiling* const tiling : one_tiling_of_each_path()) {
+    if (!needs_turned_b(*tiling)) check_batch({2, 1}, {3}, {2, 3}, tiling);
   }
 }
 
-TEST_CASE("an epilogue gets each sum with its broadcast inputs, of which one may be the output") {
-  const u64 m = 20, n = 24, k = 16;
-  const Doubles x = random_steps(m * k, 1, 1), y = random_steps(k * n, 1, 2), old = random_steps(m * n, 1, 3);
-  const Doubles bias = random_steps(n, 1, 4), scale = random_steps(m, 1, 5);
-  Doubles expected = reference(x.data(), y.data(), m, n, k);
-  for (u64 i = 0; i < m * n; ++i) expected[i] = std::max(expected[i] + bias[i % n], 0.0) * scale[i / n] + old[i];
-  const Placed<bf16> a({m, k}, Place::dense, x), b({k, n}, Place::dense, y), biases({n}, Place::spread, bias);
-  const Placed<f32> scales({m, 1}, Place::dense, scale);
+TEST_CASE("an epilogue gets each sum once, with its broadcast inputs, of which one may be the output") {
   const auto epilogue = [](auto sum, auto shift, auto factor, auto before) {
     return max(sum + shift, 0) * factor + before;
   };
-  for (const int which : {1, 4, 6, 7, 8}) {
-    const Tiling& tiling = ops::detail::tilings[which];
-    for (const bool is_turned : {false, true}) {
-      if (!can_run(tiling)) continue;
-      const Matrix<f32> out(m, n, is_turned, Place::padded, old);
-      ops::detail::run_matmul(device(), {.tiling = &tiling}, a.view, b.view, out.view, epilogue, biases.view,
+  for (const Tiling* const tiling : one_tiling_of_each_path()) {
+    INFO(std::string(tiling->name));
+    const u64 m = is_thin(*tiling) ? 3 : 36, n = 40, k = tiling->depth + 8;
+    const Doubles x = random_steps(m * k, 0.125, 1), y = random_steps(k * n, 0.125, 2), old = random_steps(m * n, 1, 3);
+    const Doubles bias = random_steps(n, 1, 4), scale = random_steps(m, 1, 5);
+    Doubles expected = reference(x.data(), y.data(), m, n, k);
+    for (u64 i = 0; i < m * n; ++i) expected[i] = std::max(expected[i] + bias[i % n], 0.0) * scale[i / n] + old[i];
+    const Matrix<bf16> a(m, k, false, Place::dense, x), b(k, n, needs_turned_b(*tiling), Place::dense, y);
+    const Placed<bf16> biases({n}, Place::spread, bias);
+    const Placed<f32> scales({m, 1}, Place::dense, scale);
+    for (const u64 splits : {1, 2}) {
+      const Matrix<f32> out(m, n, splits == 2, Place::padded, old);
+      ops::detail::run_matmul(device(), Forced{tiling, splits}, a.view, b.view, out.view, epilogue, biases.view,
                               scales.view, out.view);
-      check_values(out.values(), expected);
+      check_values(out.values(), expected, 3e-7);
     }
   }
 }
 
-TEST_CASE("the output may be a buffer or a factor, and the work goes to a given stream") {
+TEST_CASE("the output may be a buffer or an operand, and the work goes to a given stream") {
   const TensorView<f32> a = device().upload(iota<f32>(4)).view({2, 2});
   const Buffer<f32> out = device().empty<f32>(4);
   const Stream stream = device().new_stream();
@@ -200,32 +320,23 @@ TEST_CASE("an argument on another device is refused by its name") {
   check_error<LaunchError>([&] { ops::matmul(here, there, here); }, {"ops::matmul: b is on the device check:sm_86"});
 }
 
-TEST_CASE("aligned 16-bit factors from 128 by 128 up take the target's highest path") {
-  using ops::detail::Fit;
-  const auto usual = [](int architecture, u64 size, bool has_halves = true, Fit fit = Fit::nested) {
-    return std::string(
-        ops::detail::Problem{Target::cuda(architecture), 132, 1, size, size, has_halves, fit}.usual_tiling().name);
-  };
-  CHECK(usual(90, 128) == "wgmma 128x128x64");
-  CHECK(usual(90, 4096) == "wgmma 128x256x64");
-  CHECK(usual(90, 127) == "mma 64x64x64");
-  CHECK(usual(80, 4096) == "mma 128x256x64");
-  CHECK(usual(86, 4096) == "mma 128x128x32");
-  CHECK(usual(75, 4096) == "fma 128x128x8");
-  CHECK(usual(90, 4096, false) == "fma 128x128x8");
-  CHECK(usual(90, 100, true, Fit::loose) == "fma 64x64x16");
-  const std::vector possible =
-      ops::detail::Problem{Target::cuda(90), 3, 1, 1024, 1024, true, Fit::nested}.possible_tilings();
-  CHECK(possible == std::vector{&ops::detail::tilings[0], &ops::detail::tilings[1]});
-}
-
 TEST_CASE("tuning tries the tilings on copies, so an epilogue that reads the output takes effect once") {
-  const ScopedVariable cache("CUBE_CACHE", "off");
+  // The file holds a choice among the tilings of an earlier release, which must neither be used nor be lost.
+  const TemporaryFolder folder;
+  const ScopedVariable cache("CUBE_CACHE", folder.path());
+  const std::string old_entry =
+      "tuner \"ops::matmul\" version 0\ncandidates \"fma 128x128x8\" \"fma 64x64x16\"\ncompare no\n"
+      "device \"check\" sm_90\narguments (f32[1, 1, 2, 2])\nran \"fma 64x64x16\" 1000 ns\nend\n";
+  std::ofstream(folder / "autotune.txt") << "cube autotune 1\n\n" << old_entry;
   const TensorView<f32> a = device().upload(iota<f32>(4)).view({2, 2}),
                         out = device().upload(iota<f32>(4)).view({2, 2});
   ops::tuned_matmul(
       a, a, out, [](auto sum, auto before) { return sum + before; }, out);
   CHECK(out.download() == std::vector<f32>{2, 4, 8, 14});
+  std::string saved;
+  std::getline(std::ifstream(folder / "autotune.txt"), saved, '\0');
+  CHECK(occurrences(saved, old_entry) == 1);
+  CHECK(occurrences(saved, "tuner \"ops::matmul\"") == 2);
 }
 
 }  // namespace

@@ -7,6 +7,11 @@
 
 namespace cube::ops::detail {
 
+/// That of `precompile(target, ...)`, whose buffers may be on any device; else null.
+inline const Target* named_target_of(const Queue& on) {
+  return cube::detail::seam::named_target_of(*cube::detail::HostAccess::contents(on));
+}
+
 /// That of `precompile(target, ...)` if the work is only compiled, and else that of the queue's device.
 inline Target queue_target(const Queue& on) {
   namespace seam = cube::detail::seam;

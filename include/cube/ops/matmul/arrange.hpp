@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cube/ops/map.hpp>
-#include <cube/ops/matmul/product.hpp>
+#include <cube/ops/matmul/launch.hpp>
 #include <utility>
 #include <vector>
 
-namespace cube::ops::detail {
+namespace cube::ops::detail::gemm {
 
 /// The shape of `a` times `b`.
 inline Shape product_shape(const Shape& a, const Shape& b) {
@@ -52,7 +52,7 @@ struct Stack {
     for (int axis = 0; axis < row_axis; ++axis) whole.shape[axis] = whole.strides[axis] == 0 ? 1 : whole.shape[axis];
     if (whole.shape.back() == 1) whole.strides.back() = 1;
     const Buffer<T> storage = storage_of(memory);
-    return storage.slice(least(skipped, storage.size()), storage.size()).view(whole.shape, whole.strides);
+    return storage.slice(std::min<u64>(skipped, storage.size()), storage.size()).view(whole.shape, whole.strides);
   }
 };
 
@@ -74,6 +74,30 @@ inline void merge_batches(std::vector<Stack>& stacks) {
   }
 }
 
+/// Where the matrices along the last batch axis all meet the same `b`, makes them further rows of one product. `b` is
+/// then read once for them all. The stacks are `a`, `b`, the output and the epilogue's inputs.
+inline void join_rows(std::vector<Stack>& stacks) {
+  const u64 count = stacks[0].batch.shape.back(), rows = stacks[0].matrix.shape[0];
+  const Stack* const b = &stacks[1];
+  for (const Stack& stack : stacks) {
+    const u64 stride = stack.batch.strides.back();
+    if (&stack == b ? stride != 0 : rows != 1 && stride != rows * stack.matrix.strides[0]) return;
+  }
+  for (Stack& stack : stacks) {
+    if (&stack != b && count != 1) {
+      if (rows == 1) stack.matrix.strides[0] = stack.batch.strides.back();
+      stack.matrix.shape[0] *= count;
+    }
+    stack.batch.shape.back() = 1, stack.batch.strides.back() = 0;
+  }
+}
+
+/// The kernels want a thin output to have few rows, and any other to be written along its rows.
+inline bool is_better_transposed(const Stack& out) {
+  const u64 rows = out.matrix.shape[0], columns = out.matrix.shape[1];
+  return std::min(rows, columns) <= thin_rows && rows != columns ? columns < rows : out.is_column_major();
+}
+
 /// Calls `use` for each place along the batch axes before the last two.
 template <class Use>
 void for_each_launch(const std::vector<Stack>& stacks, const Use& use) {
@@ -88,15 +112,40 @@ void for_each_launch(const std::vector<Stack>& stacks, const Use& use) {
   }
 }
 
-/// A factor of rank 4 that a tensor map can describe: itself, or a copy with padded rows.
-template <class T>
-TensorView<T> nested(const Queue& on, const TensorView<T>& factor, Fit needed) {
-  if (fit_of(factor) <= needed) return factor;
-  Shape padded = shape_of(factor);
-  padded.back() = divide_up(padded.back(), full_width<T>) * full_width<T>;
-  const TensorView<T> copy = scratch<T>(on, padded).slice(column_axis, 0, shape_of(factor).back());
-  ops::copy(on, factor, copy);
-  return copy;
+template <class Choice, class A, class B, class Out, class... Extra>
+void multiply_stacks(const Queue& on, const Choice& choice, const Function<Out, f32, Extra...>& epilogue,
+                     std::vector<Stack>& stacks, const TensorView<A>& a, const TensorView<B>& b,
+                     const TensorView<Out>& out, const TensorView<Extra>&... extras) {
+  const bool is_a_turned = stacks[0].is_column_major(), is_b_turned = stacks[1].is_column_major();
+  if (is_a_turned) stacks[0].transpose();
+  if (is_b_turned) stacks[1].transpose();
+  for_each_launch(stacks, [&](const std::vector<Stack>& own) {
+    [&]<std::size_t... k>(std::index_sequence<k...>) {
+      const OutputForm<Out, Extra...> form{
+          epilogue, {ExtraForm{own[3 + k].matrix.strides[0] != 0, own[3 + k].matrix.strides[1] != 0}...}};
+      launch_matmul(on, choice, !is_a_turned, is_b_turned, form, own[0].over(a), own[1].over(b), own[2].over(out),
+                    own[3 + k].over(extras)...);
+    }
+    (std::index_sequence_for<Extra...>());
+  });
 }
 
-}  // namespace cube::ops::detail
+template <class Choice, class A, class B, class Out, class... Extra>
+void multiply_views(const Queue& on, const Choice& choice, const Function<Out, f32, Extra...>& epilogue,
+                    const TensorView<A>& a, const TensorView<B>& b, const TensorView<Out>& out,
+                    const TensorView<Extra>&... extras) {
+  const Shape& shape = shape_of(out);
+  std::vector<Stack> stacks{{Layout(a), shape, false},
+                            {Layout(b), shape, false},
+                            {Layout(out), shape, false},
+                            {Layout(extras), shape, true}...};
+  merge_batches(stacks);
+  join_rows(stacks);
+  if (!is_better_transposed(stacks[2])) return multiply_stacks(on, choice, epilogue, stacks, a, b, out, extras...);
+  // The transposed output is the product of the transposed operands, swapped.
+  for (Stack& stack : stacks) stack.transpose();
+  std::swap(stacks[0], stacks[1]);
+  multiply_stacks(on, choice, epilogue, stacks, b, a, out, extras...);
+}
+
+}  // namespace cube::ops::detail::gemm

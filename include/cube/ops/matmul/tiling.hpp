@@ -1,105 +1,153 @@
-// The ways in which a product can be cut into tiles, and which of them suits it.
+// The matmul kernels and their tile sizes, and which of them can compute a given product.
 #pragma once
 
+#include <algorithm>
 #include <cube/ops/layout.hpp>
-#include <vector>
 
-namespace cube::ops::detail {
+namespace cube::ops::detail::gemm {
 
-/// From the fastest to the most general.
 enum class Path : u8 {
-  groups,     ///< tile loads and `multiply_add_async`
-  planes,     ///< `copy_async` and `multiply_add`
-  registers,  ///< no tensor cores
-  columns,    ///< for a processor, and its only one
+  wgmma,     ///< tile loads and `multiply_add_async`
+  mma,       ///< `copy_async` and `multiply_add`
+  simt,      ///< no tensor cores
+  dot,       ///< a few rows times a `b` that is stored n by k
+  axpy,      ///< a few rows times a `b` that is stored k by n
+  cpu,       ///< packed operands
+  cpu_dot,   ///< as `dot`
+  cpu_axpy,  ///< as `axpy`
 };
 
-/// A cube computes `rows` by `columns` sums, from `depth` products at a time.
+/// A cube computes a tile of `rows` by `columns`, in steps of `depth` along k. On `cpu`, a tile may be smaller.
 struct Tiling {
   const char* name;
   Path path;
-  u32 rows, columns, depth, stages, units;
+  u32 rows, columns, depth;
+  u32 block;       ///< the length of k that an accumulator takes before it is carried into a total (long_sum.hpp)
+  u32 stages = 0;  ///< in shared memory; for `dot` and `axpy`, the loads of `b` that a unit has in flight
+  u32 units = 0;
+  u32 resident = 1;  ///< the cubes that fit a multiprocessor together
+  u32 rate = 0;      ///< the multiply-adds that a multiprocessor can do in a cycle, if memory keeps up
 
+  bool is_for_cpu() const { return path >= Path::cpu; }
+  bool uses_tensor_cores() const { return path <= Path::mma; }
+  bool is_gemv() const { return path == Path::dot || path == Path::axpy; }
   bool operator==(const Tiling&) const = default;
 };
 
-/// Within a path, from the largest to the smallest.
+/// The rates are estimates from an H100's peaks, which are 2048 for `wgmma` and 128 for FMA. Narrow tiles get less, as
+/// they load more from shared memory, or convert more, for each multiply-add.
+// clang-format off
 inline constexpr Tiling tilings[] = {
-    {"wgmma 128x256x64", Path::groups, 128, 256, 64, 4, 384}, {"wgmma 128x128x64", Path::groups, 128, 128, 64, 6, 384},
-    {"mma 128x256x64", Path::planes, 128, 256, 64, 3, 256},   {"mma 128x128x32", Path::planes, 128, 128, 32, 4, 128},
-    {"mma 64x64x64", Path::planes, 64, 64, 64, 3, 128},       {"fma 128x128x8", Path::registers, 128, 128, 8, 2, 256},
-    {"fma 64x64x16", Path::registers, 64, 64, 16, 2, 256},    {"simd 384x32x512", Path::columns, 384, 32, 512, 1, 32},
-    {"simd 384x16x512", Path::columns, 384, 16, 512, 1, 16},
+    // name, path, rows, columns, depth, block, stages, units, resident, rate
+    {"wgmma 128x256x64", Path::wgmma,     128,  256,   64,  4096, 4, 384, 1, 2048},
+    {"wgmma 128x192x64", Path::wgmma,     128,  192,   64,  4096, 4, 384, 1, 2048},
+    {"wgmma 128x128x64", Path::wgmma,     128,  128,   64,  1024, 6, 384, 1, 2048},
+    {"wgmma 128x64x64",  Path::wgmma,     128,   64,   64,  1024, 8, 384, 1, 1536},
+    {"mma 128x256x64",   Path::mma,       128,  256,   64,  4096, 3, 256, 1, 1024},
+    {"mma 128x128x32",   Path::mma,       128,  128,   32,  4096, 4, 128, 2, 1024},
+    {"mma 64x64x64",     Path::mma,        64,   64,   64,  1024, 3, 128, 3,  768},
+    {"mma 32x64x128",    Path::mma,        32,   64,  128,  1024, 4, 128, 2,  512},
+    {"mma 16x64x128",    Path::mma,        16,   64,  128,  1024, 4, 128, 2,  384},
+    {"simt 128x128x8",   Path::simt,      128,  128,    8,  2048, 2, 256, 2,  104},
+    {"simt 64x64x16",    Path::simt,       64,   64,   16,  1024, 2, 256, 2,   72},
+    {"dot 1x8",          Path::dot,         1,    8, 1024, 16384, 8, 128, 6,   48},
+    {"dot 4x16",         Path::dot,         4,   16,  512, 16384, 8, 128, 4,   72},
+    {"dot 8x16",         Path::dot,         8,   16,  512, 16384, 8, 128, 3,   80},
+    {"axpy 1x32",        Path::axpy,        1,   32,  512, 16384, 8, 256, 3,   48},
+    {"axpy 4x32",        Path::axpy,        4,   32,  512, 16384, 8, 256, 2,   72},
+    {"axpy 8x32",        Path::axpy,        8,   32,  256, 16384, 4, 256, 1,   80},
+    {"cpu 1056x768",     Path::cpu,      1056,  768,  512, 32768},
+    {"cpu 1056x384",     Path::cpu,      1056,  384,  512, 32768},
+    {"cpu dot 1",        Path::cpu_dot,     1,  384, 4096, 65536},
+    {"cpu dot 16",       Path::cpu_dot,    16,   48, 1024, 65536},
+    {"cpu axpy 1",       Path::cpu_axpy,    1, 4096,  256,  4096},
+    {"cpu axpy 16",      Path::cpu_axpy,   16, 1056,  256,  4096},
+};
+// clang-format on
+
+/// An output with so few rows is thin. One with so few columns is transposed first.
+inline constexpr u64 thin_rows = 32;
+
+/// The accumulators that a kernel for `cpu` keeps in registers, of which a processor has 16, or 32 with AVX-512.
+struct RegisterTile {
+  u32 units;          ///< in a cube: the lanes of one vector, or of two
+  u32 rows, vectors;  ///< A unit has so many accumulators down and across.
+  u32 columns;        ///< of the output
+
+  RegisterTile(const Tiling& tiling, const Target& target) {
+    const u32 lanes = target.simd_bytes() / sizeof(f32), scale = target.simd_bytes() == 64 ? 2 : 1;
+    if (tiling.path == Path::cpu) {
+      units = 2 * lanes, rows = 6 * scale, vectors = 1;
+    } else {
+      units = lanes, rows = std::min(tiling.rows, 4U),
+      vectors = rows == 1 ? (tiling.path == Path::cpu_dot ? 4 : 8) : 3 * scale;
+    }
+    columns = tiling.path == Path::cpu_dot ? vectors : vectors * units;
+  }
 };
 
 /// How a matrix lies in memory, from the best case to the worst.
-enum class Fit : u8 {
-  nested,   ///< aligned, and each stride spans the axes after it, as a tensor map needs
-  aligned,  ///< Its rows are consecutive, and begin at multiples of 16 bytes.
-  loose,
+enum class Alignment : u8 {
+  tensor_map,  ///< as `rows`, and each stride spans the axes after it, as a tensor map needs
+  rows,        ///< Its rows are consecutive, and begin at multiples of 16 bytes.
+  none,
 };
 
-template <class T>
-Fit fit_of(const TensorView<T>& view) {
+inline Alignment alignment_of(const Layout& layout, u32 elements_in_access) {
   constexpr u64 max_extent = u64{1} << 30, max_stride = u64{1} << 36;
-  const Layout layout(view);
-  if (!layout.has_aligned_rows(full_width<T>) || layout.count() == 0) return Fit::loose;
+  if (!layout.has_aligned_rows(elements_in_access) || layout.count() == 0) return Alignment::none;
   u64 inner = 1;
   for (std::size_t axis = layout.rank(); axis-- > 0;) {
     if (layout.shape[axis] == 1) continue;
     if (layout.strides[axis] < inner || layout.strides[axis] > max_stride || layout.shape[axis] > max_extent)
-      return Fit::aligned;
+      return Alignment::rows;
     inner = layout.strides[axis] * layout.shape[axis];
   }
-  return Fit::nested;
+  return Alignment::tensor_map;
+}
+template <class T>
+Alignment alignment_of(const TensorView<T>& view) {
+  return alignment_of(Layout(view), full_width<T>);
 }
 
-/// What the choice depends on.
+/// An operand is passed as it is stored, with its consecutive axis last.
+struct OperandForm {
+  bool has_depth_last;  ///< `a` is m by k, or `b` is n by k.
+  u32 vector_width;     ///< It is made of aligned vectors of this many elements: 1, 4 or 8.
+
+  bool operator==(const OperandForm&) const = default;
+};
+
+/// What the choice of a kernel depends on.
 struct Problem {
   Target target;
   u32 multiprocessors;
-  u64 matrices, rows, columns;
-  bool has_halves;       ///< The factors have 16 bits.
-  Fit fit = Fit::loose;  ///< of the worse factor
+  u64 matrices, rows, columns, depth;
+  u32 a_bytes, b_bytes;  ///< of an element
+  OperandForm b;
+  /// That of the worse operand, or `none` for types that the tensor cores would round.
+  Alignment alignment = Alignment::none;
 
-  u64 tiles(const Tiling& tiling) const {
-    return matrices * divide_up(rows, tiling.rows) * divide_up(columns, tiling.columns);
-  }
-
-  bool is_processor() const { return target.simd_bytes() != 0; }
+  bool is_on_cpu() const { return target.simd_bytes() != 0; }
 
   bool allows(const Tiling& tiling) const {
-    if (tiling.path == Path::columns)
-      return tiling.columns * sizeof(f32) == 2 * most(target.simd_bytes(), 32) && is_processor();
-    if (tiling.path == Path::registers || is_processor()) return !is_processor();
-    const u32 shared_bytes = (tiling.rows + tiling.columns) * tiling.depth * tiling.stages * 2;
-    if (!has_halves || shared_bytes > target.max_shared_bytes()) return false;
-    return tiling.path == Path::groups ? target.has_group_mma() && fit == Fit::nested
-                                       : target.has_async_copy() && fit != Fit::loose;
-  }
-
-  /// On the fastest path, the largest tiles that the matrix fills and that leave few multiprocessors idle.
-  const Tiling& usual_tiling() const {
-    const Tiling* best = nullptr;
-    for (const Tiling& tiling : tilings) {
-      if (!allows(tiling) || (tiling.path == Path::groups && least(rows, columns) < tiling.rows)) continue;
-      if (best != nullptr && best->path != tiling.path) break;
-      best = &tiling;
-      if (rows >= tiling.rows && columns >= tiling.columns && 4 * tiles(tiling) >= u64{3} * multiprocessors) break;
+    if (tiling.is_for_cpu() != is_on_cpu()) return false;
+    if (tiling.uses_tensor_cores() &&
+        (tiling.rows + tiling.columns) * tiling.depth * tiling.stages * sizeof(f16) > target.max_shared_bytes()) {
+      return false;
     }
-    return *best;  // NOLINT(clang-analyzer-core.uninitialized.UndefReturn): each target is allowed one
-  }
-
-  /// Those that are the usual one for some number of multiprocessors.
-  std::vector<const Tiling*> possible_tilings() const {
-    constexpr u32 most_multiprocessors = 256;
-    std::vector<const Tiling*> found;
-    Problem other = *this;
-    for (other.multiprocessors = 1; other.multiprocessors <= most_multiprocessors; ++other.multiprocessors) {
-      if (found.empty() || found.back() != &other.usual_tiling()) found.push_back(&other.usual_tiling());
+    switch (tiling.path) {
+      case Path::wgmma: return target.has_group_mma() && alignment == Alignment::tensor_map;
+      case Path::mma: return target.has_async_copy() && alignment != Alignment::none;
+      case Path::dot:
+      case Path::cpu_dot: return rows <= thin_rows && b.has_depth_last;
+      case Path::axpy:
+      case Path::cpu_axpy: return rows <= thin_rows && !b.has_depth_last;
+      // The narrowest vectors come with the fewest units, whose local arrays cannot hold the larger tile.
+      case Path::cpu: return tiling.columns == (target.simd_bytes() == 16 ? 384 : 768);
+      default: return true;
     }
-    return found;
   }
 };
 
-}  // namespace cube::ops::detail
+}  // namespace cube::ops::detail::gemm

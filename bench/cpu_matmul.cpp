@@ -1,0 +1,145 @@
+// ops::matmul on the cpu device beside OpenBLAS, in f32 and on the very same memory. All results are compared.
+//
+//   bench_cpu_matmul            square and thin shapes, on one thread and then on all
+//   bench_cpu_matmul M N K ...  those shapes, on $CUBE_THREADS threads
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+#include <cube/interop.hpp>
+#include <cube/ops.hpp>
+#include <functional>
+#include <random>
+#include <stdexcept>
+#include <string>
+#include <thread>
+#include <vector>
+
+#ifdef BENCH_HAS_OPENBLAS
+#include <cblas.h>
+
+namespace bench {
+namespace {
+
+using namespace cube;
+
+struct Sizes {
+  int m, n, k;
+};
+
+/// On one thread, that thread's processor time, which other work on the machine disturbs less than the wall clock.
+double now(bool is_single) {
+  timespec time{};
+  clock_gettime(is_single ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC, &time);
+  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+}
+
+/// The least time of a burst of calls. Idle threads of both libraries spin for a while, so it lets them fall asleep.
+double burst(const std::function<void()>& work, bool is_single) {
+  if (!is_single) std::this_thread::sleep_for(std::chrono::milliseconds(150));
+  double least = INFINITY;
+  for (const double first = now(is_single); now(is_single) < first + 0.03;) {
+    const double start = now(is_single);
+    work();
+    least = std::min(least, now(is_single) - start);
+  }
+  return least;
+}
+
+Buffer<f32> noise(const Device& device, int count) {
+  static std::minstd_rand random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): every run gets the same data
+  std::vector<f32> values(count);
+  for (f32& value : values) value = std::uniform_real_distribution<f32>(-1, 1)(random);
+  return device.upload(values);
+}
+
+void expect_near(const std::vector<f32>& got, const std::vector<f32>& expected, int depth) {
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    if (!(std::abs(got[i] - expected[i]) <= 1e-4 * std::sqrt(depth)))
+      throw std::runtime_error("element " + std::to_string(i) + " differs from OpenBLAS's");
+  }
+}
+
+/// `is_turned` stores b as n by k. One row goes to sgemv, which is faster for it than sgemm.
+void openblas(Sizes s, bool is_turned, const f32* a, const f32* b, f32* out) {
+  const int b_rows = is_turned ? s.n : s.k, b_columns = is_turned ? s.k : s.n;
+  if (s.m == 1) {
+    cblas_sgemv(CblasRowMajor, is_turned ? CblasNoTrans : CblasTrans, b_rows, b_columns, 1, b, b_columns, a, 1, 0, out,
+                1);
+  } else {
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, is_turned ? CblasTrans : CblasNoTrans, s.m, s.n, s.k, 1, a, s.k, b,
+                b_columns, 0, out, s.n);
+  }
+}
+
+void compare(const Device& device, Sizes s, bool is_turned) {
+  const Buffer<f32> a = noise(device, s.m * s.k), b = noise(device, s.k * s.n), out = device.zeros<f32>(s.m * s.n);
+  const TensorView<f32> right = is_turned ? b.view({s.n, s.k}).transpose() : b.view({s.k, s.n});
+  const auto own = [&] { ops::matmul(a.view({s.m, s.k}), right, out); };
+  const auto peer = [&] {
+    call_native(
+        device, [&](CUstream_st*, const f32* x, const f32* y, f32* z) { openblas(s, is_turned, x, y, z); }, a, b, out);
+  };
+  own();
+  const std::vector<f32> got = out.download();
+  peer();
+  expect_near(got, out.download(), s.k);
+
+  const bool is_single = device.multiprocessors() == 1;
+  double own_time = INFINITY, peer_time = INFINITY;
+  for (int round = 0; round < 5; ++round) {
+    own_time = std::min(own_time, burst(own, is_single));
+    peer_time = std::min(peer_time, burst(peer, is_single));
+  }
+  const double work = 2e-9 * s.m * s.n * s.k;
+  std::printf("| %d x %d x %d | %s | %.1f | %.1f | %.2f |\n", s.m, s.n, s.k, is_turned ? "n by k" : "k by n",
+              work / own_time, work / peer_time, peer_time / own_time);
+  std::fflush(stdout);
+}
+
+void compare_all(const std::vector<std::string>& numbers) {
+  if (numbers.size() % 3 != 0) throw std::runtime_error("give m, n and k for each shape");
+  const Device device = Device::open("cpu");
+  // An OpenBLAS that does not know the processor falls back on kernels for SSE3, which are no peer.
+  const std::string core = openblas_get_corename();
+  if (device.target().simd_bytes() >= 32 && core == "Prescott")
+    throw std::runtime_error(
+        "OpenBLAS does not know this processor. Set OPENBLAS_CORETYPE to Haswell, Zen or SkylakeX");
+  openblas_set_num_threads(static_cast<int>(device.multiprocessors()));
+  std::printf("%s\n%s\n\n", device.description().c_str(), openblas_get_config());
+  std::puts("| m x n x k | b is stored | GFLOP/s | OpenBLAS, GFLOP/s | Ratio |\n|---|---|---|---|---|");
+  for (std::size_t i = 0; i < numbers.size(); i += 3) {
+    const Sizes sizes{std::stoi(numbers[i]), std::stoi(numbers[i + 1]), std::stoi(numbers[i + 2])};
+    for (const bool is_turned : {false, true}) compare(device, sizes, is_turned);
+  }
+  std::puts("");
+}
+
+/// A device keeps its threads, so each number of them takes a process.
+void run_usual_shapes() {
+  std::string command = "/proc/" + std::to_string(getpid()) + "/exe 256 256 256 1000 1000 1000 2048 2048 2048";
+  for (const char* const sides : {" 3072 768", " 4096 4096"}) {
+    for (const char* const rows : {" 1", " 4", " 16"}) command.append(rows).append(sides);
+  }
+  for (const char* const threads : {"CUBE_THREADS=1 ", ""}) {
+    // NOLINTNEXTLINE(cert-env33-c,concurrency-mt-unsafe)
+    if (std::system((threads + command).c_str()) != 0) throw std::runtime_error("a comparison failed");
+  }
+}
+
+}  // namespace
+}  // namespace bench
+
+int main(int argc, char** argv) try {
+  argc == 1 ? bench::run_usual_shapes() : bench::compare_all({argv + 1, argv + argc});
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "bench_cpu_matmul: %s\n", error.what());
+  return 1;
+}
+#else
+int main() { std::puts("SKIPPED: bench_cpu_matmul needs OpenBLAS (libopenblas-dev)"); }
+#endif

@@ -1,0 +1,57 @@
+// What the matmul kernels for `cpu` share: a tile's accumulators, and the loop along k.
+//
+// A cube's units are the lanes of one or two vectors. Their elements of a local array lie side by side, so each element
+// is one such vector, and a shared element that all units read is a broadcast scalar.
+#pragma once
+
+#include <cube/ops/matmul/long_sum.hpp>
+#include <functional>
+
+namespace cube::ops::detail::gemm {
+
+/// One item of work, with accumulators in local memory.
+template <class A, class B>
+class CpuTile {
+ public:
+  CpuTile(const Product<A, B>& product, u32 max_accumulators)
+      : registers(product.tiling, target()),
+        work(product.work_of(cube_pos())),
+        rows(cast<u32>(min(product.shape.row - work.corner.row, product.tile_rows()))),
+        columns(cast<u32>(min(product.shape.column - work.corner.column, product.tile_columns()))),
+        tiling_(product.tiling),
+        is_long_(work.end - work.begin > tiling_.block),
+        sums_(max_accumulators),
+        totals_(max_accumulators) {}
+
+  const RegisterTile registers;
+  const Work work;
+  const Var<u32> rows, columns;  ///< that lie in the output
+
+  /// Calls `step(k, depth)` for each step along k, and at least once. The first `used` accumulators must be written.
+  void for_each_step(const Var<u32>& used, const std::function<void(const Var<usize>&, const Var<u32>&)>& step) const {
+    for (auto i : range(select(is_long_, used, 0))) totals_[i] = 0;
+    for (auto k : range(work.begin, max(work.end, work.begin + 1), tiling_.depth)) {
+      for (auto i : range(select(k != work.begin && (k - work.begin) % tiling_.block == 0, used, 0)))
+        carry(sums_[i], totals_[i]);
+      step(k, cast<u32>(min(work.end - k, tiling_.depth)));
+    }
+  }
+
+  /// Adds to consecutive accumulators, or sets them if `k` is the item's first.
+  void add(const Var<usize>& k, const Var<u32>& first, const Lanes<f32>& sums) const {
+    if_(k == work.begin, [&] {
+      for (u32 i = 0; i < sums.size(); ++i) sums_[first + i] = sums[i];
+    }).else_([&] {
+      for (u32 i = 0; i < sums.size(); ++i) sums_[first + i] += sums[i];
+    });
+  }
+
+  Var<f32> result(const Var<u32>& i) const { return sums_[i] + select(is_long_, totals_[i], 0); }
+
+ private:
+  const Tiling& tiling_;
+  Var<bool> is_long_;
+  LocalArray<f32> sums_, totals_;
+};
+
+}  // namespace cube::ops::detail::gemm

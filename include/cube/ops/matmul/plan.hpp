@@ -1,0 +1,159 @@
+// The cost model that picks a matmul's tiling, and how far to split k.
+//
+// Costs are in cycles. They only have to rank the plans, so one set of constants serves all GPUs, and one all
+// processors.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cube/ops/matmul/tiling.hpp>
+#include <vector>
+
+namespace cube::ops::detail::gemm {
+
+/// The scratch memory for partial sums, for each multiprocessor.
+inline constexpr u64 max_partial_bytes = u64{128} << 10;
+
+/// The work of one launch, as a list of items. The first are whole tiles. The remaining tiles, which would leave most
+/// multiprocessors idle, are each split into several items along k, and a second launch adds up their partial sums.
+struct Plan {
+  const Tiling* tiling = nullptr;
+  u64 tile_rows = 0, tile_columns = 0;
+  u64 whole_tiles = 0, split_tiles = 0;
+  u64 splits = 1, split_depth = 0;
+  bool is_long = false;  ///< An item has more of k than one accumulator should take.
+  double cycles = INFINITY;
+
+  Plan() = default;
+  /// With at most `wanted_splits` parts for each tile of the last wave. Each part has whole steps, and at least one.
+  Plan(const Problem& problem, const Tiling& tiling, u64 tile_rows, u64 tile_columns, u64 wanted_splits = 1)
+      : tiling(&tiling), tile_rows(tile_rows), tile_columns(tile_columns) {
+    const u64 tiles = problem.matrices * divide_up(problem.rows, tile_rows) * divide_up(problem.columns, tile_columns);
+    const u64 steps = std::max<u64>(divide_up(problem.depth, tiling.depth), 1);
+    split_depth = divide_up(steps, wanted_splits) * tiling.depth;
+    splits = divide_up(steps * tiling.depth, split_depth);
+    split_tiles = splits == 1 ? 0 : last_wave(problem, tiles);
+    whole_tiles = tiles - split_tiles;
+    is_long = !tiling.is_for_cpu() && (whole_tiles != 0 ? problem.depth : split_depth) > 2 * tiling.block;
+  }
+
+  /// The items that run at once.
+  u64 wave(const Problem& problem) const { return u64{problem.multiprocessors} * tiling->resident; }
+  u64 split_items() const { return split_tiles * splits; }
+  u64 partial_sums() const { return split_items() * tile_rows * tile_columns; }
+  bool is_split() const { return split_tiles != 0; }
+  bool has_kernel_of(const Plan& other) const {
+    return tiling == other.tiling && is_split() == other.is_split() && is_long == other.is_long;
+  }
+  /// The most parts into which the tiles of an unsplit plan's last wave can be cut, and still be one wave.
+  u64 max_splits(const Problem& problem) const { return wave(problem) / last_wave(problem, whole_tiles); }
+
+ private:
+  u64 last_wave(const Problem& problem, u64 tiles) const { return (tiles - 1) % wave(problem) + 1; }
+};
+
+/// The constants are an H100's, from its specification and from published microbenchmarks.
+inline double gpu_cycles(const Problem& problem, const Plan& plan) {
+  constexpr double launch = 4000;            // about 2 microseconds between two kernels
+  constexpr double latency = 800;            // of a load from memory
+  constexpr double cache_bytes = 56;         // that a multiprocessor gets from the L2 cache in a cycle
+  constexpr double memory_bytes = 14;        // its share of the bandwidth of memory: 3.3 TB/s over 132
+  constexpr double partials_in_flight = 32;  // the partial sums that a unit adds in the time of one such load
+  const Tiling& tiling = *plan.tiling;
+  const auto real = [](u64 count) { return static_cast<double>(count); };
+
+  // A gemv kernel's step is so many loads, and so is shorter if they are narrow. It waits for them in each step.
+  const u64 step = tiling.is_gemv() ? tiling.depth * problem.b.vector_width / 8 : tiling.depth;
+  const double step_latency = tiling.is_gemv() ? latency : latency / (tiling.stages - 1);
+  const double area = real(plan.tile_rows * plan.tile_columns);
+  const double step_bytes = real(step * (std::min(plan.tile_rows, problem.rows) * problem.a_bytes +
+                                         std::min(plan.tile_columns, problem.columns) * problem.b_bytes));
+  // Two costs that overlap, though never perfectly, take a little longer than the larger: hence hypot.
+  const double step_cycles = std::hypot(area * real(step) / tiling.rate, step_bytes / cache_bytes);
+  const auto busiest_multiprocessor = [&](u64 items, u64 depth) {
+    const double own = real(divide_up(items, problem.multiprocessors)), steps = real(divide_up(depth, step));
+    const double waves = std::ceil(own / tiling.resident);
+    return std::max(own * steps * step_cycles, waves * steps * step_latency) + waves * latency +
+           own * area * sizeof(f32) / cache_bytes;
+  };
+  const double bytes = real(problem.matrices) * real(problem.depth) *
+                       real(problem.rows * problem.a_bytes + problem.columns * problem.b_bytes);
+  const double product = std::hypot(busiest_multiprocessor(plan.whole_tiles, problem.depth) +
+                                        busiest_multiprocessor(plan.split_items(), plan.split_depth),
+                                    bytes / (memory_bytes * problem.multiprocessors));
+  if (!plan.is_split()) return product;
+  return product + launch + real(plan.partial_sums() * sizeof(f32)) / (memory_bytes * problem.multiprocessors) +
+         real(plan.splits) / partials_in_flight * latency;
+}
+
+/// The constants are those of a Zen 3 core.
+inline double cpu_cycles(const Problem& problem, const Plan& plan) {
+  constexpr double launch = 10000;  // to wake the other threads, or to launch again
+  constexpr double packing = 0.5;   // for an element that is copied to a panel
+  constexpr double reading = 0.25;  // for an element of `b` that is used where it lies
+  constexpr double run = 16;        // for each row of `b` in a tile, before the hardware prefetches the rest
+  const Tiling& tiling = *plan.tiling;
+  const auto rows = static_cast<double>(plan.tile_rows), columns = static_cast<double>(plan.tile_columns);
+  // Two vectors of multiply-adds in a cycle. The thin kernels load more for each, and reach two thirds of that.
+  const double multiplying = rows * columns / (2.0 * problem.target.simd_bytes() / sizeof(f32));
+  const double each_k = (tiling.path == Path::cpu ? multiplying + packing * (rows + columns)
+                                                  : std::max(1.5 * multiplying, reading * columns)) +
+                        (problem.b.has_depth_last ? 0 : run);
+  const u64 depth = divide_up(plan.whole_tiles, problem.multiprocessors) * (problem.depth + 1) +
+                    (plan.is_split() ? plan.split_depth : 0);
+  const bool wakes_threads = problem.multiprocessors > 1 && plan.whole_tiles + plan.split_items() > 1;
+  return each_k * static_cast<double>(depth) + (wakes_threads ? launch : 0) +
+         (plan.is_split() ? launch + static_cast<double>(plan.partial_sums()) : 0);
+}
+
+/// The cheapest plan with this tiling.
+inline Plan plan_for(const Problem& problem, const Tiling& tiling) {
+  Plan best;
+  const auto try_tiles = [&](u64 rows, u64 columns) {
+    const Plan whole(problem, tiling, rows, columns);
+    for (u64 splits = whole.max_splits(problem); splits != 0; splits /= 2) {
+      Plan plan(problem, tiling, rows, columns, splits);
+      if (plan.partial_sums() * sizeof(f32) > problem.multiprocessors * max_partial_bytes) continue;
+      plan.cycles = problem.is_on_cpu() ? cpu_cycles(problem, plan) : gpu_cycles(problem, plan);
+      if (plan.cycles < best.cycles) best = plan;
+    }
+    return whole.whole_tiles;
+  };
+  if (!problem.is_on_cpu()) return try_tiles(tiling.rows, tiling.columns), best;
+
+  // From the largest tiles on, the longer side is cut into ever more pieces, until each thread has had two more.
+  const RegisterTile registers(tiling, problem.target);
+  u64 down = divide_up(problem.rows, tiling.rows), across = divide_up(problem.columns, tiling.columns);
+  const u64 enough = problem.matrices * down * across + 2 * (problem.multiprocessors - 1);
+  for (;;) {
+    const u64 rows = cube::detail::round_up(divide_up(problem.rows, down), registers.rows);
+    const u64 columns = cube::detail::round_up(divide_up(problem.columns, across), registers.columns);
+    const bool can_cut_rows = rows > registers.rows, can_cut_columns = columns > registers.columns;
+    if (try_tiles(rows, columns) >= enough || (!can_cut_rows && !can_cut_columns)) return best;
+    ++(can_cut_rows && (rows > columns || !can_cut_columns) ? down : across);
+  }
+}
+
+/// The cheapest plan of all. The output must not be empty.
+inline Plan plan_for(const Problem& problem) {
+  Plan best;
+  for (const Tiling& tiling : tilings) {
+    if (!problem.allows(tiling) || (tiling.rows == 1 && problem.rows > 1)) continue;
+    if (const Plan plan = plan_for(problem, tiling); plan.cycles < best.cycles) best = plan;
+  }
+  return best;
+}
+
+/// One plan for each kernel that a GPU with some number of multiprocessors would get.
+inline std::vector<Plan> possible_plans(Problem problem, const Tiling* only = nullptr) {
+  constexpr u32 max_multiprocessors = 256;
+  std::vector<Plan> found;
+  for (problem.multiprocessors = 1; problem.multiprocessors <= max_multiprocessors; ++problem.multiprocessors) {
+    const Plan plan = only != nullptr ? plan_for(problem, *only) : plan_for(problem);
+    if (std::none_of(found.begin(), found.end(), [&](const Plan& other) { return other.has_kernel_of(plan); }))
+      found.push_back(plan);
+  }
+  return found;
+}
+
+}  // namespace cube::ops::detail::gemm
