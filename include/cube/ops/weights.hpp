@@ -63,9 +63,6 @@ class Weights {
 
 namespace detail {
 
-template <class Handle>
-concept RealData = Data<Handle> && cube::detail::OneOf<element_t<Handle>, f16, bf16, f32>;
-
 /// Work that is only compiled for a named target assumes the panels of that target.
 inline PackedMatrix packed_for(const Queue& on, const Weights& weights) {
   PackedMatrix matrix = cube::detail::HostAccess::contents(weights);
