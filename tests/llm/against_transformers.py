@@ -135,7 +135,9 @@ def main() -> None:
 
     differences = 0
     for name in args.models:
-        folder = name if Path(name).is_dir() else snapshot_download(name, allow_patterns=["*.json", "model*.safetensors"])
+        folder = (
+            name if Path(name).is_dir() else snapshot_download(name, allow_patterns=["*.json", "model*.safetensors"])
+        )
         differences += count_differences(args.program, Path(folder), name)
     with tempfile.TemporaryDirectory() as scratch:
         for style in ("llama-2-older", "llama-2", "llama-3"):
