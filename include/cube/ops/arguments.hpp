@@ -40,6 +40,11 @@ template <class Handle>
 concept IntegerData = NumberData<Handle> && std::is_integral_v<element_t<Handle>>;
 template <class Handle>
 concept FloatData = Data<Handle> && cube::detail::HostFloat<element_t<Handle>>;
+/// Of the floats that a model computes with, whose products are added in f32.
+template <class Handle>
+concept RealData = Data<Handle> && cube::detail::OneOf<element_t<Handle>, f16, bf16, f32>;
+template <class Handle, class T>
+concept DataWith = Data<Handle> && std::is_same_v<element_t<Handle>, T>;
 
 /// A host number that may be given for an element of `Handle`: a float only for a float.
 template <class N, class Handle>

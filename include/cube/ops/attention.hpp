@@ -40,12 +40,8 @@ struct AttentionOptions {
 
 namespace detail {
 
-template <class Handle>
-concept AttentionData = Data<Handle> && cube::detail::OneOf<element_t<Handle>, f16, bf16, f32>;
-
 template <class Q, class K, class V, class Out>
-concept Attends =
-    AttentionData<Q> && AttentionData<K> && Data<V> && std::same_as<element_t<V>, element_t<K>> && AttentionData<Out>;
+concept Attends = RealData<Q> && RealData<K> && Data<V> && std::same_as<element_t<V>, element_t<K>> && RealData<Out>;
 
 template <class Q, class KV, class Out>
 const auto& attention_kernel() {

@@ -125,7 +125,7 @@ inline void merge_into_lines(std::vector<Layout>& layouts) {
 template <class T>
 Var<T> line_element(const Tensor<const T>& in, Reach reach, const Var<usize>& line, const Var<usize>& column) {
   if (reach == Reach::once) return in[row_offset(in, line)];
-  return in[row_offset(in, line) + column * in.stride(in.rank() - 1)];
+  return row_element(in, line, column);
 }
 template <class T>
 Var<T> line_element(const Var<T>& number, Reach, const Var<usize>&, const Var<usize>&) {

@@ -92,7 +92,7 @@ Buffer<u32> find_owners(const Queue& on, const TensorView<Index>& indices, u64 r
       atomic_max(owners[row], cast<u32>(absolute_pos()));
     });
   };
-  static const Kernel kernel{"ops_scatter_owners", body, {.bounds = Bounds::unchecked}};
+  const auto& kernel = kernel_of("ops_scatter_owners", body);
   Buffer<u32> owners = on.empty<u32>(rows);
   const u64 count = count_of(shape_of(indices));
   for (const bool clears : {true, false}) on.launch(kernel, cover_units(count), clears, count, indices, owners);

@@ -55,6 +55,12 @@ Var<usize> row_offset(const Tensor<T>& tensor, const Var<usize>& row) {
   return offset_of(tensor, row, 0, tensor.rank() - 1);
 }
 
+/// An element of such a row, to read or write.
+template <class T>
+auto row_element(const Tensor<T>& tensor, const Var<usize>& row, const Var<usize>& column) {
+  return tensor[row_offset(tensor, row) + column * tensor.stride(tensor.rank() - 1)];
+}
+
 /// Reads a scalar if `width` is 1, and else an aligned vector. Where it is not wanted, it gives zeros.
 template <class T>
 Lanes<T> load(const Slice<const T>& memory, const Var<usize>& offset, int width, const Var<bool>& is_wanted = true) {

@@ -155,6 +155,21 @@ inline bool broadcasts_to(const Shape& from, const Shape& to) {
   return true;
 }
 
+/// The view, broadcast to `shape`, with as few axes before its last as can be, and at least one. An axis of one element
+/// gets a fixed stride, since a kernel is specialized for the last one and a vector width must divide the others.
+template <class T>
+TensorView<T> as_rows(const TensorView<T>& view, const Shape& shape) {
+  const Layout whole = Layout(view).broadcast(shape);
+  Layout rows = whole.without(whole.rank() - 1).merged().around(whole.along({whole.rank() - 1}));
+  if (rows.shape[0] == 1) rows.strides[0] = 0;
+  if (shape.back() == 1) rows.strides.back() = 1;
+  return rows.over(view);
+}
+template <class T>
+TensorView<T> as_rows(const TensorView<T>& view) {
+  return as_rows(view, shape_of(view));
+}
+
 /// Whether two coordinates lead to the same element.
 inline bool repeats_elements(const Layout& layout) {
   if (layout.count() == 0) return false;

@@ -139,9 +139,6 @@ void run_rotary(const Queue& on, u32 simd_lanes, const TensorView<In>& given, co
             apart_from(on, positions, out), apart_from(on, frequencies, out), out);
 }
 
-template <class Handle, class T>
-concept DataWith = Data<Handle> && std::same_as<element_t<Handle>, T>;
-
 }  // namespace detail
 
 /// The usual frequencies for `rotated` elements of each head: `base` to the power of `-2 * i / rotated`.

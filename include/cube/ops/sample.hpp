@@ -54,8 +54,7 @@ const auto& greedy_kernel() {
     const auto token = cube_min(select(own.value == largest, own.position, ~0U));
     if_(unit_pos() == 0, [&] { out[offset_of(out, cube_pos())] = cast<Out>(token); });
   };
-  static const Kernel kernel{"ops_sample_greedy", body, {.bounds = Bounds::unchecked}};
-  return kernel;
+  return kernel_of("ops_sample_greedy", body);
 }
 
 /// The weight of one unit's elements, of those of the units before it, and of all.
@@ -134,8 +133,7 @@ const auto& sample_kernel() {
     }
     if_(unit_pos() == 0, [&] { out[offset_of(out, cube_pos())] = cast<Out>(cut.position); });
   };
-  static const Kernel kernel{"ops_sample", body, {.bounds = Bounds::unchecked}};
-  return kernel;
+  return kernel_of("ops_sample", body);
 }
 
 inline void check_sample_options(const SampleOptions& options, u64 rows) {

@@ -8,22 +8,6 @@
 
 namespace cube::ops::detail {
 
-/// The last axis as it is, and the others merged. A view without axes is a row of one.
-template <class T>
-TensorView<T> as_rows(const TensorView<T>& view) {
-  const Layout all = view.rank() == 0 ? Layout(view).merged() : Layout(view);
-  Layout rows = all.without(all.rank() - 1).merged();
-  rows.add_axis(all.shape.back(), all.strides.back());
-  return rows.over(view);
-}
-
-/// An element of such a view.
-template <class T>
-auto row_element(const Tensor<T>& rows, const Var<usize>& row, const Var<usize>& column) {
-  const int last = rows.rank() - 1;
-  return rows[offset_of(rows, row, 0, last) + column * rows.stride(last)];
-}
-
 /// How many units share a row. On a processor it is one plane, which needs no barriers.
 inline u32 units_for_row(const Target& target, u64 length) {
   if (target.simd_bytes() != 0 || length <= 1024) return plane_units;

@@ -69,8 +69,7 @@ const auto& top_k_kernel() {
           select(origins.size() == 0, cast<Index>(position), cast<Index>(origins[row * length + position]));
     }
   };
-  static const Kernel kernel{"ops_top_k", body, {.bounds = Bounds::unchecked}};
-  return kernel;
+  return kernel_of("ops_top_k", body);
 }
 
 template <class In, class Value, class Index>

@@ -75,7 +75,7 @@ template <class Index, class Out>
 void unpack_rows(const Queue& on, const PackedMatrix& matrix, const TensorView<Index>* indices, u64 first_row,
                  const TensorView<Out>& out) {
   if (count_of(shape_of(out)) == 0) return;
-  const TensorView<Out> to = as_rows(out, shape_of(out));
+  const TensorView<Out> to = as_rows(out);
   const u64 count = count_of(shape_of(out)) / matrix.columns;
   const u32 each = matrix.packing.columns_in_word(), width = std::min(each, full_width<Out>);
   const bool is_processor = queue_target(on).simd_bytes() != 0;

@@ -6,16 +6,6 @@
 
 namespace cube::ops::detail {
 
-/// The view with as few axes before its last as can be, and at least one.
-template <class T>
-TensorView<T> as_rows(const TensorView<T>& view, const Shape& shape) {
-  const Layout whole = Layout(view).broadcast(shape);
-  Layout rows = whole.without(whole.rank() - 1).merged().around(whole.along({whole.rank() - 1}));
-  if (rows.shape[0] == 1) rows.strides[0] = 0;
-  if (shape.back() == 1) rows.strides.back() = 1;
-  return rows.over(view);
-}
-
 struct UnpackPlan {
   Packing packing;
   bool has_indices;
