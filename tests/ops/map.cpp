@@ -177,6 +177,18 @@ TEST_CASE("copy broadcasts and converts, and a buffer takes the shape of what it
   CHECK((truths.download() == std::vector{false, true, true, true, true, true}));
 }
 
+TEST_CASE("on cpu, one kernel maps buffers of every length") {
+  SKIP_UNLESS(device().name() == "cpu", "the cpu device");
+  const auto work = [] {
+    for (const u64 length : {1, 2, 100, 5000}) {
+      const Buffer<f32> out = device().empty<f32>(length);
+      ops::map(twice_plus, device().zeros<f32>(length), 3.0f, out);
+      CHECK(out.download() == std::vector<f32>(length, 3));
+    }
+  };
+  CHECK(device().measure(work).size() == 1);
+}
+
 TEST_CASE("fill sets just the view") {
   for (const Place place : all_places) {
     const Placed<f32> out({51, 43}, place);

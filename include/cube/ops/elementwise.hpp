@@ -208,9 +208,15 @@ void run_elementwise(const Queue& on, const Function<Out, input_t<Input>...>& f,
   if (const u32 simd_bytes = queue_target(on).simd_bytes(); simd_bytes != 0) {
     std::vector<Layout> lines = layouts;
     merge_into_lines(lines);
+    // A single element takes the strides of a longer line, and so its kernel.
+    constexpr std::array<bool, sizeof...(Input) + 1> is_tensor{Data<Input>..., true};
+    for (std::size_t k = 0; count == 1 && k < lines.size(); ++k) lines[k].strides.back() = is_tensor[k] ? 1 : 0;
     const u64 length = lines.back().shape.back(), segments = divide_up(length, line_segment);
     const u32 units = simd_bytes / 2;
-    if (lines.back().strides.back() == 1 && (length >= units || length == count)) {
+    // A line's last vector may be partial, and AVX2 can mask only elements of 4 bytes. Others go one by one there.
+    constexpr bool has_masks = sizeof(Out) == 4 && ((!Data<Input> || sizeof(input_t<Input>) == 4) && ...);
+    const bool is_long = length >= (has_masks ? units : 4 * units) || length == count;
+    if (lines.back().strides.back() == 1 && is_long) {
       std::vector<Reach> reaches;
       for (const Layout& line : lines) reaches.push_back(line.strides.back() == 0 ? Reach::once : Reach::each);
       return run({count / length * segments, units}, lines, reaches, true, 1U, segments, u64{0}, u64{0});
