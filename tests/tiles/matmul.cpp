@@ -161,6 +161,16 @@ TEST_CASE("any strides and alignment give the product") {
   check_product<f16, f16>({129, 131, 133, 0, Place::shifted, Place::dense});
 }
 
+TEST_CASE("random shapes and layouts give the product with the plans that the cost model picks") {
+  std::minstd_rand random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  // The layouts are few, since each takes a kernel. On cpu the sizes reach past its blocks.
+  const u64 bits = device().name() == "cpu" ? 10 : 7;
+  const auto size = [&] { return 1 + random() % (u64{2} << random() % bits); };
+  for (int round = 0; round < (device().name() == "cpu" ? 60 : 8); ++round)
+    check_product<f32, f32>(
+        {size(), size(), size(), round % 4 == 3 ? 3 : round % 2 * 2, Place::shifted, Place::shifted});
+}
+
 TEST_CASE("the operands may have different types, and an f32 one keeps all its bits") {
   for (const u64 m : {2, 40}) {
     // Each row picks one element of f32 rows, which needs all 24 bits.
@@ -253,10 +263,23 @@ TEST_CASE("batches are broadcast, merged and walked") {
   };
   check_batch({2, 1, 3}, {2, 1, 3}, {2, 1, 3}, nullptr);
   check_batch({3}, {}, {3}, nullptr);
+  check_batch({2, 3}, {2, 1}, {2, 3}, nullptr);
   check_batch({2, 1, 2}, {2, 1}, {2, 2, 2}, nullptr);
   for (const Tiling* const tiling : one_tiling_of_each_path()) {
     if (!needs_turned_b(*tiling)) check_batch({2, 1}, {3}, {2, 3}, tiling);
   }
+}
+
+TEST_CASE("a batch of single rows that meet one b keeps each row's own inputs of the epilogue") {
+  const u64 count = 3, n = 40, k = 16;
+  const Doubles x = random_steps(count * k, 1, 1), y = random_steps(k * n, 1, 2), shifts = random_steps(count, 1, 3);
+  Doubles expected = reference(x.data(), y.data(), count, n, k);
+  for (u64 i = 0; i < expected.size(); ++i) expected[i] += shifts[i / n];
+  const Placed<f32> a({count, 1, k}, Place::padded, x), b({k, n}, Place::dense, y), out({count, 1, n}, Place::padded);
+  ops::detail::run_matmul(
+      device(), Forced(), a.view, b.view, out.view, [](auto sum, auto shift) { return sum + shift; },
+      Placed<f32>({count, 1, 1}, Place::dense, shifts).view);
+  check_values(out.values(), expected);
 }
 
 TEST_CASE("an epilogue gets each sum once, with its broadcast inputs, of which one may be the output") {

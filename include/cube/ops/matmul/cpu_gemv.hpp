@@ -91,13 +91,15 @@ void multiply_cpu_axpy(const Product<A, B>& product) {
 
   tile.for_each_step(rows * vectors, [&](const Var<usize>& k, const Var<u32>& depth) {
     left.pack(work.corner, rows, k, depth);
-    for (auto start : range(0, max(depth, 1), sweep_depth)) {
+    // As above, the rows that go together lie far apart, so that each continues a long run.
+    const auto spacing = (max(depth, 1) + (sweep_depth - 1)) / sweep_depth;
+    for (auto start : range(spacing)) {
       for (auto first : range(0, vectors, width)) {
         const Coordinate own = work.corner.moved(0, first * units + unit_pos());
         for (auto top : range(0, rows, height)) {
           const auto sweep = [&](bool is_at_edge) {
             Lanes<f32> sums(height * width);
-            for (auto n : range(start, min(start + sweep_depth, depth))) {
+            for (auto n : range(start, depth, spacing)) {
               Lanes<f32> right;
               for (u32 j = 0; j < width; ++j) {
                 const Coordinate at = own.moved(0, j * units);

@@ -16,7 +16,10 @@ class CpuTile {
   CpuTile(const Product<A, B>& product, u32 max_accumulators)
       : registers(product.tiling, target()),
         work(product.work_of(cube_pos())),
-        rows(cast<u32>(min(product.shape.row - work.corner.row, product.tile_rows()))),
+        // As a constant, one row saves the kernels a loop.
+        rows(product.tiling.rows == 1
+                 ? Var<u32>(1)
+                 : Var<u32>(cast<u32>(min(product.shape.row - work.corner.row, product.tile_rows())))),
         columns(cast<u32>(min(product.shape.column - work.corner.column, product.tile_columns()))),
         tiling_(product.tiling),
         is_long_(work.end - work.begin > tiling_.block),

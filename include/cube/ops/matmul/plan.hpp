@@ -88,15 +88,17 @@ inline double gpu_cycles(const Problem& problem, const Plan& plan) {
 
 /// The constants are those of a Zen 3 core.
 inline double cpu_cycles(const Problem& problem, const Plan& plan) {
-  constexpr double launch = 10000;  // to wake the other threads, or to launch again
-  constexpr double packing = 0.5;   // for an element that is copied to a panel
-  constexpr double reading = 0.25;  // for an element of `b` that is used where it lies
-  constexpr double run = 16;        // for each row of `b` in a tile, before the hardware prefetches the rest
+  constexpr double launch = 10000;      // to wake the other threads, or to launch again
+  constexpr double packing = 0.5;       // for an element that is copied to a panel
+  constexpr double transposing = 1.25;  // for one of `b` that is transposed on the way
+  constexpr double reading = 0.25;      // for an element of `b` that is used where it lies
+  constexpr double run = 16;            // for each row of `b` in a tile, before the hardware prefetches the rest
   const Tiling& tiling = *plan.tiling;
   const auto rows = static_cast<double>(plan.tile_rows), columns = static_cast<double>(plan.tile_columns);
   // Two vectors of multiply-adds in a cycle. The thin kernels load more for each, and reach two thirds of that.
   const double multiplying = rows * columns / (2.0 * problem.target.simd_bytes() / sizeof(f32));
-  const double each_k = (tiling.path == Path::cpu ? multiplying + packing * (rows + columns)
+  const double each_k = (tiling.path == Path::cpu ? multiplying + packing * rows +
+                                                        (problem.b.has_depth_last ? transposing : packing) * columns
                                                   : std::max(1.5 * multiplying, reading * columns)) +
                         (problem.b.has_depth_last ? 0 : run);
   const u64 depth = divide_up(plan.whole_tiles, problem.multiprocessors) * (problem.depth + 1) +

@@ -61,7 +61,7 @@ inline constexpr Tiling tilings[] = {
     {"cpu dot 1",        Path::cpu_dot,     1,  384, 4096, 65536},
     {"cpu dot 16",       Path::cpu_dot,    16,   48, 1024, 65536},
     {"cpu axpy 1",       Path::cpu_axpy,    1, 4096,  256,  4096},
-    {"cpu axpy 16",      Path::cpu_axpy,   16, 1056,  256,  4096},
+    {"cpu axpy 16",      Path::cpu_axpy,   16, 4128,  512,  4096},
 };
 // clang-format on
 
