@@ -112,11 +112,10 @@ void check_machine_code(const Tiling& tiling, Variant variant) {
     std::fputs("no nvdisasm\n", stderr);
     return;
   }
-  // The totals of a long sum may be in local memory, but the inner loop only reloads a few values from there.
+  // The totals of a long sum may be in local memory, but the inner loop at most reads a bound from there.
   const std::string hot = variant.is_split_and_long ? inner_loop_of(sass) : sass;
   CHECK(occurrences(hot, " STL") == 0);
-  const int multiplies = occurrences(hot, "MMA.") + occurrences(hot, " FFMA");
-  CHECK(16 * occurrences(hot, " LDL") <= (variant.is_split_and_long ? multiplies : 0));
+  CHECK(occurrences(hot, " LDL") <= (variant.is_split_and_long ? 1 : 0));
   if (tiling.path == Path::wgmma) {
     // Only the last multiply of a step may be one that is waited for.
     CHECK(occurrences(sass, "HGMMA.64x" + std::to_string(tiling.columns) + "x16.F32.BF16") ==
