@@ -74,4 +74,13 @@ TEST_CASE("dot4 takes vectors and host numbers, and carries its sum through bran
         std::vector<i32>{256, 255, 257, -1, 259, 260, 254, 989});
 }
 
+TEST_CASE("a chain of dot4 goes on from a vector that was computed to one that was loaded") {
+  const auto body = [](Array<Vector<i32, 2>> a) {
+    const Vector<i32, 2> computed{cast<i32>(unit_pos()), 7};
+    a[unit_pos()] = dot4<u8, i8>(a[unit_pos()] & 0x0f, 10, dot4<u8, i8>(computed & 0x0f, 1));
+  };
+  CHECK(run_on<i32>({1, 2, 3, 4, 5, 6, 7, 8}, body, {}, {.units = 4}) ==
+        std::vector<i32>{10, 27, 31, 47, 52, 67, 73, 87});
+}
+
 }  // namespace

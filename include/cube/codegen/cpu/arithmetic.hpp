@@ -29,7 +29,7 @@ class ArithmeticWriter : public ValueWriter {
       const bool is_scalar = i == 1 && (has_one_count || has_plain_divisor);
       operands[i] = is_scalar ? Names(name_count(result), scalar(last)) : in_form(node.operands[i], form);
     }
-    if (is_vector && is_dot4(node.op)) return define(result, dot_products_.write(node, operands, block()));
+    if (is_vector && is_dot4(node.op)) return define(result, dot_products_.write(node, operands, block(), form));
     Speller speller(prelude, node.op, from, function.type(result).scalar, is_vector, has_one_count);
     for (u32 k = 0; k < name_count(result); ++k) {
       std::string x[3];

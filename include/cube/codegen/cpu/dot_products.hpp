@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cube/codegen/cpu/gang.hpp>
 #include <cube/codegen/cpu/prelude.hpp>
 #include <cube/codegen/source_writer.hpp>
 #include <cube/ir/function.hpp>
@@ -22,10 +23,11 @@ class DotProducts {
   DotProducts(const ir::Function& function, Prelude& prelude, SourceWriter& out)
       : function_(function), prelude_(prelude), out_(out) {}
 
-  /// Gives an expression for each vector of the result. A chain continues only within one `block` of straight code.
-  Names write(const ir::Node& node, const Names (&operands)[3], u32 block) {
+  /// Gives an expression for each vector of the result. A chain continues only within one `block` of straight code,
+  /// and in one `form`, since that decides which lanes its sums are in.
+  Names write(const ir::Node& node, const Names (&operands)[3], u32 block, Form form) {
     const bool is_chained = node.op == Op::dot4_us && prelude_.has_avx2 && prelude_.processor.vnni == Vnni::none;
-    Names made = is_chained ? extend_chain(node, operands, block) : Names();
+    Names made = is_chained ? extend_chain(node, operands, block, form) : Names();
     for (std::size_t k = 0; !is_chained && k < operands[0].size(); ++k) {
       made.push_back(text({whole_function(node.op), "(", as_i32(operands[0][k]), ", ", as_i32(operands[1][k]), ", ",
                            as_i32(operands[2][k]), ")"}));
@@ -45,6 +47,7 @@ class DotProducts {
   struct Chain {
     Names base;
     u32 block;
+    Form form;
     NarrowSums low = {}, high = {};
   };
 
@@ -54,14 +57,14 @@ class DotProducts {
   static std::string as_i32(const std::string& name) { return text({"AS(", name, ", i32v)"}); }
 
   /// Each step's full result is written too. The compiler drops those that only the next step would have used.
-  Names extend_chain(const ir::Node& node, const Names (&operands)[3], u32 block) {
+  Names extend_chain(const ir::Node& node, const Names (&operands)[3], u32 block, Form form) {
     const u32 largest = largest_byte(node.operands[0]);
     const bool is_split = largest > max_load;
     const u32 low = is_split ? 15 : largest, high = is_split ? 15 : 0;
     const auto earlier = chains_.find(node.operands[2].id);
-    const bool continues = earlier != chains_.end() && earlier->second.block == block &&
+    const bool continues = earlier != chains_.end() && earlier->second.block == block && earlier->second.form == form &&
                            earlier->second.low.load + low <= max_load && earlier->second.high.load + high <= max_load;
-    Chain chain = continues ? earlier->second : Chain{operands[2], block};
+    Chain chain = continues ? earlier->second : Chain{operands[2], block, form};
     add_products(chain.low, low, is_split ? "$0 & 0x0f0f0f0f" : "$0", operands);
     if (is_split) add_products(chain.high, high, "$0 >> 4 & 0x0f0f0f0f", operands);
 
