@@ -107,7 +107,7 @@ TEST_CASE("quantized weights take 8.5 and 4.5 bits, and err less than with the s
         error += std::pow(got[i] - values[i], 2);
         plain_error += std::pow(std::min(std::round(values[i] / scale), -lowest - 1) * scale - values[i], 2);
       }
-      CHECK(error < 0.95 * plain_error);
+      CHECK(error < (bits == 4 ? 0.83 : 0.95) * plain_error);
     }
   }
 }

@@ -50,7 +50,7 @@ template <class X>
 TensorView<f32> padded_input(const Queue& on, const TensorView<X>& x, bool must_copy) {
   const u64 columns = shape_of(x).back(), padded = cube::detail::round_up(columns, block_columns);
   if constexpr (std::same_as<X, f32>) {
-    TensorView<f32> rows = as_rows(x, shape_of(x));
+    TensorView<f32> rows = as_rows(x);
     if (!must_copy && columns == padded && rows.rank() == 2 && Layout(rows).has_vectors(4)) return rows;
   }
   Shape shape = shape_of(x);
@@ -71,7 +71,7 @@ void launch_linear(const Queue& on, const LinearPlan& plan, const PackedMatrix& 
   Buffer<u32> bits = storage_of(retype<u32>(input));
   if (is_rounded && matrix.columns != 0) {
     bits = on.empty<u32>(rows * matrix.blocks() * RoundedRow::words_for_block);
-    on.launch(rounding_kernel(), {.cubes = rows, .units = plane_units}, plan.packing.zero_point(), input, bits);
+    on.launch(rounding_kernel(), {.cubes = rows, .units = plane_units}, input, bits);
   }
   const u64 across = divide_up(matrix.rows, is_cpu ? panels_together * height : height);
   const Launch launch{.cubes = across * divide_up(rows, plan.height()),

@@ -123,8 +123,7 @@ class CpuProduct {
     const auto count = static_cast<u32>(panels.size());
     std::vector<RoundedRow> rows;
     for (u32 r = 0; r < sums.size() / count; ++r) rows.emplace_back(blocks_, row + r);
-    Lanes<i32> dots;
-    for (u32 i = 0; i < sums.size(); ++i) dots.emplace_back(cast<i32>(x_[rows[i / count].correction(block)]));
+    Lanes<i32> dots(sums.size());
     const u32 quads_in_word = packing_.columns_in_word() / 4;
     for (u32 quad = 0; quad < RoundedRow::byte_words; ++quad) {
       Lanes<u32> weights;
@@ -138,8 +137,10 @@ class CpuProduct {
       }
     }
     for (u32 i = 0; i < sums.size(); ++i) {
-      const auto weight_scale = unpack_scale(words_[panels[i % count].scale_word(block)], block);
-      sums[i] += cast<f32>(dots[i]) * weight_scale * bit_cast<f32>(x_[rows[i / count].scale(block)]);
+      const BlockScale scale(packing_, words_[panels[i % count].scale_word(block)], block);
+      const RoundedRow& input = rows[i / count];
+      const auto excess = (scale.offset + packing_.zero_point()) * bit_cast<f32>(x_[input.sum(block)]);
+      sums[i] += (cast<f32>(dots[i]) - excess) * scale.factor * bit_cast<f32>(x_[input.scale(block)]);
     }
   }
 

@@ -12,6 +12,15 @@ namespace cube::ops::detail {
 
 inline constexpr u32 gpu_linear_units = 128;
 
+/// Adds the products of one word of weights with their inputs to `sum`.
+inline void add_word(const Packing& packing, const Var<u32>& word, const BlockScale& scale, const Lanes<f32>& inputs,
+                     Var<f32>& sum) {
+  Var<f32> dot = packing.is_quantized() ? Var<f32>() : sum;
+  if (packing.has_offsets()) dot = -scale.offset * combine_lanes(inputs, addition<f32>());
+  for (u32 k = 0; k < inputs.size(); ++k) dot = fma(unpack(packing, word, k), inputs[k], dot);
+  sum = packing.is_quantized() ? Var<f32>(fma(dot, scale.factor, sum)) : dot;
+}
+
 /// A cube takes `height` rows of the input, whose rows are whole blocks of floats and `pitch` apart.
 inline void multiply_panel(const Packing& packing, u32 height, const Var<usize>& rows, const Var<usize>& blocks,
                            const Var<usize>& pitch, const Array<const u32>& x, const Array<const u32>& words,
@@ -46,16 +55,14 @@ inline void multiply_panel(const Packing& packing, u32 height, const Var<usize>&
       const Var<usize> number = first + k * turns, block = number / packing.words_in_block();
       for (u32 r = 0; r < height; ++r) {
         const Var<usize> start = min(top + r, rows - 1) * pitch + number * each;
-        Lanes<u32> inputs;
+        Lanes<f32> inputs;
         for (u32 done = 0; done < each; done += vector_width()) {
-          for (const Var<u32>& lane : load(x, start + done, vector_width(), number < count)) inputs.push_back(lane);
+          for (const Var<u32>& bits : load(x, start + done, vector_width(), number < count))
+            inputs.emplace_back(bit_cast<f32>(bits));
         }
-        for (u32 lane = 0; lane < width; ++lane) {
-          Var<f32>& sum = sums[r * width + lane];
-          Var<f32> dot = packing.is_quantized() ? Var<f32>() : sum;
-          for (u32 c = 0; c < each; ++c) dot = fma(unpack(packing, values[k][lane], c), bit_cast<f32>(inputs[c]), dot);
-          sum = packing.is_quantized() ? Var<f32>(fma(dot, unpack_scale(scales[k][lane], block), sum)) : dot;
-        }
+        for (u32 lane = 0; lane < width; ++lane)
+          add_word(packing, values[k][lane], BlockScale(packing, scales[k][lane], block), inputs,
+                   sums[r * width + lane]);
       }
     }
   }

@@ -15,12 +15,9 @@ template <class Out, class... Extra>
 StoreSum store_through(const Function<Out, f32, Extra...>& epilogue, const Tensor<Out>& out,
                        const Tensor<const Extra>&... extras) {
   return [=](const Var<usize>& row, const Var<usize>& column, const Var<f32>& sum) {
-    const auto offset = [&](const auto& tensor) {
-      return row_offset(tensor, row) + column * tensor.stride(tensor.rank() - 1);
-    };
     if_(column < out.shape(out.rank() - 1), [&] {
-      const std::tuple<Var<Extra>...> inputs{extras[offset(extras)]...};
-      out[offset(out)] = std::apply([&](const auto&... x) { return epilogue(sum, x...); }, inputs);
+      const std::tuple<Var<Extra>...> inputs{row_element(extras, row, column)...};
+      row_element(out, row, column) = std::apply([&](const auto&... x) { return epilogue(sum, x...); }, inputs);
     });
   };
 }

@@ -17,8 +17,8 @@ class RoundedRow {
   Var<usize> bytes(const Var<usize>& number, u32 further = 0) const { return bytes_ + number + further; }
   /// Of the block's f32 scale.
   Var<usize> scale(const Var<usize>& block) const { return notes_ + 2 * block; }
-  /// Of the integer that takes the weights' zero point out of the block's sum of products again.
-  Var<usize> correction(const Var<usize>& block) const { return scale(block) + 1; }
+  /// Of the sum of its integers, as an f32, which takes the weights' zero point and offset out of a product again.
+  Var<usize> sum(const Var<usize>& block) const { return scale(block) + 1; }
 
  private:
   Var<usize> bytes_, notes_;
@@ -27,7 +27,7 @@ class RoundedRow {
 /// A plane takes a row, one block at a time.
 inline const auto& rounding_kernel() {
   static_assert(block_columns == plane_units);
-  return kernel_of("ops_round_input", [](Var<i32> zero_point, Tensor<const f32> x, Array<u32> rounded) {
+  return kernel_of("ops_round_input", [](Tensor<const f32> x, Array<u32> rounded) {
     constexpr u32 tiny = 27 << 23;  // 2^-100, whose reciprocal does not overflow
     const Var<usize> blocks = x.shape(1) / block_columns;
     const RoundedRow row(blocks, cube_pos());
@@ -38,10 +38,10 @@ inline const auto& rounding_kernel() {
       const Var<i32> integer =
           bit_cast<i32>(value * (127 / largest) + rounding_bias) - std::bit_cast<i32>(rounding_bias);
       reinterpret<i8>(rounded)[row.bytes(block * RoundedRow::byte_words) * 4 + unit_pos()] = cast<i8>(integer);
-      const Var<i32> correction = -zero_point * plane_sum(integer);
+      const Var<f32> sum = cast<f32>(plane_sum(integer));
       if_(unit_pos() == 0, [&] {
         rounded[row.scale(block)] = bit_cast<u32>(largest / 127);
-        rounded[row.correction(block)] = cast<u32>(correction);
+        rounded[row.sum(block)] = bit_cast<u32>(sum);
       });
     }
   });

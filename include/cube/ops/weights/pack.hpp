@@ -19,36 +19,37 @@ class Block {
     }
   }
 
-  /// Replaces the values by integers, and gives their scale as the bits of a bf16.
+  /// Replaces the values by integers, and gives the code of their BlockScale.
   ///
-  /// The integers reach one further below zero than above, so the largest magnitude is made negative, whatever its
-  /// sign. Where exactly it lands decides how all the others round, so several scales are tried for the least error.
+  /// The integers reach further below zero than above, so the factor gets the sign that makes the largest magnitude
+  /// negative. Where exactly that lands decides how all the others round, so several codes are tried.
   Var<u32> quantize() const {
-    constexpr u32 candidates = 16;
-    constexpr f32 tiny = 0x1p-100F;  // A scale's reciprocal must not overflow.
-    Var<f32> extreme = tiny;
+    constexpr u32 candidates = 15;
+    constexpr f32 tiny = 0x1p-100F;  // A factor's reciprocal must not overflow.
+    Var<f32> extreme = tiny, opposite;
     for (auto k : range(block_columns))
       extreme = select(magnitude_bits(values_[k]) > magnitude_bits(extreme), values_[k], extreme);
+    for (auto k : range(block_columns)) opposite = max(opposite, values_[k] / -extreme);
 
-    // Sixths of a step around the lowest integer; for 8 bits, as few as a bf16 can tell apart.
-    const f32 spacing = packing_.format == WeightFormat::q4 ? 1.0F / 6 : 0.5F;
-    const f32 first = static_cast<f32>(packing_.zero_point()) - (packing_.format == WeightFormat::q4 ? 1.0F : 7.0F);
-    Var<f32> best = extreme * 0, least_error = std::numeric_limits<f32>::infinity();  // NaN unless all are finite
-    for (auto candidate : range(candidates)) {
-      const Var<f32> scale = cast<f32>(cast<bf16>(extreme / -(first + cast<f32>(candidate) * spacing)));
-      const Var<f32> inverse = 1 / scale, ratio = scale / extreme;
+    Var<u32> best = std::numeric_limits<u16>::max();  // a NaN, which stays unless all values are finite
+    Var<f32> least_error = std::numeric_limits<f32>::infinity();
+    for (auto number : range(candidates + 1)) {
+      const Var<u32> code = select(number == 0, plain_code(extreme), candidate(number - 1, extreme, opposite)) & 0xffff;
+      const BlockScale scale(packing_, code);
+      const Var<f32> inverse = 1 / scale.factor, ratio = scale.factor / extreme;
       Var<f32> error;
       for (auto k : range(block_columns)) {
-        const auto miss = values_[k] * inverse - nearest(values_[k] * inverse);
+        const Var<f32> exact = values_[k] * inverse + scale.offset, miss = exact - nearest(exact);
         error = fma(miss, miss, error);
       }
       error *= ratio * ratio;
-      best = select(error < least_error, scale, best);
+      best = select(error < least_error, code, best);
       least_error = select(error < least_error, error, least_error);
     }
-    const Var<f32> inverse = 1 / best;
-    for (auto k : range(block_columns)) values_[k] = nearest(values_[k] * inverse);
-    return bit_cast<u32>(cast<f32>(cast<bf16>(best))) >> 16;
+    const BlockScale scale(packing_, best);
+    const Var<f32> inverse = 1 / scale.factor;
+    for (auto k : range(block_columns)) values_[k] = nearest(values_[k] * inverse + scale.offset);
+    return best;
   }
 
   Var<u32> word(const Var<u32>& number) const {
@@ -59,6 +60,29 @@ class Block {
   }
 
  private:
+  /// The code of the nearest factor, with no offset.
+  Var<u32> code_of(const Var<f32>& factor) const {
+    const u32 step = packing_.has_offsets() ? BlockScale::offset_codes : 1;
+    return ((bit_cast<u32>(factor) + (step << 15)) >> 16) / step * step;
+  }
+
+  /// The extreme becomes the lowest integer, so a block of small integers is kept exactly.
+  Var<u32> plain_code(const Var<f32>& extreme) const {
+    return code_of(extreme / -static_cast<f32>(packing_.zero_point()));
+  }
+
+  /// They go from a factor that leaves some integers unused to one that clips. `opposite` is the block's other end, as
+  /// a share of the extreme.
+  Var<u32> candidate(const Var<u32>& number, const Var<f32>& extreme, const Var<f32>& opposite) const {
+    if (!packing_.has_offsets()) return code_of(extreme / -122) - number;
+    // At first the block spans 14.3 of the 15 steps, of which at most 10.3 lie below zero.
+    const Var<u32> code =
+        code_of(-extreme * max((1 + opposite) / 14.3, 1 / 10.3)) - number / 2 * BlockScale::offset_codes;
+    // Each factor is tried with the two offsets that best bring the block's middle to that of the integers, -0.5.
+    const Var<f32> middle = extreme / BlockScale(packing_, code).factor * (1 - opposite) / 2;
+    return code + min(cast<u32>(-0.5 - middle) + number % 2, BlockScale::offset_codes - 1);
+  }
+
   Var<f32> nearest(const Var<f32>& x) const {
     const auto lowest = -static_cast<f32>(packing_.zero_point()), highest = -lowest - 1;
     return rint(select(x > lowest, select(x < highest, x, highest), lowest));

@@ -5,6 +5,7 @@
 // a product needs no sums across lanes.
 #pragma once
 
+#include <bit>
 #include <cube/ops/lanes.hpp>
 
 namespace cube::ops {
@@ -19,13 +20,14 @@ inline constexpr u32 block_columns = 32;
 /// The matrix is padded with zeros to a multiple of so many panels, which a processor reads side by side.
 inline constexpr u32 panels_together = 4;
 
-/// A quantized row is first its scales, as bf16 and two to a word, and then its integers, with `zero_point` added to
+/// A quantized row is first its scales, two to a word, and then its integers, with `zero_point` added to
 /// make them unsigned. A word of `q4` has four columns in the low halves of its bytes, and the next four in the high.
 struct Packing {
   WeightFormat format;
   u32 panel_rows;
 
   bool is_quantized() const { return format == WeightFormat::q8 || format == WeightFormat::q4; }
+  bool has_offsets() const { return format == WeightFormat::q4; }
   u32 bits() const {
     return format == WeightFormat::f32 ? 32 : format == WeightFormat::q8 ? 8 : format == WeightFormat::q4 ? 4 : 16;
   }
@@ -68,11 +70,6 @@ class PackedRow {
   Var<usize> scales_, values_;
 };
 
-/// A block's scale, from the word that holds it.
-inline Var<f32> unpack_scale(const Var<u32>& word, const Var<usize>& block) {
-  return bit_cast<f32>(word >> (block % 2 * 16) << 16);
-}
-
 /// `word & mask | ones` in one instruction. Left to itself, ptxas takes one for each constant.
 inline Var<u32> mask_and_set(const Var<u32>& word, u32 mask, u32 ones) {
   Var<u32> result;
@@ -87,6 +84,29 @@ inline Var<u32> mask_and_set(const Var<u32>& word, u32 mask, u32 ones) {
       .emit();
   return result;
 }
+
+/// A quantized weight is `(integer - offset) * factor`, with the two of its block.
+///
+/// Their code is a bf16 for the factor. In `q4`, its lowest two bits are the offset instead, so that the 16 integers
+/// can follow a lopsided block. Fractional offsets would fit closer still, but then zero is not among the values, and
+/// that hurts a model more: its tiniest weights often meet its largest inputs.
+struct BlockScale {
+  static constexpr u32 offset_codes = 4;
+
+  /// From the low 16 bits of `code`.
+  BlockScale(const Packing& packing, const Var<u32>& code) : factor(bit_cast<f32>(code << 16)) {
+    if (!packing.has_offsets()) return;
+    // The bits land where they count ones in the float 128.
+    constexpr u32 mask = (offset_codes - 1) << 16;
+    factor = bit_cast<f32>(code << 16 & ~mask);
+    offset = bit_cast<f32>(mask_and_set(code << 16, mask, std::bit_cast<u32>(128.0F))) - 128;
+  }
+  /// From the word that holds the codes of two blocks.
+  BlockScale(const Packing& packing, const Var<u32>& word, const Var<usize>& block)
+      : BlockScale(packing, word >> (block % 2 * 16)) {}
+
+  Var<f32> factor, offset;
+};
 
 /// A word's `k`th column. If it is quantized, that is the signed integer, still without its scale.
 inline Var<f32> unpack(const Packing& packing, const Var<u32>& word, u32 k) {

@@ -31,11 +31,14 @@ const auto& unpack_kernel(bool has_indices) {
     for (auto number : range(absolute_pos_y(), (columns + (each - 1)) / each, cube_count_y() * cube_dim_y())) {
       const Var<usize> block = number / packing.words_in_block();
       const Var<u32> word = words[packed.word(number)];
-      Var<f32> scale = 1;
-      if (packing.is_quantized()) scale = unpack_scale(words[packed.scale_word(block)], block);
+      const auto weight = [&](u32 k) -> Var<f32> {
+        if (!packing.is_quantized()) return unpack(packing, word, k);
+        const BlockScale scale(packing, words[packed.scale_word(block)], block);
+        return (unpack(packing, word, k) - scale.offset) * scale.factor;
+      };
       for (u32 first = 0; first < each; first += width) {
         Lanes<Out> lanes;
-        for (u32 k = first; k < first + width; ++k) lanes.emplace_back(cast<Out>(unpack(packing, word, k) * scale));
+        for (u32 k = first; k < first + width; ++k) lanes.emplace_back(cast<Out>(weight(k)));
         const auto column = number * each + first;
         if_(column < columns, [&] { store(out, start + column * step, lanes); });
       }
