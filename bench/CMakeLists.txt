@@ -7,7 +7,7 @@ foreach(source IN LISTS sources)
   add_executable(bench_${name} EXCLUDE_FROM_ALL "${source}")
   if(CUBE_TEST_UNTIMED_BENCHMARKS)
     target_link_libraries(bench_${name} PRIVATE cube::compiled)
-  elseif(name MATCHES "^(attention|cpu|cpu_matmul|llm|matmul|ops)$")
+  elseif(name MATCHES "^(amx|attention|cpu|cpu_matmul|llm|matmul|ops)$")
     # What these time is compiled at run time, so they can take a quicker build.
     target_link_libraries(bench_${name} PRIVATE cube::compiled)
     target_compile_options(bench_${name} PRIVATE -O1)
@@ -64,6 +64,14 @@ if(openblas AND openblas_headers)
   target_link_libraries(bench_cpu_matmul PRIVATE "${openblas}")
   target_include_directories(bench_cpu_matmul SYSTEM PRIVATE "${openblas_headers}")
   target_compile_definitions(bench_cpu_matmul PRIVATE BENCH_HAS_OPENBLAS)
+endif()
+
+find_path(dnnl_headers dnnl.hpp NO_CACHE)
+find_library(dnnl dnnl NO_CACHE)
+if(dnnl_headers AND dnnl)
+  target_link_libraries(bench_amx PRIVATE "${dnnl}")
+  target_include_directories(bench_amx SYSTEM PRIVATE "${dnnl_headers}")
+  target_compile_definitions(bench_amx PRIVATE BENCH_HAS_ONEDNN)
 endif()
 
 # llama.cpp's library, for which CMAKE_INCLUDE_PATH and CMAKE_LIBRARY_PATH may name a build tree.

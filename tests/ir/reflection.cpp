@@ -1,4 +1,5 @@
 // Reflection: every op can be taken apart and rebuilt, and says what it does to memory.
+#include <cube/lang/tiles/amx.hpp>
 #include <cube/tensor_cores.hpp>
 #include <set>
 
@@ -66,16 +67,29 @@ ir::Function tensor_ops() {
   return trace(kernel, {.cubes = 1, .units = 128}, checker().zeros<f16>(64).view({8, 8}));
 }
 
+ir::Function amx_product() {
+  const Kernel kernel{"amx", [] {
+                        const SharedMemory<u32> words(512);
+                        detail::amx_multiply(SharedMemory<f32>(1024), words, words, words, 16, 1, false);
+                      }};
+  std::optional<ir::Function> traced;
+  const auto keep = [&](const detail::Call& call) {
+    traced = trace_call(call, plan_launch(call).geometry, checker().target());
+  };
+  detail::with_call(kernel, {}, keep);
+  return std::move(*traced);
+}
+
 TEST_CASE("every op is taken apart and rebuilt") {
   Workbench bench;
   add_arithmetic(bench);
   bench.finish();
   const ir::Function traced = kitchen_sink(), lowered = lower_verified(traced);
 
-  const ir::Function divided = replace_invariant_division(traced), tiles = tensor_ops();
+  const ir::Function divided = replace_invariant_division(traced), tiles = tensor_ops(), amx = amx_product();
 
   std::set<Op> seen;
-  for (const ir::Function* function : {&std::as_const(bench.function), &traced, &divided, &lowered, &tiles}) {
+  for (const ir::Function* function : {&std::as_const(bench.function), &traced, &divided, &lowered, &tiles, &amx}) {
     for (const ir::Node& node : function->nodes()) seen.insert(node.op);
     // The rewriter knows no opcode: it reads each node's opcode and operands, and rebuilds it from them.
     const ir::Function rebuilt = ir::Rewriter(*function).run();

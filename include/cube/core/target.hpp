@@ -34,7 +34,7 @@ concept Factor = SmallFloat<T> || OneOf<T, f32, i8, u8>;
 
 constexpr int oldest_for_mma(Scalar factor) { return factor == Scalar::f16 ? 75 : is_byte_float(factor) ? 89 : 80; }
 
-inline Target make_target(bool has_ptx, int architecture, u32 shared_bytes, u32 simd_bytes = 0);
+inline Target make_target(bool has_ptx, int architecture, u32 shared_bytes, u32 simd_bytes = 0, bool has_amx = false);
 
 }  // namespace detail
 
@@ -64,25 +64,31 @@ class Target {
   bool has_tensor_copy() const { return architecture_ >= 90; }
   /// Whether there are `multiply_add_async`, `grow_registers` and `shrink_registers`: wgmma and setmaxnreg.
   bool has_group_mma() const { return architecture_ == 90; }
+  /// Whether the `cpu` device multiplies `bf16` matrices on Intel's AMX.
+  bool has_amx() const { return has_amx_; }
 
   bool operator==(const Target&) const = default;
 
  private:
-  Target(bool has_ptx, int architecture, u32 shared_bytes, u32 simd_bytes)
-      : architecture_(architecture), shared_bytes_(shared_bytes), simd_bytes_(simd_bytes), has_ptx_(has_ptx) {}
-  friend Target detail::make_target(bool, int, u32, u32);
+  Target(bool has_ptx, int architecture, u32 shared_bytes, u32 simd_bytes, bool has_amx)
+      : architecture_(architecture),
+        shared_bytes_(shared_bytes),
+        simd_bytes_(simd_bytes),
+        has_ptx_(has_ptx),
+        has_amx_(has_amx) {}
+  friend Target detail::make_target(bool, int, u32, u32, bool);
 
   int architecture_;
   u32 shared_bytes_, simd_bytes_;
-  bool has_ptx_;
+  bool has_ptx_, has_amx_;
 };
 
-inline Target detail::make_target(bool has_ptx, int architecture, u32 shared_bytes, u32 simd_bytes) {
+inline Target detail::make_target(bool has_ptx, int architecture, u32 shared_bytes, u32 simd_bytes, bool has_amx) {
   if (architecture < oldest_architecture) {
     fail<Unsupported>({"sm_", architecture, " is not supported: cube needs sm_", oldest_architecture,
                        " or later. Compute capability 9.0 is written 90"});
   }
-  return {has_ptx, architecture, shared_bytes, simd_bytes};
+  return {has_ptx, architecture, shared_bytes, simd_bytes, has_amx};
 }
 
 namespace detail {

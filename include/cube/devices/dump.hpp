@@ -39,9 +39,9 @@ class Dump {
   std::string stem_;
 };
 
-/// For a device that generates no code: dumps what the GPU that it stands in for would get.
+/// For a device that generates no code: dumps what the GPU that it stands in for would get. No GPU has AMX.
 inline void dump_for_inspection(const ir::Function& traced) {
-  if (Dump::folder().empty()) return;
+  if (Dump::folder().empty() || contains(traced, ir::Op::amx_multiply)) return;
   const ir::Function lowered = ir::lower(traced);
   const codegen::cuda::Source source = codegen::cuda::emit(lowered);
   const Dump dump(lowered, source.text);

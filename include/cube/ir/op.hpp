@@ -246,6 +246,9 @@ inline constexpr u32 terminator = 32;
   /* index: the columns; axis: the steps; number: the SharedFactor of a, and above it that of b. */      \
   X(group_mma,      "mrr",  jump,         any,     async | convergent)                                   \
   X(group_mma_held, "mrrv*", jump,        any,     async | convergent)                                   \
+  /* (sums, a, b's left half, b's right half, steps, whether to add to the sums); see amx.hpp. */        \
+  /* number: the words from one row of b to the next. */                                                 \
+  X(amx_multiply,   "mrrrvv", jump,       any,     tensor)                                               \
   /* (to, from, the bytes to read). The rest becomes zeros. */                                           \
   X(copy_async,     "wrv",  jump,         any,     async)                                                \
   /* (tile, buffer, [barrier,] corner...). index: one of the signature's tile sources. */                \

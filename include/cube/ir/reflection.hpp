@@ -23,11 +23,11 @@ inline bool is_allocation(const Node& node) { return info(node.op).rule == Rule:
 /// Assembly may reach any memory, and a barrier or an atomic may publish and reveal the writes of other units.
 inline bool reads_memory(const Node& node) {
   if (node.op == Op::assembly) return !node.has_flag(flag::no_reads);
-  return info(node.op).has(trait::ordering) || info(node.op).operands.find('r') != std::string_view::npos;
+  return info(node.op).has(trait::ordering) || info(node.op).operands.find_first_of("rm") != std::string_view::npos;
 }
 inline bool writes_memory(const Node& node) {
   if (node.op == Op::assembly) return !node.has_flag(flag::no_writes);
-  return info(node.op).has(trait::ordering) || info(node.op).operands.find('w') != std::string_view::npos;
+  return info(node.op).has(trait::ordering) || info(node.op).operands.find_first_of("wm") != std::string_view::npos;
 }
 
 inline bool reads_through(const Function& function, const Node& node, std::size_t operand) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/ops/epilogue.hpp>
+#include <cube/ops/linear/amx.hpp>
 #include <cube/ops/linear/cpu.hpp>
 #include <cube/ops/linear/gpu.hpp>
 #include <cube/ops/matmul.hpp>
@@ -13,13 +14,15 @@ namespace detail {
 
 enum class LinearPath : u8 {
   cpu,
+  cpu_amx,  ///< One kernel has the code of `cpu` for a few rows, and AMX for more.
   gpu_one_row,
   gpu_four_rows,
   gpu_matmul,  ///< It unpacks slabs of the weights for `matmul`, which has the tiles and the tensor cores.
 };
 
-inline LinearPath linear_path(const Target& target, u64 rows) {
+inline LinearPath linear_path(const Target& target, WeightFormat format, u64 rows) {
   constexpr u64 few_rows = 16;
+  if (target.has_amx() && format == WeightFormat::bf16) return LinearPath::cpu_amx;
   if (target.simd_bytes() != 0) return LinearPath::cpu;
   return rows == 1 ? LinearPath::gpu_one_row : rows <= few_rows ? LinearPath::gpu_four_rows : LinearPath::gpu_matmul;
 }
@@ -28,18 +31,28 @@ struct LinearPlan {
   Packing packing;
   LinearPath path;
 
-  u32 height() const { return path == LinearPath::cpu ? rows_in_cpu_cube : path == LinearPath::gpu_one_row ? 1 : 4; }
+  bool is_for_cpu() const { return path <= LinearPath::cpu_amx; }
+  u32 height() const { return is_for_cpu() ? rows_in_cpu_cube : path == LinearPath::gpu_one_row ? 1 : 4; }
   bool operator==(const LinearPlan&) const = default;
 };
 
 template <class Out, class... Extra>
 const auto& linear_kernel(Bounds bounds) {
   const auto body = [](Comptime<LinearPlan> plan, Comptime<Function<Out, f32, Extra...>> epilogue, Var<usize> rows,
-                       Var<usize> blocks, Var<usize> pitch, Var<usize> cubes_across, Array<const u32> x,
-                       Array<const u32> words, Tensor<Out> out, Tensor<const Extra>... extras) {
+                       Var<usize> blocks, Var<usize> pitch, Var<usize> cubes_across, Var<u32> terms,
+                       Var<u32> block_rows, Var<u32> block_columns, Array<const u32> x, Array<const u32> words,
+                       Tensor<Out> out, Tensor<const Extra>... extras) {
     const StoreSum store = store_through(*epilogue, out, extras...);
     if (plan->path == LinearPath::cpu)
       return CpuProduct(plan->packing, blocks, pitch, x, words).run(rows, cubes_across, store);
+    if (plan->path == LinearPath::cpu_amx) {
+      const Var<usize> columns = out.shape(out.rank() - 1);
+      const AmxProduct product{x, words, amx::tile_side, rows, columns, blocks, terms, block_rows, block_columns};
+      if_(terms != 0, [&] { product.multiply_block(cube_pos(), store); }).else_([&] {
+        CpuProduct(plan->packing, blocks, pitch, x, words).run(rows, cubes_across, store, false);
+      });
+      return;
+    }
     multiply_panel(plan->packing, plan->height(), rows, blocks, pitch, x, words, store);
   };
   return kernel_of("ops_linear", body, bounds);
@@ -65,7 +78,7 @@ template <class X, class Out, class... Extra>
 void launch_linear(const Queue& on, const LinearPlan& plan, const PackedMatrix& matrix, const TensorView<X>& x,
                    const Function<Out, f32, Extra...>& epilogue, const TensorView<Out>& out,
                    const TensorView<Extra>&... extras) {
-  const bool is_cpu = plan.path == LinearPath::cpu, is_rounded = is_cpu && plan.packing.is_quantized();
+  const bool is_cpu = plan.is_for_cpu(), is_rounded = is_cpu && plan.packing.is_quantized();
   const TensorView<f32> input = padded_input(on, x, !is_rounded && overlaps(x, out));
   const u64 rows = input.shape(0), height = plan.packing.panel_rows;
   Buffer<u32> bits = storage_of(retype<u32>(input));
@@ -74,11 +87,22 @@ void launch_linear(const Queue& on, const LinearPlan& plan, const PackedMatrix& 
     on.launch(rounding_kernel(), {.cubes = rows, .units = plane_units}, input, bits);
   }
   const u64 across = divide_up(matrix.rows, is_cpu ? panels_together * height : height);
-  const Launch launch{.cubes = across * divide_up(rows, plan.height()),
+  u64 cubes = across * divide_up(rows, plan.height());
+  u32 terms = 0;
+  AmxBlock block{};
+  if (plan.path == LinearPath::cpu_amx && matrix.columns != 0) {
+    terms = rows < min_amx_rows ? 0 : std::same_as<X, bf16> ? 1 : 3;
+    const Buffer<u32> split = split_input(on, input, terms);
+    if (terms != 0) {
+      block = AmxBlock::choose(1, rows, matrix.rows, terms, out.device().multiprocessors());
+      bits = split, cubes = block.count_in(rows, matrix.rows);
+    }
+  }
+  const Launch launch{.cubes = cubes,
                       .units = is_cpu ? height : gpu_linear_units,
                       .vector_width = is_cpu ? 1 : std::min(plan.packing.columns_in_word(), 4U)};
   on.launch(linear_kernel<Out, Extra...>(epilogue.bounds()), launch, plan, epilogue, rows, matrix.blocks(),
-            input.stride(0), across, bits, matrix.words, as_rows(out, shape_of(out)),
+            input.stride(0), across, terms, block.rows, block.columns, bits, matrix.words, as_rows(out, shape_of(out)),
             as_rows(extras, shape_of(out))...);
 }
 
@@ -129,7 +153,8 @@ void run_linear(const Queue& on, std::optional<LinearPath> forced, const X& x, c
                    {"an input of the epilogue", extras.device()}...});
   const auto to = linear_output(input_shape(x), matrix, out, {input_shape(extras)...});
   if (count_of(shape_of(to)) == 0) return;
-  const LinearPath path = forced.value_or(linear_path(queue_target(on), count_of(shape_of(to)) / matrix.rows));
+  const LinearPath path =
+      forced.value_or(linear_path(queue_target(on), weights.format(), count_of(shape_of(to)) / matrix.rows));
   const auto on_stored = on_stored_inputs<element_t<Extra>...>(epilogue);
   if (path != LinearPath::gpu_matmul) {
     using Erased = Function<element_t<Out>, f32, stored_t<element_t<Extra>>...>;

@@ -1,6 +1,7 @@
 // Writes a lowered function as C++ with explicit vectors, for the host's compiler.
 #pragma once
 
+#include <cube/codegen/cpu/amx.hpp>
 #include <cube/codegen/cpu/control.hpp>
 #include <cube/ir/fault_site.hpp>
 #include <string>
@@ -61,6 +62,7 @@ class Emitter final : public ControlWriter {
       detail::append(made, {"  const bool has_waiting_loop = ", has_waiting_loop ? "true" : "false", ";\n"});
       detail::append(made, {"  const auto pause = ", prelude.import("pause", "bool", "void*"), ";\n"});
     }
+    if (contains(function, Op::amx_multiply)) made += "  TileScope tiles;\n";
     made += scheduler::each_cube;
     if (contains(function, Op::named_barrier))
       detail::append(made, {"    __builtin_memset(memory + ", meetings_offset(), ", 0, 128);\n"});
@@ -111,6 +113,7 @@ class Emitter final : public ControlWriter {
       case Op::fence: return out.statement({"__atomic_thread_fence(__ATOMIC_SEQ_CST);"});
       case Op::mma: return write_mma(node);
       case Op::load_matrices: return write_load_matrices(node);
+      case Op::amx_multiply: return write_amx_multiply(node);
       case Op::copy_async: return write_copy(node);
       case Op::barrier_init:
       case Op::barrier_arrive:
@@ -153,6 +156,16 @@ class Emitter final : public ControlWriter {
     std::string arguments = detail::quote(function.texts[node.attributes.index]);
     for (const ir::Value operand : node.operands) detail::append_item(arguments, {of_unit(operand)});
     out.statement({"EACH(u, m) ", prelude.import("print", "int", "const char*, ..."), "(", arguments, "); }"});
+  }
+
+  void write_amx_multiply(const ir::Node& node) {
+    out.statement({"{"});
+    std::string arguments = text({node.attributes.number * sizeof(u32)});
+    for (const ir::Value operand : node.operands)
+      detail::append_item(arguments,
+                          {function.type(operand).is_value() ? of_unit(operand) : of_unit(address_of(operand))});
+    out.statement(
+        {"EACH(u, ", mask(), ") ", prelude.define("amx_multiply", {amx_definitions}), "(", arguments, "); }"});
   }
 
   /// Its first word holds the arrivals of a phase, and its second twice those so far, plus the parity.

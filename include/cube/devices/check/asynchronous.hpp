@@ -39,6 +39,7 @@ class AsyncUnit : public MatrixUnit {
       case Op::store_matrices: move_matrices(node); break;
       case Op::group_mma:
       case Op::group_mma_held: group_mma(node); break;
+      case Op::amx_multiply: for_each_unit(active, [&](u32 u) { amx_multiply(node, u); }); break;
       case Op::copy_async: copy(node); break;
       case Op::tensor_load:
       case Op::tensor_store: for_each_unit(active, [&](u32 u) { copy_box(node, u); }); break;
@@ -92,11 +93,6 @@ class AsyncUnit : public MatrixUnit {
       profiler->access(node, function.type(node.operands[0]), active, offsets[0], false);
       profiler->access(node, function.type(node.operands[1]), reading, offsets[1], true);
     }
-  }
-
-  bool is_unmasked(ir::Value pointer, u32 u) {
-    const bool is_checked = function.type(pointer).kind == ir::Kind::checked;
-    return row(pointer)[u] != Memory::nowhere && (!is_checked || row(pointer, ir::checked_field::in_bounds)[u] != 0);
   }
 
   /// What lies outside the tensor is read as zero, and not written.

@@ -34,6 +34,11 @@ class FlightKeeper : public Cooperator {
             machine.layout.site_of(node, k)};
   }
 
+  bool is_unmasked(ir::Value pointer, u32 u) {
+    const bool is_checked = function.type(pointer).kind == ir::Kind::checked;
+    return row(pointer)[u] != Memory::nowhere && (!is_checked || row(pointer, ir::checked_field::in_bounds)[u] != 0);
+  }
+
   /// Checks an access, and gives its memory, or null if it is out of bounds. One that goes through the asynchronous
   /// proxy `needs_fence` after ordinary accesses, unless both only read.
   [[gnu::noinline, gnu::cold]] u8* begin_access(const Claim& access, bool needs_fence = false) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/devices/check/flights.hpp>
+#include <cube/ir/amx.hpp>
 #include <cube/ir/products.hpp>
 
 namespace cube::detail::check {
@@ -92,6 +93,39 @@ class MatrixUnit : public FlightKeeper {
       }
     }
     commit(ir::Queue::multiplies);
+  }
+
+  [[gnu::noinline, gnu::cold]] void amx_multiply(const ir::Node& node, u32 u) {
+    namespace amx = ir::amx;
+    const ir::Span<ir::Value> x = node.operands;
+    for (std::size_t k = 0; k < 4; ++k) {
+      if (!is_unmasked(x[k], u)) return;
+    }
+    expect_defined(node, x[4]), expect_defined(node, x[5]);
+    bool is_inside = true;
+    const auto access = [&](std::size_t operand, u64 first_word, u32 words, bool writes) {
+      Claim run = claim(node, operand, u, writes);
+      run.offset += first_word * sizeof(u32), run.bytes = words * sizeof(u32);
+      u8* const data = is_inside ? begin_access(run) : nullptr;
+      is_inside = data != nullptr;
+      return data;
+    };
+    const auto read = [&](void* to, std::size_t operand, u64 first_word, u32 words) {
+      if (const u8* const data = access(operand, first_word, words, false)) std::memcpy(to, data, words * sizeof(u32));
+    };
+    amx::Sums sums = {};
+    if (row(x[5])[u] != 0) read(sums, 0, 0, amx::sum_count);
+    for (u64 step = 0; step < row(x[4])[u] && is_inside; ++step) {
+      amx::Step operands = {};
+      read(operands.a, 1, step * amx::step_words, amx::step_words);
+      for (u32 pair = 0; pair < amx::pairs; ++pair) {
+        for (u32 half = 0; half < 2; ++half)
+          read(&operands.b[pair][half * amx::tile_side], 2 + half, (step * amx::pairs + pair) * node.attributes.number,
+               amx::tile_side);
+      }
+      operands.add_to(sums);
+    }
+    if (u8* const data = access(0, 0, amx::sum_count, true)) std::memcpy(data, sums, sizeof sums);
   }
 
  private:

@@ -14,8 +14,10 @@ namespace cube::detail::cpu {
 class CpuBackend final : public HostBackend {
  public:
   /// It has the features of the last architecture without Hopper's asynchronous units, and an H100's limits.
-  Target target() const override { return make_target(false, 89, shared_bytes_of(90), simd_bytes_); }
-  std::string model() const override { return text({processor_model(), ", ", 8 * simd_bytes_, "-bit vectors"}); }
+  Target target() const override { return make_target(false, 89, shared_bytes_of(90), simd_bytes_, has_amx_); }
+  std::string model() const override {
+    return text({processor_model(), ", ", 8 * simd_bytes_, "-bit vectors", has_amx_ ? ", AMX" : ""});
+  }
   u32 multiprocessors() const override { return threads_; }
   std::string description() const override {
     return text({model(), ", ", threads_, threads_ == 1 ? " thread, " : " threads, ", compiler_.path()});
@@ -96,6 +98,7 @@ class CpuBackend final : public HostBackend {
  private:
   const u32 simd_bytes_ = simd_bytes(), threads_ = thread_count();
   const Compiler compiler_{simd_bytes_};
+  const bool has_amx_ = enable_amx();
   const codegen::cpu::Processor processor_{
       is_x86, [](const char* name) { return services::vector_function(name) != nullptr; }, vnni()};
   // With a barrier, the local arrays of a whole cube are kept, which can be 512 MB for each thread.

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <cube/codegen/cpu/prelude.hpp>
@@ -33,18 +35,38 @@ inline u32 simd_bytes() {
   return most == "16" ? 16 : most == "32" && bytes > 32 ? 32 : bytes;
 }
 
+#ifdef __x86_64__
+/// Leaf 7 of CPUID, for the features that clang 14's builtin has no name for.
+struct ExtendedFeatures {
+  explicit ExtendedFeatures(u32 subleaf) : ecx(subleaf) { asm("cpuid" : "+a"(eax), "=b"(ebx), "+c"(ecx), "=d"(edx)); }
+
+  u32 eax = 7, ebx = 0, ecx, edx = 0;
+};
+#endif
+
 /// Code for narrower vectors than the processor has does without, so that the tests reach both kinds.
 inline codegen::cpu::Vnni vnni() {
   using codegen::cpu::Vnni;
 #ifdef __x86_64__
   if (!environment("CUBE_DETAIL_SIMD_BYTES").empty() || simd_bytes() < 32) return Vnni::none;
   if (simd_bytes() == 64) return __builtin_cpu_supports("avx512vnni") ? Vnni::avx512 : Vnni::none;
-  // Clang 14's builtin has no name for AVX-VNNI, which is bit 4 of EAX in leaf 7, subleaf 1.
-  u32 eax = 7, ebx = 0, ecx = 1, edx = 0;
-  asm("cpuid" : "+a"(eax), "=b"(ebx), "+c"(ecx), "=d"(edx));
-  if ((eax & 1U << 4) != 0) return Vnni::avx;
+  constexpr u32 avx_vnni = 1U << 4;
+  if ((ExtendedFeatures(1).eax & avx_vnni) != 0) return Vnni::avx;
 #endif
   return Vnni::none;
+}
+
+/// Whether the processor has AMX for bf16, and Linux agrees to save its registers for this process.
+inline bool enable_amx() {
+#ifdef __x86_64__
+  constexpr u32 amx_bf16 = 1U << 22, amx_tile = 1U << 24;
+  constexpr long request_permission = 0x1023, tile_data = 18;  // ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA
+  return environment("CUBE_DETAIL_SIMD_BYTES").empty() && simd_bytes() == 64 &&
+         (~ExtendedFeatures(0).edx & (amx_bf16 | amx_tile)) == 0 &&
+         syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+#else
+  return false;
+#endif
 }
 
 /// The start of a file whose size is not known beforehand.

@@ -21,7 +21,8 @@ class CpuProduct {
              const Array<const u32>& words)
       : packing_(packing), blocks_(blocks), pitch_(pitch), x_(x), words_(words) {}
 
-  void run(const Var<usize>& all_rows, const Var<usize>& cubes_across, const StoreSum& store) {
+  /// Without `has_tiles` it takes the rows one by one, in much less code.
+  void run(const Var<usize>& all_rows, const Var<usize>& cubes_across, const StoreSum& store, bool has_tiles = true) {
     across_ = cube_pos() % cubes_across, cubes_across_ = cubes_across;
     top_ = cube_pos() / cubes_across * rows_in_cpu_cube;
     const Var<u32> rows = cast<u32>(min(all_rows - top_, rows_in_cpu_cube));
@@ -30,12 +31,14 @@ class CpuProduct {
     // A slice of the panels stays in the first-level cache for all rows. Adding slice by slice also rounds less.
     const Tile tile = largest_tile();
     const u32 slice_blocks = packing_.is_quantized() ? 32 : float_slice_blocks;
-    const Var<u32> tiled_rows = rows - rows % tile.rows;
+    const Var<u32> tiled_rows = select(has_tiles, rows - rows % tile.rows, 0);
     for (auto begin : range(0, blocks_, slice_blocks)) {
       const Var<usize> end = min(begin + slice_blocks, blocks_);
-      for (auto panel : range(0, select(tiled_rows == 0, 0, panels_together), tile.panels)) {
-        if (is_unpacked_ahead(tile)) unpack_slice(tile, panel, begin, end);
-        for (auto row : range(0, tiled_rows, tile.rows)) multiply(tile, row, panel, begin, end);
+      if (has_tiles) {
+        for (auto panel : range(0, select(tiled_rows == 0, 0, panels_together), tile.panels)) {
+          if (is_unpacked_ahead(tile)) unpack_slice(tile, panel, begin, end);
+          for (auto row : range(0, tiled_rows, tile.rows)) multiply(tile, row, panel, begin, end);
+        }
       }
       for (auto row : range(tiled_rows, rows)) multiply({1, panels_together}, row, 0, begin, end);
     }

@@ -3,6 +3,7 @@
 
 #include <cube/autotune.hpp>
 #include <cube/ops/map.hpp>
+#include <cube/ops/matmul/amx.hpp>
 #include <cube/ops/matmul/cpu.hpp>
 #include <cube/ops/matmul/cpu_gemv.hpp>
 #include <cube/ops/matmul/gemv.hpp>
@@ -81,6 +82,8 @@ struct MatmulCall {
   OperandForm a_form;
   OutputForm<Out, Extra...> output_form;
 
+  bool is_for_amx() const { return amx_takes<A, B> && suits_amx(problem); }
+
   /// Gives `use` the kernel, the Launch and the arguments of each pass.
   template <class Use>
   void for_each_pass(const Plan& plan, const Use& use, const Buffer<f32>& partial_sums, const TensorView<A>& a,
@@ -106,6 +109,10 @@ struct MatmulCall {
   /// so for one this compiles the kernels for any number.
   void run(const Queue& on, bool is_for_named_target, const Tiling* tiling, const TensorView<A>& a,
            const TensorView<B>& b, const TensorView<Out>& out, const TensorView<Extra>&... extras) const {
+    if constexpr (amx_takes<A, B>) {
+      if (tiling == nullptr && is_for_amx())
+        return launch_amx(on, problem, a_form.has_depth_last, output_form, a, b, out, extras...);
+    }
     if (tiling != nullptr && !problem.allows(*tiling)) {
       cube::detail::fail<Unsupported>(
           {"ops::matmul: ", tiling->name, " does not suit this target, shape, type or alignment"});
@@ -141,6 +148,7 @@ struct Timed {
 
   template <class Call, class... Views>
   void operator()(const Queue& on, bool is_for_named_target, const Call& call, const Views&... views) const {
+    if (call.is_for_amx()) return call.run(on, is_for_named_target, nullptr, views...);
     const auto candidate = [&](std::size_t k, const Stream& stream, Alignment, bool, bool, const Views&... copies) {
       call.run(stream, is_for_named_target, &tilings[k], copies...);
     };
