@@ -21,6 +21,8 @@ class Bpe {
 
   std::vector<Token> encode(std::string_view word) const;
 
+  std::size_t size() const { return by_text_.size(); }
+
   /// Empty for a token that is not in the vocabulary.
   std::string_view text_of(Token token) const;
 

@@ -92,6 +92,14 @@ TensorReader Checkpoint::operator()(const std::string& name, const Shape& shape)
   return reader_of<float>(entry.file, entry.offset);
 }
 
+void Checkpoint::expect_layers(std::size_t count) const {
+  const std::string number = "." + std::to_string(count) + ".";
+  for (const auto& [name, entry] : entries_) {
+    if (name.find(number) != std::string::npos)
+      fail(entry.file.string(), " has the tensor ", name, ", but config.json calls for only ", count, " layers");
+  }
+}
+
 std::string Checkpoint::main_type() const {
   const Entry& largest = std::ranges::max_element(entries_, {}, [](const auto& e) { return e.second.bytes; })->second;
   return largest.type == "F16" ? "f16" : largest.type == "BF16" ? "bf16" : "f32";

@@ -17,6 +17,9 @@ class Checkpoint {
   /// As a TensorSource. It reads with plain reads, since a mapped file would count as the process's memory.
   TensorReader operator()(const std::string& name, const Shape& shape) const;
 
+  /// Refuses files that have more layers, which would be left out without a word.
+  void expect_layers(std::size_t count) const;
+
   /// "f32", "f16" or "bf16": the type of the largest tensor.
   std::string main_type() const;
 

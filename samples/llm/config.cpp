@@ -47,8 +47,9 @@ void read_rope(const Json& json, Config& config) {
   config.rope_base = positive("rope_theta", field(rope, "rope_theta", field(json, "rope_theta", 10000.0)));
 
   const char* const key = rope.contains("rope_type") ? "rope_type" : "type";
-  expect(rope, key, {"default", "linear", "llama3"});
   const auto type = field<std::string>(rope, key, "default");
+  if (type != "default" && type != "linear" && type != "llama3")
+    fail("the rope scaling \"", type, "\" is not supported. It must be \"default\", \"linear\" or \"llama3\"");
   const auto number = [&](const char* name) { return positive(name, field<double>(rope, name)); };
   if (type != "default") config.rope_scaling.factor = number("factor");
   if (type == "llama3") {
@@ -70,6 +71,7 @@ Config llama_config(const Json& json) {
   config.intermediate = size_field(json, "intermediate_size", 11008);
   config.heads = size_field(json, "num_attention_heads", 32);
   config.kv_heads = size_field(json, "num_key_value_heads", config.heads);
+  if (config.heads > config.hidden) fail("num_attention_heads is ", config.heads, ", which is more than hidden_size");
   config.head_size = size_field(json, "head_dim", config.hidden / config.heads);
   config.has_tied_embeddings = field(json, "tie_word_embeddings", false);
   config.has_attention_bias = field(json, "attention_bias", false);

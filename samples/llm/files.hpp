@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 #include "common.hpp"
 
@@ -38,6 +39,8 @@ auto parse_json(const std::filesystem::path& path, auto&& source, const auto& re
     return read(json);
   } catch (const Json::parse_error& error) {
     fail(path.string(), " is cut off, or is not JSON in UTF-8: ", error.what());
+  } catch (const Json::out_of_range& error) {
+    fail(path.string(), " lacks a part: ", std::strchr(error.what(), ' ') + 1, ". Download it again");
   } catch (const std::exception& error) {
     fail(path.string(), ": ", error.what());
   }
@@ -57,7 +60,7 @@ T field(const Json& object, const char* key) {
   if (value.is_null()) fail(key, " is missing");
   try {
     // A negative number or a fraction would be converted without a word.
-    if constexpr (std::is_integral_v<T>) {
+    if constexpr (std::is_integral_v<T> || std::is_same_v<T, std::vector<Token>>) {
       if (value.dump() != Json(value.get<T>()).dump()) fail(key, " cannot be ", value);
     }
     return value.get<T>();

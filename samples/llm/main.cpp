@@ -3,7 +3,9 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <charconv>
 #include <cstdio>
+#include <iomanip>
 #include <random>
 
 #include "checkpoint.hpp"
@@ -34,6 +36,7 @@ void write_out(const std::string& text) {
 
 Model load_model(const Arguments& arguments, const Config& config) {
   const Checkpoint checkpoint(arguments.folder);
+  checkpoint.expect_layers(config.layers);
   const std::string format = arguments.weights.empty() ? checkpoint.main_type() : arguments.weights;
   const Device device = Device::open();
   std::fprintf(stderr, "loading %s in %s on %s\n", arguments.folder.c_str(), format.c_str(), device.name().c_str());
@@ -46,6 +49,10 @@ Model load_model(const Arguments& arguments, const Config& config) {
 void continue_prompt(const Arguments& arguments) {
   const Config config = read_config(arguments.folder);
   const Tokenizer tokenizer(arguments.folder);
+  if (tokenizer.vocabulary() > config.vocabulary) {
+    fail("tokenizer.json has ", tokenizer.vocabulary(), " tokens, and the model only ", config.vocabulary,
+         ". Use the model's own");
+  }
   const std::vector<Token> prompt = tokenizer.encode(arguments.prompt);
   malloc_trim(0);  // Gives the system back what the tokenizer's JSON took.
 
@@ -87,7 +94,10 @@ void print_speeds(const Arguments& arguments) {
     mean.prefill += run.prefill / repetitions;
     mean.decode += run.decode / repetitions;
   }
-  std::printf("prefill %.1f tok/s\ndecode %.1f tok/s\n", mean.prefill, mean.decode);
+  std::ostringstream lines;
+  lines << std::fixed << std::setprecision(1) << "prefill " << mean.prefill << " tok/s\ndecode " << mean.decode
+        << " tok/s\n";
+  write_out(lines.str());
 }
 
 void print_tokens(const Arguments& arguments) {
@@ -106,21 +116,36 @@ CLI::Validator between(double lowest, double highest) {
   return {check, ""};
 }
 
+/// CLI11 by itself reads 010 as octal, and lets a number wrap.
+std::string to_whole_number(std::string& text) {
+  std::uint64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size())
+    return text + " is not a whole number from 0 to 2^64 - 1";
+  text = std::to_string(value);
+  return "";
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   Arguments arguments;
   ops::SampleOptions& sampling = arguments.sampling;
+  const CLI::Validator whole_number(to_whole_number, "");
   CLI::App app("Continues a prompt with GPT-2 or a Llama model.", "llm");
   app.add_option("--model", arguments.folder, "A Hugging Face folder")->required()->check(CLI::ExistingDirectory);
   CLI::Option* const prompt = app.add_option("--prompt", arguments.prompt, "The text to continue");
-  app.add_option("--tokens", arguments.tokens, "At most so many new tokens (128)")->check(between(1, 1e9));
+  app.add_option("--tokens", arguments.tokens, "At most so many new tokens (128)")
+      ->transform(whole_number)
+      ->check(between(1, 1e9));
   app.add_option("--weights", arguments.weights, "How to store the matrices (as the files do)")
       ->check(CLI::IsMember(weight_formats));
-  app.add_option("--temperature", sampling.temperature, "0 takes the likeliest token (0)")->check(between(0, 1e6));
+  CLI::Option* const temperature =
+      app.add_option("--temperature", sampling.temperature, "0 takes the likeliest token (0)")->check(between(0, 1e6));
   app.add_option("--top-p", sampling.top_p, "Draw from the likeliest tokens that add up to this (1)")
-      ->check(between(1e-9, 1));
-  app.add_option("--seed", sampling.seed, "For the draws (random)");
+      ->check(between(1e-9, 1))
+      ->needs(temperature);
+  app.add_option("--seed", sampling.seed, "For the draws (random)")->transform(whole_number)->needs(temperature);
   CLI::Option* const bench = app.add_flag("--bench")->description("Measure the speed of prefill and of decoding");
   CLI::Option* const tokenize =
       app.add_flag("--tokenize")->description("Only print the prompt's tokens")->excludes(bench);

@@ -26,8 +26,8 @@ KvCache Model::new_cache(std::size_t tokens) const {
     cache.layers.emplace_back(buffer.view({heads, tokens, config_.head_size}).permute({1, 0, 2}));
     cache.bytes += count * sizeof(T);
   };
-  for (const Layer& layer : parameters_.layers)
-    layer.qkv.weights.format() == WeightFormat::f32 ? add(device_.empty<f32>(count)) : add(device_.empty<f16>(count));
+  while (cache.layers.size() < config_.layers)
+    format() == WeightFormat::f32 ? add(device_.empty<f32>(count)) : add(device_.empty<f16>(count));
   return cache;
 }
 
@@ -50,7 +50,7 @@ void Model::forward(const Stream& on, const Buffer<Token>& tokens, Buffer<u32> p
 
   ops::gather(on, parameters_.embedding, tokens, as_rows(x, c.hidden));
   if (!is_llama) {
-    ops::gather(on, as_rows(parameters_.positions, c.hidden), positions, as_rows(normed, c.hidden));
+    ops::gather(on, as_rows(parameters_.position_embedding, c.hidden), positions, as_rows(normed, c.hidden));
     const auto embed = [](auto token, auto scale, auto position) { return token / scale + position; };
     ops::map(on, embed, as_rows(x, c.hidden), parameters_.embedding_scales, as_rows(normed, c.hidden), x);
   }
@@ -62,7 +62,7 @@ void Model::forward(const Stream& on, const Buffer<Token>& tokens, Buffer<u32> p
     // The queries lie beside the keys, and those beside the values, so one launch serves two of them.
     if (is_llama) {
       const auto queries_and_keys = heads_of(qkv, 0, c.heads + c.kv_heads);
-      ops::rotary(on, queries_and_keys, positions, parameters_.positions, queries_and_keys);
+      ops::rotary(on, queries_and_keys, positions, parameters_.rotary_frequencies, queries_and_keys);
     }
     const auto store = [&](const auto& kv) { ops::scatter(on, heads_of(qkv, c.heads, all_heads), positions, kv); };
     std::visit(store, cache.layers[i]);

@@ -41,9 +41,10 @@ struct Layer {
 struct Parameters {
   std::vector<Layer> layers;
   Norm final_norm;
-  ops::Weights embedding, head;  ///< two handles of one matrix if they are tied
-  Buffer<f32> embedding_scales;  ///< what GPT-2's embedding has been multiplied by, column by column
-  Buffer<f32> positions;         ///< GPT-2's embedding of each position, or Llama's rotary frequencies
+  ops::Weights embedding, head;    ///< two handles of one matrix if they are tied
+  Buffer<f32> embedding_scales;    ///< what GPT-2's embedding has been multiplied by, column by column
+  Buffer<f32> position_embedding;  ///< GPT-2's
+  Buffer<f32> rotary_frequencies;  ///< Llama's
   std::size_t bytes;
 };
 
@@ -63,6 +64,7 @@ class Model {
 
   const Device& device() const { return device_; }
   const Config& config() const { return config_; }
+  WeightFormat format() const { return parameters_.layers[0].qkv.weights.format(); }
   std::size_t bytes() const { return parameters_.bytes; }
 
   /// In f32 if the weights are, and else in f16.

@@ -146,8 +146,12 @@ Parameters load_parameters(const Device& device, const Config& config, WeightFor
   const bool is_llama = config.architecture == Architecture::llama;
   const std::vector<f32> scales = is_llama ? std::vector<f32>() : outlier_scales(config, source);
   Loader load{device, is_llama ? source : with_scaled_outliers(source, scales)};
-  const Buffer<f32> positions = is_llama ? device.upload(rotary_frequencies(config))
-                                         : load.floats("transformer.wpe.weight", {config.context, config.hidden});
+  Buffer<f32> positions, frequencies;
+  if (is_llama) {
+    frequencies = device.upload(rotary_frequencies(config));
+  } else {
+    positions = load.floats("transformer.wpe.weight", {config.context, config.hidden});
+  }
   std::vector<Layer> layers;
   while (layers.size() < config.layers)
     layers.push_back((is_llama ? llama_layer : gpt2_layer)(load, config, format, layers.size()));
@@ -164,7 +168,7 @@ Parameters load_parameters(const Device& device, const Config& config, WeightFor
   const ops::Weights embedding = table(is_llama ? "model.embed_tokens" : "transformer.wte");
   const ops::Weights head = config.has_tied_embeddings ? embedding : table("lm_head");
   device.sync();
-  return {layers, final_norm, embedding, head, device.upload(scales), positions, load.bytes};
+  return {layers, final_norm, embedding, head, device.upload(scales), positions, frequencies, load.bytes};
 }
 
 }  // namespace llm

@@ -22,6 +22,9 @@ class Tokenizer {
   /// The token's bytes where it continues a text. They may be part of a character: see Utf8Stream.
   std::string decode(Token token) const;
 
+  /// Without the added tokens, for which a model need not have rows.
+  std::size_t vocabulary() const { return bpe_.size(); }
+
  private:
   using Rewrite = std::function<std::string(std::string)>;
   using PreTokenizer = std::function<std::vector<std::string>(std::string piece, bool is_first)>;

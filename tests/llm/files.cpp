@@ -137,7 +137,7 @@ TEST_CASE("a config that asks for something else is refused") {
            {R"({"architectures": ["LlamaForSequenceClassification"]})", "LlamaForCausalLM"},
            {R"({"hidden_act": "gelu"})", "hidden_act is \"gelu\""},
            {R"({"quantization_config": {"bits": 4}})", "quantization_config"},
-           {R"({"rope_parameters": {"rope_type": "yarn"}})", "rope_type is \"yarn\""},
+           {R"({"rope_parameters": {"rope_type": "yarn"}})", "rope scaling \"yarn\""},
            {R"({"rope_parameters": {"factor": null}})", "factor is missing"},
            {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
            {R"({"num_key_value_heads": 3})", "does not divide"},

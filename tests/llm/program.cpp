@@ -57,6 +57,9 @@ TEST_CASE("a bad argument fails before anything is loaded") {
                                           {"--prompt 012345678901234567890123", "context holds 24"},
                                           {"--prompt a --tokens 24", "at most 23"},
                                           {"--prompt a --tokens -1", "--tokens"},
+                                          {"--prompt a --tokens 024", "at most 23"},
+                                          {"--prompt a --temperature 1 --seed -1", "not a whole number"},
+                                          {"--prompt a --top-p 0.5", "requires --temperature"},
                                           {"--prompt a --weights q2", "--weights"},
                                           {"--prompt a --temperature nan", "--temperature"}}) {
     const Outcome outcome = run_llm(folder, arguments);
@@ -65,5 +68,20 @@ TEST_CASE("a bad argument fails before anything is loaded") {
     CHECK(outcome.output.empty());
     CHECK(outcome.errors.find(message) != std::string::npos);
     CHECK(outcome.errors.find("loading") == std::string::npos);
+  }
+}
+
+TEST_CASE("files that do not belong together are refused") {
+  for (const auto& [change, message] :
+       std::map<const char*, const char*>{{R"({"n_layer": 1})", "only 1 layers"},
+                                          {R"({"vocab_size": 60})", "has 66 tokens"},
+                                          {R"({"eos_token_id": [2.5]})", "cannot be"}}) {
+    TinyFolder folder("gpt2");
+    folder.config.update(nlohmann::json::parse(change));
+    folder.save();
+    const Outcome outcome = run_llm(folder, "--prompt 7");
+    INFO(outcome.errors);
+    CHECK(outcome.status != 0);
+    CHECK(outcome.errors.find(message) != std::string::npos);
   }
 }

@@ -273,7 +273,7 @@ TEST_CASE("a position past the cache is reported") {
       model.place(tokens, 30);
       model.positions.slice(tokens / 2, tokens / 2 + 1).write({position});
       model.by_positions(device(), tokens);
-      check_error<AssertionError>([&] { device().sync(); }, {"ops::attention", "past the last key"});
+      check_error<BoundsError>([&] { device().sync(); }, {"ops::attention: position ", "past the last of the"});
     }
   }
 }

@@ -124,7 +124,7 @@ TEST_CASE("a NaN or an infinity in the weights or the input is not lost") {
         CHECK((std::isfinite(out.values()[0]) && !std::isfinite(out.values()[1])));
         ops::detail::run_linear(device(), path, dirty.view, weights_of(Doubles(80, 1), 2, 40, format), out.view,
                                 unchanged);
-        CHECK((std::isfinite(out.values()[1]) && !std::isfinite(out.values()[2])));
+        CHECK((std::isfinite(out.values()[1]) && (std::isnan(out.values()[2]) || out.values()[2] == infinity)));
       }
     }
   }
@@ -153,7 +153,8 @@ TEST_CASE("linear multiplies any number of rows by each format") {
     u64 m, n, k;
   };
   for (const WeightFormat format : all_formats) {
-    for (const auto [m, n, k] : {Sizes{1, 70, 96}, {15, 9, 1100}, {197, 3, 33}, {2, 5, 0}, {0, 5, 3}, {2, 0, 3}}) {
+    for (const Sizes sizes : {Sizes{1, 70, 96}, {15, 9, 1100}, {197, 3, 33}, {2, 5, 0}, {0, 5, 3}, {2, 0, 3}}) {
+      const u64 m = sizes.m, n = sizes.n, k = sizes.k;
       const Doubles x = exact_inputs(m, k), values = exact_weights(n, k);
       const Weights weights = weights_of(values, n, k, format);
       for (const auto path : linear_paths()) {

@@ -20,6 +20,12 @@ struct OptionalView {
   OptionalView() = default;
   OptionalView(const Buffer<T>& buffer) : view(as_view(buffer)) {}
   OptionalView(const TensorView<T>& given) : view(given) {}
+  template <Data Other>
+  requires(!std::same_as<element_t<Other>, T>) OptionalView(const Other&) {
+    static_assert(cube::detail::never<Other>,
+                  "cube: attention's mask must be of bool, and its positions of u32. Write upload<u32>({...}), or "
+                  "convert with ops::copy");
+  }
 
   std::optional<TensorView<T>> view;
 };
@@ -71,7 +77,8 @@ inline void check_attention_shapes(const Shape& q, const Shape& k, const Shape& 
   if (q.back() != k.back()) refuse_both({"Their last extent, the head size, must be equal"});
   if (q.back() > max_head_size) refuse_both({"The head size, which is the last extent, can be up to ", max_head_size});
   if (const u64 heads = q.end()[-3], kv_heads = k.end()[-3]; kv_heads == 0 ? heads != 0 : heads % kv_heads != 0)
-    refuse_both({"The ", heads, " heads of q must be a multiple of the ", kv_heads, " of k"});
+    refuse_both({"The ", heads, " heads of q must be a multiple of the ", kv_heads,
+                 " of k. Heads come before tokens: for [tokens, heads, head size], pass view.permute({1, 0, 2})"});
   if (v != k)
     refuse("attention", {"k has the shape ", list_text(k), " and v has ", list_text(v), ". Give both the same"});
   if (out != q) {

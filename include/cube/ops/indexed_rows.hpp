@@ -12,14 +12,9 @@ namespace cube::ops::detail {
 /// whatever the kernel's Bounds.
 template <class Index>
 Var<usize> checked_row(const Var<Index>& index, const Var<usize>& rows) {
-  using cube::detail::recorded;
-  const Var<bool> is_in_range = index >= 0 && index < rows;
-  cube::detail::Trace& trace = cube::detail::Trace::current();
-  trace.add(ir::Op::report, {recorded(is_in_range), recorded(index), recorded(rows)},
-            {.index = trace.intern("index {} is out of bounds for axis 0 of the table, of size {size}. Give indices "
-                                   "from 0 up to one less than that"),
-             .flags = ir::flag::unmaskable});
-  exit_if(!is_in_range);
+  exit_if(!expect_below(index, rows,
+                        "index {} is out of bounds for axis 0 of the table, of size {size}. Give indices from 0 up to "
+                        "one less than that"));
   return cast<usize>(index);
 }
 

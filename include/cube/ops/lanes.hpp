@@ -61,6 +61,18 @@ auto row_element(const Tensor<T>& tensor, const Var<usize>& row, const Var<usize
   return tensor[row_offset(tensor, row) + column * tensor.stride(tensor.rank() - 1)];
 }
 
+/// Fails the launch with a BoundsError unless the index is below `size`, whatever the kernel's Bounds, and gives
+/// whether it is. In the message, {} stands for the index and then {size} for the size.
+template <class Index>
+Var<bool> expect_below(const Var<Index>& index, const Var<usize>& size, const char* message) {
+  using cube::detail::recorded;
+  Var<bool> is_in_range = index >= 0 && index < size;
+  cube::detail::Trace& trace = cube::detail::Trace::current();
+  trace.add(ir::Op::report, {recorded(is_in_range), recorded(index), recorded(size)},
+            {.index = trace.intern(message), .flags = ir::flag::unmaskable});
+  return is_in_range;
+}
+
 /// Reads a scalar if `width` is 1, and else an aligned vector. Where it is not wanted, it gives zeros.
 template <class T>
 Lanes<T> load(const Slice<const T>& memory, const Var<usize>& offset, int width, const Var<bool>& is_wanted = true) {

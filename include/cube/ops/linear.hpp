@@ -128,8 +128,8 @@ template <class Out>
 auto linear_output(Shape x, const PackedMatrix& matrix, const Out& out, const std::vector<Shape>& extras) {
   if (x.empty() || x.back() != matrix.columns) {
     refuse("linear", {"the input has the shape ", list_text(x), " and the weights ", list_text(matrix.shape()),
-                      ". The input's last extent must be their number of columns: write buffer.view({rows, ",
-                      matrix.columns, "})"});
+                      ", which is [outputs, inputs]. Give the input a last axis of ", matrix.columns,
+                      ", or make the weights from the transposed matrix"});
   }
   x.back() = matrix.rows;
   auto view = output_view("linear", out, x);
@@ -148,7 +148,7 @@ void run_linear(const Queue& on, std::optional<LinearPath> forced, const X& x, c
   const PackedMatrix matrix = packed_for(on, weights);
   check_placement("linear", on,
                   {{"the input", x.device()},
-                   {"the matrix of weights", weights.device()},
+                   placed(weights),
                    {"the output", out.device()},
                    {"an input of the epilogue", extras.device()}...});
   const auto to = linear_output(input_shape(x), matrix, out, {input_shape(extras)...});
@@ -171,7 +171,8 @@ void run_linear(const Queue& on, std::optional<LinearPath> forced, const X& x, c
   const WeightFormat same_format = std::same_as<Input, f16> ? WeightFormat::f16 : WeightFormat::bf16;
   const bool fits_input =
       weights.format() == same_format || (std::same_as<Input, bf16> && matrix.packing.is_quantized());
-  fits_input ? multiply(Input()) : multiply(f32());
+  if (sizeof(Input) == 2 && fits_input) return multiply(Input());
+  multiply(f32());
 }
 
 }  // namespace detail

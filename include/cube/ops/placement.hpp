@@ -23,6 +23,7 @@ inline Target queue_target(const Queue& on) {
 struct PlacedArgument {
   std::string role;
   Device device;
+  const char* remedy = "Copy it to a buffer there first";
 };
 
 /// Otherwise the error would be about a kernel's arguments, which are not the caller's.
@@ -31,10 +32,9 @@ inline void check_placement(const char* name, const Queue& on, std::initializer_
   auto& stream = *cube::detail::HostAccess::contents(on);
   if (seam::named_target_of(stream) != nullptr) return;
   const std::string& own = seam::name_of(seam::device_of(stream));
-  for (const auto& [role, device] : arguments) {
+  for (const auto& [role, device, remedy] : arguments) {
     if (device.name() == own) continue;
-    refuse(name, {role, " is on the device ", device.name(), ", and the work goes to ", own,
-                  ". Copy it to a buffer there first"});
+    refuse(name, {role, " is on the device ", device.name(), ", and the work goes to ", own, ". ", remedy});
   }
 }
 

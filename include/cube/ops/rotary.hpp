@@ -109,7 +109,8 @@ inline void check_rotary_shapes(const Shape& in, const Shape& positions, const S
   if (in[2] > std::numeric_limits<i32>::max()) refuse_for({". The head size must be below 2^31"});
   if (out != in) refuse_for({" and the output ", list_text(out), ". Give both the same"});
   if (positions.size() != 1 || positions[0] != in[0])
-    refuse_for({" and the positions ", list_text(positions), ". Give one position for each of the ", in[0], " tokens"});
+    refuse_for({" and the positions ", list_text(positions), ". Give one position for each of the ", in[0],
+                " tokens, which are the input's first axis"});
   if (const u64 limit = std::min(in[2] / 2, max_rotary_pairs); frequencies.size() != 1 || frequencies[0] > limit) {
     refuse_for({" and the frequencies ", list_text(frequencies),
                 ". Give one frequency for each rotated pair, of which there can be up to ", limit});

@@ -170,7 +170,7 @@ void sample(const detail::Queue& on, const Logits& logits, const Out& out, const
   const auto to = output_view("sample", out, result);
   if (shape_of(to) != result && shape_of(to) != with_last_axis) {
     refuse("sample", {"the logits have the shape ", shape_text(from), " and the output ", shape_text(to),
-                      ". Give it the shape ", list_text(result)});
+                      ". Give it the shape ", list_text(result), ", or view the logits with a row for each result"});
   }
   const u64 rows = count_of(result);
   check_sample_options(options, rows);

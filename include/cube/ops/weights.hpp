@@ -63,6 +63,10 @@ class Weights {
 
 namespace detail {
 
+inline PlacedArgument placed(const Weights& weights) {
+  return {"the matrix of weights", weights.device(), "Make the Weights on that device"};
+}
+
 /// Work that is only compiled for a named target assumes the panels of that target.
 inline PackedMatrix packed_for(const Queue& on, const Weights& weights) {
   PackedMatrix matrix = cube::detail::HostAccess::contents(weights);
@@ -98,7 +102,7 @@ void quantize(const detail::Queue& on, const In& in, const Weights& weights, cub
   using namespace detail;
   const PackedMatrix matrix = packed_for(on, weights);
   const auto from = as_view(in);
-  check_placement("quantize", on, {{"the input", in.device()}, {"the matrix of weights", weights.device()}});
+  check_placement("quantize", on, {{"the input", in.device()}, placed(weights)});
   if (from.rank() != 2 || from.shape(1) != matrix.columns || first_row > matrix.rows ||
       from.shape(0) > matrix.rows - first_row) {
     refuse("quantize", {"the input has the shape ", shape_text(from), ", which does not fit in weights of ",
@@ -121,7 +125,7 @@ template <detail::FloatData Out>
 void dequantize(const detail::Queue& on, const Weights& weights, const Out& out) {
   using namespace detail;
   const PackedMatrix matrix = packed_for(on, weights);
-  check_placement("dequantize", on, {{"the matrix of weights", weights.device()}, {"the output", out.device()}});
+  check_placement("dequantize", on, {placed(weights), {"the output", out.device()}});
   const auto to = output_view("dequantize", out, matrix.shape());
   if (shape_of(to) != matrix.shape()) {
     refuse("dequantize", {"the weights have the shape ", list_text(matrix.shape()), " and the output ", shape_text(to),
@@ -139,9 +143,8 @@ template <detail::IntegerData Indices, detail::FloatData Out>
 void gather(const detail::Queue& on, const Weights& table, const Indices& indices, const Out& out) {
   using namespace detail;
   const PackedMatrix matrix = packed_for(on, table);
-  check_placement(
-      "gather", on,
-      {{"the table", table.device()}, {"the list of indices", indices.device()}, {"the output", out.device()}});
+  check_placement("gather", on,
+                  {placed(table), {"the list of indices", indices.device()}, {"the output", out.device()}});
   const auto to = output_view("gather", out, shape_of_rows("gather", matrix.shape(), input_shape(indices)));
   check_rows("gather", "output", matrix.shape(), input_shape(indices), shape_of(to));
   const auto named = apart_from(on, as_view(indices), to);

@@ -88,8 +88,9 @@ struct AttentionOperands {
   /// Kernels end with this, since a unit that might have left would slow down the plane operations after it.
   void check_position(const Var<usize>& query) const {
     if (!plan.has_positions) return;
-    assert_(position(query) < k.rows(),
-            "ops::attention: a position is past the last key. Give k and v a row for each position");
+    expect_below(
+        Var(position(query)), k.rows(),
+        "ops::attention: position {} is past the last of the {size} keys. Give k and v a row for each position");
   }
 
  private:

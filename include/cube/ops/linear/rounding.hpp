@@ -33,14 +33,14 @@ inline const auto& rounding_kernel() {
     const RoundedRow row(blocks, cube_pos());
     for (auto block : range(blocks)) {
       const Var<f32> value = x[cube_pos() * x.stride(0) + block * block_columns + unit_pos()];
-      // A block with a NaN or an infinity gets such a scale, and so passes it on.
+      // A block with a NaN or an infinity gets NaN for its scale, and so passes that on.
       const Var<f32> largest = bit_cast<f32>(max(plane_max(magnitude_bits(value)), tiny));
       const Var<i32> integer =
           bit_cast<i32>(value * (127 / largest) + rounding_bias) - std::bit_cast<i32>(rounding_bias);
       reinterpret<i8>(rounded)[row.bytes(block * RoundedRow::byte_words) * 4 + unit_pos()] = cast<i8>(integer);
       const Var<f32> sum = cast<f32>(plane_sum(integer));
       if_(unit_pos() == 0, [&] {
-        rounded[row.scale(block)] = bit_cast<u32>(largest / 127);
+        rounded[row.scale(block)] = bit_cast<u32>(largest / 127 + largest * 0);
         rounded[row.sum(block)] = bit_cast<u32>(sum);
       });
     }
