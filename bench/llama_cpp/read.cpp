@@ -1,7 +1,8 @@
-// How often a second some threads can read so many bytes from start to end: the bound on the speed of decoding.
+// How often a second some threads can read so many bytes: the bound on the speed of decoding.
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -11,10 +12,24 @@
 #include <thread>
 #include <vector>
 
+using Word = std::uint64_t;
+
+/// Reads so many parts of the words side by side, a cache line at a time. Some processors prefetch several faster.
+template <std::size_t streams>
+Word sum(const Word* words, std::size_t count) {
+  constexpr std::size_t line = 8;
+  const std::size_t part = count / streams;
+  std::array<Word, line> totals{};
+  for (std::size_t i = 0; i < part; i += line) {
+    for (std::size_t k = 0; k < streams * line; ++k) totals[k % line] += words[k / line * part + i + k % line];
+  }
+  return std::accumulate(totals.begin(), totals.end(), Word{0});
+}
+
 int main(int argc, char** argv) {
-  using Word = std::uint64_t;
   if (argc != 3) return std::fputs("usage: bench_read BYTES THREADS\n", stderr), 1;
-  const std::size_t threads = std::max(std::stoul(argv[2]), 1ul), share = std::stoul(argv[1]) / sizeof(Word) / threads;
+  const std::size_t threads = std::max(std::stoul(argv[2]), 1ul),
+                    share = std::stoul(argv[1]) / sizeof(Word) / threads / 32 * 32;
   const std::size_t count = share * threads;
   void* const memory = mmap(nullptr, count * sizeof(Word), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) return std::perror("bench_read"), 1;
@@ -25,13 +40,18 @@ int main(int argc, char** argv) {
   // A mean over as many reads as the sample's benchmark has steps.
   constexpr int reads = 32;
   std::atomic<Word> total = 0;
-  const auto start = std::chrono::steady_clock::now();
-  for (int read = 0; read < reads; ++read) {
-    std::vector<std::jthread> pool;
-    for (std::size_t t = 0; t < threads; ++t)
-      pool.emplace_back([&, t] { total += std::accumulate(words + t * share, words + (t + 1) * share, Word{0}); });
+  double fastest = 0;
+  for (const auto reader : {sum<1>, sum<4>}) {
+    const auto start = std::chrono::steady_clock::now();
+    for (int read = 0; read < reads; ++read) {
+      std::vector<std::jthread> pool;
+      for (std::size_t t = 1; t < threads; ++t)
+        pool.emplace_back([&, t] { total += reader(words + t * share, share); });
+      total += reader(words, share);
+    }
+    const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+    fastest = std::max(fastest, reads / seconds.count());
   }
-  const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-  std::printf("%.2f reads/s\n", reads / seconds.count());
-  return total == reads * count ? 0 : 1;
+  std::printf("%.2f reads/s\n", fastest);
+  return total == count * reads * 2 ? 0 : 1;
 }

@@ -218,6 +218,7 @@ void run_elementwise(const Queue& on, const Function<Out, input_t<Input>...>& f,
     const bool is_long = length >= (has_masks ? units : 4 * units) || length == count;
     if (lines.back().strides.back() == 1 && is_long) {
       std::vector<Reach> reaches;
+      reaches.reserve(lines.size());
       for (const Layout& line : lines) reaches.push_back(line.strides.back() == 0 ? Reach::once : Reach::each);
       return run({count / length * segments, units}, lines, reaches, true, 1U, segments, u64{0}, u64{0});
     }

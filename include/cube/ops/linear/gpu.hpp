@@ -49,7 +49,7 @@ inline void multiply_panel(const Packing& packing, u32 height, const Var<usize>&
   fetch(unit_pos() / sharing);
   for (auto first : range<usize>(unit_pos() / sharing, count, loads_in_flight * turns).unroll(1)) {
     // Loads that are used in the same round would be put off until their use, and wait one after another.
-    const Words values = next_values, scales = next_scales;
+    const Words values = next_values, scales = next_scales;  // NOLINT(performance-unnecessary-copy-initialization)
     fetch(first + loads_in_flight * turns);
     for (u32 k = 0; k < loads_in_flight; ++k) {
       const Var<usize> number = first + k * turns, block = number / packing.words_in_block();

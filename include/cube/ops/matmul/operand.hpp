@@ -65,7 +65,7 @@ struct Operand {
   void read_vector(Lanes<T>& lanes, const Var<usize>& offset, u32 width, const Var<bool>& is_wanted) const {
     if (width == 1) {
       lanes.emplace_back(select(is_wanted, tensor[offset], 0));
-    } else if (width == 4) {
+    } else if (width == 4) {  // NOLINT(bugprone-branch-clone): for f32 the two are the same
       append<4>(lanes, offset, is_wanted);
     } else {
       append<full_width<T>>(lanes, offset, is_wanted);
