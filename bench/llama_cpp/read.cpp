@@ -2,12 +2,10 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
-#include <numeric>
 #include <string>
 #include <thread>
 #include <vector>
@@ -17,13 +15,14 @@ using Word = std::uint64_t;
 /// Reads so many parts of the words side by side, a cache line at a time. Some processors prefetch several faster.
 template <std::size_t streams>
 Word sum(const Word* words, std::size_t count) {
-  constexpr std::size_t line = 8;
-  const std::size_t part = count / streams;
-  std::array<Word, line> totals{};
-  for (std::size_t i = 0; i < part; i += line) {
-    for (std::size_t k = 0; k < streams * line; ++k) totals[k % line] += words[k / line * part + i + k % line];
+  using Half [[gnu::vector_size(32)]] = Word;
+  const auto* const halves = reinterpret_cast<const Half*>(words);
+  const std::size_t part = count / 4 / streams;
+  Half total{};
+  for (std::size_t i = 0; i < part; i += 2) {
+    for (std::size_t k = 0; k < streams; ++k) total += halves[k * part + i] + halves[k * part + i + 1];
   }
-  return std::accumulate(totals.begin(), totals.end(), Word{0});
+  return total[0] + total[1] + total[2] + total[3];
 }
 
 int main(int argc, char** argv) {
