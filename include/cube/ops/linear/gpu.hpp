@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cube/ops/linear/output.hpp>
 #include <cube/ops/rows.hpp>
+#include <cube/ops/weights/packing.hpp>
 
 namespace cube::ops::detail {
 
