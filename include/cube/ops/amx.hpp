@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <bit>
 #include <cube/lang/tiles/amx.hpp>
+#include <cube/ops/epilogue.hpp>
 #include <cube/ops/matmul/long_sum.hpp>
-#include <functional>
 
 namespace cube::ops::detail {
 
@@ -43,8 +43,6 @@ struct AmxBlock {
 
 /// One product, as a kernel sees it. k is padded with zeros to whole steps, of which there is at least one.
 struct AmxProduct {
-  using Store = std::function<void(const Var<usize>& row, const Var<usize>& column, const Var<f32>& sum)>;
-
   /// `a` is the sum of `terms` matrices, and is stored [strip][term][step].
   Slice<const u32> a, b;
   /// The words in a row of `b`: 32, or 16 if a strip has one half after the other.
@@ -53,7 +51,7 @@ struct AmxProduct {
   Var<u32> terms, block_rows, block_columns;
 
   /// Neighbouring blocks share their rows of `a`. `store` may get columns past the last.
-  void multiply_block(const Var<usize>& block, const Store& store) const {
+  void multiply_block(const Var<usize>& block, const StoreSum& store) const {
     const Var<usize> across = (columns + block_columns - 1) / block_columns;
     const Var<usize> top = block / across * block_rows, left = block % across * block_columns;
     const Var<u32> height = cast<u32>(min(rows - top, block_rows)),

@@ -1,7 +1,6 @@
 // The kernel that computes each element of an output from the same element of each input, and its launch.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cube/ops/lanes.hpp>
 #include <cube/ops/placement.hpp>
@@ -106,16 +105,9 @@ inline constexpr u32 line_segment = 2048;
 
 /// Brings layouts of one shape to the fewest axes that suit them all, and at least two, for `map_line_segment`.
 inline void merge_into_lines(std::vector<Layout>& layouts) {
-  for (std::size_t axis = layouts.back().rank(); axis-- > 0;) {
-    const u64 extent = layouts.back().shape[axis];
-    const bool joins = axis + 1 < layouts.back().rank() && std::ranges::all_of(layouts, [&](const Layout& each) {
-                         return each.strides[axis] == each.strides[axis + 1] * each.shape[axis + 1];
-                       });
-    for (Layout& layout : layouts) {
-      if (joins) layout.shape[axis + 1] *= extent;
-      if (joins || extent == 1) layout = layout.without(axis);
-    }
-  }
+  std::vector<Layout*> all(layouts.size());
+  for (std::size_t k = 0; k < layouts.size(); ++k) all[k] = &layouts[k];
+  merge_together(all);
   for (Layout& layout : layouts) {
     while (layout.rank() < 2)
       layout.shape.insert(layout.shape.begin(), 1), layout.strides.insert(layout.strides.begin(), 0);

@@ -3,9 +3,13 @@
 
 #include <cube/ops/function.hpp>
 #include <cube/ops/layout.hpp>
+#include <functional>
 #include <vector>
 
 namespace cube::ops::detail {
+
+/// Takes a finished sum, with its place in the output.
+using StoreSum = std::function<void(const Var<usize>& row, const Var<usize>& column, const Var<f32>& sum)>;
 
 inline void check_epilogue_shapes(const char* name, const std::vector<Shape>& inputs, const Shape& out) {
   for (std::size_t k = 0; k < inputs.size(); ++k) {

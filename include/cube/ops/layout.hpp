@@ -146,6 +146,22 @@ struct Layout {
   }
 };
 
+/// Joins the axes that all the layouts, which have one shape, walk as one. It drops those of one element.
+inline void merge_together(const std::vector<Layout*>& layouts) {
+  const Layout& first = *layouts[0];
+  for (std::size_t axis = first.rank(); axis-- > 0;) {
+    const u64 extent = first.shape[axis];
+    bool joins = axis + 1 < first.rank();
+    for (const Layout* layout : layouts)
+      joins = joins && layout->strides[axis] == layout->strides[axis + 1] * layout->shape[axis + 1];
+    if (!joins && extent != 1) continue;
+    for (Layout* layout : layouts) {
+      if (joins) layout->shape[axis + 1] *= extent;
+      *layout = layout->without(axis);
+    }
+  }
+}
+
 /// As in NumPy: the shapes are matched from the last axis, and an extent of 1 is repeated.
 inline bool broadcasts_to(const Shape& from, const Shape& to) {
   if (from.size() > to.size()) return false;

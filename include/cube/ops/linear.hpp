@@ -180,7 +180,7 @@ void run_linear(const Queue& on, std::optional<LinearPath> forced, const X& x, c
 /// `out[..., n]` is the sum over k of `x[..., k] * weights[n, k]`.
 ///
 /// `linear(x, weights, out, f, inputs...)` writes `f(sum, elements...)` instead, as `matmul` does.
-template <detail::MatmulData X, detail::MatmulData Out, class... Epilogue>
+template <detail::RealData X, detail::RealData Out, class... Epilogue>
 requires detail::is_epilogue<Epilogue...>
 void linear(const detail::Queue& on, const X& x, const Weights& weights, const Out& out, const Epilogue&... epilogue) {
   if constexpr (sizeof...(Epilogue) == 0) {
@@ -189,7 +189,7 @@ void linear(const detail::Queue& on, const X& x, const Weights& weights, const O
     detail::run_linear(on, {}, x, weights, out, epilogue...);
   }
 }
-template <detail::MatmulData X, detail::MatmulData Out, class... Epilogue>
+template <detail::RealData X, detail::RealData Out, class... Epilogue>
 requires detail::is_epilogue<Epilogue...>
 void linear(const X& x, const Weights& weights, const Out& out, const Epilogue&... epilogue) {
   ops::linear(out.device(), x, weights, out, epilogue...);

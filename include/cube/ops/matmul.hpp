@@ -9,11 +9,8 @@
 namespace cube::ops {
 namespace detail {
 
-template <class Handle>
-concept MatmulData = Data<Handle> && cube::detail::OneOf<element_t<Handle>, f16, bf16, f32>;
-
 template <class A, class B, class Out>
-concept Multiplies = MatmulData<A> && MatmulData<B> && MatmulData<Out>;
+concept Multiplies = RealData<A> && RealData<B> && RealData<Out>;
 
 /// Nothing, or a lambda that takes a sum and an element of each input that follows it.
 template <class... Epilogue>

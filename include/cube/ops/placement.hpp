@@ -15,9 +15,8 @@ inline const Target* named_target_of(const Queue& on) {
 /// That of `precompile(target, ...)` if the work is only compiled, and else that of the queue's device.
 inline Target queue_target(const Queue& on) {
   namespace seam = cube::detail::seam;
-  auto& stream = *cube::detail::HostAccess::contents(on);
-  const Target* const named = seam::named_target_of(stream);
-  return named != nullptr ? *named : seam::target_of(seam::device_of(stream));
+  const Target* const named = named_target_of(on);
+  return named != nullptr ? *named : seam::target_of(seam::device_of(*cube::detail::HostAccess::contents(on)));
 }
 
 struct PlacedArgument {
@@ -29,9 +28,8 @@ struct PlacedArgument {
 /// Otherwise the error would be about a kernel's arguments, which are not the caller's.
 inline void check_placement(const char* name, const Queue& on, std::initializer_list<PlacedArgument> arguments) {
   namespace seam = cube::detail::seam;
-  auto& stream = *cube::detail::HostAccess::contents(on);
-  if (seam::named_target_of(stream) != nullptr) return;
-  const std::string& own = seam::name_of(seam::device_of(stream));
+  if (named_target_of(on) != nullptr) return;
+  const std::string& own = seam::name_of(seam::device_of(*cube::detail::HostAccess::contents(on)));
   for (const auto& [role, device, remedy] : arguments) {
     if (device.name() == own) continue;
     refuse(name, {role, " is on the device ", device.name(), ", and the work goes to ", own, ". ", remedy});

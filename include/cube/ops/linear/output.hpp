@@ -1,14 +1,11 @@
 // The way from a sum to the output, which the kernels of `linear` share.
 #pragma once
 
+#include <cube/ops/epilogue.hpp>
 #include <cube/ops/lanes.hpp>
-#include <functional>
 #include <tuple>
 
 namespace cube::ops::detail {
-
-/// Takes the sum for a row of the input and a row of the weights.
-using StoreSum = std::function<void(const Var<usize>& row, const Var<usize>& column, const Var<f32>& sum)>;
 
 /// Applies the epilogue and writes the result. Columns past the output's, which are padding, are dropped.
 template <class Out, class... Extra>

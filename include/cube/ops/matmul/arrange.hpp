@@ -58,17 +58,9 @@ struct Stack {
 
 /// Joins the batch axes that all stacks walk as one, and leaves at least two.
 inline void merge_batches(std::vector<Stack>& stacks) {
-  for (std::size_t axis = stacks[0].batch.rank(); axis-- > 0;) {
-    const u64 extent = stacks[0].batch.shape[axis];
-    bool joins = axis + 1 < stacks[0].batch.rank();
-    for (const Stack& stack : stacks)
-      joins = joins && stack.batch.strides[axis] == stack.batch.strides[axis + 1] * stack.batch.shape[axis + 1];
-    if (!joins && extent != 1) continue;
-    for (Stack& stack : stacks) {
-      if (joins) stack.batch.shape[axis + 1] *= extent;
-      stack.batch = stack.batch.without(axis);
-    }
-  }
+  std::vector<Layout*> batches(stacks.size());
+  for (std::size_t k = 0; k < stacks.size(); ++k) batches[k] = &stacks[k].batch;
+  merge_together(batches);
   for (Stack& stack : stacks) {
     while (stack.batch.rank() < row_axis) stack.batch.add_axis(1, 0);
   }
