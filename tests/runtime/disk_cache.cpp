@@ -225,7 +225,7 @@ TEST_CASE("the cache removes only its own entries and its stale temporaries") {
 
 TEST_CASE("a bad CUBE_CACHE_MB is an error with a remedy") {
   const ScratchCache cache;
-  for (const char* bad : {"0", "-1", "1.5", "1G", " 1", "99999999999999999999"}) {
+  for (const char* bad : {"0", "-1", "1.5", "1G", "1 024", "99999999999999999999"}) {
     const ScopedVariable limit("CUBE_CACHE_MB", bad);
     check_error<Error>([] { cached_value("key"); }, {"CUBE_CACHE_MB", bad, "whole number"});
   }

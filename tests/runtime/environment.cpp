@@ -1,11 +1,13 @@
-// CUBE_DUMP and CUBE_BOUNDS.
+// How environment variables are read, and what CUBE_DUMP and CUBE_BOUNDS do.
 #include <unistd.h>
 
+#include <cube/runtime/disk_cache.hpp>
 #include <filesystem>
 #include <fstream>
 #include <map>
 
 #include "support/kernels.hpp"
+#include "support/temporary_folder.hpp"
 
 using namespace cube;
 using namespace testing;
@@ -55,4 +57,64 @@ TEST_CASE("a value that means nothing is refused, with those that do") {
     const ScopedVariable image("CUBE_CUDA_IMAGE", "sass");
     check_error<Error>(launch, {"CUBE_CUDA_IMAGE", "sass", "ptx", "cubin"});
   }
+}
+
+TEST_CASE("words, switches and numbers are read in any case, and without the spaces and quotes around them") {
+  const auto with = [](const char* value, const auto& read) {
+    const ScopedVariable variable("CUBE_TEST_SETTING", value);
+    return read("CUBE_TEST_SETTING");
+  };
+  for (const char* on : {"1", "ON", "True", " yes ", "1\r", "\"1\"", "' on '\r\n"})
+    CHECK(with(on, detail::environment_enables));
+  for (const char* off : {"0", "OFF", "false", "No\r", "", " ", "\"\""}) CHECK(!with(off, detail::environment_enables));
+  for (const char* bad : {"2", "ture", "\"1", "1 0"})
+    check_error<Error>([&] { with(bad, detail::environment_enables); }, {"CUBE_TEST_SETTING", "1 or 0"});
+
+  const auto count = [](const char* name) { return detail::environment_count(name, 7, 100); };
+  for (const char* twelve : {"12", " 12\r", "'12'", "012"}) CHECK(with(twelve, count) == 12);
+  CHECK(with("\r", count) == 7);
+  for (const char* bad : {"0", "101", "-1", "1k", "1,0", "1.0", "0x10", "18446744073709551617"})
+    check_error<Error>([&] { with(bad, count); }, {bad, "from 1 to 100"});
+
+  const ScopedVariable name("CUBE_DEVICE", " Check:SM_75\r"), bounds("CUBE_BOUNDS", "\"Report\"");
+  CHECK(Device::open().name() == "check:sm_75");
+  CHECK(detail::environment_chooses("CUBE_BOUNDS", "report"));
+}
+
+TEST_CASE("a variable makes a folder only where one was meant") {
+  namespace fs = std::filesystem;
+  const TemporaryFolder home, first, second;
+  struct Return {
+    fs::path to = fs::current_path();
+    ~Return() { CHECK(chdir(to.c_str()) == 0); }
+  } const at_end;
+  fs::current_path(first.path());
+  const ScopedVariable own_home("HOME", home.path()), no_xdg("XDG_CACHE_HOME", "");
+  const auto cache_with = [](const std::string& value) {
+    const ScopedVariable variable("CUBE_CACHE", value);
+    return detail::DiskCache::folder();
+  };
+  const auto launch_with_dump = [](const char* value) {
+    const ScopedVariable variable("CUBE_DUMP", value);
+    Device::open("check").launch(Kernel{"empty", [] {}}, one_unit);
+  };
+  for (const char* off : {"OFF", "0", "false", "No", "none", "off\r", " off ", "'off'"}) {
+    CHECK(cache_with(off) == "");
+    launch_with_dump(off);
+  }
+  for (const char* usual : {"1", "ON", "true", " ", "\"\""}) CHECK(cache_with(usual) == home / ".cache/cube");
+  for (const char* below : {"~/My Kernels", "\"~/My Kernels\"\r"}) CHECK(cache_with(below) == home / "My Kernels");
+  for (const char* bad : {"~someone/x", "$HOME/x", "${HOME}", "%TEMP%", "\"x", "512", "-1", "off # slow", "“off”"})
+    check_error<Error>([&] { cache_with(bad); }, {"CUBE_CACHE is", "folder"});
+  check_error<Error>([&] { launch_with_dump("1"); }, {"CUBE_DUMP is \"1\"", "folder"});
+  {
+    const ScopedVariable no_home("HOME", "");
+    check_error<Error>([&] { cache_with("~/x"); }, {"~/x", "full path"});
+  }
+  CHECK(fs::is_empty(first.path()));
+
+  for (const char* name : {"./0", "on-disk", "kernels"}) CHECK(fs::equivalent(cache_with(name), first / name));
+  fs::current_path(second.path());
+  CHECK(fs::equivalent(cache_with("kernels"), first / "kernels"));
+  CHECK(fs::is_empty(second.path()));
 }

@@ -64,6 +64,8 @@ inline std::string hex_text(u64 bits, u32 digits) {
   return out;
 }
 
+inline char lower_case(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
+
 /// `raw` as a C string literal. Whatever it holds stays text.
 inline std::string quote(std::string_view raw) {
   std::string out = "\"";

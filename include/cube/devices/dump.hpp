@@ -13,7 +13,7 @@ namespace cube::detail {
 /// It does nothing unless the variable is set. A file that cannot be written is told on stderr, and the launch goes on.
 class Dump {
  public:
-  static std::string folder() { return environment("CUBE_DUMP"); }
+  static std::string folder() { return environment_folder("CUBE_DUMP"); }
 
   /// Saves the IR and the source, before a compiler has had a chance to refuse it.
   Dump(const ir::Function& lowered, const std::string& source) : stem_(folder()) {

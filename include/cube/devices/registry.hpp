@@ -124,7 +124,7 @@ CUBE_DETAIL_SEAM DeviceCore& seam::open_device(std::string_view name) {
 }
 
 CUBE_DETAIL_SEAM DeviceCore& seam::open_default_device() {
-  const std::string chosen = environment("CUBE_DEVICE");
+  const std::string chosen = environment_word("CUBE_DEVICE");
   if (chosen.empty()) return Registry::get().open_fastest();
   try {
     return open_device(chosen);

@@ -47,7 +47,7 @@ class DeviceCore {
         target(backend.target()),
         pinned(backend),
         timer(backend),
-        prints_times_(environment_chooses("CUBE_TIMES", "1", "0")),
+        prints_times_(environment_enables("CUBE_TIMES")),
         owned_(std::move(made)) {
     timer.watchers = prints_times_ ? 1 : 0;
     open_stream(nullptr, false);

@@ -96,26 +96,17 @@ class DiskCache {
   };
 
   static std::string chosen_folder() {
-    std::string path = environment("CUBE_CACHE");
-    if (path == "off") return {};
-    if (!path.empty()) return path;
-    path = environment("XDG_CACHE_HOME");
-    if (path.starts_with('/')) return text({path, "/cube"});
-    path = environment("HOME");
-    return path.empty() ? path : text({path, "/.cache/cube"});
+    const std::string word = environment_word("CUBE_CACHE");
+    if (!word.empty() && !means_on(word)) return environment_folder("CUBE_CACHE");
+    if (const std::string path = environment_path("XDG_CACHE_HOME"); path.starts_with('/')) return path + "/cube";
+    const std::string home = environment_text("HOME");
+    return home.starts_with('/') ? home + "/.cache/cube" : "";
   }
 
   static u64 limit_bytes() {
-    const std::string value = environment("CUBE_CACHE_MB");
-    if (value.empty()) return u64{256} << 20;
-    const bool is_number = value.size() <= 12 && std::strspn(value.c_str(), "0123456789") == value.size();
-    const u64 megabytes = is_number ? std::strtoull(value.c_str(), nullptr, 10) : 0;
-    if (megabytes == 0) {
-      fail<Error>(
-          {"CUBE_CACHE_MB is ", quote(value),
-           ". Set it to a whole number of megabytes from 1 on, or unset it. CUBE_CACHE=off turns the cache off"});
-    }
-    return megabytes << 20;
+    return environment_count("CUBE_CACHE_MB", 256, 999'999'999'999,
+                             " (it counts megabytes; CUBE_CACHE=off turns the cache off)")
+           << 20;
   }
 
   static u64 bytes_on_disk(u64 size) { return (size + 4095) / 4096 * 4096; }

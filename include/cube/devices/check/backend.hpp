@@ -1,7 +1,6 @@
 // The `check` device: the host's memory and the interpreter.
 #pragma once
 
-#include <charconv>
 #include <cube/core/seq.hpp>
 #include <cube/devices/check/interpreter.hpp>
 #include <cube/devices/dump.hpp>
@@ -79,19 +78,14 @@ class CheckBackend : public HostBackend {
   };
 
   static Settings settings_from_environment() {
-    Settings settings{.finds_nan = environment_chooses("CUBE_CHECK_NAN", "1", "0")};
-    const std::string steps = environment("CUBE_CHECK_STEPS");
-    const char* const end = steps.data() + steps.size();
-    const auto [rest, error] = std::from_chars(steps.data(), end, settings.step_budget);
-    if (!steps.empty() && (rest != end || error != std::errc() || settings.step_budget == 0)) {
-      fail<Error>({"CUBE_CHECK_STEPS is ", quote(steps), ". Set it to a positive whole number, or unset it"});
-    }
+    Settings settings{.finds_nan = environment_enables("CUBE_CHECK_NAN")};
+    settings.step_budget = environment_count("CUBE_CHECK_STEPS", settings.step_budget, ~u64{0});
     return settings;
   }
 
   /// CUBE_PROFILE adds up a kernel's launches until the next wait. Null if the launch is not profiled.
   Profile* profile_for(const ir::Function& function, const Invocation& invocation) {
-    if (invocation.profile != nullptr || !environment_chooses("CUBE_PROFILE", "1", "0")) return invocation.profile;
+    if (invocation.profile != nullptr || !environment_enables("CUBE_PROFILE")) return invocation.profile;
     for (Profile& profile : profiles_) {
       if (profile.kernel == function.signature.name) return &profile;
     }

@@ -16,7 +16,7 @@ namespace cube::detail::cpu {
 /// A private folder, which goes with the files that `file` has named.
 class Scratch {
  public:
-  Scratch() : path_(environment("TMPDIR")) {
+  Scratch() : path_(environment_path("TMPDIR")) {
     path_ = text({path_.starts_with('/') ? path_ : "/tmp", "/cube-XXXXXX"});
     if (mkdtemp(path_.data()) == nullptr) refuse(errno);
   }
@@ -47,7 +47,7 @@ class Compiler {
  public:
   /// It does not run the compiler, which a process whose kernels are all cached never has to.
   explicit Compiler(u32 simd_bytes) : simd_bytes_(simd_bytes) {
-    const std::string chosen = environment("CUBE_CXX");
+    const std::string chosen = environment_path("CUBE_CXX");
     if (!chosen.empty() && !find(chosen))
       fail<DeviceError>({"CUBE_CXX is ", quote(chosen),
                          ", which is no program. Set it to a C++ compiler's name or path, without options"});

@@ -88,14 +88,7 @@ inline std::string processor_model() {
 /// CUBE_THREADS, or the cores that the process may use: those of its affinity, within its control group's quota.
 inline u32 thread_count() {
   constexpr u64 max_threads = 4096;
-  if (const std::string chosen = environment("CUBE_THREADS"); !chosen.empty()) {
-    const bool is_number = chosen.size() < 9 && std::strspn(chosen.c_str(), "0123456789") == chosen.size();
-    const u64 count = is_number ? std::strtoull(chosen.c_str(), nullptr, 10) : 0;
-    if (count == 0 || count > max_threads)
-      fail<Error>(
-          {"CUBE_THREADS is ", quote(chosen), ". Set it to a whole number from 1 to ", max_threads, ", or unset it"});
-    return static_cast<u32>(count);
-  }
+  if (const u64 chosen = environment_count("CUBE_THREADS", 0, max_threads)) return static_cast<u32>(chosen);
   cpu_set_t cores[max_threads / CPU_SETSIZE];
   const u64 allowed = sched_getaffinity(0, sizeof cores, cores) == 0 ? CPU_COUNT_S(sizeof cores, cores) : 1;
   const std::string limit = read_start("/sys/fs/cgroup/cpu.max");

@@ -43,8 +43,8 @@ inline bool reads_headers(const CudaSource& source) {
 /// The toolkit's include folder, or empty. pip puts CUDA 12's headers in a package beside NVRTC's.
 inline std::string toolkit_headers(const std::string& nvrtc_path) {
   const std::string beside = nvrtc_path.substr(0, nvrtc_path.rfind('/') + 1);
-  for (const std::string& root : {text({beside, ".."}), text({beside, "../../cuda_runtime"}), environment("CUDA_HOME"),
-                                  environment("CUDA_PATH")}) {
+  for (const std::string& root : {text({beside, ".."}), text({beside, "../../cuda_runtime"}),
+                                  environment_path("CUDA_HOME"), environment_path("CUDA_PATH")}) {
     if (!root.empty() && access(text({root, "/include/cuda_fp16.h"}).c_str(), R_OK) == 0)
       return text({root, "/include"});
   }

@@ -168,7 +168,7 @@ class Nvrtc {
       const std::string file = text({"libnvrtc.so.", major});
       found.try_open(file);
       for (const std::string& root :
-           {environment("CUDA_HOME"), environment("CUDA_PATH"), std::string("/usr/local/cuda")}) {
+           {environment_path("CUDA_HOME"), environment_path("CUDA_PATH"), std::string("/usr/local/cuda")}) {
         if (root.empty()) continue;
         for (const char* folder : {"/lib64/", "/lib/"}) found.try_open(text({root, folder, file}));
       }
