@@ -1,90 +1,16 @@
-// Tuner: what it chooses, what it leaves alone, and the file that keeps its choices.
-#include <sys/prctl.h>
-#include <sys/resource.h>
-
-#include <cube/autotune.hpp>
+// Tuner: what it chooses, and what it leaves alone.
 #include <cube/interop.hpp>
-#include <cube/structs.hpp>
-#include <fstream>
 #include <list>
-#include <sstream>
 
 #include "support/child.hpp"
 #include "support/stream_kernels.hpp"
-#include "support/temporary_folder.hpp"
+#include "tuners.hpp"
 
 using namespace cube;
 using namespace testing;
+using namespace testing::tuners;
 
 namespace {
-
-using Words = Buffer<u32>;
-using WordTuner = Tuner<Words>;
-
-std::string text_of_file(const std::filesystem::path& path) {
-  std::ostringstream contents;
-  contents << std::ifstream(path).rdbuf();
-  return contents.str();
-}
-
-/// An empty cache for this process and its children, which get the device under test.
-struct TuningFolder {
-  const TemporaryFolder folder;
-  const ScopedVariable chosen{"CUBE_CACHE", folder.path()}, chosen_device{"CUBE_DEVICE", device().name()};
-  const std::filesystem::path file = folder / "autotune.txt";
-
-  std::string text() const { return text_of_file(file); }
-  void set(const std::string& contents) const { std::ofstream(file) << contents; }
-  int entries() const { return occurrences(text(), "\nend\n"); }
-
-  /// Puts the candidates of the only entry in this order, whatever their times were.
-  void rank(std::initializer_list<std::string> names) const {
-    std::string contents = text();
-    contents.erase(contents.find("\nran ") + 1);
-    for (const std::string& name : names) contents += "ran \"" + name + "\" 1 ns\n";
-    set(contents + "end\n");
-  }
-};
-
-void double_words(const Stream& stream, const Words& x, int units = 32) {
-  static const Kernel kernel{"double", [](Array<u32> a) {
-                               const auto i = absolute_pos();
-                               if_(i < a.size(), [&] { a[i] *= 2; });
-                             }};
-  stream.launch(kernel, cover_units(x.size(), units), x);
-}
-
-bool really_runs(const Stream& stream) {
-  return detail::seam::kind_of(*detail::HostAccess::contents(stream)) == detail::StreamKind::runs;
-}
-
-/// Makes candidates that double their argument, and counts what becomes of them.
-struct Doublers {
-  std::atomic<int> calls = 0, runs = 0;
-
-  /// It does its work before it turns down a size that is no multiple of `multiple`.
-  WordTuner::Candidate named(std::string name, std::size_t multiple = 1) {
-    return {std::move(name), [this, multiple](const Stream& stream, const Words& x) {
-              ++calls;
-              runs += really_runs(stream);
-              double_words(stream, x);
-              if (x.size() % multiple != 0) throw Unsupported("the size is no multiple of " + std::to_string(multiple));
-            }};
-  }
-
-  WordTuner pair(const std::string& name = "pair", const TunerOptions& options = {}) {
-    return {name, {named("a"), named("b")}, options};
-  }
-
-  /// Checks that a call doubles once, and gives whether it timed anything.
-  bool tunes(const WordTuner& tuner, std::size_t size, const Device& on = device()) {
-    const Words x = on.upload(std::vector<u32>(size, 3));
-    runs = 0;
-    tuner.run(on, x);
-    CHECK(x.download() == std::vector<u32>(size, 6));
-    return runs > 1;
-  }
-};
 
 const WordTuner::Candidate too_much_shared{"too much shared", [](const Stream& stream, const Words& x) {
                                              const Kernel kernel{"greedy", [](Array<u32> a) {
@@ -99,12 +25,6 @@ const WordTuner::Candidate too_much_shared{"too much shared", [](const Stream& s
 const WordTuner::Candidate does_not_compile{"does not compile", [](const Stream& stream, const Words& x) {
                                               stream.launch(cuda_kernel<u32*>("broken", "not C++"), one_unit, x);
                                             }};
-
-enum class TunedMode { plain, fancy = 3, fancier };
-
-struct TunedPair {
-  BOOST_HANA_DEFINE_STRUCT(TunedPair, (u8, tag), (f32, weight));
-};
 
 }  // namespace
 
@@ -449,162 +369,6 @@ TEST_CASE("without room for copies the first candidate that can run does, which 
   CHECK_MESSAGE(outcome.status == 0, outcome.errors);
   CHECK(outcome.count("\"a\" runs untimed") == 1);
   CHECK(cache.entries() == 0);
-}
-
-TEST_CASE("a saved choice serves a tuner of the same name, candidates, options and device, and no other") {
-  const TuningFolder cache;
-  Doublers doublers;
-  const std::string odd_name = "../any \"name\"\nend\n";
-  CHECK(doublers.tunes(doublers.pair(odd_name), 8));
-  CHECK(!doublers.tunes(doublers.pair(odd_name), 8));
-  CHECK(doublers.tunes(doublers.pair(), 8));
-  CHECK(doublers.tunes(doublers.pair("pair", {.version = 1}), 8));
-  CHECK(doublers.tunes(doublers.pair("pair", {.compare = true}), 8));
-  CHECK(doublers.tunes(WordTuner("pair", {doublers.named("a"), doublers.named("b"), doublers.named("c")}), 8));
-  CHECK(doublers.tunes(doublers.pair(), 8, Device::open("check:sm_75")));
-  CHECK(!doublers.tunes(doublers.pair(), 8));
-  CHECK(cache.entries() == 6);
-
-  const ScopedVariable off("CUBE_CACHE", "off");
-  const WordTuner unsaved = doublers.pair();
-  CHECK(doublers.tunes(unsaved, 8));
-  CHECK(!doublers.tunes(unsaved, 7));
-  CHECK(doublers.tunes(doublers.pair(), 8));
-}
-
-// The fixture is never edited: every release must read it.
-TEST_CASE("a file of choices in format 1 opens") {
-  const TuningFolder cache;
-  const std::string fixture = text_of_file(std::filesystem::path(__FILE__).replace_filename("fixtures/autotune-1.txt"));
-  REQUIRE(!fixture.empty());
-  cache.set(fixture);
-  const Device check = Device::open("check");
-  Doublers doublers;
-  const WordTuner tuner{"fixture", {doublers.named("a"), doublers.named("b"), doublers.named("c \"quoted\"", 2)}};
-  CHECK(tuner.run(check, check.zeros<u32>(8)) == "c \"quoted\"");
-  CHECK(tuner.run(check, check.zeros<u32>(7)) == "b");
-
-  const Tuner<TensorView<bf16>, TensorView<f32>, Buffer<TunedPair>, i32, u64, bool, f64, TunedMode> every{
-      "every kind",
-      {{"a", [](auto&&...) {}}, {"b", [](auto&&...) {}}},
-      {.version = 7, .compare = true, .relative_tolerance = 0.001, .absolute_tolerance = 1e-6}};
-  CHECK(every.run(check, check.zeros<bf16>(15).view({5, 3}).transpose(), check.zeros<f32>(1).view({}), {}, -5, 1000,
-                  true, 0.5, TunedMode::fancy) == "b");
-  CHECK(cache.text() == fixture);
-
-  CHECK(doublers.tunes(tuner, 2, check));
-  CHECK(cache.text().starts_with(fixture));
-}
-
-TEST_CASE("damage to the file of choices costs only the entries that it touches") {
-  const TuningFolder cache;
-  Doublers doublers;
-  const Device check = Device::open("check");
-  const auto tunes = [&](const char* name) { return doublers.tunes(doublers.pair(name), 1, check); };
-  CHECK(tunes("first"));
-  CHECK(tunes("second"));
-  const std::string whole = cache.text();
-  const auto damaged = [&](const std::string& old, const std::string& made) {
-    return std::string(whole).replace(whole.find(old), old.size(), made);
-  };
-  for (const std::string& contents :
-       {damaged("ran \"a\"", "ran \"z\""), damaged("ran \"a\"", "ran \"b\""), damaged(" ns", "e9 ns"),
-        damaged("end\n", ""), damaged("device", std::string(6, '\0'))}) {
-    cache.set(contents);
-    CHECK(tunes("first"));
-    CHECK(!tunes("first"));
-    CHECK(!tunes("second"));
-  }
-  for (const std::string& contents :
-       {whole.substr(0, whole.size() - 1), whole.substr(0, 14), damaged("cube", "\xff"), std::string()}) {
-    cache.set(contents);
-    CHECK(tunes("second"));
-    CHECK(!tunes("second"));
-  }
-}
-
-TEST_CASE("the file of choices is bounded, and loses its oldest entries first") {
-  const TuningFolder cache;
-  std::string contents = "cube autotune 1\n";
-  for (int i = 0; i < 50; ++i)
-    contents += "\ntuner \"" + std::to_string(i) + "\"" + std::string(100'000, ' ') + "\nend\n";
-  cache.set(contents);
-  Doublers doublers;
-  CHECK(doublers.tunes(doublers.pair(), 1));
-  CHECK(!doublers.tunes(doublers.pair(), 1));
-  CHECK(cache.text().size() < 4'200'000);
-  CHECK(occurrences(cache.text(), "tuner \"0\"") == 0);
-  CHECK(occurrences(cache.text(), "tuner \"49\"") == 1);
-}
-
-TEST_CASE("the kernel cache does not evict the file of choices") {
-  const TuningFolder cache;
-  Doublers doublers;
-  CHECK(doublers.tunes(doublers.pair(), 1));
-  std::filesystem::last_write_time(cache.file, std::filesystem::last_write_time(cache.file) - std::chrono::hours(48));
-  const ScopedVariable limit("CUBE_CACHE_MB", "1");
-  for (int i = 0; i < 8; ++i) detail::DiskCache::store(std::to_string(i), std::string(400'000, 'x'));
-  CHECK(std::distance(std::filesystem::directory_iterator(cache.folder.path()), {}) < 8);
-  CHECK(!doublers.tunes(doublers.pair(), 1));
-}
-
-TEST_CASE("child: tunes under names of its own" * doctest::skip()) {
-  Doublers doublers;
-  const Device check = Device::open("check");
-  for (int i = 0; i < 10; ++i) CHECK(doublers.tunes(doublers.pair(detail::text({getpid(), " ", i})), 1, check));
-  doublers.tunes(doublers.pair("common"), 1, check);
-}
-
-TEST_CASE("processes that tune at once keep each other's choices") {
-  const TuningFolder cache;
-  std::list<Child> children;
-  for (int i = 0; i < 8; ++i) children.emplace_back("tunes under names of its own");
-  for (Child& child : children) {
-    const ChildOutcome outcome = child.finish();
-    CHECK(outcome.status == 0);
-    CHECK(outcome.errors == "");  // Nor is there any progress where stderr is not a terminal.
-  }
-  CHECK(cache.entries() == 81);
-}
-
-TEST_CASE("child: tunes on a full disk" * doctest::skip()) {
-  const rlimit limit = {20, 20};
-  REQUIRE(setrlimit(RLIMIT_FSIZE, &limit) == 0);
-  Doublers doublers;
-  for (const int size : {2, 4}) CHECK(doublers.tunes(doublers.pair(), size, Device::open("check")));
-}
-
-TEST_CASE("child: tunes without privileges" * doctest::skip()) {
-  const bool is_root = geteuid() == 0;
-  if (is_root) REQUIRE(seteuid(65534) == 0);
-  Doublers doublers;
-  for (const int size : {1, 2, 4}) CHECK(doublers.tunes(doublers.pair(), size, Device::open("check")) == (size != 1));
-  if (is_root) REQUIRE(seteuid(0) == 0);
-  prctl(PR_SET_DUMPABLE, 1);  // The leak checker needs it, and a change of user clears it.
-}
-
-TEST_CASE("a full disk, a read-only folder and a newer format are told once, and leave the file of choices as it is") {
-  const TuningFolder cache;
-  Doublers doublers;
-  CHECK(doublers.tunes(doublers.pair(), 1, Device::open("check")));
-  const auto check_child = [&](const char* name, const char* trouble) {
-    const std::string before = cache.text();
-    const ChildOutcome outcome = run_child(name);
-    CHECK_MESSAGE(outcome.status == 0, outcome.errors);
-    CHECK_MESSAGE(outcome.count(trouble) == 1, outcome.errors);
-    CHECK(cache.text() == before);
-    CHECK(std::distance(std::filesystem::directory_iterator(cache.folder.path()), {}) == 1);
-  };
-  check_child("tunes on a full disk", "cannot be written");
-
-  chmod(cache.file.c_str(), 0444);
-  chmod(cache.folder.path().c_str(), 0555);
-  check_child("tunes without privileges", "Permission denied");
-  chmod(cache.folder.path().c_str(), 0700);
-  chmod(cache.file.c_str(), 0600);
-
-  cache.set("cube autotune 2\nwhatever a later release keeps\n");
-  check_child("tunes under names of its own", "it has format 2");
 }
 
 TEST_CASE("child: tunes on a terminal" * doctest::skip()) {
