@@ -64,6 +64,8 @@ void compare(const Device& device, const char* name, const Raw& raw_batch, const
 
 int main() try {
   const Device device = Device::open("cuda");
+  // The peer has the default stream. A stream that other code has had is asked about captures before each launch.
+  const Stream stream = device.new_stream();
   const Launch one{.units = 256};
   const bench::RawModule raw(device, compile(cuda_kernel<>("none", peers), device.target(), one).ptx());
   const Buffer<f32> x = device.zeros<f32>(256), y = device.zeros<f32>(256), z = device.zeros<f32>(256);
@@ -75,13 +77,13 @@ int main() try {
               device.description().c_str());
   const auto raw_axpy = [&] { raw.launch("axpy", batch, one, 2.0f, x, y, 256); };
   compare(
-      device, "no arguments", [&] { raw.launch("none", batch, one); }, [&](int) { device.launch(none, one); });
-  compare(device, "axpy", raw_axpy, [&](int) { device.launch(axpy, cover(256), 2.0f, x, y); });
+      device, "no arguments", [&] { raw.launch("none", batch, one); }, [&](int) { stream.launch(none, one); });
+  compare(device, "axpy", raw_axpy, [&](int) { stream.launch(axpy, cover(256), 2.0f, x, y); });
   compare(device, "axpy, 64 sizes in turn", raw_axpy,
-          [&](int i) { device.launch(axpy, cover(256), 2.0f, x, parts[i * 37 % 64]); });
+          [&](int i) { stream.launch(axpy, cover(256), 2.0f, x, parts[i * 37 % 64]); });
   compare(
       device, "three matrices", [&] { raw.launch("add", batch, one, x, y, z, 16, 16); },
-      [&](int) { device.launch(add, one, a, b, c); });
+      [&](int) { stream.launch(add, one, a, b, c); });
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

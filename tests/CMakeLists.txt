@@ -122,7 +122,7 @@ else()
 endif()
 
 # The calls to the driver. It replaces operator new and dlopen, so it is a program of its own.
-add_executable(test_driver driver/costs.cpp driver/faults.cpp)
+add_executable(test_driver driver/costs.cpp driver/faults.cpp driver/forks.cpp driver/other_code.cpp)
 target_link_libraries(test_driver PRIVATE test_support)
 target_precompile_headers(test_driver REUSE_FROM test_support)
 cube_add_device_tests(driver test_driver)

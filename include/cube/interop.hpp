@@ -16,6 +16,11 @@ struct CUstream_st;
 namespace cube {
 namespace detail {
 
+// nvcc defines it for --default-stream per-thread.
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+inline const bool has_noted_per_thread_streams = has_per_thread_streams = true;
+#endif
+
 template <class T>
 const Extent& extent_of(const Buffer<T>& buffer) {
   return HostAccess::contents(buffer).extent();
@@ -89,7 +94,8 @@ class SourceKernel final : public KernelCore {
 }  // namespace detail
 
 /// A buffer over memory that other code has allocated, and that is ready at this point of the stream or of the device's
-/// default stream. cube lets go of `owner` once the last handle has gone and the work that uses it has ended.
+/// default stream, or on CUDA's default stream. cube lets go of `owner` once the last handle has gone and the work that
+/// uses it has ended.
 template <detail::StorableOrStruct T>
 Buffer<T> wrap(const detail::Queue& on, T* pointer, detail::Size count, std::shared_ptr<const void> owner = {}) {
   return detail::Access::make<Buffer<T>>(
@@ -109,7 +115,8 @@ inline CUstream_st* native_stream(const detail::Queue& stream) {
   return static_cast<CUstream_st*>(detail::seam::native_stream(*detail::HostAccess::contents(stream)));
 }
 
-/// The address of the first element. cube does not know of the work that uses it: `call_native` tells it.
+/// The address of the first element. Work on CUDA's default stream is ordered with cube's. Of work on other streams,
+/// `call_native` tells cube.
 template <detail::BufferOrView Handle>
 typename detail::ElementOf<Handle>::type* native_pointer(const Handle& handle) {
   return static_cast<typename detail::ElementOf<Handle>::type*>(

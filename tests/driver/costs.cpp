@@ -19,7 +19,7 @@ Calls calls_of(const auto& work) {
   calls_in(log, position);
   work();
   Calls calls = calls_in(log, position);
-  calls.erase("cuCtxGetCurrent");
+  calls.erase("cuCtxGetId");
   return calls;
 }
 

@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 
 #include <cstdio>
+#include <cube/runtime/environment.hpp>
 #include <thread>
 
 #include "support/child.hpp"

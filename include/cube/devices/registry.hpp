@@ -64,59 +64,80 @@ class Registry {
   }
 
   DeviceCore& open(DeviceName name) {
-    const std::lock_guard lock(mutex_);
     const std::string canonical = name.canonical();
-    for (DeviceCore* const device : devices_) {
-      if (device->name == canonical) return *device;
-    }
+    if (DeviceCore* const known = find(canonical)) return *known;
+    const std::lock_guard lock(mutex_);
+    if (DeviceCore* const known = find(canonical)) return *known;
+    DeviceCore* opened = nullptr;
     try {
-      std::unique_ptr<Backend> backend = name.open();
-      devices_.push_back(new DeviceCore(canonical, std::move(backend)));
+      opened = new DeviceCore(canonical, name.open());
     } catch (const Error& error) {
       fail<DeviceError>({"cannot open ", canonical, ": ", error.what()});
     }
-    running_.push_back(devices_.back());
+    running_.push_back(opened);
     // Handlers run in reverse, so each device ends before the driver that it started.
     std::atexit([] { get().shut_down_latest(); });
-    return *devices_.back();
+    newest_ = new Entry{*opened, newest_};
+    return *opened;
   }
 
   DeviceCore& open_fastest() {
-    std::call_once(chosen_, [&] {
-      std::string reasons;
-      for (const char* const name : {"cuda", "cpu"}) {
-        try {
-          if (default_ == nullptr) default_ = &open(DeviceName::parse(name));
-        } catch (const DeviceError& error) {
-          append(reasons, {reasons.empty() ? "" : "; ", error.what()});
-        }
-      }
-      const bool is_slow = default_ == nullptr;
-      if (is_slow) default_ = &open(DeviceName::parse("check"));
-      if (reasons.empty()) return;
-      tell_user({reasons, ". Kernels will run on the ", default_->name, " device",
-                 is_slow ? ", a slow interpreter" : "", "; set CUBE_DEVICE=", default_->name, " to choose it."});
-    });
+    if (DeviceCore* const chosen = default_) return is_lost(*chosen) ? open(DeviceName::parse(chosen->name)) : *chosen;
+    const std::lock_guard lock(choosing_);
+    if (default_ == nullptr) default_ = &choose_fastest();
     return *default_;
   }
 
  private:
+  struct Entry {
+    DeviceCore& device;
+    const Entry* older;
+  };
+
+  /// In a forked child, a new device takes the place of one that was busy. No GPU can.
+  static bool is_lost(DeviceCore& device) { return !device.backend.is_queued() && device.mutex.is_abandoned(); }
+
+  /// It takes no lock, so a thread that only asks for an open device does not keep a forked child from opening any.
+  DeviceCore* find(const std::string& name) const {
+    for (const Entry* entry = newest_; entry != nullptr; entry = entry->older) {
+      if (entry->device.name == name && !is_lost(entry->device)) return &entry->device;
+    }
+    return nullptr;
+  }
+
+  DeviceCore& choose_fastest() {
+    DeviceCore* chosen = nullptr;
+    std::string reasons;
+    for (const char* const name : {"cuda", "cpu"}) {
+      try {
+        if (chosen == nullptr) chosen = &open(DeviceName::parse(name));
+      } catch (const DeviceError& error) {
+        append(reasons, {reasons.empty() ? "" : "; ", error.what()});
+      }
+    }
+    const bool is_slow = chosen == nullptr;
+    if (is_slow) chosen = &open(DeviceName::parse("check"));
+    if (reasons.empty()) return *chosen;
+    tell_user({reasons, ". Kernels will run on the ", chosen->name, " device", is_slow ? ", a slow interpreter" : "",
+               "; set CUBE_DEVICE=", chosen->name, " to choose it."});
+    return *chosen;
+  }
+
   void shut_down_latest() {
+    if (mutex_.is_abandoned()) return;
     DeviceCore* latest = nullptr;
     {
       const std::lock_guard lock(mutex_);
       latest = running_.back();
       running_.pop_back();
     }
-    // A forked child has none of its parent's GPU, and its parent tells the errors.
-    if (!latest->backend.is_forked()) latest->shut_down();
+    latest->shut_down();
   }
 
-  std::mutex mutex_;
-  Seq<DeviceCore*> devices_;
+  Mutex mutex_, choosing_;
+  std::atomic<const Entry*> newest_ = nullptr;
   Seq<DeviceCore*> running_;
-  std::once_flag chosen_;
-  DeviceCore* default_ = nullptr;
+  std::atomic<DeviceCore*> default_ = nullptr;
 };
 
 CUBE_DETAIL_SEAM DeviceCore& seam::open_device(std::string_view name) {

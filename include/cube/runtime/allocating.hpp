@@ -16,8 +16,8 @@ inline void release(Allocation& allocation) {
   device.used_bytes -= allocation.bytes;
   // Mostly only one stream has used it, and then that one need not wait.
   StreamCore* stream = allocation.uses.back().stream;
-  if (!stream->is_open) stream = &device.default_stream();
   device.backend.quietly([&] {
+    if (!stream->is_open || stream->is_captured()) stream = &device.uncaptured_stream();
     stream->follow({allocation.whole(), true});
     device.advance(*stream);
     device.backend.release(stream->handle, allocation.address);
@@ -27,6 +27,7 @@ inline void release(Allocation& allocation) {
 /// Without memory as yet.
 inline std::shared_ptr<Allocation> new_allocation(DeviceCore& device) {
   return {new Allocation(device), [](Allocation* allocation) {
+            if (allocation->device.mutex.is_abandoned()) return;
             release(*allocation);
             delete allocation;
           }};

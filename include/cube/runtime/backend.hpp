@@ -12,6 +12,7 @@
 #include <cube/ir/function.hpp>
 #include <cube/runtime/argument.hpp>
 #include <cube/runtime/environment.hpp>
+#include <cube/runtime/fork.hpp>
 #include <cube/runtime/program.hpp>
 #include <memory>
 #include <string>
@@ -37,7 +38,15 @@ struct Failure {
   u64 first_launch, last_launch;
   std::string message;
   ir::FaultKind kind = ir::FaultKind::bounds;
+  u32 generation = Forks::generation();  ///< of the process that launched them
 };
+
+[[noreturn, gnu::cold]] inline void refuse_foreign_capture() {
+  fail<Error>(
+      {"cube cannot use a stream while other code is capturing it (cudaStreamBeginCapture), nor the legacy default "
+       "stream while a blocking one is captured. End that capture first, or make the graph with device.capture, and "
+       "queue the other code's work through call_native"});
+}
 
 /// It orders nothing by itself: the work on one stream runs in the order of the calls, and that is all.
 ///
@@ -102,10 +111,13 @@ class Backend {
   virtual bool has_news() = 0;
   /// Under the device's lock, with all streams idle. If it throws, what it has not added to `found` is still news.
   virtual void take_failures(void* stream, Span<u64> logs, Seq<Failure>& found) = 0;
+  /// The same at exit, in a forked child or after a reset, where no stream can be waited for.
+  virtual void take_last_failures(Span<u64> logs, Seq<Failure>& found) { take_failures(nullptr, logs, found); }
 
   // Only for a backend that `is_queued`.
   virtual void copy_between(void* /*stream*/, Backend& /*to_side*/, u64 /*to*/, Backend& /*from_side*/, u64 /*from*/,
                             u64 /*bytes*/) {}
+  virtual void* open_capture_stream() { return nullptr; }
   virtual void begin_capture(void* /*stream*/) {}
   /// Gives the graph, unless the capture is only to be given up.
   virtual void* end_capture(void* /*stream*/, bool /*is_wanted*/) { return nullptr; }
@@ -116,6 +128,11 @@ class Backend {
   /// These throw unless the device can use what other code has made.
   virtual void check_foreign_memory(u64 /*address*/, u64 /*bytes*/) {}
   virtual void check_foreign_stream(void* /*stream*/) {}
+  /// Whether other code has begun a capture that keeps the stream from running work.
+  virtual bool is_captured(void* /*stream*/) { return false; }
+  /// These make a stream wait for CUDA's per-thread stream of the calling thread, and that one for an event.
+  virtual void wait_for_thread_stream(void* /*stream*/) {}
+  virtual void make_thread_stream_wait(void* /*event*/) {}
   /// Runs code that calls the driver by itself.
   virtual void run_foreign(FunctionRef<> work) { work(); }
 
@@ -126,34 +143,34 @@ class Backend {
   virtual void shut_down() noexcept {}
 
   /// A destructor cannot throw, so a failure is told on stderr and `give_back` is tried once more. After a fault that
-  /// has been told, during exit and in a forked child, every call fails and there is nothing to add.
+  /// has been told, after a reset, during exit and in a forked child, every call fails and there is nothing to add.
   void quietly(FunctionRef<> give_back) noexcept {
     for (int attempt = 0; attempt < 2; ++attempt) {
       const bool is_news = !is_broken && attempt == 0;
       try {
         return give_back();
       } catch (const std::exception& error) {
-        if (is_news && !is_forked()) tell_user({error.what()});
+        if (is_news && !is_reset && !is_forked()) tell_user({error.what()});
       }
     }
   }
 
   /// Whether another process opened the device.
-  bool is_forked() const { return getpid() != process_; }
-  static constexpr const char* fork_advice =
-      "A forked child cannot use its parent's GPU: fork before opening it, or exec";
+  bool is_forked() const { return Forks::generation() != generation_; }
 
-  /// A driver's pinned memory is not copied for a child, which either lacks it or would change the parent's.
-  void check_pinned_access() const {
-    if (is_queued() && is_forked()) fail<DeviceError>({"this pinned memory is of another process. ", fork_advice});
-  }
+  /// Throws if the device's pinned memory and streams are gone: after a reset, or in a forked child.
+  virtual void check_usable() {}
 
   ProgramTable programs;
   /// An error has said that the device cannot be used again, or it has shut down.
   std::atomic<bool> is_broken = false;
+  /// Other code has reset the device, and so destroyed what cube had on it.
+  std::atomic<bool> is_reset = false;
+  /// Other code is known to use this GPU. Until then, no call is spent on getting along with it.
+  std::atomic<bool> is_shared = false;
 
  private:
-  const pid_t process_ = getpid();
+  const u32 generation_ = Forks::generation();
 };
 
 }  // namespace cube::detail

@@ -30,6 +30,7 @@ inline void copy_across(StreamCore& stream, const Extent& to, const Extent& from
   own.refuse_while_recording("copy");
   other.refuse_while_recording("copy");
 
+  stream.refuse_capture();
   StreamCore& proxy = other.proxy_stream();
   proxy.follow(far);
   stream.follow(near);

@@ -26,13 +26,16 @@ class DeviceCore {
     explicit Lock(DeviceCore& device) : device_(device) { device.mutex.lock(); }
     /// Always in the same order, so that two threads cannot wait for each other.
     Lock(DeviceCore& a, DeviceCore& b) : Lock(a.name < b.name ? a : b) {
-      (second_ = &device_ == &a ? &b : &a)->mutex.lock();
+      DeviceCore& second = &device_ == &a ? b : a;
+      second.mutex.lock();
+      second_ = &second;
     }
     Lock(const Lock&) = delete;
     Lock& operator=(const Lock&) = delete;
     [[gnu::noinline]] ~Lock() {
       const Seq<std::shared_ptr<const void>> dropped = std::move(device_.dropped_);
-      if (second_ != nullptr) second_->mutex.unlock();
+      device_.hand_back();
+      if (second_ != nullptr) second_->hand_back(), second_->mutex.unlock();
       device_.mutex.unlock();
     }
 
@@ -128,14 +131,26 @@ class DeviceCore {
 
   /// For the end of the process: prints what nobody has received, and gives everything back.
   void shut_down() noexcept {
+    // A forked child has none of its parent's GPU, and its parent tells the errors from before the fork.
+    if (backend.is_forked() && (backend.is_queued() || mutex.is_abandoned())) return;
+    backend.quietly([&] { backend.check_usable(); });
     try {
-      if (has_work_since_wait()) wait_for_all();
+      if (!backend.is_forked() && has_work_since_wait()) wait_for_all();
       const Lock lock(*this);
-      if (prints_times_) std::fputs(text({"cube: kernels on ", name, "\n", timer.table()}).c_str(), stderr);
+      if (backend.is_forked() || backend.is_reset) {
+        backend.take_last_failures(logs, found_);
+        failures.add(std::move(found_));
+        failures.skip_inherited();
+      }
+      if (prints_times_ && !backend.is_forked()) {
+        const std::string times = backend.is_reset ? "  A reset of the GPU lost their times.\n" : timer.table();
+        std::fputs(text({"cube: kernels on ", name, "\n", times}).c_str(), stderr);
+      }
       failures.throw_untold();
     } catch (const std::exception& error) {
       tell_user({"the program ended without a sync or a download to receive this error: ", error.what()});
     }
+    if (backend.is_forked()) return;
     pinned.trim();
     const Lock lock(*this);
     for (const StreamCore* const stream : streams_) {
@@ -156,6 +171,7 @@ class DeviceCore {
     stream.handle = is_foreign ? foreign_handle : backend.open_stream();
     stream.is_foreign = is_foreign;
     stream.is_open = true;
+    if (is_foreign) lend(stream, Lending::for_good);
     try {
       if (stream.log == 0 && backend.log_bytes() != 0) {
         advance(stream);
@@ -170,14 +186,47 @@ class DeviceCore {
   }
 
   void close_stream(StreamCore& stream) noexcept {
-    if (!stream.is_foreign) advance(stream);  // Other code may have queued work on it.
-    if (!stream.is_idle()) backend.quietly([&] { stream.mark_after(stream.latest); });
+    backend.quietly([&] {
+      if (!stream.is_foreign && !stream.is_captured()) advance(stream);  // Other code may have queued work on it.
+      if (!stream.is_idle()) stream.mark_after(stream.latest);
+    });
     if (!stream.is_foreign) backend.close_stream(stream.handle);
     stream.is_open = false;
+    stream.lending = Lending::never;
+  }
+
+  /// For cube's own work, which a capture that other code has begun must not hold up.
+  StreamCore& uncaptured_stream() { return default_->is_captured() ? proxy_stream() : *default_; }
+
+  void lend(StreamCore& stream, Lending lending) {
+    if (!backend.is_queued()) return;
+    backend.is_shared = true;
+    stream.lending = std::max(stream.lending, lending);
+  }
+
+  /// Whoever has queued work calls this before unlocking. A Lock does so by itself.
+  void hand_back() noexcept {
+    if (!backend.is_shared.load(std::memory_order_relaxed)) return;
+    for (StreamCore* const stream : streams_) stream->hand_back();
+  }
+
+  /// Notes the work that other code has queued on memory that it had borrowed. That of a stream which is being captured
+  /// cannot be waited for, so its loans stay until a later call.
+  void end_loans() {
+    for (std::size_t i = returned_loans.size(); i-- > 0;) {
+      const ReturnedLoan& loan = returned_loans[i];
+      if (loan.consumer->is_captured()) continue;
+      loan.consumer->follow({loan.extent, true});
+      advance(*loan.consumer);
+      loan.consumer->note({loan.extent, true});
+      dropped_.append({loan.consumer, loan.allocation});
+      returned_loans.replace(i, 1, {});
+    }
   }
 
   /// Numbers the next pieces of work on the stream, and gives the number before theirs.
   u64 advance(StreamCore& stream, u64 count = 1) {
+    stream.refuse_capture();
     stream.latest = serial_ += count;
     return serial_ - count;
   }
@@ -209,6 +258,7 @@ class DeviceCore {
 
   /// Draws the consequences of what the streams are known to have finished.
   void settle() {
+    end_loans();
     if (backend.has_news()) collect_failures();
     u64 least = serial_;
     for (const StreamCore* const stream : streams_)
@@ -238,16 +288,25 @@ class DeviceCore {
     const Recorder* recorder;
   };
 
+  struct ReturnedLoan {
+    StreamHandle consumer;
+    std::shared_ptr<const void> allocation;
+    Extent extent;
+  };
+
   const std::string name;
   Backend& backend;
   const Target target;
   PinnedPool pinned;
 
-  std::mutex mutex;
+  Mutex mutex{backend.is_queued() ? cuda_after_fork
+                                  : "this forked child cannot use a device on which another thread of its parent was "
+                                    "working during the fork. Open the device again, and make new buffers on it"};
   KernelTimer timer;
   Failures failures;
   Seq<u64> logs;  ///< of the streams and the graphs
   Seq<Recording> recordings;
+  Seq<ReturnedLoan> returned_loans;
   u64 used_bytes = 0, peak_bytes = 0;
 
  private:
@@ -270,6 +329,7 @@ class DeviceCore {
   u64 before_waiting(const StreamCore& stream) {
     const Lock lock(*this);
     refuse_while_recording("wait");
+    stream.refuse_capture();
     return stream.latest;
   }
 
@@ -297,7 +357,8 @@ class DeviceCore {
       backend.sync_event(stream->mark_after(stream->latest).event);
       stream->note_finished(stream->latest);
     }
-    backend.take_failures(default_->handle, logs, found_);
+    void* const stream = uncaptured_stream().handle;
+    backend.take_failures(stream, logs, found_);
     failures.add(std::move(found_));
   }
 

@@ -37,6 +37,7 @@ inline StreamHandle open_stream(DeviceCore& device, void* foreign_handle, bool i
     return &device.open_stream(foreign_handle, is_foreign);
   });
   return {&opened, [](StreamCore* stream) {
+            if (stream->device.mutex.is_abandoned()) return;
             const DeviceCore::Lock lock(stream->device);
             stream->device.close_stream(*stream);
           }};
@@ -76,6 +77,7 @@ CUBE_DETAIL_SEAM void seam::wait(StreamCore& stream, const EventCore& event) {
   if (!event.stream.backend.is_queued()) return;
   if (!stream.backend.is_queued()) return event.wait();
   const DeviceCore::Lock lock(stream.device);
+  stream.refuse_capture();
   stream.backend.wait(stream.handle, event.handle);
   if (&event.stream.device == &stream.device) stream.note_followed(event.stream, event.serial);
   stream.device.advance(stream);

@@ -46,6 +46,11 @@ class Failures {
     throw_as(all_[first], message);
   }
 
+  /// Counts those from before this process was forked as thrown.
+  void skip_inherited() {
+    while (told_ < all_.size() && all_[told_].generation != Forks::generation()) ++told_;
+  }
+
   /// For one who is about to read what the launch wrote.
   void throw_if_failed(u64 launch) const {
     if (const Failure* const failure = of(launch)) {

@@ -32,7 +32,7 @@ class GraphCore {
   GraphCore& operator=(const GraphCore&) = delete;
   ~GraphCore() {
     if (native != nullptr) device.backend.close_graph(native);
-    if (log == nullptr) return;
+    if (log == nullptr || device.mutex.is_abandoned()) return;
     // The failures of its last replays may not have been read yet.
     const DeviceCore::Lock lock(device);
     for (const Use& use : log_extent.allocation->uses) device.retire(log, *use.stream, use.serial);
@@ -59,7 +59,7 @@ class Capture final : public Recorder {
   std::shared_ptr<const GraphCore> run(const StreamHandle& self, FunctionRef<const StreamHandle&> body) {
     const Recording recording(*this);
     try {
-      handle = with_room(device, [&] { return backend.open_stream(); });
+      handle = with_room(device, [&] { return backend.open_capture_stream(); });
       backend.begin_capture(handle);
       is_capturing_ = true;
       body(self);
@@ -155,7 +155,7 @@ class Capture final : public Recorder {
   /// The body may hand the stream to other threads.
   struct Guard {
     explicit Guard(Capture& capture) : lock(capture.mutex_) { recorder_of(capture); }
-    std::lock_guard<std::mutex> lock;
+    std::lock_guard<Mutex> lock;
   };
 
   std::shared_ptr<const GraphCore> end(bool is_wanted) {
@@ -176,6 +176,7 @@ class Capture final : public Recorder {
     const std::shared_ptr<Allocation> log = allocate_pooled(device.default_stream(), backend.log_bytes(), true);
     graph_->log_extent = log->whole();
     graph_->log = std::shared_ptr<const void>(log.get(), [log](const void*) {
+      if (log->device.mutex.is_abandoned()) return;
       const DeviceCore::Lock lock(log->device);
       log->device.logs.remove_if([&](u64 address) { return address == log->address; });
     });
@@ -215,7 +216,7 @@ class Capture final : public Recorder {
     if (effect.to.bytes != 0) effects.push_back(effect);
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::shared_ptr<GraphCore> graph_;
   bool is_capturing_ = false;
 };

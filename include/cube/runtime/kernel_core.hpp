@@ -6,6 +6,7 @@
 #include <cube/core/options.hpp>
 #include <cube/core/seq.hpp>
 #include <cube/runtime/argument.hpp>
+#include <cube/runtime/fork.hpp>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -33,7 +34,7 @@ class KernelCore : public std::enable_shared_from_this<KernelCore> {
   const CudaSource* source = nullptr;  ///< in the place of a lambda
 
   /// Held while the lambda runs and while a specialization is added. A lambda may launch its own kernel.
-  std::recursive_mutex mutex;
+  RecursiveMutex mutex;
   Seq<std::shared_ptr<const void>> specializations;
   /// They form a list that is searched without the lock. Entries stay where they are until the kernel goes.
   std::atomic<Specialization*> newest = nullptr, last_used = nullptr;

@@ -55,6 +55,10 @@ inline void queue_launch(StreamCore& stream, const Call& call, const Specializat
   Program& program = *specialization.program;
   const u8* const written = specialization.written.begin();
   const std::lock_guard lock(device.mutex);
+  const struct Turn {
+    DeviceCore& device;
+    ~Turn() { device.hand_back(); }
+  } turn{device};
   if (!device.recordings.empty()) device.refuse_while_recording("launch");
   bool has_waited = false;
   for (std::size_t i = 0; i < call.count; ++i) has_waited |= stream.follow({call.arguments[i].extent, written[i] != 0});

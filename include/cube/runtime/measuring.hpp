@@ -11,6 +11,7 @@ CUBE_DETAIL_SEAM std::vector<KernelStats> seam::measure(DeviceCore& device, Func
     DeviceCore& device;
     Seq<KernelTimer::Row> before = {};
     ~Watch() {
+      if (device.mutex.is_abandoned()) return;
       const DeviceCore::Lock lock(device);
       device.timer.unwatch();
     }

@@ -39,11 +39,15 @@ class Allocation : public std::enable_shared_from_this<Allocation> {
   DeviceCore& device;
   u64 address = 0, bytes = 0;  ///< 0 if it is empty
   bool is_pinned = false;
-  bool is_pooled = false;  ///< It goes back to the backend. Otherwise `owner` is let go.
+  bool is_pooled = false;              ///< It goes back to the backend. Otherwise `owner` is let go.
+  bool follows_thread_stream = false;  ///< Other code may use it on CUDA's per-thread default stream.
   std::shared_ptr<const void> owner;
   Seq<Use> uses;  ///< the latest last
   WriteHistory history;
 };
+
+/// How other code has had a stream's native handle, with which it could begin a capture.
+enum class Lending : u8 { never, in_calls, for_good };
 
 /// One that runs work is never destroyed, since uses point to it. Once it is closed and idle, it serves as a new one.
 class StreamCore {
@@ -66,9 +70,7 @@ class StreamCore {
       if (const Mark& mark = marks_[(oldest_mark_ + i) % mark_count]; mark.serial >= serial) return mark;
     }
     Mark& mark = marks_[oldest_mark_];
-    if (mark.event == nullptr) mark.event = backend.open_event(false);
-    backend.record(handle, mark.event);
-    mark.serial = latest;
+    tail_.serial >= serial ? std::swap(mark, tail_) : record(mark);
     oldest_mark_ = (oldest_mark_ + 1) % mark_count;
     return mark;
   }
@@ -77,6 +79,7 @@ class StreamCore {
   bool follow(StreamCore& other, u64 serial) {
     if (&other == this || serial <= other.finished) return false;
     if (other.slot < awaited_.size() && serial <= awaited_[other.slot].serial) return false;
+    refuse_capture();
     const Mark mark = other.mark_after(serial);
     backend.wait(handle, mark.event);
     note_followed(other, mark.serial);
@@ -92,6 +95,7 @@ class StreamCore {
   bool follow(const Touch& touch) {
     bool has_waited = false;
     if (touch.extent.bytes == 0) return false;
+    if (touch.extent.allocation->follows_thread_stream) follow_thread_stream();
     for (const Use& use : touch.extent.allocation->uses) {
       if (use.stream != this && use.conflicts_with(touch)) has_waited |= follow(*use.stream, use.serial);
     }
@@ -151,6 +155,33 @@ class StreamCore {
     if (!is_idle()) mark_after(latest);
   }
 
+  /// Whether other code is capturing it. Work would then go into that code's graph, and a wait would spoil the graph.
+  bool is_captured() const { return lending != Lending::never && backend.is_captured(handle); }
+  void refuse_capture() const {
+    if (is_captured()) refuse_foreign_capture();
+  }
+
+  /// Until `hand_back`, later work waits for the calling thread's per-thread stream.
+  [[gnu::noinline]] void follow_thread_stream() {
+    if (has_followed_thread_) return;
+    refuse_capture();
+    backend.wait_for_thread_stream(handle);
+    has_followed_thread_ = true;
+  }
+
+  /// Before the lock is released and other code has its turn. The per-thread stream waits for the work that waited
+  /// for it. A stream that is lent gets a mark now, since none can be recorded once a capture has begun.
+  void hand_back() noexcept {
+    const bool is_awaited = std::exchange(has_followed_thread_, false);
+    if (!is_awaited && (lending != Lending::for_good || handed_back_ == latest)) return;
+    handed_back_ = latest;
+    if (is_idle()) return;
+    backend.quietly([&] {
+      if (tail_.serial < latest) record(tail_);
+      if (is_awaited) backend.make_thread_stream_wait(tail_.event);
+    });
+  }
+
   DeviceCore& device;
   Backend& backend;
   Recorder* recorder = nullptr;  ///< If there is one, it gets the work, and nothing below is used.
@@ -158,6 +189,7 @@ class StreamCore {
   void* handle = nullptr;
   bool is_open = false;  ///< If not, a mark follows all its work.
   bool is_foreign = false;
+  Lending lending = Lending::never;
   u32 slot = 0;
   u64 latest = 0, finished = 0;
   u64 log = 0;
@@ -170,6 +202,13 @@ class StreamCore {
     u64 serial = 0;
     u64 after = 0;  ///< the last of this stream's own work that did not wait for it
   };
+
+  void record(Mark& mark) {
+    refuse_capture();
+    if (mark.event == nullptr) mark.event = backend.open_event(false);
+    backend.record(handle, mark.event);
+    mark.serial = latest;
+  }
 
   /// Keeps the list short, at the price of a wait that may not be needed: the two oldest of a stream become one.
   /// Where streams share out a buffer in parts, a longer list is worth its cost.
@@ -190,7 +229,10 @@ class StreamCore {
   }
 
   Mark marks_[mark_count];
+  Mark tail_;  // that of hand_back. It joins the others only when needed, or a poll would find none that is old enough.
   u32 oldest_mark_ = 0;
+  bool has_followed_thread_ = false;
+  u64 handed_back_ = 0;
   Seq<Awaited> awaited_;  // by slot
 };
 

@@ -15,7 +15,7 @@ class PinnedPool {
 
   /// The block's first byte. It comes back to the pool when the last owner lets go.
   std::shared_ptr<const void> take(u64 bytes) {
-    backend_.check_pinned_access();
+    backend_.check_usable();
     Block block{0, bytes <= large ? std::bit_ceil(bytes < small ? small : bytes) : round_up(bytes, large)};
     {
       const std::lock_guard lock(mutex_);
@@ -54,6 +54,7 @@ class PinnedPool {
   };
 
   void give_back(const Block& block) {
+    if (mutex_.is_abandoned()) return;
     {
       const std::lock_guard lock(mutex_);
       if (kept_bytes_ + block.bytes <= max_kept_bytes) {
@@ -70,7 +71,7 @@ class PinnedPool {
   }
 
   Backend& backend_;
-  std::mutex mutex_;
+  Mutex mutex_;
   Seq<Block> kept_;
   u64 kept_bytes_ = 0;
   std::atomic<u64> held_bytes_ = 0;

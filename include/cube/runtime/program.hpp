@@ -5,6 +5,7 @@
 #include <cube/core/seq.hpp>
 #include <cube/core/statistics.hpp>
 #include <cube/ir/signature.hpp>
+#include <cube/runtime/fork.hpp>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -78,7 +79,7 @@ class ProgramTable {
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   Seq<std::shared_ptr<Program>> programs_;
   u32 count_ = 0;
   u64 finished_ = 0;

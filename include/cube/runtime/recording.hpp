@@ -16,6 +16,7 @@ class Recording {
   Recording& operator=(const Recording&) = delete;
   ~Recording() {
     recorder_.is_over = true;
+    if (recorder_.device.mutex.is_abandoned()) return;
     const DeviceCore::Lock lock(recorder_.device);
     recorder_.device.recordings.remove_if([&](const DeviceCore::Recording& r) { return r.recorder == &recorder_; });
   }

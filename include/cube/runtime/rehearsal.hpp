@@ -108,7 +108,7 @@ class Rehearsal final : public Recorder {
 
   const Target target_;
   const bool is_for_device_;
-  std::mutex mutex_;
+  Mutex mutex_;
   Seq<Found> found_;
   std::atomic<int> optional_depth_ = 0;
 };

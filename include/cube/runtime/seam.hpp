@@ -4,6 +4,7 @@
 // cube::compiled. They are not virtual, so a header-only program compiles only those that it calls.
 #pragma once
 
+#include <atomic>
 #include <cube/core/function_ref.hpp>
 #include <cube/core/launch.hpp>
 #include <cube/core/profile.hpp>
@@ -61,6 +62,9 @@ struct Artifacts {
   std::string ir, source, ptx, cubin;
   int registers = -1, spilled_bytes = -1;
 };
+
+/// Whether code that includes interop.hpp was built with CUDA's per-thread default streams.
+[[gnu::visibility("default")]] inline std::atomic<bool> has_per_thread_streams = false;
 
 /// Any thread may call these.
 namespace seam {
@@ -126,6 +130,8 @@ void* native_pointer(const Extent& extent);
 /// Gives `work` the native stream, on which it may queue what reads and writes this memory. If it `rewrites`,
 /// what it may write no longer holds the results of a failed launch.
 void call_native(StreamCore& stream, Span<Touch> touches, bool rewrites, FunctionRef<void*> work);
+/// What other code has queued on `consumer` may write this memory, and comes before cube's later work and its reuse.
+void end_loan(const StreamHandle& consumer, const Extent& extent) noexcept;
 
 }  // namespace seam
 }  // namespace cube::detail

@@ -49,7 +49,7 @@ class Specialization {
   const Seq<ir::TileSource> tile_sources;
   Specialization* older = nullptr;
 
-  std::mutex loading;
+  Mutex loading;
   std::unique_ptr<ir::Function> traced;  ///< until it is loaded
   std::shared_ptr<Program> program;
   std::atomic<bool> is_loaded = false;

@@ -133,7 +133,7 @@ CUBE_DETAIL_SEAM void seam::read(void* to, const Extent& from, u64 bytes_each, S
 }
 
 CUBE_DETAIL_SEAM void seam::take_to_host(const Extent& pinned, bool overwrites) {
-  pinned.allocation->device.backend.check_pinned_access();
+  pinned.allocation->device.backend.check_usable();
   wait_for_users({pinned, true});
   Seq<WriteHistory::Write> foreign;
   {

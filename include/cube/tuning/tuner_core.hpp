@@ -2,6 +2,7 @@
 #pragma once
 
 #include <charconv>
+#include <cube/runtime/fork.hpp>
 #include <cube/tuning/race.hpp>
 #include <map>
 #include <mutex>
@@ -108,8 +109,9 @@ class TunerCore {
     if (!may_tune) return attempt.first_that([&](std::size_t i) { return attempt.fits(i); });
 
     // Two races at once would time each other. A candidate may call another tuner.
-    static std::recursive_mutex racing;
-    const std::lock_guard lock(racing);
+    static RecursiveMutex racing;
+    // It guards no data, so a child that was forked during a race does without.
+    const auto lock = racing.is_abandoned() ? std::unique_lock<RecursiveMutex>() : std::unique_lock(racing);
     Known known = known_for(key);  // Another thread may have tuned meanwhile.
     for (const Timing& timing : known.ranking) {
       if (attempt.fits(timing.candidate)) return remember(attempt, timing.candidate);
@@ -174,7 +176,7 @@ class TunerCore {
   }
 
   const TunerOptions options_;
-  std::mutex mutex_;  // It is never held while a candidate runs or the device is waited for.
+  Mutex mutex_;  // It is never held while a candidate runs or the device is waited for.
   std::map<std::string, Known> known_;
   std::unordered_map<u64, Call> calls_;  // by the hash of their facts
 };

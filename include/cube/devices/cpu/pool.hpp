@@ -9,6 +9,7 @@
 #include <cube/core/function_ref.hpp>
 #include <cube/core/seq.hpp>
 #include <cube/core/types.hpp>
+#include <cube/runtime/fork.hpp>
 
 namespace cube::detail::cpu {
 
@@ -37,7 +38,7 @@ class Pool {
   /// Later jobs run on the caller alone.
   void stop() {
     is_stopped_ = true;
-    if (crew_ == nullptr || crew_->generation != fork_generation()) return;
+    if (crew_ == nullptr || crew_->generation != Forks::generation()) return;
     crew_->state = dismissed;
     crew_->has_work.notify();
     for (const pthread_t thread : crew_->threads) pthread_join(thread, nullptr);
@@ -89,22 +90,15 @@ class Pool {
     int core = -1;  ///< on which the job's caller runs
     const FunctionRef<u32>* job = nullptr;
     alignas(64) Signal has_work, is_idle;
-    u32 generation = fork_generation();
+    u32 generation = Forks::generation();
     Crew* inherited = nullptr;
     Seq<pthread_t> threads;
   };
 
-  /// It rises in a forked child. Asking for the process's id instead would be a system call in each launch.
-  static u32 fork_generation() {
-    static u32 generation = 0;
-    [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++generation; });
-    return generation;
-  }
-
   /// A forked child has none of its parent's threads, and their locks may be taken, so it starts afresh. A thread that
   /// cannot be made is done without.
   void hire(u32 count) {
-    if (crew_ == nullptr || crew_->generation != fork_generation()) {
+    if (crew_ == nullptr || crew_->generation != Forks::generation()) {
       Crew* const inherited = std::exchange(crew_, new Crew);
       crew_->inherited = inherited;
     }

@@ -22,7 +22,7 @@ class CpuProgram final : public Program {
     void* const take_imports = dlsym(library_, "take_imports");
     void *const size = dlsym(library_, "memory_bytes"), *const entry = dlsym(library_, "run");
     if (take_imports == nullptr || size == nullptr || entry == nullptr) {
-      dlclose(library_);
+      close_library();
       fail<CompileError>({prefix(), "the compiler's output lacks the kernel. Set CUBE_CXX to g++ or clang++"});
     }
     Seq<void*> found;
@@ -33,7 +33,7 @@ class CpuProgram final : public Program {
   }
   CpuProgram(const CpuProgram&) = delete;
   CpuProgram& operator=(const CpuProgram&) = delete;
-  ~CpuProgram() override { dlclose(library_); }
+  ~CpuProgram() override { close_library(); }
 
   void describe(KernelStats& stats) const override { stats.shared_bytes = static_cast<int>(shared_bytes_); }
 
@@ -47,6 +47,7 @@ class CpuProgram final : public Program {
   /// From memory, since a temporary folder may be full or may forbid code. The loader gives back an earlier library of
   /// the same path, so a number that no other has is spelled into it, in slashes and dots.
   void* open_library(const std::string& object) const {
+    const std::lock_guard lock(loader_lock);
     void* library = nullptr;
     if (const int file = memfd_create("cube", MFD_CLOEXEC); file >= 0) {
       static std::atomic<u64> count;
@@ -63,6 +64,12 @@ class CpuProgram final : public Program {
     if (library != nullptr) return library;
     fail<DeviceError>({prefix(), "its code cannot be loaded: ", dlerror(),  // NOLINT(concurrency-mt-unsafe): per thread
                        ". Set TMPDIR to a folder that allows code, and CUBE_CXX to a compiler for this machine"});
+  }
+
+  void close_library() const {
+    if (loader_lock.is_abandoned()) return;
+    const std::lock_guard lock(loader_lock);
+    dlclose(library_);
   }
 
   u64 shared_bytes_;

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstring>
 #include <cube/ir/products.hpp>
+#include <cube/runtime/fork.hpp>
 #include <mutex>
 #include <string>
 
@@ -82,6 +83,7 @@ inline void multiply(int factor, u32* out, const void* a, const void* b, const v
 
 /// Null if glibc's libmvec is not there, or lacks it.
 inline void* vector_function(const char* name) {
+  const std::lock_guard lock(loader_lock);
   static void* const library = dlopen("libmvec.so.1", RTLD_NOW | RTLD_LOCAL);
   return library != nullptr ? dlsym(library, name) : nullptr;
 }

@@ -1,6 +1,8 @@
 // The `cuda` device: it compiles with NVRTC, launches through the driver, and reads the reports of failed launches.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <cstddef>
 #include <cube/codegen/cuda/reports.hpp>
 #include <cube/core/seq.hpp>
@@ -21,11 +23,8 @@ inline bool wants_cubin() { return !environment_chooses("CUBE_CUDA_IMAGE", "ptx"
 class CudaBackend final : public CudaMemory {
  public:
   explicit CudaBackend(int ordinal)
-      : CudaMemory(ordinal),
-        target_(find_target()),
-        nvrtc_(Nvrtc::get(driver.major_version())),
-        alarm_(static_cast<u32*>(context.own(Context::Kind::pinned, pin(sizeof(u32))))) {
-    *alarm_ = 0;
+      : CudaMemory(ordinal), target_(find_target()), nvrtc_(Nvrtc::get(driver.major_version())) {
+    open_alarm();
   }
 
   Target target() const override { return target_; }
@@ -47,8 +46,7 @@ class CudaBackend final : public CudaMemory {
     const ir::InfoLayout& layout = program.info_layout;
     u64 own_info[ir::max_parameter_bytes / sizeof(u64)];
     u64* const info = layout.through_pointer ? reinterpret_cast<u64*>(host_pointer(invocation.pinned_info)) : own_info;
-    pack_info(layout, invocation.arguments, {invocation.log, address_of(alarm_), invocation.serial, program.id, 0},
-              info);
+    pack_info(layout, invocation.arguments, {invocation.log, alarm_on_device_, invocation.serial, program.id, 0}, info);
     if (layout.through_pointer) copy(invocation.stream, invocation.device_info, invocation.pinned_info, layout.bytes);
 
     const void* parameters[max_buffers + 1 + ir::max_tensor_maps];
@@ -88,6 +86,14 @@ class CudaBackend final : public CudaMemory {
     *alarm_ = 0;
   }
 
+  void take_last_failures(Span<u64> logs, Seq<Failure>& found) override {
+    if (!has_news()) return;
+    if (survives_reset()) quietly([&] { read_after_reset(logs, found); });
+    if (!found.empty()) return;
+    fail<DeviceError>({"a launch on cuda:", context.ordinal,
+                       " failed, and a reset of the GPU lost its report. To see it, sync before the reset"});
+  }
+
   void shut_down() noexcept override {
     alarm_ = nullptr;
     context.close();
@@ -105,6 +111,31 @@ class CudaBackend final : public CudaMemory {
     }
     return make_target(true, architecture,
                        static_cast<u32>(context.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)));
+  }
+
+  /// The page is cube's own and is never unmapped, since it is read without asking whether the GPU has been reset.
+  void open_alarm() {
+    const auto bytes = static_cast<std::size_t>(getpagesize());
+    void* const page = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (page == MAP_FAILED) fail<OutOfMemory>({"there was no room for a page of the host's memory"});
+    madvise(page, bytes, MADV_DONTFORK);  // Copying on write would part it from the page that the GPU writes.
+    alarm_ = new (page) u32(0);
+    const Current current(context);
+    context.check_room(driver.cuMemHostRegister(page, bytes, CU_MEMHOSTREGISTER_DEVICEMAP), "pinning a page");
+    context.own(Context::Kind::registered, page);
+    context.check(driver.cuMemHostGetDevicePointer(&alarm_on_device_, page, 0), "mapping a page");
+  }
+
+  void read_after_reset(Span<u64> logs, Seq<Failure>& found) {
+    found.clear();
+    context.in_successor([&] {
+      for (const u64 address : logs) {
+        ReportLog log;
+        context.check(driver.cuMemcpyAsync(address_of(&log), address, sizeof log, CU_STREAM_LEGACY), "copying");
+        context.check(driver.cuStreamSynchronize(CU_STREAM_LEGACY), "waiting for the GPU");
+        decode(log, found);
+      }
+    });
   }
 
   void decode(const ReportLog& log, Seq<Failure>& found) {
@@ -129,7 +160,8 @@ class CudaBackend final : public CudaMemory {
   Target target_;
   const u32 multiprocessors_ = static_cast<u32>(context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
   const Nvrtc& nvrtc_;
-  u32* alarm_;  // A failing launch sets it, so a sync after sound ones need not read any log.
+  u32* alarm_ = nullptr;  // A failing launch sets it, so a sync after sound ones need not read any log.
+  CUdeviceptr alarm_on_device_ = 0;
 };
 
 inline std::unique_ptr<Backend> open_backend(int ordinal) { return std::make_unique<CudaBackend>(ordinal); }

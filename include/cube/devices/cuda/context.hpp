@@ -7,6 +7,7 @@
 #include <cube/runtime/backend.hpp>
 #include <mutex>
 #include <string>
+#include <utility>
 
 #if CUBE_DETAIL_HAS_CUDA
 
@@ -25,14 +26,12 @@ class Context {
     const Context& context_;
   };
 
+  /// A reset leaves the context's handle as it was and all other handles dangling, so its id is compared first.
   class Switch {
    public:
     explicit Switch(const Context& context) : context_(context) {
-      context.check(context.driver.cuCtxGetCurrent(&previous_), "finding the current context");
-      if (previous_ == context.handle) return;
-      context.check(context.driver.cuCtxSetCurrent(context.handle), "making the GPU's context current");
-      // A thread without a context would get GPU 0 from the runtime API too, so that one may stay, and save two calls.
-      must_restore_ = previous_ != nullptr || context.ordinal != 0;
+      context.driver.refuse_child();
+      if (likely_current != &context || !context.has_own_id(nullptr)) enter();
     }
     Switch(const Switch&) = delete;
     Switch& operator=(const Switch&) = delete;
@@ -41,25 +40,74 @@ class Context {
     }
 
    private:
+    /// If it is right, one call shows that the context is current and has not been reset.
+    static inline thread_local const Context* likely_current = nullptr;
+
+    [[gnu::noinline]] void enter() {
+      context_.refuse_if_reset();
+      context_.check(context_.driver.cuCtxGetCurrent(&previous_), "finding the current context");
+      if (previous_ != context_.handle) {
+        context_.check(context_.driver.cuCtxSetCurrent(context_.handle), "making the GPU's context current");
+        // A thread without a context would get GPU 0 from the runtime API too, so that one may stay, and save calls.
+        must_restore_ = previous_ != nullptr || context_.ordinal != 0;
+      }
+      previous_likely_ = std::exchange(likely_current, &context_);
+    }
+
     [[gnu::noinline]] void restore() const {
+      likely_current = previous_likely_;
       context_.backend_.quietly(
           [&] { context_.check(context_.driver.cuCtxSetCurrent(previous_), "restoring the thread's context"); });
     }
 
     const Context& context_;
+    const Context* previous_likely_ = nullptr;
     CUcontext previous_ = nullptr;
     bool must_restore_ = false;
   };
 
+  /// While other code captures in the global mode, even on another thread, an allocation or a wait would fail and spoil
+  /// its graph. No graph depends on cube's, so the thread's mode is relaxed for them.
+  class Relaxed {
+   public:
+    explicit Relaxed(const Context& context) : context_(context), is_needed_(context.backend_.is_shared) {
+      if (is_needed_) exchange();
+    }
+    Relaxed(const Relaxed&) = delete;
+    Relaxed& operator=(const Relaxed&) = delete;
+    ~Relaxed() {
+      if (is_needed_) context_.backend_.quietly([&] { exchange(); });
+    }
+
+   private:
+    void exchange() {
+      context_.check(context_.driver.cuThreadExchangeStreamCaptureMode(&mode_), "setting the thread's capture mode");
+    }
+
+    const Context& context_;
+    const bool is_needed_;
+    CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  };
+
  public:
   /// Makes the context current on this thread for a while. The program's own CUDA calls find it as they left it.
-  class Current {
+  class CurrentInSameMode {
    public:
-    explicit Current(const Context& context) : visit_(context), switch_(context.if_open()) {}
+    explicit CurrentInSameMode(const Context& context) : visit_(context), switch_(context.if_open()) {}
 
    private:
     Visit visit_;
     Switch switch_;
+  };
+
+  /// The same for calls that a capture mode may forbid, which are all but those that only queue work.
+  class Current {
+   public:
+    explicit Current(const Context& context) : current_(context), relaxed_(context) {}
+
+   private:
+    CurrentInSameMode current_;
+    Relaxed relaxed_;
   };
 
   /// The same for a launch. That is under the device's lock, as `close` is, and so saves the time of a visit.
@@ -68,13 +116,21 @@ class Context {
     explicit CurrentUnderLock(const Context& context) : Switch(context.if_open()) {}
   };
 
-  enum class Kind : u8 { stream, event, module, graph, pool, pinned };
+  enum class Kind : u8 { stream, event, module, graph, pool, pinned, registered };
 
   Context(Backend& backend, int ordinal) : driver(Driver::get()), ordinal(ordinal), backend_(backend) {
     if (const int count = driver.gpu_count(); ordinal >= count)
       fail<DeviceError>({"there is no GPU ", ordinal, ": the driver finds ", count, ", numbered from 0"});
     check(driver.cuDeviceGet(&device_, ordinal), "finding the GPU");
+    unsigned flags = 0;
+    int is_active = 0;
+    check(driver.cuDevicePrimaryCtxGetState(device_, &flags, &is_active), "examining the primary context");
+    backend.is_shared = is_active != 0;
     check(driver.cuDevicePrimaryCtxRetain(&handle, device_), "retaining the primary context");
+    if (const CUresult result = driver.cuCtxGetId(handle, &id_); result != CUDA_SUCCESS) {
+      release();
+      refuse(result, "identifying the context");
+    }
   }
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
@@ -91,12 +147,14 @@ class Context {
   }
 
   int attribute(CUdevice_attribute which) const {
+    driver.refuse_child();
     int value = 0;
     check(driver.cuDeviceGetAttribute(&value, which, device_), "describing the GPU");
     return value;
   }
 
   std::string model() const {
+    driver.refuse_child();
     char name[256] = {};
     check(driver.cuDeviceGetName(name, sizeof name - 1, device_), "naming the GPU");
     return name;
@@ -109,6 +167,7 @@ class Context {
   }
 
   void give_back(void* object) noexcept {
+    if (backend_.is_forked()) return;
     Owned found{};
     {
       const std::lock_guard lock(mutex_);
@@ -141,7 +200,7 @@ class Context {
         if (last.kind == Kind::stream) backend_.quietly([&] { wait_for(last.object); });
         backend_.quietly([&] { destroy(last); });
       }
-      backend_.quietly([&] { check(driver.cuDevicePrimaryCtxRelease(device_), "releasing the primary context"); });
+      release();
     }
     backend_.is_broken = true;
   }
@@ -149,6 +208,31 @@ class Context {
   void sync(void* stream) const {
     const Visit visit(*this);
     if_open().wait_for(stream);
+  }
+
+  /// Pinned memory stays readable after a fault and during exit, but is gone after a reset and in a forked child.
+  void check_usable() const {
+    driver.refuse_child();
+    const Visit visit(*this);
+    if (is_closed_ && !backend_.is_reset) return;
+    refuse_if_reset();
+  }
+
+  /// After a reset: does `work` in the primary context that has taken this one's place.
+  void in_successor(FunctionRef<> work) const {
+    struct Visitor {
+      const Context& context;
+      CUcontext previous = nullptr, successor = nullptr;
+      ~Visitor() {
+        if (successor == nullptr) return;
+        context.driver.cuCtxSetCurrent(previous);
+        context.release();
+      }
+    } visitor{*this};
+    check(driver.cuCtxGetCurrent(&visitor.previous), "finding the current context");
+    check(driver.cuDevicePrimaryCtxRetain(&visitor.successor, device_), "retaining the primary context");
+    check(driver.cuCtxSetCurrent(visitor.successor), "making the GPU's context current");
+    work();
   }
 
   const Driver& driver;
@@ -170,13 +254,37 @@ class Context {
         {"the GPU cannot be used any more, as the process is exiting. Finish with it before main returns"});
   }
 
+  /// Null stands for the thread's current context.
+  bool has_own_id(CUcontext context) const {
+    unsigned long long id = 0;
+    const CUresult result = driver.cuCtxGetId(context, &id);
+    if (result == CUDA_SUCCESS) return id == id_;
+    if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED || result == CUDA_ERROR_INVALID_CONTEXT) return false;
+    refuse(result, "identifying the context");
+  }
+
+  void refuse_if_reset() const {
+    if (!backend_.is_reset && has_own_id(handle)) return;
+    backend_.is_reset = backend_.is_broken = true;
+    fail<DeviceError>({"cuda:", ordinal,
+                       " has been reset (cudaDeviceReset), which destroyed cube's streams, kernels and pinned memory. "
+                       "cube cannot use it again in this process, so reset it only after cube's last use"});
+  }
+
+  /// It is safe after a reset too.
+  void release() const noexcept {
+    backend_.quietly([&] { check(driver.cuDevicePrimaryCtxRelease(device_), "releasing the primary context"); });
+  }
+
   void wait_for(void* stream) const {
     const Switch current(*this);
+    const Relaxed relaxed(*this);
     check(driver.cuStreamSynchronize(static_cast<CUstream>(stream)), "waiting for the GPU");
   }
 
   void destroy(const Owned& owned) const {
     const Switch current(*this);
+    const Relaxed relaxed(*this);
     void* const object = owned.object;
     switch (owned.kind) {
       case Kind::stream: return check(driver.cuStreamDestroy(static_cast<CUstream>(object)), "destroying a stream");
@@ -185,6 +293,7 @@ class Context {
       case Kind::graph: return check(driver.cuGraphExecDestroy(static_cast<CUgraphExec>(object)), "destroying a graph");
       case Kind::pool: return check(driver.cuMemPoolDestroy(static_cast<CUmemoryPool>(object)), "destroying the pool");
       case Kind::pinned: return check(driver.cuMemFreeHost(object), "freeing pinned memory");
+      case Kind::registered: return check(driver.cuMemHostUnregister(object), "unpinning memory");
     }
   }
 
@@ -208,7 +317,6 @@ class Context {
         text({"the CUDA driver failed on cuda:", ordinal, " while ", doing, ": ", driver.describe(result)});
     if (const std::string suspects = backend_.programs.unfinished(); !suspects.empty())
       append(message, {". The kernels that were not known to have ended are ", suspects});
-    if (backend_.is_forked()) append(message, {". ", Backend::fork_advice});
     if (is_fault(result)) {
       backend_.is_broken = true;
       message +=
@@ -220,9 +328,10 @@ class Context {
 
   Backend& backend_;
   CUdevice device_ = 0;
+  unsigned long long id_ = 0;
   std::atomic<bool> is_closed_ = false;
   mutable std::atomic<u64> holders_ = 0;
-  std::mutex mutex_;
+  Mutex mutex_;
   Seq<Owned> owned_;
 };
 

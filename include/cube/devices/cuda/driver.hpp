@@ -14,12 +14,22 @@ class Driver {
   CUBE_DETAIL_IMPORT(cuGetErrorName);
   CUBE_DETAIL_IMPORT(cuGetErrorString);
   const int version_ = supported_version();  // before the other functions are looked up, since an old driver lacks some
+  const u32 generation_ = Forks::generation();
 
  public:
   /// Initialized, or a DeviceError that says what is missing.
   static const Driver& get() {
+    static ForeignLock starting;
+    if (starting.is_abandoned()) fail<DeviceError>({cuda_after_fork});
+    const std::lock_guard lock(starting);
     static const Driver* const driver = new Driver;  // Never destroyed: buffers may outlive any static.
+    driver->refuse_child();
     return *driver;
+  }
+
+  /// The driver's own locks may be taken in a forked child, so nothing may call it there.
+  void refuse_child() const {
+    if (generation_ != Forks::generation()) fail<DeviceError>({cuda_after_fork});
   }
 
   std::string describe(CUresult result) const {
@@ -51,6 +61,8 @@ class Driver {
   CUBE_DETAIL_IMPORT(cuDeviceGetAttribute);
   CUBE_DETAIL_IMPORT(cuDevicePrimaryCtxRetain);
   CUBE_DETAIL_IMPORT(cuDevicePrimaryCtxRelease);
+  CUBE_DETAIL_IMPORT(cuDevicePrimaryCtxGetState);
+  CUBE_DETAIL_IMPORT(cuCtxGetId);
   CUBE_DETAIL_IMPORT(cuCtxGetCurrent);
   CUBE_DETAIL_IMPORT(cuCtxSetCurrent);
   CUBE_DETAIL_IMPORT(cuStreamCreate);
@@ -74,6 +86,9 @@ class Driver {
   CUBE_DETAIL_IMPORT(cuMemFreeAsync);
   CUBE_DETAIL_IMPORT(cuMemHostAlloc);
   CUBE_DETAIL_IMPORT(cuMemFreeHost);
+  CUBE_DETAIL_IMPORT(cuMemHostRegister);
+  CUBE_DETAIL_IMPORT(cuMemHostUnregister);
+  CUBE_DETAIL_IMPORT(cuMemHostGetDevicePointer);
   CUBE_DETAIL_IMPORT(cuMemGetInfo);
   CUBE_DETAIL_IMPORT(cuPointerGetAttributes);
   CUBE_DETAIL_IMPORT(cuMemsetD8Async);
@@ -90,6 +105,8 @@ class Driver {
   CUBE_DETAIL_IMPORT(cuLaunchKernel);
   CUBE_DETAIL_IMPORT(cuStreamBeginCapture);
   CUBE_DETAIL_IMPORT(cuStreamEndCapture);
+  CUBE_DETAIL_IMPORT(cuStreamIsCapturing);
+  CUBE_DETAIL_IMPORT(cuThreadExchangeStreamCaptureMode);
   CUBE_DETAIL_IMPORT(cuGraphInstantiateWithFlags);
   CUBE_DETAIL_IMPORT(cuGraphDestroy);
   CUBE_DETAIL_IMPORT(cuGraphLaunch);
@@ -103,6 +120,8 @@ class Driver {
     const CUresult result = cuInit(0);
     if (result == CUDA_ERROR_NO_DEVICE)
       fail<DeviceError>({"the NVIDIA driver finds no GPU. See nvidia-smi and CUDA_VISIBLE_DEVICES"});
+    if (result == CUDA_ERROR_NOT_INITIALIZED)
+      fail<DeviceError>({"the CUDA driver does not start: ", describe(result), ". Note that ", cuda_after_fork});
     check(result, "starting");
   }
 

@@ -6,6 +6,7 @@
 #include <climits>
 #include <cstdlib>
 #include <cube/core/error.hpp>
+#include <cube/runtime/fork.hpp>
 #include <string>
 
 // The toolkit's headers give the prototypes and versioned names. Without them the build has no `cuda` device.
@@ -29,6 +30,7 @@ class Library {
   /// Tries to open `path`, unless another is already open.
   void try_open(const std::string& path) {
     if (handle_ != nullptr) return;
+    const std::lock_guard lock(loader_lock);
     handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     path_ = path;
     if (handle_ == nullptr && first_error_.empty())

@@ -50,11 +50,14 @@ class CudaMemory : public CudaQueues {
                   "freeing a buffer");
   }
 
+  /// With unified addressing, which every 64-bit Linux has, all GPUs reach it at this same address.
   u64 allocate_pinned(u64 bytes) final {
     const Current current(context);
-    const u64 address = address_of(pin(bytes));
+    void* memory = nullptr;
+    context.check_room(driver.cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
+                       text({"pinning ", bytes, " bytes of the host's memory"}).c_str());
     context.hold();
-    return address;
+    return address_of(memory);
   }
   void release_pinned(u64 address) noexcept final {
     context.give_back(Context::Kind::pinned, host_pointer(address));
@@ -127,14 +130,8 @@ class CudaMemory : public CudaQueues {
   }
 
  protected:
-  /// With unified addressing, which every 64-bit Linux has, all GPUs reach it at this same address.
-  void* pin(u64 bytes) {
-    const Current current(context);
-    void* memory = nullptr;
-    context.check_room(driver.cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
-                       text({"pinning ", bytes, " bytes of the host's memory"}).c_str());
-    return memory;
-  }
+  /// A reset does not free what a pool has allocated.
+  bool survives_reset() const { return pool_ != nullptr; }
 
  private:
   CUmemoryPool pool_ = nullptr;  // Some virtual GPUs have none.

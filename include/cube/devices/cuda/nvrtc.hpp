@@ -70,10 +70,12 @@ inline constexpr int newest_major_version = 13;
 
 class Nvrtc {
   Library library;
+  static inline ForeignLock in_use_;
 
  public:
   /// The newest NVRTC whose code a driver of this major version can load. Throws a DeviceError if there is none.
   static const Nvrtc& get(int driver_major = newest_major_version) {
+    const std::lock_guard lock(in_use_);
     if (driver_major >= newest_major_version) {
       static const Nvrtc* const newest = new Nvrtc({13, 12});  // Never destroyed, for launches during exit.
       return *newest;
@@ -100,6 +102,7 @@ class Nvrtc {
     for (const std::string& option : options) pointers.push_back(option.c_str());
     const bool is_foreign = signature.source != nullptr;
 
+    const std::lock_guard lock(in_use_);
     Session session{*this};
     const std::string file = text({is_foreign ? identifier(source.entry) : source.entry, ".cu"});
     check(nvrtcCreateProgram(&session.program, source.text.c_str(), file.c_str(), 0, nullptr, nullptr));

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cube/codegen/cuda/reports.hpp>
 #include <cube/devices/cuda/context.hpp>
+#include <cube/runtime/seam.hpp>
 #include <mutex>
 
 #if CUBE_DETAIL_HAS_CUDA
@@ -19,21 +20,20 @@ class CudaQueues : public Backend {
 
   bool is_queued() const final { return true; }
 
-  void* open_stream() final {
-    const Current current(context);
-    CUstream stream = nullptr;
-    context.check_room(driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
-    return context.own(Context::Kind::stream, stream);
-  }
+  /// A blocking one, so the driver orders it with the legacy default stream, where cudaMemcpy and most libraries work.
+  void* open_stream() final { return create_stream(CU_STREAM_DEFAULT); }
+  /// Capturing a blocking one would make the legacy stream unusable meanwhile.
+  void* open_capture_stream() final { return create_stream(CU_STREAM_NON_BLOCKING); }
   void close_stream(void* stream) noexcept final { context.give_back(stream); }
   void sync_stream(void* stream) final { context.sync(stream); }
 
   void check_foreign_stream(void* stream) final {
-    if (stream == CU_STREAM_PER_THREAD) {
-      fail<Unsupported>(
-          {"the per-thread stream cannot be wrapped, as it is another stream in each thread. Create a stream, and wrap "
-           "that"});
+    if (stream == CU_STREAM_PER_THREAD || (stream == nullptr && has_per_thread_streams)) {
+      fail<Unsupported>({"the per-thread stream", stream == nullptr ? ", which null stands for in this program," : "",
+                         " cannot be wrapped, as it is another stream in each thread. Wrap a stream that you have "
+                         "created, or cudaStreamLegacy"});
     }
+    if (is_captured(stream)) refuse_foreign_capture();
     const Current current(context);
     CUcontext owner = nullptr;
     context.check(driver.cuStreamGetCtx(as_stream(stream), &owner), "examining a foreign stream");
@@ -43,10 +43,29 @@ class CudaQueues : public Backend {
     }
   }
 
+  bool is_captured(void* stream) final {
+    const CurrentInSameMode current(context);
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    const CUresult result = driver.cuStreamIsCapturing(as_stream(stream), &status);
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return true;
+    context.check(result, "asking whether a stream is captured");
+    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
+  void wait_for_thread_stream(void* stream) final {
+    if (is_captured(CU_STREAM_PER_THREAD)) refuse_foreign_capture();
+    if (thread_event_ == nullptr) thread_event_ = open_event(false);
+    record(CU_STREAM_PER_THREAD, thread_event_);
+    wait(stream, thread_event_);
+  }
+  void make_thread_stream_wait(void* event) final { wait(CU_STREAM_PER_THREAD, event); }
+
   void run_foreign(FunctionRef<> work) final {
-    const Current current(context);
+    const CurrentInSameMode current(context);
     work();
   }
+
+  void check_usable() final { context.check_usable(); }
 
   /// Events are kept for reuse until the process ends.
   void* open_event(bool is_timed) final {
@@ -65,16 +84,17 @@ class CudaQueues : public Backend {
     return context.own(Context::Kind::event, event);
   }
   void close_event(void* event, bool is_timed) noexcept final {
+    if (is_forked()) return;
     const std::lock_guard lock(mutex_);
     spare_events_[is_timed].push_back(event);
   }
 
   void record(void* stream, void* event) final {
-    const Current current(context);
+    const CurrentInSameMode current(context);
     context.check(driver.cuEventRecord(as_event(event), as_stream(stream)), "recording an event");
   }
   void wait(void* stream, void* event) final {
-    const Current current(context);
+    const CurrentInSameMode current(context);
     context.check(driver.cuStreamWaitEvent(as_stream(stream), as_event(event), 0), "ordering two streams");
   }
   void sync_event(void* event) final {
@@ -133,12 +153,21 @@ class CudaQueues : public Backend {
 
  protected:
   using Current = Context::Current;
+  using CurrentInSameMode = Context::CurrentInSameMode;
 
   Context context;
   const Driver& driver;
 
  private:
-  std::mutex mutex_;
+  void* create_stream(unsigned flags) {
+    const Current current(context);
+    CUstream stream = nullptr;
+    context.check_room(driver.cuStreamCreate(&stream, flags), "creating a stream");
+    return context.own(Context::Kind::stream, stream);
+  }
+
+  void* thread_event_ = nullptr;  // under the device's lock
+  Mutex mutex_;
   Seq<void*> spare_events_[2];
 };
 

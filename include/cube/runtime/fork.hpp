@@ -1,0 +1,102 @@
+// Locks that a forked child cannot hang on.
+//
+// A child has only the thread that forked. What another thread was changing stays half changed, and its lock stays
+// taken. So the child uses all that was at rest, and gets an error for the rest. The parent never waits for a fork.
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+#include <cube/core/error.hpp>
+#include <cube/core/types.hpp>
+#include <mutex>
+#include <new>
+
+namespace cube::detail {
+
+/// It is visible, so that shared libraries with hidden symbols count with the program.
+class [[gnu::visibility("default")]] Forks {
+ public:
+  /// It rises in a forked child. Asking for the process's id instead would be a system call in each launch.
+  static u32 generation() { return generation_; }
+
+  /// Held while a child finds out whether a lock was taken at the fork.
+  static inline std::mutex probing;
+
+ private:
+  static void begin_child() {
+    ++generation_;
+    new (&probing) std::mutex;
+  }
+
+  static inline u32 generation_ = 0;
+  static inline const int registered_ = pthread_atfork(nullptr, nullptr, begin_child);
+};
+
+inline constexpr const char* busy_at_fork =
+    "this forked child cannot use what another thread of its parent was using during the fork. Fork while no other "
+    "thread is in a call of cube, or exec";
+inline constexpr const char* cuda_after_fork =
+    "a forked child cannot use CUDA once its parent has started it, nor the parent's pinned memory. Fork before "
+    "that, exec, or open the cpu device";
+
+template <class Inner>
+class BasicMutex {
+ public:
+  /// `refusal` is the error that a child gets in place of waiting for ever.
+  constexpr explicit BasicMutex(const char* refusal = busy_at_fork) : refusal_(refusal) {}
+
+  void lock() {
+    if (is_abandoned()) refuse();
+    inner_.lock();
+  }
+  void unlock() { inner_.unlock(); }
+
+  /// Whether it was taken when this process was forked. A destructor asks first, and then leaves things as they are.
+  bool is_abandoned() { return generation_.load(std::memory_order_relaxed) != Forks::generation() && !adopt(); }
+
+ private:
+  /// No thread of this process can have taken it yet, so whoever holds it did so before the fork.
+  [[gnu::cold, gnu::noinline]] bool adopt() {
+    const std::lock_guard lock(Forks::probing);
+    if (generation_ == Forks::generation()) return true;
+    if (!inner_.try_lock()) return false;
+    inner_.unlock();
+    generation_ = Forks::generation();
+    return true;
+  }
+
+  [[noreturn, gnu::cold, gnu::noinline]] void refuse() const { fail<DeviceError>({refusal_}); }
+
+  Inner inner_;
+  std::atomic<u32> generation_ = 0;  // of the latest process that is known to be able to take it
+  const char* refusal_;
+};
+
+/// Every lock that outlives a call is one of these two.
+using Mutex = BasicMutex<std::mutex>;
+using RecursiveMutex = BasicMutex<std::recursive_mutex>;
+
+/// Does the same for locks that are not cube's: those of the loader, of NVRTC, and of a static that is being
+/// initialized. It keeps no thread out, and only counts those that are inside.
+class ForeignLock {
+ public:
+  void lock() {
+    for (u64 state = state_;;) {
+      if (is_abandoned(state)) fail<DeviceError>({busy_at_fork});
+      if (state_.compare_exchange_weak(state, (u64{Forks::generation()} << 32) + static_cast<u32>(state) + 1)) return;
+    }
+  }
+  void unlock() { --state_; }
+  bool is_abandoned() const { return is_abandoned(state_); }
+
+ private:
+  static bool is_abandoned(u64 state) { return static_cast<u32>(state) != 0 && state >> 32 != Forks::generation(); }
+
+  std::atomic<u64> state_ = 0;  // a generation, and below it the number of its threads that are inside
+};
+
+/// Taken around dlopen and dlclose.
+inline ForeignLock loader_lock;
+
+}  // namespace cube::detail
