@@ -82,15 +82,18 @@ CUBE_END_COLD
 #include <cube/runtime/plan.hpp>
 #include <exception>
 #include <map>
+#include <set>
 
 CUBE_BEGIN_COLD
 #include <cube/runtime/backend.hpp>
 #include <cube/runtime/environment.hpp>
+#include <cube/runtime/footprint.hpp>
 #include <cube/runtime/tile_sources.hpp>
 #include <cube/runtime/tracing.hpp>
 CUBE_END_COLD
 
 #include <cube/runtime/ordering.hpp>
+#include <cube/runtime/work_log.hpp>
 
 CUBE_BEGIN_COLD
 #include <cube/runtime/allocating.hpp>

@@ -63,7 +63,7 @@ template <class... P, class Work, class... H>
 void call_with_pointers(List<CUstream_st*, P...>, const Queue& on, const Work& work, const H&... handles) {
   const std::array<Touch, sizeof...(H)> touches{
       Touch{extent_of(handles), !std::is_const_v<std::remove_pointer_t<P>>}...};
-  seam::call_native(*HostAccess::contents(on), {touches.data(), touches.size()}, true, [&](void* stream) {
+  seam::call_native(*HostAccess::contents(on), {touches.data(), touches.size()}, [&](void* stream) {
     work(static_cast<CUstream_st*>(stream),
          // NOLINTNEXTLINE(performance-no-int-to-ptr)
          reinterpret_cast<typename ElementOf<H>::type*>(extent_of(handles).address)...);

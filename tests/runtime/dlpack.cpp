@@ -235,13 +235,13 @@ TEST_CASE("memory given to a DLPack consumer lasts until its work has ended, als
   }
 }
 
-TEST_CASE("lending what a failed launch left does not make it readable") {
-  const Buffer<u32> bad = device().zeros<u32>(1);
-  mark_on(device(), bad, 8);
-  DLManagedTensor* const tensor = to_dlpack(device(), bad);
-  tensor->deleter(tensor);
-  CHECK_THROWS_AS(device().sync(), BoundsError);
-  check_error<BoundsError>([&] { bad.download(); }, {"index 8"});
+TEST_CASE("what a failed launch left is not lent, and a failure is shared with a tensor that is") {
+  const Buffer<u32> x = device().zeros<u32>(2);
+  const auto borrowed = from_dlpack<Buffer<u32>>(device(), to_dlpack(device(), x));
+  mark_on(device().new_stream(), x.slice(0, 1), 8);
+  check_error<BoundsError>([&] { (void)to_dlpack(device(), x); }, {"index 8"});
+  check_error<BoundsError>([&] { borrowed.download(); }, {"index 8"});
+  CHECK(from_dlpack<Buffer<u32>>(device(), to_dlpack(device(), x.slice(1, 2))).download() == std::vector<u32>{0});
 }
 
 TEST_CASE("to_dlpack refuses a stream of another device, and one that runs nothing") {

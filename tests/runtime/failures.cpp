@@ -1,5 +1,5 @@
 // What follows a launch that went out of bounds: who is told, and which buffers can still be read.
-#include <random>
+#include <cube/interop.hpp>
 #include <thread>
 
 #include "support/stream_kernels.hpp"
@@ -31,11 +31,37 @@ TEST_CASE("the next sync throws, once, and the device stays usable") {
   CHECK(good.download() == std::vector<u32>{0, 1});
 }
 
-TEST_CASE("the next download throws, whichever buffer it is of") {
+TEST_CASE("a download of other data neither throws a failure nor takes it away, in any thread") {
   const Buffer<u32> other = device().upload({7u});
   mark_at(device().zeros<u32>(2), 5);
-  check_error<BoundsError>([&] { other.download(); }, {"index 5"});
   CHECK(other.download() == std::vector<u32>{7});
+  std::thread([&] { CHECK_FALSE(is_spoiled(other)); }).join();
+  CHECK_NOTHROW(device().new_stream().sync());
+  check_error<BoundsError>([] { device().sync(); }, {"index 5"});
+}
+
+TEST_CASE("a launch without an output fails the next download of its arguments, once") {
+  const Kernel is_small{"is_small", [](Array<const u32> a) { assert_(a[0] < 5, "too large"); }};
+  const Buffer<u32> x = device().upload({7u}), none = device().zeros<u32>(0);
+  device().launch(is_small, one_unit, x);
+  check_error<AssertionError>([&] { x.download(); }, {"is_small", "too large"});
+  CHECK(x.download() == std::vector<u32>{7});
+  mark_at(none, 3);
+  check_error<BoundsError>([&] { none.download(); }, {"index 3", "size 0"});
+  CHECK_NOTHROW(device().sync());
+}
+
+TEST_CASE("the error names the first failure, the way that it came, and how to recover") {
+  const Buffer<u32> bad = device().zeros<u32>(1), copy = device().zeros<u32>(1), sum = device().zeros<u32>(1);
+  mark_at(bad, 5);
+  device().copy(bad, copy);
+  bad.write({0});
+  step(device(), 0, copy, sum);
+  check_error<BoundsError>([&] { sum.download(); }, {"kernel \"mark\"", "stream_kernels.hpp:", "index 5",
+                                                     "by way of a copy, then kernel \"step\"", "write it again"});
+  CHECK_NOTHROW(device().sync());
+  for (int i = 0; i < 100; ++i) step(device(), 0, sum, sum);
+  check_error<BoundsError>([&] { sum.download(); }, {"index 5", "a copy", "then 96 more"});
 }
 
 TEST_CASE("what a failed launch wrote cannot be downloaded, in any thread, until it is written again") {
@@ -49,6 +75,8 @@ TEST_CASE("what a failed launch wrote cannot be downloaded, in any thread, until
   bad.slice(0, 2).write({8, 9});
   CHECK(bad.slice(0, 2).download() == std::vector<u32>{8, 9});
   CHECK(is_spoiled(bad));
+  mark_at(bad.slice(2, 4), 0);
+  CHECK(is_spoiled(bad.slice(3, 4)));
   mark_at(bad.slice(2, 3), 0);
   CHECK(bad.slice(0, 3).download() == std::vector<u32>{8, 9, 1});
   CHECK(is_spoiled(bad.slice(2, 4)));
@@ -106,26 +134,44 @@ TEST_CASE("no failure is lost among hundreds") {
   check_error<BoundsError>([] { device().sync(); }, {"index 77"});
 }
 
-TEST_CASE("each element is spoiled or not by whatever wrote it last") {
-  constexpr u32 count = 12;
-  std::mt19937 random(11);
-  const Buffer<u32> buffer = device().zeros<u32>(count);
-  std::vector<bool> spoiled(count);
-  for (int round = 0; round < 60; ++round) {
-    bool has_failed = false;
-    for (u32 steps = random() % 4; steps-- > 0;) {
-      const u32 begin = random() % count, end = begin + 1 + random() % (count - begin), kind = random() % 3;
-      if (kind == 0) {
-        buffer.slice(begin, end).write(std::vector<u32>(end - begin));
-      } else {
-        mark_at(buffer.slice(begin, end), kind == 1 ? 0 : count);
-      }
-      has_failed |= kind == 2;
-      for (u32 i = begin; i < end; ++i) spoiled[i] = kind == 2;
-    }
-    if (has_failed) CHECK_THROWS_AS(device().sync(), BoundsError);
-    std::vector<bool> found;
-    for (u32 i = 0; i < count; ++i) found.push_back(is_spoiled(buffer.slice(i, i + 1)));
-    CHECK(found == spoiled);
+TEST_CASE("good launches between thousands of failed ones are not blamed, in a graph either") {
+  constexpr u32 count = 9000, in_graph = 300;
+  const Buffer<u32> cells = device().zeros<u32>(count + in_graph);
+  const auto fill = [&](const auto& stream, u32 begin, u32 end) {
+    for (u32 i = begin; i < end; ++i) mark_on(stream, cells.slice(i, i + 1), i % 50 == 0 ? 0 : i);
+  };
+  fill(device(), 0, count);
+  device().replay(device().capture([&](const Stream& stream) { fill(stream, count, count + in_graph); }));
+  check_error<BoundsError>([] { device().sync(); }, {"index 1 "});
+  for (u32 i = 0; i < count + in_graph; i += 50) {
+    CHECK(cells.slice(i, i + 1).download() == std::vector<u32>{1});
+    check_error<BoundsError>([&] { cells.slice(i + 49, i + 50).download(); },
+                             {"index " + std::to_string(i + 49) + " "});
   }
+}
+
+TEST_CASE("a failure is followed through more work than is remembered at a time") {
+  const HostBuffer<u32> host = device().pinned<u32>(1);
+  const Buffer<u32> bad = device().zeros<u32>(1), good = device().zeros<u32>(1), later = device().zeros<u32>(1);
+  mark_on(device().new_stream(), bad, 5);
+  for (int i = 0; i < 140'000; ++i) host.write({1});
+  step(device(), 1, bad, later);
+  CHECK_FALSE(is_spoiled(good));
+  check_error<BoundsError>([&] { later.download(); }, {"index 5"});
+}
+
+TEST_CASE("wraps of one memory share its failures, until they are gone and the error has been thrown") {
+  const Buffer<u32> x = device().zeros<u32>(4);
+  mark_at(wrap(device(), native_pointer(x) + 1, 2), 5);
+  CHECK(is_spoiled(x.slice(2, 3)));
+  CHECK(is_spoiled(wrap(device(), native_pointer(x), 2)));
+  CHECK_FALSE(is_spoiled(wrap(device(), native_pointer(x) + 3, 1)));
+  wrap(device(), native_pointer(x), 3).write({1, 2, 3});
+  CHECK(x.download() == std::vector<u32>{1, 2, 3, 0});
+
+  const Device check = Device::open("check");
+  u32 memory[2] = {};
+  mark_on(check, wrap(check, memory, 2), 5);
+  CHECK(is_spoiled(wrap(check, memory, 2)));
+  CHECK_FALSE(is_spoiled(wrap(check, memory, 2)));
 }

@@ -67,7 +67,7 @@ TEST_CASE("each replay reports its own bounds errors, and spoils what the failin
   device().replay(*graph);
   graph.reset();
   check_error<BoundsError>([] { device().sync(); }, {"index 6"});
-  CHECK(bad.download() == std::vector<u32>{0, 1});
+  CHECK_THROWS_AS(bad.download(), BoundsError);
   CHECK_THROWS_AS(kept.download(), BoundsError);
 }
 

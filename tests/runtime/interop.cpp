@@ -92,26 +92,23 @@ TEST_CASE("work that another stream gets during a native call is not forgotten")
   CHECK(y.download() == std::vector<u32>{1});
 }
 
-TEST_CASE("native work that writes what a failed launch left makes it readable, as a launch would") {
-  const Buffer<u32> source = device().upload({4u}), bad = device().zeros<u32>(1);
-  const auto spoil = [&] {
-    mark_on(device(), bad, 9);
-    CHECK_THROWS_AS(device().sync(), BoundsError);
-  };
-  const auto rewrite = [&](const Stream& stream) {
+TEST_CASE("native work passes a failure on, and does not end one") {
+  const Buffer<u32> good = device().upload({4u}), bad = device().zeros<u32>(1), derived = device().zeros<u32>(1);
+  const auto copy = [](const Stream& stream, const Buffer<u32>& in, const Buffer<u32>& out) {
     call_native(
-        stream, [](CUstream_st* s, const u32* from, u32* to) { native_copy(s, from, to, 1); }, source, bad);
+        stream, [](CUstream_st* s, const u32* from, u32* to) { native_copy(s, from, to, 1); }, in, out);
   };
-  spoil();
-  call_native(
-      device(), [](CUstream_st*, const u32*) {}, bad);
-  CHECK_THROWS_AS(bad.download(), BoundsError);
-  rewrite(device().default_stream());
-  CHECK(bad.download() == std::vector<u32>{4});
+  mark_on(device(), bad, 9);
+  copy(device().new_stream(), bad, derived);
+  check_error<BoundsError>([&] { derived.download(); }, {"index 9", "native code"});
+  copy(device().default_stream(), good, derived);
+  CHECK_THROWS_AS(derived.download(), BoundsError);
+  derived.write({0});
+  copy(device().default_stream(), good, derived);
+  CHECK(derived.download() == std::vector<u32>{4});
   if (!is_gpu()) return;
-  spoil();
-  device().replay(device().capture(rewrite));
-  CHECK(bad.download() == std::vector<u32>{4});
+  device().replay(device().capture([&](const Stream& stream) { copy(stream, bad, derived); }));
+  CHECK_THROWS_AS(derived.download(), BoundsError);
 }
 
 TEST_CASE("raw pointers and streams work in the stream's order, and events order them across streams") {

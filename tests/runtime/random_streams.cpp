@@ -1,4 +1,5 @@
 // Random work on random streams must give what it would give in the order of the calls.
+#include <cube/interop.hpp>
 #include <functional>
 #include <random>
 
@@ -81,7 +82,10 @@ class StreamWorld {
     const Mirrored& whole = buffers_[3 * side + pick(3)];
     const auto begin = static_cast<std::ptrdiff_t>(pick(length - size + 1));
     const std::ptrdiff_t end = begin + static_cast<std::ptrdiff_t>(size);
-    return {{whole.buffer.slice(begin, end), whole.model}, begin, end};
+    const Buffer<u32> slice = whole.buffer.slice(begin, end);
+    if (pick(3) != 0) return {{slice, whole.model}, begin, end};
+    const Stream& on = streams_[3 * side + pick(3)];
+    return {{wrap(on, native_pointer(slice), size, std::make_shared<Buffer<u32>>(slice)), whole.model}, begin, end};
   }
 
   /// Gives what does the same to the model.
@@ -133,7 +137,8 @@ class StreamWorld {
 
 }  // namespace
 
-TEST_CASE("launches, copies, replays and frees on random streams and devices happen in the order of their calls") {
+TEST_CASE(
+    "launches, copies, replays, wraps and frees on random streams and devices happen in the order of their calls") {
   for (u32 seed = 0; seed < 60; ++seed) {
     CAPTURE(seed);
     StreamWorld world(seed);

@@ -96,14 +96,16 @@ TEST_CASE("events time the work between them, and tell when it is done") {
   CHECK(polled.seconds_since(start) > seconds);
 }
 
-TEST_CASE("a failure on any stream is told once, and spoils only what it wrote") {
+TEST_CASE("a failure is told once, by its own stream, and spoils only what it wrote") {
   const Stream first = device().new_stream(), second = device().new_stream();
   const Buffer<u32> bad = first.zeros<u32>(1), worse = second.zeros<u32>(1), good = second.zeros<u32>(1);
   mark_on(first, bad, 11);
   mark_on(second, good, 0);
   mark_on(second, worse, 22);
   // The later launch runs first on a lazy driver, and must not hide the earlier one.
-  check_error<BoundsError>([&] { second.sync(); }, {"index 11", "index 22"});
+  check_error<BoundsError>([&] { second.sync(); }, {"index 22"});
+  CHECK_NOTHROW(second.sync());
+  check_error<BoundsError>([&] { first.sync(); }, {"index 11"});
   CHECK_NOTHROW(device().sync());
   CHECK(good.download() == std::vector<u32>{1});
   check_error<BoundsError>([&] { bad.download(); }, {"index 11"});
@@ -115,6 +117,20 @@ TEST_CASE("a download throws for a failure that its values depend on, through an
   mark_on(device().new_stream(), bad, 33);
   step(device().new_stream(), 1, bad, derived);
   check_error<BoundsError>([&] { derived.download(); }, {"index 33"});
+}
+
+TEST_CASE("a stream throws for a failure whose data it has used, or that it has waited for") {
+  const Stream first = device().new_stream(), second = device().new_stream();
+  const Buffer<u32> bad = device().zeros<u32>(1), derived = device().zeros<u32>(1);
+  const Event before = first.record();
+  mark_on(first, bad, 11);
+  step(second, 1, bad, derived);
+  CHECK_NOTHROW(before.sync());
+  check_error<BoundsError>([&] { second.sync(); }, {"index 11"});
+  mark_on(first, first.zeros<u32>(1), 22);
+  second.wait(first.record());
+  check_error<BoundsError>([&] { second.sync(); }, {"index 22"});
+  CHECK_NOTHROW(device().sync());
 }
 
 TEST_CASE("an event and the device both tell of a failure on a stream that is gone") {

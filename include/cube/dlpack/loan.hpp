@@ -22,7 +22,8 @@ class Loan {
       fail<LaunchError>({"to_dlpack was given a buffer on ", seam::name_of(storage_.device()), " and a stream on ",
                          seam::name_of(device), ". Give it the consumer's stream on the buffer's device"});
     }
-    seam::call_native(*consumer_, {{storage_.extent(), true}}, false, [](void*) {});
+    seam::check_export(storage_.extent());
+    seam::call_native(*consumer_, {{storage_.extent(), true}}, [](void*) {});
     tensor = {.data = seam::native_pointer(storage_.extent()),
               .device = place_of(device),
               .ndim = static_cast<int>(shape_.size()),

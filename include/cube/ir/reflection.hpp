@@ -81,6 +81,20 @@ inline Seq<u8> written_parameters(const Function& function) {
   return written;
 }
 
+/// For each parameter, whether the kernel can read through it.
+inline Seq<u8> read_parameters(const Function& function) {
+  const Seq<NodeId> roots = find_roots(function);
+  Seq<u8> read(function.signature.parameters.size());
+  for (const Node& node : function.nodes()) {
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      if (!reads_through(function, node, i)) continue;
+      const Node& root = function.node(roots[node.operands[i].id]);
+      if (root.op == Op::buffer) read[root.attributes.index] = 1;
+    }
+  }
+  return read;
+}
+
 inline bool contains(const Function& function, Op op) {
   for (const Node& node : function.nodes()) {
     if (node.op == op) return true;

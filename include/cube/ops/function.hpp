@@ -54,11 +54,13 @@ class Function {
   cube::detail::Fingerprint print_;
 };
 
-/// The one Kernel of a lambda without captures, for `Bounds::report` or `Bounds::unchecked`.
+/// The one Kernel of a lambda without captures, for `Bounds::report` or `Bounds::unchecked`. It must store to every
+/// element of the arguments that it writes, alone or with the other launches of its operation.
 template <class Body>
 const auto& kernel_of(const char* name, Body body, Bounds bounds = Bounds::unchecked,
                       cube::detail::Location at = cube::detail::Location::here()) {
-  static const Kernel checked{name, body, {}, at}, unchecked{name, body, {.bounds = Bounds::unchecked}, at};
+  static const Kernel checked{name, body, {.detail_fills_outputs = true}, at},
+      unchecked{name, body, {.bounds = Bounds::unchecked, .detail_fills_outputs = true}, at};
   return bounds == Bounds::report ? checked : unchecked;
 }
 

@@ -71,7 +71,7 @@ const auto& move_rows_kernel(RowMove move) {
       });
     }
   };
-  static const Kernel gather{"ops_gather", body, {.bounds = Bounds::unchecked}};
+  static const Kernel gather{"ops_gather", body, {.bounds = Bounds::unchecked, .detail_fills_outputs = true}};
   static const Kernel scatter{"ops_scatter", body, {.bounds = Bounds::unchecked}};
   return move == RowMove::gather ? gather : scatter;
 }

@@ -49,7 +49,8 @@ const auto& random_kernel() {
     }
     for (u32 k = 0; k < made.size(); ++k) if_(first + k < count, [&] { out[offset_of(out, first + k)] = made[k]; });
   };
-  static const Kernel kernel{"ops_random", body, {.bounds = Bounds::unchecked, .fuse = false}};
+  static const Kernel kernel{
+      "ops_random", body, {.bounds = Bounds::unchecked, .fuse = false, .detail_fills_outputs = true}};
   return kernel;
 }
 

@@ -1,26 +1,45 @@
 // Allocates memory in stream order, and frees it after all the work that uses it.
 #pragma once
 
-#include <cube/runtime/device_core.hpp>
+#include <cube/runtime/failure_checks.hpp>
 #include <memory>
 
 namespace cube::detail {
 
-inline void release(Allocation& allocation) {
+/// Under the lock, for an allocation that has got its memory.
+inline void enrol(Allocation& allocation) {
+  Failures& failures = allocation.device.failures;
+  allocation.device.regions.add(allocation, [&](u64 begin, u64 end) {
+    if (allocation.is_foreign) failures.note_unwatched(begin, end);
+  });
+  if (!allocation.is_foreign) failures.note_replacement(allocation.whole());
+}
+
+inline void release_pooled(Allocation& allocation) {
   DeviceCore& device = allocation.device;
-  const DeviceCore::Lock lock(device);
-  if (allocation.owner != nullptr) {
-    for (const Use& use : allocation.uses) device.retire(allocation.owner, *use.stream, use.serial);
-  }
-  if (!allocation.is_pooled) return;
   device.used_bytes -= allocation.bytes;
   // Mostly only one stream has used it, and then that one need not wait.
-  StreamCore* stream = allocation.uses.back().stream;
+  StreamCore* stream = allocation.uses().back().stream;
   device.backend.quietly([&] {
     if (!stream->is_open || stream->is_captured()) stream = &device.uncaptured_stream();
     stream->follow({allocation.whole(), true});
     device.advance(*stream);
     device.backend.release(stream->handle, allocation.address);
+  });
+}
+
+inline void release(Allocation& allocation) {
+  DeviceCore& device = allocation.device;
+  const DeviceCore::Lock lock(device);
+  if (allocation.region == nullptr) return;
+  for (const Use& use : allocation.uses()) {
+    if (allocation.owner != nullptr && use.conflicts_with({allocation.whole(), true}))
+      device.retire(allocation.owner, *use.stream, use.serial);
+  }
+  if (allocation.is_pooled) release_pooled(allocation);
+  if (!allocation.is_foreign) device.failures.note_replacement(allocation.whole());
+  device.regions.remove(allocation, [&](u64 begin, u64 end) {
+    if (allocation.is_foreign) device.failures.note_unwatched(begin, end);
   });
 }
 
@@ -51,6 +70,8 @@ inline std::shared_ptr<Allocation> allocate_pinned(DeviceCore& device, u64 bytes
   with_room(device, [&] { allocation->owner = device.pinned.take(bytes); });
   allocation->address = address_of(allocation->owner.get());
   allocation->bytes = bytes;
+  const DeviceCore::Lock lock(device);
+  enrol(*allocation);
   return allocation;
 }
 
@@ -65,6 +86,7 @@ inline std::shared_ptr<Allocation> allocate_pooled(StreamCore& stream, u64 bytes
     allocation->address = device.backend.allocate(stream.handle, bytes, zeroed);
     allocation->bytes = bytes;
     allocation->is_pooled = true;
+    enrol(*allocation);
     stream.note({allocation->whole(), true});
     device.used_bytes += bytes;
     device.peak_bytes = std::max(device.peak_bytes, device.used_bytes);
@@ -77,6 +99,7 @@ CUBE_DETAIL_SEAM std::shared_ptr<Allocation> seam::allocate(StreamCore& stream, 
   DeviceCore& device = stream.device;
   const u64 bytes = checked_bytes(device, count, bytes_each);
   Recorder* const recorder = recorder_of(stream);
+  limit_work_log(device);
   const bool zeroed = kind == NewMemory::zeroed;
   std::shared_ptr<Allocation> allocation =
       kind == NewMemory::pinned

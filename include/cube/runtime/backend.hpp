@@ -107,6 +107,8 @@ class Backend {
 
   /// The size of a log, which begins as zeros.
   virtual u64 log_bytes() const { return 0; }
+  /// How many failed launches a log can tell apart.
+  virtual u64 log_capacity() const { return 0; }
   /// Whether a launch that has ended has left something for `take_failures`. It costs next to nothing.
   virtual bool has_news() = 0;
   /// Under the device's lock, with all streams idle. If it throws, what it has not added to `found` is still news.

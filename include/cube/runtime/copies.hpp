@@ -5,9 +5,7 @@
 
 namespace cube::detail {
 
-inline void note_copy(const Extent& to, const Extent& from) {
-  to.allocation->history.note_copy(to.address, from.allocation->history, from.address, to.bytes);
-}
+inline std::string copy_name(const Extent& from) { return text({"a copy from ", from.allocation->device.name}); }
 
 inline void copy_within(StreamCore& stream, const Extent& to, const Extent& from) {
   const DeviceCore::Lock lock(stream.device);
@@ -16,7 +14,7 @@ inline void copy_within(StreamCore& stream, const Extent& to, const Extent& from
   const bool has_waited = stream.follow_all({touches, 2});
   stream.device.advance(stream);
   stream.backend.copy(stream.handle, to.address, from.address, to.bytes);
-  note_copy(to, from);
+  stream.device.failures.note_copy(stream, to, from);
   stream.note_all({touches, 2}, has_waited);
 }
 
@@ -44,7 +42,8 @@ inline void copy_across(StreamCore& stream, const Extent& to, const Extent& from
                              from.address, to.bytes);
   }
   stream.note(near);
-  note_copy(to, from);
+  from.allocation->device.failures.note_send(is_outward ? stream : proxy, from, to.allocation->device.failures,
+                                             is_outward ? proxy : stream, to, copy_name(from));
   try {
     other.backend.wait(proxy.handle, stream.mark_after(stream.latest).event);
   } catch (const Error&) {
@@ -55,22 +54,36 @@ inline void copy_across(StreamCore& stream, const Extent& to, const Extent& from
   proxy.note(far);
 }
 
+/// Gives the taints of the values.
+inline Seq<TaintedRange> read_for_copy(u8* to, const Extent& from) {
+  DeviceCore& device = from.allocation->device;
+  if (!from.allocation->is_pinned)
+    return read_values(from, [&](StreamCore& stream) { read_now(stream, to, from.address, from.bytes); });
+  device.backend.check_usable();
+  wait_for_users({from, false});
+  consult_senders(device);
+  const DeviceCore::Lock lock(device);
+  std::memcpy(to, host_pointer(from.address), from.bytes);
+  device.settle();
+  return device.failures.within(from.address, from.end());
+}
+
 /// For devices that share no driver.
 inline void copy_through_host(StreamCore& stream, const Extent& to, const Extent& from) {
   Seq<u8> values(to.bytes);
-  if (from.allocation->is_pinned) {
-    seam::take_to_host(from, false);
-    std::memcpy(values.begin(), host_pointer(from.address), to.bytes);
-  } else {
-    seam::read(values.begin(), from, 1, {to.bytes}, {1});
+  std::shared_ptr<Transfer> taints;
+  if (Seq<TaintedRange> found = read_for_copy(values.begin(), from); !found.empty()) {
+    taints = std::make_shared<Transfer>();
+    taints->name = copy_name(from);
+    taints->fill_in(std::move(found), from.address, to.address);
   }
-  if (to.allocation->is_pinned) {
-    seam::take_to_host(to, true);
-    std::memcpy(host_pointer(to.address), values.begin(), to.bytes);
-  } else {
-    DeviceCore& device = to.allocation->device;
-    seam::write(&device == &stream.device ? stream : device.default_stream(), to, values.begin(), false);
-  }
+  DeviceCore& device = to.allocation->device;
+  StreamCore& writer = &device == &stream.device ? stream : device.default_stream();
+  if (!to.allocation->is_pinned) return write_values(writer, to, values.begin(), false, taints);
+  seam::take_to_host(to, true);
+  const DeviceCore::Lock lock(device);
+  std::memcpy(host_pointer(to.address), values.begin(), to.bytes);
+  device.failures.note_arrival(writer, to, taints);
 }
 
 CUBE_DETAIL_SEAM void seam::copy(StreamCore& stream, const Extent& to, const Extent& from) {
@@ -88,7 +101,9 @@ CUBE_DETAIL_SEAM void seam::copy(StreamCore& stream, const Extent& to, const Ext
                        " bytes. Copy through a third buffer"});
   }
   if (recorder != nullptr) return recorder->copy(to, from);
+  limit_work_log(source);
   if (&source == &target) return copy_within(stream, to, from);
+  limit_work_log(target);
   if (source.backend.is_queued() && target.backend.is_queued()) return copy_across(stream, to, from);
   copy_through_host(stream, to, from);
 }

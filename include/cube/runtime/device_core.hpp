@@ -10,6 +10,7 @@
 #include <cube/runtime/kernel_timer.hpp>
 #include <cube/runtime/ordering.hpp>
 #include <cube/runtime/pinned_pool.hpp>
+#include <cube/runtime/regions.hpp>
 #include <cube/runtime/seam.hpp>
 #include <memory>
 #include <mutex>
@@ -50,6 +51,7 @@ class DeviceCore {
         target(backend.target()),
         pinned(backend),
         timer(backend),
+        failures(backend.programs),
         prints_times_(environment_enables("CUBE_TIMES")),
         owned_(std::move(made)) {
     timer.watchers = prints_times_ ? 1 : 0;
@@ -96,9 +98,14 @@ class DeviceCore {
     wait_for(default_stream());
   }
 
-  void throw_failures() {
-    const Lock lock(*this);
-    failures.throw_untold();
+  /// For cube's own work alone, which does not disturb a capture that other code has begun.
+  void wait_for_own_work() {
+    Seq<Use> tails;
+    {
+      const Lock lock(*this);
+      for (StreamCore* const stream : streams_) tails.push_back({stream, stream->latest, 0, 0, false});
+    }
+    for (const Use& tail : tails) wait_for(*tail.stream, tail.serial);
   }
 
   /// Whether the calling thread is inside a capture or the like, and so must not wait.
@@ -146,7 +153,7 @@ class DeviceCore {
         const std::string times = backend.is_reset ? "  A reset of the GPU lost their times.\n" : timer.table();
         std::fputs(text({"cube: kernels on ", name, "\n", times}).c_str(), stderr);
       }
-      failures.throw_untold();
+      failures.throw_all();
     } catch (const std::exception& error) {
       tell_user({"the program ended without a sync or a download to receive this error: ", error.what()});
     }
@@ -169,6 +176,7 @@ class DeviceCore {
   StreamCore& open_stream(void* foreign_handle, bool is_foreign) {
     StreamCore& stream = closed_stream();
     stream.handle = is_foreign ? foreign_handle : backend.open_stream();
+    stream.id = is_foreign ? id_of_foreign(foreign_handle) : next_stream_id_++;
     stream.is_foreign = is_foreign;
     stream.is_open = true;
     if (is_foreign) lend(stream, Lending::for_good);
@@ -231,12 +239,12 @@ class DeviceCore {
     return serial_ - count;
   }
 
-  void note_launch_write(const Extent& extent, u64 launch) {
-    if (extent.bytes == 0) return;
-    WriteHistory& history = extent.allocation->history;
-    history.forget_finished(
-        finished_, [&](const WriteHistory::Write& w) { return w.device == this && failures.of(w.launch) == nullptr; });
-    history.note({extent.address, extent.end(), launch, this});
+  /// Whether a launch that has just been queued may turn out to have failed. Without a queue, it has already ended.
+  bool may_have_failed(bool can_report) const { return is_queued_ ? can_report : backend.has_news(); }
+
+  /// Counts launches that can write to a log. Gives whether as many more would fill half of it.
+  bool count_reports(ReportWindow& window, u64 launches) const {
+    return (window.launches += launches) + launches > max_window_launches_;
   }
 
   /// Keeps `object` until the stream's work up to `serial` has ended, and its failures have been read.
@@ -256,14 +264,17 @@ class DeviceCore {
     if (!backend.has_news() || own_recording() == nullptr) settle();
   }
 
-  /// Draws the consequences of what the streams are known to have finished.
+  /// Collects failures, and frees the resources whose work has finished.
   void settle() {
     end_loans();
     if (backend.has_news()) collect_failures();
     u64 least = serial_;
-    for (const StreamCore* const stream : streams_)
-      least = stream->is_idle() ? least : std::min(least, stream->finished);
+    for (StreamCore* const stream : streams_) {
+      if (stream->is_idle()) stream->reports = {};
+      if (!stream->is_idle()) least = std::min(least, stream->finished);
+    }
     finished_ = std::max(finished_, least);
+    failures.catch_up(finished_ == serial_);
     // Unloading a module may wait for the whole GPU, which a capture does not survive.
     backend.programs.note_finished(finished_, recordings.empty() ? &dropped_ : nullptr);
     retired_.remove_if([&](const Retired& retired) {
@@ -304,6 +315,7 @@ class DeviceCore {
                                     "working during the fork. Open the device again, and make new buffers on it"};
   KernelTimer timer;
   Failures failures;
+  Regions regions;
   Seq<u64> logs;  ///< of the streams and the graphs
   Seq<Recording> recordings;
   Seq<ReturnedLoan> returned_loans;
@@ -339,6 +351,13 @@ class DeviceCore {
     return finished_ != serial_ && !backend.is_broken;
   }
 
+  u64 id_of_foreign(void* handle) const {
+    for (const StreamCore* const stream : streams_) {
+      if (stream->is_open && handle != nullptr && stream->handle == handle) return stream->id;
+    }
+    return ~address_of(handle);
+  }
+
   /// One that is idle, so that its new owner does not queue behind the old one's work.
   StreamCore& closed_stream() {
     for (StreamCore* const stream : streams_) {
@@ -363,10 +382,13 @@ class DeviceCore {
   }
 
   const bool prints_times_;
+  const bool is_queued_ = backend.is_queued();
+  // A little less than half, for the launches of other threads meanwhile.
+  const u64 max_window_launches_ = backend.log_capacity() / 2 - backend.log_capacity() / 128;
   std::unique_ptr<Backend> owned_;
   Seq<StreamCore*> streams_;
   StreamCore *default_ = nullptr, *proxy_ = nullptr;
-  u64 serial_ = 0;
+  u64 serial_ = 0, next_stream_id_ = FailureNotices::first_stream_id;
   u64 finished_ = 0;    // All work up to it has ended, and its failures are known.
   Seq<Failure> found_;  // It is kept if a later log cannot be read.
   Seq<Retired> retired_;

@@ -1,7 +1,7 @@
 // Opens streams, waits for them, and marks points in them with events.
 #pragma once
 
-#include <cube/runtime/device_core.hpp>
+#include <cube/runtime/failure_checks.hpp>
 #include <memory>
 
 namespace cube::detail {
@@ -28,6 +28,7 @@ class EventCore {
 
   StreamCore& stream;
   void* const handle;
+  const u64 stream_id = stream.id;
   u64 serial = 0;
 };
 
@@ -53,13 +54,13 @@ CUBE_DETAIL_SEAM StreamKind seam::kind_of(const StreamCore& stream) {
 
 CUBE_DETAIL_SEAM void seam::sync(DeviceCore& device) {
   device.wait_for_all();
-  device.throw_failures();
+  throw_failures(device, FailureNotices::whole_device);
 }
 
 CUBE_DETAIL_SEAM void seam::sync(StreamCore& stream) {
   refuse_recorder(stream, "be waited for");
   stream.device.wait_for(stream);
-  stream.device.throw_failures();
+  throw_failures(stream.device, stream.id);
 }
 
 CUBE_DETAIL_SEAM std::shared_ptr<const EventCore> seam::record(StreamCore& stream) {
@@ -74,18 +75,21 @@ CUBE_DETAIL_SEAM std::shared_ptr<const EventCore> seam::record(StreamCore& strea
 
 CUBE_DETAIL_SEAM void seam::wait(StreamCore& stream, const EventCore& event) {
   refuse_recorder(stream, "wait for an event");
-  if (!event.stream.backend.is_queued()) return;
-  if (!stream.backend.is_queued()) return event.wait();
+  const bool is_same_device = &event.stream.device == &stream.device;
+  if (!is_same_device && !event.stream.backend.is_queued()) return;
+  if (!is_same_device && !stream.backend.is_queued()) return event.wait();
+  limit_work_log(stream.device);
   const DeviceCore::Lock lock(stream.device);
   stream.refuse_capture();
   stream.backend.wait(stream.handle, event.handle);
-  if (&event.stream.device == &stream.device) stream.note_followed(event.stream, event.serial);
+  if (is_same_device) stream.note_followed(event.stream, event.serial);
   stream.device.advance(stream);
+  if (is_same_device) stream.device.failures.note_wait(stream, event.stream_id, event.serial);
 }
 
 CUBE_DETAIL_SEAM void seam::sync(const EventCore& event) {
   event.wait();
-  event.stream.device.throw_failures();
+  throw_failures(event.stream.device, event.stream_id, event.serial);
 }
 
 CUBE_DETAIL_SEAM bool seam::is_done(const EventCore& event) { return event.stream.backend.is_done(event.handle); }
@@ -97,6 +101,7 @@ CUBE_DETAIL_SEAM f64 seam::seconds_between(const EventCore& earlier, const Event
   }
   earlier.wait();
   sync(later);
+  throw_failures(earlier.stream.device, earlier.stream_id, earlier.serial);
   return later.stream.backend.seconds_between(earlier.handle, later.handle);
 }
 

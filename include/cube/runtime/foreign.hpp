@@ -26,6 +26,7 @@ CUBE_DETAIL_SEAM std::shared_ptr<Allocation> seam::wrap_memory(StreamCore& strea
   std::shared_ptr<Allocation> allocation = new_allocation(device);
   allocation->address = start;
   allocation->bytes = bytes;
+  allocation->is_foreign = true;
   allocation->owner = std::move(owner);
   extent = allocation->whole();
 
@@ -37,7 +38,9 @@ CUBE_DETAIL_SEAM std::shared_ptr<Allocation> seam::wrap_memory(StreamCore& strea
   ordered.refuse_capture();
   if (bytes != 0) device.backend.wait_for_thread_stream(ordered.handle);
   device.advance(ordered);
-  ordered.note({extent, true});
+  if (bytes == 0) return allocation;
+  enrol(*allocation);
+  add_use(allocation->region->uses, {&ordered, ordered.latest, start, start + bytes, true});
   return allocation;
 }
 
@@ -74,8 +77,7 @@ CUBE_DETAIL_SEAM void* seam::native_pointer(const Extent& extent) {
   return host_pointer(extent.address);
 }
 
-CUBE_DETAIL_SEAM void seam::call_native(StreamCore& stream, Span<Touch> touches, bool rewrites,
-                                        FunctionRef<void*> work) {
+CUBE_DETAIL_SEAM void seam::call_native(StreamCore& stream, Span<Touch> touches, FunctionRef<void*> work) {
   DeviceCore& device = stream.device;
   for (std::size_t i = 0; i < touches.size(); ++i) {
     const Allocation* const allocation = touches[i].extent.allocation;
@@ -85,6 +87,7 @@ CUBE_DETAIL_SEAM void seam::call_native(StreamCore& stream, Span<Touch> touches,
   }
   if (Recorder* const recorder = recorder_of(stream)) return recorder->call_native(touches, work);
 
+  limit_work_log(device);
   bool has_waited = false;
   {
     const DeviceCore::Lock lock(device);
@@ -102,10 +105,7 @@ CUBE_DETAIL_SEAM void seam::call_native(StreamCore& stream, Span<Touch> touches,
     // Other streams may have used the memory meanwhile, and these uses are about to stand for theirs.
     has_waited |= stream.follow_all(touches);
     device.advance(stream);
-    for (const auto& [extent, writes] : touches) {
-      if (has_succeeded && rewrites && writes && extent.bytes != 0)
-        extent.allocation->history.note({extent.address, extent.end()});
-    }
+    device.failures.note_native(stream, touches);
     stream.note_all(touches, has_succeeded && has_waited);
   };
   try {

@@ -1,23 +1,18 @@
 // Captures work in a graph, and replays it.
 #pragma once
 
+#include <algorithm>
 #include <cube/runtime/copies.hpp>
 #include <cube/runtime/launching.hpp>
 #include <cube/runtime/recording.hpp>
 #include <memory>
+#include <set>
 
 namespace cube::detail {
 
 /// A GPU has the work in a graph of its driver's. For any other device it is a list of steps.
 class GraphCore {
  public:
-  /// What a replay does to the history of some memory: a copy if there is a source, else the write of a launch, which
-  /// counts from 1, or with 0 that of the host.
-  struct Effect {
-    Extent to, from;
-    u64 launch;
-  };
-
   /// A launch if there is a program, else a copy if there is a source, else zeroing.
   struct Step {
     Extent to = {}, from = {};
@@ -35,20 +30,21 @@ class GraphCore {
     if (log == nullptr || device.mutex.is_abandoned()) return;
     // The failures of its last replays may not have been read yet.
     const DeviceCore::Lock lock(device);
-    for (const Use& use : log_extent.allocation->uses) device.retire(log, *use.stream, use.serial);
+    for (const Use& use : log_extent.allocation->uses()) device.retire(log, *use.stream, use.serial);
   }
 
   DeviceCore& device;
   void* native = nullptr;
   Seq<Step> steps;
 
-  u64 launches = 0;
+  u64 launches = 0, reporting_launches = 0;
   Seq<Touch> touches;
-  Seq<Effect> effects;
+  const std::shared_ptr<WorkLog> work = std::make_shared<WorkLog>();  ///< Its launches count from 1.
   Seq<std::shared_ptr<Program>> programs;
   Seq<std::shared_ptr<const void>> allocations;
   std::shared_ptr<const void> log;  ///< It is among the device's for as long as this lives.
   Extent log_extent;
+  mutable ReportWindow reports;  ///< under the device's lock
 };
 
 class Capture final : public Recorder {
@@ -100,19 +96,18 @@ class Capture final : public Recorder {
     }
 
     graph_->launches += 1;
+    graph_->reporting_launches += program.can_report ? 1 : 0;
+    graph_->work->add_launch(*this, program, invocation, program.can_report);
     if (std::find(graph_->programs.begin(), graph_->programs.end(), specialization.program) == graph_->programs.end())
       graph_->programs.push_back(specialization.program);
-    for (std::size_t i = 0; i < call.count; ++i) {
-      touch({call.arguments[i].extent, specialization.written[i] != 0});
-      if (specialization.written[i] != 0) add_effect({call.arguments[i].extent, {}, graph_->launches});
-    }
+    for (std::size_t i = 0; i < call.count; ++i) touch({call.arguments[i].extent, specialization.written[i] != 0});
   }
 
   void zero(const Extent& extent) override {
     const Guard guard(*this);
     backend.is_queued() ? backend.zero(handle, extent.address, extent.bytes) : void(graph_->steps.push_back({extent}));
     touch({extent, true});
-    add_effect({extent, {}, 0});
+    graph_->work->add_replacement(extent.address, extent.end());
   }
 
   void write(const Extent& to, const void* from) override {
@@ -131,7 +126,7 @@ class Capture final : public Recorder {
                         : void(graph_->steps.push_back({to, from}));
     touch({from, false});
     touch({to, true});
-    add_effect({to, from, 0});
+    graph_->work->add_copy(*this, to, from);
   }
 
   void call_native(Span<Touch> touches, FunctionRef<void*> work) override {
@@ -146,9 +141,7 @@ class Capture final : public Recorder {
     }
     backend.run_foreign([&] { work(handle); });
     const Guard guard(*this);
-    for (const Touch& each : touches) {
-      if (each.writes) add_effect({each.extent, {}, 0});
-    }
+    graph_->work->add_native(*this, touches);
   }
 
  private:
@@ -169,6 +162,7 @@ class Capture final : public Recorder {
       throw;
     }
     if (handle != nullptr) backend.close_stream(handle);
+    join_touches(graph->touches);
     return graph;
   }
 
@@ -198,26 +192,32 @@ class Capture final : public Recorder {
 
   void touch(const Touch& made) {
     if (made.extent.bytes == 0) return;
-    for (Touch& known : graph_->touches) {
-      if (known.extent != made.extent) continue;
-      known.writes |= made.writes;
-      return;
-    }
     graph_->touches.push_back(made);
-    graph_->allocations.push_back(made.extent.allocation->shared_from_this());
+    if (touched_.insert(made.extent.allocation).second)
+      graph_->allocations.push_back(made.extent.allocation->shared_from_this());
   }
 
-  /// An earlier write of the same memory has no bearing any more, unless something has been copied since.
-  void add_effect(const GraphCore::Effect& effect) {
-    Seq<GraphCore::Effect>& effects = graph_->effects;
-    for (std::size_t i = effects.size(); effect.from.bytes == 0 && i-- > 0 && effects[i].from.bytes == 0;) {
-      if (effects[i].to == effect.to) effects.replace(i, 1, {});
+  /// Makes one of those that adjoin or overlap, so that a replay has few to order.
+  static void join_touches(Seq<Touch>& touches) {
+    std::sort(touches.begin(), touches.end(), [](const Touch& a, const Touch& b) {
+      return a.writes != b.writes ? b.writes : a.extent.address < b.extent.address;
+    });
+    std::size_t kept = 0;
+    for (const Touch& next : touches) {
+      Touch& last = touches[kept != 0 ? kept - 1 : 0];
+      if (kept != 0 && last.writes == next.writes && last.extent.allocation == next.extent.allocation &&
+          next.extent.address <= last.extent.end()) {
+        last.extent.bytes = std::max(last.extent.end(), next.extent.end()) - last.extent.address;
+      } else {
+        touches[kept++] = next;
+      }
     }
-    if (effect.to.bytes != 0) effects.push_back(effect);
+    touches.truncate(kept);
   }
 
   Mutex mutex_;
   std::shared_ptr<GraphCore> graph_;
+  std::set<const Allocation*> touched_;
   bool is_capturing_ = false;
 };
 
@@ -239,7 +239,8 @@ inline void run_step(Backend& backend, const GraphCore::Step& step, u64 serial) 
   }
 }
 
-inline void queue_replay(StreamCore& stream, const GraphCore& graph) {
+/// Gives whether the graph's log of reports needs `limit_reports`.
+inline bool queue_replay(StreamCore& stream, const GraphCore& graph) {
   DeviceCore& device = stream.device;
   const DeviceCore::Lock lock(device);
   device.refuse_while_recording("replay a graph");
@@ -247,18 +248,18 @@ inline void queue_replay(StreamCore& stream, const GraphCore& graph) {
   const u64 serial = device.advance(stream, graph.launches + 1);
   for (const std::shared_ptr<Program>& program : graph.programs) program->last_launch = stream.latest;
   if (graph.native != nullptr) device.backend.replay(stream.handle, graph.native, graph.log_extent.address, serial);
-  for (const GraphCore::Step& step : graph.steps) run_step(device.backend, step, serial);
-
-  for (const GraphCore::Effect& effect : graph.effects) {
-    if (effect.from.bytes != 0) {
-      note_copy(effect.to, effect.from);
-    } else if (effect.launch != 0) {
-      device.note_launch_write(effect.to, serial + effect.launch);
-    } else {
-      effect.to.allocation->history.note({effect.to.address, effect.to.end()});
-    }
+  const auto note = [&](bool is_whole) {
+    device.failures.note_replay(stream, graph.work, serial, device.may_have_failed(graph.log != nullptr), is_whole);
+  };
+  try {
+    for (const GraphCore::Step& step : graph.steps) run_step(device.backend, step, serial);
+  } catch (...) {
+    note(false);
+    throw;
   }
+  note(true);
   stream.note_all(graph.touches, has_waited);
+  return graph.log != nullptr && device.count_reports(graph.reports, graph.reporting_launches);
 }
 
 CUBE_DETAIL_SEAM void seam::replay(StreamCore& stream, const GraphCore& graph) {
@@ -269,9 +270,10 @@ CUBE_DETAIL_SEAM void seam::replay(StreamCore& stream, const GraphCore& graph) {
     fail<LaunchError>({"this graph was captured on ", graph.device.name, ", and cannot be replayed on ", device.name,
                        ". Capture one there"});
   }
+  limit_work_log(device);
   // A driver's graph is queued whole or not at all, but steps that have run must not run again.
-  if (graph.native == nullptr) return queue_replay(stream, graph);
-  with_room(device, [&] { queue_replay(stream, graph); });
+  const auto queue = [&] { return queue_replay(stream, graph); };
+  if (graph.native == nullptr ? queue() : with_room(device, queue)) limit_reports(graph.reports, stream);
 }
 
 }  // namespace cube::detail

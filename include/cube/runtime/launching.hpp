@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/runtime/allocating.hpp>
+#include <cube/runtime/footprint.hpp>
 #include <cube/runtime/specialize.hpp>
 #include <mutex>
 
@@ -27,7 +28,9 @@ inline void check_devices(const Call& call, const DeviceCore& device) {
   {
     const std::lock_guard lock(specialization.loading);
     if (specialization.program != nullptr) return *specialization.program;
+    const auto footprint = std::make_shared<const Footprint>(*specialization.traced);
     specialization.program = with_room(device, [&] { return device.backend.load(*specialization.traced); });
+    specialization.program->footprint = footprint;
     specialization.traced = nullptr;
     orphans = device.backend.programs.add(specialization.program);
     specialization.is_loaded.store(true, std::memory_order_release);
@@ -49,7 +52,8 @@ struct UploadedInfo {
   std::shared_ptr<Allocation> pinned, on_device;
 };
 
-inline void queue_launch(StreamCore& stream, const Call& call, const Specialization& specialization,
+/// Gives whether the stream's log of reports needs `limit_reports`.
+inline bool queue_launch(StreamCore& stream, const Call& call, const Specialization& specialization,
                          Invocation& invocation, const UploadedInfo* info) {
   DeviceCore& device = stream.device;
   Program& program = *specialization.program;
@@ -70,21 +74,20 @@ inline void queue_launch(StreamCore& stream, const Call& call, const Specializat
   if (is_timed) device.timer.start(stream, program, invocation.units);
   device.backend.launch(program, invocation);
 
-  for (std::size_t i = 0; i < call.count; ++i) {
-    stream.note({call.arguments[i].extent, written[i] != 0});
-    if (written[i] != 0) device.note_launch_write(call.arguments[i].extent, invocation.serial);
-  }
+  for (std::size_t i = 0; i < call.count; ++i) stream.note({call.arguments[i].extent, written[i] != 0});
+  device.failures.note_launch(stream, program, invocation, device.may_have_failed(program.can_report));
   if (is_timed) device.timer.stop(stream);
   if (has_waited) stream.mark_handover();
+  return program.can_report && device.count_reports(stream.reports, 1);
 }
 
-[[gnu::cold, gnu::noinline]] inline void launch_with_upload(StreamCore& stream, const Call& call,
+[[gnu::cold, gnu::noinline]] inline bool launch_with_upload(StreamCore& stream, const Call& call,
                                                             const Specialization& specialization,
                                                             Invocation& invocation) {
   const UploadedInfo info(stream, specialization.program->uploaded_bytes);
   invocation.pinned_info = info.pinned->address;
   invocation.device_info = info.on_device->address;
-  with_room(stream.device, [&] { queue_launch(stream, call, specialization, invocation, &info); });
+  return with_room(stream.device, [&] { return queue_launch(stream, call, specialization, invocation, &info); });
 }
 
 CUBE_DETAIL_SEAM void seam::launch(StreamCore& stream, const Call& call, Profile* profile) {
@@ -102,8 +105,12 @@ CUBE_DETAIL_SEAM void seam::launch(StreamCore& stream, const Call& call, Profile
   const Program& program = program_of(device, specialization);
   Invocation invocation{plan.cubes, {call.arguments, call.count}, 0, profile, call.launch.units, stream.handle,
                         stream.log};
-  if (program.uploaded_bytes != 0) return launch_with_upload(stream, call, specialization, invocation);
-  with_room(device, [&] { queue_launch(stream, call, specialization, invocation, nullptr); });
+  if (device.failures.is_long()) limit_work_log(device);
+  const bool needs_limit =
+      program.uploaded_bytes != 0
+          ? launch_with_upload(stream, call, specialization, invocation)
+          : with_room(device, [&] { return queue_launch(stream, call, specialization, invocation, nullptr); });
+  if (needs_limit) limit_reports(stream.reports, stream);
 }
 
 }  // namespace cube::detail

@@ -28,7 +28,7 @@ CUBE_DETAIL_SEAM std::vector<KernelStats> seam::measure(DeviceCore& device, Func
   body();
   device.wait_for_all();
   const DeviceCore::Lock lock(device);
-  device.failures.throw_untold();
+  device.failures.throw_all();
   std::vector<KernelStats> found;
   const Seq<KernelTimer::Row>& rows = device.timer.rows();
   for (std::size_t i = 0; i < rows.size(); ++i) {

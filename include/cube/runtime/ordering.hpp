@@ -1,6 +1,6 @@
 // Streams, and the bookkeeping that makes work on one wait for the work on others that uses the same memory.
 //
-// Each piece of work on a device gets a serial number. An allocation remembers the latest that touched each part of it,
+// Each piece of work on a device gets a serial number. A region remembers the latest that touched each part of it,
 // and a stream how far it has waited for each other stream. All of this is under the device's lock.
 #pragma once
 
@@ -8,7 +8,6 @@
 #include <cube/core/seq.hpp>
 #include <cube/runtime/backend.hpp>
 #include <cube/runtime/seam.hpp>
-#include <cube/runtime/write_history.hpp>
 #include <memory>
 
 namespace cube::detail {
@@ -26,24 +25,63 @@ struct Use {
   }
 };
 
+/// Makes room in a list of uses, at the price of a wait that may not be needed: the two oldest of a stream become one.
+inline void merge_oldest_uses(Seq<Use>& uses) {
+  for (std::size_t later = 1; later < uses.size(); ++later) {
+    for (std::size_t earlier = 0; earlier < later; ++earlier) {
+      const Use old = uses[earlier];
+      Use& kept = uses[later];
+      if (old.stream != kept.stream) continue;
+      kept = {kept.stream, std::max(old.serial, kept.serial), std::min(old.begin, kept.begin),
+              std::max(old.end, kept.end), old.writes || kept.writes};
+      return uses.replace(earlier, 1, {});
+    }
+  }
+}
+
+/// The memory of one allocation, or of several that overlap.
+struct Region {
+  static constexpr std::size_t usual_uses = 8, max_uses = 128;
+
+  Region(u64 begin, u64 end) : begin(begin), end(end) { uses.reserve(usual_uses); }
+
+  u64 begin, end;
+  Seq<Use> uses;  ///< the latest last
+  Seq<Allocation*> members;
+};
+
+/// For a use that has not waited for the others, and so takes the place of none.
+inline void add_use(Seq<Use>& uses, const Use& use) {
+  if (uses.size() >= Region::max_uses) merge_oldest_uses(uses);
+  uses.push_back(use);
+}
+
 class Allocation : public std::enable_shared_from_this<Allocation> {
  public:
-  static constexpr std::size_t usual_uses = 8;
-
-  explicit Allocation(DeviceCore& device) : device(device) { uses.reserve(usual_uses); }
+  explicit Allocation(DeviceCore& device) : device(device) {}
   Allocation(const Allocation&) = delete;
   Allocation& operator=(const Allocation&) = delete;
 
   Extent whole() { return {this, address, bytes}; }
+  /// Those of the allocations that overlap it are among them.
+  Span<Use> uses() const { return region != nullptr ? region->uses : Span<Use>(); }
 
   DeviceCore& device;
   u64 address = 0, bytes = 0;  ///< 0 if it is empty
   bool is_pinned = false;
+  bool is_foreign = false;
   bool is_pooled = false;              ///< It goes back to the backend. Otherwise `owner` is let go.
   bool follows_thread_stream = false;  ///< Other code may use it on CUDA's per-thread default stream.
   std::shared_ptr<const void> owner;
-  Seq<Use> uses;  ///< the latest last
-  WriteHistory history;
+  Region* region = nullptr;  ///< Null if it is empty.
+  std::size_t place = 0;     ///< among the region's members
+};
+
+/// The launches that may still write to one log of reports.
+struct ReportWindow {
+  u64 launches = 0;  ///< since the point that the other two name
+  StreamCore* stream = nullptr;
+  u64 serial = 0;
 };
 
 /// How other code has had a stream's native handle, with which it could begin a capture.
@@ -96,7 +134,7 @@ class StreamCore {
     bool has_waited = false;
     if (touch.extent.bytes == 0) return false;
     if (touch.extent.allocation->follows_thread_stream) follow_thread_stream();
-    for (const Use& use : touch.extent.allocation->uses) {
+    for (const Use& use : touch.extent.allocation->region->uses) {
       if (use.stream != this && use.conflicts_with(touch)) has_waited |= follow(*use.stream, use.serial);
     }
     return has_waited;
@@ -106,7 +144,7 @@ class StreamCore {
   void note(const Touch& touch) {
     if (touch.extent.bytes == 0) return;
     const Use made{this, latest, touch.extent.address, touch.extent.end(), touch.writes};
-    Seq<Use>& uses = touch.extent.allocation->uses;
+    Seq<Use>& uses = touch.extent.allocation->region->uses;
     if (!uses.empty() && uses.back().stream == this && uses.back().writes == made.writes &&
         uses.back().begin == made.begin && uses.back().end == made.end) {
       uses.back().serial = latest;
@@ -116,7 +154,7 @@ class StreamCore {
       const bool is_implied = made.writes || (use.stream == this && !use.writes);
       return (is_implied && made.begin <= use.begin && use.end <= made.end) || use.serial <= use.stream->finished;
     });
-    if (uses.size() >= Allocation::usual_uses) shorten(uses);
+    if (uses.size() >= Region::usual_uses) shorten(uses);
     uses.push_back(made);
   }
 
@@ -191,11 +229,13 @@ class StreamCore {
   bool is_foreign = false;
   Lending lending = Lending::never;
   u32 slot = 0;
+  u64 id = 0;  ///< It changes when this serves as a new stream. Wraps of one native stream have the same.
   u64 latest = 0, finished = 0;
   u64 log = 0;
+  ReportWindow reports;
 
  private:
-  static constexpr u32 mark_count = 4, max_shared_uses = 128;
+  static constexpr u32 mark_count = 4;
 
   struct Awaited {
     StreamCore* stream = nullptr;
@@ -210,22 +250,11 @@ class StreamCore {
     mark.serial = latest;
   }
 
-  /// Keeps the list short, at the price of a wait that may not be needed: the two oldest of a stream become one.
-  /// Where streams share out a buffer in parts, a longer list is worth its cost.
+  /// Keeps the list short. Where streams share out a buffer in parts, a longer one is worth its cost.
   [[gnu::noinline]] void shorten(Seq<Use>& uses) const {
     bool is_shared = false;
     for (std::size_t i = 1; i < uses.size(); ++i) is_shared |= uses[i].stream != this;
-    if (is_shared && uses.size() < max_shared_uses) return;
-    for (std::size_t later = 1; later < uses.size(); ++later) {
-      for (std::size_t earlier = 0; earlier < later; ++earlier) {
-        const Use old = uses[earlier];
-        Use& kept = uses[later];
-        if (old.stream != kept.stream) continue;
-        kept = {kept.stream, kept.serial, std::min(old.begin, kept.begin), std::max(old.end, kept.end),
-                old.writes || kept.writes};
-        return uses.replace(earlier, 1, {});
-      }
-    }
+    if (!is_shared || uses.size() >= Region::max_uses) merge_oldest_uses(uses);
   }
 
   Mark marks_[mark_count];

@@ -12,6 +12,8 @@
 
 namespace cube::detail {
 
+struct Footprint;
+
 class Program {
  public:
   explicit Program(const ir::Signature& signature) : name(signature.name), location(signature.location) {}
@@ -29,6 +31,7 @@ class Program {
   u32 uploaded_bytes = 0;   ///< of launch information, where that does not fit among the parameters
   bool can_report = false;  ///< whether it writes its failures to a log
   u32 id = 0;
+  std::shared_ptr<const Footprint> footprint;
   std::atomic<u64> last_launch = 0;
 };
 

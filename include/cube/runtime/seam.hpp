@@ -107,6 +107,8 @@ void read(void* to, const Extent& from, u64 bytes_each, Span<u64> shape, Span<u6
 void copy(StreamCore& stream, const Extent& to, const Extent& from);
 /// Waits until the host may use pinned memory. Unless it will overwrite all of it, a failed launch's results throw.
 void take_to_host(const Extent& pinned, bool overwrites);
+/// Throws as `read` does. It waits for the memory's writers only if a launch has failed, or still may.
+void check_export(const Extent& extent);
 
 /// `profile` may be null.
 void launch(StreamCore& stream, const Call& call, Profile* profile);
@@ -127,9 +129,8 @@ std::shared_ptr<Allocation> wrap_memory(StreamCore& stream, const void* address,
 StreamHandle wrap_stream(DeviceCore& device, void* native);
 void* native_stream(StreamCore& stream);
 void* native_pointer(const Extent& extent);
-/// Gives `work` the native stream, on which it may queue what reads and writes this memory. If it `rewrites`,
-/// what it may write no longer holds the results of a failed launch.
-void call_native(StreamCore& stream, Span<Touch> touches, bool rewrites, FunctionRef<void*> work);
+/// Gives `work` the native stream, on which it may queue what reads and writes this memory.
+void call_native(StreamCore& stream, Span<Touch> touches, FunctionRef<void*> work);
 /// What other code has queued on `consumer` may write this memory, and comes before cube's later work and its reuse.
 void end_loan(const StreamHandle& consumer, const Extent& extent) noexcept;
 

@@ -6,18 +6,20 @@
 
 namespace cube::detail {
 
-/// Under the lock.
-inline void queue_write(StreamCore& stream, const Extent& to, const void* from) {
+/// Under the lock. `taints` are those of values that come from another device, and null for good ones.
+inline void queue_write(StreamCore& stream, const Extent& to, const void* from,
+                        const std::shared_ptr<Transfer>& taints) {
   stream.follow({to, true});
   stream.device.advance(stream);
   stream.backend.copy(stream.handle, to.address, address_of(from), to.bytes);
   stream.note({to, true});
-  to.allocation->history.note({to.address, to.end()});
+  stream.device.failures.note_arrival(stream, to, taints);
 }
 
 /// The driver does not promise that it has read ordinary memory when a copy returns, so the values go through pinned
 /// blocks. The host fills one while the device drains another.
-inline void write_staged(StreamCore& stream, const Extent& to, const u8* from) {
+inline void write_staged(StreamCore& stream, const Extent& to, const u8* from,
+                         const std::shared_ptr<Transfer>& taints) {
   constexpr u64 block_bytes = u64{2} << 20, least_weight = u64{16} << 10;
   DeviceCore& device = stream.device;
   for (u64 done = 0; done < to.bytes; done += block_bytes) {
@@ -26,22 +28,27 @@ inline void write_staged(StreamCore& stream, const Extent& to, const u8* from) {
     const std::shared_ptr<const void> block = with_room(device, [&] { return device.pinned.take(part.bytes); });
     std::memcpy(const_cast<void*>(block.get()), from + done, part.bytes);
     const DeviceCore::Lock lock(device);
-    queue_write(stream, part, block.get());
+    queue_write(stream, part, block.get(), taints);
     device.retire(block, stream, stream.latest, std::max(part.bytes, least_weight));
     if (part.bytes == block_bytes) stream.mark_after(stream.latest);
   }
 }
 
-CUBE_DETAIL_SEAM void seam::write(StreamCore& stream, const Extent& to, const void* from, bool is_new) {
-  Recorder* const recorder = recorder_of(stream);
-  if (to.bytes == 0) return;
-  if (recorder != nullptr) return recorder->write(to, from);
+inline void write_values(StreamCore& stream, const Extent& to, const void* from, bool is_new,
+                         const std::shared_ptr<Transfer>& taints) {
+  limit_work_log(stream.device);
   {
     const DeviceCore::Lock lock(stream.device);
     if (!is_new) stream.device.refuse_while_recording("write a buffer");
-    if (!stream.backend.is_queued()) return queue_write(stream, to, from);
+    if (!stream.backend.is_queued()) return queue_write(stream, to, from, taints);
   }
-  write_staged(stream, to, static_cast<const u8*>(from));
+  write_staged(stream, to, static_cast<const u8*>(from), taints);
+}
+
+CUBE_DETAIL_SEAM void seam::write(StreamCore& stream, const Extent& to, const void* from, bool is_new) {
+  Recorder* const recorder = recorder_of(stream);
+  if (to.bytes == 0) return;
+  recorder != nullptr ? recorder->write(to, from) : write_values(stream, to, from, is_new, nullptr);
 }
 
 /// Waits for the work that writes this memory, or with `touch.writes` for all that uses it.
@@ -51,38 +58,11 @@ inline void wait_for_users(const Touch& touch, const StreamCore* except = nullpt
   {
     const DeviceCore::Lock lock(device);
     device.refuse_while_recording("wait");
-    for (const Use& use : touch.extent.allocation->uses) {
+    for (const Use& use : touch.extent.allocation->uses()) {
       if (use.stream != except && use.conflicts_with(touch)) uses.push_back(use);
     }
   }
   for (const Use& use : uses) device.wait_for(*use.stream, use.serial);
-}
-
-/// Under the lock, once its writers have ended: throws for the launches that have failed. Gives the launches of other
-/// devices whose results have been copied here, which need those devices' locks.
-inline Seq<WriteHistory::Write> vouch_for(const Extent& extent) {
-  DeviceCore& device = extent.allocation->device;
-  device.settle();
-  device.failures.throw_untold();
-  Seq<WriteHistory::Write> foreign;
-  for (const WriteHistory::Write& write : extent.allocation->history.within(extent.address, extent.end())) {
-    if (write.device != &device) {
-      foreign.push_back(write);
-    } else {
-      device.failures.throw_if_failed(write.launch);
-    }
-  }
-  return foreign;
-}
-
-inline void vouch_for(const Seq<WriteHistory::Write>& foreign) {
-  for (const WriteHistory::Write& write : foreign) {
-    const DeviceCore::Lock lock(*write.device);
-    write.device->settle();
-    if (write.device->failures.of(write.launch) == nullptr) continue;
-    write.device->failures.throw_untold();
-    write.device->failures.throw_if_failed(write.launch);
-  }
 }
 
 /// Under the lock, which keeps other threads' work from changing the memory meanwhile.
@@ -117,31 +97,47 @@ inline void gather(StreamCore& stream, u8* to, const Extent& from, u64 bytes_eac
   }
 }
 
-CUBE_DETAIL_SEAM void seam::read(void* to, const Extent& from, u64 bytes_each, Span<u64> shape, Span<u64> strides) {
+/// Waits for the writers of the memory. Then, under one lock, it calls `look` and gives the taints of what that saw.
+inline Seq<TaintedRange> read_values(const Extent& from, FunctionRef<StreamCore&> look) {
   DeviceCore& device = from.allocation->device;
   StreamCore& stream = device.default_stream();
   wait_for_users({from, false}, &stream);
   device.wait_for(stream);
-  Seq<WriteHistory::Write> foreign;
-  {
-    const DeviceCore::Lock lock(device);
-    stream.follow({from, false});
-    if (from.bytes != 0) gather(stream, static_cast<u8*>(to), from, bytes_each, shape, strides);
-    foreign = vouch_for(from);
-  }
-  vouch_for(foreign);
+  consult_senders(device);
+  const DeviceCore::Lock lock(device);
+  stream.follow({from, false});
+  if (from.bytes != 0) look(stream);
+  device.settle();
+  return device.failures.within(from.address, from.end());
+}
+
+CUBE_DETAIL_SEAM void seam::read(void* to, const Extent& from, u64 bytes_each, Span<u64> shape, Span<u64> strides) {
+  const Seq<TaintedRange> taints = read_values(
+      from, [&](StreamCore& stream) { gather(stream, static_cast<u8*>(to), from, bytes_each, shape, strides); });
+  if (taints.empty() && from.bytes != 0) return;
+  DeviceCore& device = from.allocation->device;
+  const DeviceCore::Lock lock(device);
+  from.bytes != 0 ? device.failures.throw_for(taints) : device.failures.throw_for(FailureNotices::empty_buffer);
 }
 
 CUBE_DETAIL_SEAM void seam::take_to_host(const Extent& pinned, bool overwrites) {
-  pinned.allocation->device.backend.check_usable();
+  DeviceCore& device = pinned.allocation->device;
+  device.backend.check_usable();
   wait_for_users({pinned, true});
-  Seq<WriteHistory::Write> foreign;
+  if (!overwrites) return throw_if_tainted(pinned);
+  limit_work_log(device);
+  const DeviceCore::Lock lock(device);
+  device.failures.note_replacement(pinned);
+}
+
+CUBE_DETAIL_SEAM void seam::check_export(const Extent& extent) {
+  if (extent.bytes == 0) return;
   {
-    const DeviceCore::Lock lock(pinned.allocation->device);
-    if (overwrites) return pinned.allocation->history.note({pinned.address, pinned.end()});
-    foreign = vouch_for(pinned);
+    const DeviceCore::Lock lock(extent.allocation->device);
+    if (extent.allocation->device.failures.is_quiet()) return;
   }
-  vouch_for(foreign);
+  wait_for_users({extent, false});
+  throw_if_tainted(extent);
 }
 
 }  // namespace cube::detail

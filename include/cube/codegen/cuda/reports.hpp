@@ -9,7 +9,7 @@ namespace cube::codegen::cuda {
 
 /// One to a stream or a graph, in the device's memory. Each launch that fails adds one entry, while there is room.
 struct ReportLog {
-  static constexpr u32 capacity = 64;
+  static constexpr u32 capacity = 4096;
 
   struct Entry {
     u64 launch, index, size;

@@ -69,16 +69,21 @@ class CudaBackend final : public CudaMemory {
   }
 
   u64 log_bytes() const override { return sizeof(ReportLog); }
+  u64 log_capacity() const override { return ReportLog::capacity; }
   bool has_news() override {
     return alarm_ != nullptr && !is_forked() && __atomic_load_n(alarm_, __ATOMIC_ACQUIRE) != 0;
   }
 
   void take_failures(void* stream, Span<u64> logs, Seq<Failure>& found) override {
+    Seq<ReportLog> room(1);
+    ReportLog& log = room[0];
     for (const u64 address : logs) {
-      ReportLog log;
-      copy(stream, address_of(&log), address, sizeof log);
+      copy(stream, address_of(&log), address, offsetof(ReportLog, entries));
       finish_copy(stream);
       if (log.count == 0) continue;
+      copy(stream, address_of(log.entries), address + offsetof(ReportLog, entries),
+           std::min<u64>(log.count, ReportLog::capacity) * sizeof(ReportLog::Entry));
+      finish_copy(stream);
       zero(stream, address + offsetof(ReportLog, count), sizeof log.count);
       decode(log, found);
       finish_copy(stream);
@@ -129,8 +134,9 @@ class CudaBackend final : public CudaMemory {
   void read_after_reset(Span<u64> logs, Seq<Failure>& found) {
     found.clear();
     context.in_successor([&] {
+      Seq<ReportLog> room(1);
+      ReportLog& log = room[0];
       for (const u64 address : logs) {
-        ReportLog log;
         context.check(driver.cuMemcpyAsync(address_of(&log), address, sizeof log, CU_STREAM_LEGACY), "copying");
         context.check(driver.cuStreamSynchronize(CU_STREAM_LEGACY), "waiting for the GPU");
         decode(log, found);
@@ -151,9 +157,9 @@ class CudaBackend final : public CudaMemory {
       found.push_back({entry.launch, entry.launch, site.describe(program->name, entry.index, entry.size), site.kind});
     }
     if (log.count > ReportLog::capacity) {
-      found.push_back(
-          {found.back().last_launch + 1, log.latest,
-           text({log.count - ReportLog::capacity, " more launches failed, too many to tell apart. Sync more often"})});
+      found.push_back({found.back().last_launch + 1, log.latest,
+                       text({log.count - ReportLog::capacity,
+                             " more launches of one graph failed, too many to tell apart. Capture fewer at a time"})});
     }
   }
 

@@ -44,8 +44,8 @@ const auto& unpack_kernel(bool has_indices) {
       }
     }
   };
-  static const Kernel gather{"ops_gather", body, {.bounds = Bounds::unchecked}};
-  static const Kernel dequantize{"ops_dequantize", body, {.bounds = Bounds::unchecked}};
+  static const Kernel gather{"ops_gather", body, {.bounds = Bounds::unchecked, .detail_fills_outputs = true}};
+  static const Kernel dequantize{"ops_dequantize", body, {.bounds = Bounds::unchecked, .detail_fills_outputs = true}};
   return has_indices ? gather : dequantize;
 }
 
