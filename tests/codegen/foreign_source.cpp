@@ -21,6 +21,7 @@ using Parameters = detail::Seq<ir::Parameter>;
 ir::Parameter scalar_of(Scalar type) { return {.kind = ir::ParameterKind::scalar, .type = ir::Type::of(type)}; }
 const ir::Parameter input = {.kind = ir::ParameterKind::array, .type = ir::Type::of(Scalar::f32)};
 const ir::Parameter output = {.kind = ir::ParameterKind::array, .type = ir::Type::of(Scalar::f32), .writable = true};
+ir::Parameter buffer_of(Scalar type) { return {.kind = ir::ParameterKind::array, .type = ir::Type::of(type)}; }
 
 Build build_foreign(const std::string& name, const CudaSource& source, const Parameters& parameters,
                     bool wants_cubin = true) {
@@ -88,6 +89,9 @@ TEST_CASE("foreign parameters may be spelled in any way that means the same") {
                {scalar_of(Scalar::boolean), scalar_of(Scalar::i32), scalar_of(Scalar::u8), scalar_of(Scalar::u64),
                 scalar_of(Scalar::f16)},
                "enum class Mode : char {}; struct Half { short bits; };");
+  build_taking(
+      "const int*, const char*, const unsigned*, const float*, const unsigned long long*, const struct Opaque*",
+      {input, input, buffer_of(Scalar::f16), buffer_of(Scalar::u32), buffer_of(Scalar::i64), input});
   build_foreign("f", {"static __global__ void f(float*) {}", {.flags = {"--std=c++11"}}}, {output});
 }
 
@@ -103,6 +107,10 @@ TEST_CASE("a foreign parameter that differs from the launch's is a CompileError 
                {", float*", input, "a pointer to const"},
                {", float* const __restrict__", input, "a pointer to const"},
                {", const float**", input, "a pointer to const"},
+               {", double* __restrict__", output, "a pointer to the buffer's type, f32"},
+               {", const volatile int*", buffer_of(Scalar::i64), "a pointer to the buffer's type, i64"},
+               {", const float*", buffer_of(Scalar::i32), "a pointer to the buffer's type, i32"},
+               {", const float*", buffer_of(Scalar::f16), "a pointer to the buffer's type, f16"},
                {", float*", scalar_of(Scalar::u64), "an integer of 64 bits"},
                {", int", scalar_of(Scalar::i64), "an integer of 64 bits"},
                {", float", scalar_of(Scalar::u32), "an integer of 32 bits"},

@@ -67,24 +67,37 @@ inline ir::Function lower_foreign(const ir::Signature& signature) {
 
 /// It follows the user's text, so every name has a prefix that keeps it apart from the macros there. `cube_kind` is
 /// `p` for a pointer, `c` for one to const, `i` for an integer or an enum, `f` for a float, `s` for a struct, and 0
-/// beyond the last parameter.
+/// beyond the last parameter. `cube_pointee` describes the type that a pointer points to, if that is a number of 4
+/// bytes or more.
 inline constexpr const char* parameter_traits = R"(
 
 #line 1 "cube's check of the parameters"
-template <class cube_T> struct cube_traits {
-  static constexpr char cube_kind = __is_class(cube_T) || __is_union(cube_T) ? 's' : 'i';
-  static constexpr int cube_bytes = sizeof(cube_T);
-  using cube_type = cube_T;
-};
 template <char cube_k, int cube_n = 0> struct cube_is {
   static constexpr char cube_kind = cube_k;
   static constexpr int cube_bytes = cube_n;
   using cube_type = void;
+  using cube_pointee = cube_is<0>;
+};
+template <class cube_T> struct cube_traits {
+  static constexpr char cube_kind = __is_class(cube_T) || __is_union(cube_T) ? 's' : 'i';
+  static constexpr int cube_bytes = sizeof(cube_T);
+  using cube_type = cube_T;
+  using cube_pointee = cube_is<0>;
 };
 template <class cube_T, class cube_U> struct cube_differ { static constexpr bool cube_value = true; };
 template <class cube_T> struct cube_differ<cube_T, cube_T> { static constexpr bool cube_value = false; };
-template <class cube_T> struct cube_traits<cube_T*> : cube_is<'p'> {};
-template <class cube_T> struct cube_traits<const cube_T*> : cube_is<'c'> {};
+template <class cube_T> struct cube_number : cube_is<0> {};
+template <class cube_T> struct cube_number<volatile cube_T> : cube_number<cube_T> {};
+template <> struct cube_number<float> : cube_is<'f', 4> {};
+template <> struct cube_number<double> : cube_is<'f', 8> {};
+template <> struct cube_number<int> : cube_is<'i', 4> {};
+template <> struct cube_number<unsigned> : cube_is<'i', 4> {};
+template <> struct cube_number<long> : cube_is<'i', 8> {};
+template <> struct cube_number<unsigned long> : cube_is<'i', 8> {};
+template <> struct cube_number<long long> : cube_is<'i', 8> {};
+template <> struct cube_number<unsigned long long> : cube_is<'i', 8> {};
+template <class cube_T> struct cube_traits<cube_T*> : cube_is<'p'> { using cube_pointee = cube_number<cube_T>; };
+template <class cube_T> struct cube_traits<const cube_T*> : cube_is<'c'> { using cube_pointee = cube_number<cube_T>; };
 template <class cube_T> struct cube_traits<cube_T* __restrict__> : cube_traits<cube_T*> {};
 template <class cube_T> struct cube_traits<cube_T&> : cube_is<'&'> {};
 template <> struct cube_traits<float> : cube_is<'f', 4> {};
@@ -119,6 +132,20 @@ inline void assert_scalar(std::string& out, u32 number, Scalar type) {
   assert_parameter(out, number, condition, {"must be ", wanted, ", since the launch gives a scalar ", name_of(type)});
 }
 
+/// Reading a buffer as bytes, as vectors, or as integers that hold its bits is usual in CUDA C++, and so is allowed. A
+/// struct's buffer counts as one of unsigned words, which may hold anything.
+inline void assert_pointee(std::string& out, u32 number, Scalar type) {
+  if (type == unsigned_type(type) && bytes_of(type) <= sizeof(u32)) return;
+  const std::string kind = "cube_p::cube_pointee::cube_kind",
+                    same_size = text({"cube_p::cube_pointee::cube_bytes == ", bytes_of(type)});
+  const std::string condition = bytes_of(type) < sizeof(u32) ? text({kind, " != 'f'"})
+                                : is_float(type)             ? text({kind, " == 0 || ", same_size})
+                                                 : text({kind, " == 0 || (", kind, " == 'i' && ", same_size, ")"});
+  assert_parameter(
+      out, number, condition,
+      {"must be a pointer to the buffer's type, ", name_of(type), ". To read it as another, take a void*"});
+}
+
 /// The user's text, then static_asserts that its function takes what the signature gives. The entry is the name as C++
 /// spells it, until NVRTC has lowered it.
 inline codegen::cuda::Source emit_foreign(const ir::Signature& signature) {
@@ -140,6 +167,7 @@ inline codegen::cuda::Source emit_foreign(const ir::Signature& signature) {
       assert_parameter(out, ++number, "cube_p::cube_kind == 'c'",
                        {"must be a pointer to const, since the launch gives a buffer that is only for reading"});
     }
+    if (parameter.is_buffer()) assert_pointee(out, number, parameter.type.scalar);
   }
   assert_parameter(out, number + 1, "cube_p::cube_kind == 0", {"is one too many, since the launch gives ", number});
   return {std::move(out), signature.name, {}, given.options.shared_bytes};
