@@ -131,7 +131,7 @@ TEST_CASE("child: works on the legacy stream" * doctest::skip()) {
   check_default_stream_is_ordered(CU_STREAM_LEGACY);
   const Application app;
   const Stream apart = wrap_stream(device(), app.new_stream(CU_STREAM_NON_BLOCKING));
-  for (const CUstream producer : {CU_STREAM_LEGACY, CU_STREAM_PER_THREAD}) {
+  for (CUstream producer : {CU_STREAM_LEGACY, CU_STREAM_PER_THREAD}) {
     u32* const foreign = app.allocate();
     app.write(producer, foreign, 1);
     const Buffer<u32> x = wrap(apart, foreign, 1);
@@ -165,7 +165,7 @@ TEST_CASE("child: captures streams that cube uses" * doctest::skip()) {
     Buffer<u32> dropped = stream->upload({1u});
     const Graph graph = device().capture([&](const Stream& s) { step(s, 0, x, x); });
     const Event event = other.record();
-    const CUstream native = native_stream(*stream);
+    CUstream native = native_stream(*stream);
     step(*stream, 0, dropped, x);
     const u64 used = device().memory_usage().used;
 

@@ -234,7 +234,7 @@ class DeviceCore {
 
   /// Numbers the next pieces of work on the stream, and gives the number before theirs.
   u64 advance(StreamCore& stream, u64 count = 1) {
-    stream.refuse_capture();
+    if (stream.lending != Lending::never) stream.refuse_capture();
     stream.latest = serial_ += count;
     return serial_ - count;
   }

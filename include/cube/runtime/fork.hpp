@@ -18,7 +18,7 @@ namespace cube::detail {
 class [[gnu::visibility("default")]] Forks {
  public:
   /// It rises in a forked child. Asking for the process's id instead would be a system call in each launch.
-  static u32 generation() { return generation_; }
+  [[gnu::always_inline]] static u32 generation() { return generation_; }
 
   /// Held while a child finds out whether a lock was taken at the fork.
   static inline std::mutex probing;

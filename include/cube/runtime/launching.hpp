@@ -61,7 +61,9 @@ inline bool queue_launch(StreamCore& stream, const Call& call, const Specializat
   const std::lock_guard lock(device.mutex);
   const struct Turn {
     DeviceCore& device;
-    ~Turn() { device.hand_back(); }
+    ~Turn() {
+      if (device.backend.is_shared.load(std::memory_order_relaxed)) device.hand_back();
+    }
   } turn{device};
   if (!device.recordings.empty()) device.refuse_while_recording("launch");
   bool has_waited = false;

@@ -122,6 +122,7 @@ class CudaBackend final : public CudaMemory {
   void open_alarm() {
     const auto bytes = static_cast<std::size_t>(getpagesize());
     void* const page = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
     if (page == MAP_FAILED) fail<OutOfMemory>({"there was no room for a page of the host's memory"});
     madvise(page, bytes, MADV_DONTFORK);  // Copying on write would part it from the page that the GPU writes.
     alarm_ = new (page) u32(0);

@@ -255,7 +255,7 @@ class Context {
   }
 
   /// Null stands for the thread's current context.
-  bool has_own_id(CUcontext context) const {
+  [[gnu::always_inline]] bool has_own_id(CUcontext context) const {
     unsigned long long id = 0;
     const CUresult result = driver.cuCtxGetId(context, &id);
     if (result == CUDA_SUCCESS) return id == id_;

@@ -28,7 +28,7 @@ class Driver {
   }
 
   /// The driver's own locks may be taken in a forked child, so nothing may call it there.
-  void refuse_child() const {
+  [[gnu::always_inline]] void refuse_child() const {
     if (generation_ != Forks::generation()) fail<DeviceError>({cuda_after_fork});
   }
 
