@@ -11,6 +11,7 @@ using namespace testing;
 namespace {
 
 std::atomic<int> heap_allocations = 0;
+std::atomic<std::size_t> largest_allocation = 0;
 
 /// But for the one that asks for the thread's context.
 Calls calls_of(const auto& work) {
@@ -73,6 +74,7 @@ class WarmLaunches {
 
 void* operator new(std::size_t bytes) {
   ++heap_allocations;
+  if (bytes > largest_allocation) largest_allocation = bytes;
   void* const memory = std::malloc(bytes + 1);
   return memory != nullptr ? memory : throw std::bad_alloc();
 }
@@ -89,12 +91,26 @@ TEST_CASE("child: counts the heap's allocations" * doctest::skip()) {
   CHECK(at_end == when_warm);
 }
 
+TEST_CASE("child: never waits" * doctest::skip()) {
+  const Device gpu = device();
+  const Buffer<u32> x = gpu.zeros<u32>(1);
+  for (int i = 0; i < 10'000; ++i) mark_on(gpu, x, 0);
+  largest_allocation = 0;
+  const int when_warm = heap_allocations;
+  for (int i = 0; i < 100'000; ++i) mark_on(gpu, x, 0);
+  // The stand-in may allocate for the few events.
+  CHECK(heap_allocations - when_warm < 500);
+  CHECK(largest_allocation < 10'000);
+}
+
 TEST_CASE("a warm launch allocates nothing, whatever its parameters and shapes") {
   SKIP_UNLESS(is_gpu(), "a cuda device, as the interpreter allocates");
   const ScopedVariable skip("SIMGPU_SKIP_KERNELS", "1"), no_log("SIMGPU_LOG", "");
-  const ChildOutcome outcome = run_child("counts the heap's allocations");
-  CHECK(outcome.errors == "");
-  CHECK(outcome.status == 0);
+  for (const std::string name : {"counts the heap's allocations", "never waits"}) {
+    const ChildOutcome outcome = run_child(name);
+    CHECK(outcome.errors == "");
+    CHECK(outcome.status == 0);
+  }
 }
 
 TEST_CASE("child: counts the calls of launches" * doctest::skip()) {

@@ -51,6 +51,15 @@ TEST_CASE("a launch without an output fails the next download of its arguments, 
   CHECK_NOTHROW(device().sync());
 }
 
+TEST_CASE("so does an argument that a failed launch could have written, and not one that it takes as const") {
+  const Kernel kernel{"three", [](Array<const u32> a, Array<u32> b, Array<u32>) { b[0] = a[9]; }};
+  const Buffer<u32> all = device().upload(iota<u32>(3));
+  device().launch(kernel, one_unit, all.slice(0, 1), all.slice(1, 2), all.slice(2, 3));
+  CHECK_FALSE(is_spoiled(all.slice(0, 1)));
+  CHECK(is_spoiled(all.slice(2, 3)));
+  CHECK(all.slice(2, 3).download() == std::vector<u32>{2});
+}
+
 TEST_CASE("the error names the first failure, the way that it came, and how to recover") {
   const Buffer<u32> bad = device().zeros<u32>(1), copy = device().zeros<u32>(1), sum = device().zeros<u32>(1);
   mark_at(bad, 5);

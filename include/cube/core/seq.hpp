@@ -5,6 +5,7 @@
 #include <cube/core/span.hpp>
 #include <initializer_list>
 #include <new>
+#include <type_traits>
 #include <utility>
 
 namespace cube::detail {
@@ -48,6 +49,11 @@ class Seq {
   T& push_back(T item) {
     if (size_ == capacity_) reserve(size_ + 1);
     return *new (items_ + size_++) T(static_cast<T&&>(item));
+  }
+  /// Gives `count` more items, which the caller must assign.
+  T* extend(std::size_t count) requires std::is_trivially_copyable_v<T> {
+    if (size_ + count > capacity_) reserve(size_ + count);
+    return items_ + std::exchange(size_, size_ + count);
   }
   void pop_back() { truncate(size_ - 1); }
   void clear() { truncate(0); }

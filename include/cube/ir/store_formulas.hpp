@@ -16,6 +16,7 @@ struct StoreFormulas {
     Scalar type;
     Attributes attributes = {};
     u32 operands[3] = {no_id, no_id, no_id};
+    bool varies = false;  ///< from unit to unit, or from round to round
 
     bool operator==(const Term&) const = default;
   };
@@ -48,6 +49,7 @@ class StoreFinder {
 
   StoreFormulas run() {
     found_.stores = walk(Function::body).stores;
+    blank_unused_terms();
     return found_.stores.empty() ? StoreFormulas() : std::move(found_);
   }
 
@@ -62,6 +64,21 @@ class StoreFinder {
     Seq<Store> stores;  ///< of a unit that enters the region
     u8 jumps = 0;       ///< how a unit may leave it early
   };
+
+  /// Each term that is launch information costs every launch some time.
+  void blank_unused_terms() {
+    Seq<u8> is_used(found_.terms.size());
+    for (const Store& store : found_.stores) {
+      is_used[store.index] = 1;
+      for (const StoreFormulas::Condition& condition : store.conditions) is_used[condition.term] = 1;
+    }
+    for (std::size_t id = is_used.size(); id-- > 0;) {
+      if (is_used[id] == 0) found_.terms[id] = {Op::constant, Scalar::u32};
+      for (const u32 operand : found_.terms[id].operands) {
+        if (operand != no_id) is_used[operand] = 1;
+      }
+    }
+  }
 
   Summary walk(RegionId region) {
     Summary all;
@@ -182,7 +199,11 @@ class StoreFinder {
     for (std::size_t i = 0; i < operands.size(); ++i) {
       term.operands[i] = term_of(operands[i], depth);
       if (term.operands[i] == no_id) return no_id;
+      term.varies |= found_.terms[term.operands[i]].varies;
     }
+    const bool is_sum = term.op == Op::add || term.op == Op::mul || term.op == Op::cast || term.op == Op::for_;
+    if (term.varies && !is_sum && term.type != Scalar::boolean) return no_id;
+    term.varies |= term.op == Op::unit_index || term.op == Op::cube_index || term.op == Op::for_;
     u32 id = 0;
     while (id < found_.terms.size() && found_.terms[id] != term) ++id;
     if (id == max_terms) return no_id;

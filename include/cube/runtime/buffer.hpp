@@ -126,8 +126,8 @@ class Buffer {
   std::size_t size() const { return contents_.count(); }
   Device device() const;
 
-  /// Waits for the default stream and for the writers of these elements. Throws if a launch has failed or these
-  /// elements are what a failed launch left.
+  /// Waits for the default stream and for the writers of these elements. Throws if they came from a launch
+  /// that has failed.
   std::vector<T> download() const { return detail::download<T>(contents_, {contents_.count()}, {1}); }
 
   /// Replaces all the elements, after the queued work that uses them.

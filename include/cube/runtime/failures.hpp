@@ -250,42 +250,44 @@ class Failures {
 
   void apply_compute(const WorkLog::Entry& entry, const WorkLog::Step& queued, TaintMap& taints, bool has_run) {
     Taint taint;
-    bool has_output = false, has_empty_buffer = false;
+    bool has_output = false, has_empty_output = false;
     for (const WorkLog::Range& range : entry.ranges) {
-      has_output |= range.writes && range.begin != range.end;
-      has_empty_buffer |= range.begin == range.end;
-      if (!range.reads) continue;
+      has_output |= range.usage.writes && range.begin != range.end;
+      has_empty_output |= range.usage.is_writable && range.begin == range.end;
+      if (!range.usage.reads) continue;
       for (const TaintedRange& source : taints.within(range.begin, range.end)) taint.merge(*source.taint);
     }
     if (taint.first != nullptr) taint.pass_through(name_of(entry.step));
     const CausePointer own = entry.step.program != 0 ? cause_of(queued.serial, entry.step.can_fail) : nullptr;
     if (own != nullptr) {
       notices_.add(own, queued.stream_id, queued.serial);
-      if (has_empty_buffer && !has_output) notices_.add(own, FailureNotices::empty_buffer, 0);
+      if (has_empty_output) notices_.add(own, FailureNotices::empty_buffer, 0);
       taint.merge({.first = own, .unthrown = {own}, .stream_id = queued.stream_id}, true);
     }
     const TaintPointer result = taint.has_lapsed() ? nullptr : written_by(queued, std::move(taint));
 
     // Outputs may overlap, so all that end a taint come before any that spread one.
     for (const WorkLog::Range& range : entry.ranges) {
-      if (range.writes && has_run && own == nullptr && !taints.within(range.begin, range.end).empty() &&
+      if (range.usage.writes && has_run && own == nullptr && !taints.within(range.begin, range.end).empty() &&
           fills(entry, range))
         taints.assign(range.begin, range.end, nullptr);
     }
     for (const WorkLog::Range& range : entry.ranges) {
-      if (range.writes && result != nullptr) taints.mix_in(range.begin, range.end, result);
+      if (range.usage.writes && result != nullptr) taints.mix_in(range.begin, range.end, result);
     }
-    // A launch that only tests its arguments has no other way to a download.
-    if (own == nullptr || has_output) return;
+    if (own == nullptr) return;
+    // What the caller takes for an output, and the arguments of a launch that only tests them, throw once.
     const auto once = std::make_shared<Taint>(Taint{.unthrown = {own}, .stream_id = queued.stream_id});
-    for (const WorkLog::Range& range : entry.ranges) taints.mix_in(range.begin, range.end, once);
+    for (const WorkLog::Range& range : entry.ranges) {
+      if (!range.usage.writes && (range.usage.is_writable || !has_output)) taints.mix_in(range.begin, range.end, once);
+    }
   }
 
   bool fills(const WorkLog::Entry& launch, const WorkLog::Range& range) const {
-    if (launch.numbers.empty()) return range.is_filled;
+    if (launch.numbers.empty()) return range.usage.is_filled;
     const std::shared_ptr<Program> program = programs_.find(launch.step.program);
     return program != nullptr && CoverageProof(program->footprint->formulas, program->footprint->units, launch.numbers)
-                                     .fills(range.parameter, range.end - range.begin);
+                                     .fills(range.usage.parameter, range.end - range.begin);
   }
 
   std::string name_of(const WorkLog::Step& step) const {

@@ -6,12 +6,15 @@
 
 namespace cube::detail {
 
-struct Footprint {
-  struct Buffer {
-    u32 parameter;
-    bool reads, writes;
-  };
+/// What a piece of work does with a range of memory.
+struct alignas(8) Usage {
+  u32 parameter = 0;
+  bool reads = false, writes = false;
+  bool is_writable = false;  ///< Its parameter is not const, whether or not the kernel stores to it.
+  bool is_filled = false;    ///< It is known without a proof that each byte is written.
+};
 
+struct Footprint {
   /// A number that the formulas need from each launch.
   struct Input {
     ir::Op op;
@@ -26,7 +29,8 @@ struct Footprint {
     Seq<u8> is_output(parameters.size());
     for (u32 i = 0; i < parameters.size(); ++i) {
       if (!parameters[i].is_buffer()) continue;
-      buffers.push_back({i, is_opaque || read[i] != 0, is_opaque ? parameters[i].writable : written[i] != 0});
+      const bool is_writable = parameters[i].writable;
+      buffers.push_back({i, is_opaque || read[i] != 0, is_opaque ? is_writable : written[i] != 0, is_writable});
       is_output[i] = written[i] != 0 && read[i] == 0;
     }
     if (!is_opaque && !fills_outputs) formulas = ir::StoreFinder(traced, is_output).run();
@@ -37,7 +41,7 @@ struct Footprint {
 
   Dim3 units;
   bool fills_outputs;  ///< Its author vouches that it stores to every element of each argument that it writes.
-  Seq<Buffer> buffers;
+  Seq<Usage> buffers;
   ir::StoreFormulas formulas;
   Seq<Input> inputs;
 };

@@ -16,7 +16,7 @@ class Event {
  public:
   /// Whether the stream has got there. It does not wait.
   bool is_done() const { return detail::seam::is_done(*contents_); }
-  /// Waits until it has, and throws if a launch has failed.
+  /// Waits until it has, and throws as Stream::sync does.
   void sync() const { detail::seam::sync(*contents_); }
   /// By the device's clock. It waits for both events, and throws as `sync` does.
   f64 seconds_since(const Event& earlier) const {
@@ -132,7 +132,7 @@ class Stream : public detail::Queue {
  public:
   Device device() const;
 
-  /// Waits for this stream's work, and throws if a launch has failed.
+  /// Waits for this stream's work, and throws if it has failed, or has used what a failed launch left.
   void sync() const { detail::seam::sync(*contents_); }
 
   bool operator==(const Stream& other) const { return contents_ == other.contents_; }

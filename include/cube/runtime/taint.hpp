@@ -26,7 +26,7 @@ struct Taint {
   static constexpr std::size_t max_unthrown = 256;
   static constexpr std::size_t max_named_steps = 6;
 
-  /// Null if the values are intact, and only stand in for the output that a failed launch does not have.
+  /// Null if the values are intact, and were only an argument of a failed launch.
   CausePointer first = nullptr;
   Seq<std::string> way = {};  ///< the first pieces of work that carried `first` here, and the last
   u64 steps = 0;

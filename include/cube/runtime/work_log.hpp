@@ -22,9 +22,7 @@ class WorkLog {
 
   struct Range {
     u64 begin, end;
-    u32 parameter = 0;
-    bool reads = false, writes = false;
-    bool is_filled = false;  ///< It is known without a proof that each byte is written.
+    Usage usage = {};
   };
 
   struct Step {
@@ -77,25 +75,29 @@ class WorkLog {
 
   void add_launch(const StreamCore& stream, const Program& program, const Invocation& invocation, bool can_fail) {
     const Footprint& footprint = *program.footprint;
-    for (const Footprint::Buffer& buffer : footprint.buffers) {
-      const Argument& argument = invocation.arguments[buffer.parameter];
-      ranges_.push_back({argument.extent.address, argument.extent.end(), buffer.parameter, buffer.reads, buffer.writes,
-                         footprint.fills_outputs && buffer.writes && has_no_gaps(argument)});
+    const Argument* const arguments = invocation.arguments.begin();
+    const bool has_formulas = !footprint.formulas.stores.empty(), fills_outputs = footprint.fills_outputs;
+    const auto ranges = static_cast<u32>(footprint.buffers.size());
+    const auto numbers = static_cast<u32>(has_formulas ? 3 + footprint.inputs.size() : 0);
+    *steps_.extend(1) = {Kind::compute, can_fail, program.id, ranges, numbers, &stream, stream.id, invocation.serial};
+    Range* range = ranges_.extend(ranges);
+    for (const Usage& usage : footprint.buffers) {
+      const Argument& argument = arguments[usage.parameter];
+      *range = {argument.extent.address, argument.extent.end(), usage};
+      if (fills_outputs && usage.writes) range->usage.is_filled = has_no_gaps(argument);
+      ++range;
     }
-    const std::size_t before = numbers_.size();
-    if (!footprint.formulas.stores.empty()) {
-      for (const u64 cubes : {invocation.cubes.x, invocation.cubes.y, invocation.cubes.z}) numbers_.push_back(cubes);
-      for (const Footprint::Input& input : footprint.inputs)
-        numbers_.push_back(invocation.arguments[input.parameter].read(input.op, input.axis));
-    }
-    steps_.push_back({Kind::compute, can_fail, program.id, static_cast<u32>(footprint.buffers.size()),
-                      static_cast<u32>(numbers_.size() - before), &stream, stream.id, invocation.serial});
+    if (!has_formulas) return;
+    u64* number = numbers_.extend(numbers);
+    *number++ = invocation.cubes.x, *number++ = invocation.cubes.y, *number++ = invocation.cubes.z;
+    for (const Footprint::Input& input : footprint.inputs)
+      *number++ = arguments[input.parameter].read(input.op, input.axis);
   }
 
   /// Native code may read all that it may write, and need not write any of it.
   void add_native(const StreamCore& stream, Span<Touch> touches) {
     for (const Touch& touch : touches)
-      ranges_.push_back({touch.extent.address, touch.extent.end(), 0, true, touch.writes});
+      ranges_.push_back({touch.extent.address, touch.extent.end(), {0, true, touch.writes}});
     steps_.push_back(latest(Kind::compute, stream)).ranges = static_cast<u32>(touches.size());
   }
 
