@@ -78,13 +78,16 @@ CUBE_END_COLD
 #include <cube/devices/check/interpreter.hpp>
 #include <cube/devices/cuda/library.hpp>
 #include <cube/ir/rewriter.hpp>
+#include <cube/passes/narrowing/range_program.hpp>
 #include <cube/runtime/pack_info.hpp>
 #include <cube/runtime/plan.hpp>
 #include <exception>
 #include <map>
+#include <optional>
 #include <set>
 
 CUBE_BEGIN_COLD
+#include <cube/passes/pipeline.hpp>
 #include <cube/runtime/backend.hpp>
 #include <cube/runtime/environment.hpp>
 #include <cube/runtime/footprint.hpp>

@@ -103,6 +103,7 @@ inline void probe(const std::function<void(Probe&)>& body, cube::KernelOptions o
   constexpr u64 unreached = 0x5eed'5eed'5eed'5eed;
   std::vector<Wanted> wanted;
   const auto lambda = [&](Array<u32> data, Array<u64> results, Var<u64> zero, Var<usize>) {
+    wanted.clear();
     Probe checks(data, results, zero, wanted);
     body(checks);
   };

@@ -53,8 +53,7 @@ class Padded {
 
 class Trial {
  public:
-  explicit Trial(u64 seed)
-      : seed_(seed), generator_(seed, seed % 3 == 0, has_wide_usize()), body_(generator_.kernel()) {
+  explicit Trial(u64 seed) : seed_(seed), generator_(seed, seed % 3 == 0), body_(generator_.kernel()) {
     rk::State state = initial_state();
     before_ = contents_of(state);
     const rk::Mask finished = body_.run(state, ~rk::Mask{0} >> (rk::max_units - generator_.units()));
@@ -97,7 +96,12 @@ class Trial {
     if (device().name() != "check") return;
     std::optional<ir::Function> function;
     const auto interpreted = [&](const auto&... arguments) {
-      if (!function) function = trace(kernel, arguments...);
+      if (!function) {
+        function = trace(kernel, arguments...);
+        ir::narrowing::Precondition precondition;
+        if (ir::can_narrow_indices(*function)) lower_until_narrow(*function, precondition);
+        function->signature.geometry.is_narrow = meets(precondition, kernel, arguments...);
+      }
       return interpret(*function, kernel, arguments...);
     };
     check_outcome("the trace", checker(), interpreted);

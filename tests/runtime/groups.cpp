@@ -246,7 +246,7 @@ TEST_CASE("usize widens with the chunks of a buffer of structs") {
     u32 bits = 0;
     const auto plan = [&](const detail::Call& call) {
       call.arguments[0].extent.bytes = count * sizeof(Range);
-      bits = bits_of(detail::plan_launch(call).geometry.index_type);
+      bits = detail::plan_launch(call).geometry.is_narrow ? 32 : 64;
     };
     detail::with_call(Kernel{"large", [](Array<Range>) {}}, one_unit, plan, Buffer<Range>());
     return bits;

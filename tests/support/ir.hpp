@@ -5,6 +5,7 @@
 #include <cube/ir/printer.hpp>
 #include <cube/ir/verifier.hpp>
 #include <cube/passes/pipeline.hpp>
+#include <cube/runtime/narrow_guard.hpp>
 #include <cube/runtime/tracing.hpp>
 #include <optional>
 #include <string>
@@ -31,6 +32,21 @@ ir::Function trace(const K& kernel, const cube::Launch& launch, const A&... argu
   return std::move(*traced);
 }
 
+/// Whether the launch meets a narrowed kernel's precondition.
+template <class K, class... A>
+bool meets(const ir::narrowing::Precondition& precondition, const K& kernel, const cube::Launch& launch,
+           const A&... arguments) {
+  cube::detail::NarrowGuard guard;
+  guard.expect(precondition);
+  bool is_met = false;
+  const auto test = [&](const cube::detail::Call& call) {
+    const cube::detail::Plan plan = plan_launch(call);
+    is_met = plan.geometry.is_narrow && guard.admits(call, plan.cubes);
+  };
+  cube::detail::with_call(kernel, launch, test, arguments...);
+  return is_met;
+}
+
 /// The trace of `body(Array<T>)` on a cube of 64 units.
 template <class T = cube::u32, class Body>
 ir::Function trace_body(Body body, cube::Bounds bounds = cube::Bounds::unchecked) {
@@ -40,7 +56,7 @@ ir::Function trace_body(Body body, cube::Bounds bounds = cube::Bounds::unchecked
 /// Runs the pipeline up to and including the first use of `last`, and verifies each step.
 inline ir::Function run_through(ir::Function (*last)(const ir::Function&), ir::Function function) {
   for (const ir::Pass& pass : ir::rewriting_passes) {
-    function = pass.run(function);
+    if (&pass != ir::narrowing_pass() || pass.is_needed(function)) function = pass.run(function);
     verify(function);
     if (pass.run == last) return function;
   }
@@ -92,7 +108,8 @@ struct Workbench {
 
   ir::Function function{{.name = "k",
                          .parameters = {{.kind = ir::ParameterKind::tensor, .type = word, .rank = 1, .writable = true},
-                                        {.kind = ir::ParameterKind::scalar, .type = word}}}};
+                                        {.kind = ir::ParameterKind::scalar, .type = word}},
+                         .index_type = Scalar::u32}};
   ir::Builder builder{function};
   ir::Value buffer = builder.value(Op::buffer, word.pointer_in(ir::Space::global));
   ir::Value unit = builder.value(Op::unit_index, word);

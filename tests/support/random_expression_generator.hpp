@@ -24,8 +24,7 @@ enum Uniform : u32 {
 class ExpressionGenerator {
  public:
   /// With `strays`, indices into a unit's own arrays and vectors may be out of range.
-  ExpressionGenerator(u64 seed, bool strays, bool wide_usize)
-      : random_(seed), strays_(strays), size_type_(Type::of(wide_usize ? Scalar::u64 : Scalar::u32)) {
+  ExpressionGenerator(u64 seed, bool strays) : random_(seed), strays_(strays) {
     for (const Scalar type : reference::all_types) edges_[type] = reference::edge_values(type);
     for (u32 i = 0; i < variable_count; ++i) variables_.push_back(any_type());
     for (u32 i = 0; i < integer_arguments; ++i) uniforms_[i] = value(uniform_type(i).scalar);
@@ -188,7 +187,7 @@ class ExpressionGenerator {
 
   std::mt19937_64 random_;
   bool strays_;
-  Type size_type_;
+  static constexpr Type size_type_ = Type::of(Scalar::u64);
   std::vector<Type> variables_;
 
  private:

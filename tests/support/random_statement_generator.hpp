@@ -10,7 +10,7 @@ namespace testing::random_kernel {
 
 class StatementGenerator : public ExpressionGenerator {
  public:
-  StatementGenerator(u64 seed, bool strays, bool wide_usize) : ExpressionGenerator(seed, strays, wide_usize) {
+  StatementGenerator(u64 seed, bool strays) : ExpressionGenerator(seed, strays) {
     for (u32 id = first_total; id < argument_arrays; ++id) total_updates_.push_back(any_update(scalar_of[id]));
   }
 

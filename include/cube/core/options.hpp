@@ -29,7 +29,7 @@ struct KernelOptions {
   Bounds bounds = Bounds::report;
   bool fast_math = false;   ///< Use the target's approximations of f32 division, roots and transcendental functions.
   bool fuse = true;         ///< Let `a * b + c` be rounded once.
-  bool wide_usize = false;  ///< Give `usize` 64 bits in every launch, to test a kernel as it runs on large data.
+  bool wide_usize = false;  ///< Never narrow `usize`: every launch runs the variant that large data needs.
   /// For the kernel library: it stores to every element of each argument that it writes.
   bool detail_fills_outputs = false;
 };

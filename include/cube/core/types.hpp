@@ -17,7 +17,7 @@ using u64 = std::uint64_t;
 using f32 = float;
 using f64 = double;
 
-/// The type of positions and sizes inside a kernel: 32 bits while all of a launch's are below 2^31, else 64.
+/// The type of positions and sizes inside a kernel. It has 64 bits, and is computed in 32 where that gives the same.
 struct usize {
   usize() = delete;
 };

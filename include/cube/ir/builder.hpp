@@ -80,8 +80,7 @@ class Builder {
 
   /// Whether `0 <= index < size`, by value. A size never has its top bit set, so one unsigned comparison tells.
   Value in_range(Value index, Value size) {
-    const Scalar wide = bytes_of(type(index).scalar) == 8 ? Scalar::u64 : function_.index_type();
-    return value(Op::less, {cast(index, wide), cast(size, wide)});
+    return value(Op::less, {cast(index, Scalar::u64), cast(size, Scalar::u64)});
   }
 
   /// A pointer to an `element` at the same address, which must be aligned for it.

@@ -26,23 +26,28 @@ struct FaultSite {
   Scalar index_type;
   FaultKind kind;
   bool is_unmaskable;
+  bool is_of_u64 = false;
 
   /// Of a guard or a report.
   static FaultSite of(const Function& function, const Node& check) {
     const bool is_unchecked = mode_of(function, check) == Bounds::unchecked;
     const FaultKind of_report = check.has_flag(flag::assertion) ? FaultKind::assertion : FaultKind::bounds;
-    return {check.location, function.texts[check.attributes.index], function.type(check.operands[1]).scalar,
+    return {check.location,
+            function.texts[check.attributes.index],
+            function.type(check.operands[1]).scalar,
             check.op == Op::report ? of_report
             : is_unchecked         ? FaultKind::finding
                                    : FaultKind::bounds,
-            check.has_flag(flag::unmaskable)};
+            check.has_flag(flag::unmaskable),
+            check.has_flag(flag::of_u64)};
   }
 
   std::string describe(const std::string& kernel, u64 index_bits, u64 size) const {
     const std::string prefix = message_prefix(kernel, location);
     if (kind == FaultKind::assertion)
       return detail::text({prefix, "an assertion failed", subject.empty() ? "" : ": ", subject});
-    const auto index = detail::Number::from_bits(index_type, canonical(index_type, index_bits));
+    const auto index =
+        detail::Number::from_bits(is_of_u64 ? Scalar::u64 : index_type, canonical(index_type, index_bits));
     if (is_unmaskable) {
       const std::size_t gap = subject.rfind("{}");
       std::string rest = subject.substr(gap + 2);

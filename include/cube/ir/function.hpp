@@ -81,7 +81,7 @@ class Function {
   u32 value_count() const { return static_cast<u32>(values_.size()); }
 
   Type type(Value value) const { return values_[value.id].type; }
-  Scalar index_type() const { return signature.geometry.index_type; }
+  Scalar index_type() const { return signature.index_type; }
   /// The node that gives `value`, or that owns the region whose argument it is.
   const Node& definition(Value value) const { return nodes_[values_[value.id].node]; }
   bool is_constant(Value value) const { return definition(value).op == Op::constant; }

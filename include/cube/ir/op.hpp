@@ -334,6 +334,7 @@ inline constexpr u32 assertion = 1;  ///< report: it is an `assert_`, and its te
 /// guard, report: skipping an access cannot mend it. The text is a whole message, with {} in the place of the index,
 /// and perhaps {size} after that.
 inline constexpr u32 unmaskable = 2;
+inline constexpr u32 of_u64 = 128;    ///< report: its index is a `u64` that has been narrowed.
 inline constexpr u32 choice = 1;      ///< if_: it is a `select`, so reads that only one arm uses belong in that arm.
 inline constexpr u32 unfused = 1;     ///< add: it rounds by itself, even in a kernel that may fuse.
 inline constexpr u32 plain_step = 1;  ///< for_: the step is not zero, and adding it to the counter cannot wrap.

@@ -66,7 +66,11 @@ class Rewriter {
   Node& copy(const Node& node) { return copy(node, mapped_operands(node)); }
 
   [[gnu::noinline]] Node& copy(const Node& node, Span<Value> operands) {
-    Node& made = rebuild(builder, source, node, operands);
+    return stand_in(node, rebuild(builder, source, node, operands));
+  }
+
+  /// Maps the results of `node` to those of `made`, and gives that the node's regions.
+  Node& stand_in(const Node& node, Node& made) {
     map(node.results, made.results);
     for (const RegionId region : node.regions) {
       const RegionId twin = add_twin(made, region);

@@ -26,6 +26,7 @@ struct Parameter {
   bool aliased = false;  ///< It overlaps another argument, and one of the two is writable.
 
   bool is_last_stride_one = false;
+  bool is_usize = false;
 
   bool is_buffer() const { return kind == ParameterKind::array || kind == ParameterKind::tensor; }
   bool operator==(const Parameter&) const = default;
@@ -35,10 +36,13 @@ struct Parameter {
 struct Geometry {
   Dim3 units = {};
   u32 vector_width = 1;
-  Scalar index_type = Scalar::u32;  ///< what `usize` is
+  /// The number of units, and every size, stride and `usize` argument, is below 2^31, and indices may be narrowed.
+  bool is_narrow = false;
   bool one_cube_in_y = false;
   bool one_cube_in_z = false;
 
+  /// A bound on those numbers.
+  u64 largest_size() const { return highest(is_narrow ? Scalar::i32 : Scalar::i64); }
   bool operator==(const Geometry&) const = default;
 };
 
@@ -58,7 +62,7 @@ struct Signature {
   Target target = Target::cuda(90);
   Geometry geometry = {};
   Seq<Parameter> parameters = {};
-  u32 finest_element = 0;  ///< the size of the smallest type that the trace took a buffer for, or 0
+  Scalar index_type = Scalar::u64;  ///< of positions and sizes. It is `u32` once they have been narrowed.
   /// The user's own CUDA C++, in which `name` is a `__global__` function. With it, a Function has no body.
   const detail::CudaSource* source = nullptr;
   Seq<TileSource> tile_sources = {};

@@ -29,7 +29,7 @@ auto countr_one(const X& x) {
 }
 template <detail::DeviceValue X>
 auto bit_width(const X& x) {
-  return bits_of(detail::record::type_of(detail::form_of<X>()).scalar) - cube::countl_zero(x);
+  return bits_of(detail::form_of<X>().scalar) - cube::countl_zero(x);
 }
 
 template <detail::DeviceValue X>
@@ -85,7 +85,7 @@ namespace detail {
 template <Operand X>
 auto as_word(X x) {
   constexpr Form form = form_of<X>();
-  static_assert(is_integer(form.scalar) && !form.is_usize && bytes_of(form.scalar) == 4,
+  static_assert(is_integer(form.scalar) && bytes_of(form.scalar) == 4,
                 "cube: dot4 takes 32-bit integers that hold four bytes each. Read bytes as such words through "
                 "reinterpret<u32>(array)");
   return cube::cast<i32>(evaluated(x));

@@ -73,7 +73,7 @@ struct ValueTraits {};
 template <ElementType T>
 struct ValueTraits<T> {
   using Lane = T;
-  static constexpr Form form = {scalar_of<std::conditional_t<Storable<T>, T, u32>>(), !Storable<T>};
+  static constexpr Form form = {scalar_of<std::conditional_t<Storable<T>, T, u64>>(), !Storable<T>};
 };
 template <class T, int N>
 struct ValueTraits<Vector<T, N>> {

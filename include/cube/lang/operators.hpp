@@ -121,9 +121,9 @@ template <detail::ValueType T, detail::DeviceValue X>
 auto bit_cast(const X& x) {
   using namespace detail;
   constexpr Form from = form_of<X>(), to = cast_form<T, X>();
-  static_assert(bytes_of(from.scalar) == bytes_of(to.scalar) && !from.is_usize && !to.is_usize &&
-                    from.scalar != Scalar::boolean && to.scalar != Scalar::boolean,
-                "cube: bit_cast needs two number types of one fixed size. To convert the value, write cast<T>(x)");
+  static_assert(
+      bytes_of(from.scalar) == bytes_of(to.scalar) && from.scalar != Scalar::boolean && to.scalar != Scalar::boolean,
+      "cube: bit_cast needs two number types of one size. To convert the value, write cast<T>(x)");
   return make_tree<ValueOf<to>, ir::Op::bit_cast>(Access::operand(x));
 }
 

@@ -11,10 +11,9 @@ using ir::Op;
 
 /// `form` in the specialization that is being traced.
 [[gnu::noinline]] inline ir::Type type_of(Form form) {
-  const auto geometry = []() -> const ir::Geometry& { return Trace::current().signature().geometry; };
   const u32 fixed_width = form.is_vector() ? static_cast<u32>(form.lanes) : 1;
-  return ir::Type::of(form.is_usize ? geometry().index_type : form.scalar,
-                      form.lanes == launch_lanes ? geometry().vector_width : fixed_width);
+  return ir::Type::of(form.scalar,
+                      form.lanes == launch_lanes ? Trace::current().signature().geometry.vector_width : fixed_width);
 }
 
 [[gnu::noinline]] inline Handle literal(Number number, Form form) {
@@ -22,8 +21,7 @@ using ir::Op;
   const ir::Type type = type_of(form);
   if (!number.fits(type.scalar)) {
     trace.fail({"the host number ", number.to_text(), " does not fit in ",
-                form.is_usize ? text({"usize, which has ", bits_of(type.scalar), " bits in this launch"})
-                              : name_of(type.scalar),
+                form.is_usize ? "usize" : name_of(type.scalar),
                 ". Widen the device value with cast<T>(x), or convert the number first if it is meant to wrap"});
   }
   return trace.handle(trace.constant(type, number.bits_as(type.scalar)));
@@ -31,7 +29,7 @@ using ir::Op;
 
 /// A host operand of `& | ^`: beside an unsigned value, `~3` stands for that type's own complement of 3.
 [[gnu::noinline]] inline Handle mask_literal(Number number, Form form) {
-  const Scalar type = type_of(form).scalar;
+  const Scalar type = form.scalar;
   const bool is_complement = is_unsigned(type) && !number.fits(type) && number.complement().fits(type);
   return literal(is_complement ? Number(number.bits_as(type)) : number, form);
 }

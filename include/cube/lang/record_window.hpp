@@ -89,29 +89,24 @@ struct Window {
   [[gnu::noinline]] Window part(ir::Value begin, ir::Value end) const {
     Trace& trace = Trace::current();
     const ir::Value whole = use(slice);
-    const Scalar index = trace.index_type().scalar;
-    const Scalar wide = trace.type(begin).bytes() == 8 || trace.type(end).bytes() == 8 ? Scalar::u64 : index;
-    const ir::Value first = trace.cast(begin, wide), span = trace.value(Op::sub, {trace.cast(end, wide), first});
+    const ir::Value first = trace.cast(begin, Scalar::u64);
+    const ir::Value span = trace.value(Op::sub, {trace.cast(end, Scalar::u64), first});
     const ir::Value count =
-        saturate(trace.value(Op::select, {compare(Op::less, begin, end), span, trace.zero(ir::Type::of(wide))}), index);
+        trace.value(Op::select, {compare(Op::less, begin, end), span, trace.zero(trace.index_type())});
     const ir::Function& function = trace.function();
     const bool is_known_natural = function.is_constant(begin) && static_cast<i64>(function.constant_bits(begin)) >= 0;
     const bool has_sign = is_signed(trace.type(begin).scalar);
     Seq<Parent> chain = parents;
-    ir::Value left = trace.constant(trace.index_type(), highest(index) / 2);
+    const ir::Value largest = trace.constant(trace.index_type(), highest(Scalar::i64));
+    ir::Value left = largest;
     if (chain.empty() && (!has_sign || is_known_natural)) {
-      left = trace.value(Op::saturating_sub, {trace.field(whole, ir::slice_field::length), saturate(first, index)});
+      left = trace.value(Op::saturating_sub, {trace.field(whole, ir::slice_field::length), first});
     } else {
-      const Scalar sum = has_sign && wide == Scalar::u32 ? Scalar::i32 : Scalar::i64;
-      const ir::Value from =
-          has_sign ? begin
-                   : trace.value(Op::min, {trace.cast(begin, Scalar::u64),
-                                           trace.constant(ir::Type::of(Scalar::u64), highest(Scalar::i64))});
-      chain.replace(0, 0, {Parent{keep(trace.cast(from, sum)), reach, subject}});
+      const ir::Value from = has_sign ? begin : trace.value(Op::min, {first, largest});
+      chain.replace(0, 0, {Parent{keep(trace.cast(from, Scalar::i64)), reach, subject}});
     }
     const ir::Value length = trace.value(Op::min, {count, left});
-    const ir::Value offset =
-        trace.value(Op::add, {trace.field(whole, ir::slice_field::offset), trace.cast(first, index)});
+    const ir::Value offset = trace.value(Op::add, {trace.field(whole, ir::slice_field::offset), first});
     const ir::Value made =
         trace.value(Op::aggregate, trace.type(whole), {trace.field(whole, ir::slice_field::base), offset, length});
     const std::string& parent = trace.function().texts[subject];

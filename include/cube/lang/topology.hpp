@@ -35,7 +35,7 @@ inline ir::Value count(u64 number) { return literal(number, {Scalar::u32}).value
 /// The position of the unit in its cube, or of the cube in the launch, with x fastest.
 [[gnu::noinline]] inline ir::Value linear(Op index, Location at = {}) {
   const ir::Geometry& launch = geometry(at);
-  const Scalar type = index == Op::unit_index ? Scalar::u32 : launch.index_type;
+  const Scalar type = index == Op::unit_index ? Scalar::u32 : Scalar::u64;
   ir::Value position = count(0);
   for (u32 axis = 3; axis-- > 0;) {
     const ir::Value extent =
@@ -47,8 +47,7 @@ inline ir::Value count(u64 number) { return literal(number, {Scalar::u32}).value
 
 inline ir::Value absolute(u32 axis, Location at) {
   const ir::Value cube = coordinate(Op::cube_index, axis, at);
-  return scale_and_add(geometry().index_type, cube, count(along(geometry().units, axis)),
-                       coordinate(Op::unit_index, axis));
+  return scale_and_add(Scalar::u64, cube, count(along(geometry().units, axis)), coordinate(Op::unit_index, axis));
 }
 
 }  // namespace detail::record
@@ -93,14 +92,14 @@ inline detail::proxy::Value<usize> absolute_pos(detail::Location at = detail::Lo
   using namespace detail::record;
   const ir::Value cube = linear(Op::cube_index, at);
   return detail::proxy::Value<usize>(
-      scale_and_add(geometry().index_type, cube, count(cube_dim(at)), linear(Op::unit_index)));
+      scale_and_add(detail::Scalar::u64, cube, count(cube_dim(at)), linear(Op::unit_index)));
 }
 
 inline detail::proxy::Value<usize> cube_count(detail::Location at = detail::Location::here()) {
   using namespace detail::record;
   ir::Value product = coordinate(Op::cube_count, 0, at);
   for (const u32 axis : {1, 2})
-    product = scale_and_add(geometry().index_type, product, coordinate(Op::cube_count, axis), count(0));
+    product = scale_and_add(detail::Scalar::u64, product, coordinate(Op::cube_count, axis), count(0));
   return detail::proxy::Value<usize>(product);
 }
 

@@ -10,8 +10,8 @@ namespace detail {
 template <class U, class T>
 constexpr void expect_reinterpretable() {
   constexpr Form from = form_of_value<T>, to = form_of_value<std::remove_const_t<U>>;
-  static_assert(from.scalar != Scalar::boolean && to.scalar != Scalar::boolean && !from.is_usize && !to.is_usize,
-                "cube: bool and usize have no fixed bits to reinterpret. Keep the data as u8, u32 or u64");
+  static_assert(from.scalar != Scalar::boolean && to.scalar != Scalar::boolean,
+                "cube: bool has no fixed bits to reinterpret. Keep the data as u8, u32 or u64");
 }
 
 }  // namespace detail

@@ -23,10 +23,11 @@ class LookBack {
 
   /// Tiles go to cubes in the order in which those start, so a cube waits only for cubes that run.
   Var<usize> take_tile() const {
-    const SharedMemory<usize> tile(1);
-    if_(unit_pos() == 0, [&] { tile[0] = cast<usize>(atomic_add(state_[0], 1)); });
+    const SharedMemory<u32> tile(1);
+    if_(unit_pos() == 0, [&] { tile[0] = cast<u32>(atomic_add(state_[0], 1)); });
     sync_cube();
-    return tile[0];
+    // The bound changes nothing, but proves that positions in the tile need only 32 bits.
+    return min(tile[0], cube_count() - 1);
   }
 
   /// Every unit of the cube must get here.

@@ -9,6 +9,7 @@
 #include <cube/passes/invariant_division.hpp>
 #include <cube/passes/known_conditions.hpp>
 #include <cube/passes/launch_info.hpp>
+#include <cube/passes/narrow_indices.hpp>
 #include <cube/passes/open_loops.hpp>
 #include <cube/passes/plane_masks.hpp>
 #include <cube/passes/scalar_replacement.hpp>
@@ -30,6 +31,8 @@ inline constexpr Pass rewriting_passes[] = {
     {"slots to SSA", slots_to_ssa},
     {"folding", fold},
     {"common subexpressions", merge_common_subexpressions},
+    {"narrowing", narrow_indices, can_narrow_indices},
+    {"common subexpressions after narrowing", merge_common_subexpressions, can_narrow_indices},
     {"known conditions", propagate_conditions},
     {"folding again", fold},
     {"invariant division", replace_invariant_division, has_invariant_division},
@@ -44,13 +47,33 @@ inline constexpr Pass rewriting_passes[] = {
 /// Is shown the function after each pass. Tests verify and run it there.
 using Observer = void (*)(const char* pass, const Function&);
 
-inline Function lower(const Function& traced, Observer observe = nullptr) {
-  Function function(traced.signature);
-  for (const Pass& pass : rewriting_passes) {
-    if (pass.is_needed != nullptr && !pass.is_needed(function)) continue;
-    function = pass.run(&pass == rewriting_passes ? traced : function);
-    if (observe != nullptr) observe(pass.name, function);
+/// The first of them must always be needed.
+inline Function run_passes(const Function& start, const Pass* first, const Pass* end, Observer observe = nullptr) {
+  Function function(start.signature);
+  for (const Pass* pass = first; pass != end; ++pass) {
+    if (pass != first && pass->is_needed != nullptr && !pass->is_needed(function)) continue;
+    function = pass->run(pass == first ? start : function);
+    if (observe != nullptr) observe(pass->name, function);
   }
+  return function;
+}
+
+inline const Pass* narrowing_pass() {
+  const Pass* pass = rewriting_passes;
+  while (pass->name != std::string_view("narrowing")) ++pass;
+  return pass;
+}
+
+/// The first part of `lower`, for a narrow geometry. A launch that does not meet the `precondition` needs the kernel
+/// lowered for a wide one, and can learn that without compiling anything.
+inline Function lower_until_narrow(const Function& traced, narrowing::Precondition& precondition) {
+  return narrow_indices(run_passes(traced, rewriting_passes, narrowing_pass()), precondition);
+}
+
+/// It takes a finished trace, or goes on from `lower_until_narrow`.
+inline Function lower(const Function& traced, Observer observe = nullptr) {
+  const Pass* const first = traced.index_type() == Scalar::u32 ? narrowing_pass() + 1 : rewriting_passes;
+  Function function = run_passes(traced, first, std::end(rewriting_passes), observe);
   lay_out_launch_info(function);
   if (observe != nullptr) observe("launch information", function);
   return function;

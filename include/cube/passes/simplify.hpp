@@ -65,9 +65,9 @@ class Simplifier {
       case Op::div: return when(is(b, 1), a);
       case Op::bit_and: return is(b, 0) ? b : when(is(b, ones) || a == b, a);
       case Op::bit_or: return is(b, ones) ? b : when(is(b, 0) || a == b, a);
-      case Op::min:
+      case Op::min: return when(a == b || is(b, highest(scalar)), a);
       case Op::max: return when(a == b, a);
-      case Op::less: return a == b || is(b, lowest(scalar)) ? builder_.zero(type) : Value{};
+      case Op::less: return a == b || is(b, lowest(scalar)) || is(a, highest(scalar)) ? builder_.zero(type) : Value{};
       // With one form of comparison, `i >= n` is seen to be the opposite of `i < n`.
       case Op::less_equal: return make(Op::bit_not, {make(Op::less, {b, a}, type)}, type);
       default: return {};

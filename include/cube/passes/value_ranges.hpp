@@ -20,10 +20,9 @@ struct Interval {
   bool is_natural(Scalar type) const { return high <= highest(type); }
 };
 
-/// A launch has fewer units than half the range of its `usize`.
 inline u64 most_cubes(const Function& function, u32 axis) {
-  const u64 countable = highest(function.index_type()) / 2 / detail::volume(function.signature.geometry.units);
-  return std::min<u64>(detail::max_cubes[axis], countable);
+  const Geometry& geometry = function.signature.geometry;
+  return std::min<u64>(detail::max_cubes[axis], geometry.largest_size() / detail::volume(geometry.units));
 }
 
 /// Of a node without operands.
@@ -36,7 +35,7 @@ inline Interval source_interval(const Function& function, const Node& node) {
     case Op::cube_count: return {1, most_cubes(function, node.attributes.axis)};
     case Op::length:
     case Op::shape:
-    case Op::stride: return {0, highest(type) / 2};
+    case Op::stride: return {0, function.signature.geometry.largest_size()};
     default: return Interval::of(type);
   }
 }

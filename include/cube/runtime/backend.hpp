@@ -67,6 +67,8 @@ class Backend {
   virtual std::string description() const = 0;
   /// Whether it is a GPU. If not, its memory is the host's, and its work is done when a call returns.
   virtual bool is_queued() const { return false; }
+  /// Whether it runs a trace as it is, without any pass.
+  virtual bool interprets() const { return false; }
   virtual bool can_profile() const { return false; }
 
   virtual void* open_stream() { return nullptr; }

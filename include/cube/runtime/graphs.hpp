@@ -74,7 +74,7 @@ class Capture final : public Recorder {
     check_devices(call, device);
     const Plan plan = plan_launch(call);
     if (volume(plan.cubes) == 0) return;
-    Specialization& specialization = specialize(call, plan.geometry, device.target, &backend);
+    Specialization& specialization = specialize(call, plan, device.target, &backend);
     Program& program = program_of(device, specialization);
 
     const Guard guard(*this);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cube/runtime/allocating.hpp>
-#include <cube/runtime/footprint.hpp>
 #include <cube/runtime/specialize.hpp>
 #include <mutex>
 
@@ -28,9 +27,8 @@ inline void check_devices(const Call& call, const DeviceCore& device) {
   {
     const std::lock_guard lock(specialization.loading);
     if (specialization.program != nullptr) return *specialization.program;
-    const auto footprint = std::make_shared<const Footprint>(*specialization.traced);
     specialization.program = with_room(device, [&] { return device.backend.load(*specialization.traced); });
-    specialization.program->footprint = footprint;
+    specialization.program->footprint = specialization.footprint;
     specialization.traced = nullptr;
     orphans = device.backend.programs.add(specialization.program);
     specialization.is_loaded.store(true, std::memory_order_release);
@@ -103,7 +101,7 @@ CUBE_DETAIL_SEAM void seam::launch(StreamCore& stream, const Call& call, Profile
   check_devices(call, device);
   const Plan plan = plan_launch(call);
   if (volume(plan.cubes) == 0) return;
-  Specialization& specialization = specialize(call, plan.geometry, device.target, &device.backend);
+  Specialization& specialization = specialize(call, plan, device.target, &device.backend);
   const Program& program = program_of(device, specialization);
   Invocation invocation{plan.cubes, {call.arguments, call.count}, 0, profile, call.launch.units, stream.handle,
                         stream.log};

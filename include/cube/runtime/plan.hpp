@@ -25,7 +25,7 @@ class Planner {
   explicit Planner(const Call& call) : call_(call) {}
 
   /// Also completes each argument's `parameter`.
-  Plan run(bool must_be_wide) const {
+  Plan run() const {
     check_units();
     check_buffers();
     const u32 width = choose_width();
@@ -33,10 +33,9 @@ class Planner {
     if (call_.launch.detail_coverage == Coverage::scalars)
       cubes.x = over(cubes.x, width) + !is_multiple(cubes.x, width);
     check_cubes(cubes);
-    const bool is_wide = must_be_wide || call_.kernel.options.wide_usize || largest_index(cubes) >= u64{1} << 31;
-    const Scalar index_type = is_wide ? Scalar::u64 : Scalar::u32;
-    for (Argument& argument : call_) complete(argument, width, index_type);
-    return {cubes, {call_.launch.units, width, index_type, cubes.y == 1, cubes.z == 1}};
+    const bool is_wide = call_.kernel.options.wide_usize || largest_index(cubes) >= u64{1} << 31;
+    for (Argument& argument : call_) complete(argument, width);
+    return {cubes, {call_.launch.units, width, !is_wide, cubes.y == 1, cubes.z == 1}};
   }
 
  private:
@@ -126,10 +125,10 @@ class Planner {
     return largest;
   }
 
-  void complete(Argument& argument, u32 launch_width, Scalar index_type) const {
+  void complete(Argument& argument, u32 launch_width) const {
     ir::Parameter& parameter = argument.parameter;
     const Form form = argument.form;
-    const Scalar scalar = form.is_usize ? index_type : form.scalar;
+    const Scalar scalar = form.scalar;
     if (!parameter.is_buffer() && !argument.number.fits(scalar)) {
       refuse({call_.name_of(argument), " is ", argument.number.to_text(), ", which does not fit in ",
               form.is_usize ? "usize" : name_of(scalar), ". Give the parameter a type that holds it"});
@@ -137,6 +136,7 @@ class Planner {
     if (parameter.kind == ir::ParameterKind::comptime) return;
     const u32 width = form.lanes == launch_lanes ? launch_width : form.is_vector() ? static_cast<u32>(form.lanes) : 1;
     parameter.type = ir::Type::of(scalar, width);
+    parameter.is_usize = form.is_usize;
     if (!parameter.is_buffer()) return;
     if (const char* why = misfit(argument, width)) {
       refuse({call_.name_of(argument), ", of shape ", list_text(argument.shape), " and strides ",
@@ -154,6 +154,6 @@ class Planner {
   const Call& call_;
 };
 
-inline Plan plan_launch(const Call& call, bool must_be_wide = false) { return Planner(call).run(must_be_wide); }
+inline Plan plan_launch(const Call& call) { return Planner(call).run(); }
 
 }  // namespace cube::detail

@@ -83,7 +83,7 @@ class Rehearsal final : public Recorder {
     if (is_for_device_) check_devices(call, device);
     const Plan plan = plan_launch(call);
     if (volume(plan.cubes) == 0) return;
-    Specialization& specialization = specialize(call, plan.geometry, target_, is_for_device_ ? &backend : nullptr);
+    Specialization& specialization = specialize(call, plan, target_, is_for_device_ ? &backend : nullptr);
     if (specialization.is_loaded) return;
     const std::lock_guard lock(mutex_);
     for (Found& known : found_) {

@@ -3,7 +3,10 @@
 
 #include <atomic>
 #include <cube/core/seq.hpp>
+#include <cube/passes/pipeline.hpp>
 #include <cube/runtime/backend.hpp>
+#include <cube/runtime/footprint.hpp>
+#include <cube/runtime/narrow_guard.hpp>
 #include <cube/runtime/tile_sources.hpp>
 #include <cube/runtime/tracing.hpp>
 #include <memory>
@@ -15,9 +18,9 @@ namespace cube::detail {
 class Specialization {
  public:
   [[gnu::cold]] Specialization(const Call& call, ir::Function function, const Backend* backend)
-      : finest(function.signature.finest_element),
-        written(written_parameters(function)),
+      : written(written_parameters(function)),
         tile_sources(function.signature.tile_sources),
+        footprint(std::make_shared<const Footprint>(function)),
         backend_(backend),
         target_(function.signature.target),
         geometry_(function.signature.geometry),
@@ -27,6 +30,13 @@ class Specialization {
       comptime_values_.push_back(argument.comptime != nullptr ? argument.comptime_type->copy(argument.comptime)
                                                               : nullptr);
       if (call.kernel.source != nullptr) written[i] = argument.parameter.writable;
+    }
+    // The `check` device runs the trace as it is, with all 64 bits.
+    const bool is_compiled = call.kernel.source == nullptr && (backend == nullptr || !backend->interprets());
+    if (geometry_.is_narrow && is_compiled) {
+      ir::narrowing::Precondition precondition;
+      function = ir::lower_until_narrow(function, precondition);
+      narrow_guard.expect(std::move(precondition));
     }
     traced = std::make_unique<ir::Function>(std::move(function));
   }
@@ -44,9 +54,10 @@ class Specialization {
     return true;
   }
 
-  const u32 finest;
   Seq<u8> written;  ///< by parameter
   const Seq<ir::TileSource> tile_sources;
+  const std::shared_ptr<const Footprint> footprint;
+  NarrowGuard narrow_guard;
   Specialization* older = nullptr;
 
   Mutex loading;
@@ -84,8 +95,8 @@ class Specialization {
 }
 
 /// The specialization for a call that has been planned. Without a `backend`, it is only for compiling to the target.
-inline Specialization& specialize(const Call& call, const ir::Geometry& geometry, const Target& target,
-                                  const Backend* backend) {
+inline Specialization& specialize(const Call& call, const Plan& plan, const Target& target, const Backend* backend) {
+  const ir::Geometry& geometry = plan.geometry;
   Specialization* found = call.kernel.last_used.load(std::memory_order_acquire);
   if (found == nullptr || !found->serves(call, geometry, target, backend)) {
     found = find_specialization(call, geometry, target, backend);
@@ -93,8 +104,10 @@ inline Specialization& specialize(const Call& call, const ir::Geometry& geometry
     call.kernel.last_used.store(found, std::memory_order_release);
   }
   if (!found->tile_sources.empty()) check_tile_sources(call, found->tile_sources);
-  if (found->finest == 0 || !outgrows_usize(call, geometry, found->finest)) return *found;
-  return specialize(call, plan_launch(call, true).geometry, target, backend);
+  if (found->narrow_guard.admits(call, plan.cubes)) return *found;
+  Plan wide = plan;
+  wide.geometry.is_narrow = false;
+  return specialize(call, wide, target, backend);
 }
 
 }  // namespace cube::detail

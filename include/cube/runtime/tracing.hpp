@@ -24,17 +24,6 @@ inline void check_memory(const KernelCore& kernel, const ir::Function& function)
   }
 }
 
-/// The size of the smallest element that a buffer is reinterpreted as, or 0.
-inline u32 finest_reinterpretation(const ir::Function& function) {
-  u32 finest = 0;
-  for (const ir::Node& node : function.nodes()) {
-    if (node.op != ir::Op::reinterpret || function.type(node.result()).space != ir::Space::global) continue;
-    const u32 bytes = function.type(node.result()).bytes();
-    if (finest == 0 || bytes < finest) finest = bytes;
-  }
-  return finest;
-}
-
 /// The finished trace of a call that has been planned.
 inline ir::Function trace_call(const Call& call, const ir::Geometry& geometry, const Target& target) {
   KernelCore& kernel = call.kernel;
@@ -53,20 +42,9 @@ inline ir::Function trace_call(const Call& call, const ir::Geometry& geometry, c
     kernel.run_lambda(call.arguments);
     trace.finish();
   }
-  // Finishing drops a reinterpretation of which only the size is used.
-  function.signature.finest_element = finest_reinterpretation(function);
   function = ir::finish_trace(std::move(function));
   check_memory(kernel, function);
   return function;
-}
-
-/// Only a trace shows that a kernel counts a buffer in smaller elements, for which `usize` may have to be wider.
-inline bool outgrows_usize(const Call& call, const ir::Geometry& geometry, u32 finest) {
-  if (finest == 0 || geometry.index_type == Scalar::u64) return false;
-  for (const Argument& argument : call) {
-    if (argument.extent.bytes / finest >= u64{1} << 31) return true;
-  }
-  return false;
 }
 
 }  // namespace cube::detail

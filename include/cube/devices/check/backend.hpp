@@ -66,6 +66,7 @@ class CheckBackend : public HostBackend {
     found = std::move(failures_);
   }
 
+  bool interprets() const override { return true; }
   bool can_profile() const override { return true; }
 
  private:

@@ -31,15 +31,12 @@ class TileCopy {
   [[gnu::noinline]] void by_units() {
     using Size = proxy::Value<usize>;
     note_source(0, 0);
-    const Scalar index = trace_.index_type().scalar;
     const std::size_t last = corner_.size() - 1;
     const auto shape = [&](std::size_t axis) { return Size(axes_.shape(count(axis))); };
     // A copy of no bytes may point anywhere that is aligned. Only the stride of an axis of one element may not be.
     const auto stride = [&](std::size_t axis) { return Size(axes_.stride(count(axis))) / chunk_ * chunk_; };
     // A negative coordinate wraps to one past any end, and back again within the tile.
-    const auto start = [&](std::size_t axis) {
-      return Size(trace_.cast(coordinate(axis, index == Scalar::u32 ? Scalar::i32 : Scalar::i64), index));
-    };
+    const auto start = [&](std::size_t axis) { return Size(trace_.cast(coordinate(axis, Scalar::i64), Scalar::u64)); };
     ir::Value has_matrix = trace_.constant(ir::boolean, 1), matrix = trace_.zero(trace_.index_type());
     for (std::size_t axis = 0; axis + 1 < last; ++axis) {
       has_matrix = recorded(proxy::Value<bool>(has_matrix) & (start(axis) < shape(axis)));

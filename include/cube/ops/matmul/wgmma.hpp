@@ -100,15 +100,14 @@ template <class T, class Out>
 void multiply_wgmma(const Product<T, T>& product, const Output<Out>& output) {
   const Tiling& tiling = product.tiling;
   const Ring<T> ring{tiling.stages, product.left.stages(tiling), product.right.stages(tiling)};
-  // The broadcast shows the compiler that a plane's units agree, so that it keeps the tiles' addresses once for all.
-  const auto plane = plane_broadcast(plane_pos(), 0);
   // A cube of 384 units has 168 registers for each, and 128 of the consumers' are accumulators.
   if_(plane_pos() < group_units / plane_units, [&] {
     shrink_registers(40);
     if_(unit_pos() == 0, [&] { produce(product, ring); });
   }).else_([&] {
     grow_registers(232);
-    consume(product, output, ring, plane - group_units / plane_units);
+    // The broadcast shows the compiler that a plane's units agree, so that it keeps the tiles' addresses once for all.
+    consume(product, output, ring, plane_broadcast(plane_pos() - group_units / plane_units, 0));
   });
 }
 

@@ -1,0 +1,120 @@
+// Computes 64-bit indices in 32 bits, wherever a launch's numbers prove that the result is the same.
+#pragma once
+
+#include <cube/core/seq.hpp>
+#include <cube/ir/rewriter.hpp>
+#include <cube/passes/narrowing/widths.hpp>
+#include <cube/passes/simplify.hpp>
+
+namespace cube::ir {
+
+class IndexNarrower final : public Rewriter {
+ public:
+  explicit IndexNarrower(const Function& function) : Rewriter(function), widths(function), simplifier_(builder) {
+    result.signature.index_type = Scalar::u32;
+  }
+
+  const narrowing::Widths widths;
+
+ private:
+  static Type halved(Type type) {
+    return narrowing::is_64_bit_index(type) ? type.with(detail::integer_type(is_signed(type.scalar), 4)) : type;
+  }
+
+  Value low_bits(Value old) { return builder.cast(mapped(old), halved(source.type(old)).scalar); }
+
+  /// The value in as few bits as it is computed in: 64, or 32 with the sign that extends it.
+  Value exact(Value old) {
+    const Value now = mapped(old);
+    if (result.type(now) == source.type(old)) return now;
+    return builder.cast(now, widths.is_sign_extended(old) ? Scalar::i32 : Scalar::u32);
+  }
+
+  Value all_bits(Value old) { return builder.cast(exact(old), source.type(old).scalar); }
+  Value operand(Value old, bool is_wide) {
+    if (!narrowing::is_64_bit_index(source.type(old))) return mapped(old);
+    return is_wide ? all_bits(old) : low_bits(old);
+  }
+
+  void rewrite(const Node& node) override {
+    if (!node.regions.empty()) return rewrite_owner(node);
+    if (is_terminator(node)) return rewrite_jump(node);
+    if (node.op == Op::report) return rewrite_report(node);
+    const bool is_wide = widths.is_wide(node);
+    Seq<Value> operands;
+    for (const Value old : node.operands) {
+      const bool is_lane = (node.op == Op::extract || node.op == Op::insert) && operands.size() == 1;
+      const bool is_capped = !is_wide && narrowing::is_distant_bound(source, node, old);
+      operands.push_back(is_lane ? exact(old) : is_capped ? highest_word() : operand(old, is_wide));
+    }
+    if (is_wide) return static_cast<void>(copy(node, operands));
+    map(node.result(), narrowed(node, operands));
+  }
+
+  Value highest_word() { return builder.constant(builder.index_type(), highest(Scalar::u32)); }
+
+  Value narrowed(const Node& node, Span<Value> operands) {
+    const Type type = halved(source.type(node.result()));
+    if (node.op == Op::cast) return builder.cast(operands[0], type.scalar);
+    if (node.op == Op::mul_hi) return builder.zero(type);
+    const Value simpler = info(node.op).is_lane_wise() ? simplifier_.simplify(node.op, operands, type) : Value{};
+    return simpler ? simpler : builder.value(node.op, type, operands, node.attributes);
+  }
+
+  /// Only its message has these two numbers. A size that needs more bits belongs to no memory of this launch.
+  void rewrite_report(const Node& node) {
+    const auto shortest = [&](Value old) {
+      const bool is_small = source.is_constant(old) && source.constant_bits(old) <= highest(Scalar::u32) &&
+                            narrowing::is_64_bit_index(source.type(old));
+      return is_small ? builder.cast(mapped(old), Scalar::u32) : exact(old);
+    };
+    const Value index = shortest(node.operands[1]);
+    Value size = shortest(node.operands[2]);
+    if (result.type(size).bytes() == 8)
+      size = builder.value(Op::min, {size, builder.cast(highest_word(), Scalar::u64)});
+    Node& made = copy(node, {mapped(node.operands[0]), index, builder.cast(size, Scalar::u32)});
+    if (source.type(node.operands[1]).scalar == Scalar::u64) made.attributes.flags |= flag::of_u64;
+  }
+
+  void rewrite_jump(const Node& jump) {
+    Seq<Value> operands;
+    RegionId region = jump.parent;
+    while (!jump.operands.empty() && jump.op != Op::yield && !is_loop(owner_of(region).op))
+      region = owner_of(region).parent;
+    for (u32 i = 0; i < jump.operands.size(); ++i)
+      operands.push_back(operand(jump.operands[i], widths.is_wide(owner_of(region).results[i])));
+    builder.add(jump.op, operands);
+  }
+
+  const Node& owner_of(RegionId region) const { return source.node(source.region(region).owner); }
+
+  void rewrite_owner(const Node& node) {
+    const std::size_t fixed = info(node.op).fixed_operands();
+    Seq<Value> operands;
+    Seq<Type> types;
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      const bool is_wide = i < fixed ? widths.is_wide(node) : widths.is_wide(node.results[i - fixed]);
+      operands.push_back(operand(node.operands[i], is_wide));
+    }
+    for (u32 i = 0; i < node.results.size(); ++i) {
+      const Type type = source.type(node.results[i]);
+      types.push_back(widths.is_wide(node.results[i]) ? type : halved(type));
+    }
+    stand_in(node, builder.add(node.op, operands, node.attributes, types));
+  }
+
+  Simplifier simplifier_;
+};
+
+inline bool can_narrow_indices(const Function& function) { return function.signature.geometry.is_narrow; }
+
+/// Afterwards the function's index type is `u32`. It is right only for launches that meet the `precondition`.
+inline Function narrow_indices(const Function& function, narrowing::Precondition& precondition) {
+  IndexNarrower narrower(function);
+  precondition = narrower.widths.precondition();
+  return narrower.run();
+}
+
+inline Function narrow_indices(const Function& function) { return IndexNarrower(function).run(); }
+
+}  // namespace cube::ir
