@@ -301,6 +301,15 @@ TEST_CASE("arguments that do not fit are refused") {
   CHECK_NOTHROW(ops::attention(view({2, 0, 8}), x, x, view({2, 0, 8})));
 }
 
+TEST_CASE("on cpu, a mean over many keys keeps its accuracy") {
+  SKIP_UNLESS(device().target().simd_bytes() != 0, "the cpu device");
+  const u64 queries = 5, keys = 200'000, d = 8;
+  const auto repeated = [&](f32 value) { return device().upload(std::vector(d, value)).view({1, keys, d}, {0, 0, 1}); };
+  const Buffer<f32> out = device().empty<f32>(queries * d);
+  ops::attention(device().zeros<f32>(queries * d).view({1, queries, d}), repeated(0), repeated(0.1F), out);
+  CHECK(out.download()[0] == doctest::Approx(0.1).epsilon(1e-4).scale(0));
+}
+
 /// One sequence, with four heads for one KV head.
 template <class T>
 Work work_of(u64 queries, u64 keys, u64 d, const ops::AttentionOptions& options = {}) {

@@ -58,20 +58,22 @@ class ValueSums {
   Var<f32> at(const Var<u32>& row, const Var<u32>& strip) const { return sums_[row * strips_.count + strip]; }
 
   /// Rescales `height` rows from `top` on and adds a block of keys, in register tiles of `height` by `width` strips.
+  /// The block is added up on its own, so that its terms are not rounded to the size of a long sum.
   template <class Weight, class Value>
   void add(const Var<u32>& top, u32 height, u32 width, const Slice<const f32>& factors, const Var<u32>& keys,
            const Weight& weight, const Value& value) const {
     for (auto left : range(0, strips_.count, width)) {
-      Lanes<f32> tile;
-      for (u32 i = 0; i < height * width; ++i)
-        tile.emplace_back(at(top + i / width, left + i % width) * factors[top + i / width]);
+      Lanes<f32> tile(height * width);
       for (auto key : range(keys)) {
         for (u32 j = 0; j < width; ++j) {
           const Var<f32> element = value(key, left, j);
           for (u32 i = 0; i < height; ++i) tile[i * width + j] += weight(key, i) * element;
         }
       }
-      for (u32 i = 0; i < height * width; ++i) sums_[(top + i / width) * strips_.count + left + i % width] = tile[i];
+      for (u32 i = 0; i < height * width; ++i) {
+        const Var<u32> row = top + i / width, strip = left + i % width;
+        sums_[row * strips_.count + strip] = at(row, strip) * factors[row] + tile[i];
+      }
     }
   }
 
