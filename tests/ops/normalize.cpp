@@ -33,6 +33,37 @@ Doubles norm_of(Doubles x, std::size_t length, bool is_centered, double epsilon,
   return x;
 }
 
+/// Each row is small whole numbers, moved by an offset and multiplied by a power of two. A norm is blind to that power
+/// if epsilon is scaled with it, so the reference needs no wide range of its own.
+struct ExtremeRow {
+  int power;
+  double offset = 0, step = 1;
+};
+
+/// It works in place, so that the slow path must not overwrite what another unit has yet to read.
+template <class T>
+void check_extreme_rows(bool is_centered, std::size_t length, const std::vector<ExtremeRow>& rows, double epsilon,
+                        double tolerance, Place place = Place::dense) {
+  INFO("rows of ", length, ", centered: ", is_centered, ", epsilon: ", epsilon);
+  const Doubles weight = random_steps(length, 0.015625, 2),
+                bias = is_centered ? random_steps(length, 0.015625, 3) : Doubles();
+  Doubles values, expected;
+  for (const auto& [power, offset, step] : rows) {
+    Doubles row = random_steps(length, step, static_cast<u32>(values.size()));
+    for (double& value : row) values.push_back(std::ldexp(value += offset, power));
+    if (is_centered) std::ranges::for_each(row, [by = offset](double& value) { value -= by; });
+    const double scaled = epsilon == 0 ? 0 : std::max(std::ldexp(epsilon, -2 * power), 1e-300);
+    for (const double value : norm_of(row, length, is_centered, scaled, weight, bias)) expected.push_back(value);
+  }
+  const Placed<T> data({rows.size(), length}, place, values), factors({length}, Place::dense, weight);
+  if (is_centered) {
+    ops::layer_norm(data.view, factors.view, Placed<T>({length}, Place::dense, bias).view, epsilon, data.view);
+  } else {
+    ops::rms_norm(data.view, factors.view, epsilon, data.view);
+  }
+  check_values(data.values(), expected, tolerance, tolerance);
+}
+
 struct Rows {
   Shape shape;
   Place in = Place::dense, out = Place::dense;
@@ -107,7 +138,32 @@ TEST_CASE("softmax survives huge values and minus infinity, and layer_norm a lar
   for (double& value : values) value += 10000;
   const Placed<f32> far({5, 200}, Place::dense, values);
   ops::layer_norm(far.view, far.view);
-  check_values(far.values(), norm_of(values, 200, true, 1e-5), 0, 3e-4);
+  check_values(far.values(), norm_of(values, 200, true, 1e-5), 0, 1e-6);
+}
+
+TEST_CASE("the norms are right for rows whose squares, sums or differences leave the range of a float") {
+  // Several rows to a plane, several planes to a row, a cube to a row, and rows in parts.
+  for (const std::size_t length : {5, 1001, 4096, 32772}) {
+    for (const bool is_centered : {false, true}) {
+      // Squares overflow; an ordinary row; differences overflow; the mean dwarfs the deviation; a constant row.
+      std::vector<ExtremeRow> large{{60}, {0}, {121, 60}, {10, 16'000'000}, {104, 12'345'677, 0}};
+      std::vector<ExtremeRow> small{{-80}, {-149}, {0}};
+      if (length > 4096) large = {large[2], large[4]}, small = {small[1]};
+      check_extreme_rows<f32>(is_centered, length, large, 1e-5, 2e-6);
+      check_extreme_rows<f32>(is_centered, length, small, 0, 2e-6);
+      if (length == 5) check_extreme_rows<f32>(is_centered, length, small, 1e-46, 2e-6);
+    }
+  }
+  check_extreme_rows<f32>(true, 70, {{121}, {0}, {-140}}, 0, 2e-6, Place::reversed);
+  check_extreme_rows<bf16>(false, 64, {{121}, {0}, {-130}}, 0, 1.01 / 256);
+  check_extreme_rows<f64>(true, 100, {{1017, 60}, {0, 1e15}, {-1074}}, 0, 1e-14);
+  check_extreme_rows<f64>(true, 100, {{600}, {900, 0.1, 0}, {0}}, 1e-5, 1e-14);
+}
+
+TEST_CASE("a NaN or an infinity spoils only its own row of a norm") {
+  const Placed<f32> data({3, 2}, Place::dense, {not_a_number, 1, 3, -3, 1, infinity});
+  ops::rms_norm(data.view, 0, data.view);
+  check_values(data.values(), {not_a_number, not_a_number, 1, -1, 0, not_a_number}, 1e-6);
 }
 
 TEST_CASE("normalizing takes empty views, no axes and overlaps") {

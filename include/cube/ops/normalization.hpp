@@ -2,8 +2,11 @@
 //
 // A group of units keeps its row in registers, so memory is read once. A row too long for that is cut into parts, and
 // takes three launches: one measures the parts, one joins their measures, and one reads the parts again to apply them.
+// The rare row that plain sums get wrong is measured again, in norm_rescaling.hpp.
 #pragma once
 
+#include <algorithm>
+#include <cube/ops/norm_rescaling.hpp>
 #include <cube/ops/placement.hpp>
 #include <cube/ops/rows.hpp>
 #include <limits>
@@ -74,6 +77,13 @@ class HeldRow {
     }
   }
 
+  void center(const RowScaling<Acc>& row) {
+    if (plan_.norm == Norm::softmax) return shift_by(row.shift);
+    for (Lanes<Acc>& lanes : values_) {
+      for (Var<Acc>& x : lanes) x = plan_.norm == Norm::layer ? row.centered(x) : Var<Acc>(x * row.factor);
+    }
+  }
+
   template <class Weight, class Out>
   void write(const Var<Acc>& scale, const Tensor<const Weight>& weight, const Tensor<const Weight>& bias,
              const Tensor<Out>& out, const Var<usize>& start) {
@@ -118,14 +128,56 @@ class HeldRow {
   std::vector<Lanes<Acc>> values_;
 };
 
+/// The arguments of a kernel that has whole rows.
+template <class Acc, class In, class Weight, class Out>
+struct NormOperands {
+  const NormPlan& plan;
+  Var<Acc> epsilon;
+  Var<Acc> root_epsilon;
+  Tensor<const In> in;
+  Tensor<const Weight> weight, bias;
+  Tensor<Out> out;
+
+  Var<Out> weighted(Var<Acc> x, const Var<usize>& column) const {
+    if (plan.has_weight) x *= cast<Acc>(weight(column));
+    if (plan.has_bias) x += cast<Acc>(bias(column));
+    return cast<Out>(x);
+  }
+
+  /// Calls `write(scale)`, or writes the row by the slow path if its measure cannot be trusted. The unit may exit.
+  template <class Write>
+  void finish(const Var<usize>& row, const Measure<Acc>& found, const Write& write) const {
+    const Var<Acc> scale = found.scale(plan.norm, epsilon);
+    if (plan.norm == Norm::softmax) return write(scale);
+    Var<bool> is_slow = needs_rescaling(plan.norm == Norm::layer, found.shift, scale);
+    // The vote shows that whole planes go the same way, which spares a processor its masks.
+    if (plan.group >= plane_units) is_slow = plane_any(is_slow);
+    if_(!is_slow, [&] {
+      write(scale);
+      exit_();
+    });
+
+    // A group that shares its cube with other rows can have no barrier here, so its first plane works alone.
+    const u32 units = plan.group == cube_dim() ? plan.group : std::min(plan.group, plane_units);
+    if (units < plan.group) exit_if(unit_pos() % plan.group >= units);
+    const RescaledRow<Acc, In> own(in, row, units);
+    const RowScaling<Acc> scaling = own.measure(plan.norm == Norm::layer, root_epsilon);
+    own.for_each([&](const Var<usize>& column, const Var<Acc>& x) {
+      row_element(out, row, column) = weighted(scaling.centered(x) * scaling.scale, column);
+    });
+  }
+};
+
 /// The longest row that `normalize_in_loops` takes.
 inline constexpr u32 max_looped_row = 32768;
 
 /// For a processor, where a plane takes a row and keeps it in a local array. Loops compile much faster there than the
 /// unrolled code that registers need, and serve every length.
 template <class Acc, class In, class Weight, class Out>
-void normalize_in_loops(const NormPlan& plan, const Var<Acc>& epsilon, const Tensor<const In>& in,
-                        const Tensor<const Weight>& weight, const Tensor<const Weight>& bias, const Tensor<Out>& out) {
+void normalize_in_loops(const NormOperands<Acc, In, Weight, Out>& operands) {
+  const NormPlan& plan = operands.plan;
+  const Tensor<const In>& in = operands.in;
+  const Tensor<Out>& out = operands.out;
   const Var<usize> length = in.shape(in.rank() - 1), from = row_offset(in, cube_pos()),
                    to = row_offset(out, cube_pos());
   const LocalArray<Acc> held(max_looped_row / plane_units);
@@ -154,12 +206,10 @@ void normalize_in_loops(const NormPlan& plan, const Var<Acc>& epsilon, const Ten
     });
   }
   row.spread = plane_sum(row.spread);
-  const Var<Acc> scale = row.scale(plan.norm, epsilon);
-  for_each_column([&](const auto& step, const auto& column) {
-    Var<Acc> x = held[step] * scale;
-    if (plan.has_weight) x *= cast<Acc>(weight(column));
-    if (plan.has_bias) x += cast<Acc>(bias(column));
-    out[to + column] = cast<Out>(x);
+  operands.finish(cube_pos(), row, [&](const Var<Acc>& scale) {
+    for_each_column([&](const auto& step, const auto& column) {
+      out[to + column] = operands.weighted(held[step] * scale, column);
+    });
   });
 }
 
@@ -167,11 +217,13 @@ template <class In, class Weight, class Out>
 const auto& normalization_kernel() {
   using Acc = real_t<In, Out>;
   return kernel_of(
-      "ops_normalize", [](Comptime<NormPlan> plan, Var<Acc> epsilon, Var<usize> rows, Var<usize> parts, Var<usize> skew,
-                          Tensor<const In> in, Tensor<const Weight> weight, Tensor<const Weight> bias, Tensor<Out> out,
-                          Array<Acc> measures, Array<const Acc> joined) {
-        if (plan->stage == Stage::whole_in_loops) return normalize_in_loops(*plan, epsilon, in, weight, bias, out);
-        Var<usize> row = absolute_pos() / plan->group, part;
+      "ops_normalize", [](Comptime<NormPlan> plan, Var<Acc> epsilon, Var<Acc> root_epsilon, Var<usize> rows,
+                          Var<usize> parts, Var<usize> skew, Tensor<const In> in, Tensor<const Weight> weight,
+                          Tensor<const Weight> bias, Tensor<Out> out, Array<Acc> measures, Array<const Acc> joined) {
+        const NormOperands<Acc, In, Weight, Out> operands{*plan, epsilon, root_epsilon, in, weight, bias, out};
+        if (plan->stage == Stage::whole_in_loops) return normalize_in_loops(operands);
+        const bool has_own_cube = plan->group == cube_dim();
+        Var<usize> row = has_own_cube ? Var<usize>(cube_pos()) : Var<usize>(absolute_pos() / plan->group), part;
         if (plan->stage != Stage::whole) {
           // What was measured last is applied first, while the cache may still hold it.
           const Var<usize> cube = plan->stage == Stage::apply ? Var<usize>(cube_count() - 1 - cube_pos()) : cube_pos();
@@ -179,36 +231,38 @@ const auto& normalization_kernel() {
           part = cube % parts;
         }
         const int last = in.rank() - 1;
+        const Var<bool> has_row = has_own_cube || row < rows;
         const Var<usize> start = offset_of(in, row, 0, last);
-        const RowPart own(plan->group, plan->is_ragged, skew + start, select(row < rows, in.shape(last), 0), part,
-                          parts, plan->group * plan->vectors);
+        const RowPart own(plan->group, plan->is_ragged, skew + start, select(has_row, in.shape(last), 0), part, parts,
+                          plan->group * plan->vectors);
         HeldRow<Acc> held(*plan, own);
         held.read(in, start);
 
-        Var<Acc> scale;
+        const auto write = [&](const Var<Acc>& scale) { held.write(scale, weight, bias, out, row_offset(out, row)); };
         if (plan->stage == Stage::apply) {
-          held.shift_by(joined[2 * row]);
-          scale = joined[2 * row + 1];
-        } else {
-          const Measure<Acc> found = held.measure(cast<Acc>(own.count()));
-          if (plan->stage == Stage::measure) {
-            const Var<usize> at = cube_pos() * Measure<Acc>::size;
-            exit_if(unit_pos() != 0);
-            measures[at] = found.shift, measures[at + 1] = found.spread, measures[at + 2] = found.count;
-            return;
-          }
-          exit_if(row >= rows);
-          scale = found.scale(plan->norm, epsilon);
+          const Var<usize> at = row * RowScaling<Acc>::size;
+          const RowScaling<Acc> scaling{joined[at], joined[at + 1], joined[at + 2], joined[at + 3]};
+          held.center(scaling);
+          return write(scaling.scale);
         }
-        held.write(scale, weight, bias, out, offset_of(out, row, 0, out.rank() - 1));
+        const Measure<Acc> found = held.measure(cast<Acc>(own.count()));
+        if (plan->stage == Stage::measure) {
+          const Var<usize> at = cube_pos() * Measure<Acc>::size;
+          exit_if(unit_pos() != 0);
+          measures[at] = found.shift, measures[at + 1] = found.spread, measures[at + 2] = found.count;
+          return;
+        }
+        if (!has_own_cube) exit_if(!has_row);
+        operands.finish(row, found, write);
       });
 }
 
-/// A cube joins the measures of a row's parts into its shift and its scale.
-template <class Acc>
+/// A cube joins the measures of a row's parts into its RowScaling.
+template <class Acc, class In>
 const auto& join_kernel() {
-  return kernel_of("ops_join_parts", [](Comptime<Norm> norm, Var<Acc> epsilon, Var<Acc> length, Var<usize> parts,
-                                        Array<const Acc> measures, Array<Acc> joined) {
+  return kernel_of("ops_join_parts", [](Comptime<Norm> norm, Var<Acc> epsilon, Var<Acc> root_epsilon, Var<Acc> length,
+                                        Var<usize> parts, Tensor<const In> in, Array<const Acc> measures,
+                                        Array<Acc> joined) {
     const auto fold = [&](const Operator<Acc>& combine, Acc identity, const auto& term) {
       Var<Acc> total = identity;
       for (auto part : range(unit_pos(), parts, cube_dim())) {
@@ -228,9 +282,14 @@ const auto& join_kernel() {
         return part.spread + part.count * (part.shift - all.shift) * (part.shift - all.shift);
       });
     }
+    RowScaling<Acc> row{1, all.shift, 0, all.scale(*norm, epsilon)};
+    if (*norm != Norm::softmax) {
+      if_(needs_rescaling(*norm == Norm::layer, row.shift, row.scale),
+          [&] { row = RescaledRow<Acc, In>(in, cube_pos(), cube_dim()).measure(*norm == Norm::layer, root_epsilon); });
+    }
     exit_if(unit_pos() != 0);
-    joined[2 * cube_pos()] = all.shift;
-    joined[2 * cube_pos() + 1] = all.scale(*norm, epsilon);
+    const Var<usize> at = cube_pos() * RowScaling<Acc>::size;
+    joined[at] = row.factor, joined[at + 1] = row.shift, joined[at + 2] = row.correction, joined[at + 3] = row.scale;
   });
 }
 
@@ -302,15 +361,16 @@ void run_normalization(const Queue& on, Norm norm, f64 epsilon, const TensorView
   const auto launch = [&](Stage stage, const Buffer<Acc>& measures, const Buffer<Acc>& joined) {
     plan.stage = stage;
     on.launch(normalization_kernel<In, Weight, Out>(),
-              Launch{divide_up(rows * made.parts, units / plan.group), units, made.width}, plan, epsilon, rows,
-              made.parts, made.in.first % (vectors_in_sector * made.width), made.in.over(in), weight, bias,
-              made.out.over(out), measures, joined);
+              Launch{divide_up(rows * made.parts, units / plan.group), units, made.width}, plan, epsilon,
+              raised_root<Acc>(epsilon), rows, made.parts, made.in.first % (vectors_in_sector * made.width),
+              made.in.over(in), weight, bias, made.out.over(out), measures, joined);
   };
   if (made.parts == 1) return launch(is_looped ? Stage::whole_in_loops : Stage::whole, {}, {});
-  const Buffer<Acc> measures = on.empty<Acc>(rows * made.parts * Measure<Acc>::size), joined = on.empty<Acc>(2 * rows);
+  const Buffer<Acc> measures = on.empty<Acc>(rows * made.parts * Measure<Acc>::size),
+                    joined = on.empty<Acc>(rows * RowScaling<Acc>::size);
   launch(Stage::measure, measures, {});
-  on.launch(join_kernel<Acc>(), Launch{rows, made.parts <= 4 * plane_units ? plane_units : cube_units}, norm, epsilon,
-            length, made.parts, measures, joined);
+  on.launch(join_kernel<Acc, In>(), Launch{rows, made.parts <= 4 * plane_units ? plane_units : cube_units}, norm,
+            epsilon, raised_root<Acc>(epsilon), length, made.parts, made.in.over(in), measures, joined);
   launch(Stage::apply, {}, joined);
 }
 

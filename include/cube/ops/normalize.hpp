@@ -50,7 +50,7 @@ void normalize(const Queue& on, Norm norm, f64 epsilon, const In& in, const Out&
 
 }  // namespace detail
 
-// These compute in f32, or in f64 if the input or the output is that.
+// These compute in f32, or in f64 if the input or the output is that. A row may hold any finite numbers.
 
 /// `exp(x - max) / sum` for each row. Minus infinity gives 0, unless the row has nothing else.
 template <detail::FloatData In, detail::FloatData Out>
