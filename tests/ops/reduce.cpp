@@ -1,4 +1,4 @@
-// sum, min, max, mean, argmax and reduce.
+// sum, min, max, mean, argmin, argmax and reduce.
 #include <algorithm>
 
 #include "tensors.hpp"
@@ -21,9 +21,14 @@ Doubles reduced(const Doubles& values, const Shape& shape, std::size_t axis, dou
 
 double sum_of(const Doubles& x) { return std::accumulate(x.begin(), x.end(), 0.0); }
 double mean_of(const Doubles& x) { return sum_of(x) / static_cast<double>(x.size()); }
-double min_of(const Doubles& x) { return *std::min_element(x.begin(), x.end()); }
-double max_of(const Doubles& x) { return *std::max_element(x.begin(), x.end()); }
-double argmax_of(const Doubles& x) { return static_cast<double>(std::max_element(x.begin(), x.end()) - x.begin()); }
+double position_of(const Doubles& x, Doubles::const_iterator extreme) {
+  const auto nan = std::ranges::find_if(x, [](double value) { return std::isnan(value); });
+  return static_cast<double>((nan != x.end() ? nan : extreme) - x.begin());
+}
+double argmin_of(const Doubles& x) { return position_of(x, std::min_element(x.begin(), x.end())); }
+double argmax_of(const Doubles& x) { return position_of(x, std::max_element(x.begin(), x.end())); }
+double min_of(const Doubles& x) { return x[static_cast<std::size_t>(argmin_of(x))]; }
+double max_of(const Doubles& x) { return x[static_cast<std::size_t>(argmax_of(x))]; }
 
 Shape without(Shape shape, std::size_t axis) {
   shape.erase(shape.begin() + static_cast<long>(axis));
@@ -60,6 +65,13 @@ TEST_CASE("sum and argmax along an axis take any shape and strides") {
     check_values(sums.values(), reduced(values, shape, axis, sum_of));
     ops::argmax(in.view, axis, positions.view);
     check_values(positions.values(), reduced(values, shape, axis, argmax_of));
+
+    // Some results meet no NaN, and some several, with an infinity before them.
+    values[0] = infinity;
+    for (const std::size_t eighths : {3, 5, 6}) values[values.size() * eighths / 8] = not_a_number;
+    values.back() = -not_a_number;
+    ops::argmax(Placed<f32>(shape, from, values).view, axis, positions.view);
+    check_values(positions.values(), reduced(values, shape, axis, argmax_of));
   }
 }
 
@@ -77,7 +89,7 @@ TEST_CASE("without an axis, all elements are reduced, and argmax counts in row-m
   }
 }
 
-TEST_CASE("min, max, mean and reduce agree with plain C++") {
+TEST_CASE("min, max, argmin, mean and reduce agree with plain C++") {
   const auto largest_size = [](auto a, auto b) { return max(abs(a), abs(b)); };
   for (const Case& each : {Case{{9, 131}, 1}, Case{{1030, 36}, 0}}) {
     const Doubles values = random_steps(count_of(each.shape));
@@ -91,6 +103,17 @@ TEST_CASE("min, max, mean and reduce agree with plain C++") {
     ops::reduce(largest_size, 0, in.view, each.axis, out.view);
     check_values(out.values(), reduced(values, each.shape, each.axis,
                                        [](const Doubles& x) { return std::max(max_of(x), -min_of(x)); }));
+
+    Doubles spoiled = values;
+    for (const std::size_t at : {140, 200, 1000}) spoiled[at] = spoiled[spoiled.size() - at / 4] = not_a_number;
+    const Placed<f32> with_nan(each.shape, Place::dense, spoiled);
+    const Placed<u32> positions(without(each.shape, each.axis));
+    ops::min(with_nan.view, each.axis, out.view);
+    check_values(out.values(), reduced(spoiled, each.shape, each.axis, min_of));
+    ops::max(with_nan.view, each.axis, out.view);
+    check_values(out.values(), reduced(spoiled, each.shape, each.axis, max_of));
+    ops::argmin(with_nan.view, each.axis, positions.view);
+    check_values(positions.values(), reduced(spoiled, each.shape, each.axis, argmin_of));
   }
 }
 
@@ -121,24 +144,26 @@ TEST_CASE("sums are kept in a type that is wide enough") {
 }
 
 TEST_CASE("reductions of NaN, of infinities and of nothing") {
-  const Doubles values{not_a_number, 2, -3, not_a_number, not_a_number, not_a_number, -infinity, -infinity, -infinity};
+  const Doubles values{2, not_a_number, -3, not_a_number, not_a_number, not_a_number, -infinity, -infinity, -infinity};
   const Placed<f32> in({3, 3}, Place::dense, values), none({3, 0}), out({3});
   const Placed<u32> positions({3});
   ops::sum(in.view, 1, out.view);
   check_values(out.values(), {not_a_number, not_a_number, -infinity});
   ops::max(in.view, 1, out.view);
-  check_values(out.values(), {2, not_a_number, -infinity});
+  check_values(out.values(), {not_a_number, not_a_number, -infinity});
   ops::argmax(in.view, 1, positions.view);
   check_values(positions.values(), {1, 0, 0});
 
   ops::sum(none.view, 1, out.view);
   check_values(out.values(), Doubles(3, 0));
-  ops::min(none.view, 1, out.view);
-  check_values(out.values(), Doubles(3, infinity));
   ops::mean(none.view, 1, out.view);
   check_values(out.values(), Doubles(3, not_a_number));
-  ops::argmax(none.view, 1, positions.view);
-  check_values(positions.values(), Doubles(3, 0));
+  check_error<LaunchError>([&] { ops::min(none.view, 1, out.view); }, {"ops::min", "[3, 0]", "axis 1", "ops::reduce"});
+  check_error<LaunchError>([&] { ops::max(Buffer<f32>(), out.view.slice(0, 0, 1)); }, {"ops::max", "no elements"});
+  check_error<LaunchError>([&] { ops::argmin(none.view, 1, positions.view); }, {"ops::argmin", "no elements"});
+  check_error<LaunchError>([&] { ops::argmax(none.view, -1, positions.view); }, {"ops::argmax", "no elements"});
+  check_error<LaunchError>([&] { ops::mean(none.view, 1, positions.view); }, {"ops::mean", "floats"});
+  ops::max(none.view, 0, device().empty<f32>(0));
   ops::sum(none.view, 0, device().empty<f32>(0));
   ops::sum(Buffer<f32>(), out.view.slice(0, 1, 2));
   check_values(out.values(), {not_a_number, 0, not_a_number});

@@ -14,7 +14,9 @@ void check_top_k(const Shape& shape, u64 k, const Doubles& elements, Place place
   const std::size_t length = shape.back();
   Doubles expected_values, expected_indices;
   for (std::size_t first = 0; first < elements.size(); first += length) {
-    const auto ranked = [&](std::size_t i) { return std::fmax(elements[first + i], -infinity); };
+    const auto ranked = [&](std::size_t i) {
+      return std::pair{std::isnan(elements[first + i]), std::fmax(elements[first + i], -infinity)};
+    };
     std::vector<std::size_t> order = iota<std::size_t>(length);
     std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) { return ranked(a) > ranked(b); });
     for (std::size_t i = 0; i < k; ++i) {
@@ -51,14 +53,16 @@ TEST_CASE("top_k compares all 64 bits") {
   CHECK(values.download() == std::vector({~u64{0}, ~u64{1}}));
 }
 
-TEST_CASE("top_k counts NaN as minus infinity, and both zeros as equal") {
-  const Doubles odd = {not_a_number, -0.0, -infinity, 0, infinity, not_a_number, -0.0, -0x1p-149, 0x1p-149};
+TEST_CASE("top_k puts NaN before infinity, and counts both zeros as equal") {
+  const Doubles odd = {not_a_number, -0.0, -infinity, 0, infinity, -not_a_number, -0.0, -0x1p-149, 0x1p-149};
   for (u64 k = 1; k <= odd.size(); ++k) check_top_k<f32>({odd.size()}, k, odd);
+  check_top_k<f64>({odd.size()}, 8, odd);
 }
 
 TEST_CASE("top_k splits a long row, and keeps its ties in order") {
   Doubles elements = random_steps(65537);
   elements[65536] = elements[32768] = elements[32769] = 70;
+  elements[40000] = not_a_number;
   check_top_k<f32>({elements.size()}, 300, elements);
 }
 

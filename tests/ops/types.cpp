@@ -30,6 +30,9 @@ TEST_CASE_TEMPLATE("the plainest calls take any type of number", T, bf16, i32, u
   check_values(values_of(two), {1, 3});
   ops::max(x.view({2, 3}).transpose(), 0, two);
   check_values(values_of(two), {9, 9});
+  const Buffer<u32> position = device().empty<u32>(1);
+  ops::argmin(x, position);
+  CHECK(position.download()[0] == 2);
   ops::map([](auto a, auto b) { return a * b + 1; }, x, buffer_of<T>({2}), x);
   check_values(values_of(x), {7, 19, 3, 19, 11, 7});
   ops::exclusive_sum(x, x);

@@ -1,4 +1,4 @@
-// sum, min, max, mean, argmax and reduce, along one axis or over everything.
+// sum, min, max, mean, argmin, argmax and reduce, along one axis or over everything.
 #pragma once
 
 #include <concepts>
@@ -40,6 +40,13 @@ class ReductionCall {
   /// The elements behind each result.
   u64 length() const { return axis_ ? in_.shape(*axis_) : count_of(shape_of(in_)); }
 
+  /// For a function that has no result for no elements. As in NumPy, it refuses even if no result is asked for.
+  void expect_elements(const char* name, const char* remedy) const {
+    if (length() != 0) return;
+    refuse(name, {"the input ", shape_text(in_), " has no elements",
+                  axis_ ? cube::detail::text({" along axis ", *axis_}) : "", ", so there is no result. ", remedy});
+  }
+
   template <class Acc>
   void run(const Queue& on, const Reducer<Acc>& how) const {
     if (count_of(shape_of(out_)) == 0) return;
@@ -50,7 +57,7 @@ class ReductionCall {
       const Layout kept = from.without(*axis_);
       const AxisOrder order = kept.memory_order();
       axes = {kept.along(order).merged(), from.along({*axis_}).merged(), to.along(order).merged()};
-    } else if (how.outcome != Outcome::position) {
+    } else if (!is_position(how.outcome)) {
       axes.reduced = from.along(from.memory_order()).merged();
     }
     if (length() == 0) axes.reduced.shape = axes.reduced.strides = {0};
@@ -100,11 +107,24 @@ constexpr computed_t<T> extreme(bool is_upper) {
 template <class In, class Out>
 void run_extreme(const Queue& on, bool is_min, const In& in, Axis axis, const Out& out) {
   using Acc = computed_t<element_t<In>>;
-  const auto call = reduction_call(is_min ? "min" : "max", in, axis, out);
-  // Any number beats a NaN, so starting from one gives NaN just where there is nothing else.
-  const Acc identity = std::floating_point<Acc> && call.length() != 0 ? std::numeric_limits<Acc>::quiet_NaN()
-                                                                      : extreme<element_t<In>>(is_min);
-  call.run(on, Reducer<Acc>{is_min ? minimum<Acc>() : maximum<Acc>(), identity});
+  const char* const name = is_min ? "min" : "max";
+  const auto call = reduction_call(name, in, axis, out);
+  call.expect_elements(name, "Test for that first, or call ops::reduce with an identity");
+  call.run(on, Reducer<Acc>{extreme_of<Acc>(is_min), extreme<element_t<In>>(is_min)});
+}
+
+template <class In, class Out>
+void run_first_extreme(const Queue& on, bool is_min, const In& in, Axis axis, const Out& out) {
+  using Acc = computed_t<element_t<In>>;
+  const char* const name = is_min ? "argmin" : "argmax";
+  const auto call = reduction_call(name, in, axis, out);
+  call.expect_elements(name, "Test for that first");
+  if (call.length() - 1 > static_cast<u64>(std::numeric_limits<element_t<Out>>::max())) {
+    refuse(name, {"a position among ", call.length(), " elements does not fit in ",
+                  name_of(cube::detail::scalar_of<element_t<Out>>()), ". Give the output a wider type"});
+  }
+  call.run(on, Reducer<Acc>{extreme_of<Acc>(is_min), extreme<element_t<In>>(is_min),
+                            is_min ? Outcome::first_min : Outcome::first_max});
 }
 
 }  // namespace detail
@@ -126,10 +146,12 @@ void mean(const detail::Queue& on, const In& in, detail::Axis axis, const Out& o
   using namespace detail;
   using Acc = sum_t<element_t<In>, real_t<element_t<Out>>>;
   const auto call = reduction_call("mean", in, axis, out);
+  if constexpr (IntegerData<Out>)
+    call.expect_elements("mean", "Test for that first, or give it an output of floats, which gets NaN");
   call.run(on, Reducer<Acc>{addition<Acc>(), 0, Outcome::mean, static_cast<Acc>(call.length())});
 }
 
-/// As in a kernel, a NaN is ignored unless there is nothing else.
+/// NaN if any element is. There must be an element.
 template <detail::Data In, detail::ResultOf<In> Out>
 void min(const detail::Queue& on, const In& in, detail::Axis axis, const Out& out) {
   detail::run_extreme(on, true, in, axis, out);
@@ -139,17 +161,14 @@ void max(const detail::Queue& on, const In& in, detail::Axis axis, const Out& ou
   detail::run_extreme(on, false, in, axis, out);
 }
 
-/// The position of the first largest element, along the axis or in row-major order. A NaN counts as minus infinity.
+/// The position of the first NaN, or else of the first least or largest element, along the axis or in row-major order.
+template <detail::Data In, detail::IntegerData Out>
+void argmin(const detail::Queue& on, const In& in, detail::Axis axis, const Out& out) {
+  detail::run_first_extreme(on, true, in, axis, out);
+}
 template <detail::Data In, detail::IntegerData Out>
 void argmax(const detail::Queue& on, const In& in, detail::Axis axis, const Out& out) {
-  using namespace detail;
-  using Acc = computed_t<element_t<In>>;
-  const auto call = reduction_call("argmax", in, axis, out);
-  if (call.length() != 0 && call.length() - 1 > static_cast<u64>(std::numeric_limits<element_t<Out>>::max())) {
-    refuse("argmax", {"a position among ", call.length(), " elements does not fit in ",
-                      name_of(cube::detail::scalar_of<element_t<Out>>()), ". Give the output a wider type"});
-  }
-  call.run(on, Reducer<Acc>{maximum<Acc>(), extreme<element_t<In>>(false), Outcome::position});
+  detail::run_first_extreme(on, false, in, axis, out);
 }
 
 #define CUBE_DETAIL_OVERLOADS(name, Result)                          \
@@ -169,6 +188,7 @@ CUBE_DETAIL_OVERLOADS(sum, detail::NumberData)
 CUBE_DETAIL_OVERLOADS(mean, detail::NumberData)
 CUBE_DETAIL_OVERLOADS(min, detail::ResultOf<In>)
 CUBE_DETAIL_OVERLOADS(max, detail::ResultOf<In>)
+CUBE_DETAIL_OVERLOADS(argmin, detail::IntegerData)
 CUBE_DETAIL_OVERLOADS(argmax, detail::IntegerData)
 #undef CUBE_DETAIL_OVERLOADS
 

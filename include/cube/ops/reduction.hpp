@@ -6,6 +6,7 @@
 #pragma once
 
 #include <bit>
+#include <concepts>
 #include <cube/ops/rows.hpp>
 #include <limits>
 #include <vector>
@@ -16,8 +17,25 @@ namespace cube::ops::detail {
 enum class Outcome : u8 {
   value,
   mean,
-  position,  ///< of the first element that has it. The operator must be `maximum`.
+  first_min,  ///< the position of the first element that has it. The operator must be `extreme_of(true)`.
+  first_max,
 };
+
+inline bool is_position(Outcome outcome) { return outcome == Outcome::first_min || outcome == Outcome::first_max; }
+
+/// Unlike the language's `min` and `max`, it passes a NaN on.
+template <class T>
+Operator<T> extreme_of(bool is_min) {
+  if constexpr (std::floating_point<T>) {
+    static constexpr T nan = std::numeric_limits<T>::quiet_NaN();
+    using Value = const Var<T>&;
+    return is_min
+               ? Operator<T>::fixed([](Value a, Value b) { return select(isnan(a) | isnan(b), nan, cube::min(a, b)); })
+               : Operator<T>::fixed([](Value a, Value b) { return select(isnan(a) | isnan(b), nan, cube::max(a, b)); });
+  } else {
+    return is_min ? minimum<T>() : maximum<T>();
+  }
+}
 
 struct ReductionPlan {
   Outcome outcome = Outcome::value;
@@ -60,7 +78,7 @@ struct Reduction {
       const std::vector<Lanes<In>> loaded = load_all(start, pieces);
       for (std::size_t i = 0; i < pieces.size(); ++i) {
         const Lanes<Acc> lanes = converted<Acc>(loaded[i]);
-        if (plan.outcome == Outcome::position) {
+        if (is_position(plan.outcome)) {
           for (int k = 0; k < pieces[i].width; ++k) take(0, lanes[k], pieces[i].position + k, pieces[i].is_wanted);
         } else {
           if_(pieces[i].is_wanted, [&] { values[0] = combine(values[0], combine_lanes(lanes, combine)); });
@@ -98,7 +116,7 @@ struct Reduction {
  private:
   void begin(int count) {
     values = Lanes<Acc>(count, identity);
-    positions = Lanes<usize>(plan.outcome == Outcome::position ? count : 0);
+    positions = Lanes<usize>(is_position(plan.outcome) ? count : 0);
   }
 
   Var<usize> offset(const Var<usize>& start, const Var<usize>& position) const {
@@ -113,10 +131,22 @@ struct Reduction {
     return loaded;
   }
 
+  static Var<bool> is_nan(const Var<Acc>& value) {
+    if constexpr (std::floating_point<Acc>) return isnan(value);
+    return false;
+  }
+
+  /// A NaN beats every number, and nothing beats a NaN.
+  Var<bool> beats(const Var<Acc>& value, const Var<Acc>& best) const {
+    const Var<bool> is_behind =
+        plan.outcome == Outcome::first_min ? Var<bool>(value >= best) : Var<bool>(value <= best);
+    return !(is_behind | is_nan(best));
+  }
+
   /// A unit meets its elements in order, so it keeps the first of equals. If none beats the identity, that is 0.
   void take(int k, const Var<Acc>& value, const Var<usize>& position, const Var<bool>& is_wanted) {
-    if (plan.outcome == Outcome::position) {
-      const Var<bool> is_better = is_wanted & (value > values[k]);
+    if (is_position(plan.outcome)) {
+      const Var<bool> is_better = is_wanted & beats(value, values[k]);
       positions[k] = select(is_better, position, positions[k]);
       values[k] = select(is_better, value, values[k]);
     } else {
@@ -127,8 +157,9 @@ struct Reduction {
   void combine_all(u32 step, u32 group) {
     const Lanes<Acc> own = values;
     combine_units(values, step, group, combine);
-    if (plan.outcome != Outcome::position) return;
-    for (std::size_t k = 0; k < own.size(); ++k) positions[k] = select(own[k] == values[k], positions[k], length);
+    if (!is_position(plan.outcome)) return;
+    for (std::size_t k = 0; k < own.size(); ++k)
+      positions[k] = select((own[k] == values[k]) | is_nan(own[k]), positions[k], length);
     combine_units(positions, step, group, minimum<usize>());
   }
 
@@ -235,7 +266,7 @@ void run_reduction(const Queue& on, const Reducer<Acc>& how, const ReductionAxes
   Buffer<Acc> values;
   Buffer<u64> positions;
   if (parts > 1) values = on.empty<Acc>(outputs * parts);
-  if (parts > 1 && how.outcome == Outcome::position) positions = on.empty<u64>(outputs * parts);
+  if (parts > 1 && is_position(how.outcome)) positions = on.empty<u64>(outputs * parts);
 
   on.launch(reduction_kernel<In, Acc, Out>(how.combine.bounds()), launch, how.combine, plan, how.identity, how.divisor,
             outputs, axes.reduced.count(), axes.kept.first % (vectors_in_sector * launch.vector_width), part_size,

@@ -18,6 +18,11 @@ inline u32 units_for_row(const Target& target, u64 length) {
 template <class T>
 using ranked_t = std::conditional_t<cube::detail::HostFloat<T>, real_t<T>, std::conditional_t<(sizeof(T) < 4), i32, T>>;
 
+/// The same, but a float is compared as an integer, which gives NaN a place above infinity.
+template <class T>
+using ordered_t =
+    std::conditional_t<cube::detail::HostFloat<T>, std::conditional_t<sizeof(T) == 8, i64, i32>, ranked_t<T>>;
+
 /// Builds the largest number of `bits` bits for which `count(number)` is at least `k`, where `count` never rises. It
 /// stops early at one that gives exactly `k`, and tells whether it has.
 template <class Word, class Count>
@@ -35,10 +40,10 @@ std::pair<Var<Word>, Var<bool>> bisect(u32 bits, const Var<u32>& k, const Count&
 }
 
 /// A run of one row, which the units of a cube read together. All of them must make each call.
-template <class In>
+template <class In, class Compared = ranked_t<In>>
 class RankedRow {
  public:
-  using T = ranked_t<In>;
+  using T = Compared;
   static constexpr bool is_float = std::is_floating_point_v<T>;
   static constexpr T lowest = is_float ? -std::numeric_limits<T>::infinity() : std::numeric_limits<T>::lowest();
 
@@ -57,9 +62,9 @@ class RankedRow {
 
   Var<In> element(const Var<u32>& position) const { return row_element(rows_, row_, begin_ + position); }
 
-  /// Calls `visit` on the Rank of each of this unit's elements, in order. A NaN has the value `for_nan`. The row is
-  /// padded with the last of all Ranks, so that no branch parts a batch of loads, and a GPU has them in flight
-  /// together.
+  /// Calls `visit` on the Rank of each of this unit's elements, in order. If `T` is a float, a NaN has the value
+  /// `for_nan`. The row is padded with the last of all Ranks, so that no branch parts a batch of loads, and a GPU has
+  /// them in flight together.
   template <class Visit>
   void for_each(const Visit& visit, T for_nan = lowest) const {
     const u32 batch = target().simd_bytes() != 0 ? 1 : 4;
@@ -67,7 +72,8 @@ class RankedRow {
       std::vector<Rank> ranks;
       for (u32 k = 0; k < batch; ++k) {
         const Var<u32> position = first + k * cube_dim() + unit_pos();
-        Var<T> value = select(position < length_, cast<T>(row_element(rows_, row_, begin_ + position)), lowest);
+        const Var<In> read = select(position < length_, row_element(rows_, row_, begin_ + position), 0);
+        Var<T> value = select(position < length_, compared(read), lowest);
         if constexpr (is_float) value = select(isnan(value), for_nan, value);
         ranks.push_back({value, select(position < length_, position, ~0U)});
       }
@@ -94,6 +100,18 @@ class RankedRow {
 
  private:
   using Key = std::conditional_t<sizeof(T) == 4, u32, u64>;
+
+  /// As integers, the two zeros are equal, and so are all NaNs.
+  static Var<T> compared(const Var<In>& x) {
+    if constexpr (cube::detail::HostFloat<In> && !is_float) {
+      constexpr T highest = std::numeric_limits<T>::max();
+      const Var<real_t<In>> real = cast<real_t<In>>(x);
+      const Var<T> bits = bit_cast<T>(real), magnitude = bits & highest;
+      return select(isnan(real), highest, select(bits < 0, -magnitude, magnitude));
+    } else {
+      return cast<T>(x);
+    }
+  }
 
   /// Rises with the key. A float's keys beyond either infinity give NaN, which no element reaches, so the search for
   /// minus infinity ends at key 0.

@@ -17,8 +17,8 @@ inline constexpr u64 top_k_part = 32768;
 
 /// The Rank that exactly `k` elements are ahead of.
 template <class In>
-auto rank_after(const RankedRow<In>& row, const Var<u32>& k) {
-  using Rank = typename RankedRow<In>::Rank;
+auto rank_after(const RankedRow<In, ordered_t<In>>& row, const Var<u32>& k) {
+  using Rank = typename RankedRow<In, ordered_t<In>>::Rank;
   constexpr u32 position_bits = std::bit_width(2 * top_k_part - 1), all_positions = (1U << position_bits) - 1;
   const auto [value, is_exact] = row.threshold(k);
   Rank cut{value, all_positions};
@@ -36,7 +36,7 @@ auto rank_after(const RankedRow<In>& row, const Var<u32>& k) {
 /// each element's position in that.
 template <class In, class Value, class Index>
 const auto& top_k_kernel() {
-  using Row = RankedRow<In>;
+  using Row = RankedRow<In, ordered_t<In>>;
   using Rank = typename Row::Rank;
   const auto body = [](Comptime<u64> capacity, Var<u32> k, Var<usize> parts, Tensor<const In> in,
                        Array<const u64> origins, Tensor<Value> values, Tensor<Index> indices) {
@@ -95,7 +95,7 @@ void run_top_k(const Queue& on, TensorView<In> in, const TensorView<Value>& valu
 }  // namespace detail
 
 /// The k largest elements of each row along the last axis, from the largest down, and their positions. k is the last
-/// extent of the outputs, up to 2,048. Equal elements go by position, and a NaN counts as minus infinity.
+/// extent of the outputs, up to 2,048. Equal elements go by position, and a NaN comes before every number.
 template <detail::NumberData In, detail::NumberData Values, detail::IntegerData Indices>
 void top_k(const detail::Queue& on, const In& in, const Values& values, const Indices& indices) {
   using namespace detail;
