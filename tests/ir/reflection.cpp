@@ -38,7 +38,7 @@ ir::Function kitchen_sink() {
                         atomic_store(shared[0], atomic_load(shared[1]) + atomic_add(shared[2], 1));
                         atomic_compare_exchange(shared[3], plane_sum(n), plane_shuffle(n, 1));
                         if_(plane_any(n > 1), [&] { fence(), print("{}", n); });
-                        sync_cube();
+                        if_(unit_pos() < n, [] { sync_cube(); });
                         reinterpret<Vector<u32, 4>>(t)[0] = ConstantArray{1u, 2u}[cube_pos() % n];
                       }};
   return trace(kernel, {.cubes = 2, .units = 2}, checker().zeros<u32>(4), 1);

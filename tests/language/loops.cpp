@@ -114,21 +114,6 @@ TEST_CASE("range never wraps past its end") {
   });
 }
 
-TEST_CASE("a range whose device step is zero runs nothing, and check reports it") {
-  const std::function<void(Probe&)> loops[] = {
-      [](Probe& p) { check_visits(p, range(0, 5, p.opaque(0u)), {}); },
-      [](Probe& p) { check_visits(p, range(0, 5, p.opaque(0)), {}); },
-      [](Probe& p) { check_visits(p, range(0, 5, p.opaque(0u)).reverse(), {}); },
-  };
-  for (const auto& body : loops) {
-    if (!device().name().starts_with("check")) {
-      probe(body);
-    } else {
-      check_error<CheckError>([&] { probe(body); }, {"loops.cpp:", "zero"});
-    }
-  }
-}
-
 TEST_CASE("range agrees with a loop in wider integers on random bounds and steps") {
   check_random_ranges<u8, i8>();
   check_random_ranges<i8, u8>();

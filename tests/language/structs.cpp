@@ -50,6 +50,19 @@ struct Names {
   i32 cube, record, operand;
 };
 
+struct Extremes {
+  i32 low = 1000, high = -1000;
+  u32 count;
+  bool operator==(const Extremes&) const = default;
+};
+
+/// `hidden` is not adapted, and lies where padding would.
+struct Secretive {
+  Secretive() : wide(0), shown(0), hidden(0) {}
+  u64 wide;
+  u32 shown, hidden;
+};
+
 struct Backwards {
   u32 first, second;
 };
@@ -62,6 +75,8 @@ CUBE_STRUCT(structs::Mixed, flag, wide, half, pair, shorts, last);
 CUBE_STRUCT(structs::Segment, ends, size);
 CUBE_STRUCT(structs::Line, only);
 CUBE_STRUCT(structs::Names, cube, record, operand);
+CUBE_STRUCT(structs::Extremes, low, high, count);
+CUBE_STRUCT(structs::Secretive, wide, shown);
 BOOST_HANA_ADAPT_STRUCT(structs::Backwards, second, first);
 
 namespace structs {
@@ -204,6 +219,23 @@ TEST_CASE("a struct variable starts as zero, and a copy is a new variable") {
     a[2] = copy;
   };
   CHECK(run_on(three, body) == Pairs{{7, 60}, {6, 60}, {-1, -4}});
+}
+
+TEST_CASE("a struct variable starts with the struct's own initializers") {
+  const auto body = [](Array<Extremes> a) {
+    Var<Extremes> seen;
+    seen.low = min(seen.low, a[0].low);
+    a[0] = seen;
+  };
+  CHECK(run_on<Extremes>({{7, 7, 7}}, body) == std::vector<Extremes>{{7, -1000, 0}});
+}
+
+TEST_CASE("a member that was not adapted is found where it could pass for padding") {
+#if !__has_builtin(__builtin_clear_padding)
+  SKIP_UNLESS(false, "g++");
+#endif
+  const auto copy = [](Array<Secretive> a) { a[0] = a[1]; };
+  check_error<TraceError>([&] { run_on(std::vector<Secretive>(2), copy); }, {"at byte 12", "List every member"});
 }
 
 TEST_CASE("structs and arrays nest in a variable") {

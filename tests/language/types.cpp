@@ -163,12 +163,3 @@ TEST_CASE("without fuse, a product is rounded before it is added") {
       },
       {.fuse = false});
 }
-
-TEST_CASE("integer division by zero does not crash, and check reports it") {
-  const auto divide = [] { return run_on<i32>({7, 0, 1}, [](Array<i32> a) { a[0] = a[0] / a[1] + a[0] % a[1]; }); };
-  if (!device().name().starts_with("check")) {
-    CHECK(divide()[2] == 1);
-  } else {
-    check_error<CheckError>(divide, {"types.cpp", "zero"});
-  }
-}

@@ -96,6 +96,25 @@ TEST_CASE("known conditions: a check goes if the ranges of values prove it, and 
         }) == 1);
 }
 
+TEST_CASE("known conditions: a divisor or a step that cannot be zero is not checked") {
+  const auto reports = [](auto use) {
+    const auto body = [=](Array<i32> a) { use(a.unchecked(0), [&](auto d) { a.unchecked(1) = cast<i32>(100 / d); }); };
+    return count(lower_verified(trace_body<i32>(body, Bounds::report)), Op::report);
+  };
+  CHECK(reports([](auto d, auto divide) { divide(d); }) == 1);
+  CHECK(reports([](auto, auto divide) { divide(cube_count() * cube_dim()), divide(unit_pos() + 1); }) == 0);
+  CHECK(reports([](auto d, auto divide) { divide(max(d, 1)), divide(d | 1); }) == 0);
+  CHECK(reports([](auto d, auto divide) { if_(d != 0, [&] { divide(d), divide(cast<i64>(d)); }); }) == 0);
+  CHECK(reports([](auto d, auto divide) { if_(d > 0, [&] { divide(d); }), if_(d < 0, [&] { divide(d); }); }) == 0);
+  CHECK(reports([](auto d, auto divide) { exit_if(d == 0), divide(d); }) == 0);
+  CHECK(reports([](auto d, auto divide) { if_(d >= 0, [&] { divide(d); }); }) == 1);
+  CHECK(reports([](auto d, auto divide) { if_(d != 0, [&] { divide(cast<i8>(d)); }); }) == 1);
+  CHECK(reports([](auto d, auto divide) { if_(d != 0, [&] { divide(d); }), divide(d); }) == 1);
+  CHECK(reports([](auto, auto divide) {
+          for (auto i : range(absolute_pos() + 1, 1000, cube_count() * cube_dim())) divide(i);
+        }) == 0);
+}
+
 TEST_CASE("known conditions: one report serves the same check further on, but not outside its region") {
   const auto reports = [](auto body) { return count(lower_verified(trace_body(body, Bounds::report)), Op::report); };
   CHECK(reports([](Array<u32> a) { a[unit_pos()] = a[unit_pos()] * 2; }) == 1);

@@ -214,7 +214,8 @@ class Trial {
                bf16_totals.inside(), static_cast<i8>(bits(0)), static_cast<i16>(bits(1)), static_cast<i32>(bits(2)),
                static_cast<i64>(bits(3)), bits(4), bits(5), bits(6), bits(7), bits(rk::size_argument));
     if (must_fail_) {
-      CHECK_MESSAGE(failure.find("out of bounds") != std::string::npos, "the failure is '", failure, "'");
+      CHECK_MESSAGE((failure.find("out of bounds") != std::string::npos || failure.find(" zero") != std::string::npos),
+                    "the failure is '", failure, "'");
       return;
     }
     CHECK(failure == "");

@@ -119,7 +119,9 @@ class ExpressionGenerator {
       for (std::size_t i = 0; i < row.operands.size(); ++i)
         x.push_back(expression(type.with(untyped::operand_type(op, from, i)), depth));
       if (op == Op::bit_cast) x[0] = without_nan(x[0]);
-      if (row.has(ir::trait::partial) && is_integer(from)) x[1] = apply(Op::bit_or, type, {x[1], constant(type, 1)});
+      // An expression may be unused, and then no divisor is reported. So only a kernel that masks gets zeros here.
+      if (row.has(ir::trait::partial) && is_integer(from) && !strays_)
+        x[1] = apply(Op::bit_or, type, {x[1], constant(type, 1)});
       if (row.rule == ir::Rule::shift && !one_in(4))
         x[1] = apply(Op::bit_and, x[1].type, {x[1], constant(x[1].type, 63)});
       return apply(op, type, x);
@@ -136,7 +138,7 @@ class ExpressionGenerator {
     return converted(plane_op(which, x, one_in(8) ? 33 : below(6)), type);
   }
 
-  /// By a uniform value, in its own type or converted. One that is zero in this launch is tested first.
+  /// By a uniform value, in its own type or converted. One that is zero in this launch is tested first, or masked.
   Expression division(Type type, int depth) {
     const u32 position = below(uniform_count);
     const Scalar own = uniform_type(position).scalar;
@@ -147,7 +149,7 @@ class ExpressionGenerator {
     Expression x = expression(in, depth);
     if (one_in(2)) x = apply(Op::bit_xor, in, {x, constant(in, canonical(in.scalar, random_()))});
     const Expression result = apply(op, in, {x, converted(divisor, in)}), zero = constant(in.lane(), 0);
-    if (canonical(in.scalar, uniforms_[position]) != 0 && !one_in(8)) return converted(result, type);
+    if ((strays_ || canonical(in.scalar, uniforms_[position]) != 0) && !one_in(8)) return converted(result, type);
     return converted(choose(compare(Op::not_equal, divisor, zero), result, leaf(in)), type);
   }
 

@@ -35,7 +35,7 @@ struct State {
   std::array<std::array<PerUnit, run_length>, memory_count> memory = {};
   std::vector<std::vector<Lanes>> common = {};  // the arrays that all units can reach
   bool is_aliased = false;
-  bool has_strayed = false;             // outside a common array
+  bool has_strayed = false;             // outside a common array, or by a divisor of zero
   std::vector<PerUnit> variables = {};  // and then the counters of the loops in progress
   Mask broken = 0, continued = 0;
 
@@ -118,9 +118,14 @@ inline Expression constant(Type type, u64 bits) {
 
 inline Expression apply(Op op, Type type, const std::vector<Expression>& operands) {
   const Scalar from = operands[0].type.scalar;
+  const bool divides = (op == Op::div || op == Op::rem) && is_integer(from);
   return lane_wise(
-      type, operands, [=](Scope&, Recorded x) { return untyped::trace().value(op, type, x); },
-      [=](State&, Operands x, u32 unit, u32 k) {
+      type, operands,
+      [=](Scope&, Recorded x) {
+        return divides ? record::divide(op, x[0], x[1]) : untyped::trace().value(op, type, x);
+      },
+      [=](State& state, Operands x, u32 unit, u32 k) {
+        state.has_strayed |= divides && x[1][unit][k] == 0;
         const auto operand = [&](std::size_t i) { return i < x.size() ? x[i][unit][k] : 0; };
         return reference::compute(op, from, type.scalar, operand(0), operand(1), operand(2));
       });
@@ -223,10 +228,10 @@ inline Expression plane_op(PlaneOp which, const Expression& operand, u32 distanc
       case PlaneOp::sum: return plane.reduce(x, Op::add);
       case PlaneOp::min: return plane.reduce(x, Op::min);
       case PlaneOp::max: return plane.reduce(x, Op::max);
-      case PlaneOp::first: return plane.shuffle(ir::Shuffle::index, x, detail::recorded(countr_zero(present())));
+      case PlaneOp::first: return plane.read(ir::Shuffle::index, x, detail::recorded(countr_zero(present())));
       case PlaneOp::partner: {
         const auto is_there = (present() >> (unit_pos_plane() ^ distance % 32) & 1) != 0;
-        return plane.shuffle(ir::Shuffle::bit_xor, x, detail::recorded(select(is_there, distance % 32, 0U)));
+        return plane.read(ir::Shuffle::bit_xor, x, detail::recorded(select(is_there, distance % 32, 0U)));
       }
       case PlaneOp::inclusive_sum: return plane.inclusive_scan(x, record::Combiner(&detail::sum_of_values));
       case PlaneOp::previous: return plane.previous(x);

@@ -111,9 +111,9 @@ class StatementGenerator : public ExpressionGenerator {
     const u64 steps[] = {1, 1, 2, 3, highest(step_type.scalar), ~u64{0}, ~u64{0} - 2, lowest(step_type.scalar) | 1};
     Expression step = constant(step_type, canonical(step_type.scalar, steps[below(std::size(steps))]));
     if (one_in(3))
-      step =
-          apply(Op::bit_or, step_type,
-                {apply(Op::sub, step_type, {index_of(step_type, 8), constant(step_type, 3)}), constant(step_type, 1)});
+      step = apply(Op::bit_or, step_type,
+                   {apply(Op::sub, step_type, {index_of(step_type, 8), constant(step_type, 3)}),
+                    constant(step_type, strays_ ? 0 : 1)});
     const Expression middle = one_in(2) ? constant(type, value(type.scalar)) : expression(type, 1);
     const Expression low = apply(Op::saturating_sub, type, {middle, index_of(type, 4)});
     const Expression high = apply(Op::saturating_add, type, {middle, index_of(type, 4)});
@@ -243,8 +243,18 @@ class StatementGenerator : public ExpressionGenerator {
       case 3:
         return guarded(input_length, offset,
                        sequence({keep(element), keep(load(argument(input), plus(i, offset / 2)))}));
+      case 4: return guarded_division(converted(plus(i, offset), Type::of(any_integer())));
       default: return guarded(input_length, offset, keep(element));
     }
+  }
+
+  /// Under a test that shows that the divisor is not zero, or now and then under one that does not.
+  Statement guarded_division(const Expression& divisor) {
+    const Expression zero = constant(divisor.type, 0);
+    const Expression tests[] = {compare(Op::not_equal, divisor, zero), compare(Op::less, zero, divisor),
+                                compare(Op::less, divisor, zero), compare(Op::less_equal, zero, divisor)};
+    const Expression result = apply(one_in(2) ? Op::div : Op::rem, divisor.type, {leaf(divisor.type), divisor});
+    return under({tests[slips() ? 3 : below(3)]}, keep(converted(result, Type::of(Scalar::u32))));
   }
 
   /// Each unit visits the positions that are its own modulo the size of the cube.

@@ -120,7 +120,8 @@ inline Statement counted_loop(const Expression& begin, const Expression& end, co
             std::array<std::vector<u64>, max_units> values;
             for_units(mask, [&](u32 u) {
               const Wide stride = number(step.type, by[u][0]), last = number(end.type, to[u][0]);
-              for (Wide i = number(begin.type, from[u][0]); stride > 0 ? i < last : i > last; i += stride) {
+              for (Wide i = number(begin.type, from[u][0]); stride > 0 ? i < last : stride < 0 && i > last;
+                   i += stride) {
                 values[u].insert(is_reversed ? values[u].begin() : values[u].end(), static_cast<u64>(i));
               }
             });

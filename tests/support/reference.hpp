@@ -96,8 +96,8 @@ u64 integer(Op op, T a, T b, u32 count) {
     case Op::add: return wrap(Wide{a} + b);
     case Op::sub: return wrap(Wide{a} - b);
     case Op::mul: return wrap(Wide{a} * b);
-    case Op::div: return wrap(Wide{a} / b);
-    case Op::rem: return wrap(Wide{a} % b);
+    case Op::div: return b == 0 ? 0 : wrap(Wide{a} / b);
+    case Op::rem: return b == 0 ? 0 : wrap(Wide{a} % b);
     case Op::neg: return wrap(-Wide{a});
     case Op::abs: return wrap(a > 0 ? Wide{a} : -Wide{a});
     case Op::min: return pack(std::min(a, b));

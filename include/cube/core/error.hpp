@@ -42,7 +42,8 @@ class AssertionError : public Error {
   using Error::Error;
 };
 
-/// The `check` device found a fault that a GPU would let pass.
+/// The `check` device found a fault that a GPU would let pass. For a barrier that some units miss, and a shuffle from
+/// an absent unit, the other devices throw it too.
 class CheckError : public Error {
  public:
   using Error::Error;

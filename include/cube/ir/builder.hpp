@@ -83,6 +83,33 @@ class Builder {
     return value(Op::less, {cast(index, Scalar::u64), cast(size, Scalar::u64)});
   }
 
+  /// Whether a bool, or each lane of a vector of them, is true.
+  Value all_lanes(Value truths) {
+    if (type(truths).width == 1) return truths;
+    const auto lane = [&](u32 k) { return value(Op::extract, {truths, constant(Type::of(Scalar::u32), k)}); };
+    Value all = lane(0);
+    for (u32 k = 1; k < type(truths).width; ++k) all = value(Op::bit_and, {all, lane(k)});
+    return all;
+  }
+
+  /// The unit's place in its cube, with x fastest.
+  Value unit_position() {
+    const Type word = Type::of(Scalar::u32);
+    Value position = zero(word);
+    for (u32 axis = 3; axis-- > 0;) {
+      const Value scaled =
+          value(Op::mul, {position, constant(word, detail::along(function_.signature.geometry.units, axis))});
+      position = value(Op::add, {scaled, value(Op::unit_index, word, {}, {.axis = axis})});
+    }
+    return position;
+  }
+
+  /// Makes the launch fail with the text `message` unless the condition holds.
+  void report(Value holds, u32 message, u32 flags = 0) {
+    const Value none = zero(index_type());
+    add(Op::report, {holds, none, none}, {.index = message, .flags = flags | flag::whole_message});
+  }
+
   /// A pointer to an `element` at the same address, which must be aligned for it.
   Value reinterpret(Value pointer, Type element) {
     return value(Op::reinterpret, {pointer}, {.number = static_cast<u64>(element.scalar) << 8 | element.width});

@@ -46,4 +46,31 @@ inline Seq<u8> find_effects(const Function& function) {
   return effects;
 }
 
+namespace effect {
+
+inline void mark_last(const Function& function, const Seq<u8>& effects, RegionId region, Seq<u8>& is_last) {
+  const Span<NodeId> nodes = function.region(region).nodes;
+  for (std::size_t i = nodes.size() - 1; i-- > 0;) {
+    const Node& node = function.node(nodes[i]);
+    is_last[node.id] = 1;
+    for (const RegionId arm : node.regions) {
+      if (!is_loop(node.op) && function.node(function.region(arm).nodes.back()).op == Op::yield)
+        mark_last(function, effects, arm, is_last);
+    }
+    if (effects[node.id] != 0) return;
+  }
+}
+
+}  // namespace effect
+
+/// For each node, by its id, whether a unit that is past it does nothing more but end.
+inline Seq<u8> find_last_nodes(const Function& function) {
+  const Seq<u8> effects = find_effects(function);
+  Seq<u8> is_last(function.node_count());
+  for (const Node& node : function.nodes()) {
+    if (node.op == Op::exit) effect::mark_last(function, effects, node.parent, is_last);
+  }
+  return is_last;
+}
+
 }  // namespace cube::ir

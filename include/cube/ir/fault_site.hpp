@@ -11,7 +11,7 @@ namespace cube::ir {
 enum class FaultKind : u8 {
   bounds,
   assertion,
-  finding,  ///< which only the `check` device makes
+  finding,  ///< of the `check` device, or one of those that the other devices look for too
 };
 
 /// What becomes of a guard. What masking cannot mend, such as a misaligned slice, is reported.
@@ -27,11 +27,14 @@ struct FaultSite {
   FaultKind kind;
   bool is_unmaskable;
   bool is_of_u64 = false;
+  bool is_whole_message = false;
 
   /// Of a guard or a report.
   static FaultSite of(const Function& function, const Node& check) {
     const bool is_unchecked = mode_of(function, check) == Bounds::unchecked;
-    const FaultKind of_report = check.has_flag(flag::assertion) ? FaultKind::assertion : FaultKind::bounds;
+    const FaultKind of_report = check.has_flag(flag::assertion) ? FaultKind::assertion
+                                : check.has_flag(flag::finding) ? FaultKind::finding
+                                                                : FaultKind::bounds;
     return {check.location,
             function.texts[check.attributes.index],
             function.type(check.operands[1]).scalar,
@@ -39,13 +42,15 @@ struct FaultSite {
             : is_unchecked         ? FaultKind::finding
                                    : FaultKind::bounds,
             check.has_flag(flag::unmaskable),
-            check.has_flag(flag::of_u64)};
+            check.has_flag(flag::of_u64),
+            check.op == Op::guard_nonzero || check.has_flag(flag::whole_message)};
   }
 
   std::string describe(const std::string& kernel, u64 index_bits, u64 size) const {
     const std::string prefix = message_prefix(kernel, location);
     if (kind == FaultKind::assertion)
       return detail::text({prefix, "an assertion failed", subject.empty() ? "" : ": ", subject});
+    if (is_whole_message) return prefix + subject;
     const auto index =
         detail::Number::from_bits(is_of_u64 ? Scalar::u64 : index_type, canonical(index_type, index_bits));
     if (is_unmaskable) {

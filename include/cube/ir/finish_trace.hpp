@@ -4,6 +4,7 @@
 #include <cube/ir/dead_code.hpp>
 #include <cube/ir/forward_variables.hpp>
 #include <cube/ir/shared_layout.hpp>
+#include <cube/ir/sink_divisions.hpp>
 #include <cube/ir/sink_reads.hpp>
 
 namespace cube::ir {
@@ -13,6 +14,7 @@ inline Function finish_trace(Function function) {
   function = forward_variables(function);
   function = remove_dead_code(function);
   function = sink_reads(function);
+  if (contains(function, Op::guard_nonzero)) function = sink_divisions(function);
   lay_out_shared_memory(function);
   return function;
 }

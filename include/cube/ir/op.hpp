@@ -32,11 +32,13 @@ enum class Rule : u8 {
   lane_pointer,
   reinterpret,
   guard,
+  nonzero,
   load,
   store,
   report,
   exchange,
-  // Planes.
+  // Cubes and planes.
+  vote,
   ballot,
   shuffle,
   plane_reduce,
@@ -215,7 +217,10 @@ inline constexpr u32 terminator = 32;
   /* (x, index, size) is x, but only valid if 0 <= index < size. index: a text that names what is */     \
   /* indexed; flags: unchecked, unmaskable. */                                                                       \
   X(guard,          "avv",  guard,        any,     pure | partial)                                       \
-  /* (in bounds, index, size) makes the launch fail unless in bounds. index: as for guard; flags: assertion, unmaskable. */            \
+  /* (x, d) is x in the lanes where d is not zero, and else an invalid zero. index: the message. */      \
+  X(guard_nonzero,  "vv",   nonzero,      integer, pure | partial)                                       \
+  /* (in bounds, index, size) makes the launch fail unless in bounds. index: as for guard; */            \
+  /* flags: assertion, unmaskable, whole_message, finding. */                                            \
   X(report,         "vvv",  report,       any,     none)                                                 \
   /* index: a format for printf, whose conversions are %g, %lld and %llu. */                             \
   X(print,          "v*",   jump,         any,     none)                                                 \
@@ -228,12 +233,15 @@ inline constexpr u32 terminator = 32;
   X(atomic_load,    "r",    load,         number,  ordering)                                             \
   X(atomic_store,   "wv",   store,        number,  ordering)                                             \
   X(fence,          "",     jump,         any,     ordering)                                             \
+  /* flags: cube_wide. */                                                                                \
   X(sync_cube,      "",     jump,         any,     convergent | ordering)                                \
+  /* The same, and whether a bool is true for any of the units that wait there. */                       \
+  X(sync_cube_any,  "v",    vote,         any,     convergent | ordering)                                \
   /* One bit for each unit of the plane that is here. It is the first operand of the four ops below. */  \
   X(plane_mask,     "",     value,        any,     convergent)                                           \
   X(sync_plane,     "v",    jump,         integer, convergent | ordering)                                \
   X(ballot,         "vv",   ballot,       integer, convergent)                                           \
-  /* (mask, value, a number below 32). number: the Shuffle. */                                           \
+  /* (mask, value, a number below 32). number: the Shuffle; flags: named_source. */                      \
   X(shuffle,        "vvv",  shuffle,      integer, convergent)                                           \
   /* (mask, a 32-bit integer). number: the Update, up to bit_xor. */                                     \
   X(plane_reduce,   "vv",   plane_reduce, integer, convergent)                                           \
@@ -268,7 +276,7 @@ inline constexpr u32 terminator = 32;
   X(set_registers,  "",     jump,         any,     tensor | convergent)                                  \
   /* See assembly.hpp. Its flags take the place of its traits. */                                        \
   X(assembly,       "a*",   assembly,     any,     none)                                                 \
-  /* Regions: then, else. flags: choice. */                                                              \
+  /* Regions: then, else. flags: choice, whole_cube. */                                                  \
   X(if_,            "v",    branch,       any,     none)                                                 \
   /* Regions: the default, then the cases, which carry their labels. */                                  \
   X(switch_,        "v",    multiway,     any,     none)                                                 \
@@ -319,11 +327,14 @@ inline constexpr OpInfo table[] = {
 inline constexpr std::size_t op_count = sizeof trait::table / sizeof(OpInfo);
 
 constexpr const OpInfo& info(Op op) { return trait::table[static_cast<std::size_t>(op)]; }
+/// Whether the op is a check that the kernel's Bounds govern.
+constexpr bool is_guard(Op op) { return op == Op::guard || op == Op::guard_nonzero; }
 /// Whether the attribute `index` is one of the function's texts.
-constexpr bool has_text(Op op) { return op == Op::guard || op == Op::report || op == Op::assembly || op == Op::print; }
+constexpr bool has_text(Op op) { return is_guard(op) || op == Op::report || op == Op::assembly || op == Op::print; }
 /// Whether the op gives a number that the host works out from an argument.
 constexpr bool is_launch_info(Op op) { return op >= Op::scalar && op <= Op::reciprocal; }
 constexpr bool is_dot4(Op op) { return op == Op::dot4_uu || op == Op::dot4_us || op == Op::dot4_ss; }
+constexpr bool is_cube_barrier(Op op) { return op == Op::sync_cube || op == Op::sync_cube_any; }
 constexpr bool is_loop(Op op) { return op == Op::for_ || op == Op::loop; }
 /// The atomics with which a unit can wait for another.
 constexpr bool is_atomic_read(Op op) { return op >= Op::atomic_update && op <= Op::atomic_load; }
@@ -334,11 +345,17 @@ inline constexpr u32 assertion = 1;  ///< report: it is an `assert_`, and its te
 /// guard, report: skipping an access cannot mend it. The text is a whole message, with {} in the place of the index,
 /// and perhaps {size} after that.
 inline constexpr u32 unmaskable = 2;
-inline constexpr u32 of_u64 = 128;    ///< report: its index is a `u64` that has been narrowed.
-inline constexpr u32 choice = 1;      ///< if_: it is a `select`, so reads that only one arm uses belong in that arm.
-inline constexpr u32 unfused = 1;     ///< add: it rounds by itself, even in a kernel that may fuse.
-inline constexpr u32 plain_step = 1;  ///< for_: the step is not zero, and adding it to the counter cannot wrap.
-inline constexpr u32 counted = 1;     ///< loop: it stands for a for_ that has no break.
+inline constexpr u32 whole_message = 4;  ///< report: its text says it all, and it has no index or size.
+inline constexpr u32 finding = 8;   ///< report: the `check` device finds this fault by itself, so it is a CheckError.
+inline constexpr u32 of_u64 = 128;  ///< report: its index is a `u64` that has been narrowed.
+inline constexpr u32 choice = 1;    ///< if_: it is a `select`, so reads that only one arm uses belong in that arm.
+/// if_: its first arm is quicker and does the same as the second, but only if every unit of the cube is there.
+inline constexpr u32 whole_cube = 2;
+inline constexpr u32 cube_wide = 1;     ///< sync_cube: it is part of a cube-wide operation.
+inline constexpr u32 named_source = 1;  ///< shuffle: the author chose its source, which may not be there.
+inline constexpr u32 unfused = 1;       ///< add: it rounds by itself, even in a kernel that may fuse.
+inline constexpr u32 plain_step = 1;    ///< for_: the step is not zero, and adding it to the counter cannot wrap.
+inline constexpr u32 counted = 1;       ///< loop: it stands for a for_ that has no break.
 inline constexpr u32 pure = 1, no_reads = 2, no_writes = 4;  ///< assembly
 }  // namespace flag
 

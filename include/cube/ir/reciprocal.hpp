@@ -13,14 +13,14 @@ namespace cube::ir {
 /// lower one needs `x + 1` in the place of `x`, which the addend gives without overflow.
 enum class Reciprocal : u8 { factor, addend, shift };
 
-/// The part for the magnitude of `divisor`, with N at least 32. That of zero means nothing.
+/// The part for the magnitude of `divisor`, with N at least 32. Those of zero give a quotient of zero.
 inline u64 reciprocal_part(Reciprocal part, Scalar type, u64 divisor) {
   __extension__ using Wide = unsigned __int128;
   const u64 all_ones = highest(bits_of(type) <= 32 ? Scalar::u32 : Scalar::u64);
   const u64 d = is_signed(type) && static_cast<i64>(divisor) < 0 ? 0 - divisor : divisor;
   const u32 shift = static_cast<u32>(std::bit_width(d | 1)) - 1;
   if (part == Reciprocal::shift) return shift;
-  if ((d & (d - 1)) == 0) return all_ones;
+  if ((d & (d - 1)) == 0) return d == 0 ? 0 : all_ones;
   const u64 below =
       bits_of(type) <= 32 ? (u64{1} << (32 + shift)) / d : static_cast<u64>((Wide{1} << (64 + shift)) / d);
   const bool rounds_up = ((below * d + d) & all_ones) <= u64{1} << shift;

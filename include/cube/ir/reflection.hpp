@@ -106,6 +106,20 @@ inline void append_types(Seq<Type>& types, const Function& function, Values valu
   for (u32 i = 0; i < values.size(); ++i) types.push_back(function.type(values[i]));
 }
 
+/// Whether a unit takes `arm` of a branch of `source`, if `subject` stands for what that tests.
+inline Value takes_arm(Builder& builder, const Function& source, const Node& branch, Value subject, RegionId arm) {
+  const bool is_first = arm == branch.regions[0];
+  if (branch.op == Op::if_) return is_first ? subject : builder.value(Op::bit_not, {subject});
+  Value matches = builder.zero(boolean);
+  for (const RegionId other : is_first ? Span<RegionId>(branch.regions) : Span<RegionId>(&arm, 1)) {
+    for (const u64 label : source.region(other).labels) {
+      const Value is_label = builder.value(Op::equal, {subject, builder.constant(builder.type(subject), label)});
+      matches = builder.value(Op::bit_or, {matches, is_label});
+    }
+  }
+  return is_first ? builder.value(Op::bit_not, {matches}) : matches;
+}
+
 /// Makes a node like `model`, which belongs to `source`, but with other operands and as yet without regions.
 inline Node& rebuild(Builder& builder, const Function& source, const Node& model, Span<Value> operands) {
   Seq<Type> declared;

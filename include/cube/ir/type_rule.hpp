@@ -102,10 +102,12 @@ inline Typing apply_rule(const Function& function, Op op, Span<Value> operands, 
       return {a.space != Space::slot,
               {a.kind, static_cast<Scalar>(attributes.number >> 8), static_cast<u8>(attributes.number), a.space}};
     case Rule::guard: return {a.kind != Kind::slice && b.is_index() && c == usize, a};
+    case Rule::nonzero: return {a == b, a};
     case Rule::load: return {true, a.element()};
     case Rule::store: return {b == a.element()};
     case Rule::report: return {a == boolean && b.is_index() && c == usize};
     case Rule::exchange: return {a.width == 1 && b == a.element() && (c == b || c == Type{}), b};
+    case Rule::vote: return {a == boolean, a};
     case Rule::ballot: return {a == mask_type && b == boolean, a};
     case Rule::shuffle: return {a == mask_type && c == mask_type, b};
     case Rule::plane_reduce: return {a == mask_type && b.is_index() && b.bytes() == 4, b};

@@ -50,10 +50,10 @@ decltype(auto) update(P&& target, const X& x) {
 
 }  // namespace detail
 
-#define CUBE_COMPOUND(symbol, compound, op)                                \
-  template <detail::DeviceValue P, detail::Operand X>                      \
-  decltype(auto) operator compound(P&& target, X x) {                      \
-    return detail::update<ir::Op::op, false>(static_cast<P&&>(target), x); \
+#define CUBE_COMPOUND(symbol, compound, op)                                                            \
+  template <detail::DeviceValue P, detail::Operand X>                                                  \
+  requires(!detail::IntegerDivisor<ir::Op::op, X>) decltype(auto) operator compound(P&& target, X x) { \
+    return detail::update<ir::Op::op, false>(static_cast<P&&>(target), x);                             \
   }
 CUBE_DETAIL_BINARY_OPERATORS(CUBE_COMPOUND)
 #undef CUBE_COMPOUND

@@ -1,7 +1,9 @@
-// Reductions and scans over a whole cube, written in the kernel language. Every unit of the cube must reach them.
+// Reductions and scans over a whole cube, written in the kernel language. Units that have exited take no part.
 #pragma once
 
 #include <cube/lang/assignment.hpp>
+#include <cube/lang/atomics.hpp>
+#include <cube/lang/bits.hpp>
 #include <cube/lang/containers.hpp>
 #include <cube/lang/control.hpp>
 #include <cube/lang/math.hpp>
@@ -11,40 +13,106 @@
 namespace cube {
 namespace detail {
 
-/// Gives `read` what the unit for which `writes` holds in each plane had, and how many planes there are.
-template <class V, class Writes, class Read>
-void exchange_between_planes(const proxy::Value<V>& x, const Writes& writes, const Read& read, Location at) {
-  const auto planes = static_cast<u32>(divide_up(cube_dim(at), plane_units));
-  if (planes == 1) return;
-  const SharedMemory<V> partial(planes, at);
-  if_({writes, at}, [&] { partial.unchecked({plane_pos(at), at}) = x; });
-  sync_cube(at);
-  read([&](u32 plane) { return evaluated(partial[{plane, at}]); }, planes);
-  if (Trace::current().is_in_loop()) sync_cube(at);  // The next round writes the same elements.
+inline u32 plane_count(Location at) { return static_cast<u32>(divide_up(cube_dim(at), plane_units)); }
+
+inline void wait_for_planes(Location at) {
+  Trace& trace = Trace::current(at);
+  trace.add(ir::Op::sync_cube, {}, {.flags = ir::flag::cube_wide});
+  trace.note_write();
+}
+
+/// The next round of a loop writes the same elements.
+inline void end_exchange(Location at) {
+  if (Trace::current().is_in_loop()) wait_for_planes(at);
+}
+
+/// Bit `k` is set if plane `k` has units here. A plane that has exited cannot say so, which is why those that are here
+/// first clear the word, and then set their bits.
+[[gnu::noinline]] inline proxy::Value<u32> wait_for_present_planes(const proxy::Value<bool>& speaks, Location at) {
+  const SharedMemory<u32> present(1, at);
+  if_({speaks, at}, [&] { atomic_store(present[{0, at}], 0, Order::relaxed, Scope::cube); });
+  wait_for_planes(at);
+  if_({speaks, at}, [&] { atomic_or(present[{0, at}], 1U << plane_pos(at), Order::relaxed, Scope::cube); });
+  wait_for_planes(at);
+  return evaluated(present[{0, at}]);
+}
+
+/// Records both. Once the trace is complete, `whole` is kept if every unit of the cube is sure to be there.
+template <class V, class Whole, class Other>
+proxy::Value<V> by_attendance(const Whole& whole, const Other& other) {
+  using Path = record::Body<ir::Value>;
+  const auto first = [&] { return recorded(whole()); };
+  const auto second = [&] { return recorded(other()); };
+  return proxy::Value<V>(
+      record::choose(recorded(false), form_of_value<V>, Path(&first), Path(&second), ir::flag::whole_cube));
+}
+
+/// The `x` of the unit that `speaks` for each plane, which can be read after a barrier.
+template <class V>
+SharedMemory<V> share_among_planes(const proxy::Value<V>& x, const proxy::Value<bool>& speaks, Location at) {
+  const SharedMemory<V> partial(plane_count(at), at);
+  if_({speaks, at}, [&] { partial.unchecked({plane_pos(at), at}) = x; });
+  return partial;
 }
 
 /// `x` holds each plane's total.
 template <class V, class F>
 proxy::Value<V> combine_planes(const proxy::Value<V>& x, const F& combine, Location at) {
-  Var<V> total(x, at);
-  const auto read = [&](const auto& of_plane, u32 planes) {
-    total = of_plane(0);
-    for (u32 plane = 1; plane < planes; ++plane) total = combine(evaluated(total), of_plane(plane));
+  const u32 planes = plane_count(at);
+  if (planes == 1) return x;
+  const auto whole = [&] {
+    const SharedMemory<V> partial = share_among_planes(x, evaluated(unit_pos_plane(at) == 0), at);
+    wait_for_planes(at);
+    Var<V> total(partial[{0, at}], at);
+    for (u32 plane = 1; plane < planes; ++plane) total = combine(evaluated(total), evaluated(partial[{plane, at}]));
+    end_exchange(at);
+    return evaluated(total);
   };
-  exchange_between_planes(x, unit_pos_plane(at) == 0, read, at);
-  return evaluated(total);
+  const auto other = [&] {
+    const proxy::Value<bool> speaks = plane_elect(at);
+    const SharedMemory<V> partial = share_among_planes(x, speaks, at);
+    const proxy::Value<u32> present = wait_for_present_planes(speaks, at), rest = evaluated(present & (present - 1));
+    Var<V> total(partial.unchecked({countr_zero(present), at}), at);
+    for (u32 plane = 1; plane < planes; ++plane) {
+      if_({(rest & 1U << plane) != 0, at}, [&] { total = combine(evaluated(total), evaluated(partial[{plane, at}])); });
+    }
+    end_exchange(at);
+    return evaluated(total);
+  };
+  return by_attendance<V>(whole, other);
+}
+
+/// The sum of the planes before each unit's own. `inclusive` holds the sums within each plane.
+template <class V>
+proxy::Value<V> sum_of_earlier_planes(const proxy::Value<V>& inclusive, Location at) {
+  const u32 planes = plane_count(at);
+  if (planes == 1) return evaluated(Var<V>(at));
+  const auto whole = [&] {
+    const SharedMemory<V> partial = share_among_planes(inclusive, evaluated(unit_pos_plane(at) == plane_units - 1), at);
+    wait_for_planes(at);
+    Var<V> before(at);
+    for (u32 plane = 0; plane + 1 < planes; ++plane)
+      before = blend(plane < plane_pos(at), before + evaluated(partial[{plane, at}]), before);
+    end_exchange(at);
+    return evaluated(before);
+  };
+  const auto other = [&] {
+    const proxy::Value<bool> speaks(record::Plane(at).is_last());
+    const SharedMemory<V> partial = share_among_planes(inclusive, speaks, at);
+    const proxy::Value<u32> earlier = evaluated(wait_for_present_planes(speaks, at) & ((1U << plane_pos(at)) - 1));
+    Var<V> before(at);
+    for (u32 plane = 0; plane + 1 < planes; ++plane)
+      if_({(earlier & 1U << plane) != 0, at}, [&] { before += partial[{plane, at}]; });
+    end_exchange(at);
+    return evaluated(before);
+  };
+  return by_attendance<V>(whole, other);
 }
 
 template <class X>
 auto cube_sums(const X& x, bool is_inclusive, Location at) {
   using V = value_t<X>;
-  const proxy::Value<V> inclusive = plane_inclusive_sum(x, at);
-  Var<V> before(at);
-  const auto read = [&](const auto& of_plane, u32 planes) {
-    for (u32 plane = 0; plane + 1 < planes; ++plane)
-      before = blend(plane < plane_pos(at), before + of_plane(plane), before);
-  };
-  exchange_between_planes(inclusive, unit_pos_plane(at) == plane_units - 1, read, at);
+  const proxy::Value<V> inclusive = plane_inclusive_sum(x, at), before = sum_of_earlier_planes(inclusive, at);
   return evaluated(before +
                    (is_inclusive ? inclusive : proxy::Value<V>(record::Plane(at).previous(recorded(inclusive)))));
 }

@@ -7,6 +7,7 @@
 // constexpr variables around it.
 #pragma once
 
+#include <boost/hana/at.hpp>
 #include <boost/hana/basic_tuple.hpp>
 #include <boost/hana/unpack.hpp>
 #include <cube/lang/form.hpp>
@@ -20,7 +21,17 @@ namespace cube::detail {
 namespace proxy {
 template <class V>
 class Value;
-}
+template <class V>
+class Divisor;
+}  // namespace proxy
+
+template <class X>
+concept DeviceInteger = DeviceValue<X> && is_integer(form_of<X>().scalar);
+
+template <ir::Op op, class... X>
+auto apply(const X&... x);
+template <ir::Op op, bool gives_old, class P, class X>
+decltype(auto) update(P&& target, const X& x);
 
 /// The way in to the proxies' private parts.
 struct Access {
@@ -102,9 +113,31 @@ class Index {
   ir::Value value;
 };
 
+/// The operators that divide by a device integer of the type `V`. They are friends so that `V` need not be deduced,
+/// which lets the conversion to a Divisor take the user's line.
+template <class V>
+struct Divides {
+  template <Operand A>
+  friend auto operator/(A a, const Divisor<V>& b) {
+    return detail::apply<ir::Op::div>(a, b);
+  }
+  template <Operand A>
+  friend auto operator%(A a, const Divisor<V>& b) {
+    return detail::apply<ir::Op::rem>(a, b);
+  }
+  template <DeviceValue P>
+  friend decltype(auto) operator/=(P&& target, const Divisor<V>& b) {
+    return detail::update<ir::Op::div, false>(static_cast<P&&>(target), b);
+  }
+  template <DeviceValue P>
+  friend decltype(auto) operator%=(P&& target, const Divisor<V>& b) {
+    return detail::update<ir::Op::rem, false>(static_cast<P&&>(target), b);
+  }
+};
+
 /// What every device value offers. `Self` can record itself.
 template <class V, class Self>
-class Readable : public DetailProxy {
+class Readable : public DetailProxy, public Divides<V> {
  protected:
   static constexpr Form form = form_of_value<V>;
   using Lane = typename ValueTraits<V>::Lane;
@@ -179,6 +212,21 @@ class Value : public Immutable<V, Value<V>> {
   Handle handle_;
 };
 
+/// A leaf that knows the line on which something is divided by it.
+template <class V>
+class Divisor : public Value<V> {
+ public:
+  template <DeviceInteger X>
+  requires std::same_as<value_t<X>, V> Divisor(const X& x, Location at = Location::here())
+      : Value<V>(Access::record(x)), detail_location(at) {}
+
+  Location detail_location;
+
+ private:
+  friend Access;
+  Divisor operand() const { return *this; }
+};
+
 /// An inner node: `op` over its operands, each a leaf or another tree.
 template <class V, ir::Op op, class... Operands>
 class Expression : public Immutable<V, Expression<V, op, Operands...>> {
@@ -192,9 +240,18 @@ class Expression : public Immutable<V, Expression<V, op, Operands...>> {
   friend Access;
   Expression operand() const { return *this; }
   ir::Value record() const {
-    return hana::unpack(operands_, [](const Operands&... x) {
-      return record::lane_wise(op, form_of_value<V>, {Access::record(x)...});
+    return hana::unpack(operands_, [this](const Operands&... x) {
+      return record::lane_wise(op, form_of_value<V>, {Access::record(x)...}, location());
     });
+  }
+
+  /// Only a division has a line of its own.
+  Location location() const {
+    if constexpr (op == ir::Op::div || op == ir::Op::rem) {
+      const auto& divisor = hana::at_c<1>(operands_);
+      if constexpr (requires { divisor.detail_location; }) return divisor.detail_location;
+    }
+    return {};
   }
 
   hana::basic_tuple<Operands...> operands_;

@@ -50,6 +50,10 @@ auto apply_comparison(const A& a, const B& b) {
                                                             as_operand < by_value ? form_of<B>() : form > (b));
 }
 
+/// `proxy::Divides` has the operators for these.
+template <ir::Op op, class B>
+concept IntegerDivisor = (op == ir::Op::div || op == ir::Op::rem) && DeviceInteger<B>;
+
 /// The result of a cast to `T`, which names either the lanes' new type or the whole new type.
 template <class T, class X>
 constexpr Form cast_form() {
@@ -68,10 +72,11 @@ constexpr Form cast_form() {
   X(&, &=, bit_and) X(|, |=, bit_or) X(^, ^=, bit_xor) X(<<, <<=, shl) X(>>, >>=, shr)
 // clang-format on
 
-#define CUBE_OPERATOR(symbol, compound, op) \
-  template <class A, class B>               \
-  requires detail::Operands<A, B>           \
-  auto operator symbol(A a, B b) { return detail::apply_binary<ir::Op::op>(a, b); }
+#define CUBE_OPERATOR(symbol, compound, op)                                                                   \
+  template <class A, class B>                                                                                 \
+  requires(detail::Operands<A, B> && !detail::IntegerDivisor<ir::Op::op, B>) auto operator symbol(A a, B b) { \
+    return detail::apply_binary<ir::Op::op>(a, b);                                                            \
+  }
 CUBE_DETAIL_BINARY_OPERATORS(CUBE_OPERATOR)
 #undef CUBE_OPERATOR
 

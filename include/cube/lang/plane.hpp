@@ -94,11 +94,11 @@ inline detail::proxy::Value<bool> plane_elect(detail::Location at = detail::Loca
     const detail::record::Plane plane({});                                                               \
     return detail::proxy::Value<value_t<X>>(plane.how(ir::Shuffle::kind, detail::recorded(x), n.value)); \
   }
-// The value of unit `n`, or of the unit whose place differs in the bits of `n`, modulo the plane's size. That unit must
-// be here.
-CUBE_SHUFFLE(plane_broadcast, shuffle, index)
-CUBE_SHUFFLE(plane_shuffle, shuffle, index)
-CUBE_SHUFFLE(plane_shuffle_xor, shuffle, bit_xor)
+// The value of unit `n`, or of the unit whose place differs in the bits of `n`, modulo the plane's size. If that unit
+// is not here, using the value makes the launch fail.
+CUBE_SHUFFLE(plane_broadcast, read, index)
+CUBE_SHUFFLE(plane_shuffle, read, index)
+CUBE_SHUFFLE(plane_shuffle_xor, read, bit_xor)
 // The value of the unit `n` places before (up) or after (down) this one; this unit's own if there is none here.
 CUBE_SHUFFLE(plane_shuffle_up, shift, up)
 CUBE_SHUFFLE(plane_shuffle_down, shift, down)

@@ -93,8 +93,26 @@ inline ir::Value saturate(ir::Value x, Scalar to) {
   return trace.cast(x, to);
 }
 
+/// `x`, valid only in the lanes where `divisor` is not zero.
+[[gnu::noinline]] inline ir::Value guard_nonzero(ir::Value x, ir::Value divisor, const char* complaint) {
+  Trace& trace = Trace::current();
+  if (trace.function().is_constant(divisor) && !trace.function().is_constant(divisor, 0)) return x;
+  return trace.value(Op::guard_nonzero, {x, divisor}, {.index = trace.intern(complaint)});
+}
+
+/// A `div` or a `rem` of integers. It is recorded where it is used, which may be lines after it was written, `at`.
+inline ir::Value divide(Op op, ir::Value x, ir::Value divisor, Location at = {}) {
+  const Location use = Trace::current().location;
+  Trace& trace = Trace::current(at);
+  const ir::Value result =
+      guard_nonzero(trace.value(op, {x, divisor}), divisor,
+                    "an integer division by zero. Test the divisor first, as in select(d != 0, a / d, 0)");
+  trace.location = use;
+  return result;
+}
+
 /// Records a lane-wise op, on operands that are converted and broadcast to suit its result.
-[[gnu::noinline]] inline ir::Value lane_wise(Op op, Form form, Span<ir::Value> x) {
+[[gnu::noinline]] inline ir::Value lane_wise(Op op, Form form, Span<ir::Value> x, Location at = {}) {
   Trace& trace = Trace::current();
   const ir::Type result = type_of(form);
   const auto wide = [&](ir::Value value) { return trace.broadcast(value, result.width); };
@@ -113,6 +131,8 @@ inline ir::Value saturate(ir::Value x, Scalar to) {
     default: {
       ir::Value converted[3];
       for (std::size_t i = 0; i < x.size(); ++i) converted[i] = convert(x[i], result);
+      if ((op == Op::div || op == Op::rem) && is_integer(result.scalar))
+        return divide(op, converted[0], converted[1], at);
       return trace.value(op, {converted, x.size()});
     }
   }

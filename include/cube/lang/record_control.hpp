@@ -219,10 +219,12 @@ inline OpenLoop open_for(ir::Value begin, ir::Value end, ir::Value step, u32 unr
 [[gnu::noinline]] inline OpenLoop open_range(const Sequence& sequence, Location at) {
   Trace& trace = Trace::current(at);
   const ir::Function& function = trace.function();
-  const ir::Value begin = use(sequence.begin), end = use(sequence.end), step = use(sequence.step);
+  const ir::Value begin = use(sequence.begin), end = use(sequence.end), given = use(sequence.step);
+  if (function.is_constant(given, 0))
+    trace.fail({"a range with a step of 0 would never advance. Give it another step"});
+  const ir::Value step = guard_nonzero(given, given, "a range has a step of zero. Test the step first");
   const Scalar counter = trace.type(begin).scalar, step_type = trace.type(step).scalar;
   const ir::Type natural = ir::Type::of(unsigned_type(counter));
-  if (function.is_constant(step, 0)) trace.fail({"a range with a step of 0 would never advance. Give it another step"});
 
   const bool goes_up =
       !is_signed(step_type) || (function.is_constant(step) && static_cast<i64>(function.constant_bits(step)) > 0);

@@ -40,10 +40,11 @@ class Plane {
 
   ir::Value ballot(ir::Value condition) const { return op(Op::ballot, mask_, condition); }
   ir::Value is_first() const { return op(Op::equal, lane_, trace_.value(Op::countr_zero, {mask_})); }
+  ir::Value is_last() const { return op(Op::equal, lane_, highest_of(mask_)); }
 
-  /// `source` is any integer, and is taken modulo the plane's size.
-  ir::Value shuffle(ir::Shuffle kind, ir::Value x, ir::Value source) const {
-    return trace_.value(Op::shuffle, {mask_, x, trace_.cast(source, Scalar::u32)}, {.number = static_cast<u64>(kind)});
+  /// `source` is any integer, and is taken modulo the plane's size. That unit may not be there.
+  ir::Value read(ir::Shuffle kind, ir::Value x, ir::Value source) const {
+    return shuffle(kind, x, trace_.cast(source, Scalar::u32), ir::flag::named_source);
   }
 
   /// From `distance` units up or down. A unit gets its own value if there is no unit there.
@@ -110,6 +111,9 @@ class Plane {
 
  private:
   ir::Value op(Op which, ir::Value a, ir::Value b) const { return trace_.value(which, {a, b}); }
+  ir::Value shuffle(ir::Shuffle kind, ir::Value x, ir::Value source, u32 flags = 0) const {
+    return trace_.value(Op::shuffle, {mask_, x, source}, {.number = static_cast<u64>(kind), .flags = flags});
+  }
   ir::Value pick(ir::Value condition, ir::Value a, ir::Value b) const {
     return trace_.value(Op::select, {trace_.broadcast(condition, trace_.type(a).width), a, b});
   }

@@ -6,6 +6,7 @@
 #include <boost/hana/fwd/pair.hpp>
 #include <boost/hana/fwd/tuple.hpp>
 #include <cstring>
+#include <cube/core/error.hpp>
 #include <cube/core/launch.hpp>
 #include <cube/core/number.hpp>
 #include <cube/core/target.hpp>
@@ -178,11 +179,28 @@ void list_fields(const T& part, u32 offset, Field*& next) {
   }
 }
 
-/// An `S` to measure offsets on.
+/// An `S` as it starts out, on which offsets are measured too.
 template <class S>
 const S& specimen() {
   static const S object = S();
   return object;
+}
+
+/// A struct with a constructor may hide a member that was not adapted in what would be padding. Only g++ can tell.
+template <class S>
+void expect_every_member([[maybe_unused]] Span<Field> fields) {
+#if __has_builtin(__builtin_clear_padding)
+  S object = specimen<S>();
+  auto* const bytes = reinterpret_cast<unsigned char*>(std::addressof(object));
+  std::memset(bytes, 1, sizeof(S));
+  __builtin_clear_padding(std::addressof(object));
+  for (const Field& field : fields) std::memset(bytes + field.offset, 0, bytes_of(field.scalar));
+  if (const void* const left = std::memchr(bytes, 1, sizeof(S))) {
+    fail<TraceError>({"a struct of ", sizeof(S), " bytes has a member at byte ",
+                      static_cast<const unsigned char*>(left) - bytes,
+                      " that was not adapted, which a copy on the device would lose. List every member in the macro"});
+  }
+#endif
 }
 
 /// The scalars of `S`, in the order of its adaptation.
@@ -193,6 +211,7 @@ Span<Field> fields_of() {
       std::array<Field, count_fields<S>()> all;
       Field* next = all.data();
       detail::list_fields(specimen<S>(), 0, next);
+      expect_every_member<S>({all.data(), all.size()});
       return all;
     }();
     return {fields.data(), fields.size()};

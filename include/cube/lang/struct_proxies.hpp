@@ -122,15 +122,14 @@ record::Parts recorded_struct_arm(const Arm& arm) {
 
 }  // namespace detail
 
-/// A variable for each member of a struct. They start as zero, whatever the struct's own initializers say.
+/// A variable for each member of a struct. They start as those of `S()`: zero, unless the struct initializes them.
 template <detail::Struct S>
 class Var<S> : public detail::proxy::StructVariable<S> {
   using DetailBase = detail::proxy::StructVariable<S>;
 
  public:
   using DetailBase::DetailBase;
-  Var(detail::Location at = detail::Location::here())
-      : DetailBase(detail::record::variables(detail::fields_of<S>(), {}, at)) {}
+  Var(detail::Location at = detail::Location::here()) : Var(detail_values(detail::specimen<S>(), at), at) {}
   Var(const Var& other, detail::Location at = detail::Location::here()) : Var(detail_values(other, at), at) {}
   ~Var() = default;
 

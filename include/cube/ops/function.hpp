@@ -40,7 +40,7 @@ class Function {
 
   Var<R> operator()(const Var<A>&... x) const { return call_(lambda_, x...); }
 
-  /// The library's own accesses need no checks, but a table that the user's lambda indexes does.
+  /// The library's own accesses need no checks, but the indices and the divisors of the user's lambda do.
   Bounds bounds() const { return print_.has_checks ? Bounds::report : Bounds::unchecked; }
 
   bool operator==(const Function& other) const { return call_ == other.call_ && print_.bytes == other.print_.bytes; }

@@ -12,12 +12,15 @@ namespace cube::ir {
 class ConditionPropagator final : public Rewriter {
  public:
   explicit ConditionPropagator(const Function& function)
-      : Rewriter(function), is_reported_(function.value_count()), intervals_(function.value_count()) {}
+      : Rewriter(function),
+        is_reported_(function.value_count()),
+        is_nonzero_(function.value_count()),
+        intervals_(function.value_count()) {}
 
  private:
   void rewrite_region(RegionId region) override {
     const std::size_t outer_facts = assumed_.size(), outer_reports = reported_.size(), outer_bounds = narrowed_.size();
-    const std::size_t outer_gaps = gaps_.mark();
+    const std::size_t outer_gaps = gaps_.mark(), outer_nonzero = nonzero_.size();
     if (region != Function::body) {
       const Node& owner = source.node(source.region(region).owner);
       if (owner.op == Op::if_) assume(owner.operands[0], region == owner.regions[0]);
@@ -27,6 +30,7 @@ class ConditionPropagator final : public Rewriter {
     gaps_.forget_since(outer_gaps);
     for (; assumed_.size() > outer_facts; assumed_.pop_back()) map(assumed_.back().first, assumed_.back().second);
     for (; reported_.size() > outer_reports; reported_.pop_back()) is_reported_[reported_.back().id] = 0;
+    for (; nonzero_.size() > outer_nonzero; nonzero_.pop_back()) is_nonzero_[nonzero_.back().id] = 0;
     for (; narrowed_.size() > outer_bounds; narrowed_.pop_back())
       intervals_[narrowed_.back().first.id] = narrowed_.back().second;
   }
@@ -36,6 +40,10 @@ class ConditionPropagator final : public Rewriter {
       intervals_[node.result().id] = compute_interval(node);
     if (node.op == Op::less && is_below(node.operands[0], node.operands[1])) {
       map(node.result(), builder.constant(boolean, 1));
+      return;
+    }
+    if (const Value x = compared_with_zero(node); x && is_nonzero(x)) {
+      map(node.result(), builder.constant(boolean, node.op == Op::not_equal));
       return;
     }
     if (node.op == Op::report) {
@@ -128,6 +136,41 @@ class ConditionPropagator final : public Rewriter {
     return gaps_.is_at_least(value, bound, 1) || gaps_.is_at_least(low, high, low_step - high_step + 1);
   }
 
+  /// The integer of which the node asks whether it is zero, if it does.
+  Value compared_with_zero(const Node& node) const {
+    if ((node.op != Op::equal && node.op != Op::not_equal) || !source.type(node.operands[0]).is_index()) return {};
+    return source.is_constant(node.operands[1], 0)   ? node.operands[0]
+           : source.is_constant(node.operands[0], 0) ? node.operands[1]
+                                                     : Value{};
+  }
+
+  bool is_nonzero(Value value, int depth = 4) const {
+    const Type type = source.type(value);
+    if (source.is_constant(value)) return !source.is_constant(value, 0);
+    if (is_nonzero_[value.id] != 0 || (interval(value).is_natural(type.scalar) && interval(value).low > 0)) return true;
+    const Node& node = source.definition(value);
+    const auto operand = [&](std::size_t i) { return is_nonzero(node.operands[i], depth - 1); };
+    const auto is_positive = [&](Value x) { return interval(x).is_natural(type.scalar) && interval(x).low > 0; };
+    if (depth == 0) return false;
+    switch (node.op) {
+      case Op::cast:
+        return source.type(node.operands[0]).is_index() && source.type(node.operands[0]).bytes() <= type.bytes() &&
+               operand(0);
+      case Op::neg:
+      case Op::abs: return operand(0);
+      case Op::bit_or: return operand(0) || operand(1);
+      case Op::max: return is_positive(node.operands[0]) || is_positive(node.operands[1]);
+      case Op::select: return operand(1) && operand(2);
+      default: return false;
+    }
+  }
+
+  void assume_nonzero(Value value) {
+    if (std::exchange(is_nonzero_[value.id], 1) == 0) nonzero_.push_back(value);
+    const Interval known = interval(value);
+    if (known.is_natural(source.type(value).scalar) && known.low == 0 && known.high > 0) narrow(value, {1, known.high});
+  }
+
   void assume(Value condition, bool truth) {
     Seq<std::pair<Value, bool>> pending = {{condition, truth}};
     // The bound keeps the pass linear where many branches test one long conjunction.
@@ -139,6 +182,10 @@ class ConditionPropagator final : public Rewriter {
       map(value, builder.constant(boolean, holds));
       const Node& node = source.definition(value);
       if (node.op == Op::less) order(node.operands[holds ? 0 : 1], node.operands[holds ? 1 : 0], holds ? 1 : 0);
+      if (node.op == Op::less && holds && source.is_constant(node.operands[1], 0) &&
+          source.type(node.operands[0]).is_index())
+        assume_nonzero(node.operands[0]);
+      if (const Value x = compared_with_zero(node); x && holds == (node.op == Op::not_equal)) assume_nonzero(x);
       if (node.op != Op::bit_not && node.op != (holds ? Op::bit_and : Op::bit_or)) continue;
       // The left side is taken first, since it may show that the right one does not wrap.
       for (std::size_t i = node.operands.size(); i-- > 0;)
@@ -148,8 +195,8 @@ class ConditionPropagator final : public Rewriter {
 
   Seq<std::pair<Value, Value>> assumed_;  // each with what it was mapped to before
   Gaps gaps_;
-  Seq<Value> reported_;
-  Seq<u8> is_reported_;
+  Seq<Value> reported_, nonzero_;
+  Seq<u8> is_reported_, is_nonzero_;
   Seq<Interval> intervals_;
   Seq<std::pair<Value, Interval>> narrowed_;  // each with what it was before
 };

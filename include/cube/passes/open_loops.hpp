@@ -8,7 +8,9 @@ namespace cube::ir {
 
 class LoopOpener final : public Rewriter {
  public:
-  using Rewriter::Rewriter;
+  /// `stays_counted` has the loops to leave as they are, by their ids.
+  LoopOpener(const Function& function, Seq<u8> stays_counted)
+      : Rewriter(function), stays_counted_(std::move(stays_counted)) {}
 
  private:
   void rewrite(const Node& node) override {
@@ -20,7 +22,7 @@ class LoopOpener final : public Rewriter {
     } else if (is_loop(node.op)) {
       Seq<Value> outer = std::exchange(next_, {});
       const bool outer_has_break = std::exchange(has_break_, false);
-      node.op == Op::for_ ? open(node) : static_cast<void>(copy(node));
+      node.op == Op::for_&& stays_counted_[node.id] == 0 ? open(node) : static_cast<void>(copy(node));
       next_ = std::move(outer), has_break_ = outer_has_break;
     } else {
       copy(node);
@@ -66,6 +68,7 @@ class LoopOpener final : public Rewriter {
     map(node.results, made.results);
   }
 
+  Seq<u8> stays_counted_;
   Seq<Value> next_;         // what the nearest loop's jumps carry beyond their own operands
   bool has_break_ = false;  // whether that loop has had one so far
 };
@@ -74,6 +77,8 @@ inline bool wants_open_loops(const Function& function) {
   return function.signature.is_for_processor() && contains(function, Op::for_);
 }
 
-inline Function open_counted_loops(const Function& function) { return LoopOpener(function).run(); }
+inline Function open_counted_loops(const Function& function) {
+  return LoopOpener(function, Seq<u8>(function.node_count())).run();
+}
 
 }  // namespace cube::ir

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/ir/dead_code.hpp>
+#include <cube/passes/barrier_checks.hpp>
 #include <cube/passes/bounds_checks.hpp>
 #include <cube/passes/common_subexpressions.hpp>
 #include <cube/passes/constant_offsets.hpp>
@@ -13,6 +14,7 @@
 #include <cube/passes/open_loops.hpp>
 #include <cube/passes/plane_masks.hpp>
 #include <cube/passes/scalar_replacement.hpp>
+#include <cube/passes/shuffle_checks.hpp>
 #include <cube/passes/slots_to_ssa.hpp>
 #include <cube/passes/stop_failed_loops.hpp>
 
@@ -29,6 +31,7 @@ inline constexpr Pass rewriting_passes[] = {
     {"bounds checks", insert_bounds_checks},
     {"scalar replacement", replace_aggregates},
     {"slots to SSA", slots_to_ssa},
+    {"shuffle checks", check_shuffles, may_shuffle_from_absent_unit},
     {"folding", fold},
     {"common subexpressions", merge_common_subexpressions},
     {"narrowing", narrow_indices, can_narrow_indices},
@@ -40,6 +43,7 @@ inline constexpr Pass rewriting_passes[] = {
     {"common subexpressions again", merge_common_subexpressions},
     {"open loops", open_counted_loops, wants_open_loops},
     {"dead code", remove_dead_code},
+    {"barrier checks", check_barriers, may_miss_barrier},
     {"failed loops", stop_failed_loops, has_loops_that_may_fail},
     {"plane masks", derive_plane_masks, has_plane_mask},
 };

@@ -75,11 +75,7 @@ class MaskDeriver final : public Rewriter {
     if (in_last == 0) return number(full_mask);
     const Value partial = number((u64{1} << in_last) - 1);
     if (count == in_last) return partial;
-    Value position = number(0);
-    for (u32 axis = 3; axis-- > 0;) {
-      const Value scaled = builder.value(Op::mul, {position, number(detail::along(units, axis))});
-      position = builder.value(Op::add, {scaled, builder.value(Op::unit_index, mask_type, {}, {.axis = axis})});
-    }
+    const Value position = builder.unit_position();
     return builder.value(Op::select,
                          {builder.value(Op::less, {position, number(count - in_last)}), number(full_mask), partial});
   }
@@ -129,19 +125,8 @@ class MaskDeriver final : public Rewriter {
     return false;
   }
 
-  /// Whether a unit takes `arm`.
   Value takes(const Node& branch, RegionId arm) {
-    const Value subject = mapped(branch.operands[0]);
-    const bool is_first = arm == branch.regions[0];
-    if (branch.op == Op::if_) return is_first ? subject : builder.value(Op::bit_not, {subject});
-    Value matches = truth(false);
-    for (const RegionId other : is_first ? Span<RegionId>(branch.regions) : Span<RegionId>(&arm, 1)) {
-      for (const u64 label : source.region(other).labels) {
-        const Value is_label = builder.value(Op::equal, {subject, builder.constant(result.type(subject), label)});
-        matches = builder.value(Op::bit_or, {matches, is_label});
-      }
-    }
-    return is_first ? builder.value(Op::bit_not, {matches}) : matches;
+    return takes_arm(builder, source, branch, mapped(branch.operands[0]), arm);
   }
 
   /// Where nothing asks for the mask there is none, and nothing is added.

@@ -168,7 +168,7 @@ class Uniformity {
           static_cast<Shuffle>(node.attributes.number) == Shuffle::index && is_uniform(node.operands[2]);
       return is_broadcast ? uniform() : varying();
     }
-    if (node.op == Op::shared_array) return uniform();
+    if (node.op == Op::shared_array || node.op == Op::sync_cube_any) return uniform();
     if (!is_pure(node) || node.op == Op::assembly || (node.op == Op::load && !is_read_once(node.operands[0])))
       return varying();
     if (info(node.op).is_lane_wise() && function_.type(node.operands.back()).is_index()) {

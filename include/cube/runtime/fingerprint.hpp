@@ -31,7 +31,7 @@ struct Fingerprint {
     add({pair(static_cast<u64>(node.op), with.index), pair(with.axis, with.flags), with.number,
          pair(node.operands.size(), node.results.count)});
     for (const ir::Value operand : node.operands) add({operand.id});
-    print.has_checks |= node.op == ir::Op::guard;
+    print.has_checks |= is_guard(node.op);
   }
   for (ir::RegionId id = 0; id < function.region_count(); ++id) {
     const ir::Region& region = function.region(id);

@@ -5,6 +5,7 @@
 #include <cube/ir/arrays.hpp>
 #include <cube/ir/finish_trace.hpp>
 #include <cube/lang/trace.hpp>
+#include <cube/passes/cube_paths.hpp>
 #include <cube/runtime/environment.hpp>
 #include <cube/runtime/plan.hpp>
 #include <mutex>
@@ -42,7 +43,7 @@ inline ir::Function trace_call(const Call& call, const ir::Geometry& geometry, c
     kernel.run_lambda(call.arguments);
     trace.finish();
   }
-  function = ir::finish_trace(std::move(function));
+  function = ir::finish_trace(ir::choose_cube_paths(std::move(function)));
   check_memory(kernel, function);
   return function;
 }

@@ -30,6 +30,7 @@ class Emitter final : public ControlWriter {
     const std::string here = is_full ? full_mask()
                                      : text({"first + ", gang.units, " <= ", units, " ? ", full_mask(), " : ",
                                              (u32{1} << units % gang.units) - 1, "u"});
+    if (has_votes_) frame += "  u64 votes;\n";
     out.indent();
     write_region(ir::Function::body);
     std::string resumes;
@@ -47,10 +48,11 @@ class Emitter final : public ControlWriter {
   }
 
  private:
-  /// The named barriers follow the shared arrays, and the frames follow those. Clang aligns a vector to its size, which
-  /// may be that of two registers.
+  /// The named barriers follow the shared arrays, and then come the votes and the frames. Clang aligns a vector to its
+  /// size, which may be that of two registers.
   u64 meetings_offset() const { return detail::round_up(shared_bytes(function), 128); }
-  u64 frames_offset() const { return meetings_offset() + 128; }
+  u64 votes_offset() const { return meetings_offset() + 128; }
+  u64 frames_offset() const { return votes_offset() + (has_votes_ ? 128 : 0); }
 
   std::string write_scheduler(u64 gangs) {
     const bool takes_turns = resumptions != 0;
@@ -66,6 +68,10 @@ class Emitter final : public ControlWriter {
     made += scheduler::each_cube;
     if (contains(function, Op::named_barrier))
       detail::append(made, {"    __builtin_memset(memory + ", meetings_offset(), ", 0, 128);\n"});
+    if (has_votes_ && takes_turns) {
+      detail::append(made, {"    __builtin_memset(memory + ", votes_offset(), ", 0, 16);\n",
+                            "    for (u32 g = 0; g < gangs; ++g) frames[g].votes = 0;\n"});
+    }
     return text({made, takes_turns ? scheduler::in_turns : scheduler::one_by_one, scheduler::tail});
   }
 
@@ -102,6 +108,7 @@ class Emitter final : public ControlWriter {
       case Op::report: return write_report(node);
       case Op::print: return write_print(node);
       case Op::sync_cube: return gang.facts(node).suspends ? suspend(Turn::at_barrier) : void();
+      case Op::sync_cube_any: return write_vote(node);
       case Op::plane_mask: return is_full ? alias(node.result(), {mask()}) : define(node.result(), {"m"});
       case Op::ballot: return define(node.result(), {in_form(x[1], Form::bits)[0] + " & m"});
       case Op::shuffle: return write_shuffle(node);
@@ -168,6 +175,17 @@ class Emitter final : public ControlWriter {
         {"EACH(u, ", mask(), ") ", prelude.define("amx_multiply", {amx_definitions}), "(", arguments, "); }"});
   }
 
+  /// A gang that has been let through may vote again before the others have looked, so votes alternate between two
+  /// words. Each holds the number of the latest vote in which a unit said yes.
+  void write_vote(const ir::Node& node) {
+    const std::string is_any = text({"(", in_form(node.operands[0], Form::bits)[0], " & m) != 0"});
+    if (!gang.facts(node).suspends) return define(node.result(), {is_any});
+    const std::string word = text({"((u64*)(shared + ", votes_offset(), "))[f.votes % 2]"});
+    out.statement({"++f.votes; if (", is_any, ") ", word, " = f.votes;"});
+    suspend(Turn::at_barrier);
+    define(node.result(), {word + " == f.votes"});
+  }
+
   /// Its first word holds the arrivals of a phase, and its second twice those so far, plus the parity.
   void write_barrier(const ir::Node& node) {
     const std::string again = fresh("again"), has_passed = variable("bool", false);
@@ -205,6 +223,7 @@ class Emitter final : public ControlWriter {
   }
 
   Source source_;
+  bool has_votes_ = contains(function, Op::sync_cube_any);
 };
 
 /// The same function always gives the same text.

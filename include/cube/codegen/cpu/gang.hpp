@@ -98,7 +98,7 @@ class Gang {
   }
 
  private:
-  static bool needs_whole_plane(Op op) { return info(op).has(ir::trait::convergent) && op != Op::sync_cube; }
+  static bool needs_whole_plane(Op op) { return info(op).has(ir::trait::convergent) && !is_cube_barrier(op); }
 
   /// Fewer units are better if that makes accesses consecutive, as in a cube of 16 by 16, or keeps the code short.
   void choose_sizes() {
@@ -183,8 +183,8 @@ class Gang {
       const bool is_alone = volume(function_.signature.geometry.units) <= units;
       Facts& own = facts_[id];
       own = {.suspends =
-                 (node.op == Op::sync_cube && !is_alone) || node.op == Op::barrier_wait || node.op == Op::named_barrier,
-             .has_barrier = node.op == Op::sync_cube,
+                 (is_cube_barrier(node.op) && !is_alone) || node.op == Op::barrier_wait || node.op == Op::named_barrier,
+             .has_barrier = is_cube_barrier(node.op),
              .has_atomic = is_atomic_read(node.op),
              .exits = node.op == Op::exit,
              .jumps = node.op == Op::break_ || node.op == Op::continue_};

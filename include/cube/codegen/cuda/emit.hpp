@@ -75,6 +75,8 @@ class Emitter final : public ControlWriter {
       case Op::print: return write_print(node);
       case Op::exit_if_failed: return out.statement({"if (bounds.gives_up()) return;"});
       case Op::sync_cube: return out.statement({"__syncthreads();"});
+      case Op::sync_cube_any:
+        return names.declare(node.result(), text({"__syncthreads_or(", names.whole(x[0]), ") != 0"}));
       case Op::sync_plane: return out.statement({"__syncwarp(", names.whole(x[0]), ");"});
       case Op::ballot:
       case Op::shuffle:

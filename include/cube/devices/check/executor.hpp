@@ -50,6 +50,7 @@ class Executor : public Accessor {
       case Op::lane_pointer: return advance_pointer(node);
       case Op::reinterpret: return copy_all(out, x[0]);
       case Op::guard: return guard(node);
+      case Op::guard_nonzero: return guard_nonzero(node);
       case Op::report: return stop(node, expect_defined(node, x[0]) & where(row(x[0]), 0));
       case Op::print: return print(node);
       case Op::load:
@@ -100,8 +101,6 @@ class Executor : public Accessor {
     const ir::Span<ir::Value> x = node.operands;
     const ir::Type type = function.type(x[0]);
     const std::size_t last = x.size() - 1;
-    const bool divides = info(node.op).has(ir::trait::partial) && is_integer(type.scalar);
-    const Mask defined = divides ? expect_defined(node, x[1]) : 0;
     for (u32 k = 0; k < type.width; ++k) {
       const ir::Batch batch{type.scalar,
                             function.type(node.result()).scalar,
@@ -110,10 +109,6 @@ class Executor : public Accessor {
                             row(x[0], k),
                             row(x[last == 0 ? 0 : 1], k),
                             row(x[last], k)};
-      if (const Mask units = divides ? defined & where(batch.b, 0) : 0) {
-        machine.findings.plain(node, unit_of(units),
-                               "an integer division by zero, whose result is unspecified. Test the divisor first");
-      }
       evaluate(node.op, batch);
       if (has_undefined() || machine.settings.finds_nan) inspect(node, batch);
     }
@@ -184,6 +179,20 @@ class Executor : public Accessor {
       machine.findings.out_of_bounds(node, index[u], size[u], first_unit + u);
     if (function.type(node.result()).is_address())
       for_each_unit(outside, [&](u32 u) { row(node.result())[u] = Memory::nowhere; });
+  }
+
+  void guard_nonzero(const ir::Node& node) {
+    copy_all(node.result(), node.operands[0]);
+    const Mask defined = expect_defined(node, node.operands[1]);
+    for (u32 k = 0; k < function.type(node.result()).width; ++k) {
+      const Mask faulty = defined & where(row(node.operands[1], k), 0);
+      if (faulty == 0) continue;
+      const Bounds mode = mode_of(function, node);
+      if (mode == Bounds::report) machine.findings.stop(ir::FaultSite::of(function, node), 0, 0, unit_of(faulty));
+      if (mode == Bounds::unchecked)
+        machine.findings.plain(node, unit_of(faulty), function.texts[node.attributes.index].c_str());
+      for_each_unit(faulty, [&](u32 u) { row(node.result(), k)[u] = 0; });
+    }
   }
 
   [[gnu::noinline, gnu::cold]] void stop(const ir::Node& check, Mask units) {

@@ -120,7 +120,8 @@ class Findings {
          : elsewhere.regions.empty()         ? " has gone on without it"
          : is_loop(elsewhere.op)             ? " has left this loop or this round of it"
                                              : " goes another way here",
-         "\n  Move the sync_cube() out of the branch or loop, or let the other units exit before it"});
+         "\n  Move the ", barrier.has_flag(ir::flag::cube_wide) ? "cube-wide operation" : "sync_cube()",
+         " out of the branch or loop, or let the other units exit before it"});
   }
 
   [[gnu::noinline, gnu::cold]] void endless(const ir::Node& loop, u64 rounds, u64 budget, u32 unit) {
@@ -238,7 +239,7 @@ class Findings {
     if (!use.regions.empty() || use.op == ir::Op::report) return "decides by it";
     if (info(use.op).has(ir::trait::tensor)) return "computes with it";
     if (use.op == ir::Op::print) return "prints it";
-    if (use.op == ir::Op::div || use.op == ir::Op::rem) return "divides by it";
+    if (use.op == ir::Op::guard_nonzero) return use.operands[0] == use.operands[1] ? "steps by it" : "divides by it";
     if (use.op == ir::Op::store || use.op == ir::Op::atomic_store) return "stores what it gave";
     return info(use.op).rule == ir::Rule::exchange ? "needs it for an atomic" : "indexes by it";
   }

@@ -117,7 +117,10 @@ class Interpreter {
   [[gnu::noinline]] void open_barrier() {
     const Plane& first = *at_barrier_[0];
     const ir::Node& barrier = first.barrier();
+    bool outcome = false;
+    for (Plane* const plane : at_barrier_) outcome |= plane->vote();
     for (Plane* const plane : at_barrier_) {
+      plane->hear(outcome);
       if (&plane->barrier() != &barrier || compare(plane->rounds, first.rounds) != 0)
         machine_.findings.barrier(barrier, first.unit(), plane->barrier(), plane->unit());
       plane->last_access = nullptr;

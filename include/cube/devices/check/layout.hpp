@@ -46,7 +46,7 @@ class Layout {
         note_tensor_op(function, node, known_sites);
         continue;
       }
-      if (node.op == ir::Op::sync_cube) note_barrier(function, node.parent);
+      if (is_cube_barrier(node.op)) note_barrier(function, node.parent);
       if (is_atomic_read(node.op)) note_in_loops(function, node, &Facts::has_atomic);
       if (node.op == ir::Op::break_ || node.op == ir::Op::exit) note_in_loops(function, node, &Facts::is_left_early);
       if (node.op == ir::Op::sync_plane && ordering == Ordering::none) ordering = Ordering::planes;
@@ -60,10 +60,8 @@ class Layout {
       first_row_[id] = rows_;
       rows_ += row_count(function.type({id}));
     }
-    const Seq<u8> effects = find_effects(function);
-    for (const ir::Node& node : function.nodes()) {
-      if (node.op == ir::Op::exit) find_last(function, effects, node.parent);
-    }
+    const Seq<u8> is_last = find_last_nodes(function);
+    for (ir::NodeId id = 0; id < function.node_count(); ++id) facts_[id].is_last = is_last[id] != 0;
   }
 
   std::size_t words() const { return std::size_t{rows_} * plane_units; }
@@ -137,19 +135,6 @@ class Layout {
       sites.push_back({node.id, root});
     }
     return site;
-  }
-
-  void find_last(const ir::Function& function, const Seq<u8>& effects, ir::RegionId region) {
-    const Span<ir::NodeId> nodes = function.region(region).nodes;
-    for (std::size_t i = nodes.size() - 1; i-- > 0;) {
-      const ir::Node& node = function.node(nodes[i]);
-      facts_[node.id].is_last = true;
-      for (const ir::RegionId arm : node.regions) {
-        if (!is_loop(node.op) && function.node(function.region(arm).nodes.back()).op == ir::Op::yield)
-          find_last(function, effects, arm);
-      }
-      if (effects[node.id] != 0) return;
-    }
   }
 
   Seq<u32> first_row_;

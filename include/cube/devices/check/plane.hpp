@@ -53,7 +53,7 @@ class Plane : public AsyncUnit {
       const ir::Node& node = function.node(*frames_.back().next++);
       ++machine.steps;
       if (machine.settings.profiler != nullptr && !is_terminator(node)) machine.settings.profiler->step(node, active);
-      if (node.op == Op::sync_cube) {
+      if (is_cube_barrier(node.op)) {
         if (active != alive) report_absent_units(node);
         note_rounds();
         return PlaneState::at_barrier;
@@ -81,6 +81,12 @@ class Plane : public AsyncUnit {
   const ir::Node& barrier() const { return function.node(frames_.back().next[-1]); }
   const ir::Node& next_node() const { return function.node(*frames_.back().next); }
   u32 unit() const { return unit_of(active); }
+
+  /// At a `sync_cube_any`: the plane's own vote, and then the cube's.
+  bool vote() { return barrier().op == Op::sync_cube_any && where(row(barrier().operands[0]), 1) != 0; }
+  void hear(bool outcome) {
+    if (barrier().op == Op::sync_cube_any) fill(barrier().result(), outcome);
+  }
 
   Rounds rounds;          ///< at that barrier, or else at the last access
   bool is_stuck = false;  ///< It waits at `next_node` for another plane.
@@ -221,10 +227,6 @@ class Plane : public AsyncUnit {
   void start_counting(Frame& frame) {
     const ir::Node& loop = *frame.owner;
     const Mask stuck = where(row(loop.operands[2]), 0);
-    if (stuck != 0) {
-      machine.findings.plain(loop, unit_of(stuck),
-                             "a range has a step of zero, and so runs nothing. Test the step first");
-    }
     const u64 bias = ir::evaluation::order_bias(function.type(loop.operands[0]).scalar);
     const u64 *const begin = row(loop.operands[0]), *const end = row(loop.operands[1]);
     u64* const i = counter(loop);

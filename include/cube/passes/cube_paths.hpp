@@ -1,0 +1,48 @@
+// Keeps one of the two paths with which each cube-wide operation is recorded.
+#pragma once
+
+#include <cube/core/seq.hpp>
+#include <cube/ir/rewriter.hpp>
+#include <cube/passes/cube_uniformity.hpp>
+#include <cube/passes/slots_to_ssa.hpp>
+
+namespace cube::ir {
+
+inline bool is_cube_path_choice(const Node& node) { return node.op == Op::if_ && node.has_flag(flag::whole_cube); }
+
+class CubePathChooser final : public Rewriter {
+ public:
+  /// Each choice has its own id as its `index`, by which it is found in a copy without slots.
+  explicit CubePathChooser(const Function& function) : Rewriter(function), is_whole_(function.node_count()) {
+    const Function promoted = slots_to_ssa(function);
+    const CubeUniformity uniformity(promoted);
+    for (const Node& node : promoted.nodes()) {
+      if (is_cube_path_choice(node)) is_whole_[node.attributes.index] = uniformity.is_reached_by_all(node);
+    }
+  }
+
+ private:
+  void rewrite(const Node& node) override {
+    if (!is_cube_path_choice(node)) return static_cast<void>(copy(node));
+    const Span<NodeId> path = source.region(node.regions[is_whole_[node.id] != 0 ? 0 : 1]).nodes;
+    rewrite_nodes({path.begin(), path.size() - 1});
+    map(node.result(), mapped(source.node(path.back()).operands[0]));
+  }
+
+  Seq<u8> is_whole_;
+};
+
+/// The short path needs every unit of the cube. Only a whole trace shows whether they all arrive, since an exit or a
+/// break may follow in the same loop. This comes before the trace is finished, so that every device takes the same
+/// path, and the other one takes no shared memory.
+inline Function choose_cube_paths(Function function) {
+  bool has_choices = false;
+  for (NodeId id = 0; id < function.node_count(); ++id) {
+    if (!is_cube_path_choice(function.node(id))) continue;
+    function.node(id).attributes.index = id;
+    has_choices = true;
+  }
+  return has_choices ? CubePathChooser(function).run() : std::move(function);
+}
+
+}  // namespace cube::ir

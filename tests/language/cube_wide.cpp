@@ -1,0 +1,134 @@
+// Cube-wide operations, barriers and shuffles that only some units reach.
+#include <algorithm>
+#include <functional>
+
+#include "support/kernels.hpp"
+
+namespace {
+
+using namespace cube;
+using namespace testing;
+
+using Attendance = std::function<bool(u32)>;
+
+/// A tail, whole planes, unit 0, every other unit, the last unit of each plane, all but one, and none.
+std::vector<Attendance> attendances() {
+  return {[](u32 unit) { return unit < 44; },
+          [](u32 unit) { return unit / 32 % 2 == 1; },
+          [](u32 unit) { return unit != 0; },
+          [](u32 unit) { return unit % 2 == 1; },
+          [](u32 unit) { return unit % 32 < 31; },
+          [](u32 unit) { return unit == 97; },
+          [](u32) { return true; }};
+}
+
+TEST_CASE_TEMPLATE("units that have exited take no part in a cube-wide operation", T, i8, f32) {
+  static constexpr u32 units = 107, results = 5;
+  const Kernel kernel{"after_exits", [](Array<const u8> stays, Array<Vector<T, 2>> out) {
+                        exit_if(stays[unit_pos()] == 0);
+                        const auto own = cast<T>(unit_pos() % 7 + 1);
+                        const Vector<T, 2> x{own, -own};
+                        const auto first = unit_pos() * results;
+                        out[first] = cube_sum(x), out[first + 1] = cube_min(x);
+                        out[first + 2] = cube_reduce(x, [](auto a, auto b) { return max(a, b); });
+                        out[first + 3] = cube_inclusive_sum(x), out[first + 4] = cube_exclusive_sum(x);
+                      }};
+  for (const Attendance& is_there : attendances()) {
+    std::vector<u8> stays;
+    int total = 0, low = 8, high = 0;
+    for (u32 unit = 0; unit < units; ++unit) {
+      const int own = static_cast<int>(unit % 7 + 1);
+      if (stays.emplace_back(is_there(unit)) != 0) total += own, low = std::min(low, own), high = std::max(high, own);
+    }
+    std::vector<T> want;
+    for (int unit = 0, before = 0; unit < static_cast<int>(units); ++unit) {
+      const int through = before + stays[unit] * (unit % 7 + 1);
+      for (const int x : {total, -total, low, -high, high, -low, through, -through, before, -before})
+        want.push_back(static_cast<T>(stays[unit] * x));
+      before = through;
+    }
+    const Buffer<T> out = device().zeros<T>(want.size());
+    device().launch(kernel, {.cubes = 1, .units = units}, device().upload(stays), out);
+    CHECK(out.download() == want);
+  }
+}
+
+TEST_CASE("units may exit between the rounds of a loop that holds a cube-wide operation, whatever the Bounds") {
+  const auto body = [](Array<u32> a) {
+    for (auto round : range(3)) {
+      a[unit_pos()] = a[unit_pos()] * 1000 + cube_sum(1U);
+      exit_if(unit_pos() < 40 * (round + 1));
+    }
+  };
+  std::vector<u32> want;
+  for (u32 unit = 0; unit < 128; ++unit) want.push_back(unit < 40 ? 128 : unit < 80 ? 128'088 : 128'088'048);
+  CHECK(run_on(std::vector<u32>(128), body, {.bounds = Bounds::unchecked}, {.units = 128}) == want);
+}
+
+TEST_CASE("units with nothing left to do count as exited") {
+  const auto in_branch = [](Array<u32> a) {
+    if_(unit_pos() >= 30 && unit_pos() < a.size(), [&] { a[unit_pos()] = cube_min(unit_pos()); });
+  };
+  std::vector<u32> want(70, 30);
+  std::fill_n(want.begin(), 30, 0);
+  CHECK(run_on(std::vector<u32>(70), in_branch, {}, {.units = 128}) == want);
+
+  const auto in_loop = [](Array<u32> a) {
+    for (auto i : range(unit_pos(), a.size(), cube_dim())) {
+      break_if(i == 5);
+      a[i] = cube_sum(1U);
+    }
+  };
+  want.assign(64, 63), want.resize(104, 39);
+  want[5] = want[69] = 0;
+  CHECK(run_on(std::vector<u32>(104), in_loop, {}, {.units = 64}) == want);
+}
+
+TEST_CASE("a cube-wide operation or a barrier that live units pass by fails the launch") {
+  for (const bool is_sum : {true, false}) {
+    const int line = __LINE__ + 2;
+    const auto body = [=](Var<u32> cut, Array<u32> a) {
+      if_(unit_pos() < cut, [&] { is_sum ? void(a[unit_pos()] = cube_sum(1U)) : sync_cube(); });
+      a[unit_pos()] += 1;
+    };
+    const Kernel kernel{"passed_by", body, {.bounds = is_sum ? Bounds::unchecked : Bounds::report}};
+    const auto run = [&](u32 cut) {
+      const Buffer<u32> a = device().zeros<u32>(96);
+      device().launch(kernel, {.units = 96}, cut, a);
+      return a.download();
+    };
+    CHECK(run(0) == std::vector<u32>(96, 1));
+    CHECK(run(96) == std::vector<u32>(96, is_sum ? 97 : 1));
+    for (const u32 cut : {10, 64}) {
+      check_error<CheckError>([&] { run(cut); }, {"cube_wide.cpp:" + std::to_string(line), "live units do not reach",
+                                                  is_sum ? "cube-wide operation" : "sync_cube()"});
+    }
+  }
+}
+
+TEST_CASE("using a value that was shuffled from an absent unit fails the launch") {
+  const Kernel kernel{"butterfly", [](Var<u32> count, Var<bool> tests_source, Array<u32> a) {
+                        exit_if(unit_pos() >= count);
+                        Var<u32> sum = 1;
+                        for (auto step : range(5)) {
+                          const auto other = plane_shuffle_xor(sum, 1U << step);
+                          if_(!tests_source || (unit_pos() ^ 1U << step) < count, [&] { sum += other; });
+                        }
+                        if_(unit_pos() == 0, [&] { a[0] = sum; });
+                      }};
+  const auto run = [&](u32 count, bool tests_source) {
+    const Buffer<u32> a = device().zeros<u32>(1);
+    device().launch(kernel, {.units = 32}, count, tests_source, a);
+    return a.download()[0];
+  };
+  CHECK(run(32, false) == 32);
+  CHECK(run(21, true) == 21);
+  check_error<CheckError>([&] { run(21, false); }, {"cube_wide.cpp:", "a lane that is not there"});
+
+  const auto from_first = [](Array<u32> a) {
+    if_(unit_pos() > 0, [&] { a[unit_pos()] = plane_broadcast(unit_pos(), 0); });
+  };
+  check_error<CheckError>([&] { run_on(iota<u32>(32), from_first, {}, {.units = 32}); }, {"a lane that is not there"});
+}
+
+}  // namespace

@@ -1,0 +1,212 @@
+// The passes for cube-wide operations, barriers and shuffles that some units may not reach.
+//
+// CUBE_TEST_SEEDS="first count" runs other seeds than the usual ones.
+#include <bitset>
+#include <functional>
+#include <random>
+#include <sstream>
+
+#include "support/ir.hpp"
+
+namespace {
+
+using namespace cube;
+using namespace testing;
+
+using Body = std::function<void(Array<u32>)>;
+
+/// Only the path for a cube that may lack units has atomics.
+bool takes_short_path(const Body& body) {
+  return count(trace_body([&](Array<u32> a) { body(a); }), Op::atomic_update) == 0;
+}
+ir::Function lowered(const Body& body, Bounds bounds = Bounds::report) {
+  return lower_verified(trace_body([&](Array<u32> a) { body(a); }, bounds));
+}
+
+TEST_CASE("a cube-wide operation that all units are sure to reach takes the short path, and no vote") {
+  const auto sum = [](const Array<u32>& a) { a[unit_pos()] = cube_sum(unit_pos()); };
+  const Body sure[] = {[&](Array<u32> a) { exit_if(cube_pos() >= a.size()), sum(a); },
+                       [&](Array<u32> a) { sum(a), exit_if(unit_pos() > 0), a[0] = 1; },
+                       [&](Array<u32> a) { if_(a[cube_pos()] > 0, [&] { sum(a); }), a[0] = 1; },
+                       [&](Array<u32> a) {
+                         Var<u32> left;
+                         for (auto i : range(unit_pos())) left += i;
+                         left = cube_max(left);
+                         while_([&] { return left > 1; }, [&] { left = cube_min(left - unit_pos()); });
+                         a[0] = left;
+                       },
+                       [&](Array<u32> a) {
+                         for (auto i : range(a.size())) sum(a), continue_if(unit_pos() > i), a[i] = 1;
+                         a[0] = 1;
+                       }};
+  for (const Body& body : sure) {
+    CHECK(takes_short_path(body));
+    CHECK(count(lowered(body), Op::sync_cube_any) == 0);
+  }
+  const Body after_exits[] = {[&](Array<u32> a) { exit_if(absolute_pos() >= a.size()), sum(a); },
+                              [&](Array<u32> a) { if_(absolute_pos() < a.size(), [&] { sum(a); }); },
+                              [&](Array<u32> a) { loop([&] { sum(a), exit_if(unit_pos() < a[0]); }); }};
+  for (const Body& body : after_exits) {
+    CHECK(!takes_short_path(body));
+    CHECK(count(lowered(body), Op::sync_cube_any) == 0);
+  }
+}
+
+TEST_CASE("units vote before a branch around a sync_cube, unless the kernel is unchecked") {
+  const Body body = [](Array<u32> a) { if_(unit_pos() < a[0], [] { sync_cube(); }), a[1] = 1; };
+  CHECK(count(lowered(body), Op::sync_cube_any) == 2);
+  CHECK(count(lowered(body, Bounds::unchecked), Op::sync_cube_any) == 0);
+}
+
+TEST_CASE("a shuffle is checked only where the plane may not be full") {
+  const auto reports = [](auto is_out, Bounds bounds) {
+    const auto body = [&](Array<u32> a) { exit_if(is_out()), a.unchecked(0) = plane_shuffle_xor(unit_pos(), 1); };
+    return count(lowered(body, bounds), Op::report);
+  };
+  CHECK(reports([] { return plane_pos() > 0; }, Bounds::report) == 0);
+  CHECK(reports([] { return unit_pos() > 4; }, Bounds::report) == 1);
+  CHECK(reports([] { return unit_pos() > 4; }, Bounds::unchecked) == 0);
+}
+
+constexpr u32 units = 75;
+using Units = std::bitset<units>;
+
+/// A random nest of branches, loops and jumps around cube-wide sums.
+struct Step {
+  enum Kind { sum, scan, store, branch, multiway, counted, exit, leave, skip } kind;
+  u32 test;  // picks a number below 3 for each unit; see `number`
+  std::vector<std::vector<Step>> arms = {};
+};
+using Steps = std::vector<Step>;
+
+/// The first two are the same for all units, although no analysis shows that of the second.
+template <class X>
+X number(u32 test, const X& unit, const X& round) {
+  switch (test % 6) {
+    case 0: return (round + test) % 3;
+    case 1: return (unit / 1000 + round + test / 6) % 3;
+    case 2: return (unit / 32 + round) % 3;
+    case 3: return (unit + test) % 3;
+    case 4: return (unit / 70 + test / 6) % 3;
+    default: return (unit / 5 + round) % 3;
+  }
+}
+
+Steps random_steps(std::mt19937& random, int depth, bool in_loop, bool parts_units) {
+  Steps steps;
+  for (u32 left = 1 + random() % 3; left > 0; --left) {
+    auto kind = static_cast<Step::Kind>(random() % (in_loop ? 9 : 7));
+    if (depth == 0 && kind >= Step::branch && kind <= Step::counted) kind = Step::sum;
+    const bool may_part = kind == Step::exit || (parts_units && random() % 2 == 0);
+    Step step{kind, static_cast<u32>(random() % 6 * 6 + random() % (may_part ? 6 : 2))};
+    const u32 arms = kind == Step::branch ? 2 : kind == Step::multiway ? 3 : kind == Step::counted ? 1 : 0;
+    for (u32 i = 0; i < arms; ++i) {
+      const bool is_empty = arms > 1 && random() % 2 == 0;
+      step.arms.push_back(is_empty ? Steps() : random_steps(random, depth - 1, in_loop || arms == 1, parts_units));
+    }
+    steps.push_back(step);
+  }
+  return steps;
+}
+
+void record(const Steps& steps, const Array<u32>& a, const Var<u32>& round) {
+  for (const Step& step : steps) {
+    const auto arm = [&](u32 i) { return [&, i] { record(step.arms[i], a, round); }; };
+    const Var<u32> n = number<Var<u32>>(step.test, unit_pos(), round);
+    switch (step.kind) {
+      case Step::sum: a[unit_pos()] += cube_sum(a[unit_pos()]); break;
+      case Step::scan: a[unit_pos()] += cube_exclusive_sum(a[unit_pos()]); break;
+      case Step::store: a[unit_pos()] *= 3; break;
+      case Step::branch: if_(n != 0, arm(0)).else_(arm(1)); break;
+      case Step::multiway: switch_(n).case_(0, arm(0)).case_(1, arm(1)).default_(arm(2)); break;
+      case Step::counted:
+        for (auto i : range(n + 1)) record(step.arms[0], a, i);
+        break;
+      case Step::exit: exit_if(n == 2); break;
+      case Step::leave: break_if(n == 2); break;
+      case Step::skip: continue_if(n == 2); break;
+    }
+  }
+}
+
+/// The steps in plain C++, where a sum is over the units that reach it in the same round.
+struct Reference {
+  std::vector<u32> values = iota<u32>(units, 1);
+  Units left = {}, skipped = {};
+
+  /// Gives the units that come out at the end.
+  Units run(const Steps& steps, Units here, u32 round) {
+    for (const Step& step : steps) {
+      Units with[3];
+      u32 before = 0, total = 0;
+      for (u32 unit = 0; unit < units; ++unit) {
+        with[number(step.test, unit, round)][unit] = here[unit];
+        total += here[unit] ? values[unit] : 0;
+      }
+      for (u32 unit = 0; unit < units && step.kind <= Step::store; ++unit) {
+        if (!here[unit]) continue;
+        const u32 own = values[unit];
+        values[unit] += step.kind == Step::sum ? total : step.kind == Step::scan ? before : 2 * own;
+        before += own;
+      }
+      const auto arm = [&](u32 i, Units taking) { return run(step.arms[i], taking, round); };
+      if (step.kind == Step::branch) here = arm(0, with[1] | with[2]) | arm(1, with[0]);
+      if (step.kind == Step::multiway) here = arm(0, with[0]) | arm(1, with[1]) | arm(2, with[2]);
+      if (step.kind == Step::counted) here = repeat(step.arms[0], here, {with, 3});
+      if (step.kind == Step::leave) left |= with[2];
+      if (step.kind == Step::skip) skipped |= with[2];
+      if (step.kind >= Step::exit) here &= ~with[2];
+    }
+    return here;
+  }
+
+  Units repeat(const Steps& body, Units here, detail::Span<Units> ending) {
+    const Units outer_left = std::exchange(left, {}), outer_skipped = skipped;
+    for (u32 round = 0; round < ending.size(); ++round) {
+      skipped = {};
+      here = run(body, here, round);
+      here |= skipped;
+      left |= here & ending[round];
+      here &= ~ending[round];
+    }
+    skipped = outer_skipped;
+    return std::exchange(left, outer_left);
+  }
+};
+
+TEST_CASE("random cube-wide sums under divergence are right or fail, and are right where units only exit") {
+  const bool is_interpreted = device().name() == "check";
+  u32 first = 0, seeds = is_interpreted ? 120 : device().name() == "cpu" ? 4 : 8;
+  std::istringstream(detail::environment("CUBE_TEST_SEEDS")) >> first >> seeds;
+  for (u32 seed = first; seed < first + seeds; ++seed) {
+    CAPTURE(seed);
+    std::mt19937 random(seed);
+    const bool parts_units = seed % 3 != 0;
+    const Steps steps = random_steps(random, 2, false, parts_units);
+    Reference reference;
+    reference.run(steps, ~Units(), 0);
+    const Kernel kernel{"divergent", [&](Array<u32> a) { record(steps, a, Var<u32>()); }};
+    const Launch launch{.cubes = 1, .units = units};
+    try {
+      const Buffer<u32> values = device().upload(iota<u32>(units, 1));
+      device().launch(kernel, launch, values);
+      const std::vector<u32> found = values.download();
+      CHECK(found == reference.values);
+    } catch (const CheckError& error) {
+      CHECK_MESSAGE((parts_units && std::string(error.what()).find("live units") != std::string::npos), error.what());
+    }
+    if (!is_interpreted) continue;
+    // The votes must end the launch before the interpreter sees a barrier that units miss.
+    const Buffer<u32> a = checker().upload(iota<u32>(units, 1));
+    const std::string failure = interpret(lower_verified(trace(kernel, launch, a)), kernel, launch, a);
+    if (failure.empty()) {
+      CHECK(a.download() == reference.values);
+    } else {
+      CHECK_MESSAGE((parts_units && failure.find("do not reach. Move") != std::string::npos &&
+                     failure.find("Before that") == std::string::npos),
+                    failure);
+    }
+  }
+}
+
+}  // namespace
