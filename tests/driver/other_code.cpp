@@ -145,6 +145,19 @@ TEST_CASE("child: works on per-thread streams" * doctest::skip()) {
   check_default_stream_is_ordered(CU_STREAM_PER_THREAD);
   std::thread([] { check_default_stream_is_ordered(CU_STREAM_PER_THREAD); }).join();
   check_error<Unsupported>([] { wrap_stream(device(), nullptr); }, {"null stands for", "cudaStreamLegacy"});
+
+  const Application app;
+  const u64 used = device().memory_usage().used;
+  Buffer<u32> x = device().zeros<u32>(1);
+  app.write(CU_STREAM_PER_THREAD, native_pointer(x), 1);
+  app.capture_around(CU_STREAM_PER_THREAD, [&] {
+    check_refused([&] { step(device(), 0, x, x); });
+    x = {};
+    device().sync();
+    CHECK(device().memory_usage().used > used);
+  });
+  device().sync();
+  CHECK(device().memory_usage().used == used);
 }
 
 TEST_CASE("work on CUDA's default stream is ordered with cube's, on wrapped memory and on cube's own") {

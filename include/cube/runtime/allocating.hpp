@@ -15,28 +15,42 @@ inline void enrol(Allocation& allocation) {
   if (!allocation.is_foreign) failures.note_replacement(allocation.whole());
 }
 
-inline void release_pooled(Allocation& allocation) {
+/// Gives false if the memory may be in use on a stream that other code is capturing, which cannot be waited for.
+inline bool release_pooled(Allocation& allocation) {
   DeviceCore& device = allocation.device;
-  device.used_bytes -= allocation.bytes;
   // Mostly only one stream has used it, and then that one need not wait.
   StreamCore* stream = allocation.uses().back().stream;
+  bool must_wait = false;
   device.backend.quietly([&] {
-    if (!stream->is_open || stream->is_captured()) stream = &device.uncaptured_stream();
-    stream->follow({allocation.whole(), true});
-    device.advance(*stream);
-    device.backend.release(stream->handle, allocation.address);
+    try {
+      if (!stream->is_open || stream->is_captured()) stream = &device.uncaptured_stream();
+      stream->follow({allocation.whole(), true});
+      device.advance(*stream);
+      device.backend.release(stream->handle, allocation.address);
+    } catch (const ForeignCapture&) {
+      must_wait = true;
+    }
   });
+  if (!must_wait) device.used_bytes -= allocation.bytes;
+  return !must_wait;
 }
 
-inline void release(Allocation& allocation) {
-  DeviceCore& device = allocation.device;
+/// The deleter of every allocation.
+inline void release(Allocation* dropped) {
+  DeviceCore& device = dropped->device;
+  if (device.mutex.is_abandoned()) return;
+  std::unique_ptr<Allocation> owned(dropped);  // Its owner may be the user's, and so goes after the lock.
+  Allocation& allocation = *owned;
   const DeviceCore::Lock lock(device);
   if (allocation.region == nullptr) return;
   for (const Use& use : allocation.uses()) {
     if (allocation.owner != nullptr && use.conflicts_with({allocation.whole(), true}))
       device.retire(allocation.owner, *use.stream, use.serial);
   }
-  if (allocation.is_pooled) release_pooled(allocation);
+  if (allocation.is_pooled && !release_pooled(allocation)) {
+    device.postponed.push_back(std::shared_ptr<Allocation>(owned.release(), release));
+    return;
+  }
   if (!allocation.is_foreign) device.failures.note_replacement(allocation.whole());
   device.regions.remove(allocation, [&](u64 begin, u64 end) {
     if (allocation.is_foreign) device.failures.note_unwatched(begin, end);
@@ -44,13 +58,7 @@ inline void release(Allocation& allocation) {
 }
 
 /// Without memory as yet.
-inline std::shared_ptr<Allocation> new_allocation(DeviceCore& device) {
-  return {new Allocation(device), [](Allocation* allocation) {
-            if (allocation->device.mutex.is_abandoned()) return;
-            release(*allocation);
-            delete allocation;
-          }};
-}
+inline std::shared_ptr<Allocation> new_allocation(DeviceCore& device) { return {new Allocation(device), release}; }
 
 inline u64 checked_bytes(const DeviceCore& device, u64 count, u64 bytes_each) {
   const u64 bytes = saturating_product(count, bytes_each);

@@ -41,8 +41,13 @@ struct Failure {
   u32 generation = Forks::generation();  ///< of the process that launched them
 };
 
+/// A type of its own lets a destructor put its work off.
+struct ForeignCapture : Error {
+  using Error::Error;
+};
+
 [[noreturn, gnu::cold]] inline void refuse_foreign_capture() {
-  fail<Error>(
+  fail<ForeignCapture>(
       {"cube cannot use a stream while other code is capturing it (cudaStreamBeginCapture), nor the legacy default "
        "stream while a blocking one is captured. End that capture first, or make the graph with device.capture, and "
        "queue the other code's work through call_native"});

@@ -267,6 +267,7 @@ class DeviceCore {
   /// Collects failures, and frees the resources whose work has finished.
   void settle() {
     end_loans();
+    for (; !postponed.empty(); postponed.pop_back()) dropped_.push_back(postponed.back());
     if (backend.has_news()) collect_failures();
     u64 least = serial_;
     for (StreamCore* const stream : streams_) {
@@ -319,6 +320,7 @@ class DeviceCore {
   Seq<u64> logs;  ///< of the streams and the graphs
   Seq<Recording> recordings;
   Seq<ReturnedLoan> returned_loans;
+  Seq<std::shared_ptr<const void>> postponed;  ///< A capture kept them from being freed, so each wait drops them again.
   u64 used_bytes = 0, peak_bytes = 0;
 
  private:
