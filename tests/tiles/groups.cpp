@@ -59,4 +59,57 @@ TEST_CASE("16-bit tiles are multiplied with each swizzle, stored either way roun
   for (const int columns : {16, 48, 96, 128}) check_product<bf16>({columns, 32, columns == 48, columns > 48, false});
 }
 
+TEST_CASE("a failed check leaves no part of a group at a multiply") {
+  SKIP_UNLESS(device().target().has_group_mma(), "wgmma");
+  enum class Stuck : u8 { at_barrier, before_multiply, around_multiply };
+  const Kernel kernel{"stuck", [](Comptime<Stuck> how, Array<u32> x, Array<f32> out) {
+                        const SharedTile<f16> tile(64, 16);
+                        const Barriers ready(1, 1);
+                        for_each_element(64, 16, [&](auto i, auto j) { tile(i, j) = 1; });
+                        fence_for_async();
+                        sync_cube();
+                        Fragment<Role::sum, f32> sum(16, 64);
+                        const auto multiply = [&] {
+                          multiply_add_async(tile, tile.transpose(), sum);
+                          wait_for_multiplies(1);
+                        };
+                        // Unit 40 reads past the end, and gets a zero.
+                        const Var<u32> flag = x[cast<u32>(unit_pos() == 40)];
+                        sync_cube();
+                        if (*how == Stuck::at_barrier) {
+                          if_(unit_pos() == 40 && flag != 0, [&] { ready[0].arrive(); });
+                          if_(plane_pos() == 2, [&] { ready[0].wait(0); });
+                        }
+                        if (*how == Stuck::before_multiply) while_([&] { return flag == 0; }, [] {});
+                        if (*how == Stuck::around_multiply) {
+                          // The planes count their rounds towards giving up from different numbers.
+                          Var<u32> k;
+                          while_([&] { return k < 1016 + plane_pos(); }, [&] { ++k; });
+                          while_([&] { return x[0] + flag != 0; }, multiply);
+                        }
+                        multiply();
+                        wait_for_multiplies();
+                        out[unit_pos()] = sum[0];
+                      }};
+  for (const Stuck how : {Stuck::at_barrier, Stuck::before_multiply, Stuck::around_multiply}) {
+    CAPTURE(how);
+    device().launch(kernel, one_cube(128), how, device().upload<u32>({1}), device().empty<f32>(128));
+    check_error<BoundsError>([] { device().sync(); }, {"index 1"});
+  }
+  const Buffer<f32> out = device().empty<f32>(128);
+  device().launch(kernel, one_cube(128), Stuck::before_multiply, device().upload<u32>({1, 1}), out);
+  CHECK(out.download() == std::vector<f32>(128, 16));
+}
+
+TEST_CASE("a failed check leaves no part of a plane at a multiply") {
+  const auto body = [](Array<f32> x) {
+    const Var<f32> flag = x[cast<u32>(unit_pos() == 7)];
+    while_([&] { return flag == 0; }, [] {});
+    Fragment<Role::sum, f32> sum(16, 8);
+    multiply_add(Fragment<Role::a, f16>(16, 16), Fragment<Role::b, f16>(16, 8), sum);
+    if_(sum[0] != 0, [&] { x[0] = 2; });
+  };
+  check_error<BoundsError>([&] { run_on<f32>({1}, body, {}, one_cube(32)); }, {"index 1"});
+}
+
 }  // namespace

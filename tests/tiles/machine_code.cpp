@@ -176,6 +176,79 @@ TEST_CASE("the user is told if ptxas serializes multiplies") {
   CHECK(outcome.count("serialized") == 1);
 }
 
+TEST_CASE("one multiply stays in flight in the usual loops, however the accumulators begin") {
+  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  enum class Form : u8 { zeros, loaded, open_ended };
+  const Kernel kernel{"usual", [](Comptime<Form> form, Tensor<const bf16> x, Tensor<f32> out) {
+                        const SharedTile<bf16> tile(64, 64, 2);
+                        const Barriers full(2, 1);
+                        Fragment<Role::sum, f32> sum(16, 64);
+                        if (*form == Form::loaded) sum.load(out, {16 * plane_pos(), 0});
+                        const auto step = [&](const Var<usize>& k) {
+                          if_(unit_pos() == 0, [&] {
+                            load_tile_async(tile.stage(k % 2), x, {0, 64 * k}, full[k % 2]);
+                            full[k % 2].arrive();
+                          });
+                          full[k % 2].wait(k / 2);
+                          multiply_add_async(tile.stage(k % 2), tile.stage(k % 2).transpose(), sum);
+                          wait_for_multiplies(1);
+                          sync_cube();
+                        };
+                        if (*form == Form::open_ended) {
+                          Var<usize> k;
+                          while_([&] { return k < x.shape(1) / 64; }, [&] { step(k), ++k; });
+                        } else {
+                          for (auto k : range(x.shape(1) / 64)) step(k);
+                        }
+                        wait_for_multiplies();
+                        sum.store(out, {16 * plane_pos(), 0});
+                      }};
+  const Device check = Device::open("check");
+  for (const Form form : {Form::zeros, Form::loaded, Form::open_ended}) {
+    const Compiled compiled = compile(kernel, Target::cuda(90), {.cubes = 1, .units = 128}, form,
+                                      check.empty<bf16>(4096).view({64, 64}), check.empty<f32>(4096).view({64, 64}));
+    CHECK((occurrences(compiled.source(), "group.is_whole()") > 0) == (form == Form::open_ended));
+    const std::string sass = sass_of(compiled);
+    SKIP_UNLESS(!sass.empty(), "nvdisasm, to look at the instructions");
+    CHECK(occurrences(sass, " HGMMA") > 0);
+    CHECK(occurrences(sass, " HGMMA") == 4 * occurrences(sass, ", gsb0 ;"));
+  }
+}
+
+TEST_CASE("a tile load names the cube's own memory, through a map that is aligned as in cuda.h") {
+  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  const Kernel kernel{"load", [](Tensor<const f16> x) {
+                        const Barriers landed(1, 1);
+                        load_tile_async(SharedTile<f16>(8, 16), x, {0, 0}, landed[0]);
+                        landed[0].arrive();
+                        landed[0].wait(0);
+                      }};
+  const TensorView<f16> x = Device::open("check").empty<f16>(128).view({8, 16});
+  const std::string ptx = compile(kernel, Target::cuda(90), one_unit, x).ptx();
+  CHECK(occurrences(ptx, ".param .align 128") == 1);
+  SKIP_UNLESS(std::stod(ptx.substr(ptx.find(".version ") + 9)) >= 8.6, "NVRTC 12.8");
+  CHECK(occurrences(ptx, "tensor.2d.shared::cta.global") == 1);
+  const std::string cubin = compile(kernel, Target::cuda(120), one_unit, x).cubin();
+  CHECK(cubin.find("__cuda_syscall") == std::string::npos);
+}
+
+TEST_CASE("a split of registers is held against what ptxas allots") {
+  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  const auto split = [](int groups, u32 low, u32 high, bool is_by_data = false) {
+    const Kernel kernel{"split", [=](Array<const u32> x) {
+                          const auto plane = is_by_data ? Var<u32>(x[0]) : Var<u32>(plane_broadcast(plane_pos(), 0));
+                          if_(plane < 4, [&] { shrink_registers(low); }).else_([&] { grow_registers(high); });
+                        }};
+    return compile(kernel, Target::cuda(90), {.cubes = 1, .units = 128 * groups}, Device::open("check").empty<u32>(1))
+        .registers();
+  };
+  CHECK(split(3, 24, 240) == 168);
+  CHECK(split(2, 40, 232) == 232);
+  CHECK(split(3, 40, 240, true) == 168);
+  check_error<CompileError>([&] { split(3, 40, 240); }, {"machine_code.cpp", "grow_registers(240)", "520", "504"});
+  check_error<CompileError>([&] { split(3, 176, 184); }, {"shrink_registers(176)", "has 168"});
+}
+
 TEST_CASE("matmul is compiled ahead for the target that is named, and not for the buffers' device") {
   SKIP_UNLESS(has_nvrtc(), "NVRTC");
   const ScopedVariable cache("CUBE_CACHE", "off");
@@ -203,16 +276,18 @@ TEST_CASE("a fence covers global memory only where a tile copy may meet an ordin
 }
 
 #if CUBE_DETAIL_HAS_CUDA
-TEST_CASE("bit 85 of a tensor map is cleared for small tensors on Blackwell alone") {
-  const auto mended = [](int architecture, u64 bytes) {
+TEST_CASE("bit 85 of a tensor map is cleared for small tensors on Blackwell, under the drivers that set it wrongly") {
+  const auto mended = [](int architecture, u64 bytes, int driver = 13000) {
     CUtensorMap map = {};
     map.opaque[1] = 0x300001;
-    detail::cuda::mend_tensor_map(Target::cuda(architecture), bytes, map);
+    detail::cuda::mend_tensor_map(Target::cuda(architecture), driver, bytes, map);
     return map.opaque[1];
   };
   CHECK(mended(100, 131071) == 0x100001);
   CHECK(mended(120, 131072) == 0x300001);
   CHECK(mended(90, 16) == 0x300001);
+  CHECK(mended(120, 16, 13020) == 0x100001);
+  CHECK(mended(120, 16, 14000) == 0x300001);
 }
 #endif
 

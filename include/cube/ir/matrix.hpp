@@ -1,8 +1,10 @@
 // The matrix instructions, as tables of which unit holds which element, and the layout of the tiles that feed them.
 #pragma once
 
+#include <algorithm>
 #include <cube/core/launch.hpp>
 #include <cube/core/target.hpp>
+#include <cube/ir/function.hpp>
 #include <cube/ir/op.hpp>
 #include <cube/ir/type.hpp>
 
@@ -88,10 +90,18 @@ inline constexpr u32 max_tile_corner = 0x7fff0000;
 
 inline constexpr u64 multiprocessor_registers = 65536;
 
-/// What each unit begins with, in a kernel that limits its registers or moves them between its planes.
-constexpr u64 initial_registers(u64 units, u64 limit) {
+/// What each unit begins with, in a kernel that limits its registers or moves them between its planes. If it grows
+/// them, ptxas allots no more than the largest number that it names.
+inline u64 initial_registers(const Function& function) {
+  const u64 units = detail::volume(function.signature.geometry.units);
   const u64 most = units > 256 ? multiprocessor_registers / detail::round_up(units, group_units) / 8 * 8 : 248;
-  return most < limit ? most : limit;
+  u64 largest = 0;
+  bool grows = false;
+  for (const Node& node : function.nodes()) {
+    if (node.op == Op::set_registers)
+      largest = std::max(largest, node.attributes.number), grows |= node.attributes.flags != 0;
+  }
+  return std::min({most, u64{function.signature.max_registers}, grows ? largest : most});
 }
 
 /// The asynchronous work that is committed, and waited for, in groups.

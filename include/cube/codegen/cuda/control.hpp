@@ -20,6 +20,9 @@ class ControlWriter {
   /// Writes any node that is not control flow.
   virtual void write_plain(const ir::Node& node) = 0;
 
+  /// Writes what must come before a node of any kind.
+  virtual void write_before(const ir::Node& node) = 0;
+
   /// Whether it has written a branch as something simpler.
   virtual bool write_flat(const ir::Node& branch) = 0;
 
@@ -28,6 +31,7 @@ class ControlWriter {
     for (const ir::NodeId id : function.region(region).nodes) {
       const ir::Node& node = function.node(id);
       out.location = node.location;
+      write_before(node);
       switch (node.op) {
         case ir::Op::if_:
           if (!write_flat(node)) write_if(node);

@@ -4,6 +4,7 @@
 #include <cube/codegen/cuda/assembly.hpp>
 #include <cube/codegen/cuda/control.hpp>
 #include <cube/codegen/cuda/cooperation.hpp>
+#include <cube/codegen/cuda/early_exits.hpp>
 #include <cube/codegen/cuda/interface.hpp>
 #include <cube/codegen/cuda/memory.hpp>
 #include <cube/codegen/cuda/reports.hpp>
@@ -34,6 +35,8 @@ class Emitter final : public ControlWriter {
 
     std::string head = declaration(function, prelude) + " {\n" + memory_.pool_declaration();
     if (layout.has_report_header) detail::append(head, {"  Bounds bounds(", info_member(layout, "reports"), ");\n"});
+    head += exits_.setup(memory_.own_address());
+    prelude.require(exits_.definitions());
     write_region(ir::Function::body);
 
     if (layout.has_report_header) prelude.require(report_definitions(widest_index_, function.index_type()));
@@ -45,10 +48,15 @@ class Emitter final : public ControlWriter {
  private:
   bool write_flat(const ir::Node& branch) override { return memory_.write_masked_load(branch); }
 
+  void write_before(const ir::Node& node) override {
+    if (info(node.op).has(ir::trait::convergent)) tell_before_waiting(node);
+    if (const std::string count = exits_.before(node); !count.empty()) out.statement({count});
+    if (!node.regions.empty()) tensor_ops_.pin_accumulators_before(node);
+  }
+
   void write_plain(const ir::Node& node) override {
     if (info(node.op).is_lane_wise()) return write_lane_wise(node);
-    if (info(node.op).has(ir::trait::convergent)) tell_before_waiting(node);
-    if (info(node.op).has(ir::trait::tensor)) return TensorOpWriter(function, names, out, prelude).write(node);
+    if (info(node.op).has(ir::trait::tensor)) return tensor_ops_.write(node);
     const ir::Span<ir::Value> x = node.operands;
     const ir::InfoLayout& layout = function.info_layout;
     const std::string_view axis(&"xyz"[node.attributes.axis], 1);
@@ -73,7 +81,7 @@ class Emitter final : public ControlWriter {
       case Op::store: return memory_.write_access(node);
       case Op::report: return write_report(node);
       case Op::print: return write_print(node);
-      case Op::exit_if_failed: return out.statement({"if (bounds.gives_up()) return;"});
+      case Op::exit_if_failed: return out.statement({exits_.leave_if("bounds.gives_up()")});
       case Op::sync_cube: return out.statement({"__syncthreads();"});
       case Op::sync_cube_any:
         return names.declare(node.result(), text({"__syncthreads_or(", names.whole(x[0]), ") != 0"}));
@@ -177,7 +185,9 @@ class Emitter final : public ControlWriter {
   }
 
   Source source_;
-  MemoryWriter memory_{function, names, out, prelude};
+  const EarlyExits exits_{function};
+  MemoryWriter memory_{function, names, out, prelude, exits_.shared_bytes()};
+  TensorOpWriter tensor_ops_{function, names, out, prelude, exits_};
   Scalar widest_index_ = Scalar::u32;
   bool has_stoppable_loop_ = contains(function, Op::exit_if_failed) ||
                              (function.info_layout.has_report_header && contains(function, Op::barrier_wait));

@@ -54,9 +54,8 @@ inline bool has_outside_accesses(const ir::Function& function) {
 inline std::string launch_bounds(const ir::Function& function, Prelude& prelude) {
   const u64 units = detail::volume(function.signature.geometry.units);
   // ptxas ignores setmaxnreg unless it knows with how many registers a unit begins.
-  if (const u32 limit = function.signature.max_registers;
-      limit != ~u32{0} || contains(function, ir::Op::set_registers)) {
-    const u64 registers = ir::initial_registers(units, limit);
+  if (function.signature.max_registers != ~u32{0} || contains(function, ir::Op::set_registers)) {
+    const u64 registers = ir::initial_registers(function);
     const u64 cubes = ir::multiprocessor_registers / (detail::round_up(units, detail::plane_units) * registers);
     // The attribute came with CUDA 12.4. Before that, only the number of cubes that must fit can limit registers.
     prelude.require(text({"#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 4\n",
@@ -86,7 +85,7 @@ inline std::string declaration(const ir::Function& function, Prelude& prelude) {
   }
   for (u32 i = 0; i < signature.tile_sources.size(); ++i) {
     if (!signature.tile_sources[i].has_map()) continue;
-    prelude.require("struct __align__(64) TensorMap { u64 opaque[16]; };\n");
+    prelude.require("struct __align__(128) TensorMap { u64 opaque[16]; };\n");
     detail::append_item(list, {"const __grid_constant__ TensorMap map", i});
   }
   return text(

@@ -18,8 +18,11 @@ inline constexpr u64 max_static_shared_bytes = u64{48} * 1024;
 /// element types are sound because NVRTC draws no conclusions about aliasing from types.
 class MemoryWriter {
  public:
-  MemoryWriter(const ir::Function& function, Names& names, SourceWriter& out, Prelude& prelude)
-      : function_(function), names_(names), out_(out), prelude_(prelude) {}
+  /// The generated code gets `own_bytes` of shared memory for itself, after the kernel's arrays.
+  MemoryWriter(const ir::Function& function, Names& names, SourceWriter& out, Prelude& prelude, u64 own_bytes)
+      : function_(function), names_(names), out_(out), prelude_(prelude), own_bytes_(own_bytes) {}
+
+  std::string own_address() const { return text({"shared_memory + ", shared_bytes_ - own_bytes_}); }
 
   u32 dynamic_shared_bytes() const {
     return shared_bytes_ > max_static_shared_bytes ? static_cast<u32>(shared_bytes_) : 0;
@@ -159,8 +162,8 @@ class MemoryWriter {
   Names& names_;
   SourceWriter& out_;
   Prelude& prelude_;
-  u64 shared_bytes_ = shared_bytes(function_), alignment_ = shared_alignment(function_);
-  bool is_pooled_ = dynamic_shared_bytes() != 0 || alignment_ > detail::max_access_bytes ||
+  u64 own_bytes_, shared_bytes_ = shared_bytes(function_) + own_bytes_, alignment_ = shared_alignment(function_);
+  bool is_pooled_ = own_bytes_ != 0 || dynamic_shared_bytes() != 0 || alignment_ > detail::max_access_bytes ||
                     shared_bytes_ < total_array_bytes(function_, ir::Op::shared_array);
   Seq<ir::NodeId> roots_;
 };

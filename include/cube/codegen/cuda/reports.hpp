@@ -35,7 +35,7 @@ inline std::string report_definitions(detail::Scalar index_type, detail::Scalar 
       "struct ReportHeader { ReportLog* log; u32* alarm; u64 launch; u32 program; };\n"
       "struct Bounds {\n"
       "  const ReportHeader& to;\n"
-      "  bool ok = true; u32 rounds = 0, site; ", index, " index; ", size, " size;\n"
+      "  bool ok = true, skips_barriers = false; u32 rounds = 0, site; ", index, " index; ", size, " size;\n"
       "  __device__ Bounds(const ReportHeader& header) : to(header) {}\n"
       "  __device__ void check(bool in_bounds, u32 at, ", index, " i, ", size, " n) {\n"
       "    site = ok ? at : site; index = ok ? i : index; size = ok ? n : size; ok &= in_bounds;\n"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/codegen/cuda/assembly.hpp>
+#include <cube/codegen/cuda/early_exits.hpp>
 #include <cube/codegen/cuda/names.hpp>
 #include <cube/ir/matrix.hpp>
 #include <cube/ir/reflection.hpp>
@@ -11,8 +12,17 @@ namespace cube::codegen::cuda {
 
 class TensorOpWriter {
  public:
-  TensorOpWriter(const ir::Function& function, Names& names, SourceWriter& out, Prelude& prelude)
-      : function_(function), names_(names), out_(out), prelude_(prelude) {}
+  TensorOpWriter(const ir::Function& function, Names& names, SourceWriter& out, Prelude& prelude,
+                 const EarlyExits& exits)
+      : function_(function), names_(names), out_(out), prelude_(prelude), exits_(exits) {
+    for (const ir::Node& node : function.nodes()) {
+      if (node.op == ir::Op::group_mma || node.op == ir::Op::group_mma_held) multiplies_.push_back(&node);
+    }
+  }
+
+  /// Left to itself, NVRTC sets the accumulators anew on the path that skips a loop. ptxas then finds an ordinary write
+  /// between a multiply and its wait, and makes each multiply wait for the one before.
+  void pin_accumulators_before(const ir::Node& construct) { pin_accumulators(construct, true); }
 
   void write(const ir::Node& node) {
     using ir::Op;
@@ -36,6 +46,7 @@ class TensorOpWriter {
       case Op::proxy_fence: return finish({"fence.proxy.async", copies_written_buffer() ? ";" : ".shared::cta;"});
       case Op::barrier_init: return finish({"mbarrier.init.shared.b64 ", address(x[0]), ", ", number, ";"});
       case Op::barrier_arrive:
+        unless_skipping_barriers();
         return finish({"{ .reg .b64 state; mbarrier.arrive.shared.b64 state, ", address(x[0]), "; }"});
       case Op::barrier_wait: return write_barrier_wait(node);
       case Op::named_barrier:
@@ -82,8 +93,11 @@ class TensorOpWriter {
   }
 
   void finish(detail::Pieces code, bool touches_memory = true) {
-    out_.statement({"asm volatile(", detail::quote(text(code)), " : ", std::exchange(outputs_, {}), " : ",
-                    std::exchange(inputs_, {}), touches_memory ? " : \"memory\");" : ");"});
+    finish_literal(detail::quote(text(code)), touches_memory);
+  }
+  void finish_literal(const std::string& code, bool touches_memory = true) {
+    out_.statement({"asm volatile(", code, " : ", std::exchange(outputs_, {}), " : ", std::exchange(inputs_, {}),
+                    touches_memory ? " : \"memory\");" : ");"});
     operands_ = 0;
   }
 
@@ -139,10 +153,21 @@ class TensorOpWriter {
       detail::append(box, {input("r", names_.whole(node.operands[first + axis])), axis != 0 ? ", " : "}]"});
     if (!is_load)
       return finish({"cp.async.bulk.tensor.", rank, "d.global.shared::cta.bulk_group ", box, ", ", tile, ";"});
+    // On sm_120, a copy to a cluster's memory is a call into the driver. The other form came with PTX 8.6.
+    prelude_.require(
+        "#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 8\n#define TILE_SPACE \"shared::cluster\"\n"
+        "#else\n#define TILE_SPACE \"shared::cta\"\n#endif\n");
     const std::string barrier = address(node.operands[2]);
-    finish({"mbarrier.expect_tx.relaxed.cta.shared::cta.b64 ", barrier, ", ", map.rows * map.swizzle,
-            "; cp.async.bulk.tensor.", rank, "d.shared::cluster.global.mbarrier::complete_tx::bytes ", tile, ", ", box,
-            ", ", barrier, ";"});
+    const std::string head = text({"mbarrier.expect_tx.relaxed.cta.shared::cta.b64 ", barrier, ", ",
+                                   map.rows * map.swizzle, "; cp.async.bulk.tensor.", rank, "d."});
+    const std::string tail = text({".global.mbarrier::complete_tx::bytes ", tile, ", ", box, ", ", barrier, ";"});
+    unless_skipping_barriers();
+    finish_literal(text({detail::quote(head), " TILE_SPACE ", detail::quote(tail)}));
+  }
+
+  /// Governs the next statement. A unit that no longer waits for phases would overrun a barrier's counts.
+  void unless_skipping_barriers() {
+    if (exits_.skips_barriers()) out_.statement({"if (!bounds.skips_barriers)"});
   }
 
   /// Whether a tile copy may follow an ordinary write in global memory, which a fence must then cover too.
@@ -177,8 +202,12 @@ class TensorOpWriter {
               "_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }\"\n    : \"=r\"(passed) : "
               "\"r\"(u32(__cvta_generic_to_shared(barrier))), \"r\"(parity) : \"memory\");\n  return passed;\n}\n"}));
     const std::string parity = names_.repeatable(node.operands[1]);
-    out_.statement({"while (!has_passed(&", names_.whole(node.operands[0]), ", ", parity, ")) ",
-                    function_.info_layout.has_report_header ? "{ if (bounds.gives_up()) return; }" : "{}"});
+    const std::string is_pending = text({"!has_passed(&", names_.whole(node.operands[0]), ", ", parity, ")"});
+    if (exits_.skips_barriers())
+      return out_.statement(
+          {"while (!bounds.skips_barriers && ", is_pending, ") bounds.skips_barriers = bounds.gives_up();"});
+    out_.statement(
+        {"while (", is_pending, ") {", exits_.leaves_at_barriers() ? exits_.leave_if("bounds.gives_up()") : "", "}"});
   }
 
   /// The descriptor of a factor, without its address.
@@ -224,30 +253,39 @@ class TensorOpWriter {
       return finish({queue_name(node), ".wait_group", queue == ir::Queue::stores ? ".read " : " ", pending, ";"});
     finish({"wgmma.wait_group.sync.aligned ", pending, ";"});
     // To the compiler the sums were ready at once. This keeps it from moving their uses to before the wait.
+    pin_accumulators(node, false);
+  }
+
+  /// Makes the compiler hold accumulators in their registers here: all in scope, or those of the multiplies inside
+  /// `at`.
+  void pin_accumulators(const ir::Node& at, bool only_inside) {
     ir::Seq<ir::NodeId> pinned;
-    for (const ir::Node& multiply : function_.nodes()) {
-      if (multiply.op != ir::Op::group_mma && multiply.op != ir::Op::group_mma_held) continue;
-      const ir::Node& sum = function_.definition(multiply.operands[0]);
-      bool is_new = is_visible(sum, node);
+    for (const ir::Node* multiply : multiplies_) {
+      const ir::Node& sum = function_.definition(multiply->operands[0]);
+      bool is_new = sum.id < at.id && is_within(at, sum.parent);
       for (const ir::NodeId known : pinned) is_new &= known != sum.id;
-      if (!is_new) continue;
+      bool is_wanted = !only_inside;
+      for (const ir::RegionId inner : at.regions) is_wanted |= is_within(*multiply, inner);
+      if (!is_new || !is_wanted) continue;
       pinned.push_back(sum.id);
-      outputs(names_.whole(sum.result()), function_.type(sum.result()).scalar, multiply.attributes.index / 2);
+      outputs(names_.whole(sum.result()), function_.type(sum.result()).scalar, multiply->attributes.index / 2);
       finish({""});
     }
   }
 
-  bool is_visible(const ir::Node& array, const ir::Node& from) const {
-    ir::RegionId region = from.parent;
-    while (region != array.parent && region != ir::Function::body)
+  bool is_within(const ir::Node& node, ir::RegionId outer) const {
+    ir::RegionId region = node.parent;
+    while (region != outer && region != ir::Function::body)
       region = function_.node(function_.region(region).owner).parent;
-    return region == array.parent && array.id < from.id;
+    return region == outer;
   }
 
   const ir::Function& function_;
   Names& names_;
   SourceWriter& out_;
   Prelude& prelude_;
+  const EarlyExits& exits_;
+  ir::Seq<const ir::Node*> multiplies_;
   std::string outputs_, inputs_;
   u32 operands_ = 0;
 };

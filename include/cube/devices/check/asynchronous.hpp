@@ -219,9 +219,8 @@ class AsyncUnit : public MatrixUnit {
 
   /// A cube begins with all the registers that it can have, so one plane can only claim what others have released.
   [[gnu::noinline, gnu::cold]] bool try_set_registers(const ir::Node& node) {
-    const ir::Signature& signature = function.signature;
-    const u64 own =
-        registers_ != 0 ? registers_ : ir::initial_registers(volume(signature.geometry.units), signature.max_registers);
+    if (registers_ == 0) registers_ = ir::initial_registers(function);
+    const u64 own = registers_;
     const u64 wanted = node.attributes.number;
     if (node.attributes.flags != 0 ? wanted < own : wanted > own) {
       machine.findings.plain(node, first_unit,

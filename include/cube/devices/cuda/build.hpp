@@ -4,6 +4,7 @@
 #include <cube/codegen/cuda/emit.hpp>
 #include <cube/devices/cuda/foreign_source.hpp>
 #include <cube/devices/cuda/nvrtc.hpp>
+#include <cube/devices/cuda/register_split.hpp>
 #include <cube/devices/dump.hpp>
 #include <cube/passes/pipeline.hpp>
 
@@ -17,6 +18,8 @@ struct Build {
     images = nvrtc.find_or_compile(source, traced.signature, wants_cubin);
     source.entry = images.entry;
     dump.save(".ptx", images.ptx);
+    if (contains(lowered, ir::Op::set_registers))
+      check_register_split(lowered, images.registers > 0 ? round_up(images.registers, 8) : initial_registers(lowered));
   }
 
   ir::Function lowered;

@@ -51,6 +51,7 @@ class Driver {
   }
 
   std::string path() const { return library.real_path("cuInit"); }
+  int version_number() const { return version_; }
   int major_version() const { return version_ / 1000; }
   std::string version() const { return text({major_version(), ".", version_ % 1000 / 10}); }
 

@@ -10,11 +10,14 @@
 namespace cube::detail::cuda {
 
 /// For Blackwell, some drivers set bit 85 in the map of a tensor of under 128 KiB, and copies then fault now and then.
-/// NVIDIA's remedy is to clear it.
-inline void mend_tensor_map(const Target& target, u64 tensor_bytes, CUtensorMap& map) {
+/// NVIDIA's remedy is to clear it, until the driver is fixed. CUTLASS stops after CUDA 13.1, but NVIDIA's release notes
+/// still list the fault for the drivers of 13.2, and it is reported of those up to 13.4.
+inline void mend_tensor_map(const Target& target, int driver_version, u64 tensor_bytes, CUtensorMap& map) {
   constexpr u32 bit = 85;
+  constexpr int last_faulty_driver = 13040;
   const bool is_blackwell = target.architecture() >= 100 && target.architecture() < 130;
-  if (is_blackwell && tensor_bytes < u64{128} * 1024) map.opaque[bit / 64] &= ~(u64{1} << bit % 64);
+  if (is_blackwell && driver_version <= last_faulty_driver && tensor_bytes < u64{128} * 1024)
+    map.opaque[bit / 64] &= ~(u64{1} << bit % 64);
 }
 
 /// The driver only does arithmetic for this. It lists the axes from the last to the first.
@@ -40,7 +43,7 @@ inline void encode_tensor_map(const Context& context, const Target& target, cons
                     strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                     CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
                 "making a tensor map");
-  mend_tensor_map(target, tensor.extent.bytes, map);
+  mend_tensor_map(target, context.driver.version_number(), tensor.extent.bytes, map);
 }
 
 }  // namespace cube::detail::cuda
