@@ -301,13 +301,16 @@ TEST_CASE("arguments that do not fit are refused") {
   CHECK_NOTHROW(ops::attention(view({2, 0, 8}), x, x, view({2, 0, 8})));
 }
 
-TEST_CASE("on cpu, a mean over many keys keeps its accuracy") {
-  SKIP_UNLESS(device().target().simd_bytes() != 0, "the cpu device");
-  const u64 queries = 5, keys = 200'000, d = 8;
-  const auto repeated = [&](f32 value) { return device().upload(std::vector(d, value)).view({1, keys, d}, {0, 0, 1}); };
+TEST_CASE("a mean over many keys keeps its accuracy") {
+  // The second half of the keys weighs three times as much as the first.
+  const u64 queries = 17, keys = 8200, d = 8;
+  std::vector<f32> k(keys * d), v(keys * d, 0.1F);
+  for (u64 key = keys / 2; key < keys; ++key) k[key * d] = std::log(3.0F), v[key * d + 1] = 0.5;
   const Buffer<f32> out = device().empty<f32>(queries * d);
-  ops::attention(device().zeros<f32>(queries * d).view({1, queries, d}), repeated(0), repeated(0.1F), out);
-  CHECK(out.download()[0] == doctest::Approx(0.1).epsilon(1e-4).scale(0));
+  ops::attention(device().upload(std::vector<f32>(queries * d, 1)).view({1, queries, d}),
+                 device().upload(k).view({1, keys, d}), device().upload(v).view({1, keys, d}), out, {.scale = 1});
+  const std::vector<f32> got = out.download();
+  check_values({got[0], got[1]}, {0.1, 0.4}, 2e-5);
 }
 
 /// One sequence, with four heads for one KV head.

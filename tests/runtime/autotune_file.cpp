@@ -90,7 +90,7 @@ TEST_CASE("the file of choices reads the same however it was saved, and keeps ev
         "My tunings\n" + clean, changed("\n", " \t\n"), changed("\n", "\n  "), changed("\n", "\n\n"),
         changed("\n", "\n// end\n"), changed("\n", " # \"ran\n"), changed("ran ", "Ran\t "),
         changed(" ns", "\xC2\xA0ns"), changed(" 1000 ns", ""), clean.substr(0, clean.size() - 1), clean + "# the last",
-        crlf + "\x1a", "cube autotune 1\n" + mark + clean}) {
+        crlf + "\x1a", detail::text({"cube autotune 1\n", mark, clean})}) {
     INFO(contents);
     cache.set(contents);
     Doublers doublers;

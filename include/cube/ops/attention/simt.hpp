@@ -66,6 +66,46 @@ inline Var<f32> butterfly_sum(const Var<f32>& x, u32 low, u32 high) {
   return butterfly(x, low, high, [](auto a, auto b) { return a + b; });
 }
 
+/// What a unit's rows have gathered from earlier stretches of keys. An f32 sum loses more of each term as it grows, so
+/// each stretch starts from zero.
+class EarlierSums {
+ public:
+  static constexpr u32 stretch = 1024;
+
+  /// An index that a compiler cannot foresee, though it is always 0, keeps all this out of the registers.
+  EarlierSums(const AttentionPlan& plan, u32 rows, u32 quads)
+      : plan_(plan), quads_(quads), zero_(cast<u32>(cube_pos() / cube_count())), memory_(rows * (quads + 1)) {}
+
+  /// Takes the sums, which include all earlier ones, and leaves zeros.
+  void take(std::vector<Quad>& sums, Lanes<f32>& total_weights, const Lanes<f32>& maxima) const {
+    for (u32 i = 0; i < maxima.size(); ++i) {
+      memory_[place(i, quads_)] = Quad{maxima[i], total_weights[i], 0, 0};
+      total_weights[i] = 0;
+      for (u32 c = 0; c < quads_; ++c) {
+        memory_[place(i, c)] = sums[i * quads_ + c];
+        sums[i * quads_ + c] = 0;
+      }
+    }
+  }
+
+  void add_to(std::vector<Quad>& sums, Lanes<f32>& total_weights, const Lanes<f32>& maxima) const {
+    for (u32 i = 0; i < maxima.size(); ++i) {
+      const Quad maximum_and_weight = memory_[place(i, quads_)];
+      const Var<f32> factor = softmax_weight(plan_, maximum_and_weight[0] - maxima[i]);
+      total_weights[i] += maximum_and_weight[1] * factor;
+      for (u32 c = 0; c < quads_; ++c) sums[i * quads_ + c] += memory_[place(i, c)] * factor;
+    }
+  }
+
+ private:
+  Var<u32> place(u32 row, u32 number) const { return zero_ + (row * (quads_ + 1) + number); }
+
+  const AttentionPlan& plan_;
+  u32 quads_;
+  Var<u32> zero_;
+  LocalArray<Quad> memory_;
+};
+
 /// A cube keeps its tile of q in shared memory, and brings k and v there block by block. Eight units share a few rows.
 /// Each has every eighth key of a block for the scores, and every eighth quad of the head for the output.
 template <class Operands>
@@ -113,7 +153,13 @@ void prefill_with_simt(const Operands& in) {
   }
   Lanes<f32> maxima(own_rows, no_maximum), total_weights(own_rows);
   std::vector<Quad> sums(own_rows * own_quads);
+  const EarlierSums earlier(plan, own_rows, own_quads);
   for (auto start : range(0, tile.key_limit, block)) {
+    if_((start != 0) & (start % EarlierSums::stretch == 0), [&] {
+      if_(start != EarlierSums::stretch, [&] { earlier.add_to(sums, total_weights, maxima); });
+      earlier.take(sums, total_weights, maxima);
+    });
+
     // Bit `j` of a row's word tells whether it sees the unit's key `j`.
     Lanes<u32> seen(own_rows);
     Var<u32> any;
@@ -172,6 +218,7 @@ void prefill_with_simt(const Operands& in) {
     }
   }
 
+  if_(tile.key_limit > EarlierSums::stretch, [&] { earlier.add_to(sums, total_weights, maxima); });
   for (u32 i = 0; i < own_rows; ++i) {
     const Var<f32> total = butterfly_sum(total_weights[i], 1, across);
     const Var<usize> row = in.out.row(own[i].head, own[i].query);
