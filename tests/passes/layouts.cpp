@@ -54,10 +54,10 @@ TEST_CASE("launch information holds what is read: scalars by type, then lengths,
 }
 
 TEST_CASE("launch information goes through a pointer once it does not fit beside the addresses") {
-  for (const u32 room : {32, 31}) {
+  for (const u32 room : {48, 47}) {
     ir::Function function = trace(reads_everything, one_unit, 1, checker().zeros<f64>(6).view({2, 3}), 0.5, -2, 3, 4);
     lay_out_launch_info(function, room);
-    CHECK(function.info_layout.through_pointer == (room < 32));
+    CHECK(function.info_layout.through_pointer == (room < 48));
   }
 }
 

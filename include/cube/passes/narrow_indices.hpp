@@ -24,7 +24,10 @@ class IndexNarrower final : public Rewriter {
   Value low_bits(Value old) { return builder.cast(mapped(old), halved(source.type(old)).scalar); }
 
   /// The value in as few bits as it is computed in: 64, or 32 with the sign that extends it.
+  /// It looks through casts, so that later passes still see a launch's number in a divisor.
   Value exact(Value old) {
+    while (narrowing::is_64_bit_index(source.type(old)) && narrowing::is_integer_cast(source, source.definition(old)))
+      old = source.definition(old).operands[0];
     const Value now = mapped(old);
     if (result.type(now) == source.type(old)) return now;
     return builder.cast(now, widths.is_sign_extended(old) ? Scalar::i32 : Scalar::u32);
@@ -66,7 +69,8 @@ class IndexNarrower final : public Rewriter {
     const auto shortest = [&](Value old) {
       const bool is_small = source.is_constant(old) && source.constant_bits(old) <= highest(Scalar::u32) &&
                             narrowing::is_64_bit_index(source.type(old));
-      return is_small ? builder.cast(mapped(old), Scalar::u32) : exact(old);
+      const Value now = is_small ? builder.cast(mapped(old), Scalar::u32) : exact(old);
+      return result.type(now).bytes() == 8 ? all_bits(old) : now;
     };
     const Value index = shortest(node.operands[1]);
     Value size = shortest(node.operands[2]);

@@ -7,6 +7,10 @@
 
 namespace cube::ir::narrowing {
 
+inline bool is_integer_cast(const Function& function, const Node& node) {
+  return node.op == Op::cast && function.type(node.operands[0]).is_index();
+}
+
 /// Whether the low 32 bits of a node's 64-bit results follow from the low 32 bits of its operands.
 inline bool keeps_low_bits(const Function& function, const Node& node) {
   switch (node.op) {
@@ -135,6 +139,8 @@ class Widths {
   void supply_all_bits(Value value) {
     if (!is_64_bit_index(function_.type(value)) || function_.is_constant(value)) return;
     if (extension_[value.id] || is_computed_wide(value)) return;
+    if (const Node& node = function_.definition(value); is_integer_cast(function_, node))
+      return static_cast<void>(pending_.push_back(node.operands[0]));
     // Where either would do, the sign allows for launches in which a difference is negative.
     const TermId term = ranges_.term_of(value);
     if (!is_certain(term, Fit::zero_extended) && is_likely(term, Fit::sign_extended)) {
