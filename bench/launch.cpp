@@ -84,6 +84,16 @@ int main() try {
   compare(
       device, "three matrices", [&] { raw.launch("add", batch, one, x, y, z, 16, 16); },
       [&](int) { stream.launch(add, one, a, b, c); });
+
+  f32 factor = 3;
+  const Kernel capturing{"capturing", [&factor](Array<const Vector<f32>> in, Array<Vector<f32>> out) {
+                           const auto i = absolute_pos();
+                           if_(i < out.size(), [&] { out[i] += factor * in[i]; });
+                         }};
+  compare(device, "axpy that captures a changing factor", raw_axpy, [&](int i) {
+    factor = 3 + static_cast<f32>(i);
+    stream.launch(capturing, cover(256), x, y);
+  });
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

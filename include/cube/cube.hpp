@@ -73,12 +73,14 @@ CUBE_END_COLD
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <csignal>
 #include <ctime>
 #include <cube/devices/check/interpreter.hpp>
 #include <cube/devices/cuda/library.hpp>
 #include <cube/ir/rewriter.hpp>
 #include <cube/passes/narrowing/range_program.hpp>
+#include <cube/runtime/fingerprint.hpp>
 #include <cube/runtime/pack_info.hpp>
 #include <cube/runtime/plan.hpp>
 #include <exception>
@@ -87,6 +89,7 @@ CUBE_END_COLD
 #include <set>
 
 CUBE_BEGIN_COLD
+#include <cube/passes/explicit_fma.hpp>
 #include <cube/passes/pipeline.hpp>
 #include <cube/runtime/backend.hpp>
 #include <cube/runtime/environment.hpp>

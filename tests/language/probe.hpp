@@ -107,9 +107,11 @@ inline void probe(const std::function<void(Probe&)>& body, cube::KernelOptions o
     Probe checks(data, results, zero, wanted);
     body(checks);
   };
+  options.trace_once = true;  // A check takes the next result, in a branch too.
   const Buffer<u64> results = device().upload(std::vector<u64>(2048, unreached));
   device().launch(Kernel{"probe", lambda, options}, one_unit, device().upload(iota<u32>(8, 10)), results, 0,
                   index_bits == IndexBits::wide ? u64{1} << 31 : 0);
+  device().sync();
   const std::vector<u64> found = results.download();
   REQUIRE(wanted.size() <= found.size());
   for (std::size_t i = 0; i < wanted.size(); ++i) wanted[i].check(found[i]);

@@ -329,11 +329,13 @@ TEST_CASE("a struct's bounds are counted in structs") {
 
 TEST_CASE("a struct is a parameter, and its value selects no specialization") {
   int traces = 0;
-  const Kernel kernel{"store", [&](Var<u32> at, Var<Mixed> given, Array<Mixed> out) {
+  const Kernel kernel{"store",
+                      [&](Var<u32> at, Var<Mixed> given, Array<Mixed> out) {
                         ++traces;
                         given.pair.key -= 1;
                         out[at] = given;
-                      }};
+                      },
+                      {.trace_once = true}};
   const Buffer<Mixed> out = device().zeros<Mixed>(2);
   device().launch(kernel, one_unit, 0, Mixed{}, out);
   device().launch(kernel, one_unit, 1, Mixed{true, 1e300, f16(-0.5f), {-7, 8}, {-1, 2, -3}, 255}, out);

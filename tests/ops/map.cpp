@@ -216,3 +216,25 @@ TEST_CASE("map and copy refuse shapes that do not match, and an output that repe
   ops::fill(1, data.view({2, 3}, {3, 2}));
   CHECK(data.download() == std::vector<f32>{1, 0, 1, 1, 1, 1, 0, 1});
 }
+
+TEST_CASE("map compiles twice for a captured float, however many values it takes") {
+  const Buffer<f32> x = device().upload(iota<f32>(100)), y = device().empty<f32>(100);
+  const auto scale = [&] {
+    for (int step = 0; step < 40; ++step) {
+      const f32 c = 0.25F * static_cast<f32>(step % 30);
+      ops::map([c](auto a) { return a * c + 0.5F; }, x, y);
+      CHECK(y.download()[99] == 99 * c + 0.5F);
+    }
+  };
+  CHECK(device().measure(scale).size() == 2);
+}
+
+TEST_CASE("check finds a host variable that a branch of map's lambda sets") {
+  const Buffer<f32> x = Device::open("check").zeros<f32>(4);
+  const auto sign = [](auto a) {
+    f32 factor = 1;
+    if_(a < 0, [&] { factor = -1; });
+    return a * factor;
+  };
+  check_error<TraceError>([&] { ops::map(sign, x, x); }, {"host variable", "map.cpp:"});
+}

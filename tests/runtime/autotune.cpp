@@ -289,7 +289,7 @@ TEST_CASE("a capture takes the known choice or else the first candidate that can
 TEST_CASE("precompile compiles every candidate of a tuner that can run, and runs none") {
   const TuningFolder cache;
   int traces = 0;
-  const Kernel add{"add", [&](Comptime<u32> n, Array<u32> a) { a[0] += *n + 0 * ++traces; }};
+  const Kernel add{"add", [&](Comptime<u32> n, Array<u32> a) { a[0] += *n + 0 * ++traces; }, {.trace_once = true}};
   const auto adding = [&](u32 n) { return [&, n](const Stream& s, const Words& x) { s.launch(add, one_unit, n, x); }; };
   const WordTuner tuner{"ahead", {too_much_shared, does_not_compile, {"1", adding(1)}, {"2", adding(2)}}};
   const Words x = device().zeros<u32>(2);

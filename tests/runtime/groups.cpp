@@ -144,10 +144,12 @@ TEST_CASE("structs of one member nest, and their buffers may overlap") {
 TEST_CASE("each choice of lengths is a specialization of its own") {
   int traces = 0;
   const Kernel kernel{
-      "lists", [&](const std::vector<Array<const u32>>& a, const std::vector<Array<const u32>>& b, Array<u32> out) {
+      "lists",
+      [&](const std::vector<Array<const u32>>& a, const std::vector<Array<const u32>>& b, Array<u32> out) {
         ++traces;
         out[0] = sum_of(a) * 100 + sum_of(b);
-      }};
+      },
+      {.trace_once = true}};
   const Buffer<u32> out = device().zeros<u32>(1);
   const auto run = [&](u32 a, u32 b) {
     device().launch(kernel, one_unit, numbered(a), numbered(b), out);

@@ -11,10 +11,12 @@ using namespace testing;
 namespace {
 
 Kernel<void(Comptime<u32>, Array<u32>)> new_adder(int* traces = nullptr) {
-  return {"adder", [traces](Comptime<u32> term, Array<u32> a) {
+  return {"adder",
+          [traces](Comptime<u32> term, Array<u32> a) {
             if (traces != nullptr) ++*traces;
             a[0] += *term;
-          }};
+          },
+          {.trace_once = true}};
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ using namespace testing;
 
 TEST_CASE("sizes, scalars and the number of cubes share a specialization; cubes, widths and ranks do not") {
   int traces = 0;
-  const Kernel kernel{"counted", [&](Var<usize>, Tensor<Vector<f32>>) { ++traces; }};
+  const Kernel kernel{"counted", [&](Var<usize>, Tensor<Vector<f32>>) { ++traces; }, {.trace_once = true}};
   const Buffer<f32> buffer = device().zeros<f32>(64);
   const auto traces_of = [&](const Launch& launch, u64 n, const TensorView<f32>& view) {
     traces = 0;
@@ -42,10 +42,12 @@ TEST_CASE("each comptime value is a specialization, and is copied") {
     bool operator==(const Tile&) const = default;
   };
   int traces = 0;
-  const Kernel kernel{"tiled", [&](Comptime<Tile> tile, Comptime<std::string> word, Comptime<u8> n, Array<u32> out) {
+  const Kernel kernel{"tiled",
+                      [&](Comptime<Tile> tile, Comptime<std::string> word, Comptime<u8> n, Array<u32> out) {
                         ++traces;
                         out[0] = tile->steps.back() + word->size() + *n;
-                      }};
+                      },
+                      {.trace_once = true}};
   const Buffer<u32> out = device().zeros<u32>(1);
   const auto run = [&](const Tile& tile, const char* word, int n) {
     device().launch(kernel, one_unit, tile, word, n, out);
@@ -64,10 +66,12 @@ TEST_CASE("each comptime value is a specialization, and is copied") {
 
 TEST_CASE_TEMPLATE("comptime floats are told apart by their bits", Float, f32, f64, long double) {
   int traces = 0;
-  const Kernel kernel{"real", [&](Comptime<Float> x, Array<f64> out) {
+  const Kernel kernel{"real",
+                      [&](Comptime<Float> x, Array<f64> out) {
                         ++traces;
                         out[0] = *x;
-                      }};
+                      },
+                      {.trace_once = true}};
   const Buffer<f64> out = device().zeros<f64>(1);
   const Float zero = 0, nan = std::numeric_limits<Float>::quiet_NaN();
   for (const Float x : {zero, -zero, nan, nan, zero, -zero}) {

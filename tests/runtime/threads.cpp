@@ -30,10 +30,12 @@ void in_parallel(const std::function<void(u32)>& work) {
 
 TEST_CASE("threads share a kernel, which is traced once for each specialization") {
   std::atomic<int> traces = 0;
-  const Kernel add{"add", [&](Comptime<u32> step, Array<u32> a) {
+  const Kernel add{"add",
+                   [&](Comptime<u32> step, Array<u32> a) {
                      ++traces;
                      a[unit_pos()] += *step;
-                   }};
+                   },
+                   {.trace_once = true}};
   in_parallel([&](u32 id) {
     const u32 step = 1 + id % 2;
     for (u32 round = 0; round < 20; ++round) {
@@ -45,6 +47,17 @@ TEST_CASE("threads share a kernel, which is traced once for each specialization"
   CHECK(traces == 2);
 }
 
+TEST_CASE("threads share a kernel that is traced at each launch, and that keeps forgetting specializations") {
+  const Device check = Device::open("check");
+  const Kernel add{"add", [](Comptime<const u32*> step, Array<u32> a) { a[0] += **step; }};
+  in_parallel([&](u32 id) {
+    const Buffer<u32> own = check.zeros<u32>(1);
+    u32 sum = 0;
+    for (u32 step = 100 * id; step < 100 * id + 100; sum += step++) check.launch(add, one_unit, &step, own);
+    CHECK(own.download()[0] == sum);
+  });
+}
+
 TEST_CASE("threads trace their own kernels at the same time") {
   std::latch all_tracing(thread_count);
   in_parallel([&](u32 id) {
@@ -54,7 +67,7 @@ TEST_CASE("threads trace their own kernels at the same time") {
         a[0] += i * id;
       }
     };
-    CHECK(run_on<u32>({1}, body) == std::vector<u32>{1 + 3 * id});
+    CHECK(run_on<u32>({1}, body, {.trace_once = true}) == std::vector<u32>{1 + 3 * id});
   });
 }
 

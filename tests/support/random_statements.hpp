@@ -110,10 +110,13 @@ inline Statement counted_loop(const Expression& begin, const Expression& end, co
             const record::Sequence values{detail::keep(begin.record(scope)), detail::keep(end.record(scope)),
                                           detail::keep(step.record(scope)), is_reversed};
             const record::OpenLoop open = record::open_range(values, {});
-            scope.variables.push_back(record::variable(form_of(begin.type), open.counter));
-            body.record(scope);
-            scope.variables.pop_back();
-            record::close_range(open.body);
+            const bool runs = detail::Trace::current().begin_body(true);
+            do {
+              if (!runs) continue;
+              scope.variables.push_back(record::variable(form_of(begin.type), open.counter));
+              body.record(scope);
+              scope.variables.pop_back();
+            } while (!record::close_range(open.body));
           },
           [=](State& state, Mask mask) {
             const PerUnit from = begin.run(state, mask), to = end.run(state, mask), by = step.run(state, mask);

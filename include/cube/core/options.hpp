@@ -30,6 +30,8 @@ struct KernelOptions {
   bool fast_math = false;   ///< Use the target's approximations of f32 division, roots and transcendental functions.
   bool fuse = true;         ///< Let `a * b + c` be rounded once.
   bool wide_usize = false;  ///< Never narrow `usize`: every launch runs the variant that large data needs.
+  /// Promise that the lambda records the same code whenever its arguments select the same specialization.
+  bool trace_once = false;
   /// For the kernel library: it stores to every element of each argument that it writes.
   bool detail_fills_outputs = false;
 };

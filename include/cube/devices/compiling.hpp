@@ -24,7 +24,8 @@ inline const cuda::Nvrtc& nvrtc_for(const ir::Signature& signature) {
 }
 
 CUBE_DETAIL_SEAM Artifacts seam::compile(const Call& call, const Target& target) {
-  const ir::Function& traced = *specialize(call, plan_launch(call), target, nullptr).traced;
+  const Selected selected = specialize({call, plan_launch(call), target, nullptr, true});
+  const ir::Function& traced = *selected.specialization.traced;
   cuda::Build build(traced, nvrtc_for(traced.signature), true);
   return {to_text(build.lowered),        std::move(build.source.text), std::move(build.images.ptx),
           std::move(build.images.cubin), build.images.registers,       build.images.spilled_bytes};

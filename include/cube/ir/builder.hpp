@@ -75,6 +75,8 @@ class Builder {
   [[gnu::noinline]] Value broadcast(Value x, u32 width) {
     const Type to = Type::of(type(x).scalar, width);
     if (type(x) == to) return x;
+    if (const Node& made = function_.definition(x); is_host_float(made))
+      return function_.make_node(Op::constant, {}, made.attributes, {to}, no_id, {}).result();
     return function_.is_constant(x) ? constant(to, function_.constant_bits(x)) : value(Op::splat, to, {x});
   }
 

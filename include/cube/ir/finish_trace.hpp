@@ -10,8 +10,8 @@
 namespace cube::ir {
 
 /// Afterwards the only reads left are those that the kernel's author would say happen.
-inline Function finish_trace(Function function) {
-  function = forward_variables(function);
+inline Function finish_trace(const Function& raw) {
+  Function function = forward_variables(raw);
   function = remove_dead_code(function);
   function = sink_reads(function);
   if (contains(function, Op::guard_nonzero)) function = sink_divisions(function);

@@ -47,6 +47,8 @@ struct Node {
   bool has_flag(u32 flag) const { return (attributes.flags & flag) != 0; }
 };
 
+inline bool is_host_float(const Node& node) { return node.op == Op::constant && node.has_flag(flag::host_float); }
+
 /// Nodes that run in order. The last, and only the last, is a terminator.
 struct Region {
   NodeId owner = no_id;

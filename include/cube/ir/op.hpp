@@ -356,6 +356,8 @@ inline constexpr u32 named_source = 1;  ///< shuffle: the author chose its sourc
 inline constexpr u32 unfused = 1;       ///< add: it rounds by itself, even in a kernel that may fuse.
 inline constexpr u32 plain_step = 1;    ///< for_: the step is not zero, and adding it to the counter cannot wrap.
 inline constexpr u32 counted = 1;       ///< loop: it stands for a for_ that has no break.
+/// constant: in a trace that is not finished, it is one use of a float of the host's. `index` counts those.
+inline constexpr u32 host_float = 1;
 inline constexpr u32 pure = 1, no_reads = 2, no_writes = 4;  ///< assembly
 }  // namespace flag
 

@@ -105,7 +105,8 @@ class Arena {
 
   /// Appends a default item.
   T& grow() {
-    if (size_ % chunk_size == 0) chunks_.push_back(detail::Seq<T>(chunk_size));
+    if (size_ % chunk_size == 0) chunks_.push_back({}).reserve(chunk_size);
+    chunks_.back().resize(size_ % chunk_size + 1);
     return (*this)[size_++];
   }
 

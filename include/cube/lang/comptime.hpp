@@ -8,7 +8,7 @@ namespace cube {
 
 /// `*c` is the host value. Each value gets its own specialization of the kernel.
 template <class T>
-requires std::copy_constructible<T> && std::equality_comparable<T>
+requires std::copy_constructible<T>
 class Comptime {
  public:
   const T& operator*() const { return *value_; }

@@ -136,7 +136,8 @@ auto select(C condition, A a, B b, detail::Location at = detail::Location::here(
     const auto then = [&] { return recorded_arm<ValueOf<form>>(a); };
     const auto otherwise = [&] { return recorded_arm<ValueOf<form>>(b); };
     using Body = record::Body<ir::Value>;
-    return proxy::Value<ValueOf<form>>(record::choose(chooser, form, Body(&then), Body(&otherwise)));
+    return proxy::Value<ValueOf<form>>(
+        record::choose(chooser, form, Body(&then, std::invocable<A>), Body(&otherwise, std::invocable<B>)));
   }
 }
 

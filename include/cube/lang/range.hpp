@@ -21,13 +21,14 @@ class Range {
         : closing_(at,
                    "a C++ `break`, `return` or `goto` left this range loop. That happens while tracing, whatever the "
                    "device conditions around it. Write break_() or exit_() instead"),
-          loop_(record::open_range(sequence, at)) {}
+          loop_(record::open_range(sequence, at)) {
+      if (!Trace::current().begin_body(true)) ++*this;
+    }
 
     Value<T> operator*() const { return Value<T>(loop_.counter); }
     bool operator==(End) const { return closing_.is_fulfilled(); }
     void operator++() {
-      record::close_range(loop_.body);
-      closing_.fulfil();
+      if (record::close_range(loop_.body)) closing_.fulfil();
     }
 
    private:

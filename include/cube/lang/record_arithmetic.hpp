@@ -24,7 +24,7 @@ using ir::Op;
                 form.is_usize ? "usize" : name_of(type.scalar),
                 ". Widen the device value with cast<T>(x), or convert the number first if it is meant to wrap"});
   }
-  return trace.handle(trace.constant(type, number.bits_as(type.scalar)));
+  return trace.handle(trace.literal(type, number.bits_as(type.scalar)));
 }
 
 /// A host operand of `& | ^`: beside an unsigned value, `~3` stands for that type's own complement of 3.

@@ -13,27 +13,45 @@ namespace cube::detail::record {
 template <class Result>
 class Body {
  public:
+  /// An arm of a `select` that is just a value has no `user_code`.
   template <class F>
-  explicit Body(F* lambda)
+  explicit Body(F* lambda, bool has_user_code = false)
       : lambda_(const_cast<std::remove_const_t<F>*>(lambda)),
         call_([](void* erased) -> Result { return (*static_cast<F*>(erased))(); }),
-        captures_(!std::is_empty_v<F>) {}
+        captures_(!std::is_empty_v<F>),
+        has_user_code_(has_user_code) {}
 
   Result operator()() const { return call_(lambda_); }
   bool captures() const { return captures_; }
+  bool has_user_code() const { return has_user_code_; }
 
  private:
   void* lambda_;
   Result (*call_)(void*);
-  bool captures_;
+  bool captures_, has_user_code_;
 };
 
-/// Records `body` as the contents of `region`.
-[[gnu::noinline]] inline void fill(ir::RegionId region, Body<void> body, Op terminator) {
+/// Records `body` as the contents of `region`. Gives false if it was skipped.
+[[gnu::noinline]] inline bool fill(ir::RegionId region, Body<void> body, Op terminator) {
   Trace& trace = Trace::current();
   trace.enter(region);
-  body();
+  const bool runs = trace.begin_body(terminator == Op::continue_);
+  do {
+    if (runs) body();
+  } while (trace.end_body());
   Trace::current().add(terminator, {});
+  trace.leave(region);
+  return runs;
+}
+
+/// Records an arm of a `select` as the next region of `node`. `yield` ends that with what the arm gives.
+template <class Result, class Yield>
+void fill_choice(ir::Node& node, const Body<Result>& arm, const Yield& yield) {
+  Trace& trace = Trace::current();
+  const ir::RegionId region = trace.add_region(node);
+  trace.enter(region);
+  if (!arm.has_user_code() || trace.begin_body()) yield(arm());
+  if (arm.has_user_code()) trace.end_body();
   trace.leave(region);
 }
 
@@ -88,8 +106,7 @@ class Branches {
 
   static void fill_arm(ir::RegionId arm, Body<void> body) {
     Trace& trace = Trace::current();
-    fill(arm, body, Op::yield);
-    if (!body.captures() && trace.function().region(arm).nodes.size() == 1) {
+    if (fill(arm, body, Op::yield) && !body.captures() && trace.function().region(arm).nodes.size() == 1) {
       trace.fail(
           {"this branch does nothing: `return` leaves only its lambda. To end the unit write exit_if(condition); "
            "to leave a loop, break_if or continue_if"});
@@ -187,12 +204,7 @@ class Switch {
                                           u32 flags = ir::flag::choice) {
   Trace& trace = Trace::current();
   ir::Node& node = trace.add(Op::if_, {condition}, {.flags = flags}, {type_of(form)});
-  for (const Body<ir::Value>& arm : {a, b}) {
-    const ir::RegionId region = trace.add_region(node);
-    trace.enter(region);
-    trace.add(Op::yield, {arm()});
-    trace.leave(region);
-  }
+  for (const Body<ir::Value>& arm : {a, b}) fill_choice(node, arm, [&](ir::Value x) { trace.add(Op::yield, {x}); });
   return node.result();
 }
 
@@ -245,10 +257,13 @@ inline OpenLoop open_for(ir::Value begin, ir::Value end, ir::Value step, u32 unr
   return {loop.body, trace.cast(op(Op::add, plain(begin), op(Op::mul, steps, plain(step))), counter)};
 }
 
-[[gnu::noinline]] inline void close_range(ir::RegionId body) {
+/// Gives false, and leaves the loop open, if its body is to be run again.
+[[gnu::noinline]] inline bool close_range(ir::RegionId body) {
   Trace& trace = Trace::current();
+  if (trace.end_body()) return false;
   trace.add(Op::continue_, {});
   trace.leave(body);
+  return true;
 }
 
 inline void barrier(Op op, Location at) {

@@ -120,12 +120,8 @@ inline Seq<ir::Value> values_of(const Parts& parts) {
   Seq<ir::Type> types;
   for (const Field& field : fields) types.push_back(ir::Type::of(field.scalar));
   ir::Node& node = trace.add(Op::if_, {condition}, {.flags = ir::flag::choice}, types);
-  for (const Body<Parts>& arm : {a, b}) {
-    const ir::RegionId region = trace.add_region(node);
-    trace.enter(region);
-    trace.add(Op::yield, values_of(arm()));
-    trace.leave(region);
-  }
+  for (const Body<Parts>& arm : {a, b})
+    fill_choice(node, arm, [&](const Parts& parts) { trace.add(Op::yield, values_of(parts)); });
   Seq<ir::Value> chosen(fields.size());
   for (u32 k = 0; k < chosen.size(); ++k) chosen[k] = node.results[k];
   return read(variables(fields, chosen, {}));

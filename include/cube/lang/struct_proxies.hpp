@@ -197,8 +197,8 @@ auto select(detail::proxy::Condition condition, A a, B b) {
     const auto then = [&] { return recorded_struct_arm<S>(a); };
     const auto otherwise = [&] { return recorded_struct_arm<S>(b); };
     using Body = record::Body<record::Parts>;
-    return Access::make<proxy::Element<const S>>(
-        record::choose_parts(condition.value, fields_of<S>(), Body(&then), Body(&otherwise)));
+    return Access::make<proxy::Element<const S>>(record::choose_parts(
+        condition.value, fields_of<S>(), Body(&then, std::invocable<A>), Body(&otherwise, std::invocable<B>)));
   } else {
     return Var<S>();
   }

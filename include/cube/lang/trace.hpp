@@ -9,6 +9,7 @@
 #include <cstring>
 #include <cube/core/error.hpp>
 #include <cube/ir/builder.hpp>
+#include <cube/lang/body_log.hpp>
 #include <exception>
 #include <string>
 #include <utility>
@@ -58,7 +59,8 @@ class Trace;
 class Trace : public ir::Builder {
  public:
   /// Records into `function` until it is destroyed.
-  explicit Trace(ir::Function& function) : Builder(function), outer_(std::exchange(active_trace, this)) {
+  explicit Trace(ir::Function& function, BodyLog* bodies = nullptr)
+      : Builder(function), outer_(std::exchange(active_trace, this)), bodies_(bodies) {
     static thread_local const StackReserve reserve = StackReserve::find();
     serial_ = ++trace_count;
     reserve_ = reserve;
@@ -109,6 +111,23 @@ class Trace : public ir::Builder {
             ". Declare a Var before the region, and assign to it inside"});
     }
     return handle.value;
+  }
+
+  /// A number of the host's. Each float is a node of its own, so that code does not depend on which happen to be equal.
+  ir::Value literal(ir::Type type, u64 bits) {
+    if (!is_float(type.scalar)) return constant(type, bits);
+    const ir::Attributes attributes{.number = bits, .index = host_floats_++, .flags = ir::flag::host_float};
+    return function().make_node(ir::Op::constant, {}, attributes, {type}, ir::no_id, {}).result();
+  }
+
+  /// These surround the user's code in a branch or a loop. The first gives whether to run it, and the second whether to
+  /// run it again. Only the search for host variables departs from running it once.
+  bool begin_body(bool is_loop = false) {
+    return bodies_ == nullptr || bodies_->begin(function().node_count(), location, is_loop);
+  }
+  bool end_body() {
+    note_write();  // What follows must not depend on whether it did write.
+    return bodies_ != nullptr && bodies_->end(function().node_count());
   }
 
   void enter(ir::RegionId inner) {
@@ -212,7 +231,8 @@ class Trace : public ir::Builder {
   }
 
   Trace* outer_;
-  u32 serial_ = 0;
+  BodyLog* bodies_;
+  u32 serial_ = 0, host_floats_ = 0;
   StackReserve reserve_;
   Seq<u8> open_ = {1};
   Seq<ir::RegionId> around_;

@@ -15,7 +15,8 @@ concept Computes = requires(const F& f) {
   requires cube::detail::ElementType<value_t<decltype(f(std::declval<Var<A>>()...))>>;
 };
 
-/// Two are equal if they record the same code, so each gets the specialization that is right for it.
+/// Two are equal if they record the same code, so a launch need not trace the whole kernel to find its specialization.
+/// Those that differ only in floats come to share one.
 template <class R, class... A>
 class Function {
  public:
@@ -34,7 +35,7 @@ class Function {
                     return cast<R>((*static_cast<const F*>(erased))(x...));
                   }};
     const auto call = [&] { made(Var<A>()...); };
-    made.print_ = cube::detail::fingerprint(name, target, call);
+    made.print_ = cube::detail::seam::fingerprint(name, target, call);
     return made;
   }
 
@@ -43,7 +44,7 @@ class Function {
   /// The library's own accesses need no checks, but the indices and the divisors of the user's lambda do.
   Bounds bounds() const { return print_.has_checks ? Bounds::report : Bounds::unchecked; }
 
-  bool operator==(const Function& other) const { return call_ == other.call_ && print_.bytes == other.print_.bytes; }
+  bool operator==(const Function& other) const { return call_ == other.call_ && print_ == other.print_; }
 
  private:
   using Call = Var<R> (*)(const void*, const Var<A>&...);
@@ -59,8 +60,8 @@ class Function {
 template <class Body>
 const auto& kernel_of(const char* name, Body body, Bounds bounds = Bounds::unchecked,
                       cube::detail::Location at = cube::detail::Location::here()) {
-  static const Kernel checked{name, body, {.detail_fills_outputs = true}, at},
-      unchecked{name, body, {.bounds = Bounds::unchecked, .detail_fills_outputs = true}, at};
+  static const Kernel checked{name, body, {.trace_once = true, .detail_fills_outputs = true}, at},
+      unchecked{name, body, {.bounds = Bounds::unchecked, .trace_once = true, .detail_fills_outputs = true}, at};
   return bounds == Bounds::report ? checked : unchecked;
 }
 

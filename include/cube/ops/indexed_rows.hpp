@@ -71,8 +71,9 @@ const auto& move_rows_kernel(RowMove move) {
       });
     }
   };
-  static const Kernel gather{"ops_gather", body, {.bounds = Bounds::unchecked, .detail_fills_outputs = true}};
-  static const Kernel scatter{"ops_scatter", body, {.bounds = Bounds::unchecked}};
+  static const Kernel gather{
+      "ops_gather", body, {.bounds = Bounds::unchecked, .trace_once = true, .detail_fills_outputs = true}};
+  static const Kernel scatter{"ops_scatter", body, {.bounds = Bounds::unchecked, .trace_once = true}};
   return move == RowMove::gather ? gather : scatter;
 }
 

@@ -31,10 +31,7 @@ struct Extent {
   bool overlaps(const Extent& other) const { return address < other.end() && other.address < end(); }
 };
 
-struct ComptimeType {
-  bool (*same)(const void* given, const void* copied);
-  std::shared_ptr<const void> (*copy)(const void*);
-};
+class KeyVisitor;
 
 /// A struct or a list is one of these that heads it, followed by those of its items. The head is of the kind `comptime`
 /// and has the number of items for its `rank`, which so becomes part of the specialization.
@@ -53,7 +50,7 @@ struct Argument {
   const char* member = nullptr;  ///< its name in the struct that holds it
 
   const void* comptime = nullptr;
-  const ComptimeType* comptime_type = nullptr;
+  void (*visit_comptime)(KeyVisitor&, const void*) = nullptr;
 
   u64 scalars() const { return over(extent.bytes, bytes_of(form.scalar)); }
 

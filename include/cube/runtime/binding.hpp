@@ -1,17 +1,14 @@
 // For each type of kernel parameter: which arguments it takes, and the proxy that the lambda gets for it.
 #pragma once
 
-#include <array>
 #include <concepts>
 #include <cube/lang/comptime.hpp>
 #include <cube/lang/containers.hpp>
 #include <cube/lang/variable.hpp>
 #include <cube/runtime/argument.hpp>
 #include <cube/runtime/buffer.hpp>
+#include <cube/runtime/comptime_key.hpp>
 #include <memory>
-#include <string>
-#include <string_view>
-#include <vector>
 
 namespace cube::detail {
 
@@ -55,46 +52,10 @@ struct Binding<Var<T>> {
 };
 
 template <class T>
-inline constexpr bool is_sequence = false;
-template <class T>
-inline constexpr bool is_sequence<std::vector<T>> = true;
-template <class T, std::size_t N>
-inline constexpr bool is_sequence<std::array<T, N>> = true;
-
-/// What a specialization remembers of a comptime value. The text behind a string_view may be gone by the next launch.
-template <class T>
-using Remembered = std::conditional_t<std::same_as<T, std::string_view>, std::string, T>;
-
-/// Floats are the same if their bits are: 0.0 is not -0.0, and a NaN is itself.
-template <class T>
-bool same_comptime(const T& a, const T& b) {
-  if constexpr (OneOf<T, f32, f64>) {
-    using Bits = std::conditional_t<sizeof(T) == 4, u32, u64>;
-    return std::bit_cast<Bits>(a) == std::bit_cast<Bits>(b);
-  } else if constexpr (SmallFloat<T>) {
-    return a.bits() == b.bits();
-  } else if constexpr (std::is_floating_point_v<T>) {
-    // A long double has padding. As an f64 it keeps the sign of a zero, and what a kernel can see of a NaN.
-    return (a == b || a != a) && same_comptime(static_cast<f64>(a), static_cast<f64>(b));
-  } else if constexpr (is_sequence<T>) {
-    bool same = a.size() == b.size();
-    for (std::size_t i = 0; same && i < a.size(); ++i) same = same_comptime<typename T::value_type>(a[i], b[i]);
-    return same;
-  } else {
-    return a == b;
-  }
-}
-
-template <class T>
 struct Binding<Comptime<T>> {
   static constexpr auto kind = ir::ParameterKind::comptime;
-  static constexpr ComptimeType type = {[](const void* a, const void* b) {
-                                          return same_comptime<T>(*static_cast<const T*>(a),
-                                                                  *static_cast<const Remembered<T>*>(b));
-                                        },
-                                        [](const void* a) -> std::shared_ptr<const void> {
-                                          return std::make_shared<Remembered<T>>(*static_cast<const T*>(a));
-                                        }};
+
+  static void visit(KeyVisitor& visitor, const void* value) { visit_contents(visitor, *static_cast<const T*>(value)); }
 
   template <class A>
   static constexpr bool accepts() {
@@ -121,7 +82,7 @@ struct Binding<Comptime<T>> {
       return Converted{static_cast<T>(a)};
     }
   }
-  static Argument erase(const T* value) { return {.parameter = {kind}, .comptime = value, .comptime_type = &type}; }
+  static Argument erase(const T* value) { return {.parameter = {kind}, .comptime = value, .visit_comptime = visit}; }
   static Argument erase(const Converted& held) {
     Argument argument = erase(std::addressof(held.value));
     argument.number = held.given;

@@ -1,52 +1,63 @@
-// Tells whether two pieces of the kernel language would record the same code, without compiling either.
+// Tells whether two traces have recorded the same code, without finishing or compiling either.
 #pragma once
 
-#include <cube/core/function_ref.hpp>
-#include <cube/lang/trace.hpp>
+#include <bit>
+#include <cstring>
+#include <cube/ir/function.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::detail {
 
 struct Fingerprint {
-  std::string bytes;        ///< all that was recorded, so equal bytes mean equal code
+  std::string code;         ///< all that was recorded, with its lines, except for the values of `floats`
+  std::vector<u64> floats;  ///< the bits of the host's floats, in the order in which they were used
   bool has_checks = false;  ///< whether a kernel's Bounds would matter to it
+
+  bool operator==(const Fingerprint&) const = default;
 };
 
-/// Traces `body` on its own. `name` stands for the kernel's in errors.
-[[gnu::noinline]] inline Fingerprint fingerprint(const char* name, const Target& target, FunctionRef<> body) {
-  ir::Function function(ir::Signature{.name = name, .location = Location::here(), .target = target});
-  {
-    Trace trace(function);
-    body();
-    trace.finish();
-  }
+/// Of a trace that has not been finished.
+[[gnu::noinline]] inline Fingerprint fingerprint_of(const ir::Function& function) {
   Fingerprint print;
-  const auto add = [&](Span<u64> numbers) {
-    print.bytes.append(reinterpret_cast<const char*>(numbers.begin()), numbers.size() * sizeof(u64));
+  std::size_t size = 0;
+  // Appending each word to the string would take as long as tracing.
+  const auto room_for = [&](std::size_t bytes) {
+    if (size + bytes > print.code.size()) print.code.resize(2 * size + bytes + std::size_t{64} * function.node_count());
+    return print.code.data() + std::exchange(size, size + bytes);
   };
-  const auto pair = [](u64 high, u32 low) { return high << 32 | low; };
-  add({function.node_count(), function.region_count(), function.value_count()});
+  const auto add = [&](auto... words) {
+    const u32 all[] = {static_cast<u32>(words)...};
+    std::memcpy(room_for(sizeof all), all, sizeof all);
+  };
+  const auto add_list = [&](const auto& items) {
+    add(items.size());
+    const std::size_t bytes = items.size() * sizeof(items[0]);
+    if (bytes != 0) std::memcpy(room_for(bytes), &*items.begin(), bytes);
+  };
+
+  const ir::Signature& signature = function.signature;
+  add(function.node_count(), function.region_count(), function.value_count(), signature.tile_sources.size(),
+      signature.max_registers);
   for (const ir::Node& node : function.nodes()) {
     const ir::Attributes& with = node.attributes;
-    add({pair(static_cast<u64>(node.op), with.index), pair(with.axis, with.flags), with.number,
-         pair(node.operands.size(), node.results.count)});
-    for (const ir::Value operand : node.operands) add({operand.id});
+    if (is_host_float(node) && with.index == print.floats.size()) print.floats.push_back(with.number);
+    const u64 number = is_host_float(node) ? 0 : with.number, file = reinterpret_cast<u64>(node.location.file);
+    add(static_cast<u32>(node.op) | node.results.count << 8, with.index, u32{with.axis} << 8 | with.flags, number,
+        number >> 32, node.location.line, file, file >> 32);
+    add_list(node.operands);
     print.has_checks |= is_guard(node.op);
   }
   for (ir::RegionId id = 0; id < function.region_count(); ++id) {
     const ir::Region& region = function.region(id);
-    add({region.owner, region.nodes.size(), region.labels.size()});
-    add(region.labels);
-    for (const ir::NodeId node : region.nodes) add({node});
+    add(region.owner);
+    add_list(region.nodes);
+    add_list(region.labels);
   }
-  for (u32 id = 0; id < function.value_count(); ++id) {
-    const ir::Type type = function.type({id});
-    print.bytes += {static_cast<char>(type.kind), static_cast<char>(type.scalar), static_cast<char>(type.width)};
-  }
-  for (const std::string& text : function.texts) {
-    add({text.size()});
-    print.bytes += text;
-  }
+  for (u32 id = 0; id < function.value_count(); ++id) add(std::bit_cast<u32>(function.type({id})));
+  for (const ir::TileSource& source : signature.tile_sources) add(source.parameter, source.rows, source.swizzle);
+  for (const std::string& text : function.texts) add_list(text);
+  print.code.resize(size);
   return print;
 }
 

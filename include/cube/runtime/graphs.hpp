@@ -74,12 +74,13 @@ class Capture final : public Recorder {
     check_devices(call, device);
     const Plan plan = plan_launch(call);
     if (volume(plan.cubes) == 0) return;
-    Specialization& specialization = specialize(call, plan, device.target, &backend);
+    const Selected selected = specialize({call, plan, device.target, &backend});
+    Specialization& specialization = selected.specialization;
     Program& program = program_of(device, specialization);
 
     const Guard guard(*this);
     if (program.can_report && graph_->log == nullptr) open_log();
-    Invocation invocation{plan.cubes, {call.arguments, call.count}, graph_->launches + 1, nullptr, call.launch.units,
+    Invocation invocation{plan.cubes, selected.arguments(),      graph_->launches + 1, nullptr, call.launch.units,
                           handle,     graph_->log_extent.address};
     if (program.uploaded_bytes != 0) {
       const UploadedInfo info(device.default_stream(), program.uploaded_bytes);

@@ -41,7 +41,10 @@ template <class F, class... P>
 class TypedKernel final : public KernelCore {
  public:
   TypedKernel(std::string name, F lambda, KernelOptions options, Location at)
-      : KernelCore(std::move(name), options, at), lambda_(std::move(lambda)) {}
+      : KernelCore(std::move(name), options, at), lambda_(std::move(lambda)) {
+    // A function has no captures, and small ones that are copies change only if the lambda is mutable.
+    may_change = std::is_class_v<F> && !std::is_empty_v<F> && (may_hold_address<F> || is_mutable);
+  }
 
   void run_lambda([[maybe_unused]] const Argument* arguments) override {
     if constexpr ((KernelParameter<P> && ...) && std::is_invocable_v<F&, P&...>) {
@@ -52,7 +55,15 @@ class TypedKernel final : public KernelCore {
     }
   }
 
+  std::unique_ptr<KernelCore> copy_if_mutable() const override {
+    if constexpr (is_mutable && std::is_trivially_copy_constructible_v<F>)
+      return std::make_unique<TypedKernel>(name, lambda_, options, location);
+    return nullptr;
+  }
+
  private:
+  static constexpr bool is_mutable = !std::is_invocable_v<const F&, P&...>;
+
   F lambda_;
 };
 

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cube/core/location.hpp>
 #include <cube/core/options.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/runtime/argument.hpp>
 #include <cube/runtime/fork.hpp>
 #include <memory>
@@ -14,7 +13,8 @@
 namespace cube::detail {
 
 struct CudaSource;
-class Specialization;
+struct Shortcut;
+class SpecializationCache;
 
 class KernelCore : public std::enable_shared_from_this<KernelCore> {
  public:
@@ -26,18 +26,23 @@ class KernelCore : public std::enable_shared_from_this<KernelCore> {
 
   /// Runs the lambda on proxies for these arguments, within the current trace.
   virtual void run_lambda(const Argument* arguments) = 0;
+  /// A kernel with a copy of the lambda as it is now. Null unless running it can change it, and its bytes are its
+  /// state.
+  virtual std::unique_ptr<KernelCore> copy_if_mutable() const { return nullptr; }
 
   const std::string name;
   const KernelOptions options;
   const Location location;
 
   const CudaSource* source = nullptr;  ///< in the place of a lambda
+  bool may_change = false;             ///< What the lambda captures can differ from one launch to the next.
 
-  /// Held while the lambda runs and while a specialization is added. A lambda may launch its own kernel.
+  /// Held while the lambda runs and while the cache is used. A lambda may launch its own kernel.
   RecursiveMutex mutex;
-  Seq<std::shared_ptr<const void>> specializations;
-  /// They form a list that is searched without the lock. Entries stay where they are until the kernel goes.
-  std::atomic<Specialization*> newest = nullptr, last_used = nullptr;
+  std::shared_ptr<SpecializationCache> cache;
+  /// The permanent ones form a list that is searched without the lock. Entries stay where they are until the kernel
+  /// goes.
+  std::atomic<const Shortcut*> newest = nullptr, last_used = nullptr;
 };
 
 }  // namespace cube::detail

@@ -101,10 +101,10 @@ CUBE_DETAIL_SEAM void seam::launch(StreamCore& stream, const Call& call, Profile
   check_devices(call, device);
   const Plan plan = plan_launch(call);
   if (volume(plan.cubes) == 0) return;
-  Specialization& specialization = specialize(call, plan, device.target, &device.backend);
+  const Selected selected = specialize({call, plan, device.target, &device.backend});
+  Specialization& specialization = selected.specialization;
   const Program& program = program_of(device, specialization);
-  Invocation invocation{plan.cubes, {call.arguments, call.count}, 0, profile, call.launch.units, stream.handle,
-                        stream.log};
+  Invocation invocation{plan.cubes, selected.arguments(), 0, profile, call.launch.units, stream.handle, stream.log};
   if (device.failures.is_long()) limit_work_log(device);
   const bool needs_limit =
       program.uploaded_bytes != 0

@@ -83,7 +83,8 @@ class Rehearsal final : public Recorder {
     if (is_for_device_) check_devices(call, device);
     const Plan plan = plan_launch(call);
     if (volume(plan.cubes) == 0) return;
-    Specialization& specialization = specialize(call, plan, target_, is_for_device_ ? &backend : nullptr);
+    const Selected selected = specialize({call, plan, target_, is_for_device_ ? &backend : nullptr});
+    Specialization& specialization = selected.specialization;
     if (specialization.is_loaded) return;
     const std::lock_guard lock(mutex_);
     for (Found& known : found_) {
@@ -91,8 +92,7 @@ class Rehearsal final : public Recorder {
       known.is_optional &= optional_depth_ != 0;
       return;
     }
-    // The kernel may be gone before the body ends, and its specializations keep what its trace points to.
-    found_.push_back({{call.kernel.shared_from_this(), &specialization}, optional_depth_ != 0});
+    found_.push_back({call.kernel.shared_from_this(), specialization.shared_from_this(), optional_depth_ != 0});
   }
 
   void zero(const Extent&) override {}
@@ -102,6 +102,7 @@ class Rehearsal final : public Recorder {
 
  private:
   struct Found {
+    std::shared_ptr<const KernelCore> kernel;  ///< It keeps what the trace points to.
     std::shared_ptr<Specialization> specialization;
     bool is_optional;
   };

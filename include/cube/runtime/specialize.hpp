@@ -1,113 +1,195 @@
-// Remembers what was made of a kernel for one launch, for the launches that are like it.
+// Finds the specialization for a launch: by its key where that settles the code, and otherwise by tracing.
 #pragma once
 
 #include <atomic>
 #include <cube/core/seq.hpp>
-#include <cube/passes/pipeline.hpp>
-#include <cube/runtime/backend.hpp>
-#include <cube/runtime/footprint.hpp>
-#include <cube/runtime/narrow_guard.hpp>
+#include <cube/passes/explicit_fma.hpp>
+#include <cube/runtime/specialization.hpp>
 #include <cube/runtime/tile_sources.hpp>
-#include <cube/runtime/tracing.hpp>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 namespace cube::detail {
 
-/// It is traced at once, and compiled when it is first needed. Only what `loading` guards ever changes.
-class Specialization {
- public:
-  [[gnu::cold]] Specialization(const Call& call, ir::Function function, const Backend* backend)
-      : written(written_parameters(function)),
-        tile_sources(function.signature.tile_sources),
-        footprint(std::make_shared<const Footprint>(function)),
-        backend_(backend),
-        target_(function.signature.target),
-        geometry_(function.signature.geometry),
-        parameters_(function.signature.parameters) {
-    for (std::size_t i = 0; i < call.count; ++i) {
-      const Argument& argument = call.arguments[i];
-      comptime_values_.push_back(argument.comptime != nullptr ? argument.comptime_type->copy(argument.comptime)
-                                                              : nullptr);
-      if (call.kernel.source != nullptr) written[i] = argument.parameter.writable;
-    }
-    // The `check` device runs the trace as it is, with all 64 bits.
-    const bool is_compiled = call.kernel.source == nullptr && (backend == nullptr || !backend->interprets());
-    if (geometry_.is_narrow && is_compiled) {
-      ir::narrowing::Precondition precondition;
-      function = ir::lower_until_narrow(function, precondition);
-      narrow_guard.expect(std::move(precondition));
-    }
-    traced = std::make_unique<ir::Function>(std::move(function));
-  }
-
-  bool serves(const Call& call, const ir::Geometry& geometry, const Target& target, const Backend* backend) const {
-    if (backend_ != backend || (backend == nullptr && target_ != target)) return false;
-    if (call.kernel.source != nullptr) return true;
-    if (geometry_ != geometry || call.count != parameters_.size()) return false;
-    for (std::size_t i = 0; i < call.count; ++i) {
-      const Argument& argument = call.arguments[i];
-      if (argument.parameter != parameters_[i]) return false;
-      if (argument.comptime != nullptr && !argument.comptime_type->same(argument.comptime, comptime_values_[i].get()))
-        return false;
-    }
-    return true;
-  }
-
-  Seq<u8> written;  ///< by parameter
-  const Seq<ir::TileSource> tile_sources;
-  const std::shared_ptr<const Footprint> footprint;
-  NarrowGuard narrow_guard;
-  Specialization* older = nullptr;
-
-  Mutex loading;
-  std::unique_ptr<ir::Function> traced;  ///< until it is loaded
-  std::shared_ptr<Program> program;
-  std::atomic<bool> is_loaded = false;
-
- private:
-  const Backend* backend_;
-  Target target_;
-  ir::Geometry geometry_;
-  Seq<ir::Parameter> parameters_;
-  Seq<std::shared_ptr<const void>> comptime_values_;
+/// What a trace has led to, for the launches that have the same key and so would record the same.
+struct Shortcut {
+  LaunchKey key;
+  std::shared_ptr<Specialization> specialization;
+  std::vector<Argument> floats;
+  std::unique_ptr<const RawTrace> trace = {};  ///< On `check`, each launch must record this again.
+  const Shortcut* older = nullptr;
+  u64 last_use = 0;
 };
 
-/// Comptime values need only be comparable, so this searches a list.
-[[gnu::noinline]] inline Specialization* find_specialization(const Call& call, const ir::Geometry& geometry,
-                                                             const Target& target, const Backend* backend) {
-  Specialization* known = call.kernel.newest.load(std::memory_order_acquire);
-  while (known != nullptr && !known->serves(call, geometry, target, backend)) known = known->older;
-  return known;
-}
+/// A specialization and the arguments to launch it with. It stays alive, even if the kernel forgets it meanwhile.
+class Selected {
+ public:
+  Selected(const Call& call, Specialization& chosen, Span<Argument> floats, std::shared_ptr<Specialization> owner = {})
+      : specialization(chosen), owner_(std::move(owner)), own_(call.arguments, call.count) {
+    if (!floats.empty()) extend(floats);
+  }
+
+  Span<Argument> arguments() const { return extended_.empty() ? own_ : extended_; }
+
+  Specialization& specialization;
+
+ private:
+  [[gnu::noinline]] void extend(Span<Argument> floats) {
+    extended_.reserve(own_.size() + floats.size());
+    for (const Span<Argument> part : {own_, floats}) extended_.insert(extended_.end(), part.begin(), part.end());
+  }
+
+  std::shared_ptr<Specialization> owner_;
+  Span<Argument> own_;
+  std::vector<Argument> extended_;
+};
+
+/// A kernel's specializations and shortcuts. It is used under the kernel's lock, and forgets the least recently used.
+class SpecializationCache {
+ public:
+  static constexpr std::size_t max_entries = 256;
+  /// The first shortcuts are never forgotten, so that a launch can search them without the lock.
+  static constexpr std::size_t max_permanent = 32;
+
+  [[gnu::noinline]] Selected select(const Request& request) {
+    // The lambda may launch its own kernel, and so change the lists.
+    const std::shared_ptr<Shortcut> known = find_shortcut(request);
+    if (known == nullptr) return select_by_tracing(request);
+    known->last_use = known->specialization->last_use = ++clock_;
+    if (known->trace != nullptr) expect_same_trace(request.call, *known->trace);
+    return {request.call, *known->specialization, known->floats, known->specialization};
+  }
+
+ private:
+  std::shared_ptr<Shortcut> find_shortcut(const Request& request) const {
+    // Another thread may have added a permanent one while this waited for the lock.
+    for (const auto* const list : {&recent_, &permanent_}) {
+      for (const std::shared_ptr<Shortcut>& shortcut : *list) {
+        if (shortcut->key.matches(request)) return shortcut;
+      }
+    }
+    return nullptr;
+  }
+
+  Selected select_by_tracing(const Request& request) {
+    const Call& call = request.call;
+    const KernelCore& kernel = call.kernel;
+    const bool trusts_key = kernel.options.trace_once || kernel.source != nullptr;
+    const bool is_checked = !trusts_key && request.is_interpreted();
+    const ir::Signature signature = signature_of(call, request.plan.geometry, request.target);
+    const auto lambda = [&] { call.kernel.run_lambda(call.arguments); };
+
+    // Each trial of a mutable lambda starts where the real trace does, and leaves the lambda alone.
+    const std::unique_ptr<KernelCore> before = is_checked ? kernel.copy_if_mutable() : nullptr;
+    const auto trial = [&] { before != nullptr ? before->copy_if_mutable()->run_lambda(call.arguments) : lambda(); };
+    HostVariableCheck check(signature, trial);
+    if (is_checked && kernel.may_change && !has_key(request)) check.look_ahead();
+    RawTrace raw{ir::Function(signature), BodyLog()};
+    if (kernel.source == nullptr) record_into(raw.function, is_checked ? &raw.bodies : nullptr, lambda);
+
+    // The key alone selects the specialization unless the lambda can read something that the key does not hold.
+    const bool is_keyed = !kernel.may_change && LaunchKey(request, false).is_complete();
+    const Fingerprint print = is_keyed ? Fingerprint() : fingerprint_of(raw.function);
+    std::shared_ptr<Specialization> found;
+    Seq<std::shared_ptr<Specialization>> alike;
+    for (const std::shared_ptr<Specialization>& known : specializations_) {
+      if (found != nullptr || !known->key.matches(request) || known->print.code != print.code) continue;
+      if (known->floats.suit(known->print, print)) found = known;
+      if (found == nullptr) alike.push_back(known);
+    }
+    if (found == nullptr) {
+      if (is_checked && alike.empty()) check.run(raw);
+      found = add_specialization(request, raw.function, print, request.keeps_constants ? decltype(alike)() : alike);
+    }
+    found->last_use = ++clock_;
+
+    const std::vector<Argument> floats = found->floats.arguments_for(print);
+    if (is_keyed || trusts_key) {
+      add_shortcut(call.kernel, {LaunchKey(request, true), found, floats,
+                                 is_checked ? std::make_unique<RawTrace>(std::move(raw)) : nullptr});
+    }
+    return {call, *found, floats, found};
+  }
+
+  bool has_key(const Request& request) const {
+    for (const std::shared_ptr<Specialization>& known : specializations_) {
+      if (known->key.matches(request)) return true;
+    }
+    return false;
+  }
+
+  /// Those that are `alike` have the same key and code, and other floats.
+  [[gnu::cold]] std::shared_ptr<Specialization> add_specialization(const Request& request, const ir::Function& raw,
+                                                                   const Fingerprint& print,
+                                                                   Span<std::shared_ptr<Specialization>> alike) {
+    Seq<const Fingerprint*> earlier;
+    for (const std::shared_ptr<Specialization>& other : alike) earlier.push_back(&other->print);
+    const FloatArguments floats = alike.empty() ? FloatArguments() : FloatArguments(raw, print, earlier);
+    ir::Function function = finish_call(request.call.kernel, raw, floats);
+    if (!print.floats.empty() && raw.signature.options.fuse && !request.is_interpreted())
+      function = ir::make_fma_explicit(function);
+    auto made = std::make_shared<Specialization>(request, std::move(function), print, floats);
+    if (specializations_.size() >= max_entries) {
+      const std::shared_ptr<Specialization> evicted = take_oldest(specializations_);
+      recent_.remove_if([&](const std::shared_ptr<Shortcut>& each) { return each->specialization == evicted; });
+    }
+    return specializations_.push_back(std::move(made));
+  }
+
+  [[gnu::cold]] void add_shortcut(KernelCore& kernel, Shortcut shortcut) {
+    if (!shortcut.key.is_complete()) return;
+    const auto made = std::make_shared<Shortcut>(std::move(shortcut));
+    made->last_use = clock_;
+    if (made->trace == nullptr && permanent_.size() < max_permanent) {
+      made->older = kernel.newest.load(std::memory_order_relaxed);
+      kernel.newest.store(permanent_.push_back(made).get(), std::memory_order_release);
+      return;
+    }
+    if (recent_.size() >= max_entries) take_oldest(recent_);
+    recent_.push_back(made);
+  }
+
+  template <class T>
+  static std::shared_ptr<T> take_oldest(Seq<std::shared_ptr<T>>& entries) {
+    std::shared_ptr<T> oldest = entries[0];
+    for (const std::shared_ptr<T>& entry : entries) {
+      if (entry->last_use < oldest->last_use) oldest = entry;
+    }
+    entries.remove_if([&](const std::shared_ptr<T>& entry) { return entry == oldest; });
+    return oldest;
+  }
+
+  Seq<std::shared_ptr<Specialization>> specializations_;
+  Seq<std::shared_ptr<Shortcut>> permanent_, recent_;
+  u64 clock_ = 0;
+};
 
 /// Threads that need the same new one wait for the first.
-[[gnu::cold, gnu::noinline]] inline Specialization* add_specialization(const Call& call, const ir::Geometry& geometry,
-                                                                       const Target& target, const Backend* backend) {
-  KernelCore& kernel = call.kernel;
+[[gnu::noinline]] inline Selected search_specializations(const Request& request) {
+  KernelCore& kernel = request.call.kernel;
+  for (const Shortcut* known = kernel.newest.load(std::memory_order_acquire); known != nullptr; known = known->older) {
+    if (!known->key.matches(request)) continue;
+    kernel.last_used.store(known, std::memory_order_release);
+    return {request.call, *known->specialization, known->floats};
+  }
   const std::lock_guard lock(kernel.mutex);
-  if (Specialization* const known = find_specialization(call, geometry, target, backend)) return known;
-  const auto made = std::make_shared<Specialization>(call, trace_call(call, geometry, target), backend);
-  kernel.specializations.push_back(made);
-  made->older = kernel.newest.load(std::memory_order_relaxed);
-  kernel.newest.store(made.get(), std::memory_order_release);
-  return made.get();
+  if (kernel.cache == nullptr) kernel.cache = std::make_shared<SpecializationCache>();
+  return kernel.cache->select(request);
 }
 
-/// The specialization for a call that has been planned. Without a `backend`, it is only for compiling to the target.
-inline Specialization& specialize(const Call& call, const Plan& plan, const Target& target, const Backend* backend) {
-  const ir::Geometry& geometry = plan.geometry;
-  Specialization* found = call.kernel.last_used.load(std::memory_order_acquire);
-  if (found == nullptr || !found->serves(call, geometry, target, backend)) {
-    found = find_specialization(call, geometry, target, backend);
-    if (found == nullptr) found = add_specialization(call, geometry, target, backend);
-    call.kernel.last_used.store(found, std::memory_order_release);
-  }
-  if (!found->tile_sources.empty()) check_tile_sources(call, found->tile_sources);
-  if (found->narrow_guard.admits(call, plan.cubes)) return *found;
-  Plan wide = plan;
+inline Selected specialize(const Request& request) {
+  const Call& call = request.call;
+  const Shortcut* const last = call.kernel.last_used.load(std::memory_order_acquire);
+  Selected selected = last != nullptr && last->key.matches(request)
+                          ? Selected(call, *last->specialization, last->floats)
+                          : search_specializations(request);
+  Specialization& found = selected.specialization;
+  if (!found.tile_sources.empty()) check_tile_sources(call, found.tile_sources);
+  if (found.narrow_guard.admits(call, request.plan.cubes)) return selected;
+  Plan wide = request.plan;
   wide.geometry.is_narrow = false;
-  return specialize(call, wide, target, backend);
+  return specialize({call, wide, request.target, request.backend, request.keeps_constants});
 }
 
 }  // namespace cube::detail

@@ -120,7 +120,7 @@ const auto& pack_kernel() {
       if (packing->is_quantized()) words[packed.scale_word(pair)] = scales;
     }
   };
-  static const Kernel kernel{"ops_quantize", body, {.bounds = Bounds::unchecked, .fuse = false}};
+  static const Kernel kernel{"ops_quantize", body, {.bounds = Bounds::unchecked, .fuse = false, .trace_once = true}};
   return kernel;
 }
 

@@ -44,8 +44,10 @@ const auto& unpack_kernel(bool has_indices) {
       }
     }
   };
-  static const Kernel gather{"ops_gather", body, {.bounds = Bounds::unchecked, .detail_fills_outputs = true}};
-  static const Kernel dequantize{"ops_dequantize", body, {.bounds = Bounds::unchecked, .detail_fills_outputs = true}};
+  static const Kernel gather{
+      "ops_gather", body, {.bounds = Bounds::unchecked, .trace_once = true, .detail_fills_outputs = true}};
+  static const Kernel dequantize{
+      "ops_dequantize", body, {.bounds = Bounds::unchecked, .trace_once = true, .detail_fills_outputs = true}};
   return has_indices ? gather : dequantize;
 }
 

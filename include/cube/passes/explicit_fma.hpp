@@ -1,0 +1,62 @@
+// Fuses a product with a sum where a constant or a scalar argument takes part in either.
+//
+// Left to itself, a compiler decides by whether such a number is a constant, and by its sign. The same launch would
+// then round differently once a float has become an argument.
+#pragma once
+
+#include <cube/ir/rewriter.hpp>
+
+namespace cube::ir {
+
+class FmaMaker final : public Rewriter {
+ public:
+  using Rewriter::Rewriter;
+
+ private:
+  void rewrite(const Node& node) override {
+    const bool is_sum = (node.op == Op::add && !node.has_flag(flag::unfused)) || node.op == Op::sub;
+    if (!is_sum || !has_instruction(source.type(node.result()).scalar)) return void(copy(node));
+    const Node *const left = product_in(node.operands[0]), *const right = product_in(node.operands[1]);
+    const Node* const product = left != nullptr ? left : right;
+    if (product == nullptr || !(uses_host_number(&node) || uses_host_number(left) || uses_host_number(right)))
+      return void(copy(node));
+
+    const std::size_t side = left != nullptr ? 0 : 1;
+    const auto is_subtracted = [&](std::size_t k) { return node.op == Op::sub && k == 1; };
+    const auto negated_if = [&](bool negates, Value x) { return negates ? builder.value(Op::neg, {x}) : x; };
+    const bool is_negated = product->result() != node.operands[side];
+    const Value factor = negated_if(is_negated != is_subtracted(side), mapped(product->operands[0]));
+    const Value addend = negated_if(is_subtracted(1 - side), mapped(node.operands[1 - side]));
+    map(node.result(), builder.value(Op::fma, {factor, mapped(product->operands[1]), addend}));
+  }
+
+  /// For a processor, an explicit `fma` of f64 would be computed lane by lane.
+  bool has_instruction(Scalar type) const {
+    const Target& target = source.signature.target;
+    return target.has_ptx() ? type == Scalar::f32 || type == Scalar::f64
+                            : type == Scalar::f32 && target.simd_bytes() >= 32;
+  }
+
+  /// The product that `value` is, or is the negative of. Null if there is none.
+  const Node* product_in(Value value) const {
+    const Node& outer = source.definition(value);
+    const Node& node = outer.op == Op::neg ? source.definition(outer.operands[0]) : outer;
+    return node.op == Op::mul ? &node : nullptr;
+  }
+
+  bool uses_host_number(const Node* node) const {
+    for (std::size_t k = 0; node != nullptr && k < node->operands.size(); ++k) {
+      const Node* made = &source.definition(node->operands[k]);
+      for (const Op wrapper : {Op::splat, Op::cast, Op::neg}) {
+        if (made->op == wrapper) made = &source.definition(made->operands[0]);
+      }
+      if (made->op == Op::constant || made->op == Op::scalar) return true;
+    }
+    return false;
+  }
+};
+
+/// For a finished trace of a kernel that may fuse.
+inline Function make_fma_explicit(const Function& function) { return FmaMaker(function).run(); }
+
+}  // namespace cube::ir
