@@ -126,6 +126,7 @@ TEST_CASE("a barrier that live units miss is found, be they part of a plane or w
       const auto meet = [] { sync_cube(); };
       const Suspect wrong[] = {[=](Array<u32> a) { if_(some(), meet), a[unit_pos()] = 1; },
                                [=](Array<u32> a) { if_(some(), meet), sync_cube(), a[unit_pos()] = 1; },
+                               [=](Array<u32> a) { if_(some(), meet), if_(some(), [&] { a[unit_pos()] = 1; }); },
                                [=](Array<u32>) { if_(some(), meet).else_([] { sync_cube(); }); },
                                [=](Array<u32> a) {
                                  for ([[maybe_unused]] auto k : range(select(some(), 1u, 2u))) sync_cube();

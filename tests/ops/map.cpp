@@ -120,6 +120,15 @@ TEST_CASE("a table in map's lambda is read anew, and checked") {
   check_error<BoundsError>([] { device().sync(); }, {"index 3", "map.cpp"});
 }
 
+TEST_CASE("a division by zero in map's lambda is reported, and the end of a tile is not taken for one") {
+  const auto divide = [](auto a, auto b) { return a / b; };
+  const Buffer<i32> a = device().upload<i32>({9, 8, 7}), out = device().empty<i32>(3);
+  ops::map(divide, a, device().upload<i32>({3, 2, 1}), out);
+  CHECK(out.download() == std::vector{3, 4, 7});
+  ops::map(divide, a, device().upload<i32>({3, 0, 1}), out);
+  check_error<BoundsError>([] { device().sync(); }, {"division by zero", "map.cpp"});
+}
+
 TEST_CASE("the output of map and copy may overlap an input") {
   const std::vector<f32> start = iota<f32>(48 * 48);
   const Buffer<f32> data = device().upload(start);

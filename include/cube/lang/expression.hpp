@@ -7,7 +7,6 @@
 // constexpr variables around it.
 #pragma once
 
-#include <boost/hana/at.hpp>
 #include <boost/hana/basic_tuple.hpp>
 #include <boost/hana/unpack.hpp>
 #include <cube/lang/form.hpp>

@@ -134,7 +134,7 @@ class Interpreter {
     machine_.clocks.open_barrier();
   }
 
-  /// Whether a unit at `node` has passed `barrier` by in the same round, and is not just in another arm.
+  /// Whether a unit that is past `node` has passed `barrier` by in the same round, and is not just in another arm.
   [[gnu::noinline, gnu::cold]] bool comes_after(const ir::Node& node, const ir::Node& barrier) const {
     const ir::Function& function = machine_.function;
     const auto around = [&](const ir::Node* inner) {
@@ -142,7 +142,7 @@ class Interpreter {
     };
     for (const ir::Node* a = &node; a != nullptr; a = around(a)) {
       for (const ir::Node* b = &barrier; b != nullptr; b = around(b)) {
-        if (a->parent == b->parent) return a->id > b->id;
+        if (a->parent == b->parent) return a->id > b->id || b == &node;
       }
     }
     return false;

@@ -31,6 +31,7 @@ class Layout {
     bool is_written = false;      ///< of a root
     bool is_pinned = false;       ///< of a root: an asynchronous op uses it
     bool is_last = false;         ///< Once it is over, the unit does nothing more but end.
+    bool has_barrier = false;     ///< of a branch or a loop
     bool has_atomic = false;      ///< of a loop
     bool is_left_early = false;   ///< of a loop: it has a break or an exit
   };
@@ -94,6 +95,7 @@ class Layout {
     while (region != ir::Function::body) {
       const ir::Node& owner = function.node(function.region(region).owner);
       waits_[std::exchange(region, owner.parent)] = 1;
+      facts_[owner.id].has_barrier = true;
       waits_in_loop |= is_loop(owner.op);
     }
   }

@@ -111,6 +111,13 @@ class Plane : public AsyncUnit {
     }
   }
 
+  /// To go on after a branch or loop counts as an access there, so that a barrier inside it knows of the plane.
+  [[gnu::noinline]] void note_passing(const ir::Node& owner) {
+    if (active == 0 || machine.layout.of(owner).is_last) return;
+    last_access = &owner, last_unit = unit();
+    note_rounds();
+  }
+
   /// Units that have nothing left to do but end count as exited.
   [[gnu::noinline, gnu::cold]] void report_absent_units(const ir::Node& barrier) {
     for (const Frame& frame : frames_) {
@@ -190,6 +197,7 @@ class Plane : public AsyncUnit {
     if (frame.waiting == 0) {
       active = frame.finished;
       frames_.pop_back();
+      if (machine.layout.of(owner).has_barrier) note_passing(owner);
     } else if (is_loop(owner.op)) {
       ++frame.turns;
       const ir::Values carried = carried_arguments(function, owner);
