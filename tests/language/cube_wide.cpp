@@ -53,6 +53,20 @@ TEST_CASE_TEMPLATE("units that have exited take no part in a cube-wide operation
   }
 }
 
+TEST_CASE("any of the 32 planes of the largest cube may have exited") {
+  const auto body = [](Array<u32> a) {
+    exit_if((a[0] >> plane_pos() & 1) == 0);
+    const auto planes = cube_reduce(1U << plane_pos(), [](auto p, auto q) { return p | q; });
+    if_(cube_exclusive_sum(1U) == 0, [&] { a[1] = planes; });
+  };
+  const Kernel kernel{"planes", body};
+  for (const u32 planes : {0x8000'0000U, 0x5a3c'96f1U, ~0U}) {
+    const Buffer<u32> a = device().upload({planes, 0U});
+    device().launch(kernel, {.units = 1024}, a);
+    CHECK(a.download()[1] == planes);
+  }
+}
+
 TEST_CASE("units may exit between the rounds of a loop that holds a cube-wide operation, whatever the Bounds") {
   const auto body = [](Array<u32> a) {
     for (auto round : range(3)) {

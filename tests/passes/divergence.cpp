@@ -17,7 +17,7 @@ using Body = std::function<void(Array<u32>)>;
 
 /// Only the path for a cube that may lack units has atomics.
 bool takes_short_path(const Body& body) {
-  return count(trace_body([&](Array<u32> a) { body(a); }), Op::atomic_update) == 0;
+  return count(trace_body([&](Array<u32> a) { body(a); }), Op::atomic_store) == 0;
 }
 ir::Function lowered(const Body& body, Bounds bounds = Bounds::report) {
   return lower_verified(trace_body([&](Array<u32> a) { body(a); }, bounds));

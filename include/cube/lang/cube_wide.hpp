@@ -9,6 +9,7 @@
 #include <cube/lang/math.hpp>
 #include <cube/lang/plane.hpp>
 #include <cube/lang/topology.hpp>
+#include <cube/lang/views.hpp>
 
 namespace cube {
 namespace detail {
@@ -27,14 +28,20 @@ inline void end_exchange(Location at) {
 }
 
 /// Bit `k` is set if plane `k` has units here. A plane that has exited cannot say so, which is why those that are here
-/// first clear the word, and then set their bits.
+/// first clear a byte for every plane, and then set their own.
 [[gnu::noinline]] inline proxy::Value<u32> wait_for_present_planes(const proxy::Value<bool>& speaks, Location at) {
-  const SharedMemory<u32> present(1, at);
-  if_({speaks, at}, [&] { atomic_store(present[{0, at}], 0, Order::relaxed, Scope::cube); });
+  constexpr u32 gathers_bytes = 0x01020408;  // A product with it has bit 0 of byte k in bit 24 + k.
+  const auto words = static_cast<u32>(divide_up(plane_count(at), sizeof(u32)));
+  const SharedMemory<u32> marks(words, at);
+  if_({speaks, at}, [&] {
+    for (u32 k = 0; k < words; ++k) atomic_store(marks[{k, at}], 0, Order::relaxed, Scope::cube);
+  });
   wait_for_planes(at);
-  if_({speaks, at}, [&] { atomic_or(present[{0, at}], 1U << plane_pos(at), Order::relaxed, Scope::cube); });
+  if_({speaks, at}, [&] { reinterpret<u8>(marks, at).unchecked({plane_pos(at), at}) = 1; });
   wait_for_planes(at);
-  return evaluated(present[{0, at}]);
+  Var<u32> present(at);
+  for (u32 k = 0; k < words; ++k) present |= marks[{k, at}] * gathers_bytes >> 24 << 4 * k;
+  return evaluated(present);
 }
 
 /// Records both. Once the trace is complete, `whole` is kept if every unit of the cube is sure to be there.
