@@ -172,7 +172,7 @@ class FloatArguments {
                                                {.index = static_cast<u32>(first + k)});
       }
       for (const ir::Node& node : raw.nodes()) {
-        const u32 argument = is_host_float(node) ? floats.argument_of_[node.attributes.index] : ir::no_id;
+        const u32 argument = count != 0 && is_host_float(node) ? floats.argument_of_[node.attributes.index] : ir::no_id;
         if (argument == ir::no_id) continue;
         const u32 width = raw.type(node.result()).width;
         ir::Value& value = values[argument * widths + width];
