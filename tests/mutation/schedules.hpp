@@ -24,7 +24,7 @@ inline bool needs_whole_planes(const ir::Function& function) {
 class PlaneBarrierMarker final : public ir::Rewriter {
  public:
   using Rewriter::Rewriter;
-  static constexpr u32 mark = 1;
+  static constexpr u32 mark = 128;  // apart from the flags that a `sync_cube` has
 
  private:
   void rewrite(const ir::Node& node) override {
