@@ -190,7 +190,7 @@ class StoreFinder {
     }
     const bool is_source = node.op == Op::constant || node.op == Op::unit_index || node.op == Op::cube_index ||
                            node.op == Op::cube_count || (is_launch_info(node.op) && node.op != Op::reciprocal);
-    if (!is_source && !info(node.op).is_lane_wise()) return no_id;
+    if (!is_source && node.op != Op::guard_nonzero && !info(node.op).is_lane_wise()) return no_id;
     return combine(term, {node.operands.begin(), node.operands.size()}, depth);
   }
 

@@ -69,6 +69,7 @@ class CoverageProof {
 
     const auto operand = [&](int i) { return values_[term.operands[term.operands[i] != ir::no_id ? i : 0]]; };
     const Sum a = operand(0), b = operand(1), c = operand(2);
+    if (term.op == Op::guard_nonzero) return b.is_uniform() && b.base != 0 ? a : Sum();
     if (term.op != Op::for_ && a.is_uniform() && b.is_uniform() && c.is_uniform()) {
       Sum result{true};
       ir::evaluate(term.op,
