@@ -58,10 +58,13 @@ TEST_CASE("child: forks beside a thread that launches" * doctest::skip()) {
   static const Graph graph = shared.capture([](const Stream& s) { step(s, 1, large, large); });
   static const Event event = stream.record();
 
+  // A kernel of its own, since a child is refused one that was being traced.
+  const Kernel fill{"fill", [](Var<u32> value, Array<u32> a) { a[absolute_pos()] = value; }};
+  stream.launch(fill, cover(large.size()), 0, large);
   std::atomic<bool> is_over = false;
   std::thread busy([&] {
     for (u32 i = 0; !is_over; ++i) {
-      step(stream, i, large, large);
+      stream.launch(fill, cover(large.size()), i, large);
       if (is_gpu()) stream.sync();
     }
   });

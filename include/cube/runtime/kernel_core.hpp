@@ -22,7 +22,10 @@ class KernelCore : public std::enable_shared_from_this<KernelCore> {
       : name(std::move(name)), options(options), location(location) {}
   KernelCore(const KernelCore&) = delete;
   KernelCore& operator=(const KernelCore&) = delete;
-  virtual ~KernelCore() = default;
+  virtual ~KernelCore() {
+    // In a forked child the cache may be half changed, so it is never destroyed.
+    if (mutex.is_abandoned()) new std::shared_ptr<SpecializationCache>(std::move(cache));
+  }
 
   /// Runs the lambda on proxies for these arguments, within the current trace.
   virtual void run_lambda(const Argument* arguments) = 0;
