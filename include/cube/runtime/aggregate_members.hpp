@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstddef>
-#include <cube/lang/struct_layout.hpp>
+#include <cstdlib>
 #include <type_traits>
 #include <utility>
 
@@ -20,12 +20,16 @@ class MemberCounter {
  private:
   static constexpr std::size_t max_initializers = 64;
 
+  // These never run, but clang wants a definition once it has seen a constexpr constructor that would call one.
   template <std::size_t>
-  using Any = AnyMember<S>;
+  struct Any {
+    template <class T>
+    requires(!std::is_base_of_v<T, S>) operator T() const { std::abort(); }
+  };
   struct BaseOrUnion {
     template <class T>
     requires std::is_union_v<T> || std::is_base_of_v<T, S>
-    operator T() const;
+    operator T() const { std::abort(); }
   };
 
   template <std::size_t... k>

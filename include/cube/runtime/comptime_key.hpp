@@ -4,6 +4,7 @@
 #include <array>
 #include <concepts>
 #include <cstring>
+#include <cube/core/scalar.hpp>
 #include <cube/core/seq.hpp>
 #include <cube/runtime/aggregate_members.hpp>
 #include <initializer_list>
