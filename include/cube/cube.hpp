@@ -73,7 +73,9 @@ CUBE_END_COLD
 
 #include <algorithm>
 #include <charconv>
+#include <chrono>
 #include <cmath>
+#include <condition_variable>
 #include <csignal>
 #include <ctime>
 #include <cube/devices/check/interpreter.hpp>
@@ -87,6 +89,8 @@ CUBE_END_COLD
 #include <map>
 #include <optional>
 #include <set>
+#include <system_error>
+#include <thread>
 
 CUBE_BEGIN_COLD
 #include <cube/passes/explicit_fma.hpp>

@@ -276,7 +276,7 @@ TEST_CASE("runaway recursion is stopped before the stack runs out") {
 }
 
 TEST_CASE("a runaway host loop is stopped at the limit on ops") {
-  check_refused("limit of 2000000 ops", [](Probe&) {
+  check_refused("limit of 1000000 ops", [](Probe&) {
     blame_next();
     for (;;) sync_cube();
   });

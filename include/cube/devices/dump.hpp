@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/devices/cuda/nvrtc.hpp>
+#include <cube/devices/large_kernels.hpp>
 #include <cube/ir/printer.hpp>
 #include <cube/passes/pipeline.hpp>
 #include <cube/runtime/environment.hpp>
@@ -45,6 +46,8 @@ inline void dump_for_inspection(const ir::Function& traced) {
   const ir::Function lowered = ir::lower(traced);
   const codegen::cuda::Source source = codegen::cuda::emit(lowered);
   const Dump dump(lowered, source.text);
+  if (ir::CompileCost::of(lowered).weight() > max_compile_weight(lowered.signature)) return;
+  const CompileNotice notice(lowered);
   try {
     dump.save(".ptx", cuda::Nvrtc::get().find_or_compile(source, lowered.signature, false).ptx);
   } catch (const DeviceError& error) {

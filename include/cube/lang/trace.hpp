@@ -16,7 +16,7 @@
 
 namespace cube::detail {
 
-inline constexpr u32 max_trace_ops = 2'000'000;
+inline constexpr u32 max_trace_ops = 1'000'000;
 inline constexpr u32 max_trace_nesting = 256;
 
 /// What a proxy holds: a value, and the trace that made it.

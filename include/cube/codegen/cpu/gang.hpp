@@ -44,6 +44,9 @@ class Gang {
         facts_(function.node_count()),
         granules_(function.node_count()),
         runs_(function.value_count(), 1) {
+    for (const ir::Node& node : function.nodes()) {
+      if (node.op == Op::report) ++checks_, checks_in_loops_ += is_in_loop(node);
+    }
     choose_sizes();
     suspends = survey(ir::Function::body).suspends;
     for (u32 id = 0; id < function.value_count(); ++id) {
@@ -75,6 +78,12 @@ class Gang {
     return false;
   }
 
+  /// Whether the kernel has so many checks that, here, a quick compilation counts for more than the last bit of speed.
+  bool avoids_branches(const ir::Node& node) const {
+    constexpr u32 many = 256;
+    return checks_in_loops_ > many || (checks_ > many && !is_in_loop(node));
+  }
+
   /// Whether it is still needed after other gangs have had a turn.
   bool is_kept(ir::Value value) const { return is_kept_[value.id] != 0; }
   /// A loop that holds an atomic may be waiting for another plane, unless only its counter can end it.
@@ -99,6 +108,12 @@ class Gang {
 
  private:
   static bool needs_whole_plane(Op op) { return info(op).has(ir::trait::convergent) && !is_cube_barrier(op); }
+
+  bool is_in_loop(const ir::Node& node) const {
+    if (node.parent == ir::Function::body) return false;
+    const ir::Node& owner = function_.node(function_.region(node.parent).owner);
+    return is_loop(owner.op) || is_in_loop(owner);
+  }
 
   /// Fewer units are better if that makes accesses consecutive, as in a cube of 16 by 16, or keeps the code short.
   void choose_sizes() {
@@ -272,7 +287,7 @@ class Gang {
   Seq<Facts> facts_;
   Seq<u8> granules_;  // by root: the sizes of its accesses' scalars, each a bit
   Seq<u32> runs_;
-  u32 epoch_ = 0;
+  u32 epoch_ = 0, checks_ = 0, checks_in_loops_ = 0;
 };
 
 }  // namespace cube::codegen::cpu

@@ -86,7 +86,7 @@ class MemoryWriter : public ArithmeticWriter {
       Names own;
       for (u32 k = 0; k < width * gang.parts(); ++k)
         own.push_back(variable(Prelude::type_name(stored(type.scalar), true), false));
-      move(run, {stored(type.scalar), own, width, true});
+      move(run, {stored(type.scalar), own, width, true, gang.avoids_branches(node)});
       names.append(own);
     });
     if (type.scalar != Scalar::boolean) return borrow(result, names);
@@ -108,7 +108,7 @@ class MemoryWriter : public ArithmeticWriter {
     const std::string* next = names.begin();
     for_each_run(node, address, [&](const Address& run, u32 width) {
       const std::string* const first = std::exchange(next, next + width * gang.parts());
-      move(run, {stored(type.scalar), Names(first, next), width, false});
+      move(run, {stored(type.scalar), Names(first, next), width, false, gang.avoids_branches(node)});
     });
   }
 
@@ -118,7 +118,7 @@ class MemoryWriter : public ArithmeticWriter {
     Scalar scalar;
     Names names;
     u32 width;
-    bool is_load;
+    bool is_load, avoids_branches;
   };
 
   /// For shorter runs of one index, a gather is quicker.
@@ -160,7 +160,7 @@ class MemoryWriter : public ArithmeticWriter {
     };
     const bool has_masks = cargo.width == 1 && prelude.fits_register(cargo.scalar) &&
                            (prelude.has_avx512 || (prelude.has_avx2 && bytes == 4));
-    if (is_full || (has_masks && prelude.has_avx512)) return each_vector(!is_full);
+    if (is_full || (has_masks && (prelude.has_avx512 || cargo.avoids_branches))) return each_vector(!is_full);
     out.statement({"if (USUALLY(m == ", full_mask(), ")) {"});
     each_vector(false);
     out.statement({"} else {"});
@@ -169,8 +169,10 @@ class MemoryWriter : public ArithmeticWriter {
   }
 
   std::string masked(const Cargo& cargo) {
-    const std::string vector = Prelude::type_name(cargo.scalar, true),
-                      name = (cargo.is_load ? "load_" : "store_") + vector;
+    const std::string vector = Prelude::type_name(cargo.scalar, true), name = (cargo.is_load           ? "load_"
+                                                                               : cargo.avoids_branches ? "store_apart_"
+                                                                                                       : "store_") +
+                                                                              vector;
     const std::string where = prelude.has_avx512 ? "\"Yk\"(u16(m))" : "\"x\"(ALL(u32v, m) << (31 - STEPS(u32v)))";
     const std::string instruction = prelude.has_avx512 ? text({"vmovdqu", bits_of(cargo.scalar)}) : "vmaskmovps";
     const char* const own = prelude.has_avx512 ? "v" : "x";
@@ -184,9 +186,10 @@ class MemoryWriter : public ArithmeticWriter {
         prelude.has_avx512 ? ""
                            : text({"m &= ", (u32{1} << gang.lanes) - 1, "; if (m == ", (u32{1} << gang.lanes) - 1,
                                    ") AT(", vector, ", p) = x; else if (m != 0) "});
-    return prelude.define(name, {"INLINE void ", name, "(char* p, u32 m, ", vector, " x) { ", unless_plain, "asm(\"",
-                                 instruction, prelude.has_avx512 ? " %1, %0%{%2%}" : " %1, %2, %0",
-                                 "\" : \"+m\"(*(char(*)[sizeof x])p) : \"", own, "\"(x), ", where, "); }"});
+    return prelude.define(
+        name, {cargo.avoids_branches ? "APART void " : "INLINE void ", name, "(char* p, u32 m, ", vector, " x) { ",
+               unless_plain, "asm(\"", instruction, prelude.has_avx512 ? " %1, %0%{%2%}" : " %1, %2, %0",
+               "\" : \"+m\"(*(char(*)[sizeof x])p) : \"", own, "\"(x), ", where, "); }"});
   }
 
   /// The units go one by one, in a function of their own, unless they turn out to be consecutive or there is a gather.

@@ -16,6 +16,24 @@ INLINE int gang(char* const* __restrict buffers, const char* __restrict info, co
                 u32 cube_z, u32 first) {
 )";
 
+/// For a gang whose checks are calls. It stays apart from the `setjmp`, which would keep it from being optimized.
+inline constexpr const char* escaping_gang_head = R"(
+APART int body(char* const* __restrict buffers, const char* __restrict info, const u32* __restrict cubes,
+               char* __restrict shared, Frame& __restrict f, void* launch, u64 cube, u32 cube_x, u32 cube_y,
+               u32 cube_z, u32 first, Escape* escape) {
+)";
+
+inline constexpr const char* escape = R"(
+APART int gang(char* const* buffers, const char* info, const u32* cubes, char* shared, Frame& f, void* launch, u64 cube,
+               u32 x, u32 y, u32 z, u32 first) {
+  enum { at_barrier, waiting, done, failed };
+  Escape escape;
+  escape.launch = launch, escape.cube = cube;
+  if (_setjmp(escape.jump) != 0) return failed;
+  return body(buffers, info, cubes, shared, f, launch, cube, x, y, z, first, &escape);
+}
+)";
+
 inline constexpr const char* head = R"(
 extern "C" bool run(char* const* __restrict buffers, const char* __restrict info, const u32* __restrict cubes,
                     u64 begin, u64 end, char* memory, void* launch) {

@@ -5,6 +5,7 @@
 #include <cube/devices/cpu/program.hpp>
 #include <cube/devices/cpu/shares.hpp>
 #include <cube/devices/dump.hpp>
+#include <cube/devices/large_kernels.hpp>
 #include <cube/runtime/host_backend.hpp>
 #include <cube/runtime/pack_info.hpp>
 #include <memory>
@@ -49,6 +50,8 @@ class CpuBackend final : public HostBackend {
     const ir::Function lowered = ir::lower(traced);
     codegen::cpu::Source source = codegen::cpu::emit(lowered, processor_);
     const Dump dump(lowered, source.text);
+    refuse_if_too_large(lowered);
+    const CompileNotice notice(lowered);
     const std::string object = compiler_.find_or_compile(source.text, lowered.signature);
     return std::make_shared<CpuProgram>(lowered, std::move(source), object);
   }

@@ -6,6 +6,7 @@
 #include <cube/devices/cuda/nvrtc.hpp>
 #include <cube/devices/cuda/register_split.hpp>
 #include <cube/devices/dump.hpp>
+#include <cube/devices/large_kernels.hpp>
 #include <cube/passes/pipeline.hpp>
 
 namespace cube::detail::cuda {
@@ -15,6 +16,7 @@ struct Build {
       : lowered(traced.signature.source != nullptr ? lower_foreign(traced.signature) : ir::lower(traced)),
         source(traced.signature.source != nullptr ? emit_foreign(traced.signature) : codegen::cuda::emit(lowered)) {
     const Dump dump(lowered, source.text);
+    refuse_if_too_large(lowered);
     images = nvrtc.find_or_compile(source, traced.signature, wants_cubin);
     source.entry = images.entry;
     dump.save(".ptx", images.ptx);
@@ -25,6 +27,7 @@ struct Build {
   ir::Function lowered;
   codegen::cuda::Source source;
   Images images;
+  const CompileNotice notice{lowered};  ///< It lasts while a driver compiles the PTX.
 };
 
 }  // namespace cube::detail::cuda

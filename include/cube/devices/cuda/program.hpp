@@ -13,10 +13,10 @@ namespace cube::detail::cuda {
 
 class CudaProgram final : public Program {
  public:
-  CudaProgram(Context& context, Build build, bool is_foreign)
+  CudaProgram(Context& context, const Build& build, bool is_foreign)
       : Program(build.lowered.signature),
-        info_layout(std::move(build.lowered.info_layout)),
-        sites(std::move(build.source.sites)),
+        info_layout(build.lowered.info_layout),
+        sites(build.source.sites),
         tile_sources(build.lowered.signature.tile_sources),
         dynamic_shared_bytes(build.source.dynamic_shared_bytes),
         is_foreign(is_foreign),

@@ -1,0 +1,93 @@
+// Refuses a kernel that is too large to compile, and tells the user of one that takes long.
+#pragma once
+
+#include <pthread.h>
+
+#include <chrono>
+#include <condition_variable>
+#include <csignal>
+#include <cube/core/cuda_source.hpp>
+#include <cube/ir/compile_cost.hpp>
+#include <cube/runtime/environment.hpp>
+#include <map>
+#include <mutex>
+#include <string>
+#include <system_error>
+#include <thread>
+
+namespace cube::detail {
+
+/// Of `CompileCost::weight`. A GPU's is lower, since the time of NVRTC and ptxas grows about as its square.
+inline u64 max_compile_weight(const ir::Signature& signature) {
+  return signature.is_for_processor() ? 200'000 : 100'000;
+}
+
+/// The size of a lowered function, where it comes from, and how to make it smaller.
+inline std::string describe_size(const ir::Function& lowered) {
+  const ir::CompileCost cost = ir::CompileCost::of(lowered);
+  std::map<std::pair<std::string_view, u32>, u64> by_line;
+  Location busiest = lowered.signature.location;
+  u64 most = 0;
+  for (const ir::Node& node : lowered.nodes()) {
+    if (node.location.line == 0) continue;
+    if (const u64 count = ++by_line[{node.location.file, node.location.line}]; count > most)
+      most = count, busiest = node.location;
+  }
+  return text({"It has ", cost.ops, " ops, with ", cost.checks, " checks and ", cost.branches,
+               " branches or loops, and ", most, " of the ops come from ", busiest.file, ":", busiest.line,
+               ". A C++ loop is unrolled while tracing; loop on the device with range, and unroll that less"});
+}
+
+inline void refuse_if_too_large(const ir::Function& lowered) {
+  const u64 weight = ir::CompileCost::of(lowered).weight(), limit = max_compile_weight(lowered.signature);
+  if (weight <= limit) return;
+  fail<TraceError>({message_prefix(lowered.signature.name, lowered.signature.location),
+                    "it is too large to compile for ", target_name(lowered.signature.target), ": ", weight,
+                    " is past the limit of ", limit, " ops, where a check or a branch counts for ten more. ",
+                    describe_size(lowered)});
+}
+
+/// If it lives for longer than `patience`, it says once on stderr what is being compiled.
+class CompileNotice {
+ public:
+  explicit CompileNotice(const ir::Function& lowered, std::chrono::milliseconds patience = std::chrono::seconds(5)) {
+    // The program's signals must not go to this thread.
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    try {
+      watcher_ = std::thread([this, &lowered, patience] {
+        std::unique_lock lock(mutex_);
+        if (!ended_.wait_for(lock, patience, [this] { return has_ended_; })) tell(lowered);
+      });
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): a process out of threads can still compile
+    }
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  }
+  CompileNotice(const CompileNotice&) = delete;
+  CompileNotice& operator=(const CompileNotice&) = delete;
+  ~CompileNotice() {
+    {
+      const std::lock_guard lock(mutex_);
+      has_ended_ = true;
+    }
+    ended_.notify_one();
+    if (watcher_.joinable()) watcher_.join();
+  }
+
+ private:
+  static void tell(const ir::Function& lowered) {
+    const ir::Signature& signature = lowered.signature;
+    tell_user({message_prefix(signature.name, signature.location), "still compiling for ",
+               target_name(signature.target), ". ",
+               signature.source != nullptr ? text({"It has ", signature.source->text.size(), " bytes of CUDA C++"})
+                                           : describe_size(lowered)});
+  }
+
+  std::mutex mutex_;
+  std::condition_variable ended_;
+  bool has_ended_ = false;
+  std::thread watcher_;
+};
+
+}  // namespace cube::detail

@@ -1,0 +1,219 @@
+// Finds the stretches of a region that repeat one piece of code with other constants, as a host loop leaves them.
+#pragma once
+
+#include <algorithm>
+#include <cube/core/seq.hpp>
+#include <cube/ir/hash_table.hpp>
+#include <cube/passes/rolling/outline.hpp>
+
+namespace cube::ir::rolling {
+
+/// What a loop may do that the unrolled code did not. Each allows those before it.
+enum class Means : u8 {
+  counter,  ///< compute integers from its counter, and read floats from a table
+  tables,   ///< read integers from a table
+  memory,   ///< keep in a local array what is still needed after the next round
+};
+
+/// Round 0 stays as it is, and gives the first values of what the loop carries. The loop stands for the others.
+struct Repeat {
+  u32 first, length;  ///< among the nodes of the region: where round 0 begins, and how many a round has
+  u32 base, period;   ///< the same in places
+  u32 rounds = 0;     ///< of the loop
+
+  u32 end() const { return first + (rounds + 1) * length; }
+};
+
+/// The value of a constant in round `round`, if it goes on as it does from round 1 to round 2.
+inline u64 extrapolate(Scalar type, u64 first, u64 second, u32 round) {
+  return canonical(type, first + (round - 1) * (second - first));
+}
+
+class RepeatFinder {
+ public:
+  /// A round has at least `min_period` places, so that the loop's own cost is small and its loads can overlap.
+  RepeatFinder(const Outline& outline, RegionId region, Means means, u32 min_period)
+      : outline_(outline),
+        function_(outline.function),
+        nodes_(function_.region(region).nodes),
+        means_(means),
+        min_period_(min_period) {}
+
+  /// In the order of the region. Those that save the most code are chosen first.
+  Seq<Repeat> run() {
+    Seq<Repeat> found;
+    if (place(count()) - place(0) < (min_rounds + 1) * min_period_) return found;
+    hash_nodes();
+    is_taken_.resize(count());
+    budget_ = i64{64} * (place(count()) - place(0));
+    for (const Repeat& candidate : find_candidates()) {
+      if (budget_ < 0) break;
+      if (is_taken_[candidate.first] != 0 && is_taken_[candidate.end() - 1] != 0) continue;
+      // The operands can differ where the code is alike, so one candidate may hold several repeats, or none.
+      u32 misses = 0;
+      for (u32 first = best_start(candidate); misses < 3 && first + min_rounds * candidate.length <= candidate.end();) {
+        Repeat repeat{first, candidate.length, place(first), place(first + candidate.length) - place(first)};
+        count_rounds(repeat);
+        const bool is_worth_it = repeat.rounds >= min_rounds;
+        misses = is_worth_it ? 0 : misses + 1;
+        first = is_worth_it ? repeat.end() : first + repeat.length;
+        if (!is_worth_it) continue;
+        std::fill(is_taken_.begin() + repeat.first, is_taken_.begin() + repeat.end(), 1);
+        found.push_back(repeat);
+      }
+    }
+    std::sort(found.begin(), found.end(), [](const Repeat& a, const Repeat& b) { return a.first < b.first; });
+    return found;
+  }
+
+ private:
+  static constexpr u32 min_rounds = 3;
+
+  /// Without the terminator.
+  u32 count() const { return static_cast<u32>(nodes_.size() - 1); }
+  u32 place(u32 index) const { return outline_.place(nodes_[index]); }
+
+  void hash_nodes() {
+    prefixes_ = {0}, powers_ = {1};
+    for (u32 index = 0; index < count(); ++index) {
+      u64 hash = outline_.can_repeat(function_.node(nodes_[index])) ? 0 : index + 1;
+      for (u32 inner = place(index); inner < place(index + 1); ++inner) {
+        const Node& node = outline_.at(inner);
+        hash = mix(mix(hash, u64{node.location.line} << 8 | static_cast<u64>(node.op)), node.attributes.index);
+        for (std::size_t i = 0; i < node.operands.size(); ++i) {
+          if (must_agree(node, i)) hash = mix(hash, function_.constant_bits(node.operands[i]));
+        }
+      }
+      constexpr u64 radix = 0x9e3779b97f4a7c15;
+      prefixes_.push_back(prefixes_.back() * radix + hash);
+      powers_.push_back(powers_.back() * radix);
+    }
+  }
+
+  bool must_agree(const Node& node, std::size_t operand) const {
+    const Value value = node.operands[operand];
+    return function_.is_constant(value) &&
+           (function_.type(value).scalar == Scalar::boolean || outline_.wants_constant(node, operand));
+  }
+
+  /// Whether the `length` nodes from `first` on hash like those that follow them.
+  bool seems_repeated(u32 first, u32 length) const {
+    const auto hash = [&](u32 from) { return prefixes_[from + length] - prefixes_[from] * powers_[length]; };
+    return first + 2 * length <= count() && hash(first) == hash(first + length);
+  }
+
+  /// Comparing only blocks that begin at a multiple of their length takes n log n steps for all lengths.
+  Seq<Repeat> find_candidates() const {
+    Seq<Repeat> candidates;
+    for (u32 length = 1; (min_rounds + 1) * length <= count(); ++length) {
+      for (u32 first = 0; first + 2 * length <= count();) {
+        Repeat candidate{first, length, place(first), place(first + length) - place(first)};
+        while (seems_repeated(first + candidate.rounds * length, length)) ++candidate.rounds;
+        if (candidate.rounds + 1 >= min_rounds && candidate.period >= min_period_) candidates.push_back(candidate);
+        first = candidate.end();
+      }
+    }
+    const auto rank = [](const Repeat& r) {
+      return std::pair(u64{r.rounds - 1} * r.period, ~(u64{r.first} << 32 | r.length));
+    };
+    std::sort(candidates.begin(), candidates.end(),
+              [&](const Repeat& a, const Repeat& b) { return rank(a) > rank(b); });
+    return candidates;
+  }
+
+  /// A round should begin where few values are live, and must not begin in the middle of an access.
+  u32 best_start(const Repeat& candidate) {
+    const u32 period = candidate.period, length = candidate.length;
+    budget_ -= period;
+    Seq<i64> changes(3 * period + 2);
+    for (u32 index = candidate.first; index < candidate.first + 2 * length; ++index) {
+      const Values results = function_.node(nodes_[index]).results;
+      for (u32 k = 0; k < results.size() && place(index) < candidate.base + 2 * period; ++k) {
+        const i64 weight = outline_.can_carry(results[k]) ? 1 : period;
+        const u32 end = std::clamp(outline_.last_use(results[k]), place(index), place(index) + period);
+        changes[place(index) - candidate.base + 1] += weight, changes[end - candidate.base + 1] -= weight;
+      }
+    }
+    for (std::size_t k = 1; k < changes.size(); ++k) changes[k] += changes[k - 1];
+    const auto live = [&](u32 index) { return changes[std::min(place(index + length) - candidate.base, 3 * period)]; };
+    u32 best = candidate.first;
+    for (u32 index = best; index < candidate.first + length; ++index) best = live(index) < live(best) ? index : best;
+    return best >= length && seems_repeated(best - length, length) ? best - length : best;
+  }
+
+  void count_rounds(Repeat& repeat) {
+    for (u32 round = 0; repeat.first + (round + 1) * repeat.length <= count(); ++round) {
+      const u32 first = repeat.first + round * repeat.length, end = repeat.base + (round + 1) * repeat.period;
+      if (place(first + repeat.length) != end || (round != 0 && !is_like_first(repeat, round))) return;
+      bool must_be_last = false;
+      for (u32 index = first; index < first + repeat.length; ++index) {
+        const Node& node = function_.node(nodes_[index]);
+        if (is_taken_[index] != 0 || !outline_.can_repeat(node)) return;
+        for (u32 k = 0; round != 0 && k < node.results.size(); ++k) {
+          const u32 last_use = outline_.last_use(node.results[k]);
+          if (last_use >= end && !outline_.can_carry(node.results[k])) return;
+          must_be_last |= last_use >= end + repeat.period && means_ < Means::memory;
+        }
+      }
+      repeat.rounds = round;
+      if (must_be_last) return;
+    }
+  }
+
+  /// Round 1 is compared with round 0 in its code, and each later one with round 1 in its operands too.
+  bool is_like_first(const Repeat& repeat, u32 round) {
+    for (u32 k = 0; k < repeat.period; ++k, --budget_) {
+      const Node& node = outline_.at(repeat.base + round * repeat.period + k);
+      if (!is_alike(node, outline_.at(repeat.base + k))) return false;
+      for (std::size_t i = 0; i < node.operands.size(); ++i) {
+        if (!follows(repeat, round, k, i)) return false;
+      }
+    }
+    return true;
+  }
+
+  bool is_alike(const Node& a, const Node& b) const {
+    if (a.op != b.op || a.attributes != b.attributes || a.location != b.location ||
+        a.operands.size() != b.operands.size() || a.results.size() != b.results.size() ||
+        a.regions.size() != b.regions.size()) {
+      return false;
+    }
+    bool agrees = true;
+    for (std::size_t i = 0; i < a.operands.size(); ++i)
+      agrees &= function_.type(a.operands[i]) == function_.type(b.operands[i]);
+    for (u32 i = 0; i < a.results.size(); ++i) agrees &= function_.type(a.results[i]) == function_.type(b.results[i]);
+    for (std::size_t i = 0; i < a.regions.size(); ++i)
+      agrees &= function_.region(a.regions[i]).labels == function_.region(b.regions[i]).labels;
+    return agrees;
+  }
+
+  /// Whether a loop that is made of round 1 would give this operand to the node `k` places into `round`.
+  bool follows(const Repeat& repeat, u32 round, u32 k, std::size_t operand) const {
+    const auto node_in = [&](u32 r) -> const Node& { return outline_.at(repeat.base + r * repeat.period + k); };
+    const Value model = node_in(1).operands[operand], own = node_in(round).operands[operand];
+    if (!function_.is_constant(model)) {
+      const u32 made = outline_.place(model);
+      if (made < repeat.base) return own == model;
+      if (made < repeat.base + repeat.period && !outline_.can_carry(model)) return false;
+      return own == outline_.counterpart(model, (round - 1) * repeat.period);
+    }
+    if (own == model && (round == 1 || node_in(2).operands[operand] == model)) return true;
+    if (!function_.is_constant(own) || must_agree(node_in(1), operand) || must_agree(node_in(round), operand))
+      return false;
+    const Scalar type = function_.type(own).scalar;
+    const u64 second = function_.constant_bits(node_in(2).operands[operand]);
+    return means_ >= Means::tables || is_float(type) ||
+           function_.constant_bits(own) == extrapolate(type, function_.constant_bits(model), second, round);
+  }
+
+  const Outline& outline_;
+  const Function& function_;
+  Span<NodeId> nodes_;
+  Means means_;
+  u32 min_period_;
+  Seq<u64> prefixes_, powers_;  // of a rolling hash over the nodes
+  Seq<u8> is_taken_;
+  i64 budget_ = 0;  // of places to look at, which keeps the search linear
+};
+
+}  // namespace cube::ir::rolling
