@@ -71,7 +71,7 @@ Cost measure_once(Shape shape, u32 ops) {
   return cost;
 }
 
-constexpr u32 sizes[] = {2'000, 20'000, 200'000};
+constexpr u32 sizes[] = {1'000, 10'000, 100'000};
 constexpr int rounds = 5;
 
 /// A small kernel is measured many times over, so that each size gets as long a share of the machine's noise.
