@@ -83,6 +83,11 @@ template <template <class...> class Container, class... A>
 requires(std::same_as<A, typename Container<A...>::allocator_type> || ...) &&
     std::ranges::sized_range<const Container<A...>> inline constexpr bool is_standard_range<Container<A...>> = true;
 
+/// Whether it has no padding, and leads to nothing that can change.
+template <class T>
+concept IsItsBytes = (std::is_pointer_v<T> ? std::is_function_v<std::remove_pointer_t<T>> : std::is_scalar_v<T>) ||
+                     (std::has_unique_object_representations_v<T> && !may_hold_address<T>);
+
 /// Numbers go by their bits, so 0.0 is not -0.0 and a NaN is itself. Lengths come before items, so no key is the start
 /// of another.
 template <class T>
@@ -94,9 +99,7 @@ void visit_contents(KeyVisitor& visitor, const T& value) {
     visitor.add_bytes(&value, std::numeric_limits<T>::digits == 64 ? 10 : sizeof value);  // The x87's has padding.
   } else if constexpr (OneOf<T, const char*, char*>) {
     visit_each(value != nullptr, std::string_view(value != nullptr ? value : ""));
-  } else if constexpr (std::is_pointer_v<T> && !std::is_function_v<std::remove_pointer_t<T>>) {
-    visitor.add_opaque(value);
-  } else if constexpr (std::is_scalar_v<T> || (std::has_unique_object_representations_v<T> && !may_hold_address<T>)) {
+  } else if constexpr (IsItsBytes<T>) {
     visitor.add_bytes(std::addressof(value), sizeof value);  // NOLINT(bugprone-sizeof-expression)
   } else if constexpr (is_standard_range<T>) {
     visit_each(std::ranges::size(value));

@@ -22,12 +22,11 @@ class TraceComparison {
     for (std::size_t j = 0; j < theirs.size() && !differs; ++i, ++j) {
       const Kind kind = theirs[j].kind;
       if (i < ours.size() && ours[i].node != nullptr && ours[i].node->location.line != 0) at = ours[i].node->location;
-      if (i == ours.size() || (ours[i].node == nullptr) != (theirs[j].node == nullptr)) {
+      const Kind usual_kind = kind == Kind::skip ? Kind::begin : kind == Kind::repeat ? Kind::end : kind;
+      if (i == ours.size() || (ours[i].node == nullptr) != (theirs[j].node == nullptr) || ours[i].kind != usual_kind) {
         differs = true;
       } else if (ours[i].node != nullptr) {
         differs = !match(*ours[i].node, *theirs[j].node);
-      } else if (ours[i].kind != (kind == Kind::skip ? Kind::begin : kind == Kind::repeat ? Kind::end : kind)) {
-        differs = true;
       } else if (kind == Kind::skip) {
         i = end_of_body(ours, i), j = end_of_body(theirs, j);
       } else if (kind == Kind::begin) {
