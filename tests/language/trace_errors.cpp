@@ -175,7 +175,7 @@ TEST_CASE("a host number that does not fit is refused") {
   CHECK_REFUSED("-1", p.data[0] = -1);
   CHECK_REFUSED("128", Var<i8>{128});
   CHECK_REFUSED("256", p.data[0] = cast<u8>(p.data[0]) & 256);
-  CHECK_REFUSED("usize", p.data[cube_pos() + (u64{1} << 32)] = 0);
+  CHECK_REFUSED("usize", p.data[cube_pos() + -1] = 0);
   CHECK_REFUSED("f32", Var<f32>{1e39});
   CHECK_REFUSED("300", switch_(cast<u8>(p.data[0])).case_(300, [] {}));
 }
