@@ -1,8 +1,5 @@
-// Kernels with very many checks: their results, their first failure, the limit on their size, and the notice.
-#include <cube/devices/large_kernels.hpp>
-
-#include "support/child.hpp"
-#include "support/ir.hpp"
+// Kernels with very many checks: their results, their first failure, and the limit on their size.
+#include "support/kernels.hpp"
 
 using namespace cube;
 using namespace testing;
@@ -23,7 +20,7 @@ TEST_CASE("thousands of checked accesses give their result, and the first that f
   for (u32 k = 0; k < count; ++k) expected[0] += k * (k % 5), expected[1] += (k + 1) * (k % 5);
   CHECK(out.download() == expected);
   device().launch(kernel, {.cubes = 1, .units = 2}, in.slice(0, 777), out);
-  check_error<BoundsError>([] { device().sync(); }, {"large_kernels.cpp:17", "index 777 ", "of size 777"});
+  check_error<BoundsError>([] { device().sync(); }, {"large_kernels.cpp:14", "index 777 ", "of size 777"});
 }
 
 TEST_CASE("so do hundreds that follow no pattern, under a mask") {
@@ -68,20 +65,6 @@ TEST_CASE("a kernel that is too large to compile is refused") {
   };
   check_error<TraceError>([&] { run_on<u32>({0}, body); },
                           {"too large to compile", "past the limit of", "large_kernels.cpp:", "range"});
-}
-
-TEST_CASE("child: compile slowly and quickly" * doctest::skip()) {
-  const ir::Function lowered = lower(trace_body([](Array<u32> a) { a[1] = a[2]; }, Bounds::report));
-  { const detail::CompileNotice quick(lowered, std::chrono::hours(1)); }
-  const detail::CompileNotice slow(lowered, std::chrono::milliseconds(1));
-  std::this_thread::sleep_for(std::chrono::milliseconds(500));
-}
-
-TEST_CASE("a long compilation is told of once, and a short one not at all") {
-  const ChildOutcome outcome = run_child("compile slowly and quickly");
-  INFO(outcome.errors);
-  CHECK(outcome.count("in kernel \"k\": still compiling for sm_90") == 1);
-  CHECK(outcome.count("2 checks") == 1);
 }
 
 }  // namespace
