@@ -132,6 +132,16 @@ TEST_CASE("check finds such a variable if it outlives the lambda") {
     a[0] = rounds;
   };
   check_error<TraceError>([&] { run_checked(captured); }, {"host variable", "device branch"});
+  bool is_large = false;
+  const auto behind_guards = [&](Array<i32> a) {
+    if_(unit_pos() < a.size(), [&] {
+      for (const auto i : range(4)) {
+        if_(a[i] > 100, [&] { is_large = true; });
+        a[i] = is_large ? 1 : 0;
+      }
+    });
+  };
+  check_error<TraceError>([&] { run_checked(behind_guards); }, {"host variable", "device branch"});
   check_error<TraceError>([&] { run_checked(counted); }, {"host variable", "each time"});
   CHECK_NOTHROW(run_checked(counted, {.trace_once = true}));
 }

@@ -109,7 +109,7 @@ class Branches {
     if (fill(arm, body, Op::yield) && !body.captures() && trace.function().region(arm).nodes.size() == 1) {
       trace.fail(
           {"this branch does nothing: `return` leaves only its lambda. To end the unit write exit_if(condition); "
-           "to leave a loop, break_if or continue_if"});
+           "to leave a loop, break_if or continue_if. A host variable that it should set must become a Var<T>"});
     }
   }
 

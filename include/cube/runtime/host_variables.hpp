@@ -23,8 +23,14 @@ class HostVariableCheck {
   HostVariableCheck(const ir::Signature& signature, FunctionRef<> lambda) : signature_(signature), lambda_(lambda) {}
 
   /// Comes before the first real trace of a lambda that captures, since a variable outside it stays set after that. It
-  /// runs the bodies of loops: a lambda that wrongly collects values there should get to hear so from the real trace.
-  void look_ahead() { first_.emplace(trial({.skips_branches = true})); }
+  /// goes one level deeper each time, so it sees the code around a branch before it first runs the branch. It runs the
+  /// bodies of loops: a lambda that wrongly collects values there should get to hear so from the real trace.
+  void look_ahead() {
+    u32 depth = 0;
+    do {
+      earlier_.push_back(trial({.branches_from = depth++}));
+    } while (earlier_.back().trace.bodies.altered != 0);
+  }
 
   /// The last time that this runs the lambda is a usual one, so that what it leaves on the host is too.
   void run(const RawTrace& usual) const {
@@ -34,9 +40,11 @@ class HostVariableCheck {
     }
     if (const Finding again = compare(usual, trial({})); again.differs) refuse_unrepeatable(again.at);
     if (failed) blame(usual, *failed);
-    if (const Finding first = first_ ? compare(usual, *first_) : Finding(); first.differs) {
-      if (first_->trace.bodies.altered == 0) refuse_unrepeatable(first.at);
-      refuse(first.at, "an earlier device branch");
+    for (const Trial& earlier : earlier_) {
+      const Finding found = compare(usual, earlier);
+      if (!found.differs) continue;
+      if (earlier.trace.bodies.altered == 0) refuse_unrepeatable(found.at);
+      refuse(found.at, "an earlier device branch");
     }
   }
 
@@ -106,7 +114,7 @@ class HostVariableCheck {
 
   const ir::Signature& signature_;
   FunctionRef<> lambda_;
-  std::optional<Trial> first_;
+  Seq<Trial> earlier_;
 };
 
 }  // namespace cube::detail
