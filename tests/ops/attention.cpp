@@ -176,6 +176,23 @@ TEST_CASE("scores far apart neither overflow nor vanish") {
   }
 }
 
+TEST_CASE("a query whose scores all overflow to minus infinity gives NaN, and one finite score outweighs the rest") {
+  const u64 keys = 300, d = 8;
+  std::vector<f32> k(2 * keys * d, -1e30F), v(2 * keys * d, 1);
+  std::fill_n(&k[k.size() - d], d, 0.0F);
+  std::fill_n(&v[v.size() - d], d, 5.0F);
+  for (const u64 queries : {1, 17}) {
+    for (const u32 lanes : plans()) {
+      const TensorView<f32> q = device().upload(std::vector<f32>(2 * queries * d, 1e30F)).view({2, queries, d});
+      const TensorView<f32> out = device().empty<f32>(2 * queries * d).view({2, queries, d});
+      ops::detail::run_attention(device(), lanes, q, device().upload(k).view({2, keys, d}),
+                                 device().upload(v).view({2, keys, d}), out, {});
+      const std::vector<f32> got = out.download();
+      check_values({got.front(), got.back()}, {not_a_number, 5});
+    }
+  }
+}
+
 TEST_CASE("the vectors of other processors") {
   SKIP_UNLESS(device().name() == "check", "the check device");
   for (const u32 lanes : {4, 16}) {

@@ -141,7 +141,7 @@ void prefill_on_cpu(const Operands& in) {
     }
     for (auto key : range(keys)) {
       Var<f32> score = weights[Strips::column(key)];
-      score = select(start + key < own_limit, score, hidden_score);
+      score = score_if_seen(start + key < own_limit, score);
       if (plan.has_mask) score = select(bias[key] == 0, score, hidden_score);
       weights[Strips::column(key)] = score;
       maximum = raised(maximum, score);
@@ -169,7 +169,7 @@ void prefill_on_cpu(const Operands& in) {
   }
 
   sync_cube();
-  per_row[unit_pos()] = total_weight;
+  per_row[unit_pos()] = final_weight(total_weight, maximum);
   sync_cube();
   for (auto number : range(tile.count)) {
     const QueryRow row = tile.row(number);
@@ -271,7 +271,7 @@ void decode_on_cpu(const Operands& in, const KeySplit<Operands>& split) {
     for (auto head : range(heads)) {
       const auto score = [&](const Var<u32>& run) -> Var<f32> {
         const Var<f32> product = products[scores + Strips::column(run * heads + head)];
-        return select(is_seen(head, Strips::column(run)), product, hidden_score);
+        return score_if_seen(is_seen(head, Strips::column(run)), product);
       };
       Var<f32> highest = maxima[head], block_weight;
       for (auto run : range(runs)) highest = raised(highest, score(run));

@@ -189,7 +189,7 @@ void prefill_with_simt(const Operands& in) {
       Var<f32> highest = maxima[i];
       for (u32 j = 0; j < own_keys; ++j) {
         Var<f32>& score = scores[i * own_keys + j];
-        score = select((seen[i] >> j & 1) != 0, score * in.scale, hidden_score);
+        score = score_if_seen((seen[i] >> j & 1) != 0, score * in.scale);
         highest = max(highest, score);
       }
       highest = butterfly(highest, 1, across, [](auto a, auto b) { return max(a, b); });
@@ -220,7 +220,7 @@ void prefill_with_simt(const Operands& in) {
 
   if_(tile.key_limit > EarlierSums::stretch, [&] { earlier.add_to(sums, total_weights, maxima); });
   for (u32 i = 0; i < own_rows; ++i) {
-    const Var<f32> total = butterfly_sum(total_weights[i], 1, across);
+    const Var<f32> total = final_weight(butterfly_sum(total_weights[i], 1, across), maxima[i]);
     const Var<usize> row = in.out.row(own[i].head, own[i].query);
     for (u32 c = 0; c < own_quads; ++c) {
       const Var<u32> column = (x + c * across) * quad;
@@ -285,7 +285,7 @@ void decode_with_simt(const Operands& in, const KeySplit<Operands>& split) {
       for (u32 i = 0; i < keys_in_flight; ++i) {
         for (u32 e = 0; e < elements; ++e) scores[i] += q[head][e] * k[i][e];
         scores[i] = butterfly_sum(scores[i], 1, team) * in.scale;
-        scores[i] = select(is_seen[head * keys_in_flight + i], scores[i], hidden_score);
+        scores[i] = score_if_seen(is_seen[head * keys_in_flight + i], scores[i]);
         highest = max(highest, scores[i]);
       }
       const Var<f32> factor = softmax_weight(plan, maxima[head] - highest);

@@ -10,6 +10,11 @@ inline constexpr f32 hidden_score = -std::numeric_limits<f32>::infinity();
 /// The maximum before any score. It is finite, so that a hidden score less the maximum is never NaN.
 inline constexpr f32 no_maximum = std::numeric_limits<f32>::lowest();
 
+/// A score that has overflowed to minus infinity must not pass for a hidden one. A NaN stays.
+inline Var<f32> score_if_seen(const Var<bool>& is_seen, const Var<f32>& score) {
+  return select(is_seen, select(score < no_maximum, no_maximum, score), hidden_score);
+}
+
 /// `max` without its care for the sign of zero, which takes a processor several instructions. A NaN score is ignored.
 inline Var<f32> raised(const Var<f32>& maximum, const Var<f32>& score) {
   return select(score > maximum, score, maximum);
@@ -34,6 +39,11 @@ inline Var<f32> softmax_weight(const AttentionPlan& plan, const Var<f32>& power)
   for (const f32 coefficient : {1.3398874e-3f, 9.6184374e-3f, 5.5503325e-2f, 2.4022648e-1f, 6.9314720e-1f, 1.0f})
     series = series * fraction + coefficient;
   return series * bit_cast<f32>(bit_cast<u32>(shifted) << 23);
+}
+
+/// NaN for a query whose scores have all overflowed to minus infinity, since nothing tells which is the largest.
+inline Var<f32> final_weight(const Var<f32>& total_weight, const Var<f32>& maximum) {
+  return select((maximum == no_maximum) & (total_weight != 0), std::numeric_limits<f32>::quiet_NaN(), total_weight);
 }
 
 /// A query that has seen no key gives zeros.

@@ -97,7 +97,8 @@ class KeySplit {
     });
     partials.combine(parts_, [&](const Var<u32>& head, const Var<u32>& column, const PartialSum& all) {
       if_(first_head_ + head < in_.group, [&] {
-        in_.out.write(in_.out.row(row(head).head, query_), column, weighted_mean(all.sum, all.total_weight));
+        in_.out.write(in_.out.row(row(head).head, query_), column,
+                      weighted_mean(all.sum, final_weight(all.total_weight, all.maximum)));
       });
     });
     in_.check_position(query_);
