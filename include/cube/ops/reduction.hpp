@@ -8,7 +8,6 @@
 #include <bit>
 #include <concepts>
 #include <cube/ops/rows.hpp>
-#include <limits>
 #include <vector>
 
 namespace cube::ops::detail {
@@ -23,15 +22,13 @@ enum class Outcome : u8 {
 
 inline bool is_position(Outcome outcome) { return outcome == Outcome::first_min || outcome == Outcome::first_max; }
 
-/// Unlike the language's `min` and `max`, it passes a NaN on.
+/// Unlike the language's `min` and `max`, it passes a NaN on, and takes either of two zeros.
 template <class T>
 Operator<T> extreme_of(bool is_min) {
   if constexpr (std::floating_point<T>) {
-    static constexpr T nan = std::numeric_limits<T>::quiet_NaN();
     using Value = const Var<T>&;
-    return is_min
-               ? Operator<T>::fixed([](Value a, Value b) { return select(isnan(a) | isnan(b), nan, cube::min(a, b)); })
-               : Operator<T>::fixed([](Value a, Value b) { return select(isnan(a) | isnan(b), nan, cube::max(a, b)); });
+    return is_min ? Operator<T>::fixed([](Value a, Value b) { return select((a < b) | isnan(a), a, b); })
+                  : Operator<T>::fixed([](Value a, Value b) { return select((a > b) | isnan(a), a, b); });
   } else {
     return is_min ? minimum<T>() : maximum<T>();
   }
