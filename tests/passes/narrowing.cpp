@@ -102,6 +102,7 @@ class IndexProgram {
       case 15: return below(2) == 0 ? Var<usize>(mul_hi(a, b)) : Var<usize>(cast<usize>(cast<f32>(a)));
       case 16: return min(a + leaf(), b) - a;
       case 17: return a - b;
+      case 18: return a - a / max(b, 1) * max(b, 1);
       default: return a + b;
     }
   }
@@ -205,6 +206,11 @@ TEST_CASE("the usual ways to index need no 64-bit arithmetic") {
   CHECK(outcome(n, [](Var<usize> width, In in, Out out) {
           const Var<usize> row = absolute_pos() / width, column = absolute_pos() % width;
           out[row * width + column] = in[(row - 1) * width + column - 1] + in[in.size() - 1 - absolute_pos()];
+        }) == Outcome::narrow);
+  CHECK(outcome(n, [](Var<usize> width, In in, Out out) {
+          const Var<usize> image = absolute_pos() / in.size(), pixel = absolute_pos() - image * in.size();
+          const Var<usize> row = pixel / width, column = pixel - row * width;
+          out[image] = in[row] + in[column / 3];
         }) == Outcome::narrow);
   CHECK(outcome(n, [](Var<usize>, In in, Out out) {
           Var<usize> i = absolute_pos();
