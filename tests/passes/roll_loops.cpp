@@ -88,6 +88,19 @@ TEST_CASE("only a kernel that is slow to compile is rolled") {
   CHECK(loops(1000, false) == 1);
 }
 
+TEST_CASE("units may still pass a barrier by in the last branch of a rolled kernel") {
+  const Kernel kernel{"k", [](Array<u32> a) {
+                        for (u32 k = 0; k < 10; ++k)
+                          if_(unit_pos() + 4 * k < a.size(), [&] { sync_cube(), a[unit_pos() + 4 * k] = k; });
+                      }};
+  const Launch launch{.cubes = 1, .units = 4};
+  const Buffer<u32> a = checker().zeros<u32>(38);
+  const ir::Function rolled = roll_loops(trace(kernel, launch, a), Means::counter, 1);
+  CHECK(count(rolled, Op::for_) == 1);
+  CHECK(interpret(lower_verified(rolled), kernel, launch, a) == "");
+  CHECK(a.download().back() == 9);
+}
+
 TEST_CASE("rolling leaves a small array's indices, and divisors, constant") {
   const auto body = [](Array<u32> a) {
     const LocalArray<u32> sums(3);

@@ -16,6 +16,7 @@ class Outline {
       : function(function),
         roots_(find_roots(function)),
         effects_(find_effects(function)),
+        is_last_(find_last_nodes(function)),
         places_(function.node_count()),
         last_uses_(function.value_count()),
         is_static_(function.value_count()),
@@ -62,8 +63,10 @@ class Outline {
   /// Whether a loop can hand the value to its next round, or to what follows it.
   bool can_carry(Value value) const { return function.type(value).is_value() && is_pinned_[value.id] == 0; }
 
-  /// A jump would find the new loop in the place of its own.
+  /// A jump would find the new loop in the place of its own. The units that pass a barrier by in the kernel's last
+  /// branch or loop count as exited, which they would not inside a new loop.
   bool can_repeat(const Node& node) const {
+    if (has_barriers_ && !node.regions.empty() && is_last_[node.id] != 0) return false;
     return (effects_[node.id] & effect::jumps) == 0 && node.op != Op::shared_array && !is_terminator(node);
   }
 
@@ -89,7 +92,8 @@ class Outline {
   }
 
   Seq<NodeId> roots_, order_;
-  Seq<u8> effects_;
+  Seq<u8> effects_, is_last_;
+  bool has_barriers_ = contains(function, Op::sync_cube);
   Seq<u32> places_, last_uses_;
   Seq<u8> is_static_;  // by value: it is computed from constants alone
   Seq<u8> is_pinned_;  // by value: it is static, and must stay so
