@@ -120,6 +120,56 @@ TEST_CASE("a cube-wide operation or a barrier that live units pass by fails the 
   }
 }
 
+TEST_CASE("a jump parts units only if some of them take it") {
+  const Kernel kernel{"jumps", [](Var<u32> breaker, Var<u32> skipper, Array<u32> a) {
+                        for (auto round : range(3)) {
+                          if_(unit_pos() % 2 == 1, [&] { break_if(unit_pos() + round == breaker); });
+                          a[unit_pos()] += cube_sum(1U);
+                        }
+                        for (auto round : range(3)) {
+                          if_(unit_pos() % 2 == 1, [&] { continue_if(unit_pos() + round == skipper); });
+                          sync_cube();
+                        }
+                        for (auto round : range(3)) {
+                          sync_cube();
+                          continue_if(unit_pos() < 50);
+                          a[unit_pos()] += cast<u32>(round);
+                          break_if(unit_pos() + 1000 == breaker);
+                        }
+                        a[unit_pos()] += 1;
+                      }};
+  const auto run = [&](u32 breaker, u32 skipper) {
+    const Buffer<u32> a = device().zeros<u32>(96);
+    device().launch(kernel, {.units = 96}, breaker, skipper, a);
+    return a.download();
+  };
+  std::vector<u32> want(50, 3 * 96 + 1);
+  want.resize(96, 3 * 96 + 4);
+  CHECK(run(0, 0) == want);
+  check_error<CheckError>([&] { run(41, 0); }, {"live units do not reach", "cube-wide operation"});
+  check_error<CheckError>([&] { run(0, 41); }, {"live units do not reach", "sync_cube()"});
+  check_error<CheckError>([&] { run(1070, 0); }, {"live units do not reach", "sync_cube()"});
+}
+
+TEST_CASE("units may exit in another arm than that of a barrier") {
+  const auto body = [](Array<u32> a) {
+    if_(unit_pos() < 40, [] { sync_cube(); }).else_([&] { exit_if(a[unit_pos()] == 0); });
+    a[unit_pos()] = 1;
+  };
+  std::vector<u32> want(40, 1);
+  want.resize(96);
+  CHECK(run_on(std::vector<u32>(96), body, {}, {.units = 96}) == want);
+}
+
+TEST_CASE("a plane may wait for another across a branch whose barrier no unit comes to") {
+  const auto body = [](Array<u32> a) {
+    if_(plane_pos() == 0, [&] { loop([&] { break_if(atomic_load(a[0]) != 0); }); });
+    if_(unit_pos() >= a.size() * 100, [] { sync_cube(); });
+    if_(unit_pos() == 32, [&] { atomic_store(a[0], 7); });
+  };
+  CHECK(run_on(std::vector<u32>(1), body, {}, {.units = 64}) == std::vector{7U});
+}
+
 TEST_CASE("using a value that was shuffled from an absent unit fails the launch") {
   const Kernel kernel{"butterfly", [](Var<u32> count, Var<bool> tests_source, Array<u32> a) {
                         exit_if(unit_pos() >= count);

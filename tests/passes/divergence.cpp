@@ -54,8 +54,26 @@ TEST_CASE("a cube-wide operation that all units are sure to reach takes the shor
 
 TEST_CASE("units vote before a branch around a sync_cube, unless the kernel is unchecked") {
   const Body body = [](Array<u32> a) { if_(unit_pos() < a[0], [] { sync_cube(); }), a[1] = 1; };
-  CHECK(count(lowered(body), Op::sync_cube_any) == 2);
+  CHECK(count(lowered(body), Op::sync_cube_any) == 1);
   CHECK(count(lowered(body, Bounds::unchecked), Op::sync_cube_any) == 0);
+}
+
+TEST_CASE("the usual loops around a sync_cube take no vote") {
+  const auto tiles = [](const Array<u32>& a, const auto& end) {
+    for (auto k : range(0, end, 16)) sync_cube(), a[unit_pos()] += cast<u32>(k), sync_cube();
+  };
+  const Body usual[] = {[&](Array<u32> a) { tiles(a, a[cube_pos() + 1] - a[cube_pos()]), a[0] = 1; },
+                        [&](Array<u32> a) { exit_if(absolute_pos() >= a.size()), tiles(a, a.size()), a[0] = 1; },
+                        [&](Array<u32> a) { if_(absolute_pos() < a.size(), [&] { tiles(a, a.size()), a[0] = 1; }); },
+                        [&](Array<u32> a) {
+                          const SharedMemory<u32> next(1);
+                          loop([&] {
+                            if_(unit_pos() == 0, [&] { next[0] = atomic_add(a[0], 1); });
+                            sync_cube(), break_if(next[0] >= a.size()), tiles(a, next[0]);
+                          });
+                          a[1] = 1;
+                        }};
+  for (const Body& body : usual) CHECK(count(lowered(body), Op::sync_cube_any) == 0);
 }
 
 TEST_CASE("a shuffle is checked only where the plane may not be full") {
@@ -109,10 +127,15 @@ Steps random_steps(std::mt19937& random, int depth, bool in_loop, bool parts_uni
   return steps;
 }
 
-void record(const Steps& steps, const Array<u32>& a, const Var<u32>& round) {
+/// With `only_syncs`, a `sync_cube` stands in for each sum.
+void record(const Steps& steps, const Array<u32>& a, const Var<u32>& round, bool only_syncs = false) {
   for (const Step& step : steps) {
-    const auto arm = [&](u32 i) { return [&, i] { record(step.arms[i], a, round); }; };
+    const auto arm = [&](u32 i) { return [&, i] { record(step.arms[i], a, round, only_syncs); }; };
     const Var<u32> n = number<Var<u32>>(step.test, unit_pos(), round);
+    if (only_syncs && step.kind <= Step::scan) {
+      sync_cube(), a[unit_pos()] += 1;
+      continue;
+    }
     switch (step.kind) {
       case Step::sum: a[unit_pos()] += cube_sum(a[unit_pos()]); break;
       case Step::scan: a[unit_pos()] += cube_exclusive_sum(a[unit_pos()]); break;
@@ -120,7 +143,7 @@ void record(const Steps& steps, const Array<u32>& a, const Var<u32>& round) {
       case Step::branch: if_(n != 0, arm(0)).else_(arm(1)); break;
       case Step::multiway: switch_(n).case_(0, arm(0)).case_(1, arm(1)).default_(arm(2)); break;
       case Step::counted:
-        for (auto i : range(n + 1)) record(step.arms[0], a, i);
+        for (auto i : range(n + 1)) record(step.arms[0], a, i, only_syncs);
         break;
       case Step::exit: exit_if(n == 2); break;
       case Step::leave: break_if(n == 2); break;
@@ -133,10 +156,12 @@ void record(const Steps& steps, const Array<u32>& a, const Var<u32>& round) {
 struct Reference {
   std::vector<u32> values = iota<u32>(units, 1);
   Units left = {}, skipped = {};
+  bool is_whole = true;  // Each sum has been reached by all units, or by none.
 
   /// Gives the units that come out at the end.
   Units run(const Steps& steps, Units here, u32 round) {
     for (const Step& step : steps) {
+      is_whole &= step.kind > Step::scan || here.all() || here.none();
       Units with[3];
       u32 before = 0, total = 0;
       for (u32 unit = 0; unit < units; ++unit) {
@@ -174,7 +199,7 @@ struct Reference {
   }
 };
 
-TEST_CASE("random cube-wide sums under divergence are right or fail, and are right where units only exit") {
+TEST_CASE("random cube-wide sums under divergence are right or fail, and are right where all arrive or exit") {
   const bool is_interpreted = device().name() == "check";
   u32 first = 0, seeds = is_interpreted ? 120 : device().name() == "cpu" ? 4 : 8;
   std::istringstream(detail::environment("CUBE_TEST_SEEDS")) >> first >> seeds;
@@ -182,9 +207,11 @@ TEST_CASE("random cube-wide sums under divergence are right or fail, and are rig
     CAPTURE(seed);
     std::mt19937 random(seed);
     const bool parts_units = seed % 3 != 0;
-    const Steps steps = random_steps(random, 2, false, parts_units);
+    Steps steps = random_steps(random, 2, seed % 3 == 2, parts_units);
+    if (seed % 3 == 2) steps = {{Step::counted, seed / 3 % 2 + 6, {steps}}, {Step::sum, 0}};
     Reference reference;
     reference.run(steps, ~Units(), 0);
+    const bool may_fail = parts_units && !reference.is_whole;
     const Kernel kernel{"divergent", [&](Array<u32> a) { record(steps, a, Var<u32>()); }};
     const Launch launch{.cubes = 1, .units = units};
     try {
@@ -193,7 +220,7 @@ TEST_CASE("random cube-wide sums under divergence are right or fail, and are rig
       const std::vector<u32> found = values.download();
       CHECK(found == reference.values);
     } catch (const CheckError& error) {
-      CHECK_MESSAGE((parts_units && std::string(error.what()).find("live units") != std::string::npos), error.what());
+      CHECK_MESSAGE((may_fail && std::string(error.what()).find("live units") != std::string::npos), error.what());
     }
     if (!is_interpreted) continue;
     // The votes must end the launch before the interpreter sees a barrier that units miss.
@@ -202,11 +229,32 @@ TEST_CASE("random cube-wide sums under divergence are right or fail, and are rig
     if (failure.empty()) {
       CHECK(a.download() == reference.values);
     } else {
-      CHECK_MESSAGE((parts_units && failure.find("do not reach. Move") != std::string::npos &&
+      CHECK_MESSAGE((may_fail && failure.find("do not reach. Move") != std::string::npos &&
                      failure.find("Before that") == std::string::npos),
                     failure);
     }
   }
+}
+
+TEST_CASE("the votes fail no random kernel with barriers that check passes") {
+  SKIP_UNLESS(device().name() == "check", "the check device, since it needs only the interpreter");
+  u32 first = 0, seeds = 150, right = 0;
+  std::istringstream(detail::environment("CUBE_TEST_SEEDS")) >> first >> seeds;
+  for (u32 seed = first; seed < first + seeds; ++seed) {
+    CAPTURE(seed);
+    std::mt19937 random(seed);
+    const Steps steps = {{Step::counted, seed % 36, {random_steps(random, 2, true, true)}},
+                         {seed % 4 == 0 ? Step::exit : Step::store, 0}};
+    const Kernel kernel{"divergent", [&](Array<u32> a) { record(steps, a, Var<u32>(), true); }};
+    const Launch launch{.cubes = 1, .units = units};
+    const Buffer<u32> wanted = checker().upload(iota<u32>(units, 1)), found = checker().upload(iota<u32>(units, 1));
+    const ir::Function traced = trace(kernel, launch, wanted);
+    if (!interpret(traced, kernel, launch, wanted).empty()) continue;
+    ++right;
+    CHECK(interpret(lower_verified(traced), kernel, launch, found) == "");
+    CHECK(found.download() == wanted.download());
+  }
+  CHECK(right > seeds / 4);
 }
 
 }  // namespace

@@ -30,8 +30,8 @@ class CubeUniformity {
   bool parts_units(const Node& owner) const { return has(owner, parted); }
   /// Whether some units may leave a loop before others.
   bool is_left_apart(const Node& loop) const { return has(loop, parted | breaks_apart); }
-  /// Whether some units may break or continue a loop without the others.
-  bool jumps_apart(const Node& loop) const { return has(loop, breaks_apart | continues_apart); }
+  /// Whether some units may go on to a loop's next round before others.
+  bool is_continued_apart(const Node& loop) const { return has(loop, continues_apart); }
   /// Whether all the units that have not exited reach the node, or none does.
   bool is_reached_together(const Node& node) const { return !has(node, apart); }
   /// Whether, besides, no unit has exited by then.
