@@ -21,7 +21,7 @@ auto gelu(const auto& x) {
 
 // clang-format off
 
-// The lambda does not run on the device. It runs once, on the host, and what it does to its parameters is recorded.
+// The lambda does not run on the device. It runs on the host, and what it does to its parameters is recorded.
 // Vector<f32> names no width: the launch takes the widest that the buffers allow, here four floats to an access.
 const Kernel gelu_kernel{"gelu", [](Array<const Vector<f32>> input, Array<Vector<f32>> output) {
   const auto i = absolute_pos();

@@ -18,7 +18,7 @@ void sum(Array<const Vector<i32>> values, Array<i64> total) {
   Var<i64> own;
   for (auto i : range(absolute_pos(), values.size(), cube_count() * cube_dim())) own += lane_sum(cast<i64>(values[i]));
 
-  // Every unit must get here, also one that had nothing to read.
+  // A unit that had nothing to read adds its zero. It could exit instead, but cube_sum is fastest if all get here.
   const auto of_cube = cube_sum(own);
   if_(unit_pos() == 0, [&] { atomic_add(total[0], of_cube); });
 }
