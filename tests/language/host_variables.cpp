@@ -142,6 +142,12 @@ TEST_CASE("check finds such a variable if it outlives the lambda") {
     });
   };
   check_error<TraceError>([&] { run_checked(behind_guards); }, {"host variable", "device branch"});
+  bool is_negative = false;
+  const auto in_a_later_branch = [&](Array<i32> a) {
+    if_(a[0] < 0, [&] { is_negative = true; });
+    if_(unit_pos() < a.size(), [&] { a[unit_pos()] = is_negative ? 1 : 0; });
+  };
+  check_error<TraceError>([&] { run_checked(in_a_later_branch); }, {"host variable", "device branch"});
   check_error<TraceError>([&] { run_checked(counted); }, {"host variable", "each time"});
   CHECK_NOTHROW(run_checked(counted, {.trace_once = true}));
 }

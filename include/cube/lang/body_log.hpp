@@ -14,8 +14,8 @@ struct BodyPlan {
   u32 depth = ir::no_id, mask = 0, bits = 0;
   /// Runs the body of each loop twice, except during the second round of another.
   bool repeats_loops = false;
-  /// Skips the body of every branch that lies inside at least this many other bodies.
-  u32 branches_from = ir::no_id;
+  /// Skips the branches among the first `branch_count` bodies at this depth, and every branch that lies deeper.
+  u32 branch_depth = ir::no_id, branch_count = ~u32{0};
   /// Stops doing so after this many bodies.
   u32 limit = ~u32{0};
 };
@@ -37,7 +37,8 @@ class BodyLog {
     if (depth == counts.size()) counts.push_back(0);
     const u32 number = counts[depth]++;
     const bool is_picked = depth == plan_.depth && (number & plan_.mask) == plan_.bits;
-    const bool skips = altered < plan_.limit && (is_picked || (depth >= plan_.branches_from && !is_loop));
+    const bool is_held_back = depth == plan_.branch_depth ? number < plan_.branch_count : depth > plan_.branch_depth;
+    const bool skips = altered < plan_.limit && (is_picked || (is_held_back && !is_loop));
     const bool repeats = altered < plan_.limit && is_loop && plan_.repeats_loops && !is_repeating_;
     if (skips || repeats) ++altered, last_altered = at;
     has_loops |= is_loop;

@@ -23,13 +23,22 @@ class HostVariableCheck {
   HostVariableCheck(const ir::Signature& signature, FunctionRef<> lambda) : signature_(signature), lambda_(lambda) {}
 
   /// Comes before the first real trace of a lambda that captures, since a variable outside it stays set after that. It
-  /// goes one level deeper each time, so it sees the code around a branch before it first runs the branch. It runs the
-  /// bodies of loops: a lambda that wrongly collects values there should get to hear so from the real trace.
+  /// lets branches in from the outermost and from the last, to see the code after a branch before that first runs. It
+  /// runs the bodies of loops: a lambda that wrongly collects values there should get to hear so from the real trace.
   void look_ahead() {
-    u32 depth = 0;
-    do {
-      earlier_.push_back(trial({.branches_from = depth++}));
-    } while (earlier_.back().trace.bodies.altered != 0);
+    // The trials are kept, and a runaway recursion would lead to thousands of long ones.
+    constexpr u64 max_nodes = 500'000;
+    u64 nodes = 0;
+    const auto goes_on_after = [&](const BodyPlan& plan) {
+      earlier_.push_back(trial(plan));
+      nodes += earlier_.back().trace.function.node_count();
+      return earlier_.back().trace.bodies.altered != 0 && nodes < max_nodes;
+    };
+    for (u32 depth = 0; nodes < max_nodes && goes_on_after({.branch_depth = depth}); ++depth) {
+      const u32 count = earlier_.back().trace.bodies.counts[depth];
+      u32 last = 1;
+      while (last < count && goes_on_after({.branch_depth = depth, .branch_count = count - last})) last *= 2;
+    }
   }
 
   /// The last time that this runs the lambda is a usual one, so that what it leaves on the host is too.
