@@ -1,10 +1,20 @@
 // Which launches replace what a failed one left: those that cube can prove to write all of it.
+#include <cube/structs.hpp>
 #include <random>
 
 #include "support/stream_kernels.hpp"
 
 using namespace cube;
 using namespace testing;
+
+namespace recovery {
+struct alignas(8) Point {
+  cube::u32 x, y, z;
+  cube::f32 weight;
+};
+}  // namespace recovery
+
+CUBE_STRUCT(recovery::Point, x, y, z, weight);
 
 namespace {
 
@@ -81,6 +91,45 @@ TEST_CASE("a kernel that may leave out an element does not") {
   CHECK_FALSE(recovers(4, [](const Buffer<u32>& out) { step(device(), 1, device().zeros<u32>(4), out); }));
 }
 
+TEST_CASE("the stores of an unrolled loop replace a buffer together, also through a slice") {
+  const Kernel kernel{"unrolled",
+                      [](Var<u32> which, Var<u32> apart, Array<u32> out) {
+                        for (u32 k = 0; k < 3; ++k) {
+                          if_(which == 0, [&] { out[3 * absolute_pos() + k] = 1; });
+                          if_(which == 1, [&] { out[cube_pos() * 12 + k * apart + unit_pos()] = 1; });
+                          if_(which == 2 && k != 1, [&] { out[3 * absolute_pos() + k] = 1; });
+                        }
+                        if_(which == 3, [&] { out.slice(apart, out.size())[absolute_pos()] = 1; });
+                      },
+                      {.bounds = Bounds::mask}};
+  const auto with = [&](u32 which, u32 count, u32 apart = 0) {
+    return recovers(count, [&](const auto& out) { device().launch(kernel, {2, 4}, which, apart, out); });
+  };
+  CHECK(with(0, 24));
+  CHECK(with(0, 22));
+  CHECK_FALSE(with(0, 25));
+  CHECK(with(1, 21, 4));
+  CHECK_FALSE(with(1, 21, 5));
+  CHECK_FALSE(with(2, 24));
+  CHECK(with(3, 8));
+  CHECK_FALSE(with(3, 9, 1));
+}
+
+TEST_CASE("a buffer of structs is replaced by a kernel that writes every member") {
+  using recovery::Point;
+  const Kernel kernel{"points", [](Var<bool> weighs, Array<Point> out) {
+                        out[unit_pos()].x = 1, out[unit_pos()].y = 2, out[unit_pos()].z = 2;
+                        if_(weighs, [&] { out[unit_pos()].weight = 3; });
+                      }};
+  const Buffer<Point> points = device().zeros<Point>(4);
+  device().launch(kernel, {.units = 5}, true, points);
+  device().launch(kernel, {.units = 4}, false, points);
+  device().launch(kernel, {.units = 3}, true, points);
+  CHECK_THROWS_AS(points.slice(3, 4).download(), BoundsError);
+  device().launch(kernel, {.units = 4}, true, points);
+  CHECK(points.download()[3].weight == 3);
+}
+
 TEST_CASE("a tensor is replaced in any order of its axes, unless its view has gaps") {
   const Kernel kernel{"matrix", [](Tensor<Vector<u32>> out) {
                         const auto row = absolute_pos_y(), column = absolute_pos_x();
@@ -102,7 +151,9 @@ TEST_CASE("no launch counts as replacing a buffer of which it has missed an elem
                         exit_if(x >= c[2]);
                         for (auto k : range(c[3], c[4], c[5])) {
                           const Var<u32> y = k + unit_pos_y() * c[6];
-                          if_(y < c[7], [&] { out[y * c[8] + x + c[9]] = 1; });
+                          for (u32 copy = 0; copy < 3; ++copy) {
+                            if_(y < c[7] && copy < c[10], [&] { out[y * c[8] + x * c[11] + copy * c[12] + c[9]] = 1; });
+                          }
                         }
                       },
                       {.bounds = Bounds::mask}};
@@ -112,11 +163,14 @@ TEST_CASE("no launch counts as replacing a buffer of which it has missed an elem
   for (int round = 0; round < 1500; ++round) {
     CAPTURE(round);
     const u32 width = 1 + random() % 9, height = 1 + random() % 5;
-    std::vector<u32> c{3, 1, width, 0, height, 2, 1, height, width, 0};
+    // The copies of a store lie side by side, a row apart, or a matrix apart.
+    const u32 copies = 1 + random() % 3, place = random() % 3;
+    const u32 row = place < 2 ? width * copies : width, apart[] = {1, width, width * height};
+    std::vector<u32> c{3, 1, width, 0, height, 2, 1, height, row, 0, copies, place == 0 ? copies : 1, apart[place]};
     for (u32 changes = random() % 3; changes-- > 0;) c[random() % c.size()] = random() % 6;
     c[5] = std::max(c[5], 1u);
-    const Buffer<u32> out = check.zeros<u32>(width * height);
-    mark_on(check, out, 99);
+    const Buffer<u32> out = check.zeros<u32>(width * height * copies - random() % 2 * (copies - 1));
+    mark_on(check, out, 999);
     CHECK_THROWS_AS(check.sync(), BoundsError);
     check.launch(kernel, {.cubes = 1 + random() % 4, .units = {3, 2}}, c, out);
     try {

@@ -29,6 +29,7 @@ struct StoreFormulas {
   };
 
   /// Unless the launch fails, each unit and each round of a loop that meets the conditions stores to this element.
+  /// The index counts elements as large as the store, which may be a lane of a vector or a member of a struct.
   struct Store {
     u32 parameter, element_bytes, index;
     Seq<Condition> conditions;
@@ -57,7 +58,7 @@ class StoreFinder {
   using Store = StoreFormulas::Store;
   using Conditions = Seq<StoreFormulas::Condition>;
 
-  static constexpr u32 unvisited = no_id - 1, max_terms = 256, max_depth = 48, max_stores = 32, max_conditions = 16;
+  static constexpr u32 unvisited = no_id - 1, max_terms = 512, max_depth = 48, max_stores = 32, max_conditions = 16;
   static constexpr u8 exits = 1, breaks = 2, continues = 4;
 
   struct Summary {
@@ -144,24 +145,56 @@ class StoreFinder {
     return all;
   }
 
-  /// One store if it is to a whole element of a wanted parameter, and else none.
+  /// One store if it is to a wanted parameter, and else none.
   Seq<Store> match_store(const Node& node) {
-    const Node* pointer = &function_.definition(node.operands[0]);
-    while (pointer->op == Op::guard) pointer = &function_.definition(pointer->operands[0]);
-    if (pointer->op != Op::element) return {};
-    const Node& slice = function_.definition(pointer->operands[0]);
-    if (slice.op != Op::aggregate || !function_.is_constant(slice.operands[slice_field::offset], 0)) return {};
-    const Node& buffer = function_.definition(slice.operands[slice_field::base]);
-    if (buffer.op != Op::buffer || wanted_[buffer.attributes.index] == 0) return {};
+    Seq<const Node*> guards, offsets;
+    const Node* step = &function_.definition(node.operands[0]);
+    for (; step->op != Op::buffer; step = &function_.definition(through_fields(step->operands[0]))) {
+      const bool is_slice = step->op == Op::aggregate && function_.type(step->result()).kind == Kind::slice;
+      if (is_slice || step->op == Op::element || step->op == Op::offset || step->op == Op::lane_pointer) {
+        offsets.push_back(step);
+      } else if (step->op == Op::guard) {
+        guards.push_back(step);
+      } else if (step->op != Op::reinterpret) {
+        return {};
+      }
+    }
+    if (wanted_[step->attributes.index] == 0) return {};
 
-    Store store{buffer.attributes.index, function_.type(buffer.result()).bytes(), term_of(pointer->operands[1]), {}};
+    const u32 bytes = function_.type(node.operands[0]).bytes();
+    Store store{step->attributes.index, bytes, index_of(offsets, bytes), {}};
     if (store.index == no_id) return {};
     // Under Bounds::mask, a store that is out of range is skipped, and the launch succeeds.
-    for (const Node* guard = &function_.definition(node.operands[0]); guard->op == Op::guard;
-         guard = &function_.definition(guard->operands[0])) {
+    for (const Node* const guard : guards) {
       if (store.conditions.push_back({below(guard->operands[1], guard->operands[2]), true}).term == no_id) return {};
     }
     return {store};
+  }
+
+  /// How far these nodes move a pointer in all, in elements of `bytes`. Each has its distance as its second operand.
+  u32 index_of(Span<const Node*> offsets, u32 bytes) {
+    const auto constant = [&](u64 number) { return intern({Op::constant, Scalar::u64, {.number = number}}); };
+    const auto apply = [&](Op op, u32 a, u32 b) {
+      return a == no_id || b == no_id ? no_id : intern({op, Scalar::u64, {}, {a, b, no_id}});
+    };
+    u32 index = constant(0);
+    for (const Node* const offset : offsets) {
+      const Value distance = through_fields(offset->operands[1]);
+      const u32 unit = function_.type(offset->result()).bytes();
+      if (function_.is_constant(distance, 0)) continue;
+      if (unit % bytes != 0) return no_id;
+      const u32 wide = combine({Op::cast, Scalar::u64}, {distance}, 0);
+      index = apply(Op::add, index, unit == bytes ? wide : apply(Op::mul, wide, constant(unit / bytes)));
+    }
+    return index;
+  }
+
+  /// What a field of an aggregate was made from.
+  Value through_fields(Value value) const {
+    const Node& node = function_.definition(value);
+    if (node.op != Op::field) return value;
+    const Node& whole = function_.definition(node.operands[0]);
+    return whole.op == Op::aggregate ? whole.operands[node.attributes.index] : value;
   }
 
   u32 below(Value index, Value size) { return combine({Op::guard, Scalar::boolean}, {index, size}, 0); }
@@ -170,6 +203,7 @@ class StoreFinder {
 
   /// `no_id` if the value has no formula.
   u32 term_of(Value value, u32 depth = 0) {
+    value = through_fields(value);
     if (terms_[value.id] == unvisited) terms_[value.id] = depth < max_depth ? make_term(value, depth + 1) : no_id;
     return terms_[value.id];
   }
@@ -194,13 +228,17 @@ class StoreFinder {
     return combine(term, {node.operands.begin(), node.operands.size()}, depth);
   }
 
-  /// Equal formulas get the same number.
   u32 combine(StoreFormulas::Term term, Span<Value> operands, u32 depth) {
     for (std::size_t i = 0; i < operands.size(); ++i) {
       term.operands[i] = term_of(operands[i], depth);
       if (term.operands[i] == no_id) return no_id;
-      term.varies |= found_.terms[term.operands[i]].varies;
     }
+    return intern(term);
+  }
+
+  /// Equal formulas get the same number.
+  u32 intern(StoreFormulas::Term term) {
+    for (const u32 operand : term.operands) term.varies |= operand != no_id && found_.terms[operand].varies;
     const bool is_sum = term.op == Op::add || term.op == Op::mul || term.op == Op::cast || term.op == Op::for_;
     if (term.varies && !is_sum && term.type != Scalar::boolean) return no_id;
     term.varies |= term.op == Op::unit_index || term.op == Op::cube_index || term.op == Op::for_;

@@ -2,7 +2,8 @@
 //
 // An index must be a sum of counters (the unit's and the cube's positions, and the rounds of loops) times factors. Any
 // element is then reached by writing its position in the mixed radix of those factors, if each digit is in range and
-// the conditions hold for all such digits. Counters that are not in the index stay 0.
+// the conditions hold for all such digits. Counters that are not in the index stay 0. Stores that differ only by even
+// steps of their base, as those of an unrolled loop or of a struct's members do, count as one with a further digit.
 #pragma once
 
 #include <algorithm>
@@ -22,25 +23,24 @@ class CoverageProof {
   }
 
   bool fills(u32 parameter, u64 bytes) {
-    // The first elements may each have a store of their own.
-    for (u64 done = 0;; ++done) {
-      bool has_next = false;
+    for (u32 size = 1; bytes % size == 0 && size <= max_element_bytes; size *= 2) {
+      stores_.clear();
       for (const Store& store : formulas_.stores) {
-        if (store.parameter != parameter || bytes % store.element_bytes != 0) continue;
-        if (!values_[store.index].is_known || values_[store.index].base != done) continue;
-        if (reaches(store, bytes / store.element_bytes - done)) return true;
-        has_next = has_next || reaches(store, 1);
+        if (store.parameter == parameter && store.element_bytes == size && may_happen(store)) stores_.push_back(&store);
       }
-      if (!has_next) return false;
+      if (stores_reach(bytes / size)) return true;
     }
+    return false;
   }
 
  private:
   using Op = ir::Op;
   using Term = ir::StoreFormulas::Term;
   using Store = ir::StoreFormulas::Store;
+  using Condition = ir::StoreFormulas::Condition;
 
-  static constexpr u32 max_counters = 12;
+  static constexpr u32 max_counters = 12, no_counter = ir::no_id;
+  static constexpr u32 max_element_bytes = max_vector_width * sizeof(u64);
 
   /// `base` plus each counter times its factor. Only one without factors can be negative.
   struct Sum {
@@ -55,7 +55,7 @@ class CoverageProof {
   };
 
   struct Digit {
-    u32 counter;
+    u32 counter;  ///< `no_counter` for the digit that picks a store of a series
     u64 factor;
     u64 limit = 0;  ///< above what this digit and the lower ones add up to
   };
@@ -105,29 +105,87 @@ class CoverageProof {
     return greatest <= highest(type) && greatest >> 63 == 0 ? result : Sum();
   }
 
-  /// Whether the store gets to each of `count` elements from its base on.
-  bool reaches(const Store& store, u64 count) {
-    digits_.clear();
-    for (u32 k = 0; k < counters_; ++k) {
-      const u64 factor = values_[store.index].factors[k];
-      if (factor == 0 || factor >= count || is_excluded(store, k)) continue;
+  /// False for one in a branch that the launch's arguments rule out, which would only get in the way of a series.
+  bool may_happen(const Store& store) const {
+    return values_[store.index].is_natural() &&
+           std::none_of(store.conditions.begin(), store.conditions.end(), [&](const Condition& each) {
+             return values_[each.term].is_uniform() && (values_[each.term].base != 0) != each.holds;
+           });
+  }
+
+  bool stores_reach(u64 count) {
+    // The first elements may each have a store of their own.
+    for (u64 done = 0;; ++done) {
+      bool has_next = false;
+      for (const Store* const store : stores_) {
+        if (base_of(*store) != done) continue;
+        if (reaches({store}, count - done) || reaches(series_from(*store), count - done)) return true;
+        has_next = has_next || reaches({store}, 1);
+      }
+      if (!has_next) return false;
+    }
+  }
+
+  /// `first`, and the stores with the same factors whose bases follow its own in even steps.
+  Seq<const Store*> series_from(const Store& first) const {
+    Seq<const Store*> series{&first};
+    const u64* const factors = values_[first.index].factors;
+    for (u64 step = 0;;) {
+      const u64 base = base_of(*series.back());
+      const Store* next = nullptr;
+      for (const Store* const other : stores_) {
+        const Sum& index = values_[other->index];
+        if (index.base <= base || !std::equal(factors, factors + max_counters, index.factors)) continue;
+        if (step != 0 ? index.base - base == step : next == nullptr || index.base < base_of(*next)) next = other;
+      }
+      if (next == nullptr) return series;
+      step = base_of(*series.push_back(next)) - base;
+    }
+  }
+
+  u64 base_of(const Store& store) const { return values_[store.index].base; }
+
+  /// Whether the series gets to each of `count` elements from its base on.
+  bool reaches(const Seq<const Store*>& series, u64 count) {
+    const Store& first = *series[0];
+    Seq<Digit> radix;
+    const auto insert = [&](u32 counter, u64 factor) {
+      if (factor == 0 || factor >= count) return;
       const Digit* const place =
-          std::find_if(digits_.begin(), digits_.end(), [&](const Digit& digit) { return digit.factor > factor; });
-      digits_.replace(static_cast<std::size_t>(place - digits_.begin()), 0, {{k, factor}});
+          std::find_if(radix.begin(), radix.end(), [&](const Digit& digit) { return digit.factor > factor; });
+      radix.replace(static_cast<std::size_t>(place - radix.begin()), 0, {{counter, factor}});
+    };
+    for (u32 k = 0; k < counters_; ++k) {
+      if (!is_excluded(first, k)) insert(k, values_[first.index].factors[k]);
     }
-    if (count > 1 && (digits_.empty() || digits_[0].factor != 1)) return false;
-    for (std::size_t i = 0; i < digits_.size(); ++i) {
-      Digit& digit = digits_[i];
-      digit.limit = i + 1 < digits_.size() ? digits_[i + 1].factor : count;
-      if ((digit.limit - 1) / digit.factor >= extents_[digit.counter]) return false;
+    const u64 step = series.size() > 1 ? base_of(*series[1]) - base_of(first) : 0;
+    insert(no_counter, step);
+    if (count > 1 && (radix.empty() || radix[0].factor != 1)) return false;
+
+    u64 needed_stores = 1;
+    for (std::size_t i = 0; i < radix.size(); ++i) {
+      Digit& digit = radix[i];
+      digit.limit = i + 1 < radix.size() ? radix[i + 1].factor : count;
+      const u64 needed = (digit.limit - 1) / digit.factor + 1;
+      if (needed > (digit.counter == no_counter ? series.size() : extents_[digit.counter])) return false;
+      if (digit.counter == no_counter) needed_stores = needed;
     }
-    return std::all_of(store.conditions.begin(), store.conditions.end(),
-                       [&](const ir::StoreFormulas::Condition& each) { return is_always(each.term, each.holds); });
+    for (u64 k = 0; k < needed_stores; ++k) {
+      digits_.clear();
+      for (const Digit& digit : radix) {
+        if (digit.counter != no_counter)
+          digits_.push_back({digit.counter, digit.factor, std::min(digit.limit, count - k * step)});
+      }
+      for (const Condition& each : series[k]->conditions) {
+        if (!is_always(each.term, each.holds)) return false;
+      }
+    }
+    return true;
   }
 
   /// Whether the counter must be 0 for a guard to hold, as in a launch with more cubes along an axis than it needs.
   bool is_excluded(const Store& store, u32 counter) const {
-    return std::any_of(store.conditions.begin(), store.conditions.end(), [&](const ir::StoreFormulas::Condition& each) {
+    return std::any_of(store.conditions.begin(), store.conditions.end(), [&](const Condition& each) {
       const Term& term = formulas_.terms[each.term];
       return term.op == Op::guard && values_[term.operands[0]].factors[counter] >= values_[term.operands[1]].base;
     });
@@ -182,6 +240,7 @@ class CoverageProof {
   u64 extents_[max_counters] = {};  // of the units, the cubes, and then the loops
   u32 counters_ = 6;
   Seq<Sum> values_;           // by term
+  Seq<const Store*> stores_;  // of one size, to the argument in question
   Seq<Digit> digits_;         // by rising factor
   u32 steps_left_ = 1 << 16;  // Conditions share terms, so following them all could take exponential time.
 };
