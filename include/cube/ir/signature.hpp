@@ -1,6 +1,7 @@
 // All that a kernel's code may take for granted about its launches.
 #pragma once
 
+#include <cstring>
 #include <cube/core/launch.hpp>
 #include <cube/core/location.hpp>
 #include <cube/core/options.hpp>
@@ -16,7 +17,7 @@ struct CudaSource;
 
 namespace cube::ir {
 
-enum class ParameterKind : u8 { comptime, scalar, array, tensor };
+enum class ParameterKind : u32 { comptime, scalar, array, tensor };
 
 struct Parameter {
   ParameterKind kind = ParameterKind::comptime;
@@ -29,7 +30,11 @@ struct Parameter {
   bool is_usize = false;
 
   bool is_buffer() const { return kind == ParameterKind::array || kind == ParameterKind::tensor; }
-  bool operator==(const Parameter&) const = default;
+  /// Each launch does this for each argument. It has no padding, so two words are compared in place of nine members.
+  bool operator==(const Parameter& other) const {
+    static_assert(std::has_unique_object_representations_v<Parameter>);
+    return std::memcmp(this, &other, sizeof other) == 0;
+  }
 };
 
 /// The facts about a launch, other than its arguments, that select a specialization.

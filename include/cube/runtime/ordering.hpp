@@ -130,7 +130,7 @@ class StreamCore {
   }
 
   /// Makes later work wait for all that it could disturb, or be disturbed by, if it touched this memory.
-  bool follow(const Touch& touch) {
+  [[gnu::always_inline]] bool follow(const Touch& touch) {
     bool has_waited = false;
     if (touch.extent.bytes == 0) return false;
     if (touch.extent.allocation->follows_thread_stream) follow_thread_stream();
@@ -141,21 +141,16 @@ class StreamCore {
   }
 
   /// For the latest work, which has followed what it had to. It takes the place of the uses that it implies.
-  void note(const Touch& touch) {
+  [[gnu::always_inline]] void note(const Touch& touch) {
     if (touch.extent.bytes == 0) return;
     const Use made{this, latest, touch.extent.address, touch.extent.end(), touch.writes};
     Seq<Use>& uses = touch.extent.allocation->region->uses;
     if (!uses.empty() && uses.back().stream == this && uses.back().writes == made.writes &&
         uses.back().begin == made.begin && uses.back().end == made.end) {
       uses.back().serial = latest;
-      return;
+    } else {
+      add_latest(uses, made);
     }
-    uses.remove_if([&](const Use& use) {
-      const bool is_implied = made.writes || (use.stream == this && !use.writes);
-      return (is_implied && made.begin <= use.begin && use.end <= made.end) || use.serial <= use.stream->finished;
-    });
-    if (uses.size() >= Region::usual_uses) shorten(uses);
-    uses.push_back(made);
   }
 
   bool follow_all(Span<Touch> touches) {
@@ -250,6 +245,15 @@ class StreamCore {
     mark.serial = latest;
   }
 
+  [[gnu::noinline]] void add_latest(Seq<Use>& uses, const Use& made) const {
+    uses.remove_if([&](const Use& use) {
+      const bool is_implied = made.writes || (use.stream == this && !use.writes);
+      return (is_implied && made.begin <= use.begin && use.end <= made.end) || use.serial <= use.stream->finished;
+    });
+    if (uses.size() >= Region::usual_uses) shorten(uses);
+    uses.push_back(made);
+  }
+
   /// Keeps the list short. Where streams share out a buffer in parts, a longer one is worth its cost.
   [[gnu::noinline]] void shorten(Seq<Use>& uses) const {
     bool is_shared = false;
@@ -275,6 +279,8 @@ class Recorder : public StreamCore {
 
   virtual void launch(const Call& call) = 0;
   virtual void zero(const Extent& extent) = 0;
+  /// The later work does not depend on what the memory holds now.
+  virtual void discard(const Extent& /*extent*/) {}
   virtual void write(const Extent& to, const void* from) = 0;
   virtual void copy(const Extent& to, const Extent& from) = 0;
   virtual void call_native(Span<Touch> touches, FunctionRef<void*> work) = 0;

@@ -27,7 +27,8 @@ inline void pack_info(const ir::InfoLayout& layout, Span<Argument> arguments, co
     const u64 bits = read_info(arguments, field.source, field.attributes);
     char* const to = static_cast<char*>(out) + field.offset;
     // With a constant size, a copy is one instruction and not a call.
-    bytes_of(field.type) == 4 ? std::memcpy(to, &bits, 4) : std::memcpy(to, &bits, bytes_of(field.type));
+    const u32 bytes = bytes_of(field.type);
+    bytes == 4 ? std::memcpy(to, &bits, 4) : bytes == 8 ? std::memcpy(to, &bits, 8) : std::memcpy(to, &bits, bytes);
   }
 }
 
