@@ -113,6 +113,26 @@ TEST_CASE("a child is refused only the kernel that was being traced, and can tun
   check_silent_child("forks beside a thread that traces for a tuner");
 }
 
+TEST_CASE("child: forks beside a thread that makes a lasting object" * doctest::skip()) {
+  static std::atomic<bool> is_making = false, may_go_on = false;
+  const auto get = [](bool waits) {
+    return detail::made_once([&] {
+      for (is_making = true; waits && !may_go_on;) std::this_thread::yield();
+      return waits ? 1 : 2;
+    });
+  };
+  std::thread busy([&] { CHECK(get(true) == 2); });
+  while (!is_making) std::this_thread::yield();
+  CHECK(in_forked_child([&] { return get(false) == 2; }) == Ending::worked);
+  CHECK(get(false) == 2);
+  may_go_on = true;
+  busy.join();
+}
+
+TEST_CASE("an object that is made on first use, such as a kernel of ops, keeps no child or thread waiting") {
+  check_silent_child("forks beside a thread that makes a lasting object");
+}
+
 TEST_CASE("child: fails before a fork and after it" * doctest::skip()) {
   const Buffer<u32> x = device().zeros<u32>(1);
   mark_on(device(), x, 31);

@@ -57,6 +57,19 @@ TEST_CASE("an operation's output is as good as its inputs, whatever it held befo
   });
 }
 
+TEST_CASE("a failure does not stay in the scratch memory of a graph's operations") {
+  const Floats in = failed_floats(32), out = device().zeros<f32>(32);
+  const Graph graph = device().capture([&](const Stream& stream) {
+    const auto x = in.view({1, 1, 1, 32});
+    ops::attention(stream, x, x, x, out.view({1, 1, 1, 32}));
+  });
+  device().replay(graph);
+  CHECK_THROWS_AS(out.download(), BoundsError);
+  in.write(std::vector<f32>(32, 2));
+  device().replay(graph);
+  CHECK(out.download()[0] == 2);
+}
+
 TEST_CASE("a failure ends with a fill, but not with an operation that works in place or leaves elements out") {
   const Floats x = failed_floats(4);
   ops::map([](auto a) { return a + 1; }, x, x);

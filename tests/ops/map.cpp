@@ -238,6 +238,24 @@ TEST_CASE("map compiles twice for a captured float, however many values it takes
   CHECK(device().measure(scale).size() == 2);
 }
 
+TEST_CASE("map does not trace its kernel for a new float, and tells apart floats that were equal") {
+  const Buffer<f32> x = device().upload(iota<f32>(100)), y = device().empty<f32>(100);
+  int calls = 0;
+  const auto calls_for = [&](f32 c, f32 d) {
+    calls = 0;
+    ops::map([&](auto a) { return ++calls, max(a * c, d) - 7.0F; }, x, y);
+    const std::vector<f32> result = y.download();
+    CHECK(result[0] == d - 7);
+    CHECK(result[99] == 99 * c - 7);
+    return calls;
+  };
+  calls_for(3, 3), calls_for(7, 7), calls_for(4, 4), calls_for(5, 6);
+  const int without_kernel = calls_for(5, 6);
+  CHECK(calls_for(8, 9) == without_kernel);
+  CHECK(calls_for(7, 7) == without_kernel);
+  CHECK(calls_for(9, 0) == without_kernel);
+}
+
 TEST_CASE("check finds a host variable that a branch of map's lambda sets") {
   const Buffer<f32> x = Device::open("check").zeros<f32>(4);
   const auto sign = [](auto a) {

@@ -224,7 +224,7 @@ TEST_CASE("the failure of a launch before tuning is not blamed on a candidate") 
   const TuningFolder cache;
   Doublers doublers;
   const Words x = device().zeros<u32>(1);
-  mark_on(device().new_stream(), device().zeros<u32>(1), 5);
+  mark_on(device().new_stream(), x, 5);
   std::string message;
   try {
     doublers.pair().run(device(), x);
@@ -233,6 +233,15 @@ TEST_CASE("the failure of a launch before tuning is not blamed on a candidate") 
   }
   CHECK(occurrences(message, "mark") != 0);
   CHECK(occurrences(message, "tuner") == 0);
+}
+
+TEST_CASE("tuning leaves the failure of unrelated work to the stream that it concerns") {
+  const TuningFolder cache;
+  Doublers doublers;
+  const Stream other = device().new_stream();
+  mark_on(other, device().zeros<u32>(1), 5);
+  CHECK_NOTHROW(doublers.pair().run(device(), device().zeros<u32>(1)));
+  CHECK_THROWS_AS(other.sync(), BoundsError);
 }
 
 TEST_CASE("a tuner can compare its candidates' results") {

@@ -131,6 +131,15 @@ TEST_CASE("a mutable lambda goes on counting, once for each launch") {
   for (const f32 count : {1.0F, 2.0F, 3.0F}) CHECK(stored_by(kernel) == count);
 }
 
+TEST_CASE("a lambda also runs only once for a launch that needs the wide variant") {
+  using namespace host_values;
+  const Kernel kernel{
+      "wide", [count = 0.0F](Var<usize> n, Array<f32> out) mutable { out[n * n / (n + unit_pos()) - n] = ++count; }};
+  CHECK(stored_by(kernel, 10) == 1);
+  CHECK(stored_by(kernel, 100'000) == 2);
+  CHECK(stored_by(kernel, 100'000) == 3);
+}
+
 TEST_CASE("check reports a global that the other devices would not read again") {
   using namespace host_values;
   const Device check = Device::open("check");

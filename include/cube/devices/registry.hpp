@@ -3,6 +3,7 @@
 
 #include <charconv>
 #include <cstdlib>
+#include <cube/core/once.hpp>
 #include <cube/core/seq.hpp>
 #include <cube/devices/check/backend.hpp>
 #include <cube/devices/compiling.hpp>
@@ -59,8 +60,8 @@ class Registry {
  public:
   /// Visible, so that shared libraries with hidden symbols open the same devices as the program.
   [[gnu::visibility("default")]] static Registry& get() {
-    static auto* const registry = new Registry;
-    return *registry;
+    static constinit std::atomic<Registry*> registry = nullptr;
+    return made_once(registry, [] { return Registry(); });
   }
 
   DeviceCore& open(DeviceName name) {

@@ -9,6 +9,7 @@
 #include <cube/core/error.hpp>
 #include <cube/core/launch.hpp>
 #include <cube/core/number.hpp>
+#include <cube/core/once.hpp>
 #include <cube/core/target.hpp>
 #include <cube/lang/form.hpp>
 #include <memory>
@@ -182,8 +183,7 @@ void list_fields(const T& part, u32 offset, Field*& next) {
 /// An `S` as it starts out, on which offsets are measured too.
 template <class S>
 const S& specimen() {
-  static const S object = S();
-  return object;
+  return detail::made_once([] { return S(); });
 }
 
 /// A struct with a constructor may hide a member that was not adapted in what would be padding. Only g++ can tell.
@@ -207,13 +207,13 @@ void expect_every_member([[maybe_unused]] Span<Field> fields) {
 template <Struct S>
 Span<Field> fields_of() {
   if constexpr (is_storable<S>()) {
-    static const auto fields = [] {
+    const auto& fields = detail::made_once([] {
       std::array<Field, count_fields<S>()> all;
       Field* next = all.data();
       detail::list_fields(specimen<S>(), 0, next);
       expect_every_member<S>({all.data(), all.size()});
       return all;
-    }();
+    });
     return {fields.data(), fields.size()};
   } else {
     return {};

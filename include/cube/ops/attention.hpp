@@ -116,8 +116,8 @@ inline void check_attention_options(const AttentionOptions& options, const Shape
 /// The kernel takes a tensor also for an option that is not given.
 template <class T>
 const TensorView<T>& or_empty(const std::optional<TensorView<T>>& view) {
-  static const TensorView<T> none = Buffer<T>().view({0, 0, 0});
-  return view ? *view : none;
+  if (view) return *view;
+  return made_once([] { return Buffer<T>().view({0, 0, 0}); });
 }
 
 /// A last axis of one element keeps its stride, so that it shares a specialization with longer ones.
@@ -166,7 +166,7 @@ void run_attention(const Queue& on, u32 simd_lanes, const TensorView<Q>& given_q
     const u64 unsplit = all_kv_heads * queries * divide_up(group, plan.decoded_heads);
     parts = std::clamp<u64>(divide_up(scores.back(), plan.part_granule()), 1, plan.max_parts(unsplit));
     tasks = unsplit / all_kv_heads * parts;
-    partials = on.empty<f32>(unsplit * parts * plan.decoded_heads * plan.partial_size());
+    partials = scratch_buffer<f32>(on, unsplit * parts * plan.decoded_heads * plan.partial_size());
     if (parts > 1) arrivals = on.zeros<u32>(unsplit);
   }
   const auto scale = static_cast<f32>(options.scale.value_or(1 / std::sqrt(plan.head_size)) * std::numbers::log2e);

@@ -1,6 +1,7 @@
 // A function of device values as a comptime argument, so that one Kernel serves all lambdas of the same types.
 #pragma once
 
+#include <cube/core/once.hpp>
 #include <cube/cube.hpp>
 #include <cube/runtime/fingerprint.hpp>
 #include <string>
@@ -15,8 +16,8 @@ concept Computes = requires(const F& f) {
   requires cube::detail::ElementType<value_t<decltype(f(std::declval<Var<A>>()...))>>;
 };
 
-/// Two are equal if they record the same code, so a launch need not trace the whole kernel to find its specialization.
-/// Those that differ only in floats come to share one.
+/// Two have the same key if they record the same code, so a launch need not trace the whole kernel to find its
+/// specialization. Those that differ only in floats come to share one.
 template <class R, class... A>
 class Function {
  public:
@@ -44,7 +45,12 @@ class Function {
   /// The library's own accesses need no checks, but the indices and the divisors of the user's lambda do.
   Bounds bounds() const { return print_.has_checks ? Bounds::report : Bounds::unchecked; }
 
-  bool operator==(const Function& other) const { return call_ == other.call_ && print_ == other.print_; }
+  /// Shows its parts to a launch's key.
+  void detail_visit(cube::detail::KeyVisitor& visitor) const {
+    visitor.add_opaque(call_);
+    visitor.add_opaque(print_.code);
+    visitor.add_floats(print_.floats);
+  }
 
  private:
   using Call = Var<R> (*)(const void*, const Var<A>&...);
@@ -60,9 +66,11 @@ class Function {
 template <class Body>
 const auto& kernel_of(const char* name, Body body, Bounds bounds = Bounds::unchecked,
                       cube::detail::Location at = cube::detail::Location::here()) {
-  static const Kernel checked{name, body, {.trace_once = true, .detail_fills_outputs = true}, at},
-      unchecked{name, body, {.bounds = Bounds::unchecked, .trace_once = true, .detail_fills_outputs = true}, at};
-  return bounds == Bounds::report ? checked : unchecked;
+  const auto make = [&] {
+    return Kernel{name, body, {.bounds = bounds, .trace_once = true, .detail_fills_outputs = true}, at};
+  };
+  static constinit std::atomic<decltype(make())*> checked = nullptr, unchecked = nullptr;
+  return cube::detail::made_once(bounds == Bounds::report ? checked : unchecked, make);
 }
 
 }  // namespace cube::ops::detail

@@ -71,9 +71,12 @@ const auto& move_rows_kernel(RowMove move) {
       });
     }
   };
-  static const Kernel gather{
-      "ops_gather", body, {.bounds = Bounds::unchecked, .trace_once = true, .detail_fills_outputs = true}};
-  static const Kernel scatter{"ops_scatter", body, {.bounds = Bounds::unchecked, .trace_once = true}};
+  const auto& gather = made_once([&] {
+    return Kernel{"ops_gather", body, {.bounds = Bounds::unchecked, .trace_once = true, .detail_fills_outputs = true}};
+  });
+  const auto& scatter = made_once([&] {
+    return Kernel{"ops_scatter", body, {.bounds = Bounds::unchecked, .trace_once = true}};
+  });
   return move == RowMove::gather ? gather : scatter;
 }
 
@@ -89,7 +92,7 @@ Buffer<u32> find_owners(const Queue& on, const TensorView<Index>& indices, u64 r
     });
   };
   const auto& kernel = kernel_of("ops_scatter_owners", body);
-  Buffer<u32> owners = on.empty<u32>(rows);
+  Buffer<u32> owners = scratch_buffer<u32>(on, rows);
   const u64 count = count_of(shape_of(indices));
   for (const bool clears : {true, false}) on.launch(kernel, cover_units(count), clears, count, indices, owners);
   return owners;

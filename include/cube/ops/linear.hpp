@@ -68,7 +68,8 @@ TensorView<f32> padded_input(const Queue& on, const TensorView<X>& x, bool must_
   }
   Shape shape = shape_of(x);
   shape.back() = padded;
-  const Buffer<f32> copy = columns == padded ? on.empty<f32>(count_of(shape)) : on.zeros<f32>(count_of(shape));
+  const Buffer<f32> copy =
+      columns == padded ? scratch_buffer<f32>(on, count_of(shape)) : on.zeros<f32>(count_of(shape));
   ops::copy(on, x, copy.view(shape).slice(shape.size() - 1, 0, columns));
   shape.pop_back();
   return copy.view({count_of(shape), padded});
@@ -83,7 +84,7 @@ void launch_linear(const Queue& on, const LinearPlan& plan, const PackedMatrix& 
   const u64 rows = input.shape(0), height = plan.packing.panel_rows;
   Buffer<u32> bits = storage_of(retype<u32>(input));
   if (is_rounded && matrix.columns != 0) {
-    bits = on.empty<u32>(rows * matrix.blocks() * RoundedRow::words_for_block);
+    bits = scratch_buffer<u32>(on, rows * matrix.blocks() * RoundedRow::words_for_block);
     on.launch(rounding_kernel(), {.cubes = rows, .units = plane_units}, input, bits);
   }
   const u64 across = divide_up(matrix.rows, is_cpu ? panels_together * height : height);

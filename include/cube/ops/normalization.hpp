@@ -366,8 +366,8 @@ void run_normalization(const Queue& on, Norm norm, f64 epsilon, const TensorView
               made.in.over(in), weight, bias, made.out.over(out), measures, joined);
   };
   if (made.parts == 1) return launch(is_looped ? Stage::whole_in_loops : Stage::whole, {}, {});
-  const Buffer<Acc> measures = on.empty<Acc>(rows * made.parts * Measure<Acc>::size),
-                    joined = on.empty<Acc>(rows * RowScaling<Acc>::size);
+  const Buffer<Acc> measures = scratch_buffer<Acc>(on, rows * made.parts * Measure<Acc>::size),
+                    joined = scratch_buffer<Acc>(on, rows * RowScaling<Acc>::size);
   launch(Stage::measure, measures, {});
   on.launch(join_kernel<Acc, In>(), Launch{rows, made.parts <= 4 * plane_units ? plane_units : cube_units}, norm,
             epsilon, raised_root<Acc>(epsilon), length, made.parts, made.in.over(in), measures, joined);

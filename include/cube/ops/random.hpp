@@ -49,11 +49,11 @@ const auto& random_kernel() {
     }
     for (u32 k = 0; k < made.size(); ++k) if_(first + k < count, [&] { out[offset_of(out, first + k)] = made[k]; });
   };
-  static const Kernel kernel{
-      "ops_random",
-      body,
-      {.bounds = Bounds::unchecked, .fuse = false, .trace_once = true, .detail_fills_outputs = true}};
-  return kernel;
+  return made_once([&] {
+    return Kernel{"ops_random",
+                  body,
+                  {.bounds = Bounds::unchecked, .fuse = false, .trace_once = true, .detail_fills_outputs = true}};
+  });
 }
 
 template <class Out>

@@ -262,8 +262,8 @@ void run_reduction(const Queue& on, const Reducer<Acc>& how, const ReductionAxes
   const u64 outputs = axes.kept.count(), parts = launch.cubes.y;
   Buffer<Acc> values;
   Buffer<u64> positions;
-  if (parts > 1) values = on.empty<Acc>(outputs * parts);
-  if (parts > 1 && is_position(how.outcome)) positions = on.empty<u64>(outputs * parts);
+  if (parts > 1) values = scratch_buffer<Acc>(on, outputs * parts);
+  if (parts > 1 && is_position(how.outcome)) positions = scratch_buffer<u64>(on, outputs * parts);
 
   on.launch(reduction_kernel<In, Acc, Out>(how.combine.bounds()), launch, how.combine, plan, how.identity, how.divisor,
             outputs, axes.reduced.count(), axes.kept.first % (vectors_in_sector * launch.vector_width), part_size,

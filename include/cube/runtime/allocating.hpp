@@ -115,6 +115,7 @@ CUBE_DETAIL_SEAM std::shared_ptr<Allocation> seam::allocate(StreamCore& stream, 
           : allocate_pooled(recorder != nullptr ? device.default_stream() : stream, bytes, zeroed);
   extent = allocation->whole();
   if (recorder != nullptr && zeroed && bytes != 0) recorder->zero(extent);
+  if (recorder != nullptr && kind == NewMemory::scratch && bytes != 0) recorder->discard(extent);
   return allocation;
 }
 

@@ -33,8 +33,12 @@ struct ComptimeKey {
 class KeyVisitor {
  public:
   /// Opaque parts count only `with_opaque`. Their copies may dangle, unless the kernel's author has promised otherwise.
-  static KeyVisitor writing(ComptimeKey& key, bool with_opaque) { return {&key, key, with_opaque}; }
-  static KeyVisitor comparing(const ComptimeKey& key, bool with_opaque) { return {nullptr, key, with_opaque}; }
+  static KeyVisitor writing(ComptimeKey& key, bool with_opaque, Seq<u64>* floats = nullptr) {
+    return {&key, key, with_opaque, floats};
+  }
+  static KeyVisitor comparing(const ComptimeKey& key, bool with_opaque, Seq<u64>* floats = nullptr) {
+    return {nullptr, key, with_opaque, floats};
+  }
 
   bool is_same() const { return is_same_; }
 
@@ -56,12 +60,20 @@ class KeyVisitor {
     }
   }
 
+  /// The bits of the host floats that the opaque parts before this record. Those must settle how many there are. If the
+  /// visitor was given a list for floats, they go there, and are no part of the key.
+  void add_floats(Span<u64> bits) {
+    if (!with_opaque_) return;
+    floats_ != nullptr ? floats_->append(bits) : add_bytes(bits.begin(), bits.size() * sizeof(u64));
+  }
+
  private:
-  KeyVisitor(ComptimeKey* written, const ComptimeKey& key, bool with_opaque)
-      : written_(written), key_(key), with_opaque_(with_opaque) {}
+  KeyVisitor(ComptimeKey* written, const ComptimeKey& key, bool with_opaque, Seq<u64>* floats)
+      : written_(written), key_(key), floats_(floats), with_opaque_(with_opaque) {}
 
   ComptimeKey* written_;
   const ComptimeKey& key_;
+  Seq<u64>* floats_;
   bool with_opaque_, is_same_ = true;
   std::size_t next_byte_ = 0, next_copy_ = 0;
 };
@@ -95,6 +107,8 @@ void visit_contents(KeyVisitor& visitor, const T& value) {
   const auto visit_each = [&](const auto&... parts) { (detail::visit_contents(visitor, parts), ...); };
   if constexpr (std::is_empty_v<T> || std::is_null_pointer_v<T>) {
     return;
+  } else if constexpr (requires { value.detail_visit(visitor); }) {
+    value.detail_visit(visitor);
   } else if constexpr (std::same_as<T, long double>) {
     visitor.add_bytes(&value, std::numeric_limits<T>::digits == 64 ? 10 : sizeof value);  // The x87's has padding.
   } else if constexpr (OneOf<T, const char*, char*>) {

@@ -57,6 +57,8 @@ CUBE_DETAIL_SEAM void seam::sync(DeviceCore& device) {
   throw_failures(device, FailureNotices::whole_device);
 }
 
+CUBE_DETAIL_SEAM void seam::wait_for_all(DeviceCore& device) { device.wait_for_all(); }
+
 CUBE_DETAIL_SEAM void seam::sync(StreamCore& stream) {
   refuse_recorder(stream, "be waited for");
   stream.device.wait_for(stream);

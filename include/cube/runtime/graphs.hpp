@@ -111,6 +111,12 @@ class Capture final : public Recorder {
     graph_->work->add_replacement(extent.address, extent.end());
   }
 
+  void discard(const Extent& extent) override {
+    const Guard guard(*this);
+    touch({extent, true});
+    graph_->work->add_replacement(extent.address, extent.end());
+  }
+
   void write(const Extent& to, const void* from) override {
     const std::shared_ptr<Allocation> values = allocate_pinned(device, to.bytes);
     std::memcpy(host_pointer(values->address), from, to.bytes);

@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 #include <ctime>
+#include <cube/core/once.hpp>
 #include <cube/runtime/backend.hpp>
 
 namespace cube::detail {
@@ -13,7 +14,7 @@ inline u64 host_bytes(int pages) { return static_cast<u64>(sysconf(pages)) * sta
 
 /// Zeroed, with `slack` bytes more. Linux would grant more than the machine has, and end the process when it is used.
 [[gnu::cold]] inline u64 allocate_host(u64 bytes, u64 slack = 0) {
-  static const u64 physical_bytes = host_bytes(_SC_PHYS_PAGES);
+  const u64 physical_bytes = made_once([] { return host_bytes(_SC_PHYS_PAGES); });
   void* const memory = bytes <= physical_bytes ? std::calloc(round_up(bytes, max_access_bytes) + slack, 1) : nullptr;
   if (memory == nullptr) fail<OutOfMemory>({"cannot allocate ", bytes, " bytes of the host's memory"});
   return address_of(memory);

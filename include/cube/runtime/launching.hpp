@@ -33,7 +33,7 @@ inline void check_devices(const Call& call, const DeviceCore& device) {
     orphans = device.backend.programs.add(specialization.program);
     specialization.is_loaded.store(true, std::memory_order_release);
   }
-  if (orphans > max_orphans && !device.is_recording()) device.wait_for_all();
+  if (orphans > max_orphans && !device.is_recording()) device.wait_for_own_work();
   return *specialization.program;
 }
 

@@ -51,7 +51,8 @@ using StreamHandle = std::shared_ptr<StreamCore>;
 /// What a stream does with the work that it is given.
 enum class StreamKind : u8 { runs, captures, compiles };
 
-enum class NewMemory : u8 { empty, zeroed, pinned };
+/// `scratch` is `empty`, and holds nothing of use when a replay begins.
+enum class NewMemory : u8 { empty, scratch, zeroed, pinned };
 
 /// Memory, and whether some work may write it.
 struct Touch {
@@ -87,6 +88,8 @@ StreamKind kind_of(const StreamCore& stream);
 StreamCore& default_stream(DeviceCore& device);
 StreamHandle new_stream(DeviceCore& device);
 void sync(DeviceCore& device);
+/// Leaves the failures of launches to the calls that they concern.
+void wait_for_all(DeviceCore& device);
 void sync(StreamCore& stream);
 
 std::shared_ptr<const EventCore> record(StreamCore& stream);

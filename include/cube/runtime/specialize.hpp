@@ -12,6 +12,12 @@
 
 namespace cube::detail {
 
+/// For a launch whose sizes the narrow variant is not right for.
+inline Plan widened(Plan plan) {
+  plan.geometry.is_narrow = false;
+  return plan;
+}
+
 /// What a trace has led to, for the launches that have the same key and so would record the same.
 struct Shortcut {
   LaunchKey key;
@@ -55,7 +61,7 @@ class SpecializationCache {
   [[gnu::noinline]] Selected select(const Request& request) {
     // The lambda may launch its own kernel, and so change the lists.
     const std::shared_ptr<Shortcut> known = find_shortcut(request);
-    if (known == nullptr) return select_by_tracing(request);
+    if (known == nullptr) return select_by_floats(request);
     known->last_use = known->specialization->last_use = ++clock_;
     if (known->trace != nullptr) expect_same_trace(request.call, *known->trace);
     return {request.call, *known->specialization, known->floats, known->specialization};
@@ -70,6 +76,18 @@ class SpecializationCache {
       }
     }
     return nullptr;
+  }
+
+  Selected select_by_floats(const Request& request) {
+    Fingerprint print;
+    for (const std::shared_ptr<Specialization>& known : specializations_) {
+      if (known->sample == nullptr || !known->sample->predict(request, print)) continue;
+      if (!known->floats.suit(known->print, print)) continue;
+      known->last_use = ++clock_;
+      const std::vector<Argument> floats = known->floats.arguments_for(print);
+      return {request.call, *known, floats, known};
+    }
+    return select_by_tracing(request);
   }
 
   Selected select_by_tracing(const Request& request) {
@@ -91,21 +109,33 @@ class SpecializationCache {
     // The key alone selects the specialization unless the lambda can read something that the key does not hold.
     const bool is_keyed = !kernel.may_change && LaunchKey(request, false).is_complete();
     const Fingerprint print = is_keyed ? Fingerprint() : fingerprint_of(raw.function);
-    std::shared_ptr<Specialization> found;
-    Seq<std::shared_ptr<Specialization>> alike;
-    for (const std::shared_ptr<Specialization>& known : specializations_) {
-      if (found != nullptr || !known->key.matches(request) || known->print.code != print.code) continue;
-      if (known->floats.suit(known->print, print)) found = known;
-      if (found == nullptr) alike.push_back(known);
-    }
-    if (found == nullptr) {
+    const auto find_or_add = [&](const Request& wanted) {
+      Seq<std::shared_ptr<Specialization>> alike;
+      for (const std::shared_ptr<Specialization>& known : specializations_) {
+        if (!known->key.matches(wanted) || known->print.code != print.code) continue;
+        if (known->floats.suit(known->print, print)) return known;
+        if (!wanted.keeps_constants) alike.push_back(known);
+      }
       if (is_checked && alike.empty()) check.run(raw);
-      found = add_specialization(request, raw.function, print, request.keeps_constants ? decltype(alike)() : alike);
-    }
+      return add_specialization(wanted, raw.function, print, alike);
+    };
+    std::shared_ptr<Specialization> found = find_or_add(request);
     found->last_use = ++clock_;
+    const bool gets_shortcut = is_keyed || trusts_key;
+    if (!gets_shortcut && !found->narrow_guard.admits(call, request.plan.cubes)) {
+      // Both variants come from the same trace, so the lambda runs once for each launch.
+      const Plan wide = widened(request.plan);
+      raw.function.signature.geometry = wide.geometry;
+      found = find_or_add({call, wide, request.target, request.backend, request.keeps_constants});
+      found->last_use = ++clock_;
+    }
 
     const std::vector<Argument> floats = found->floats.arguments_for(print);
-    if (is_keyed || trusts_key) {
+    if (trusts_key && !floats.empty()) {
+      if (FloatSample sample(request, print); sample.is_useful())
+        found->sample = std::make_unique<const FloatSample>(std::move(sample));
+    }
+    if (gets_shortcut) {
       add_shortcut(call.kernel, {LaunchKey(request, true), found, floats,
                                  is_checked ? std::make_unique<RawTrace>(std::move(raw)) : nullptr});
     }
@@ -187,9 +217,7 @@ inline Selected specialize(const Request& request) {
   Specialization& found = selected.specialization;
   if (!found.tile_sources.empty()) check_tile_sources(call, found.tile_sources);
   if (found.narrow_guard.admits(call, request.plan.cubes)) return selected;
-  Plan wide = request.plan;
-  wide.geometry.is_narrow = false;
-  return specialize({call, wide, request.target, request.backend, request.keeps_constants});
+  return specialize({call, widened(request.plan), request.target, request.backend, request.keeps_constants});
 }
 
 }  // namespace cube::detail

@@ -26,10 +26,14 @@ class Race {
     }
     if (runners_.empty()) attempt_.refuse();
 
-    // Earlier work must neither be timed nor have its failures laid at a candidate's door.
-    device.sync();
+    // Earlier work must not be timed.
+    StreamCore& stream = *HostAccess::contents(attempt_.stream);
+    seam::wait_for_all(seam::device_of(stream));
     try {
-      const Scratch scratch(*HostAccess::contents(attempt_.stream), attempt_.arguments);
+      const Scratch scratch(stream, attempt_.arguments);
+      // No candidate is to blame for the failures of the stream's earlier work, or for those in the arguments.
+      scratch.refill();
+      attempt_.stream.sync();
       warm_up(scratch);
       if (!runners_.empty()) time_rounds(scratch);
     } catch (const OutOfMemory&) {

@@ -61,7 +61,7 @@ inline TensorView<u32> pack_for_amx(const Queue& on, Role role, bool has_depth_l
   const Shape& shape = shape_of(operand);
   const u64 steps = divide_up(shape[row_axis], amx::side) * divide_up(shape[column_axis], amx::side);
   const u64 all_steps = shape[0] * shape[1] * steps;
-  const Buffer<u32> packed = on.empty<u32>(all_steps * amx::step_words);
+  const Buffer<u32> packed = scratch_buffer<u32>(on, all_steps * amx::step_words);
   on.launch(amx_packing_kernel(), {.cubes = all_steps, .units = amx::side}, role, has_depth_last, operand, packed);
   return packed.view({shape[0], shape[1], steps * amx::step_words});
 }

@@ -102,7 +102,7 @@ struct MatmulCall {
   void run_plan(const Queue& on, const Plan& plan, const TensorView<A>& a, const TensorView<B>& b,
                 const TensorView<Out>& out, const TensorView<Extra>&... extras) const {
     const auto launch = [&](const auto&... arguments) { on.launch(arguments...); };
-    for_each_pass(plan, launch, on.empty<f32>(plan.partial_sums()), a, b, out, extras...);
+    for_each_pass(plan, launch, scratch_buffer<f32>(on, plan.partial_sums()), a, b, out, extras...);
   }
 
   /// With the given tiling, or else with the cheapest. A named target does not tell how many multiprocessors there are,
@@ -138,12 +138,11 @@ struct Modelled {
 /// Or by timing them all. It is a type of its own, so that only its users compile the tuner.
 struct Timed {
   static cube::detail::tuning::TunerCore& tuner() {
-    static cube::detail::tuning::TunerCore core = [] {
+    return made_once([] {
       std::vector<std::string> names;
       for (const Tiling& tiling : tilings) names.emplace_back(tiling.name);
       return cube::detail::tuning::TunerCore("ops::matmul", names, {});
-    }();
-    return core;
+    });
   }
 
   template <class Call, class... Views>

@@ -23,7 +23,11 @@ struct OutputForm {
   u32 vector_width = 1;         ///< The output is made of aligned vectors of this many elements, up to 4.
   bool has_tensor_map = false;  ///< It can have one, and its rows end at multiples of 16 bytes.
 
-  bool operator==(const OutputForm&) const = default;
+  /// The other members are opaque too, so forms that lead to the same code share a specialization.
+  void detail_visit(cube::detail::KeyVisitor& visitor) const {
+    epilogue.detail_visit(visitor);
+    visitor.add_opaque(std::tuple(extras, vector_width, has_tensor_map));
+  }
 };
 
 /// Where a kernel's results go: to the output, or to the partial sums of a split tile.

@@ -120,8 +120,9 @@ const auto& pack_kernel() {
       if (packing->is_quantized()) words[packed.scale_word(pair)] = scales;
     }
   };
-  static const Kernel kernel{"ops_quantize", body, {.bounds = Bounds::unchecked, .fuse = false, .trace_once = true}};
-  return kernel;
+  return made_once([&] {
+    return Kernel{"ops_quantize", body, {.bounds = Bounds::unchecked, .fuse = false, .trace_once = true}};
+  });
 }
 
 }  // namespace cube::ops::detail

@@ -44,10 +44,13 @@ const auto& unpack_kernel(bool has_indices) {
       }
     }
   };
-  static const Kernel gather{
-      "ops_gather", body, {.bounds = Bounds::unchecked, .trace_once = true, .detail_fills_outputs = true}};
-  static const Kernel dequantize{
-      "ops_dequantize", body, {.bounds = Bounds::unchecked, .trace_once = true, .detail_fills_outputs = true}};
+  const auto& gather = made_once([&] {
+    return Kernel{"ops_gather", body, {.bounds = Bounds::unchecked, .trace_once = true, .detail_fills_outputs = true}};
+  });
+  const auto& dequantize = made_once([&] {
+    return Kernel{
+        "ops_dequantize", body, {.bounds = Bounds::unchecked, .trace_once = true, .detail_fills_outputs = true}};
+  });
   return has_indices ? gather : dequantize;
 }
 
