@@ -20,7 +20,7 @@ TEST_CASE("a long compilation is told of once, and a short one not at all") {
   const ChildOutcome outcome = run_child("compile slowly and quickly");
   INFO(outcome.errors);
   CHECK(outcome.count("in kernel \"k\": still compiling for sm_90") == 1);
-  CHECK(outcome.count("2 checks") == 1);
+  CHECK(outcome.count("It has only ") == 1);
 }
 
 }  // namespace

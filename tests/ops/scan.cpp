@@ -26,7 +26,7 @@ void check_scan(const Shape& shape, bool is_inclusive, Place from = Place::dense
 template <class T>
 const Kernel look_back{"look_back", [](Array<const T> totals, Array<T> before, Array<u64> state) {
                          const ops::detail::LookBack<T> others(state);
-                         const Var<usize> tile = others.take_tile();
+                         const Var<usize> tile = others.take_tile(totals.size());
                          const Var<T> sum = others.sum_before(tile, totals[tile]);
                          if_(unit_pos() == 0, [&] { before[tile] = sum; });
                        }};

@@ -25,6 +25,9 @@ inline u64 max_compile_weight(const ir::Signature& signature) {
 /// The size of a lowered function, where it comes from, and how to make it smaller.
 inline std::string describe_size(const ir::Function& lowered) {
   const ir::CompileCost cost = ir::CompileCost::of(lowered);
+  constexpr u64 few_ops = 1000;
+  if (cost.ops < few_ops)
+    return text({"It has only ", cost.ops, " ops; look for a large unroll(n), or a busy machine"});
   std::map<std::pair<std::string_view, u32>, u64> by_line;
   Location busiest = lowered.signature.location;
   u64 most = 0;
@@ -33,8 +36,8 @@ inline std::string describe_size(const ir::Function& lowered) {
     if (const u64 count = ++by_line[{node.location.file, node.location.line}]; count > most)
       most = count, busiest = node.location;
   }
-  return text({"It has ", cost.ops, " ops, with ", cost.checks, " checks and ", cost.branches,
-               " branches or loops, and ", most, " of the ops come from ", busiest.file, ":", busiest.line,
+  return text({"It has ", cost.ops, " ops (checks: ", cost.checks, "; branches and loops: ", cost.branches, "), and ",
+               most, " of the ops come from ", busiest.file, ":", busiest.line,
                ". A C++ loop is unrolled while tracing; loop on the device with range, and unroll that less"});
 }
 

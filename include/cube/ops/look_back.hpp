@@ -22,12 +22,12 @@ class LookBack {
   explicit LookBack(const Array<u64>& state) : state_(state) {}
 
   /// Tiles go to cubes in the order in which those start, so a cube waits only for cubes that run.
-  Var<usize> take_tile() const {
+  Var<usize> take_tile(const Var<usize>& tiles) const {
     const SharedMemory<u32> tile(1);
     if_(unit_pos() == 0, [&] { tile[0] = cast<u32>(atomic_add(state_[0], 1)); });
     sync_cube();
     // The bound changes nothing, but proves that positions in the tile need only 32 bits.
-    return min(tile[0], cube_count() - 1);
+    return min(tile[0], tiles - 1);
   }
 
   /// Every unit of the cube must get here.

@@ -86,7 +86,7 @@ const auto& scan_kernel() {
                                   Array<u64> state) {
     if (plan->is_one_tile) return scan_tile<In, Acc, Out>(*plan, nullptr, 0, count, in, out);
     const LookBack<Acc> others(state);
-    scan_tile(*plan, &others, others.take_tile(), count, in, out);
+    scan_tile(*plan, &others, others.take_tile(cube_count()), count, in, out);
   });
 }
 
