@@ -12,7 +12,7 @@ using Floats = Buffer<f32>;
 
 Floats failed_floats(u32 count) {
   static const Kernel overrun{"overrun", [](Array<f32> a) { a[a.size()] = 1; }};
-  const Floats values = device().zeros<f32>(count);
+  Floats values = device().zeros<f32>(count);
   device().launch(overrun, one_unit, values);
   return values;
 }

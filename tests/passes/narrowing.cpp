@@ -198,21 +198,18 @@ Outcome outcome(u64 n, Body body) {
   return Outcome::narrow;
 }
 
-using In = Array<const u32>;
-using Out = Array<u32>;
-
 TEST_CASE("the usual ways to index need no 64-bit arithmetic") {
   constexpr u64 n = 1'000'000;
-  CHECK(outcome(n, [](Var<usize> width, In in, Out out) {
+  CHECK(outcome(n, [](Var<usize> width, Array<const u32> in, Array<u32> out) {
           const Var<usize> row = absolute_pos() / width, column = absolute_pos() % width;
           out[row * width + column] = in[(row - 1) * width + column - 1] + in[in.size() - 1 - absolute_pos()];
         }) == Outcome::narrow);
-  CHECK(outcome(n, [](Var<usize> width, In in, Out out) {
+  CHECK(outcome(n, [](Var<usize> width, Array<const u32> in, Array<u32> out) {
           const Var<usize> image = absolute_pos() / in.size(), pixel = absolute_pos() - image * in.size();
           const Var<usize> row = pixel / width, column = pixel - row * width;
           out[image] = in[row] + in[column / 3];
         }) == Outcome::narrow);
-  CHECK(outcome(n, [](Var<usize>, In in, Out out) {
+  CHECK(outcome(n, [](Var<usize>, Array<const u32> in, Array<u32> out) {
           Var<usize> i = absolute_pos();
           while_([&] { return i < out.size(); },
                  [&] {
@@ -220,7 +217,7 @@ TEST_CASE("the usual ways to index need no 64-bit arithmetic") {
                    i += cube_count() * cube_dim();
                  });
         }) == Outcome::narrow);
-  CHECK(outcome(n, [](Var<usize> width, In in, Out out) {
+  CHECK(outcome(n, [](Var<usize> width, Array<const u32> in, Array<u32> out) {
           Var<usize> at = absolute_pos(), found, best;
           for (const auto k : range(width).reverse()) {
             if_(in[at] > in[best], [&] { best = k, ++found; });
@@ -228,7 +225,7 @@ TEST_CASE("the usual ways to index need no 64-bit arithmetic") {
           }
           out[found] = cast<u32>(best);
         }) == Outcome::narrow);
-  CHECK(outcome(n, [](Var<usize>, In in, Out out) {
+  CHECK(outcome(n, [](Var<usize>, Array<const u32> in, Array<u32> out) {
           Var<usize> low, high = in.size();
           while_([&] { return low < high; },
                  [&] {
@@ -237,7 +234,7 @@ TEST_CASE("the usual ways to index need no 64-bit arithmetic") {
                  });
           out[low] = 1;
         }) == Outcome::narrow);
-  CHECK(outcome(n, [](Var<usize> width, In in, Out out) {
+  CHECK(outcome(n, [](Var<usize> width, Array<const u32> in, Array<u32> out) {
           for (const auto i : range(0, in.size(), width)) {
             for (const auto k : range(min(i + width, in.size()) - i)) out[k] += in[i + k];
           }
@@ -248,7 +245,7 @@ TEST_CASE("the usual ways to index need no 64-bit arithmetic") {
 }
 
 TEST_CASE("a product takes the wide variant once a launch can make it outgrow 32 bits") {
-  const auto resample = [](Var<usize>, In in, Out out) {
+  const auto resample = [](Var<usize>, Array<const u32> in, Array<u32> out) {
     if_(absolute_pos() < out.size(), [&] { out[absolute_pos()] = in[absolute_pos() * in.size() / out.size()]; });
   };
   CHECK(outcome(65'536, resample) == Outcome::narrow);
@@ -256,15 +253,17 @@ TEST_CASE("a product takes the wide variant once a launch can make it outgrow 32
 }
 
 TEST_CASE("what no launch could bound keeps its 64 bits within the narrow variant") {
-  CHECK(outcome(1000, [](Var<usize> width, In in, Out out) { out[0] = in[in[absolute_pos()] * width]; }) ==
-        Outcome::mixed);
-  CHECK(outcome(1000, [](Var<usize>, In, Out out) { out[absolute_pos() * 0x9e3779b97f4a7c15 >> 56] = 1; }) ==
-        Outcome::mixed);
+  CHECK(outcome(1000, [](Var<usize> width, Array<const u32> in, Array<u32> out) {
+          out[0] = in[in[absolute_pos()] * width];
+        }) == Outcome::mixed);
+  CHECK(outcome(1000, [](Var<usize>, Array<const u32>, Array<u32> out) {
+          out[absolute_pos() * 0x9e3779b97f4a7c15 >> 56] = 1;
+        }) == Outcome::mixed);
 }
 
 TEST_CASE("wide_usize keeps a small launch from being narrowed") {
   const auto index_type = [](KernelOptions options) {
-    const Kernel clear{"clear", [](Out out) { out[absolute_pos()] = 0; }, options};
+    const Kernel clear{"clear", [](Array<u32> out) { out[absolute_pos()] = 0; }, options};
     return lower_verified(trace(clear, cover(8), checker().zeros<u32>(8))).index_type();
   };
   CHECK(index_type({}) == Scalar::u32);
@@ -272,7 +271,7 @@ TEST_CASE("wide_usize keeps a small launch from being narrowed") {
 }
 
 TEST_CASE("a kernel that only indexes by its position costs a launch no test") {
-  const Kernel copy{"copy", [](In in, Out out) { out[absolute_pos()] = in[absolute_pos() + 1]; }};
+  const Kernel copy{"copy", [](Array<const u32> in, Array<u32> out) { out[absolute_pos()] = in[absolute_pos() + 1]; }};
   Precondition precondition;
   lower_until_narrow(trace(copy, cover(8), checker().zeros<u32>(8), checker().zeros<u32>(8)), precondition);
   CHECK(precondition.requirements.empty());

@@ -13,8 +13,9 @@ using ir::rolling::Means;
 /// One host loop, whose body the seed puts together from pieces that each try another rule of the pass.
 void record_host_loop(u32 seed, const Array<u32>& a) {
   std::mt19937 random(seed);
-  const auto pieces = static_cast<u32>(random() & random() & 0xfff) | 1U << seed % 12,
-             count = 8 + static_cast<u32>(random() % 30);
+  const auto half = static_cast<u32>(random());
+  const auto pieces = static_cast<u32>(half & random() & 0xfff) | 1U << seed % 12;
+  const auto count = 8 + static_cast<u32>(random() % 30);
   const auto i = unit_pos();
   Var<u32> x = a[i], y = 1, older = 2;
   Var<f32> real;

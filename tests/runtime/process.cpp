@@ -1,6 +1,5 @@
 // What shows only from outside a process: its messages, and how it ends. This program runs itself as the child.
 #include <sys/wait.h>
-#include <cube/runtime/environment.hpp>
 
 #include <cstdio>
 #include <cube/runtime/environment.hpp>

@@ -57,7 +57,7 @@ proxy::Value<V> by_attendance(const Whole& whole, const Other& other) {
 /// The `x` of the unit that `speaks` for each plane, which can be read after a barrier.
 template <class V>
 SharedMemory<V> share_among_planes(const proxy::Value<V>& x, const proxy::Value<bool>& speaks, Location at) {
-  const SharedMemory<V> partial(plane_count(at), at);
+  SharedMemory<V> partial(plane_count(at), at);
   if_({speaks, at}, [&] { partial.unchecked({plane_pos(at), at}) = x; });
   return partial;
 }

@@ -8,6 +8,7 @@
 #include <cube/runtime/fork.hpp>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <string>
 
 namespace cube::detail {
@@ -24,7 +25,7 @@ class KernelCore : public std::enable_shared_from_this<KernelCore> {
   KernelCore& operator=(const KernelCore&) = delete;
   virtual ~KernelCore() {
     // In a forked child the cache may be half changed, so it is never destroyed.
-    if (mutex.is_abandoned()) new std::shared_ptr<SpecializationCache>(std::move(cache));
+    if (mutex.is_abandoned()) new (std::nothrow) std::shared_ptr<SpecializationCache>(std::move(cache));
   }
 
   /// Runs the lambda on proxies for these arguments, within the current trace.

@@ -93,9 +93,9 @@ class CheckWriter : public ControlWriter {
     define_escape();
     const std::string check = prelude.define(
         "check_even_" + type, {"APART void check_even_", type, "(Escape* e, ", parameters,
-                               " {\n  if (USUALLY(first + __builtin_ctz(m) * stride < size && first + (31 - "
-                               "__builtin_clz(m)) * stride < size)) return;\n  ",
-                               report, "(e->launch, e->cube, site, first, stride, size, m), _longjmp(e->jump, 1);\n}"});
+                               " {\n  if (USUALLY(first + __builtin_ctz(m) * stride < size && ",
+                               "first + (31 - __builtin_clz(m)) * stride < size)) return;\n  ", report,
+                               "(e->launch, e->cube, site, first, stride, size, m), _longjmp(e->jump, 1);\n}"});
     out.statement({check, "(escape, ", arguments, ";"});
   }
 
