@@ -6,7 +6,7 @@
 #include <cube/cube.hpp>
 #include <cube/devices/cuda/nvrtc.hpp>
 #include <cube/passes/pipeline.hpp>
-#include <cube/runtime/tracing.hpp>
+#include <cube/runtime/specialization/tracing.hpp>
 
 namespace bench {
 

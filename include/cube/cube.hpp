@@ -25,8 +25,8 @@
 #include <cube/core/target.hpp>
 #include <cube/core/types.hpp>
 #include <cube/ir/builder.hpp>
-#include <cube/lang/form.hpp>
-#include <cube/lang/struct_layout.hpp>
+#include <cube/lang/values/operand_type.hpp>
+#include <cube/lang/structs/layout.hpp>
 #include <iterator>
 
 CUBE_BEGIN_COLD
@@ -34,8 +34,8 @@ CUBE_BEGIN_COLD
 #include <cube/lang/atomics.hpp>
 #include <cube/lang/bits.hpp>
 #include <cube/lang/comptime.hpp>
-#include <cube/lang/constant_array.hpp>
-#include <cube/lang/containers.hpp>
+#include <cube/lang/values/constant_array.hpp>
+#include <cube/lang/values/containers.hpp>
 #include <cube/lang/control.hpp>
 #include <cube/lang/cube_wide.hpp>
 #include <cube/lang/debug.hpp>
@@ -45,10 +45,10 @@ CUBE_BEGIN_COLD
 #include <cube/lang/operators.hpp>
 #include <cube/lang/plane.hpp>
 #include <cube/lang/range.hpp>
-#include <cube/lang/struct_proxies.hpp>
+#include <cube/lang/structs/proxies.hpp>
 #include <cube/lang/topology.hpp>
-#include <cube/lang/variable.hpp>
-#include <cube/lang/views.hpp>
+#include <cube/lang/values/variable.hpp>
+#include <cube/lang/values/views.hpp>
 CUBE_END_COLD
 
 #include <cube/runtime/buffer.hpp>
@@ -82,9 +82,9 @@ CUBE_END_COLD
 #include <cube/devices/cuda/library.hpp>
 #include <cube/ir/rewriter.hpp>
 #include <cube/passes/narrowing/range_program.hpp>
-#include <cube/runtime/fingerprint.hpp>
-#include <cube/runtime/pack_info.hpp>
-#include <cube/runtime/plan.hpp>
+#include <cube/runtime/specialization/fingerprint.hpp>
+#include <cube/runtime/launch/pack_info.hpp>
+#include <cube/runtime/launch/plan.hpp>
 #include <exception>
 #include <map>
 #include <optional>
@@ -97,19 +97,19 @@ CUBE_BEGIN_COLD
 #include <cube/passes/pipeline.hpp>
 #include <cube/runtime/backend.hpp>
 #include <cube/runtime/environment.hpp>
-#include <cube/runtime/footprint.hpp>
-#include <cube/runtime/tile_sources.hpp>
-#include <cube/runtime/tracing.hpp>
+#include <cube/runtime/failures/footprint.hpp>
+#include <cube/runtime/launch/tile_sources.hpp>
+#include <cube/runtime/specialization/tracing.hpp>
 CUBE_END_COLD
 
-#include <cube/runtime/ordering.hpp>
-#include <cube/runtime/work_log.hpp>
+#include <cube/runtime/streams/ordering.hpp>
+#include <cube/runtime/failures/work_log.hpp>
 
 CUBE_BEGIN_COLD
-#include <cube/runtime/allocating.hpp>
+#include <cube/runtime/memory/allocation.hpp>
 CUBE_END_COLD
 
-#include <cube/runtime/launching.hpp>
+#include <cube/runtime/launch/launch.hpp>
 
 CUBE_BEGIN_COLD
 #include <cube/devices/registry.hpp>

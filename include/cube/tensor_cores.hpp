@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cube/cube.hpp>
-#include <cube/lang/tiles/async_copy.hpp>
-#include <cube/lang/tiles/barriers.hpp>
-#include <cube/lang/tiles/fragment.hpp>
-#include <cube/lang/tiles/multiply.hpp>
-#include <cube/lang/tiles/registers.hpp>
-#include <cube/lang/tiles/shared_tile.hpp>
+#include <cube/lang/tensor_cores/async_copy.hpp>
+#include <cube/lang/tensor_cores/barriers.hpp>
+#include <cube/lang/tensor_cores/fragment.hpp>
+#include <cube/lang/tensor_cores/multiply.hpp>
+#include <cube/lang/tensor_cores/registers.hpp>
+#include <cube/lang/tensor_cores/shared_tile.hpp>

@@ -3,7 +3,7 @@
 #include <cube/devices/cpu/compiler.hpp>
 #include <cube/passes/pipeline.hpp>
 #include <cube/runtime/environment.hpp>
-#include <cube/runtime/tracing.hpp>
+#include <cube/runtime/specialization/tracing.hpp>
 #include <fstream>
 #include <limits>
 #include <random>

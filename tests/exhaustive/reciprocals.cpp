@@ -2,7 +2,7 @@
 #include <doctest/doctest.h>
 
 #include <cstdlib>
-#include <cube/ir/reciprocal.hpp>
+#include <cube/ir/intrinsics/reciprocal.hpp>
 
 namespace {
 

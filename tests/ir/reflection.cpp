@@ -1,5 +1,5 @@
 // Reflection: every op can be taken apart and rebuilt, and says what it does to memory.
-#include <cube/lang/tiles/amx.hpp>
+#include <cube/lang/tensor_cores/amx.hpp>
 #include <cube/tensor_cores.hpp>
 #include <set>
 

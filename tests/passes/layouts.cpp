@@ -1,5 +1,5 @@
 // The layouts of shared memory and of the launch information.
-#include <cube/runtime/pack_info.hpp>
+#include <cube/runtime/launch/pack_info.hpp>
 
 #include "support/ir.hpp"
 

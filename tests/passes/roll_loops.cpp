@@ -1,5 +1,5 @@
 // Rolling host loops up again: what it may and may not roll, and that the kernel does the same afterwards.
-#include <cube/passes/roll_loops.hpp>
+#include <cube/passes/rolling/roll_loops.hpp>
 #include <random>
 
 #include "support/ir.hpp"

@@ -3,7 +3,7 @@
 #include <sys/resource.h>
 
 #include <cube/devices/cuda/nvrtc.hpp>
-#include <cube/runtime/disk_cache.hpp>
+#include <cube/runtime/cache/disk_cache.hpp>
 #include <fstream>
 #include <list>
 #include <map>

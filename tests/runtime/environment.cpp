@@ -1,7 +1,7 @@
 // How environment variables are read, and what CUBE_DUMP and CUBE_BOUNDS do.
 #include <unistd.h>
 
-#include <cube/runtime/disk_cache.hpp>
+#include <cube/runtime/cache/disk_cache.hpp>
 #include <filesystem>
 #include <fstream>
 #include <map>

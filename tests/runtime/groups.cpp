@@ -1,6 +1,6 @@
 // Parameters that are structs of parameters, or lists of them.
 #include <array>
-#include <cube/runtime/plan.hpp>
+#include <cube/runtime/launch/plan.hpp>
 #include <cube/structs.hpp>
 #include <list>
 #include <span>

@@ -5,8 +5,8 @@
 #include <cube/ir/printer.hpp>
 #include <cube/ir/verifier.hpp>
 #include <cube/passes/pipeline.hpp>
-#include <cube/runtime/narrow_guard.hpp>
-#include <cube/runtime/tracing.hpp>
+#include <cube/runtime/launch/narrow_guard.hpp>
+#include <cube/runtime/specialization/tracing.hpp>
 #include <optional>
 #include <string>
 

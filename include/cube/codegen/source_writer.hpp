@@ -3,7 +3,7 @@
 
 #include <cube/core/location.hpp>
 #include <cube/core/seq.hpp>
-#include <cube/core/text.hpp>
+#include <cube/support/text.hpp>
 #include <string>
 
 namespace cube::codegen {

@@ -1,7 +1,7 @@
 // The exceptions that cube throws.
 #pragma once
 
-#include <cube/core/text.hpp>
+#include <cube/support/text.hpp>
 #include <stdexcept>
 
 namespace cube {

@@ -1,7 +1,7 @@
 // A place in the user's source.
 #pragma once
 
-#include <cube/core/text.hpp>
+#include <cube/support/text.hpp>
 #include <cube/core/types.hpp>
 #include <string>
 #include <string_view>

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdio>
 #include <cube/core/scalar.hpp>
-#include <cube/core/text.hpp>
+#include <cube/support/text.hpp>
 #include <string>
 
 namespace cube::detail {

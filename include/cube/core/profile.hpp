@@ -1,7 +1,7 @@
 // What a launch asks of a GPU, line by line, as the `check` device counts it.
 #pragma once
 
-#include <cube/core/text.hpp>
+#include <cube/support/text.hpp>
 #include <cube/core/types.hpp>
 #include <string>
 #include <vector>

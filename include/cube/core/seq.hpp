@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstdlib>
-#include <cube/core/span.hpp>
+#include <cube/support/span.hpp>
 #include <initializer_list>
 #include <new>
 #include <type_traits>

@@ -4,7 +4,7 @@
 #include <cube/devices/cuda/backend.hpp>
 #include <cube/devices/cuda/build.hpp>
 #include <cube/ir/printer.hpp>
-#include <cube/runtime/rehearsal.hpp>
+#include <cube/runtime/specialization/precompiler.hpp>
 
 namespace cube::detail {
 

@@ -6,7 +6,7 @@
 #include <cube/ir/printer.hpp>
 #include <cube/passes/pipeline.hpp>
 #include <cube/runtime/environment.hpp>
-#include <cube/runtime/files.hpp>
+#include <cube/runtime/cache/files.hpp>
 #include <string>
 
 namespace cube::detail {

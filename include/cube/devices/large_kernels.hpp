@@ -7,7 +7,7 @@
 #include <condition_variable>
 #include <csignal>
 #include <cube/core/cuda_source.hpp>
-#include <cube/ir/compile_cost.hpp>
+#include <cube/ir/analysis/compile_cost.hpp>
 #include <cube/runtime/environment.hpp>
 #include <map>
 #include <mutex>

@@ -3,15 +3,15 @@
 
 #include <charconv>
 #include <cstdlib>
-#include <cube/core/once.hpp>
+#include <cube/support/once.hpp>
 #include <cube/core/seq.hpp>
 #include <cube/devices/check/backend.hpp>
 #include <cube/devices/compiling.hpp>
 #include <cube/devices/cpu/backend.hpp>
 #include <cube/devices/cuda/backend.hpp>
-#include <cube/runtime/foreign.hpp>
-#include <cube/runtime/graphs.hpp>
-#include <cube/runtime/measuring.hpp>
+#include <cube/runtime/memory/foreign.hpp>
+#include <cube/runtime/streams/graphs.hpp>
+#include <cube/runtime/launch/measure.hpp>
 #include <cube/runtime/seam.hpp>
 #include <memory>
 #include <mutex>

@@ -3,7 +3,7 @@
 
 #include <cube/core/number.hpp>
 #include <cube/core/seq.hpp>
-#include <cube/core/text.hpp>
+#include <cube/support/text.hpp>
 #include <cube/ir/function.hpp>
 #include <string>
 

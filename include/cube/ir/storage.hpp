@@ -5,7 +5,7 @@
 #include <bit>
 #include <cstring>
 #include <cube/core/seq.hpp>
-#include <cube/core/span.hpp>
+#include <cube/support/span.hpp>
 #include <cube/core/types.hpp>
 #include <type_traits>
 #include <utility>

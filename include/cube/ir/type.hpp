@@ -4,9 +4,9 @@
 #include <cube/core/error.hpp>
 #include <cube/core/scalar.hpp>
 #include <cube/core/seq.hpp>
-#include <cube/core/span.hpp>
+#include <cube/support/span.hpp>
 #include <cube/core/target.hpp>
-#include <cube/core/text.hpp>
+#include <cube/support/text.hpp>
 #include <string>
 
 namespace cube::ir {

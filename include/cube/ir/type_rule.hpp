@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cube/ir/function.hpp>
-#include <cube/ir/matrix.hpp>
+#include <cube/ir/intrinsics/matrix.hpp>
 #include <cube/ir/op.hpp>
 #include <cube/ir/type.hpp>
 

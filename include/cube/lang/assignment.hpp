@@ -1,9 +1,9 @@
 // Compound assignment, increment, decrement and swap, on variables, lanes and elements alike.
 #pragma once
 
-#include <cube/lang/element.hpp>
+#include <cube/lang/values/element.hpp>
 #include <cube/lang/operators.hpp>
-#include <cube/lang/variable.hpp>
+#include <cube/lang/values/variable.hpp>
 #include <type_traits>
 
 namespace cube {

@@ -4,7 +4,7 @@
 #include <cube/core/options.hpp>
 #include <cube/core/seq.hpp>
 #include <cube/lang/assignment.hpp>
-#include <cube/lang/record_control.hpp>
+#include <cube/lang/record/control.hpp>
 
 namespace cube {
 namespace detail {

@@ -1,7 +1,7 @@
 // The functions of <bit>, and the other functions on integers. Each works lane by lane, on signed types too.
 #pragma once
 
-#include <cube/lang/expression.hpp>
+#include <cube/lang/values/expression.hpp>
 #include <cube/lang/operators.hpp>
 
 namespace cube {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <concepts>
-#include <cube/lang/expression.hpp>
+#include <cube/lang/values/expression.hpp>
 
 namespace cube {
 

@@ -4,7 +4,7 @@
 #include <concepts>
 #include <cube/core/seq.hpp>
 #include <cube/lang/logic.hpp>
-#include <cube/lang/record_control.hpp>
+#include <cube/lang/record/control.hpp>
 #include <initializer_list>
 #include <type_traits>
 

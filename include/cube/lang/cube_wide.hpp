@@ -4,12 +4,12 @@
 #include <cube/lang/assignment.hpp>
 #include <cube/lang/atomics.hpp>
 #include <cube/lang/bits.hpp>
-#include <cube/lang/containers.hpp>
+#include <cube/lang/values/containers.hpp>
 #include <cube/lang/control.hpp>
 #include <cube/lang/math.hpp>
 #include <cube/lang/plane.hpp>
 #include <cube/lang/topology.hpp>
-#include <cube/lang/views.hpp>
+#include <cube/lang/values/views.hpp>
 
 namespace cube {
 namespace detail {

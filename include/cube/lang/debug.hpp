@@ -3,7 +3,7 @@
 
 #include <cube/core/seq.hpp>
 #include <cube/lang/logic.hpp>
-#include <cube/lang/record_control.hpp>
+#include <cube/lang/record/control.hpp>
 #include <string>
 #include <string_view>
 

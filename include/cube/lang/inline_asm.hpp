@@ -3,7 +3,7 @@
 
 #include <cube/lang/assignment.hpp>
 #include <cube/lang/control.hpp>
-#include <cube/lang/record_assembly.hpp>
+#include <cube/lang/record/assembly.hpp>
 #include <memory>
 #include <string>
 #include <utility>

@@ -1,7 +1,7 @@
 // The functions of <cmath> and <algorithm> that kernels use. Each works lane by lane.
 #pragma once
 
-#include <cube/lang/expression.hpp>
+#include <cube/lang/values/expression.hpp>
 #include <cube/lang/operators.hpp>
 
 namespace cube {

@@ -1,7 +1,7 @@
 // The arithmetic, bitwise and comparison operators, and the casts.
 #pragma once
 
-#include <cube/lang/expression.hpp>
+#include <cube/lang/values/expression.hpp>
 
 namespace cube {
 namespace detail {

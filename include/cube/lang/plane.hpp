@@ -4,7 +4,7 @@
 
 #include <concepts>
 #include <cube/lang/logic.hpp>
-#include <cube/lang/record_plane.hpp>
+#include <cube/lang/record/plane.hpp>
 
 namespace cube {
 namespace detail {

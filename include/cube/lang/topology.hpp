@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cube/core/target.hpp>
-#include <cube/lang/expression.hpp>
+#include <cube/lang/values/expression.hpp>
 
 namespace cube {
 namespace detail::record {

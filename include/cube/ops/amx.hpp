@@ -1,12 +1,12 @@
 // A blocked product on AMX, of operands that are already packed. `matmul` and `linear` share it.
 //
-// Both operands are cut into strips of 32 rows or columns, each laid out as ir/amx.hpp says. A cube takes a block of
+// Both operands are cut into strips of 32 rows or columns, each laid out as ir/intrinsics/amx.hpp says. A cube takes a block of
 // the output. For one slice of k, a strip of `b` stays in the L1 cache, while the strips of `a` stream past it from L2.
 #pragma once
 
 #include <algorithm>
 #include <bit>
-#include <cube/lang/tiles/amx.hpp>
+#include <cube/lang/tensor_cores/amx.hpp>
 #include <cube/ops/epilogue.hpp>
 #include <cube/ops/matmul/long_sum.hpp>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cube/core/seq.hpp>
-#include <cube/ir/effects.hpp>
+#include <cube/ir/analysis/effects.hpp>
 #include <cube/ir/hash_table.hpp>
 #include <cube/ir/rewriter.hpp>
 

@@ -3,7 +3,7 @@
 
 #include <cube/core/seq.hpp>
 #include <cube/ir/rewriter.hpp>
-#include <cube/passes/cube_uniformity.hpp>
+#include <cube/ir/analysis/cube_uniformity.hpp>
 #include <cube/passes/slots_to_ssa.hpp>
 
 namespace cube::ir {

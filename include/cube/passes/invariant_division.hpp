@@ -1,7 +1,7 @@
 // Turns a division by a number that is fixed for the launch into a multiplication.
 #pragma once
 
-#include <cube/ir/reciprocal.hpp>
+#include <cube/ir/intrinsics/reciprocal.hpp>
 #include <cube/ir/rewriter.hpp>
 
 namespace cube::ir {

@@ -3,8 +3,8 @@
 
 #include <cube/core/seq.hpp>
 #include <cube/ir/rewriter.hpp>
-#include <cube/passes/gaps.hpp>
-#include <cube/passes/value_ranges.hpp>
+#include <cube/ir/analysis/difference_bounds.hpp>
+#include <cube/ir/analysis/value_ranges.hpp>
 #include <utility>
 
 namespace cube::ir {

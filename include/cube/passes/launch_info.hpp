@@ -3,7 +3,7 @@
 
 #include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
-#include <cube/ir/matrix.hpp>
+#include <cube/ir/intrinsics/matrix.hpp>
 #include <map>
 
 namespace cube::ir {

@@ -1,23 +1,23 @@
 // The passes between a finished trace and generated code, in order.
 #pragma once
 
-#include <cube/ir/dead_code.hpp>
-#include <cube/passes/barrier_checks.hpp>
-#include <cube/passes/bounds_checks.hpp>
+#include <cube/ir/finish/dead_code.hpp>
+#include <cube/passes/checks/barriers.hpp>
+#include <cube/passes/checks/bounds.hpp>
 #include <cube/passes/common_subexpressions.hpp>
 #include <cube/passes/constant_offsets.hpp>
 #include <cube/passes/fold.hpp>
 #include <cube/passes/invariant_division.hpp>
 #include <cube/passes/known_conditions.hpp>
 #include <cube/passes/launch_info.hpp>
-#include <cube/passes/narrow_indices.hpp>
-#include <cube/passes/open_loops.hpp>
-#include <cube/passes/plane_masks.hpp>
-#include <cube/passes/roll_if_slow.hpp>
+#include <cube/passes/narrowing/narrow_indices.hpp>
+#include <cube/passes/cpu/open_loops.hpp>
+#include <cube/passes/gpu/plane_masks.hpp>
+#include <cube/passes/rolling/roll_if_slow.hpp>
 #include <cube/passes/scalar_replacement.hpp>
-#include <cube/passes/shuffle_checks.hpp>
+#include <cube/passes/checks/shuffles.hpp>
 #include <cube/passes/slots_to_ssa.hpp>
-#include <cube/passes/stop_failed_loops.hpp>
+#include <cube/passes/gpu/stop_failed_loops.hpp>
 #include <memory>
 #include <string_view>
 

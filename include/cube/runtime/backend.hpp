@@ -3,17 +3,17 @@
 
 #include <unistd.h>
 
-#include <cube/core/function_ref.hpp>
+#include <cube/support/function_ref.hpp>
 #include <cube/core/launch.hpp>
 #include <cube/core/profile.hpp>
 #include <cube/core/seq.hpp>
 #include <cube/core/target.hpp>
-#include <cube/ir/fault_site.hpp>
+#include <cube/ir/analysis/fault_sites.hpp>
 #include <cube/ir/function.hpp>
-#include <cube/runtime/argument.hpp>
+#include <cube/runtime/launch/argument.hpp>
 #include <cube/runtime/environment.hpp>
 #include <cube/runtime/fork.hpp>
-#include <cube/runtime/program.hpp>
+#include <cube/runtime/launch/program.hpp>
 #include <memory>
 #include <string>
 

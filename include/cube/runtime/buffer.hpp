@@ -2,9 +2,9 @@
 #pragma once
 
 #include <concepts>
-#include <cube/lang/expression.hpp>
-#include <cube/lang/struct_layout.hpp>
-#include <cube/runtime/storage.hpp>
+#include <cube/lang/values/expression.hpp>
+#include <cube/lang/structs/layout.hpp>
+#include <cube/runtime/memory/storage.hpp>
 #include <initializer_list>
 #include <iterator>
 #include <memory>

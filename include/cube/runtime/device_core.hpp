@@ -6,11 +6,11 @@
 #include <cube/core/seq.hpp>
 #include <cube/runtime/backend.hpp>
 #include <cube/runtime/environment.hpp>
-#include <cube/runtime/failures.hpp>
-#include <cube/runtime/kernel_timer.hpp>
-#include <cube/runtime/ordering.hpp>
-#include <cube/runtime/pinned_pool.hpp>
-#include <cube/runtime/regions.hpp>
+#include <cube/runtime/failures/tracker.hpp>
+#include <cube/runtime/launch/kernel_timer.hpp>
+#include <cube/runtime/streams/ordering.hpp>
+#include <cube/runtime/memory/pinned_pool.hpp>
+#include <cube/runtime/memory/regions.hpp>
 #include <cube/runtime/seam.hpp>
 #include <memory>
 #include <mutex>

@@ -5,7 +5,7 @@
 
 #include <cstdlib>
 #include <ctime>
-#include <cube/core/once.hpp>
+#include <cube/support/once.hpp>
 #include <cube/runtime/backend.hpp>
 
 namespace cube::detail {

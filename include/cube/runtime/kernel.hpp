@@ -3,8 +3,8 @@
 
 #include <boost/hana/basic_tuple.hpp>
 #include <boost/hana/unpack.hpp>
-#include <cube/runtime/group_binding.hpp>
-#include <cube/runtime/kernel_core.hpp>
+#include <cube/runtime/launch/group_binding.hpp>
+#include <cube/runtime/specialization/kernel_core.hpp>
 #include <cube/runtime/seam.hpp>
 #include <memory>
 #include <string>

@@ -3,8 +3,8 @@
 
 #include <bit>
 #include <cube/core/number.hpp>
-#include <cube/lang/struct_layout.hpp>
-#include <cube/runtime/storage.hpp>
+#include <cube/lang/structs/layout.hpp>
+#include <cube/runtime/memory/storage.hpp>
 #include <string>
 
 namespace cube::detail::tuning {

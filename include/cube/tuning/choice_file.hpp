@@ -5,7 +5,7 @@
 
 #include <atomic>
 #include <climits>
-#include <cube/runtime/disk_cache.hpp>
+#include <cube/runtime/cache/disk_cache.hpp>
 #include <cube/tuning/choice_text.hpp>
 #include <optional>
 #include <string>

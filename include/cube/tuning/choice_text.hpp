@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cube/core/text.hpp>
+#include <cube/support/text.hpp>
 #include <optional>
 #include <string>
 #include <string_view>

@@ -1,4 +1,4 @@
-// The fixed text of a kernel that uses AMX. ir/amx.hpp has the layout of the operands.
+// The fixed text of a kernel that uses AMX. ir/intrinsics/amx.hpp has the layout of the operands.
 #pragma once
 
 namespace cube::codegen::cpu {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cube/codegen/cpu/control.hpp>
-#include <cube/ir/fault_site.hpp>
+#include <cube/ir/analysis/fault_sites.hpp>
 #include <string>
 
 namespace cube::codegen::cpu {

@@ -3,7 +3,7 @@
 
 #include <cube/codegen/cpu/amx.hpp>
 #include <cube/codegen/cpu/checks.hpp>
-#include <cube/ir/fault_site.hpp>
+#include <cube/ir/analysis/fault_sites.hpp>
 #include <string>
 
 namespace cube::codegen::cpu {

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <cube/core/seq.hpp>
-#include <cube/ir/effects.hpp>
-#include <cube/passes/uniformity.hpp>
+#include <cube/ir/analysis/effects.hpp>
+#include <cube/ir/analysis/uniformity.hpp>
 #include <memory>
 
 namespace cube::codegen::cpu {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cube/codegen/cpu/arithmetic.hpp>
-#include <cube/ir/arrays.hpp>
+#include <cube/ir/analysis/array_sizes.hpp>
 
 namespace cube::codegen::cpu {
 

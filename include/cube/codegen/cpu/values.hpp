@@ -3,7 +3,7 @@
 
 #include <cube/codegen/cpu/gang.hpp>
 #include <cube/codegen/cpu/spelling.hpp>
-#include <cube/core/function_ref.hpp>
+#include <cube/support/function_ref.hpp>
 #include <string>
 
 namespace cube::codegen::cpu {

@@ -3,7 +3,7 @@
 
 #include <cube/codegen/cuda/names.hpp>
 #include <cube/core/seq.hpp>
-#include <cube/ir/assembly.hpp>
+#include <cube/ir/intrinsics/assembly.hpp>
 #include <cube/ir/reflection.hpp>
 #include <string>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cube/codegen/source_writer.hpp>
-#include <cube/ir/matrix.hpp>
+#include <cube/ir/intrinsics/matrix.hpp>
 #include <cube/ir/reflection.hpp>
 #include <string>
 

@@ -11,7 +11,7 @@
 #include <cube/codegen/cuda/spelling.hpp>
 #include <cube/codegen/cuda/tensor_ops.hpp>
 #include <cube/core/seq.hpp>
-#include <cube/ir/fault_site.hpp>
+#include <cube/ir/analysis/fault_sites.hpp>
 #include <string>
 #include <utility>
 

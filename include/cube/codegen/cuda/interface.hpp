@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cube/codegen/cuda/prelude.hpp>
-#include <cube/ir/matrix.hpp>
-#include <cube/ir/reciprocal.hpp>
+#include <cube/ir/intrinsics/matrix.hpp>
+#include <cube/ir/intrinsics/reciprocal.hpp>
 #include <cube/ir/reflection.hpp>
 #include <string>
 

@@ -5,7 +5,7 @@
 #include <cube/codegen/cuda/names.hpp>
 #include <cube/codegen/cuda/ptx_access.hpp>
 #include <cube/core/seq.hpp>
-#include <cube/ir/arrays.hpp>
+#include <cube/ir/analysis/array_sizes.hpp>
 #include <cube/ir/reflection.hpp>
 #include <string>
 

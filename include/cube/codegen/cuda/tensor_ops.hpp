@@ -4,7 +4,7 @@
 #include <cube/codegen/cuda/assembly.hpp>
 #include <cube/codegen/cuda/early_exits.hpp>
 #include <cube/codegen/cuda/names.hpp>
-#include <cube/ir/matrix.hpp>
+#include <cube/ir/intrinsics/matrix.hpp>
 #include <cube/ir/reflection.hpp>
 #include <string>
 

@@ -4,7 +4,7 @@
 #include <cube/core/seq.hpp>
 #include <cube/devices/check/interpreter.hpp>
 #include <cube/devices/dump.hpp>
-#include <cube/ir/arrays.hpp>
+#include <cube/ir/analysis/array_sizes.hpp>
 #include <cube/runtime/environment.hpp>
 #include <cube/runtime/host_backend.hpp>
 #include <memory>

@@ -5,7 +5,7 @@
 #include <cube/core/options.hpp>
 #include <cube/core/seq.hpp>
 #include <cube/core/target.hpp>
-#include <cube/devices/check/knowledge.hpp>
+#include <cube/devices/check/vector_clock.hpp>
 #include <cube/devices/check/mask.hpp>
 #include <map>
 

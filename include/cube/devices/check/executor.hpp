@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdio>
 #include <cube/devices/check/accesses.hpp>
-#include <cube/runtime/pack_info.hpp>
+#include <cube/runtime/launch/pack_info.hpp>
 #include <string>
 
 namespace cube::detail::check {

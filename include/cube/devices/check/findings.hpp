@@ -3,7 +3,7 @@
 
 #include <cube/core/seq.hpp>
 #include <cube/devices/check/memory.hpp>
-#include <cube/ir/fault_site.hpp>
+#include <cube/ir/analysis/fault_sites.hpp>
 #include <cube/runtime/backend.hpp>
 #include <string>
 

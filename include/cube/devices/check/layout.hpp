@@ -3,7 +3,7 @@
 
 #include <cube/core/seq.hpp>
 #include <cube/devices/check/races.hpp>
-#include <cube/ir/effects.hpp>
+#include <cube/ir/analysis/effects.hpp>
 #include <cube/ir/hash_table.hpp>
 #include <cube/ir/reflection.hpp>
 

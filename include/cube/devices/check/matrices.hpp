@@ -1,9 +1,9 @@
 // Runs the ops of the tensor cores, from the tables of which unit holds which element.
 #pragma once
 
-#include <cube/devices/check/flights.hpp>
-#include <cube/ir/amx.hpp>
-#include <cube/ir/products.hpp>
+#include <cube/devices/check/pending_async.hpp>
+#include <cube/ir/intrinsics/amx.hpp>
+#include <cube/ir/intrinsics/products.hpp>
 
 namespace cube::detail::check {
 

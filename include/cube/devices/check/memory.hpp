@@ -5,8 +5,8 @@
 #include <cube/core/seq.hpp>
 #include <cube/devices/check/heap.hpp>
 #include <cube/devices/check/layout.hpp>
-#include <cube/ir/arrays.hpp>
-#include <cube/runtime/argument.hpp>
+#include <cube/ir/analysis/array_sizes.hpp>
+#include <cube/runtime/launch/argument.hpp>
 
 namespace cube::detail::check {
 

@@ -7,7 +7,7 @@
 #include <cube/devices/dump.hpp>
 #include <cube/devices/large_kernels.hpp>
 #include <cube/runtime/host_backend.hpp>
-#include <cube/runtime/pack_info.hpp>
+#include <cube/runtime/launch/pack_info.hpp>
 #include <memory>
 
 namespace cube::detail::cpu {

@@ -8,7 +8,7 @@
 #include <cube/core/seq.hpp>
 #include <cube/devices/cpu/processor.hpp>
 #include <cube/ir/signature.hpp>
-#include <cube/runtime/disk_cache.hpp>
+#include <cube/runtime/cache/disk_cache.hpp>
 #include <string>
 
 namespace cube::detail::cpu {

@@ -6,7 +6,7 @@
 
 #include <atomic>
 #include <csignal>
-#include <cube/core/function_ref.hpp>
+#include <cube/support/function_ref.hpp>
 #include <cube/core/seq.hpp>
 #include <cube/core/types.hpp>
 #include <cube/runtime/fork.hpp>

@@ -9,7 +9,7 @@
 #include <cube/codegen/cpu/prelude.hpp>
 #include <cube/core/launch.hpp>
 #include <cube/runtime/environment.hpp>
-#include <cube/runtime/files.hpp>
+#include <cube/runtime/cache/files.hpp>
 #include <string>
 
 namespace cube::detail::cpu {

@@ -6,7 +6,7 @@
 #include <cube/codegen/cpu/emit.hpp>
 #include <cube/devices/cpu/compiler.hpp>
 #include <cube/devices/cpu/services.hpp>
-#include <cube/runtime/program.hpp>
+#include <cube/runtime/launch/program.hpp>
 
 namespace cube::detail::cpu {
 

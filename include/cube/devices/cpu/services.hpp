@@ -7,7 +7,7 @@
 #include <atomic>
 #include <cstdio>
 #include <cstring>
-#include <cube/ir/products.hpp>
+#include <cube/ir/intrinsics/products.hpp>
 #include <cube/runtime/fork.hpp>
 #include <mutex>
 #include <string>

@@ -9,8 +9,8 @@
 #include <cube/devices/cuda/memory.hpp>
 #include <cube/devices/cuda/program.hpp>
 #include <cube/devices/cuda/tensor_map.hpp>
-#include <cube/runtime/pack_info.hpp>
-#include <cube/runtime/plan.hpp>
+#include <cube/runtime/launch/pack_info.hpp>
+#include <cube/runtime/launch/plan.hpp>
 #include <memory>
 #include <string>
 

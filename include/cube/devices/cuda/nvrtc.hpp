@@ -8,7 +8,7 @@
 #include <cube/core/seq.hpp>
 #include <cube/devices/cuda/foreign_source.hpp>
 #include <cube/devices/cuda/library.hpp>
-#include <cube/runtime/disk_cache.hpp>
+#include <cube/runtime/cache/disk_cache.hpp>
 #include <cube/runtime/environment.hpp>
 #include <string>
 

@@ -4,7 +4,7 @@
 #include <cube/core/seq.hpp>
 #include <cube/devices/cuda/build.hpp>
 #include <cube/devices/cuda/context.hpp>
-#include <cube/runtime/program.hpp>
+#include <cube/runtime/launch/program.hpp>
 #include <string>
 
 #if CUBE_DETAIL_HAS_CUDA

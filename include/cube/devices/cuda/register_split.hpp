@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <cube/ir/evaluate.hpp>
-#include <cube/ir/matrix.hpp>
+#include <cube/ir/intrinsics/matrix.hpp>
 #include <cube/ir/reflection.hpp>
 #include <string>
 

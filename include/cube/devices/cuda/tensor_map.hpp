@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cube/devices/cuda/context.hpp>
-#include <cube/ir/matrix.hpp>
-#include <cube/runtime/argument.hpp>
+#include <cube/ir/intrinsics/matrix.hpp>
+#include <cube/runtime/launch/argument.hpp>
 
 #if CUBE_DETAIL_HAS_CUDA
 

@@ -3,9 +3,9 @@
 
 #include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
-#include <cube/passes/gaps.hpp>
+#include <cube/ir/analysis/difference_bounds.hpp>
 #include <cube/passes/narrowing/term_builder.hpp>
-#include <cube/passes/value_ranges.hpp>
+#include <cube/ir/analysis/value_ranges.hpp>
 #include <utility>
 
 namespace cube::ir::narrowing {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cube/core/seq.hpp>
-#include <cube/ir/dead_code.hpp>
+#include <cube/ir/finish/dead_code.hpp>
 #include <cube/passes/narrowing/range_analysis.hpp>
 
 namespace cube::ir::narrowing {

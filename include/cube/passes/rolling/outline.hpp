@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cube/core/seq.hpp>
-#include <cube/ir/arrays.hpp>
-#include <cube/ir/effects.hpp>
+#include <cube/ir/analysis/array_sizes.hpp>
+#include <cube/ir/analysis/effects.hpp>
 #include <cube/ir/reflection.hpp>
 
 namespace cube::ir::rolling {

@@ -1,0 +1,22 @@
+// The steps that end every trace. They are part of a kernel's meaning, so every device starts from their result.
+#pragma once
+
+#include <cube/ir/finish/dead_code.hpp>
+#include <cube/ir/finish/forward_variables.hpp>
+#include <cube/ir/finish/shared_layout.hpp>
+#include <cube/ir/finish/sink_divisions.hpp>
+#include <cube/ir/finish/sink_reads.hpp>
+
+namespace cube::ir {
+
+/// Afterwards the only reads left are those that the kernel's author would say happen.
+inline Function finish_trace(const Function& raw) {
+  Function function = forward_variables(raw);
+  function = remove_dead_code(function);
+  function = sink_reads(function);
+  if (contains(function, Op::guard_nonzero)) function = sink_divisions(function);
+  lay_out_shared_memory(function);
+  return function;
+}
+
+}  // namespace cube::ir

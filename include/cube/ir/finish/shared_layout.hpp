@@ -1,0 +1,123 @@
+// Gives each shared array its place in the cube's shared memory, which arrays that follow each other can share.
+#pragma once
+
+#include <cube/core/seq.hpp>
+#include <cube/ir/analysis/array_sizes.hpp>
+#include <cube/ir/analysis/effects.hpp>
+#include <cube/ir/reflection.hpp>
+
+namespace cube::ir {
+
+/// Finds when each shared array is in use, counted in statements of the kernel's body.
+///
+/// An access lasts until a barrier that must follow it, and that all live units reach: one in the same region or in one
+/// around it, under branches and loops that go the same way for the whole cube. An array whose address reaches assembly
+/// lasts to the end, since that may keep the address or begin an asynchronous copy. One that an asynchronous op uses
+/// shares with none, as a barrier alone does not order such ops.
+class SharedLifetimes {
+ public:
+  struct Lifetime {
+    u32 first = no_id, last = 0;
+
+    bool overlaps(Lifetime other) const { return first <= other.last && other.first <= last; }
+  };
+
+  explicit SharedLifetimes(const Function& function)
+      : function_(function),
+        roots_(find_roots(function)),
+        effects_(find_effects(function)),
+        is_invariant_(function.value_count()),
+        lifetimes_(function.node_count()) {
+    visit(Function::body, true);
+    close(0, no_id);
+  }
+
+  Lifetime of(const Node& array) const { return lifetimes_[array.id]; }
+
+ private:
+  void visit(RegionId region, bool all_reach) {
+    const std::size_t outer = pending_.size();
+    for (const NodeId id : function_.region(region).nodes) {
+      const Node& node = function_.node(id);
+      statement_ += region == Function::body;
+      if (node.op == Op::sync_cube && all_reach) close(outer, statement_);
+      bool is_invariant = true;
+      for (std::size_t i = 0; i < node.operands.size(); ++i) {
+        if (reads_through(function_, node, i) || writes_through(function_, node, i) || node.op == Op::assembly) {
+          note_access(node, node.operands[i]);
+        }
+        is_invariant &= function_.is_constant(node.operands[i]) || is_invariant_[node.operands[i].id] != 0;
+      }
+      if (node.op == Op::for_) is_invariant_[function_.region(node.regions[0]).arguments.first] = is_invariant;
+      for (const RegionId inner : node.regions) visit(inner, all_reach && is_invariant && !is_left_early(node));
+      if (node.results.size() == 1) {
+        is_invariant_[node.result().id] =
+            is_invariant && info(node.op).has(trait::pure) && node.op != Op::unit_index && node.op != Op::load;
+      }
+    }
+  }
+
+  /// Whether some units may do fewer iterations of a loop than others.
+  bool is_left_early(const Node& owner) const {
+    if (owner.op != Op::for_) return owner.op == Op::loop;
+    const Span<NodeId> body = function_.region(owner.regions[0]).nodes;
+    for (const NodeId id : body) {
+      if ((effects_[id] & effect::jumps) != 0 && (id != body.back() || function_.node(id).op == Op::break_))
+        return true;
+    }
+    return false;
+  }
+
+  void note_access(const Node& node, Value operand) {
+    if (!function_.type(operand).is_address() || function_.type(operand).space != Space::shared) return;
+    Lifetime& lifetime = lifetimes_[roots_[operand.id]];
+    if (lifetime.first == no_id) lifetime.first = statement_;
+    if (node.op == Op::assembly) lifetime.last = no_id;
+    if (info(node.op).has(trait::async)) lifetime = {0, no_id};
+    pending_.push_back(roots_[operand.id]);
+  }
+
+  void close(std::size_t kept, u32 statement) {
+    for (; pending_.size() > kept; pending_.pop_back()) {
+      u32& last = lifetimes_[pending_.back()].last;
+      if (last < statement) last = statement;
+    }
+  }
+
+  const Function& function_;
+  Seq<NodeId> roots_;
+  Seq<u8> effects_;
+  Seq<u8> is_invariant_;  // by value: it is the same for all the units of a cube
+  Seq<Lifetime> lifetimes_;
+  Seq<NodeId> pending_;  // the arrays of the accesses that no barrier has followed yet
+  u32 statement_ = 0;
+};
+
+/// Sets the attribute `index` of each shared array to its offset in bytes. It works on the trace, so that every device
+/// agrees on how much a kernel needs. No pass moves an access across a barrier.
+inline void lay_out_shared_memory(Function& function) {
+  if (!contains(function, Op::shared_array)) return;
+  struct Block {
+    u64 begin, end;
+    SharedLifetimes::Lifetime lifetime;
+  };
+  const SharedLifetimes lifetimes(function);
+  Seq<Block> blocks;  // by their beginnings
+  for (NodeId id = 0; id < function.node_count(); ++id) {
+    Node& node = function.node(id);
+    if (node.op != Op::shared_array) continue;
+    const u64 bytes = array_bytes(function, node);
+    u64 begin = 0;
+    for (const Block& block : blocks) {
+      if (block.begin < begin + bytes && begin < block.end && block.lifetime.overlaps(lifetimes.of(node))) {
+        begin = detail::round_up(block.end, u64{1} << node.attributes.flags);
+      }
+    }
+    std::size_t next = blocks.size();
+    while (next > 0 && blocks[next - 1].begin > begin) --next;
+    blocks.replace(next, 0, {Block{begin, begin + bytes, lifetimes.of(node)}});
+    node.attributes.index = begin < no_id ? static_cast<u32>(begin) : no_id;
+  }
+}
+
+}  // namespace cube::ir

@@ -1,0 +1,83 @@
+// Checks and records a statement of inline assembly.
+#pragma once
+
+#include <cube/core/seq.hpp>
+#include <cube/ir/intrinsics/assembly.hpp>
+#include <cube/lang/record/memory.hpp>
+#include <string>
+
+namespace cube::detail::record {
+
+/// An input has only a value, an output only a place, and an in-out has both.
+struct AsmOperand {
+  Handle input = {};
+  Place output = {};
+  ir::Type type = {};
+
+  bool is_read() const { return static_cast<bool>(input.value); }
+  bool is_written() const { return static_cast<bool>(output.pointer.value); }
+};
+
+struct Assembly {
+  std::string source;
+  Seq<AsmOperand> operands = {};
+  u32 flags = 0;
+
+  /// This runs on every device, so that a slip shows without a GPU too.
+  [[gnu::noinline]] void validate() const {
+    const Trace& trace = Trace::current();
+    Seq<u8> named(operands.size());
+    ir::substitute_placeholders(source, [&](u64 k) {
+      if (k >= operands.size()) {
+        trace.fail({"the assembly ", quote(source), " names %", k, ", but has ", operands.size(),
+                    " operands, numbered from 0 as they are added. Add one, or write %% for a percent sign"});
+      }
+      named[k] = 1;
+      return "";
+    });
+    bool has_output = false;
+    for (std::size_t k = 0; k < operands.size(); ++k) {
+      has_output |= operands[k].is_written();
+      if (named[k] == 0 && !operands[k].is_read()) {
+        trace.fail({"the assembly ", quote(source), " never names its output %", k, ". Write to it, or remove it"});
+      }
+    }
+    if ((flags & ir::flag::pure) != 0 && (flags & ir::flag::no_writes) == 0) {
+      trace.fail({"pure assembly cannot write memory. Add .nomem(), or .readonly() if it reads memory"});
+    }
+    if ((flags & ir::flag::pure) != 0 && !has_output) {
+      trace.fail({"pure assembly without an output would always be dropped. Add an output, or remove .pure()"});
+    }
+  }
+
+  [[gnu::noinline]] void record() const {
+    Trace& trace = Trace::current();
+    // The IR wants the in-outs, then the other outputs, then the other inputs.
+    Seq<const AsmOperand*> outputs;
+    Seq<ir::Value> inputs;
+    Seq<ir::Type> results;
+    Seq<u32> renumbered(operands.size());
+    u32 next = 0, tied = 0;
+    for (const int group : {0, 1, 2}) {
+      for (std::size_t k = 0; k < operands.size(); ++k) {
+        const AsmOperand& operand = operands[k];
+        if (group != (!operand.is_written() ? 2 : operand.is_read() ? 0 : 1)) continue;
+        renumbered[k] = next++;
+        tied += group == 0;
+        if (operand.is_read()) inputs.push_back(use(operand.input));
+        if (operand.is_written()) {
+          outputs.push_back(&operand);
+          results.push_back(operand.type);
+        }
+      }
+    }
+    const u32 index = trace.intern(ir::substitute_placeholders(source, [&](u64 k) {
+      return text({"%", renumbered[k]});
+    }));
+    const ir::Node& node = trace.add(Op::assembly, inputs, {.number = tied, .index = index, .flags = flags}, results);
+    trace.note_write();
+    for (std::size_t k = 0; k < outputs.size(); ++k) outputs[k]->output.write(node.results[k]);
+  }
+};
+
+}  // namespace cube::detail::record

@@ -1,0 +1,275 @@
+// Records branches and loops.
+#pragma once
+
+#include <cube/core/seq.hpp>
+#include <cube/lang/record/arithmetic.hpp>
+#include <cube/lang/record/trace.hpp>
+#include <memory>
+#include <type_traits>
+
+namespace cube::detail::record {
+
+/// A reference to a lambda, so that what records its region need not be a template.
+template <class Result>
+class Body {
+ public:
+  /// An arm of a `select` that is just a value has no `user_code`.
+  template <class F>
+  explicit Body(F* lambda, bool has_user_code = false)
+      : lambda_(const_cast<std::remove_const_t<F>*>(lambda)),
+        call_([](void* erased) -> Result { return (*static_cast<F*>(erased))(); }),
+        captures_(!std::is_empty_v<F>),
+        has_user_code_(has_user_code) {}
+
+  Result operator()() const { return call_(lambda_); }
+  bool captures() const { return captures_; }
+  bool has_user_code() const { return has_user_code_; }
+
+ private:
+  void* lambda_;
+  Result (*call_)(void*);
+  bool captures_, has_user_code_;
+};
+
+/// Records `body` as the contents of `region`. Gives false if it was skipped.
+[[gnu::noinline]] inline bool fill(ir::RegionId region, Body<void> body, Op terminator) {
+  Trace& trace = Trace::current();
+  trace.enter(region);
+  const bool runs = trace.begin_body(terminator == Op::continue_);
+  do {
+    if (runs) body();
+  } while (trace.end_body());
+  Trace::current().add(terminator, {});
+  trace.leave(region);
+  return runs;
+}
+
+/// Records an arm of a `select` as the next region of `node`. `yield` ends that with what the arm gives.
+template <class Result, class Yield>
+void fill_choice(ir::Node& node, const Body<Result>& arm, const Yield& yield) {
+  Trace& trace = Trace::current();
+  const ir::RegionId region = trace.add_region(node);
+  trace.enter(region);
+  if (!arm.has_user_code() || trace.begin_body()) yield(arm());
+  if (arm.has_user_code()) trace.end_body();
+  trace.leave(region);
+}
+
+/// Begins `region`, the next part of a chain. Its lambda's captures were made behind the chain, and are moved into it:
+/// they may read and fill new variables, but anything else that lies there is not the lambda's.
+[[gnu::noinline]] inline void adopt_captures(ir::RegionId region, Mark end_of_last_part, const char* part) {
+  Trace& trace = Trace::current();
+  const ir::Function& function = trace.function();
+  trace.adopt(region, trace.take_since(end_of_last_part));
+  for (const ir::NodeId id : function.region(region).nodes) {
+    const ir::Node& node = function.node(id);
+    const bool fills_copy = node.op == Op::store && trace.type(node.operands[0]).space == ir::Space::slot &&
+                            function.scope(node.operands[0]) == region;
+    if (fills_copy || node.op == Op::slot || info(node.op).has(ir::trait::pure)) continue;
+    trace.fail({"device code lies between ", part, " and what it continues. Write the whole chain as one expression"});
+  }
+}
+
+/// An if_ with its else_if and else_ parts.
+class Branches {
+ public:
+  [[gnu::noinline]] Branches(ir::Value condition, Body<void> body) { add(condition, body); }
+
+  /// The condition was recorded behind the chain, and is moved to where the conditions before it have failed.
+  [[gnu::noinline]] void else_if(ir::Value condition, Body<void> body) {
+    Trace& trace = Trace::current();
+    const ir::RegionId outer = otherwise_;
+    trace.adopt(outer, trace.take_since(end_));
+    trace.enter(outer);
+    add(condition, body);
+    trace.add(Op::yield, {});
+    trace.leave(outer);
+    end_ = trace.mark();
+  }
+
+  [[gnu::noinline]] void otherwise(Body<void> body, Location at) const {
+    Trace::current(at);
+    adopt_captures(otherwise_, end_, "else_");
+    fill_arm(otherwise_, body);
+  }
+
+ private:
+  void add(ir::Value condition, Body<void> body) {
+    Trace& trace = Trace::current();
+    ir::Node& node = trace.add(Op::if_, {condition});
+    const ir::RegionId then = trace.add_region(node);
+    otherwise_ = trace.add_region(node);
+    trace.terminate(otherwise_, Op::yield);
+    fill_arm(then, body);
+    end_ = trace.mark();
+  }
+
+  static void fill_arm(ir::RegionId arm, Body<void> body) {
+    Trace& trace = Trace::current();
+    if (fill(arm, body, Op::yield) && !body.captures() && trace.function().region(arm).nodes.size() == 1) {
+      trace.fail(
+          {"this branch does nothing: `return` leaves only its lambda. To end the unit write exit_if(condition); "
+           "to leave a loop, break_if or continue_if. A host variable that it should set must become a Var<T>"});
+    }
+  }
+
+  ir::RegionId otherwise_ = ir::no_id;
+  Mark end_;
+};
+
+class Switch {
+ public:
+  [[gnu::noinline]] explicit Switch(ir::Value subject) {
+    Trace& trace = Trace::current();
+    ir::Node& node = trace.add(Op::switch_, {subject});
+    trace.terminate(trace.add_region(node), Op::yield);
+    subject_ = trace.handle(subject);
+    id_ = node.id;
+    end_ = trace.mark();
+  }
+
+  [[gnu::noinline]] void add_case(Span<Number> labels, Body<void> body, Location at) const {
+    ir::Node& node = resume(at);
+    Trace& trace = Trace::current();
+    ir::Function& function = trace.function();
+    if (labels.empty()) trace.fail({"a case_ needs at least one value"});
+    const ir::RegionId region = trace.add_region(node);
+    adopt_captures(region, end_, "case_");
+    for (const Number label : labels) {
+      const ir::Value value = literal(label, {trace.type(node.operands[0]).scalar}).value;
+      u32& taken = labels_->find(ir::mix(0, value.id), [&](u32 other) { return other == value.id; });
+      if (std::exchange(taken, value.id) != ir::no_id)
+        trace.fail({"this switch_ has two cases for ", label.to_text(), ". Remove one"});
+      function.region(region).labels.push_back(function.constant_bits(value));
+    }
+    fill(region, body, Op::yield);
+  }
+
+  [[gnu::noinline]] void add_default(Body<void> body, Location at) const {
+    const ir::RegionId region = resume(at).regions[0];
+    adopt_captures(region, end_, "default_");
+    fill(region, body, Op::yield);
+  }
+
+ private:
+  ir::Node& resume(Location at) const {
+    Trace& trace = Trace::current(at);
+    trace.use(subject_);  // It must be the same trace.
+    return trace.function().node(id_);
+  }
+
+  Handle subject_;
+  ir::NodeId id_;
+  std::shared_ptr<ir::HashTable> labels_ = std::make_shared<ir::HashTable>();
+  Mark end_;
+};
+
+[[gnu::noinline]] inline void loop(Body<void> body, Location at) {
+  Trace& trace = Trace::current(at);
+  fill(trace.add_region(trace.add(Op::loop, {})), body, Op::continue_);
+}
+
+/// break_, continue_ or exit_, where `condition` holds or without one.
+[[gnu::noinline]] inline void jump(Op op, ir::Value condition, Location at = {}) {
+  Trace& trace = Trace::current(at);
+  if (op != Op::exit && !trace.is_in_loop()) {
+    trace.fail({info(op).name,
+                " is not inside a device loop (range, while_ or loop). A C++ loop is unrolled while "
+                "tracing and cannot be left on the device; to end the unit, use exit_"});
+  }
+  if (!condition) {
+    trace.add(op, {});
+    return;
+  }
+  ir::Node& node = trace.add(Op::if_, {condition});
+  trace.terminate(trace.add_region(node), op);
+  trace.terminate(trace.add_region(node), Op::yield);
+}
+
+/// `left && right` or `left || right`, where all that was recorded after `between` belongs to the right side.
+[[gnu::noinline]] inline ir::Value short_circuit(Op op, ir::Value left, Mark between, ir::Value right) {
+  Trace& trace = Trace::current();
+  const ir::Type type = trace.type(right);
+  const Seq<ir::NodeId> right_side = trace.take_since(between);
+  ir::Node& node = trace.add(Op::if_, {left}, {}, {type});
+  const ir::RegionId then = trace.add_region(node), otherwise = trace.add_region(node);
+  const bool is_or = op == Op::bit_or;
+  trace.adopt(is_or ? otherwise : then, right_side);
+  trace.terminate(then, Op::yield, {is_or ? trace.constant(type, 1) : right});
+  trace.terminate(otherwise, Op::yield, {is_or ? right : trace.zero(type)});
+  return node.result();
+}
+
+[[gnu::noinline]] inline ir::Value choose(ir::Value condition, Form form, Body<ir::Value> a, Body<ir::Value> b,
+                                          u32 flags = ir::flag::choice) {
+  Trace& trace = Trace::current();
+  ir::Node& node = trace.add(Op::if_, {condition}, {.flags = flags}, {type_of(form)});
+  for (const Body<ir::Value>& arm : {a, b}) fill_choice(node, arm, [&](ir::Value x) { trace.add(Op::yield, {x}); });
+  return node.result();
+}
+
+/// The values of a `range`. `begin` and `end` have the counter's type; the step has any integer type.
+struct Sequence {
+  Handle begin, end, step;
+  bool is_reversed = false;
+  u32 unroll = 0;
+};
+
+struct OpenLoop {
+  ir::RegionId body;
+  ir::Value counter;
+};
+
+inline OpenLoop open_for(ir::Value begin, ir::Value end, ir::Value step, u32 unroll) {
+  Trace& trace = Trace::current();
+  const ir::RegionId body = trace.add_region(trace.add(Op::for_, {begin, end, step}, {.number = unroll}));
+  trace.enter(body);
+  return {body, trace.function().region(body).arguments[0]};
+}
+
+/// The IR only counts up. Any other sequence counts its iterations, and works its values out from those.
+[[gnu::noinline]] inline OpenLoop open_range(const Sequence& sequence, Location at) {
+  Trace& trace = Trace::current(at);
+  const ir::Function& function = trace.function();
+  const ir::Value begin = use(sequence.begin), end = use(sequence.end), given = use(sequence.step);
+  if (function.is_constant(given, 0))
+    trace.fail({"a range with a step of 0 would never advance. Give it another step"});
+  const ir::Value step = guard_nonzero(given, given, "a range has a step of zero. Test the step first");
+  const Scalar counter = trace.type(begin).scalar, step_type = trace.type(step).scalar;
+  const ir::Type natural = ir::Type::of(unsigned_type(counter));
+
+  const bool goes_up =
+      !is_signed(step_type) || (function.is_constant(step) && static_cast<i64>(function.constant_bits(step)) > 0);
+  const ir::Value length = goes_up ? step : trace.value(Op::abs, {step});
+  const ir::Value stride = saturate(trace.cast(length, unsigned_type(step_type)), natural.scalar);
+  if (goes_up && !sequence.is_reversed) return open_for(begin, end, stride, sequence.unroll);
+
+  const auto op = [&](Op which, ir::Value a, ir::Value b) { return trace.value(which, {a, b}); };
+  const auto plain = [&](ir::Value x) { return trace.cast(x, natural.scalar); };
+  const ir::Value zero = trace.zero(natural), one = trace.constant(natural, 1);
+  const ir::Value down = op(Op::less, step, trace.zero(trace.type(step)));
+  const ir::Value low = trace.value(Op::select, {down, end, begin}), high = trace.value(Op::select, {down, begin, end});
+  const ir::Value last = op(Op::div, op(Op::sub, op(Op::sub, plain(high), plain(low)), one), stride);
+  const ir::Value runs = op(Op::bit_and, op(Op::less, low, high), op(Op::not_equal, stride, zero));
+  const OpenLoop loop =
+      open_for(zero, trace.value(Op::select, {runs, op(Op::add, last, one), zero}), one, sequence.unroll);
+  const ir::Value steps = sequence.is_reversed ? op(Op::sub, last, loop.counter) : loop.counter;
+  return {loop.body, trace.cast(op(Op::add, plain(begin), op(Op::mul, steps, plain(step))), counter)};
+}
+
+/// Gives false, and leaves the loop open, if its body is to be run again.
+[[gnu::noinline]] inline bool close_range(ir::RegionId body) {
+  Trace& trace = Trace::current();
+  if (trace.end_body()) return false;
+  trace.add(Op::continue_, {});
+  trace.leave(body);
+  return true;
+}
+
+inline void barrier(Op op, Location at) {
+  Trace& trace = Trace::current(at);
+  op == Op::sync_plane ? trace.add(op, {trace.value(Op::plane_mask, ir::mask_type)}) : trace.add(op, {});
+  trace.note_write();
+}
+
+}  // namespace cube::detail::record

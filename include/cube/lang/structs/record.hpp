@@ -1,0 +1,130 @@
+// Records structs. The IR has none: while tracing, a struct is the list of its scalars.
+#pragma once
+
+#include <cube/core/seq.hpp>
+#include <cube/lang/record/control.hpp>
+#include <cube/lang/record/memory.hpp>
+#include <cube/lang/structs/layout.hpp>
+
+namespace cube::detail::record {
+
+/// One scalar of a struct: where it lives, and in a struct that has been read, what it held.
+struct Part {
+  Field field;
+  Place place = {};
+  Handle value = {};
+};
+
+using Parts = Seq<Part>;
+
+/// New variables, which hold zero unless `initial` has values for them.
+[[gnu::noinline]] inline Parts variables(Span<Field> fields, Span<ir::Value> initial, Location at) {
+  Parts parts(fields.size());
+  for (std::size_t k = 0; k < parts.size(); ++k) {
+    parts[k] = {fields[k], variable({fields[k].scalar}, initial.empty() ? ir::Value{} : initial[k], at)};
+  }
+  return parts;
+}
+
+[[gnu::noinline]] inline Seq<ir::Value> constants(Span<Field> fields, const void* object) {
+  Seq<ir::Value> values;
+  for (const Field& field : fields) values.push_back(literal(field.in(object), {field.scalar}).value);
+  return values;
+}
+
+/// The scalars of the struct whose first chunk is at `start`. Each has its own address, so that writing it leaves the
+/// others to other units.
+[[gnu::noinline]] inline Parts parts_at(const Place& start, Span<Field> fields) {
+  Trace& trace = Trace::current();
+  const ir::Value first = use(start.pointer);
+  const u32 chunk_bytes = trace.type(first).bytes();
+  Parts parts(fields.size());
+  for (std::size_t k = 0; k < parts.size(); ++k) {
+    const auto [offset, scalar] = fields[k];
+    const u32 bytes = bytes_of(scalar);
+    if (offset % bytes != 0) {  // A packed struct gets past StructCheck if it has an alignas too.
+      trace.fail({"the ", name_of(scalar), " at byte ", offset, " of a packed struct is not aligned to its ", bytes,
+                  " bytes, so a GPU cannot access it. Remove the packing"});
+    }
+    const ir::Value chunk = trace.value(Op::offset, {first, trace.constant(trace.index_type(), offset / chunk_bytes)});
+    const ir::Value lanes = trace.reinterpret(chunk, ir::Type::of(scalar, chunk_bytes / bytes));
+    const ir::Value lane = trace.constant(trace.index_type(), offset % chunk_bytes / bytes);
+    parts[k] = {fields[k], {.pointer = keep(trace.value(Op::lane_pointer, {lanes, lane})), .cache = start.cache}};
+  }
+  return parts;
+}
+
+/// The same parts, with what they hold now.
+[[gnu::noinline]] inline Parts read(Parts parts) {
+  for (Part& part : parts) part.value = keep(part.place.read());
+  return parts;
+}
+
+/// Appends what the parts held when they were read, or else what they hold now.
+[[gnu::noinline]] inline void append_values(Seq<ir::Value>& values, const Parts& parts) {
+  for (const Part& part : parts) values.push_back(part.value.value ? use(part.value) : part.place.read());
+}
+
+inline Seq<ir::Value> values_of(const Parts& parts) {
+  Seq<ir::Value> values;
+  append_values(values, parts);
+  return values;
+}
+
+/// Reads all of `from` before it writes any of `to`, and gives `to` with the values that it wrote.
+[[gnu::noinline]] inline Parts copy(const Parts& from, Parts to) {
+  const Seq<ir::Value> values = values_of(from);
+  for (std::size_t k = 0; k < to.size(); ++k) {
+    to[k].place.write(values[k]);
+    to[k].value = keep(values[k]);
+  }
+  return to;
+}
+
+/// Those of the member that takes these bytes of the struct.
+[[gnu::noinline]] inline Parts member_parts(const Parts& whole, u32 offset, std::size_t bytes) {
+  Parts parts;
+  for (Part part : whole) {
+    if (part.field.offset < offset || part.field.offset >= offset + bytes) continue;
+    part.field.offset -= offset;
+    parts.push_back(part);
+  }
+  if (parts.empty()) {
+    Trace::current().fail({"the member at byte ", offset, " of this struct was not adapted. List it in the macro"});
+  }
+  return parts;
+}
+
+/// The position of an element in a std::array of `size`.
+[[gnu::noinline]] inline u32 array_position(Number index, std::size_t size) {
+  if (index.bits_as(Scalar::u64) >= size) {
+    Trace::current().fail(
+        {"index ", index.to_text(), " is out of bounds for a std::array of size ", size, ". Indices count from 0"});
+  }
+  return static_cast<u32>(index.bits_as(Scalar::u64));
+}
+
+/// Members that are given in order would silently change places if the macro's order were not the struct's.
+[[gnu::noinline]] inline void expect_declared_order(Span<Field> fields) {
+  for (std::size_t k = 1; k < fields.size(); ++k) {
+    if (fields[k - 1].offset < fields[k].offset) continue;
+    Trace::current().fail({"a struct was adapted with its member at byte ", fields[k - 1].offset,
+                           " before that at byte ", fields[k].offset,
+                           ". List the members in the order of their declarations"});
+  }
+}
+
+/// `choose` for arms that give structs.
+[[gnu::noinline]] inline Parts choose_parts(ir::Value condition, Span<Field> fields, Body<Parts> a, Body<Parts> b) {
+  Trace& trace = Trace::current();
+  Seq<ir::Type> types;
+  for (const Field& field : fields) types.push_back(ir::Type::of(field.scalar));
+  ir::Node& node = trace.add(Op::if_, {condition}, {.flags = ir::flag::choice}, types);
+  for (const Body<Parts>& arm : {a, b})
+    fill_choice(node, arm, [&](const Parts& parts) { trace.add(Op::yield, values_of(parts)); });
+  Seq<ir::Value> chosen(fields.size());
+  for (u32 k = 0; k < chosen.size(); ++k) chosen[k] = node.results[k];
+  return read(variables(fields, chosen, {}));
+}
+
+}  // namespace cube::detail::record

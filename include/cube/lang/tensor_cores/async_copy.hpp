@@ -1,0 +1,105 @@
+// Copies between global and shared memory that go on while the unit does other work.
+#pragma once
+
+#include <cube/lang/values/containers.hpp>
+#include <cube/lang/tensor_cores/barriers.hpp>
+#include <cube/lang/tensor_cores/record_tile_copy.hpp>
+#include <cube/lang/tensor_cores/shared_tile.hpp>
+#include <type_traits>
+
+namespace cube {
+namespace detail {
+namespace record {
+
+inline void require_copies(const char* what, Location at) {
+  require(target(at).has_async_copy(), what, "sm_80", "has_async_copy()");
+}
+
+[[gnu::noinline]] inline void copy_async(const Place& to, const Place& from, Location at) {
+  require_copies("copy_async", at);
+  Trace& trace = Trace::current();
+  const ir::Type target = trace.type(use(to.pointer)), source = trace.type(use(from.pointer));
+  if (target.space != ir::Space::shared || source.space != ir::Space::global) {
+    trace.fail({"copy_async goes from a buffer to shared memory, and this goes from ", name_of(source.space), " to ",
+                name_of(target.space), " memory. Give the destination first, or assign"});
+  }
+  const u32 bytes = target.bytes();
+  if (bytes < 4 || bytes > max_access_bytes) {
+    trace.fail({"copy_async moves 4, 8 or 16 bytes, and a ", to_text(target.element()), " has ", bytes,
+                ". Copy vectors of such a size, or assign"});
+  }
+  trace.add(Op::copy_async, {use(to.pointer), use(from.pointer), count(bytes)});
+  trace.note_write();
+}
+
+}  // namespace record
+
+template <class T, class U>
+record::TileCopy tile_copy(const char* what, const SharedTile<T>& tile, const Tensor<U>& tensor, proxy::Corner corner,
+                           Location at) {
+  Trace::current(at);
+  return {what, Access::window(tile), Access::window(tensor), Access::axes(tensor), corner};
+}
+
+template <class U, class T>
+concept MaybeConst = std::same_as<std::remove_const_t<U>, T>;
+
+}  // namespace detail
+
+/// Begins `to = from`, as in `copy_async(shared[i], x[j])`. Both are checked like any other access.
+template <detail::ValueType T, detail::MaybeConst<T> U>
+void copy_async(detail::proxy::Element<T>&& to, detail::proxy::Element<U>&& from,
+                detail::Location at = detail::Location::here()) {
+  detail::record::copy_async(detail::Access::place(to), detail::Access::place(from), at);
+}
+
+/// All units of the cube begin their share of filling a tile. What lies outside the tensor is read as zero.
+template <detail::TileElement T, detail::MaybeConst<T> U>
+void copy_async(const SharedTile<T>& tile, const Tensor<U>& tensor, detail::proxy::Corner corner,
+                detail::Location at = detail::Location::here()) {
+  detail::record::require_copies("copy_async", at);
+  detail::tile_copy("copy_async", tile, tensor, corner, at).by_units();
+}
+
+/// Makes a group of the unit's calls of `copy_async` since the last, even if there were none.
+inline void commit_copies(detail::Location at = detail::Location::here()) {
+  detail::record::require_copies("commit_copies", at);
+  detail::Trace::current().add(ir::Op::commit_group, {}, {.flags = static_cast<u32>(ir::Queue::copies)});
+}
+
+/// Waits until only the unit's latest `pending` groups may still run. Other units need a barrier after this.
+inline void wait_for_copies(detail::proxy::Count pending = 0, detail::Location at = detail::Location::here()) {
+  detail::record::require_copies("wait_for_copies", at);
+  detail::record::wait(ir::Queue::copies, pending);
+}
+
+/// One unit begins filling a tile, and the barrier's current phase will not end before that has. So the unit arrives
+/// afterwards. What lies outside the tensor is read as zero.
+template <detail::TileElement T, detail::MaybeConst<T> U>
+void load_tile_async(const SharedTile<T>& tile, const Tensor<U>& tensor, detail::proxy::Corner corner,
+                     const Barrier& barrier, detail::Location at = detail::Location::here()) {
+  detail::tile_copy("load_tile_async", tile, tensor, corner, at).by_map(detail::use(detail::Access::window(barrier)));
+}
+
+/// One unit begins writing a tile to a tensor, for later launches to read. What lies outside the tensor is left out.
+/// The tensor's rows must have a multiple of 16 bytes.
+template <detail::TileElement T>
+void store_tile_async(const SharedTile<T>& tile, const Tensor<T>& tensor, detail::proxy::Corner corner,
+                      detail::Location at = detail::Location::here()) {
+  detail::tile_copy("store_tile_async", tile, tensor, corner, at).by_map();
+}
+
+/// Waits until only the unit's latest `pending` calls of `store_tile_async` may still read their tiles.
+inline void wait_for_stores(detail::proxy::Count pending = 0, detail::Location at = detail::Location::here()) {
+  detail::record::require(target(at).has_tensor_copy(), "wait_for_stores", "sm_90", "has_tensor_copy()");
+  detail::record::wait(ir::Queue::stores, pending);
+}
+
+/// Lets tile copies and `multiply_add_async` see this unit's earlier writes, by `copy_async` too, and keeps tile loads
+/// from overtaking its earlier reads. It comes before the barrier that tells the units which begin those.
+inline void fence_for_async(detail::Location at = detail::Location::here()) {
+  detail::record::require(target(at).has_tensor_copy(), "fence_for_async", "sm_90", "has_tensor_copy()");
+  detail::Trace::current().add(ir::Op::proxy_fence, {});
+}
+
+}  // namespace cube

@@ -1,0 +1,112 @@
+// Matrix products on the tensor cores: by a plane at once, or by a group of four planes asynchronously.
+#pragma once
+
+#include <cube/lang/tensor_cores/fragment.hpp>
+#include <type_traits>
+
+namespace cube {
+namespace detail {
+
+template <class T>
+using SumOf = Fragment<Role::sum, std::conditional_t<std::is_integral_v<T>, i32, f32>>;
+
+namespace record {
+
+inline void expect_product(ir::Position a, ir::Position b, const Matrix& sum, u32 planes) {
+  if (a.column == b.row && a.row == sum.rows * planes && b.column == sum.columns) return;
+  Trace::current().fail({"a matrix of ", a.row, " by ", a.column, " times one of ", b.row, " by ", b.column,
+                         " cannot be added to one of ", sum.rows * planes, " by ", sum.columns,
+                         planes == 1 ? "" : ", which is the fragments of four planes",
+                         ". Give them the shapes m by k, k by n and m by n"});
+}
+
+[[gnu::noinline]] inline void multiply_add(Scalar type, const Matrix& a, const Matrix& b, const Matrix& sum) {
+  Trace& trace = Trace::current();
+  require(target().architecture() >= oldest_for_mma(type), text({"multiply_add on ", name_of(type)}),
+          text({"sm_", oldest_for_mma(type)}), "has_mma<T>()");
+  expect_product({a.rows, a.columns}, {b.rows, b.columns}, sum, 1);
+  const ir::LaneTable &left = ir::lane_table(Role::a, type), &right = ir::lane_table(Role::b, type);
+  for (u32 k = 0; k < a.columns; k += left.columns) {
+    for (u32 i = 0; i < sum.rows; i += left.rows) {
+      for (u32 j = 0; j < sum.columns; j += right.columns) {
+        const ir::Value block = sum.block(i, j);
+        Place{keep(block)}.write(trace.value(Op::mma, {a.block(i, k), b.block(k, j), block}));
+      }
+    }
+  }
+}
+
+[[gnu::noinline]] inline u64 shared_factor(const Tile& tile, Role role) {
+  const bool is_depth_contiguous = tile.is_transposed == (role == Role::b);
+  const char* const name = role == Role::a ? "a" : "b";
+  if (!is_depth_contiguous && bytes_of(tile.scalar) != 2) {
+    Trace::current().fail({"only 16-bit factors can be stored either way round, and ", name, " is of ",
+                           name_of(tile.scalar), ". Store a as m by k, and b as n by k, and pass b.transpose()"});
+  }
+  if (!is_depth_contiguous && !tile.has_whole_panels()) {
+    Trace::current().fail({name, ", of ", tile.shape_text(), ", is stored with k across its rows, so it must fill the ",
+                           tile.swizzle, "-byte panels of its tile. Take a wider part, or a tile of its own"});
+  }
+  return ir::SharedFactor{tile.swizzle, tile.panel_bytes, is_depth_contiguous}.packed();
+}
+
+/// `a` is either a tile or a fragment.
+[[gnu::noinline]] inline void multiply_add_async(const Tile* shared, const Matrix* held, const Tile& b,
+                                                 const Matrix& sum, Location at) {
+  constexpr u32 planes = ir::group_units / plane_units, max_columns = 256;
+  require_groups("multiply_add_async", at);
+  Trace& trace = Trace::current();
+  const u32 step = ir::depth_bytes / bytes_of(b.scalar), depth = b.shape().row;
+  expect_product(held != nullptr ? ir::Position{held->rows * planes, held->columns} : shared->shape(), b.shape(), sum,
+                 planes);
+  const u32 column_step = is_float(b.scalar) || sum.columns == 8 ? 8 : 16;
+  if (sum.rows * planes != ir::group_rows || sum.columns > max_columns || sum.columns % column_step != 0 ||
+      depth % step != 0) {
+    trace.fail({"multiply_add_async cannot compute ", sum.rows * planes, " by ", sum.columns, " sums of ", depth,
+                " products. It takes 64 rows, up to 256 columns in steps of ", column_step, ", and a multiple of ",
+                step, " products. Cut the tiles with part()"});
+  }
+  Seq<ir::Value> operands{sum.array(), b.origin(), held != nullptr ? held->array() : shared->origin()};
+  const u64 layouts = shared_factor(b, Role::b) << 32 | (held != nullptr ? 0 : shared_factor(*shared, Role::a));
+  for (u32 k = 0; held != nullptr && k < depth; k += step) operands.push_back(held->block(0, k));
+  trace.add(held != nullptr ? Op::group_mma_held : Op::group_mma, operands,
+            {.number = layouts, .index = sum.columns, .axis = depth / step});
+  trace.note_write();
+}
+
+}  // namespace record
+}  // namespace detail
+
+/// `sum += a * b`, by all 32 units of a plane together. The last 13 bits of an f32 factor are ignored: that is tf32.
+template <detail::Factor T>
+void multiply_add(const Fragment<Role::a, T>& a, const Fragment<Role::b, T>& b, detail::SumOf<T>& sum,
+                  detail::Location at = detail::Location::here()) {
+  using detail::Access;
+  detail::Trace::current(at);
+  detail::record::multiply_add(detail::scalar_of<T>(), Access::window(a), Access::window(b), Access::window(sum));
+}
+
+/// Begins `sum += a * b` for 64 rows, by the 128 units of a group together. Each of its planes has 16 of the rows in
+/// its `sum`. Until it is waited for, `sum` may only be passed to more of these, and the tiles may only be read.
+template <detail::Factor T>
+void multiply_add_async(const SharedTile<T>& a, const SharedTile<T>& b, detail::SumOf<T>& sum,
+                        detail::Location at = detail::Location::here()) {
+  using detail::Access;
+  detail::record::multiply_add_async(&Access::window(a), nullptr, Access::window(b), Access::window(sum), at);
+}
+
+/// The same, where each plane has its 16 rows of `a` in a fragment, which until then may only be read too.
+template <detail::Factor T>
+void multiply_add_async(const Fragment<Role::a, T>& a, const SharedTile<T>& b, detail::SumOf<T>& sum,
+                        detail::Location at = detail::Location::here()) {
+  using detail::Access;
+  detail::record::multiply_add_async(nullptr, &Access::window(a), Access::window(b), Access::window(sum), at);
+}
+
+/// Waits until only the plane's latest `pending` calls of `multiply_add_async` may still run.
+inline void wait_for_multiplies(detail::proxy::Count pending = 0, detail::Location at = detail::Location::here()) {
+  detail::record::require_groups("wait_for_multiplies", at);
+  detail::record::wait(ir::Queue::multiplies, pending);
+}
+
+}  // namespace cube

@@ -1,0 +1,97 @@
+// What the tile operations take, and the checks that they all make of it.
+#pragma once
+
+#include <cube/ir/intrinsics/matrix.hpp>
+#include <cube/lang/operators.hpp>
+#include <cube/lang/topology.hpp>
+#include <initializer_list>
+#include <string>
+
+namespace cube::detail {
+
+/// What a tile or a fragment can hold.
+template <class T>
+concept TileElement = Storable<T> && !std::same_as<T, bool>;
+
+namespace proxy {
+
+/// A host integer of any type.
+struct Count {
+  template <HostInteger N>
+  Count(N given) : number(given) {}
+
+  /// If it is a multiple of `step` from `least` to `most`. `what` begins the message.
+  u32 within(const std::string& what, u32 least, u32 most, u32 step = 1) const {
+    const u64 bits = number.bits_as(Scalar::u64);
+    if (number.is_negative_integer() || bits < least || bits > most || bits % step != 0) {
+      Trace::current().fail({what, " must be ", step == 1 ? "" : text({"a multiple of ", step, " "}), "from ", least,
+                             " to ", most, ", and not ", number.to_text()});
+    }
+    return static_cast<u32>(bits);
+  }
+
+  Number number;
+};
+
+struct Extents {
+  Count rows, columns;
+};
+
+/// The coordinates, in a tensor, of a matrix's first element. The matrix lies along the last two axes.
+using Corner = std::initializer_list<Index>;
+
+}  // namespace proxy
+
+namespace record {
+
+using Word = proxy::Value<u32>;
+
+inline Word word(u32 number) { return Word(count(number)); }
+
+inline void require(bool exists, const std::string& what, const std::string& architecture, const char* query) {
+  if (exists) return;
+  const Trace& trace = Trace::current();
+  trace.fail<Unsupported>({what, " needs ", architecture, ", and the target is ", target_name(trace.signature().target),
+                           ". Ask target().", query, ", and do without where it is false"});
+}
+
+inline void require_groups(const char* what, Location at) {
+  require(target(at).has_group_mma(), what, "sm_90a", "has_group_mma()");
+  if (cube_dim() % ir::group_units == 0) return;
+  Trace::current().fail(
+      {what, " needs groups of 128 units, and a cube has ", cube_dim(), ". Launch a multiple of 128"});
+}
+
+/// `x` where `index` is below `size`. Elsewhere it is zero, and the launch fails with `complaint`, in which {} stands
+/// for the index. A mistake that is known while tracing fails at once.
+[[gnu::noinline]] inline ir::Value insist(ir::Value x, ir::Value index, u64 size, const std::string& complaint) {
+  Trace& trace = Trace::current();
+  if (const ir::Function& function = trace.function(); function.is_constant(index)) {
+    if (function.constant_bits(index) < size) return x;
+    const std::size_t gap = complaint.rfind("{}");
+    trace.fail({complaint.substr(0, gap),
+                Number::from_bits(trace.type(index).scalar, function.constant_bits(index)).to_text(),
+                complaint.substr(gap + 2)});
+  }
+  const ir::Value limit = trace.constant(trace.index_type(), size);
+  const ir::Value safe = trace.value(Op::select, {trace.in_range(index, limit), x, trace.zero(trace.type(x))});
+  return trace.value(Op::guard, {safe, index, limit},
+                     {.index = trace.intern(complaint), .flags = ir::flag::unmaskable});
+}
+
+/// The number of one of `size` things.
+inline Word pick(ir::Value index, u32 size, const char* thing) {
+  return Word(insist(Trace::current().cast(index, Scalar::u32), index, size,
+                     text({"there is no ", thing, " {}. Name one from 0 to ", size - 1})));
+}
+
+inline void wait(ir::Queue queue, proxy::Count pending) {
+  Trace& trace = Trace::current();
+  trace.add(Op::wait_group, {},
+            {.number = pending.within("the number left pending", 0, queue == ir::Queue::multiplies ? 7 : 63),
+             .flags = static_cast<u32>(queue)});
+  trace.note_write();
+}
+
+}  // namespace record
+}  // namespace cube::detail

@@ -1,0 +1,115 @@
+// Records where the elements of a swizzled tile lie.
+#pragma once
+
+#include <cube/ir/intrinsics/matrix.hpp>
+#include <cube/lang/record/memory.hpp>
+#include <cube/lang/record/slices.hpp>
+#include <cube/lang/tensor_cores/operands.hpp>
+#include <utility>
+
+namespace cube::detail::record {
+
+/// Rows and columns are as stored, except in the arguments of `part` and `at`, and in `shape`.
+struct Tile {
+  static constexpr u32 pattern_rows = 8, max_extent = 1 << 18;
+
+  Handle array;
+  Handle start;   ///< in bytes, up to the panel and the row. The swizzle leaves it alone.
+  Handle indent;  ///< in bytes, within that row
+  Scalar scalar;
+  u32 rows, columns, stages;
+  u32 swizzle, panel_bytes, stage_bytes;
+  bool is_transposed = false;
+  Home home = {};
+
+  [[gnu::noinline]] static Tile allocate(Scalar scalar, proxy::Extents extents, proxy::Count stage_count, Location at) {
+    Trace& trace = Trace::current(at);
+    const u32 step = ir::depth_bytes / bytes_of(scalar);
+    const u32 rows = extents.rows.within("the rows of a SharedTile", pattern_rows, max_extent, pattern_rows);
+    const u32 columns =
+        extents.columns.within(text({"the columns of a SharedTile of ", name_of(scalar)}), step, max_extent, step);
+    const u32 stages = stage_count.within("the stages of a SharedTile", 1, max_extent);
+    const u32 row_bytes = columns * bytes_of(scalar), swizzle = row_bytes % 128 == 0 ? 128 : 64 - row_bytes % 64;
+    const ir::Value array = trace.value(Op::shared_array, ir::Type::of(scalar).pointer_in(ir::Space::shared), {},
+                                        {.number = u64{rows} * columns * stages, .flags = ir::tile_alignment_bits});
+    const Handle zero = keep(count(0));
+    return {keep(array), zero, zero, scalar, rows, columns, stages, swizzle, rows * swizzle, rows * row_bytes};
+  }
+
+  ir::Position stored(ir::Position given) const {
+    return is_transposed ? ir::Position{given.column, given.row} : given;
+  }
+  ir::Position shape() const { return stored({rows, columns}); }
+  std::string shape_text() const { return text({shape().row, " by ", shape().column}); }
+  bool has_whole_panels() const { return columns * bytes_of(scalar) % swizzle == 0; }
+
+  [[gnu::noinline]] Tile stage(ir::Value index) const {
+    Tile one = *this;
+    one.start = keep(recorded(Word(start) + pick(index, stages, "stage") * stage_bytes));
+    one.stages = 1;
+    return one;
+  }
+
+  [[gnu::noinline]] Tile part(proxy::Extents extents, ir::Value i, ir::Value j) const {
+    const ir::Position size = stored({extents.rows.within("the rows of a part", 1, shape().row),
+                                      extents.columns.within("the columns of a part", 1, shape().column)});
+    const u32 bytes = size.column * bytes_of(scalar);
+    if (rows % size.row != 0 || columns % size.column != 0 || size.row % pattern_rows != 0 ||
+        bytes % max_access_bytes != 0 || (bytes % swizzle != 0 && swizzle % bytes != 0)) {
+      Trace::current().fail({"a tile of ", shape_text(), " cannot be cut into parts of ", stored(size).row, " by ",
+                             stored(size).column, ". They must divide it. As it is stored, they must have a multiple ",
+                             "of 8 rows, of 16 bytes or more each, that divide or fill its panels of ", swizzle,
+                             " bytes"});
+    }
+    const ir::Position parts = stored({rows / size.row, columns / size.column});
+    const Word first = pick(i, parts.row, "row of parts"), second = pick(j, parts.column, "column of parts");
+    const auto along = evaluated(Word(indent) + (is_transposed ? first : second) * bytes);
+    Tile made = *this;
+    made.start = keep(recorded(Word(start) + along / swizzle * panel_bytes +
+                               (is_transposed ? second : first) * (size.row * swizzle)));
+    made.indent = bytes % swizzle == 0 ? indent : keep(recorded(along % swizzle));
+    made.rows = size.row, made.columns = size.column;
+    return made;
+  }
+
+  /// Points to `width` elements. The sum is arranged so that `fixed` becomes the constant of an instruction.
+  [[gnu::noinline]] ir::Value pointer(const Word& row, const Word& column, ir::Position fixed, u32 width) const {
+    const u32 bytes = bytes_of(scalar), fixed_byte = fixed.column * bytes;
+    const Word down = evaluated((row + fixed.row % pattern_rows) * swizzle);
+    const Word along = evaluated(Word(indent) + column * bytes + fixed_byte % swizzle);
+    const Word own = evaluated(along / swizzle * panel_bytes + down + (along % swizzle ^ (down >> 3 & (swizzle - 16))));
+    return at_byte(evaluated(own + Word(start)), width,
+                   fixed_byte / swizzle * panel_bytes + fixed.row / pattern_rows * pattern_rows * swizzle);
+  }
+
+  /// Points to a panel's row, without the swizzle, as the instructions that apply it themselves want.
+  ir::Value origin(u32 panel = 0, u32 row = 0) const {
+    return at_byte(evaluated(Word(start) + Word(indent)), max_access_bytes / bytes_of(scalar),
+                   panel * panel_bytes + row * swizzle);
+  }
+
+  [[gnu::noinline]] Place at(ir::Value i, ir::Value j) const {
+    Trace& trace = Trace::current();
+    const Word row(trace.cast(is_transposed ? j : i, Scalar::u32)),
+        column(trace.cast(is_transposed ? i : j, Scalar::u32));
+    const auto checked = [&](ir::Value place, ir::Value index, u32 size, const char* axis) {
+      return guard(place, index, trace.constant(trace.index_type(), size), trace.intern(axis), Check::on);
+    };
+    const ir::Value place = checked(pointer(row, column, {}, 1), i, shape().row, "the rows of a SharedTile");
+    return {keep(checked(place, j, shape().column, "the columns of a SharedTile"))};
+  }
+
+ private:
+  [[gnu::noinline]] ir::Value at_byte(const Word& byte, u32 width, u32 fixed_bytes) const {
+    Trace& trace = Trace::current();
+    if (stages != 1) trace.fail({"this SharedTile has ", stages, " stages. Pick one with .stage(s)"});
+    const u32 bytes = bytes_of(scalar);
+    const auto advance = [&](ir::Value from, ir::Value elements) {
+      return trace.value(Op::offset, {from, trace.cast(elements, trace.index_type().scalar)});
+    };
+    const ir::Value place = advance(advance(use(array), recorded(byte / bytes)), count(fixed_bytes / bytes));
+    return width == 1 ? place : trace.reinterpret(place, ir::Type::of(scalar, width));
+  }
+};
+
+}  // namespace cube::detail::record

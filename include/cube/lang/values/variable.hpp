@@ -1,0 +1,139 @@
+// Var and Vector: the device values that can change.
+#pragma once
+
+#include <cube/lang/values/element.hpp>
+#include <cube/lang/values/expression.hpp>
+#include <cube/lang/structs/layout.hpp>
+
+namespace cube {
+namespace detail {
+
+template <class V>
+void refuse_const_variable() {
+  static_assert(never<V>,
+                "cube: this variable is const. Remove the const, or capture it with [&] where a lambda copies it");
+}
+
+namespace proxy {
+
+/// Copying or moving one makes a new variable, as for an `int`.
+template <class V>
+class Variable : public Readable<V, Variable<V>> {
+  using Base = Readable<V, Variable>;
+  using Lane = typename Base::Lane;
+
+ public:
+  Variable(const Variable&) = delete;  // Var and Vector have their own, which learn the user's line.
+  ~Variable() = default;
+
+  Variable& operator=(const Variable& other) {  // NOLINT(bugprone-unhandled-self-assignment): a read, then a write
+    place_.write(other.record());
+    return *this;
+  }
+
+  using Base::operator[];
+  using Base::unchecked;
+  Element<Lane> operator[](Index k) { return lane(k, record::Check::on); }
+  Element<Lane> unchecked(Index k) { return lane(k, record::Check::off); }
+
+  static void detail_refuse_assignment() { refuse_const_variable<V>(); }
+
+ protected:
+  explicit Variable(ir::Value initial, Location at = {}) : place_(record::variable(Base::form, initial, at)) {}
+  explicit Variable(const record::Place& place) : place_(place) {}
+
+  template <class X>
+  static ir::Value initial_value(const X& x, Location at) {
+    Trace::current(at);
+    return recorded_as<V>(x);
+  }
+
+  template <class X>
+  void assign(const X& x) {
+    place_.write(recorded_as<V>(x));
+  }
+
+ private:
+  friend Access;
+  Value<V> operand() const { return Value<V>(record()); }
+  ir::Value record() const { return place_.read(); }
+
+  Element<Lane> lane(Index k, record::Check check) {
+    Base::expect_lanes();
+    return Element<Lane>(place_.lane_at(k.value, check));
+  }
+
+  record::Place place_;
+};
+
+}  // namespace proxy
+}  // namespace detail
+
+/// A variable. It starts as zero unless it is given a value.
+template <detail::ValueOrStruct T>
+class Var : public detail::proxy::Variable<T> {
+  using Base = detail::proxy::Variable<T>;
+
+ public:
+  Var(detail::Location at = detail::Location::here()) : Base({}, at) {}
+  Var(const Var& other, detail::Location at = detail::Location::here()) : Base(Base::initial_value(other, at), at) {}
+  Var& operator=(const Var&) = default;
+  ~Var() = default;
+
+  template <detail::Operand X>
+  Var(X x, detail::Location at = detail::Location::here()) : Base(Base::initial_value(x, at), at) {}
+
+  template <detail::Operand X>
+  Var& operator=(X x) {
+    this->assign(x);
+    return *this;
+  }
+  template <detail::Operand X>
+  void operator=(const X&) const {  // NOLINT(misc-unconventional-assign-operator): it only explains
+    Base::detail_refuse_assignment();
+  }
+
+ private:
+  friend detail::Access;
+  explicit Var(const detail::record::Place& member) : Base(member) {}
+};
+
+template <detail::Operand X>
+Var(const X&) -> Var<value_t<X>>;
+
+/// A variable of `N` lanes, or without `N` of as many as the launch picks. A scalar goes to every lane.
+template <detail::ElementType T, int N>
+requires detail::LaneCount<N>
+class Vector : public detail::proxy::Variable<Vector<T, N>> {
+  using Base = detail::proxy::Variable<Vector>;
+
+ public:
+  Vector(detail::Location at = detail::Location::here()) : Base({}, at) {}
+  Vector(const Vector& other, detail::Location at = detail::Location::here())
+      : Base(Base::initial_value(other, at), at) {}
+  Vector& operator=(const Vector&) = default;
+  ~Vector() = default;
+
+  template <detail::Operand X>
+  Vector(X x, detail::Location at = detail::Location::here()) : Base(Base::initial_value(x, at), at) {}
+  template <detail::Operand... X>
+  requires(sizeof...(X) > 1) Vector(X... lanes) : Base(detail::record::compose({detail::recorded_as<T>(lanes)...})) {
+    static_assert(sizeof...(X) == N,
+                  "cube: Vector<T, N> takes N lanes, or one value for all. Vector<T> takes only the latter");
+  }
+
+  template <detail::Operand X>
+  Vector& operator=(X x) {
+    this->assign(x);
+    return *this;
+  }
+  template <detail::Operand X>
+  void operator=(const X&) const {  // NOLINT(misc-unconventional-assign-operator): it only explains
+    Base::detail_refuse_assignment();
+  }
+};
+
+template <detail::DeviceValue X>
+Vector(const X&) -> Vector<scalar_t<X>, detail::form_of<X>().lanes>;
+
+}  // namespace cube

@@ -1,0 +1,35 @@
+// Other ways to reach a container's memory: as another type, or with a hint for the caches.
+#pragma once
+
+#include <cube/lang/values/containers.hpp>
+#include <cube/lang/record/reinterpret.hpp>
+
+namespace cube {
+namespace detail {
+
+template <class U, class T>
+constexpr void expect_reinterpretable() {
+  constexpr Form from = form_of_value<T>, to = form_of_value<std::remove_const_t<U>>;
+  static_assert(from.scalar != Scalar::boolean && to.scalar != Scalar::boolean,
+                "cube: bool has no fixed bits to reinterpret. Keep the data as u8, u32 or u64");
+}
+
+}  // namespace detail
+
+/// The container's bytes as elements of type `U`, as many as fit. Its first element must be aligned for a `U`.
+template <detail::MaybeConstValueType U, detail::MaybeConstValueType T>
+auto reinterpret(const Slice<T>& container, detail::Location at = detail::Location::here()) {
+  using namespace detail;
+  expect_reinterpretable<U, std::remove_const_t<T>>();
+  return Access::make<Slice<std::conditional_t<std::is_const_v<T>, const U, U>>>(
+      record::reinterpret(Access::window(container), form_of_value<std::remove_const_t<U>>, at));
+}
+
+/// The same container, whose reads and writes carry the hint. It changes no result, and only concerns buffers.
+template <std::derived_from<detail::proxy::WindowHolder> Container>
+Container cached(Container container, Cache hint) {
+  detail::Access::window(container).cache = hint;
+  return container;
+}
+
+}  // namespace cube

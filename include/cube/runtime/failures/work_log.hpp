@@ -1,0 +1,151 @@
+// A list of work, with the addresses that each piece reads and writes. A failure is traced through it afterwards.
+#pragma once
+
+#include <cube/core/seq.hpp>
+#include <cube/runtime/failures/footprint.hpp>
+#include <cube/runtime/streams/ordering.hpp>
+#include <memory>
+
+namespace cube::detail {
+
+class WorkLog {
+ public:
+  enum class Kind : u8 {
+    compute,  ///< a launch, or without a program native code. Its numbers are those of a CoverageProof, if any.
+    copy,     ///< from its first range to its second
+    replace,  ///< Its range gets good values, or is freed.
+    send,     ///< Its range is copied to another device, as the attached Transfer. Its number is the address there.
+    receive,  ///< Its range gets the attached Transfer.
+    replay,   ///< of the attached WorkLog. Its numbers: what that one's serials count from, and whether all of it ran.
+    wait,     ///< for an event. Its numbers: the id of that event's stream, and its serial.
+  };
+
+  struct Range {
+    u64 begin, end;
+    Usage usage = {};
+  };
+
+  struct Step {
+    Kind kind;
+    bool can_fail = false;
+    u32 program = 0;
+    u32 ranges = 0, numbers = 0;
+    const StreamCore* stream = nullptr;
+    u64 stream_id = 0, serial = 0;
+
+    bool has_attachment() const { return kind == Kind::send || kind == Kind::receive || kind == Kind::replay; }
+  };
+
+  struct Position {
+    std::size_t step = 0, range = 0, number = 0, attachment = 0;
+  };
+
+  /// A step with all that belongs to it.
+  struct Entry {
+    const Step& step;
+    Span<Range> ranges;
+    Span<u64> numbers;
+    void* attachment;
+  };
+
+  /// A step that is the stream's latest work.
+  static Step latest(Kind kind, const StreamCore& stream, bool can_fail = false) {
+    return {kind, can_fail, 0, 0, 0, &stream, stream.id, stream.latest};
+  }
+
+  bool empty() const { return steps_.empty(); }
+  bool has_attachments() const { return !attachments_.empty(); }
+  /// A measure of its memory.
+  std::size_t size() const { return steps_.size() + ranges_.size() + numbers_.size() + 16 * attachments_.size(); }
+
+  void reserve(std::size_t steps) {
+    steps_.reserve(steps);
+    ranges_.reserve(4 * steps);
+    numbers_.reserve(8 * steps);
+  }
+
+  void add(Step step, Span<Range> ranges, Span<u64> numbers = {}, std::shared_ptr<void> attachment = nullptr) {
+    step.ranges = static_cast<u32>(ranges.size());
+    step.numbers = static_cast<u32>(numbers.size());
+    ranges_.append(ranges);
+    numbers_.append(numbers);
+    if (step.has_attachment()) attachments_.push_back(std::move(attachment));
+    steps_.push_back(step);
+  }
+
+  void add_launch(const StreamCore& stream, const Program& program, const Invocation& invocation, bool can_fail) {
+    const Footprint& footprint = *program.footprint;
+    const Argument* const arguments = invocation.arguments.begin();
+    const bool has_formulas = !footprint.formulas.stores.empty(), fills_outputs = footprint.fills_outputs;
+    const auto ranges = static_cast<u32>(footprint.buffers.size());
+    const auto numbers = static_cast<u32>(has_formulas ? 3 + footprint.inputs.size() : 0);
+    *steps_.extend(1) = {Kind::compute, can_fail, program.id, ranges, numbers, &stream, stream.id, invocation.serial};
+    Range* range = ranges_.extend(ranges);
+    for (const Usage& usage : footprint.buffers) {
+      const Argument& argument = arguments[usage.parameter];
+      *range = {argument.extent.address, argument.extent.end(), usage};
+      if (fills_outputs && usage.writes) range->usage.is_filled = has_no_gaps(argument);
+      ++range;
+    }
+    if (!has_formulas) return;
+    u64* number = numbers_.extend(numbers);
+    *number++ = invocation.cubes.x, *number++ = invocation.cubes.y, *number++ = invocation.cubes.z;
+    for (const Footprint::Input& input : footprint.inputs)
+      *number++ = arguments[input.parameter].read(input.op, input.axis);
+  }
+
+  /// Native code may read all that it may write, and need not write any of it.
+  void add_native(const StreamCore& stream, Span<Touch> touches) {
+    for (const Touch& touch : touches)
+      ranges_.push_back({touch.extent.address, touch.extent.end(), {0, true, touch.writes}});
+    steps_.push_back(latest(Kind::compute, stream)).ranges = static_cast<u32>(touches.size());
+  }
+
+  void add_copy(const StreamCore& stream, const Extent& to, const Extent& from) {
+    add(latest(Kind::copy, stream), {{from.address, from.end()}, {to.address, to.end()}});
+  }
+
+  void add_replacement(u64 begin, u64 end) { add({Kind::replace}, {{begin, end}}); }
+
+  bool is_end(const Position& at) const { return at.step == steps_.size(); }
+
+  Entry operator[](const Position& at) const {
+    const Step& step = steps_[at.step];
+    return {step,
+            {ranges_.begin() + at.range, step.ranges},
+            {numbers_.begin() + at.number, step.numbers},
+            step.has_attachment() ? attachments_[at.attachment].get() : nullptr};
+  }
+
+  void move_on(Position& at) const {
+    const Step& step = steps_[at.step++];
+    at.range += step.ranges, at.number += step.numbers, at.attachment += step.has_attachment() ? 1 : 0;
+  }
+
+  /// Drops the steps before `at` once they are half of all, so that each is moved only once on average.
+  void drop_before(Position& at) {
+    if (2 * at.step < steps_.size()) return;
+    steps_.replace(0, at.step, {});
+    ranges_.replace(0, at.range, {});
+    numbers_.replace(0, at.number, {});
+    attachments_.replace(0, at.attachment, {});
+    at = {};
+  }
+
+  Position end() const { return {steps_.size(), ranges_.size(), numbers_.size(), attachments_.size()}; }
+
+ private:
+  /// Of an output of the kernel library, which refuses one that names an element twice.
+  static bool has_no_gaps(const Argument& argument) {
+    u64 elements = 1;
+    for (const u64 extent : argument.shape) elements *= extent;
+    return elements == argument.scalars();
+  }
+
+  Seq<Step> steps_;
+  Seq<Range> ranges_;
+  Seq<u64> numbers_;
+  Seq<std::shared_ptr<void>> attachments_;
+};
+
+}  // namespace cube::detail

@@ -1,0 +1,48 @@
+// Fills the launch information, from the same layout that the kernel's code reads it by.
+#pragma once
+
+#include <bit>
+#include <cstring>
+#include <cube/ir/intrinsics/reciprocal.hpp>
+#include <cube/ir/signature.hpp>
+#include <cube/runtime/launch/argument.hpp>
+
+namespace cube::detail {
+
+/// What an op of the launch information gives, in canonical form.
+inline u64 read_info(Span<Argument> arguments, ir::Op op, const ir::Attributes& attributes) {
+  const Argument& argument = arguments[attributes.index];
+  if (op != ir::Op::reciprocal) return argument.read(op, attributes.axis);
+  const auto [source, type] = ir::Divisor::of(attributes);
+  return reciprocal_part(static_cast<ir::Reciprocal>(attributes.flags), type,
+                         canonical(type, argument.read(source, attributes.axis)));
+}
+
+/// `out` has room for `layout.bytes`.
+inline void pack_info(const ir::InfoLayout& layout, Span<Argument> arguments, const ir::ReportHeader& header,
+                      void* out) {
+  static_assert(std::endian::native == std::endian::little, "a value's own bytes must be the first of its 64 bits");
+  if (layout.has_report_header) std::memcpy(out, &header, sizeof header);
+  for (const ir::InfoField& field : layout.fields) {
+    const u64 bits = read_info(arguments, field.source, field.attributes);
+    char* const to = static_cast<char*>(out) + field.offset;
+    // With a constant size, a copy is one instruction and not a call.
+    const u32 bytes = bytes_of(field.type);
+    bytes == 4 ? std::memcpy(to, &bits, 4) : bytes == 8 ? std::memcpy(to, &bits, 8) : std::memcpy(to, &bits, bytes);
+  }
+}
+
+/// Points to the address of each buffer and, if there are `scalars`, to the next of those for each other argument.
+/// Gives the end of the list.
+inline const void** list_parameters(Span<Argument> arguments, const u64* scalars, const void** out) {
+  for (const Argument& argument : arguments) {
+    if (argument.parameter.is_buffer()) {
+      *out++ = &argument.extent.address;
+    } else if (scalars != nullptr) {
+      *out++ = scalars++;
+    }
+  }
+  return out;
+}
+
+}  // namespace cube::detail

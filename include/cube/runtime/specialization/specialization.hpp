@@ -1,0 +1,59 @@
+// One compiled form of a kernel.
+#pragma once
+
+#include <atomic>
+#include <cube/core/seq.hpp>
+#include <cube/passes/pipeline.hpp>
+#include <cube/runtime/backend.hpp>
+#include <cube/runtime/specialization/float_sample.hpp>
+#include <cube/runtime/failures/footprint.hpp>
+#include <cube/runtime/specialization/launch_key.hpp>
+#include <cube/runtime/launch/narrow_guard.hpp>
+#include <cube/runtime/specialization/tracing.hpp>
+#include <memory>
+#include <mutex>
+
+namespace cube::detail {
+
+/// It is traced at once, and compiled when it is first needed.
+class Specialization : public std::enable_shared_from_this<Specialization> {
+ public:
+  [[gnu::cold]] Specialization(const Request& request, ir::Function function, Fingerprint print, FloatArguments floats)
+      : key(request, false),
+        print(std::move(print)),
+        floats(std::move(floats)),
+        written(written_parameters(function)),
+        tile_sources(function.signature.tile_sources),
+        footprint(std::make_shared<const Footprint>(function)) {
+    const Call& call = request.call;
+    for (std::size_t i = 0; call.kernel.source != nullptr && i < call.count; ++i)
+      written[i] = call.arguments[i].parameter.writable;
+    // The `check` device runs the trace as it is, with all 64 bits.
+    const bool is_compiled = call.kernel.source == nullptr && !request.is_interpreted();
+    if (request.plan.geometry.is_narrow && is_compiled) {
+      ir::narrowing::Precondition precondition;
+      function = ir::lower_until_narrow(function, precondition);
+      narrow_guard.expect(std::move(precondition));
+    }
+    traced = std::make_unique<ir::Function>(std::move(function));
+  }
+
+  const LaunchKey key;
+  const Fingerprint print;  ///< empty if the key alone selects it
+  const FloatArguments floats;
+  Seq<u8> written;  ///< by parameter
+  const Seq<ir::TileSource> tile_sources;
+  const std::shared_ptr<const Footprint> footprint;
+  NarrowGuard narrow_guard;
+
+  // These two are under the kernel's lock.
+  u64 last_use = 0;
+  std::unique_ptr<const FloatSample> sample;  ///< of the latest trace that led here, if that can save others
+
+  Mutex loading;
+  std::unique_ptr<ir::Function> traced;  ///< until it is loaded
+  std::shared_ptr<Program> program;
+  std::atomic<bool> is_loaded = false;
+};
+
+}  // namespace cube::detail

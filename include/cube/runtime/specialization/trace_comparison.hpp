@@ -1,0 +1,112 @@
+// Finds where two traces of one lambda part, even if bodies were skipped or repeated in the second.
+#pragma once
+
+#include <cube/lang/record/trace.hpp>
+
+namespace cube::detail {
+
+/// A trace that has not been finished.
+struct RawTrace {
+  ir::Function function;
+  BodyLog bodies;
+};
+
+class TraceComparison {
+ public:
+  /// `usual` ran each body once. `other` may end early.
+  TraceComparison(const RawTrace& usual, const RawTrace& other)
+      : a_(usual.function), b_(other.function), twins_(other.function.value_count()) {
+    const Seq<Step> ours = steps_of(usual), theirs = steps_of(other);
+    Seq<std::size_t> body_starts;
+    std::size_t i = 0;
+    for (std::size_t j = 0; j < theirs.size() && !differs; ++i, ++j) {
+      const Kind kind = theirs[j].kind;
+      if (i < ours.size() && ours[i].node != nullptr && ours[i].node->location.line != 0) at = ours[i].node->location;
+      const Kind usual_kind = kind == Kind::skip ? Kind::begin : kind == Kind::repeat ? Kind::end : kind;
+      if (i == ours.size() || (ours[i].node == nullptr) != (theirs[j].node == nullptr) || ours[i].kind != usual_kind) {
+        differs = true;
+      } else if (ours[i].node != nullptr) {
+        differs = !match(*ours[i].node, *theirs[j].node);
+      } else if (kind == Kind::skip) {
+        i = end_of_body(ours, i), j = end_of_body(theirs, j);
+      } else if (kind == Kind::begin) {
+        body_starts.push_back(i);
+      } else if (kind == Kind::repeat) {
+        i = body_starts.back();
+      } else {
+        body_starts.pop_back();
+      }
+    }
+  }
+
+  bool differs = false;
+  Location at;  ///< of the first op that differs, or else of the last that was compared
+
+ private:
+  using Kind = BodyLog::Kind;
+
+  /// A node, or without one an event of the log.
+  struct Step {
+    const ir::Node* node;
+    Kind kind;
+  };
+
+  /// Constants are left out, since each is made where it is first needed.
+  static Seq<Step> steps_of(const RawTrace& trace) {
+    Seq<Step> steps;
+    const BodyLog::Event* event = trace.bodies.events.begin();
+    for (const ir::Node& node : trace.function.nodes()) {
+      for (; event != trace.bodies.events.end() && event->position == node.id; ++event)
+        steps.push_back({nullptr, event->kind});
+      if (node.op != ir::Op::constant) steps.push_back({&node, {}});
+    }
+    return steps;
+  }
+
+  static std::size_t end_of_body(const Seq<Step>& steps, std::size_t i) {
+    for (u32 depth = 1; depth != 0 && ++i < steps.size();) {
+      if (steps[i].node == nullptr) depth = steps[i].kind == Kind::end ? depth - 1 : depth + 1;
+    }
+    return i < steps.size() ? i : steps.size() - 1;
+  }
+
+  bool match(const ir::Node& a, const ir::Node& b) {
+    if (a.op != b.op || !have_same_attributes(a, b) || a.operands.size() != b.operands.size() ||
+        a.results.size() != b.results.size()) {
+      return false;
+    }
+    for (std::size_t k = 0; k < a.operands.size(); ++k) {
+      const ir::Value x = a.operands[k], y = b.operands[k];
+      const bool is_same =
+          a_.is_constant(x) ? b_.is_constant(y, a_.constant_bits(x)) && a_.type(x) == b_.type(y) : twins_[y.id] == x;
+      if (!is_same) return false;
+    }
+    for (u32 k = 0; k < a.results.size(); ++k) {
+      if (a_.type(a.results[k]) != b_.type(b.results[k])) return false;
+      twins_[b.results[k].id] = a.results[k];
+    }
+    for (std::size_t k = 0; k < a.regions.size() && k < b.regions.size(); ++k) {
+      const ir::Region &x = a_.region(a.regions[k]), &y = b_.region(b.regions[k]);
+      if (x.labels != y.labels) return false;
+      for (u32 n = 0; n < x.arguments.size(); ++n) twins_[y.arguments[n].id] = x.arguments[n];
+    }
+    return true;
+  }
+
+  /// Texts and tile sources are numbered in the order of their first use, which a skipped body changes.
+  bool have_same_attributes(const ir::Node& a, const ir::Node& b) const {
+    ir::Attributes renumbered = b.attributes;
+    if (has_text(a.op) || a.op == ir::Op::constant_array) {
+      if (a_.texts[a.attributes.index] != b_.texts[b.attributes.index]) return false;
+      renumbered.index = a.attributes.index;
+    } else if (a.op == ir::Op::tensor_load || a.op == ir::Op::tensor_store) {
+      renumbered.index = a.attributes.index;  // The source follows from the operands.
+    }
+    return a.attributes == renumbered;
+  }
+
+  const ir::Function &a_, &b_;
+  Seq<ir::Value> twins_;  // by the values of `b_`
+};
+
+}  // namespace cube::detail

@@ -1,0 +1,85 @@
+// Traces a kernel for one launch.
+#pragma once
+
+#include <cube/core/seq.hpp>
+#include <cube/ir/analysis/array_sizes.hpp>
+#include <cube/ir/finish/finish_trace.hpp>
+#include <cube/lang/record/trace.hpp>
+#include <cube/passes/cube_paths.hpp>
+#include <cube/runtime/environment.hpp>
+#include <cube/runtime/specialization/float_arguments.hpp>
+#include <cube/runtime/specialization/host_variables.hpp>
+#include <cube/runtime/launch/plan.hpp>
+#include <mutex>
+
+namespace cube::detail {
+
+inline void check_memory(const KernelCore& kernel, const ir::Function& function) {
+  const Target& target = function.signature.target;
+  if (const u64 bytes = shared_bytes(function); bytes > target.max_shared_bytes()) {
+    refuse_launch(kernel,
+                  {"its SharedMemory takes ", bytes, " bytes, and a cube of ", target_name(target), " has ",
+                   target.max_shared_bytes(), ". Use smaller tiles; target().max_shared_bytes() gives the limit"});
+  }
+  if (const u64 bytes = total_array_bytes(function, ir::Op::local_array); bytes > max_local_bytes) {
+    refuse_launch(kernel, {"its LocalArrays take ", bytes, " bytes, and a unit can have ", max_local_bytes,
+                           ". Keep the data in a Buffer"});
+  }
+}
+
+/// Of a call that has been planned.
+inline ir::Signature signature_of(const Call& call, const ir::Geometry& geometry, const Target& target) {
+  const KernelCore& kernel = call.kernel;
+  ir::Signature signature{kernel.name, kernel.location, kernel.options, target, geometry};
+  if (environment_chooses("CUBE_BOUNDS", "report") && signature.options.bounds == Bounds::unchecked) {
+    signature.options.bounds = Bounds::report;
+  }
+  signature.parameters.reserve(call.count);
+  for (const Argument& argument : call) signature.parameters.push_back(argument.parameter);
+  signature.source = kernel.source;
+  return signature;
+}
+
+inline ir::Function finish_call(const KernelCore& kernel, const ir::Function& raw, const FloatArguments& floats = {}) {
+  if (kernel.source != nullptr) return ir::Function(raw.signature);
+  bool needs_copy = !floats.empty();
+  for (const ir::Node& node : raw.nodes()) needs_copy |= ir::is_cube_path_choice(node);
+  ir::Function function =
+      needs_copy ? ir::finish_trace(ir::choose_cube_paths(floats.apply(raw))) : ir::finish_trace(raw);
+  check_memory(kernel, function);
+  return function;
+}
+
+/// The finished trace of a call that has been planned, apart from the kernel's specializations.
+inline ir::Function trace_call(const Call& call, const ir::Geometry& geometry, const Target& target) {
+  ir::Function raw(signature_of(call, geometry, target));
+  const std::lock_guard lock(call.kernel.mutex);
+  record_into(raw, nullptr, [&] { call.kernel.run_lambda(call.arguments); });
+  return finish_call(call.kernel, raw);
+}
+
+/// For a kernel that only `check` traces at every launch.
+inline void expect_same_trace(const Call& call, const RawTrace& first) {
+  const ir::Signature& signature = first.function.signature;
+  RawTrace now{ir::Function(signature_of(call, signature.geometry, signature.target)), BodyLog()};
+  record_into(now.function, &now.bodies, [&] { call.kernel.run_lambda(call.arguments); });
+  if (const TraceComparison comparison(first, now); comparison.differs) {
+    fail<TraceError>({message_prefix(signature.name, comparison.at),
+                      "this depends on a global or static variable that has changed since an earlier launch. The "
+                      "kernel captures no reference, so cuda and cpu trace it once, and would keep the old value. Pass "
+                      "the value as a Var<T> or a Comptime<T>, or capture a reference to it"});
+  }
+}
+
+CUBE_DETAIL_SEAM Fingerprint seam::fingerprint(const char* name, const Target& target, FunctionRef<> body) {
+  const ir::Signature signature{.name = name, .location = Location::here(), .target = target};
+  const bool is_checked = !target.has_ptx() && target.simd_bytes() == 0;
+  HostVariableCheck check(signature, body);
+  if (is_checked) check.look_ahead();
+  RawTrace raw{ir::Function(signature), BodyLog()};
+  record_into(raw.function, is_checked ? &raw.bodies : nullptr, body);
+  if (is_checked) check.run(raw);
+  return fingerprint_of(raw.function);
+}
+
+}  // namespace cube::detail
