@@ -1,6 +1,7 @@
 // The user's own CUDA C++, from its text to images, and what ptxas reports about them.
 #include <cube/devices/cuda/build.hpp>
 #include <fstream>
+#include <vector>
 
 #include "support/kernels.hpp"
 #include "support/occurrences.hpp"
@@ -16,7 +17,7 @@ using detail::Scalar;
 using detail::cuda::Build;
 using detail::cuda::Nvrtc;
 using detail::cuda::nvrtc_runs;
-using Parameters = detail::Seq<ir::Parameter>;
+using Parameters = std::vector<ir::Parameter>;
 
 ir::Parameter scalar_of(Scalar type) { return {.kind = ir::ParameterKind::scalar, .type = ir::Type::of(type)}; }
 const ir::Parameter input = {.kind = ir::ParameterKind::array, .type = ir::Type::of(Scalar::f32)};

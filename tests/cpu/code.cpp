@@ -1,5 +1,6 @@
 // The code for a processor: that it has the fast forms where it should, and that those mean what the slow ones do.
 #include <cube/codegen/cpu/emit.hpp>
+#include <cube/devices/cpu/capabilities.hpp>
 #include <cube/devices/cpu/compiler.hpp>
 #include <cube/passes/pipeline.hpp>
 #include <cube/runtime/environment.hpp>
@@ -94,7 +95,7 @@ template <class T, class Body>
 std::string compiled_source(const Body& body, u32 simd_bytes, codegen::cpu::Vnni vnni) {
   std::string source;
   const auto build = [&](const detail::Call& call) {
-    const Target other = detail::make_target(false, 89, 0, simd_bytes);
+    const Target other = detail::cpu::target_with(simd_bytes);
     const ir::Function lowered = ir::lower(trace_call(call, plan_launch(call).geometry, other));
     source = codegen::cpu::emit(lowered, {true, [](const char*) { return false; }, vnni}).text;
     CHECK_NOTHROW(detail::cpu::Compiler(simd_bytes).find_or_compile(source, lowered.signature));

@@ -163,7 +163,7 @@ TEST_CASE("nodes say whether they are pure, and which pointers they read and wri
 TEST_CASE("a parameter counts as written only if something stores through it") {
   const Kernel kernel{"k", [](Array<u32> read, Array<u32> sliced, Array<u32>) { sliced.slice(1, 2)[0] = read[0]; }};
   const Buffer<u32> buffer = checker().zeros<u32>(4);
-  CHECK(written_parameters(trace(kernel, one_unit, buffer, buffer, buffer)) == detail::Seq<u8>{0, 1, 0});
+  CHECK(written_parameters(trace(kernel, one_unit, buffer, buffer, buffer)) == std::vector<u8>{0, 1, 0});
 }
 
 }  // namespace

@@ -61,10 +61,10 @@ class Replica {
   }
 
   /// Runs it as the check device does.
-  Seq<Failure> check(const ir::Function& function, Profile* profile = nullptr) {
+  std::vector<Failure> check(const ir::Function& function, Profile* profile = nullptr) {
     ir::Function copy = ir::Rewriter(function).run();
     backend_.launch(*backend_.load(copy), {cubes_, arguments_, 1, profile});
-    Seq<Failure> failures;
+    std::vector<Failure> failures;
     backend_.take_failures(nullptr, {}, failures);
     return failures;
   }
@@ -130,7 +130,7 @@ class Trial {
   void remove(const ir::Node& barrier) {
     const ir::Function mutant = Remover(function_, barrier.id).run();
     Replica replica(architecture_, invocation_);
-    const Seq<Failure> failures = replica.check(mutant);
+    const std::vector<Failure> failures = replica.check(mutant);
     if (!failures.empty() && has_findings(failures[0])) {
       ++totals.reported;
       if (steps_ > max_steps_to_confirm || barrier.op == Op::fence) return;

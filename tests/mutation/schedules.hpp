@@ -133,7 +133,7 @@ class Schedule {
   check::Machine machine_;
   const bool backwards_;
   std::deque<Strand> strands_;
-  Seq<check::Meeting> meetings_;
+  std::vector<check::Meeting> meetings_;
 };
 
 }  // namespace cube::detail::mutation

@@ -62,7 +62,7 @@ TEST_CASE("a cache that was filled for a named target serves that GPU") {
   SKIP_UNLESS(has_nvrtc(), "NVRTC");
   const TemporaryFolder folder;
   const ScopedVariable cache("CUBE_CACHE", folder.path());
-  const Target target = Target::cuda(device().target().architecture());
+  const Target target = Target::cuda(device().name() == "cpu" ? 90 : device().target().architecture());
   const u64 before = detail::cuda::nvrtc_runs;
   precompile(target, [](const Stream& stream) {
     CHECK(stream.device().name() == "check");

@@ -1,6 +1,7 @@
 // The plans that matmul's cost model makes. None of this needs a device.
 #include <doctest/doctest.h>
 
+#include <cube/devices/cpu/capabilities.hpp>
 #include <cube/ops/matmul/plan.hpp>
 #include <random>
 #include <string>
@@ -29,7 +30,7 @@ Problem on(Problem problem, const Target& target, u32 multiprocessors) {
   return problem;
 }
 
-Target cpu_with(u32 simd_bytes) { return detail::make_target(false, 89, 227 * 1024, simd_bytes); }
+Target cpu_with(u32 simd_bytes) { return detail::cpu::target_with(simd_bytes); }
 
 std::string described(const Problem& problem) {
   const Plan plan = plan_for(problem);

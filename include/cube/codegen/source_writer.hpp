@@ -2,14 +2,14 @@
 #pragma once
 
 #include <cube/core/location.hpp>
-#include <cube/core/seq.hpp>
+#include <cube/support/span.hpp>
 #include <cube/support/text.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::codegen {
 
 using detail::Pieces;
-using detail::Seq;
 using detail::text;
 
 class SourceWriter {
@@ -18,7 +18,7 @@ class SourceWriter {
   detail::Location location = {};
 
   /// Each line of text needs its own directive, so short statements from one line of the user's share one.
-  [[gnu::noinline]] void statement(Pieces pieces) {
+  void statement(Pieces pieces) {
     const std::string code = text(pieces);
     const bool fits = out_.size() - line_start_ + code.size() < max_line_length;
     if (is_inside_line_ ||
@@ -33,7 +33,7 @@ class SourceWriter {
   }
 
   /// A line that generates no code, and so needs no directive.
-  [[gnu::noinline]] void line(Pieces pieces) {
+  void line(Pieces pieces) {
     line_start_ = out_.size();
     out_.append(2 * depth_, ' ');
     detail::append(out_, pieces);

@@ -75,7 +75,7 @@ class InternalError : public Error {
 };
 
 template <class Kind>
-[[noreturn, gnu::noinline, gnu::cold]] void fail(Pieces message) {
+[[noreturn, gnu::cold]] void fail(Pieces message) {
   throw Kind(text(message));
 }
 

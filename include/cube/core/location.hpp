@@ -1,8 +1,8 @@
 // A place in the user's source.
 #pragma once
 
-#include <cube/support/text.hpp>
 #include <cube/core/types.hpp>
+#include <cube/support/text.hpp>
 #include <string>
 #include <string_view>
 

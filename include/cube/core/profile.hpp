@@ -1,8 +1,8 @@
 // What a launch asks of a GPU, line by line, as the `check` device counts it.
 #pragma once
 
-#include <cube/support/text.hpp>
 #include <cube/core/types.hpp>
+#include <cube/support/text.hpp>
 #include <string>
 #include <vector>
 
@@ -75,7 +75,7 @@ struct Profile {
 
 namespace detail {
 
-[[gnu::noinline, gnu::cold]] inline void append_row(std::string& out, Pieces cells, std::size_t first_width) {
+[[gnu::cold]] inline void append_row(std::string& out, Pieces cells, std::size_t first_width) {
   for (std::size_t i = 0; i < cells.size(); ++i) {
     const std::string cell = text({cells[i]});
     const std::size_t width = i == 0 ? first_width : 13, gap = cell.size() < width ? width - cell.size() : 1;
@@ -84,8 +84,8 @@ namespace detail {
   out += '\n';
 }
 
-[[gnu::noinline, gnu::cold]] inline void append_counts(std::string& out, const std::string& name,
-                                                       const Profile::Counts& c, std::size_t first_width) {
+[[gnu::cold]] inline void append_counts(std::string& out, const std::string& name, const Profile::Counts& c,
+                                        std::size_t first_width) {
   append_row(out,
              {name, c.bytes_loaded + c.bytes_stored, (c.sectors_loaded + c.sectors_stored) * detail::sector_bytes,
               c.shared_accesses, c.bank_conflicts, c.atomics, text({c.divergent_branches, "/", c.branches}),

@@ -17,6 +17,10 @@ constexpr bool is_small_float(Scalar s) { return s >= Scalar::f16; }
 /// These are only for storage: they have conversions, but no arithmetic.
 constexpr bool is_byte_float(Scalar s) { return s >= Scalar::e4m3; }
 
+/// Two limits of the language, and so the same on every device: the lanes of a `Vector`, and the bytes of one load or
+/// store, to which arrays are aligned.
+inline constexpr u32 max_vector_width = 16, max_access_bytes = 16;
+
 struct ScalarFacts {
   const char* name;
   u32 bytes;

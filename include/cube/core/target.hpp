@@ -1,9 +1,9 @@
-// What a kernel is compiled for: the features and limits of a device.
+// Target: what a kernel is compiled for. It answers questions about the limits and features of a device.
 #pragma once
 
-#include <cube/core/error.hpp>
+#include <cube/core/capabilities.hpp>
+#include <cube/core/cuda_capabilities.hpp>
 #include <cube/core/scalar.hpp>
-#include <cube/core/types.hpp>
 #include <string>
 
 namespace cube {
@@ -12,90 +12,96 @@ class Target;
 
 namespace detail {
 
+// TRANSITIONAL: these go once nothing uses them.
 inline constexpr u32 plane_units = 32;
-inline constexpr u32 max_vector_width = 16;
-inline constexpr u32 max_access_bytes = 16;  // of one load or store
 inline constexpr u32 max_cube_units = 1024;
 inline constexpr u32 max_units[3] = {1024, 1024, 64};
 inline constexpr u32 max_cubes[3] = {0x7fffffff, 65535, 65535};
 inline constexpr u64 max_local_bytes = u64{512} * 1024;
-inline constexpr int oldest_architecture = 75;
 
-/// The shared memory that one cube can opt in to, by compute capability.
-constexpr u32 shared_bytes_of(int architecture) {
-  if (architecture == 75) return 64 * 1024;
-  if (architecture == 80 || architecture == 87) return 163 * 1024;
-  return architecture >= 90 && architecture < 120 ? 227 * 1024 : 99 * 1024;
-}
-
-/// The element types that the tensor cores multiply.
+/// The element types that tensor cores multiply.
 template <class T>
 concept Factor = SmallFloat<T> || OneOf<T, f32, i8, u8>;
 
-constexpr int oldest_for_mma(Scalar factor) { return factor == Scalar::f16 ? 75 : is_byte_float(factor) ? 89 : 80; }
-
-inline Target make_target(bool has_ptx, int architecture, u32 shared_bytes, u32 simd_bytes = 0, bool has_amx = false);
+inline Target make_target(const Capabilities& capabilities);
+inline const Capabilities& capabilities_of(const Target& target);
 
 }  // namespace detail
 
 class Target {
  public:
   /// An NVIDIA GPU by its compute capability: 90 is sm_90.
-  static Target cuda(int architecture) {
-    return detail::make_target(true, architecture, detail::shared_bytes_of(architecture));
-  }
+  static Target cuda(int architecture) { return Target(detail::cuda_capabilities(architecture)); }
 
-  /// The compute capability that the target has, or that it stands in for.
-  int architecture() const { return architecture_; }
-  /// Whether inline assembly runs. If not, its fallback does.
-  bool has_ptx() const { return has_ptx_; }
-  u32 max_shared_bytes() const { return shared_bytes_; }
+  /// The compute capability of the NVIDIA GPU that the target is or imitates. For any other it is 0.
+  int architecture() const { return capabilities_.architecture; }
   /// On the `cpu` device, the size of the processor's vectors. Elsewhere it is 0.
-  u32 simd_bytes() const { return simd_bytes_; }
+  u32 simd_bytes() const { return capabilities_.simd_bytes; }
+
+  /// The units in a full plane.
+  u32 plane_dim() const { return capabilities_.plane_dim; }
+  /// The most units in one cube, in all and along each axis.
+  u32 max_cube_dim() const { return capabilities_.max_cube_dim; }
+  Dim3 max_units() const { return capabilities_.max_units; }
+  /// The most cubes in one launch, along each axis.
+  Dim3 max_cubes() const { return capabilities_.max_cubes; }
+  /// The most `SharedMemory` of one cube, and the most `LocalArray` of one unit.
+  u32 max_shared_bytes() const { return capabilities_.max_shared_bytes; }
+  u32 max_local_bytes() const { return capabilities_.max_local_bytes; }
+
+  /// Whether a kernel may hold values of this type.
+  template <detail::Storable T>
+  bool has_type() const {
+    return capabilities_.types.contains(detail::scalar_of<T>());
+  }
+  /// Whether the atomics that the language has for this type exist.
+  template <detail::Storable T>
+  bool has_atomics() const {
+    return capabilities_.atomic_types.contains(detail::scalar_of<T>());
+  }
 
   /// Whether `multiply_add` takes fragments of this type.
   template <detail::Factor T>
   bool has_mma() const {
-    return architecture_ >= detail::oldest_for_mma(detail::scalar_of<T>());
+    return capabilities_.mma_types.contains(detail::scalar_of<T>());
+  }
+  /// The sizes of one such instruction, of which a fragment's are multiples. Without one, they are 0.
+  template <detail::Factor T>
+  MmaShape mma_shape() const {
+    if (!has_mma<T>()) return {};
+    return {capabilities_.mma_rows, capabilities_.mma_columns, capabilities_.mma_depth_bytes / u32{sizeof(T)}};
   }
   /// Whether there are `copy_async` and `Barriers`: cp.async and mbarriers.
-  bool has_async_copy() const { return architecture_ >= 80; }
+  bool has_async_copy() const { return capabilities_.has_async_copy; }
   /// Whether there are `load_tile_async` and `store_tile_async`: TMA.
-  bool has_tensor_copy() const { return architecture_ >= 90; }
+  bool has_tensor_copy() const { return capabilities_.has_tensor_copy; }
   /// Whether there are `multiply_add_async`, `grow_registers` and `shrink_registers`: wgmma and setmaxnreg.
-  bool has_group_mma() const { return architecture_ == 90; }
+  bool has_group_mma() const { return capabilities_.has_group_mma; }
+  /// Whether inline assembly runs. If not, its fallback does.
+  bool has_ptx() const { return capabilities_.has_ptx; }
   /// Whether the `cpu` device multiplies `bf16` matrices on Intel's AMX.
-  bool has_amx() const { return has_amx_; }
+  bool has_amx() const { return capabilities_.has_amx; }
 
   bool operator==(const Target&) const = default;
 
  private:
-  Target(bool has_ptx, int architecture, u32 shared_bytes, u32 simd_bytes, bool has_amx)
-      : architecture_(architecture),
-        shared_bytes_(shared_bytes),
-        simd_bytes_(simd_bytes),
-        has_ptx_(has_ptx),
-        has_amx_(has_amx) {}
-  friend Target detail::make_target(bool, int, u32, u32, bool);
+  explicit Target(const detail::Capabilities& capabilities) : capabilities_(capabilities) {}
+  friend Target detail::make_target(const detail::Capabilities&);
+  friend const detail::Capabilities& detail::capabilities_of(const Target&);
 
-  int architecture_;
-  u32 shared_bytes_, simd_bytes_;
-  bool has_ptx_, has_amx_;
+  detail::Capabilities capabilities_;
 };
 
-inline Target detail::make_target(bool has_ptx, int architecture, u32 shared_bytes, u32 simd_bytes, bool has_amx) {
-  if (architecture < oldest_architecture) {
-    fail<Unsupported>({"sm_", architecture, " is not supported: cube needs sm_", oldest_architecture,
-                       " or later. Compute capability 9.0 is written 90"});
-  }
-  return {has_ptx, architecture, shared_bytes, simd_bytes, has_amx};
-}
-
 namespace detail {
+
+inline Target make_target(const Capabilities& capabilities) { return Target(capabilities); }
+inline const Capabilities& capabilities_of(const Target& target) { return target.capabilities_; }
+
 /// For messages.
 inline std::string target_name(const Target& target) {
-  return target.simd_bytes() != 0 ? "the cpu device" : text({"sm_", target.architecture()});
+  if (target.architecture() != 0) return text({"sm_", target.architecture()});
+  return target.simd_bytes() != 0 ? "the cpu device" : text({"a device with planes of ", target.plane_dim(), " units"});
 }
-}  // namespace detail
 
+}  // namespace detail
 }  // namespace cube

@@ -5,8 +5,8 @@
 #include <cube/devices/large_kernels.hpp>
 #include <cube/ir/printer.hpp>
 #include <cube/passes/pipeline.hpp>
-#include <cube/runtime/environment.hpp>
 #include <cube/runtime/cache/files.hpp>
+#include <cube/runtime/environment.hpp>
 #include <string>
 
 namespace cube::detail {

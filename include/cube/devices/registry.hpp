@@ -3,20 +3,21 @@
 
 #include <charconv>
 #include <cstdlib>
-#include <cube/support/once.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/devices/check/backend.hpp>
 #include <cube/devices/compiling.hpp>
 #include <cube/devices/cpu/backend.hpp>
 #include <cube/devices/cuda/backend.hpp>
-#include <cube/runtime/memory/foreign.hpp>
-#include <cube/runtime/streams/graphs.hpp>
 #include <cube/runtime/launch/measure.hpp>
+#include <cube/runtime/memory/foreign.hpp>
 #include <cube/runtime/seam.hpp>
+#include <cube/runtime/streams/graphs.hpp>
+#include <cube/support/once.hpp>
+#include <cube/support/span.hpp>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace cube::detail {
 
@@ -137,7 +138,7 @@ class Registry {
 
   Mutex mutex_, choosing_;
   std::atomic<const Entry*> newest_ = nullptr;
-  Seq<DeviceCore*> running_;
+  std::vector<DeviceCore*> running_;
   std::atomic<DeviceCore*> default_ = nullptr;
 };
 

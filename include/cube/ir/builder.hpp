@@ -2,11 +2,12 @@
 #pragma once
 
 #include <cube/core/error.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/ir/hash_table.hpp>
 #include <cube/ir/type_rule.hpp>
+#include <cube/support/span.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::ir {
 
@@ -23,11 +24,10 @@ class Builder {
   detail::Location location = {};
 
   /// Makes any op from its opcode and operands. Where the op wants a value and is given a pointer, it is loaded.
-  [[gnu::noinline]] Node& add(Op op, Span<Value> operands, const Attributes& attributes = {},
-                              Span<Type> declared = {}) {
+  Node& add(Op op, Span<Value> operands, const Attributes& attributes = {}, Span<Type> declared = {}) {
     for (std::size_t i = 0; i < operands.size(); ++i) {
       if (type(operands[i]).is_address() && wants_value(op, i)) {
-        Seq<Value> loaded(operands.begin(), operands.end());
+        std::vector<Value> loaded(operands.begin(), operands.end());
         for (; i < loaded.size(); ++i) {
           if (type(loaded[i]).is_address() && wants_value(op, i)) loaded[i] = value(Op::load, {loaded[i]});
         }
@@ -51,7 +51,7 @@ class Builder {
   }
 
   /// The one value with this type and these bits in every lane.
-  [[gnu::noinline]] Value constant(Type type, u64 bits) {
+  Value constant(Type type, u64 bits) {
     bits = canonical(type.scalar, bits);
     const u64 hash = mix(bits, static_cast<u64>(type.scalar) << 8 | type.width);
     u32& id = constants_.find(
@@ -62,7 +62,7 @@ class Builder {
   Value zero(Type type) { return constant(type, 0); }
 
   /// `x` with lanes of type `to`.
-  [[gnu::noinline]] Value cast(Value x, Scalar to) {
+  Value cast(Value x, Scalar to) {
     const Type from = type(x);
     if (from.scalar == to) return x;
     if (is_integer(from.scalar) && is_integer(to) && function_.is_constant(x)) {
@@ -72,7 +72,7 @@ class Builder {
   }
 
   /// A scalar in each of `width` lanes; a vector as it is.
-  [[gnu::noinline]] Value broadcast(Value x, u32 width) {
+  Value broadcast(Value x, u32 width) {
     const Type to = Type::of(type(x).scalar, width);
     if (type(x) == to) return x;
     if (const Node& made = function_.definition(x); is_host_float(made))
@@ -120,8 +120,8 @@ class Builder {
   Value field(Value aggregate, u32 index) { return value(Op::field, {aggregate}, {.index = index}); }
 
   /// Gives `owner` one more region, with the arguments that its op prescribes.
-  [[gnu::noinline]] RegionId add_region(Node& owner) {
-    Seq<Type> arguments;
+  RegionId add_region(Node& owner) {
+    std::vector<Type> arguments;
     if (owner.op == Op::for_) arguments.push_back(type(owner.operands[0]));
     for (u32 i = 0; is_loop(owner.op) && i < owner.results.size(); ++i) arguments.push_back(type(owner.results[i]));
     return function_.make_region(owner, arguments);
@@ -140,8 +140,8 @@ class Builder {
   }
 
   /// The index of `text` among the function's texts. Equal texts have equal indices.
-  [[gnu::noinline]] u32 intern(const std::string& text) {
-    Seq<std::string>& texts = function_.texts;
+  u32 intern(const std::string& text) {
+    std::vector<std::string>& texts = function_.texts;
     u32& index = texts_.find(hash_text(text), [&](u32 known) { return texts[known] == text; });
     if (index == no_id) {
       index = static_cast<u32>(texts.size());

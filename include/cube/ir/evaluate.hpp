@@ -55,16 +55,16 @@ void each(const Batch& batch, Compute compute) {
 }
 
 /// The loops for all other ops are shared, to keep the build quick.
-[[gnu::noinline]] inline void each_call(const Batch& batch, u64 (*compute)(Scalar, u64, u64)) {
+inline void each_call(const Batch& batch, u64 (*compute)(Scalar, u64, u64)) {
   each(batch, [&](u64 a, u64 b) { return compute(batch.operand_type, a, b); });
   if (!is_integer(batch.result_type)) return;
   for (std::size_t i = 0; i < batch.count; ++i) batch.out[i] = canonical(batch.result_type, batch.out[i]);
 }
-[[gnu::noinline]] inline void each_call(const Batch& batch, f64 (*compute)(f64)) {
+inline void each_call(const Batch& batch, f64 (*compute)(f64)) {
   const bool single = batch.operand_type == Scalar::f32;
   each(batch, [=](u64 a, u64) { return encode(single, compute(decode(single, a))); });
 }
-[[gnu::noinline]] inline void each_call(const Batch& batch, f64 (*compute)(f64, f64)) {
+inline void each_call(const Batch& batch, f64 (*compute)(f64, f64)) {
   const bool single = batch.operand_type == Scalar::f32;
   each(batch, [=](u64 a, u64 b) { return encode(single, compute(decode(single, a), decode(single, b))); });
 }
@@ -262,7 +262,7 @@ inline u64 fused_small(Scalar type, u64 a, u64 b, u64 c) {
 }
 
 /// A small float is computed as an f32 and rounded again, which for + - * / and sqrt gives its exact result.
-[[gnu::noinline]] inline void evaluate_small(Op op, const Batch& batch) {
+inline void evaluate_small(Op op, const Batch& batch) {
   const Scalar type = batch.operand_type;
   for (std::size_t i = 0; i < batch.count; ++i) {
     const u64 a = convert(type, Scalar::f32, batch.a[i]),

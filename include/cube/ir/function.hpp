@@ -2,13 +2,14 @@
 #pragma once
 
 #include <cube/core/location.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/ir/op.hpp>
 #include <cube/ir/signature.hpp>
 #include <cube/ir/storage.hpp>
 #include <cube/ir/type.hpp>
+#include <cube/support/span.hpp>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace cube::ir {
 
@@ -54,7 +55,7 @@ struct Region {
   NodeId owner = no_id;
   Values arguments;
   IdList<NodeId> nodes;
-  Seq<u64> labels;  ///< of a case: the values that select it
+  std::vector<u64> labels;  ///< of a case: the values that select it
 };
 
 /// References to nodes and regions stay valid while the function grows.
@@ -63,14 +64,12 @@ class Function {
   static constexpr RegionId body = 0;
 
   explicit Function(Signature launches) : signature(std::move(launches)) { regions_.grow(); }
-  // Out of line, for the sake of build time.
-  [[gnu::noinline]] Function(Function&&) = default;
-  [[gnu::noinline]] Function& operator=(Function&&) = default;
-  [[gnu::noinline]] ~Function() = default;
+  Function(Function&&) = default;
+  Function& operator=(Function&&) = default;
 
   Signature signature;
-  Seq<std::string> texts;  ///< what attributes refer to by index
-  InfoLayout info_layout;  ///< empty until the launch information is laid out
+  std::vector<std::string> texts;  ///< what attributes refer to by index
+  InfoLayout info_layout;          ///< empty until the launch information is laid out
 
   const Node& node(NodeId id) const { return nodes_[id]; }
   Node& node(NodeId id) { return nodes_[id]; }
@@ -97,13 +96,13 @@ class Function {
   }
 
   /// Makes a node without checking it and without placing it in its parent. The Builder does both.
-  [[gnu::noinline]] Node& make_node(Op op, Span<Value> operands, const Attributes& attributes, Span<Type> results,
-                                    RegionId parent, detail::Location at) {
+  Node& make_node(Op op, Span<Value> operands, const Attributes& attributes, Span<Type> results, RegionId parent,
+                  detail::Location at) {
     const NodeId id = node_count();
     return nodes_.grow() = {op, id, parent, make_values(id, results), attributes, at, IdList<Value>(operands), {}};
   }
 
-  [[gnu::noinline]] RegionId make_region(Node& owner, Span<Type> arguments) {
+  RegionId make_region(Node& owner, Span<Type> arguments) {
     owner.regions.push_back(region_count());
     regions_.grow() = {owner.id, make_values(owner.id, arguments), {}, {}};
     return owner.regions.back();
@@ -123,7 +122,7 @@ class Function {
 
   Arena<Node> nodes_;
   Arena<Region> regions_;
-  Seq<Definition> values_;
+  std::vector<Definition> values_;
 };
 
 /// How many of a loop's operands come before those that it carries.

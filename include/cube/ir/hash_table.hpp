@@ -1,9 +1,10 @@
 // A flat hash set of ids, whose keys live in the function that the ids refer to.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
+#include <cube/support/span.hpp>
 #include <string_view>
+#include <vector>
 
 namespace cube::ir {
 
@@ -47,15 +48,15 @@ class HashTable {
     }
   }
 
-  [[gnu::noinline]] void grow() {
-    Seq<Entry> old(entries_.empty() ? 32 : 2 * entries_.size());
+  void grow() {
+    std::vector<Entry> old(entries_.empty() ? 32 : 2 * entries_.size());
     old.swap(entries_);
     for (const Entry& entry : old) {
       if (entry.id != no_id) probe(entry.tag, [](const Entry&) { return false; }) = entry;
     }
   }
 
-  Seq<Entry> entries_;
+  std::vector<Entry> entries_;
   std::size_t used_ = 0;
 };
 

@@ -2,10 +2,11 @@
 #pragma once
 
 #include <cube/core/number.hpp>
-#include <cube/core/seq.hpp>
-#include <cube/support/text.hpp>
 #include <cube/ir/function.hpp>
+#include <cube/support/span.hpp>
+#include <cube/support/text.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::ir {
 
@@ -83,7 +84,7 @@ class Printer {
   }
 
   const Function& function_;
-  Seq<u32> numbers_;
+  std::vector<u32> numbers_;
   u32 next_number_ = 0;
   std::string out_;
 };

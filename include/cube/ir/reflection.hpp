@@ -1,9 +1,10 @@
 // What generic passes ask about a node, so that none of them has to know the opcodes.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/builder.hpp>
 #include <cube/ir/function.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir {
 
@@ -48,8 +49,8 @@ inline Value accessed_slot(const Function& function, const Node& node) {
 }
 
 /// For each value that is a pointer or holds one, the buffer or allocation that it points into.
-inline Seq<NodeId> find_roots(const Function& function) {
-  Seq<NodeId> roots(function.value_count(), no_id);
+inline std::vector<NodeId> find_roots(const Function& function) {
+  std::vector<NodeId> roots(function.value_count(), no_id);
   // A node comes after its operands in the arena, and derives a pointer only from its first.
   for (const Node& node : function.nodes()) {
     if (node.results.size() != 1 || function.type(node.result()).is_value()) continue;
@@ -66,9 +67,9 @@ inline bool is_unchanging(const Function& function, const Node& root) {
 }
 
 /// For each parameter, whether the kernel can write through it.
-inline Seq<u8> written_parameters(const Function& function) {
-  const Seq<NodeId> roots = find_roots(function);
-  Seq<u8> written(function.signature.parameters.size());
+inline std::vector<u8> written_parameters(const Function& function) {
+  const std::vector<NodeId> roots = find_roots(function);
+  std::vector<u8> written(function.signature.parameters.size());
   for (const Node& node : function.nodes()) {
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       if (!writes_through(function, node, i)) continue;
@@ -82,9 +83,9 @@ inline Seq<u8> written_parameters(const Function& function) {
 }
 
 /// For each parameter, whether the kernel can read through it.
-inline Seq<u8> read_parameters(const Function& function) {
-  const Seq<NodeId> roots = find_roots(function);
-  Seq<u8> read(function.signature.parameters.size());
+inline std::vector<u8> read_parameters(const Function& function) {
+  const std::vector<NodeId> roots = find_roots(function);
+  std::vector<u8> read(function.signature.parameters.size());
   for (const Node& node : function.nodes()) {
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       if (!reads_through(function, node, i)) continue;
@@ -102,7 +103,7 @@ inline bool contains(const Function& function, Op op) {
   return false;
 }
 
-inline void append_types(Seq<Type>& types, const Function& function, Values values) {
+inline void append_types(std::vector<Type>& types, const Function& function, Values values) {
   for (u32 i = 0; i < values.size(); ++i) types.push_back(function.type(values[i]));
 }
 
@@ -122,7 +123,7 @@ inline Value takes_arm(Builder& builder, const Function& source, const Node& bra
 
 /// Makes a node like `model`, which belongs to `source`, but with other operands and as yet without regions.
 inline Node& rebuild(Builder& builder, const Function& source, const Node& model, Span<Value> operands) {
-  Seq<Type> declared;
+  std::vector<Type> declared;
   if (declares_results(info(model.op).rule)) append_types(declared, source, model.results);
   return builder.add(model.op, operands, model.attributes, declared);
 }

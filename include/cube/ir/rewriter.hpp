@@ -1,11 +1,12 @@
 // The frame of every pass: it copies a function in order, and the pass overrides what it changes.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/builder.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/ir/reflection.hpp>
+#include <cube/support/span.hpp>
 #include <utility>
+#include <vector>
 
 namespace cube::ir {
 
@@ -13,14 +14,14 @@ namespace cube::ir {
 /// is left behind.
 class Rewriter {
  public:
-  [[gnu::noinline]] explicit Rewriter(const Function& function)
+  explicit Rewriter(const Function& function)
       : source(function), result(function.signature), builder(result), mapping_(function.value_count()) {
     result.texts = source.texts;
     result.info_layout = source.info_layout;
   }
   Rewriter(const Rewriter&) = delete;
   Rewriter& operator=(const Rewriter&) = delete;
-  [[gnu::noinline]] virtual ~Rewriter() = default;
+  virtual ~Rewriter() = default;
 
   Function run() {
     rewrite_region(Function::body);
@@ -34,7 +35,7 @@ class Rewriter {
   /// Appends what stands for the nodes of `region` to the builder's region.
   virtual void rewrite_region(RegionId region) { rewrite_nodes(source.region(region).nodes); }
 
-  [[gnu::noinline]] void rewrite_nodes(Span<NodeId> nodes) {
+  void rewrite_nodes(Span<NodeId> nodes) {
     for (const NodeId id : nodes) {
       if (builder.is_terminated()) return;
       builder.location = source.node(id).location;
@@ -47,7 +48,7 @@ class Rewriter {
     for (u32 i = 0; i < old.size(); ++i) map(old[i], now[i]);
   }
 
-  [[gnu::noinline]] Value mapped(Value old) {
+  Value mapped(Value old) {
     Value& now = mapping_[old.id];
     if (!now) {
       if (!source.is_constant(old)) detail::fail<InternalError>({"%", old.id, " is used before it is defined"});
@@ -57,7 +58,7 @@ class Rewriter {
   }
 
   /// The node's mapped operands, for the caller to change. The next call reuses the list.
-  [[gnu::noinline]] Seq<Value>& mapped_operands(const Node& node) {
+  std::vector<Value>& mapped_operands(const Node& node) {
     operands_.clear();
     for (const Value operand : node.operands) operands_.push_back(mapped(operand));
     return operands_;
@@ -65,7 +66,7 @@ class Rewriter {
 
   Node& copy(const Node& node) { return copy(node, mapped_operands(node)); }
 
-  [[gnu::noinline]] Node& copy(const Node& node, Span<Value> operands) {
+  Node& copy(const Node& node, Span<Value> operands) {
     return stand_in(node, rebuild(builder, source, node, operands));
   }
 
@@ -81,7 +82,7 @@ class Rewriter {
   }
 
   /// Gives `owner` an empty region that stands for `region`.
-  [[gnu::noinline]] RegionId add_twin(Node& owner, RegionId region) {
+  RegionId add_twin(Node& owner, RegionId region) {
     const RegionId twin = builder.add_region(owner);
     result.region(twin).labels = source.region(region).labels;
     return twin;
@@ -98,8 +99,8 @@ class Rewriter {
   Builder builder;
 
  private:
-  Seq<Value> mapping_;
-  Seq<Value> operands_;
+  std::vector<Value> mapping_;
+  std::vector<Value> operands_;
 };
 
 }  // namespace cube::ir

@@ -5,11 +5,12 @@
 #include <cube/core/launch.hpp>
 #include <cube/core/location.hpp>
 #include <cube/core/options.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/core/target.hpp>
 #include <cube/ir/op.hpp>
 #include <cube/ir/type.hpp>
+#include <cube/support/span.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::detail {
 struct CudaSource;
@@ -66,11 +67,11 @@ struct Signature {
   KernelOptions options = {};
   Target target = Target::cuda(90);
   Geometry geometry = {};
-  Seq<Parameter> parameters = {};
+  std::vector<Parameter> parameters = {};
   Scalar index_type = Scalar::u64;  ///< of positions and sizes. It is `u32` once they have been narrowed.
   /// The user's own CUDA C++, in which `name` is a `__global__` function. With it, a Function has no body.
   const detail::CudaSource* source = nullptr;
-  Seq<TileSource> tile_sources = {};
+  std::vector<TileSource> tile_sources = {};
   u32 max_registers = ~u32{0};  ///< of a unit, if the author has limited them
 
   /// Whether a plane's units are the lanes of a processor's vectors. They then run in step, know which of them are
@@ -97,7 +98,7 @@ struct ReportHeader {
 
 /// The one struct through which scalars, lengths, shapes and strides reach a kernel. The host packs it from this too.
 struct InfoLayout {
-  Seq<InfoField> fields;
+  std::vector<InfoField> fields;
   u32 bytes = 0;
   bool has_report_header = false;
   bool through_pointer = false;  ///< Otherwise it is a grid constant.

@@ -4,11 +4,11 @@
 
 #include <bit>
 #include <cstring>
-#include <cube/core/seq.hpp>
-#include <cube/support/span.hpp>
 #include <cube/core/types.hpp>
+#include <cube/support/span.hpp>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 namespace cube::ir {
 
@@ -66,7 +66,7 @@ class alignas(void*) IdList {
     return address;
   }
 
-  [[gnu::noinline]] void grow() {
+  void grow() {
     const u32 room = 2 * size_ + 2;
     Id* const larger = new Id[room];
     std::memcpy(larger, begin(), size_ * sizeof(Id));
@@ -105,7 +105,7 @@ class Arena {
 
   /// Appends a default item.
   T& grow() {
-    if (size_ % chunk_size == 0) chunks_.push_back({}).reserve(chunk_size);
+    if (size_ % chunk_size == 0) chunks_.emplace_back().reserve(chunk_size);
     chunks_.back().resize(size_ % chunk_size + 1);
     return (*this)[size_++];
   }
@@ -113,7 +113,7 @@ class Arena {
  private:
   static constexpr u32 chunk_size = 256;
 
-  detail::Seq<detail::Seq<T>> chunks_;
+  std::vector<std::vector<T>> chunks_;
   u32 size_ = 0;
 };
 

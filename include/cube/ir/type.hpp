@@ -3,17 +3,16 @@
 
 #include <cube/core/error.hpp>
 #include <cube/core/scalar.hpp>
-#include <cube/core/seq.hpp>
-#include <cube/support/span.hpp>
 #include <cube/core/target.hpp>
+#include <cube/support/span.hpp>
 #include <cube/support/text.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::ir {
 
 using detail::InternalError;
 using detail::Scalar;
-using detail::Seq;
 using detail::Span;
 
 /// Where a pointer points. A `slot` is one variable, which need never be in memory.

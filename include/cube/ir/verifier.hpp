@@ -1,10 +1,11 @@
 // Checks that a function is well formed.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/ir/reflection.hpp>
 #include <cube/ir/type_rule.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir {
 
@@ -48,16 +49,17 @@ class Verifier {
       require(operand.id < visible_.size() && (visible_[operand.id] != 0 || function_.is_constant(operand)), node,
               "uses a value that is not in scope");
     }
-    Seq<Type> results;
+    std::vector<Type> results;
     append_types(results, function_, node.results);
     const Typing typing = apply_rule(function_, node.op, node.operands, node.attributes, results);
-    const bool agrees = typing.result.kind == Kind::none ? results.empty() : results == Seq<Type>{typing.result};
+    const bool agrees =
+        typing.result.kind == Kind::none ? results.empty() : results == std::vector<Type>{typing.result};
     require(typing.valid && (agrees || declares_results(info(node.op).rule)), node, "breaks its type rule");
   }
 
   void verify_attributes(const Node& node) const {
     const u32 index = node.attributes.index;
-    const Seq<Parameter>& parameters = function_.signature.parameters;
+    const std::vector<Parameter>& parameters = function_.signature.parameters;
     if (has_text(node.op) || node.op == Op::constant_array) {
       require(index < function_.texts.size(), node, "names a text that does not exist");
     } else if (node.op == Op::info) {
@@ -71,7 +73,7 @@ class Verifier {
 
   void verify_jump(const Node& jump, const Node* target) const {
     require(target != nullptr, jump, "has nowhere to go");
-    Seq<Type> results;
+    std::vector<Type> results;
     append_types(results, function_, target->results);
     require(typing::carries(function_, jump.operands, 0, results), jump, "does not pass what its target expects");
   }
@@ -90,7 +92,7 @@ class Verifier {
   }
 
   const Function& function_;
-  Seq<u8> visible_;
+  std::vector<u8> visible_;
 };
 
 /// Throws an InternalError that names the first fault.

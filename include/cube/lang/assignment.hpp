@@ -1,8 +1,8 @@
 // Compound assignment, increment, decrement and swap, on variables, lanes and elements alike.
 #pragma once
 
-#include <cube/lang/values/element.hpp>
 #include <cube/lang/operators.hpp>
+#include <cube/lang/values/element.hpp>
 #include <cube/lang/values/variable.hpp>
 #include <type_traits>
 

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cube/core/options.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/lang/assignment.hpp>
 #include <cube/lang/record/control.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube {
 namespace detail {
@@ -16,11 +17,10 @@ struct Ordering {
 };
 
 /// Records an atomic op on `place`, which is its first operand.
-[[gnu::noinline]] inline ir::Value atomic(Op op, const Place& place, Span<ir::Value> values, Ordering ordering,
-                                          ir::Update update = {}) {
+inline ir::Value atomic(Op op, const Place& place, Span<ir::Value> values, Ordering ordering, ir::Update update = {}) {
   Trace& trace = Trace::current();
-  Seq<ir::Value> operands = {use(place.pointer)};
-  operands.append(values);
+  std::vector<ir::Value> operands = {use(place.pointer)};
+  detail::append_range(operands, values);
   const ir::Space space = trace.type(operands[0]).space;
   if (space != ir::Space::global && space != ir::Space::shared) {
     trace.fail(
@@ -43,12 +43,12 @@ struct Ordering {
 
 /// No GPU has an instruction for the minimum or maximum of floats, and none before sm_90 for a sum of bf16. Those retry
 /// until no other unit has come between.
-[[gnu::noinline]] inline ir::Value atomic_update(ir::Update update, const Place& place, ir::Value x,
-                                                 Ordering ordering) {
+inline ir::Value atomic_update(ir::Update update, const Place& place, ir::Value x, Ordering ordering) {
   Trace& trace = Trace::current();
   const ir::Type type = trace.type(x);
-  const bool retries = (is_float(type.scalar) && (update == ir::Update::min || update == ir::Update::max)) ||
-                       (type.scalar == Scalar::bf16 && trace.signature().target.architecture() < 90);
+  const bool retries =
+      (is_float(type.scalar) && (update == ir::Update::min || update == ir::Update::max)) ||
+      (update == ir::Update::add && !capabilities_of(trace.signature().target).native_atomic_add.contains(type.scalar));
   if (!retries) return atomic(Op::atomic_update, place, {x}, ordering, update);
   const Place seen = variable({type.scalar}, atomic(Op::atomic_load, place, {}, {Order::relaxed, ordering.scope}));
   const auto attempt = [&] {

@@ -1,8 +1,8 @@
 // The functions of <bit>, and the other functions on integers. Each works lane by lane, on signed types too.
 #pragma once
 
-#include <cube/lang/values/expression.hpp>
 #include <cube/lang/operators.hpp>
+#include <cube/lang/values/expression.hpp>
 
 namespace cube {
 

@@ -2,11 +2,12 @@
 #pragma once
 
 #include <concepts>
-#include <cube/core/seq.hpp>
 #include <cube/lang/logic.hpp>
 #include <cube/lang/record/control.hpp>
+#include <cube/support/span.hpp>
 #include <initializer_list>
 #include <type_traits>
+#include <vector>
 
 namespace cube {
 namespace detail {
@@ -64,7 +65,7 @@ class SwitchChain {
   }
   template <Block F>
   SwitchChain case_(std::initializer_list<Label> labels, F&& body, Location at = Location::here()) const {
-    switch_.add_case(Seq<Number>(labels.begin(), labels.end()), body_of(body), at);
+    switch_.add_case(std::vector<Number>(labels.begin(), labels.end()), body_of(body), at);
     return *this;
   }
 

@@ -4,11 +4,11 @@
 #include <cube/lang/assignment.hpp>
 #include <cube/lang/atomics.hpp>
 #include <cube/lang/bits.hpp>
-#include <cube/lang/values/containers.hpp>
 #include <cube/lang/control.hpp>
 #include <cube/lang/math.hpp>
 #include <cube/lang/plane.hpp>
 #include <cube/lang/topology.hpp>
+#include <cube/lang/values/containers.hpp>
 #include <cube/lang/values/views.hpp>
 
 namespace cube {
@@ -29,7 +29,7 @@ inline void end_exchange(Location at) {
 
 /// Bit `k` is set if plane `k` has units here. A plane that has exited cannot say so, which is why those that are here
 /// first clear a byte for every plane, and then set their own.
-[[gnu::noinline]] inline proxy::Value<u32> wait_for_present_planes(const proxy::Value<bool>& speaks, Location at) {
+inline proxy::Value<u32> wait_for_present_planes(const proxy::Value<bool>& speaks, Location at) {
   constexpr u32 gathers_bytes = 0x01020408;  // A product with it has bit 0 of byte k in bit 24 + k.
   const auto words = static_cast<u32>(divide_up(plane_count(at), sizeof(u32)));
   const SharedMemory<u32> marks(words, at);

@@ -1,11 +1,12 @@
 // print and assert_.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/lang/logic.hpp>
 #include <cube/lang/record/control.hpp>
+#include <cube/support/span.hpp>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace cube {
 namespace detail {
@@ -15,7 +16,7 @@ namespace record {
 inline constexpr std::size_t max_printed_numbers = 32;
 
 /// Adds a value's conversions to a printf format, and its lanes, widened to 64 bits, to the operands.
-inline void add_printed(ir::Value value, std::string& format, Seq<ir::Value>& operands) {
+inline void add_printed(ir::Value value, std::string& format, std::vector<ir::Value>& operands) {
   Trace& trace = Trace::current();
   const ir::Type type = trace.type(value);
   const Scalar wide = is_float(type.scalar) ? Scalar::f64 : is_signed(type.scalar) ? Scalar::i64 : Scalar::u64;
@@ -27,10 +28,10 @@ inline void add_printed(ir::Value value, std::string& format, Seq<ir::Value>& op
   format += type.width == 1 ? lanes : text({"[", lanes, "]"});
 }
 
-[[gnu::noinline]] inline void print(std::string_view pattern, Span<ir::Value> values) {
+inline void print(std::string_view pattern, Span<ir::Value> values) {
   Trace& trace = Trace::current();
   std::string format;
-  Seq<ir::Value> operands;
+  std::vector<ir::Value> operands;
   std::size_t placeholders = 0;
   for (std::size_t i = 0; i < pattern.size(); ++i) {
     const char c = pattern[i];
@@ -56,7 +57,7 @@ inline void add_printed(ir::Value value, std::string& format, Seq<ir::Value>& op
   trace.add(Op::print, operands, {.index = trace.intern(format)});
 }
 
-[[gnu::noinline]] inline void assertion(ir::Value holds, const std::string& message) {
+inline void assertion(ir::Value holds, const std::string& message) {
   Trace& trace = Trace::current();
   const ir::Value none = trace.zero(trace.index_type());
   trace.add(Op::report, {holds, none, none}, {.index = trace.intern(message), .flags = ir::flag::assertion});

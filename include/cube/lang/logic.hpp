@@ -1,8 +1,8 @@
 // Conditions, and the operations that evaluate an operand only where it is needed: &&, || and select.
 #pragma once
 
-#include <cube/lang/values/expression.hpp>
 #include <cube/lang/record/control.hpp>
+#include <cube/lang/values/expression.hpp>
 #include <type_traits>
 
 namespace cube {

@@ -1,8 +1,8 @@
 // The functions of <cmath> and <algorithm> that kernels use. Each works lane by lane.
 #pragma once
 
-#include <cube/lang/values/expression.hpp>
 #include <cube/lang/operators.hpp>
+#include <cube/lang/values/expression.hpp>
 
 namespace cube {
 

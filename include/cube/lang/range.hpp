@@ -1,8 +1,8 @@
 // range: a device loop in the shape of a C++ range-based for.
 #pragma once
 
-#include <cube/lang/values/expression.hpp>
 #include <cube/lang/record/control.hpp>
+#include <cube/lang/values/expression.hpp>
 #include <type_traits>
 
 namespace cube {

@@ -10,7 +10,7 @@ namespace detail::record {
 inline const ir::Geometry& geometry(Location at = {}) { return Trace::current(at).signature().geometry; }
 
 /// `unit_index`, `cube_index` or `cube_count` along one axis. It is a constant where the specialization knows it.
-[[gnu::noinline]] inline ir::Value coordinate(Op op, u32 axis, Location at = {}) {
+inline ir::Value coordinate(Op op, u32 axis, Location at = {}) {
   Trace& trace = Trace::current(at);
   const ir::Geometry& launch = geometry();
   const ir::Type type = ir::Type::of(Scalar::u32);
@@ -21,7 +21,7 @@ inline const ir::Geometry& geometry(Location at = {}) { return Trace::current(at
 }
 
 /// `high * scale + low` in `type`, without the steps that constants make needless.
-[[gnu::noinline]] inline ir::Value scale_and_add(Scalar type, ir::Value high, ir::Value scale, ir::Value low) {
+inline ir::Value scale_and_add(Scalar type, ir::Value high, ir::Value scale, ir::Value low) {
   Trace& trace = Trace::current();
   const ir::Function& function = trace.function();
   if (function.is_constant(high, 0)) return trace.cast(low, type);
@@ -33,7 +33,7 @@ inline const ir::Geometry& geometry(Location at = {}) { return Trace::current(at
 inline ir::Value count(u64 number) { return literal(number, {Scalar::u32}).value; }
 
 /// The position of the unit in its cube, or of the cube in the launch, with x fastest.
-[[gnu::noinline]] inline ir::Value linear(Op index, Location at = {}) {
+inline ir::Value linear(Op index, Location at = {}) {
   const ir::Geometry& launch = geometry(at);
   const Scalar type = index == Op::unit_index ? Scalar::u32 : Scalar::u64;
   ir::Value position = count(0);

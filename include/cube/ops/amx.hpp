@@ -1,7 +1,8 @@
 // A blocked product on AMX, of operands that are already packed. `matmul` and `linear` share it.
 //
-// Both operands are cut into strips of 32 rows or columns, each laid out as ir/intrinsics/amx.hpp says. A cube takes a block of
-// the output. For one slice of k, a strip of `b` stays in the L1 cache, while the strips of `a` stream past it from L2.
+// Both operands are cut into strips of 32 rows or columns, each laid out as ir/intrinsics/amx.hpp says. A cube takes a
+// block of the output. For one slice of k, a strip of `b` stays in the L1 cache, while the strips of `a` stream past it
+// from L2.
 #pragma once
 
 #include <algorithm>

@@ -4,8 +4,8 @@
 // passes `out.device()` to that one. Scratch memory comes from `scratch_buffer`, so it is right in any stream or graph.
 #pragma once
 
-#include <cube/support/once.hpp>
 #include <cube/cube.hpp>
+#include <cube/support/once.hpp>
 #include <string>
 #include <type_traits>
 #include <utility>

@@ -1,6 +1,7 @@
 // The kernel that computes each element of an output from the same element of each input, and its launch.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cube/ops/lanes.hpp>
 #include <cube/ops/placement.hpp>
@@ -31,7 +32,7 @@ inline TilePlan plan_tiles(const std::vector<Layout>& layouts, u32 widest) {
   bool is_flat = true;
   for (const Layout& layout : layouts) is_flat &= layout.rank() == 1;
   // Slices that start at the same odd place come to whole sectors after a head. Rows keep their vectors only without.
-  const u64 to_sector = least((0 - out.first) % (vectors_in_sector * widest), out.count());
+  const u64 to_sector = std::min<u64>((0 - out.first) % (vectors_in_sector * widest), out.count());
   for (u32 width = widest; width > 1; width /= 2) {
     const u64 head = is_flat || out.first % width != 0 ? to_sector : 0;
     TilePlan plan{width, head};
@@ -220,7 +221,7 @@ void run_elementwise(const Queue& on, const Function<Out, input_t<Input>...>& f,
   constexpr u32 widest = full_width<Out, std::conditional_t<Data<Input>, input_t<Input>, Out>...>;
   const TilePlan plan = plan_tiles(layouts, widest);
   // With two full accesses for each unit, a multiprocessor has 64 KiB of each input in flight.
-  const auto items = static_cast<u32>(least(2 * widest / plan.width, 8));
+  const auto items = static_cast<u32>(std::min<u64>(2 * widest / plan.width, 8));
   const u64 vectors = (count - plan.head) / plan.width, tail = plan.head + vectors * plan.width;
   const u64 tiles = divide_up(vectors, u64{items} * cube_units);
   run({tiles + (vectors * plan.width != count), cube_units, plan.width}, layouts, plan.reaches, false, items, tiles,

@@ -1,9 +1,9 @@
 // A function of device values as a comptime argument, so that one Kernel serves all lambdas of the same types.
 #pragma once
 
-#include <cube/support/once.hpp>
 #include <cube/cube.hpp>
 #include <cube/runtime/specialization/fingerprint.hpp>
+#include <cube/support/once.hpp>
 #include <string>
 #include <type_traits>
 #include <utility>

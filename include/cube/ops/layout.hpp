@@ -1,6 +1,7 @@
 // Where a view's elements lie, and the rearrangements that let a kernel walk them in few and wide steps.
 #pragma once
 
+#include <algorithm>
 #include <cube/ops/arguments.hpp>
 #include <type_traits>
 #include <utility>
@@ -16,14 +17,11 @@ inline constexpr u32 vectors_in_sector = 2;
 inline constexpr u32 cube_units = 256;
 inline constexpr u32 plane_units = 32;
 
-constexpr u64 least(u64 a, u64 b) { return a < b ? a : b; }
-constexpr u64 most(u64 a, u64 b) { return a > b ? a : b; }
-
 /// The vector width at which the largest of these types fills an access.
 template <class... T>
 inline constexpr u32 full_width = [] {
   u64 largest = 1;
-  for (const u64 bytes : {sizeof(T)...}) largest = most(largest, bytes);
+  for (const u64 bytes : {sizeof(T)...}) largest = std::max<u64>(largest, bytes);
   return static_cast<u32>(access_bytes / largest);
 }();
 

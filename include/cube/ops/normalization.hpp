@@ -327,11 +327,11 @@ inline NormLaunch plan_normalization(const Layout& in, const Layout& weight, con
   const u32 largest_group = value_bytes == 4 ? 1024 : 512;
 
   // Four loads for each unit keep memory busy. Rather than leave few cubes to a multiprocessor, a unit takes more.
-  const u64 vectors = length / made.width, at_most = least(room / made.width, 16);
-  const u64 each = least(made.width == 1 ? 8 : 4, at_most);
+  const u64 vectors = length / made.width, at_most = std::min<u64>(room / made.width, 16);
+  const u64 each = std::min<u64>(made.width == 1 ? 8 : 4, at_most);
   plan.group = group_for(vectors, made.width, widest, each, plan.is_ragged ? (vectors_in_sector + 1) * widest : 0);
   while (plan.group < largest_group && plan.group * at_most < vectors) plan.group *= 2;
-  plan.vectors = static_cast<u32>(least(divide_up(vectors, plan.group), at_most + 1));
+  plan.vectors = static_cast<u32>(std::min<u64>(divide_up(vectors, plan.group), at_most + 1));
   if (plan.vectors > at_most) {
     plan.group = cube_units;
     plan.vectors = static_cast<u32>(each);
@@ -357,7 +357,7 @@ void run_normalization(const Queue& on, Norm norm, f64 epsilon, const TensorView
     plan = {.norm = norm, .group = plane_units, .has_weight = plan.has_weight, .has_bias = plan.has_bias};
     made.width = 1, made.parts = 1;
   }
-  const u64 units = is_looped ? plane_units : most(plan.group, cube_units);
+  const u64 units = is_looped ? plane_units : std::max<u64>(plan.group, cube_units);
   const auto launch = [&](Stage stage, const Buffer<Acc>& measures, const Buffer<Acc>& joined) {
     plan.stage = stage;
     on.launch(normalization_kernel<In, Weight, Out>(),

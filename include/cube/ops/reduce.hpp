@@ -1,6 +1,7 @@
 // sum, min, max, mean, argmin, argmax and reduce, along one axis or over everything.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cube/ops/elementwise.hpp>
 #include <cube/ops/reduction.hpp>
@@ -83,7 +84,7 @@ class ReductionCall {
 struct Axis {
   Axis() = default;
   template <std::integral I>
-  Axis(I given) : number(given > 0 ? static_cast<i64>(least(given, std::numeric_limits<i64>::max())) : given) {}
+  Axis(I given) : number(given > 0 ? static_cast<i64>(std::min<u64>(given, std::numeric_limits<i64>::max())) : given) {}
 
   std::optional<i64> number;
 };

@@ -5,6 +5,7 @@
 // is atomic, so the order of the operations depends only on the layout of the input.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <concepts>
 #include <cube/ops/rows.hpp>
@@ -219,12 +220,12 @@ inline ReductionLaunch plan_reduction(const ReductionAxes& axes, u32 widest) {
   u64 cubes = 0, steps = length, round = 0, least_part = 0;
   if (plan.is_by_columns) {
     while (width > 1 && !(reduced.around(kept).has_vectors(width) && out.has_whole_runs(width))) width /= 2;
-    const u64 across = least(std::bit_ceil(kept.shape.back() / width), plane_units);
-    const u64 depth = least(cube_units / across, std::bit_ceil(divide_up(length, 2 * loads_in_round(width))));
+    const u64 across = std::min<u64>(std::bit_ceil(kept.shape.back() / width), plane_units);
+    const u64 depth = std::min<u64>(cube_units / across, std::bit_ceil(divide_up(length, 2 * loads_in_round(width))));
     plan.group = static_cast<u32>(cube_units / depth);
     cubes = divide_up(outputs / width, plan.group);
     round = depth * loads_in_round(width);
-    least_part = most(2 * round, 256);  // Its results then add little to the traffic.
+    least_part = std::max<u64>(2 * round, 256);  // Its results then add little to the traffic.
   } else {
     const Layout whole = kept.around(reduced);
     const bool may_be_ragged = reduced.rank() == 1 && whole.strides.back() == 1;
@@ -236,9 +237,9 @@ inline ReductionLaunch plan_reduction(const ReductionAxes& axes, u32 widest) {
     round = u64{plan.group} * loads_in_round(width);
     least_part = 2 * cube_units * loads_in_round(width);
   }
-  const u64 wanted_parts = most(least(enough_cubes / cubes, steps / least_part), 1);
-  const u64 part_size = most(divide_up(divide_up(steps, wanted_parts), round), 1) * round;
-  const u64 parts = most(divide_up(steps, part_size), 1);
+  const u64 wanted_parts = std::max<u64>(std::min<u64>(enough_cubes / cubes, steps / least_part), 1);
+  const u64 part_size = std::max<u64>(divide_up(divide_up(steps, wanted_parts), round), 1) * round;
+  const u64 parts = std::max<u64>(divide_up(steps, part_size), 1);
   plan.is_last_pass = parts == 1;
   plan.stores_vectors = plan.is_by_columns && (parts > 1 || out.has_vectors(width));
   return {plan, {{cubes, parts}, cube_units, width}, part_size};

@@ -1,6 +1,7 @@
 // How a group of units shares a row, and how its units combine what they have found.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cube/ops/lanes.hpp>
 #include <vector>
@@ -36,13 +37,13 @@ Var<T> combine_lanes(Lanes<T> lanes, const Operator<T>& combine) {
 /// of those the result. Both are powers of two. Every unit of the cube must get here.
 template <class T>
 void combine_units(Lanes<T>& values, u32 step, u32 group, const Operator<T>& combine) {
-  for (u32 distance = step; distance < least(group, plane_units); distance *= 2) {
+  for (u32 distance = step; distance < std::min<u64>(group, plane_units); distance *= 2) {
     for (Var<T>& value : values) value = combine(value, plane_shuffle_xor(value, distance));
   }
-  const auto partners = static_cast<u32>(group / most(step, plane_units));
+  const auto partners = static_cast<u32>(group / std::max<u64>(step, plane_units));
   if (partners <= 1) return;
 
-  const auto distinct = static_cast<u32>(least(step, plane_units));  // values that a plane still has
+  const auto distinct = static_cast<u32>(std::min<u64>(step, plane_units));  // values that a plane still has
   const u32 slots = cube_dim() / plane_units * distinct;
   const SharedMemory<T> shared(values.size() * slots);
   const Var<u32> slot = plane_pos() * distinct + unit_pos_plane() % distinct;
@@ -124,9 +125,9 @@ inline constexpr u64 shortest_ragged_row = 16;
 /// How many units, up to a cube's, share a row so that each has about `each` vectors. They read whole lines of the
 /// cache together, and are enough for `single` elements that go one by one. `widest` lanes fill an access.
 inline u32 group_for(u64 vectors, u32 width, u32 widest, u64 each, u64 single) {
-  const u64 in_line = least(128 / access_bytes * widest / width, plane_units);
-  const u64 wanted = most(divide_up(vectors, each), most(least(vectors, in_line), single));
-  return static_cast<u32>(least(std::bit_ceil(wanted), cube_units));
+  const u64 in_line = std::min<u64>(128 / access_bytes * widest / width, plane_units);
+  const u64 wanted = std::max<u64>(divide_up(vectors, each), std::max<u64>(std::min<u64>(vectors, in_line), single));
+  return static_cast<u32>(std::min<u64>(std::bit_ceil(wanted), cube_units));
 }
 
 }  // namespace cube::ops::detail

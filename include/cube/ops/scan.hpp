@@ -1,6 +1,7 @@
 // inclusive_sum and exclusive_sum, in one pass over the data.
 #pragma once
 
+#include <algorithm>
 #include <cube/ops/elementwise.hpp>
 #include <cube/ops/look_back.hpp>
 #include <vector>
@@ -17,7 +18,7 @@ struct ScanPlan {
 /// The vectors that a unit holds. A large tile keeps memory busy while other cubes wait for their predecessors.
 template <class Acc>
 constexpr u32 scan_rounds(u32 width) {
-  return static_cast<u32>(least(128 / sizeof(Acc) / width, 16));
+  return static_cast<u32>(std::min<u64>(128 / sizeof(Acc) / width, 16));
 }
 
 /// A plane takes a stretch of the tile in rounds of one vector for each unit, so its accesses are coalesced as they

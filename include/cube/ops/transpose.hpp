@@ -1,6 +1,7 @@
 // The copies, and the maps of one input, in which the input and the output are consecutive along different axes.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cube/ops/lanes.hpp>
 #include <vector>
@@ -58,9 +59,9 @@ void turn_in_shared_memory(const Function<Out, In>& convert, const MatrixTile& t
                            const Tensor<Out>& out, u32 height, u32 width) {
   // The tile lies in lines along its longer side. Going across them, the units that share the banks take a few
   // elements of each, and each line starts that much further round the banks than the one before.
-  const auto lines = static_cast<u32>(least(height, width));
-  const u64 sharing = least(plane_units, 128 / sizeof(In)), in_bank = divide_up(4, sizeof(In));
-  const auto pitch = static_cast<u32>(most(height, width) + most(sharing / lines, in_bank));
+  const auto lines = static_cast<u32>(std::min<u64>(height, width));
+  const u64 sharing = std::min<u64>(plane_units, 128 / sizeof(In)), in_bank = divide_up(4, sizeof(In));
+  const auto pitch = static_cast<u32>(std::max<u64>(height, width) + std::max<u64>(sharing / lines, in_bank));
   const SharedMemory<In> turned(pitch * lines);
   const auto place = [&](const Var<u32>& row, const Var<u32>& column) {
     return height < width ? Var<u32>(row * pitch + column) : Var<u32>(column * pitch + row);
@@ -132,13 +133,13 @@ inline TransposePlan plan_transpose(const Layout& given_in, const Layout& given_
     out = out.along({}).merged().around(out);
   }
 
-  if (in_turned.has_vectors(widest) && out.has_vectors(widest) && least(rows, columns) >= 8 * widest) {
+  if (in_turned.has_vectors(widest) && out.has_vectors(widest) && std::min<u64>(rows, columns) >= 8 * widest) {
     plan.vector_width = widest;
     plan.height = plan.width = 16 * widest;
   } else {
     // A narrow matrix gets a narrow tile, so that few units idle.
     constexpr u64 area = 8 * cube_units;
-    const u64 width = least(std::bit_ceil(columns), area / least(std::bit_ceil(rows), plane_units));
+    const u64 width = std::min<u64>(std::bit_ceil(columns), area / std::min<u64>(std::bit_ceil(rows), plane_units));
     plan.width = static_cast<u32>(width);
     plan.height = static_cast<u32>(area / width);
   }

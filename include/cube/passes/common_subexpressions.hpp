@@ -1,10 +1,11 @@
 // Merges each pure node with an earlier twin that is in scope.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/analysis/effects.hpp>
 #include <cube/ir/hash_table.hpp>
 #include <cube/ir/rewriter.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir {
 
@@ -33,7 +34,7 @@ class SubexpressionMerger final : public Rewriter {
   }
 
   void merge(const Node& node) {
-    const Seq<Value>& operands = mapped_operands(node);
+    const std::vector<Value>& operands = mapped_operands(node);
     u32& known = seen_.find(hash(node, operands), [&](NodeId id) { return is_twin(node, operands, result.node(id)); });
     const bool is_available =
         known != no_id && is_open_[result.node(known).parent] != 0 && (!reads_memory(node) || known >= last_write_);
@@ -65,8 +66,8 @@ class SubexpressionMerger final : public Rewriter {
            (is_commutative(node) && operands[0] == other.operands[1] && operands[1] == other.operands[0]);
   }
 
-  Seq<u8> effects_;
-  Seq<u8> is_open_;
+  std::vector<u8> effects_;
+  std::vector<u8> is_open_;
   HashTable seen_;
   NodeId last_write_ = 0;  // A read that was made before this node is stale.
 };

@@ -1,8 +1,9 @@
 // Brings the constants of an element's position to the outside, where an instruction can hold them.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/rewriter.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir {
 
@@ -58,8 +59,8 @@ class OffsetSeparator final : public Rewriter {
     return a.rest ? a.rest : op == Op::add ? b.rest : builder.value(Op::neg, {b.rest});
   }
 
-  Seq<u8> is_position_;  // by value: it is a term of the position that an `offset` is given
-  Seq<Sum> sums_;
+  std::vector<u8> is_position_;  // by value: it is a term of the position that an `offset` is given
+  std::vector<Sum> sums_;
 };
 
 /// `row + (x + 1)` becomes `(row + x) + 1`, so that neighbouring accesses share one address. The target's compiler does

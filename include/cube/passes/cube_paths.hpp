@@ -1,10 +1,11 @@
 // Keeps one of the two paths with which each cube-wide operation is recorded.
 #pragma once
 
-#include <cube/core/seq.hpp>
-#include <cube/ir/rewriter.hpp>
 #include <cube/ir/analysis/cube_uniformity.hpp>
+#include <cube/ir/rewriter.hpp>
 #include <cube/passes/slots_to_ssa.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir {
 
@@ -29,7 +30,7 @@ class CubePathChooser final : public Rewriter {
     map(node.result(), mapped(source.node(path.back()).operands[0]));
   }
 
-  Seq<u8> is_whole_;
+  std::vector<u8> is_whole_;
 };
 
 /// The short path needs every unit of the cube. Only a whole trace shows whether they all arrive, since an exit or a

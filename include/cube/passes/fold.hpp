@@ -1,9 +1,10 @@
 // Folds constants, identities, and branches that need not be branches.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/rewriter.hpp>
 #include <cube/passes/simplify.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir {
 
@@ -20,7 +21,7 @@ class Folder final : public Rewriter {
       rewrite_branch(node);
       return;
     }
-    const Seq<Value>& operands = mapped_operands(node);
+    const std::vector<Value>& operands = mapped_operands(node);
     if (node.op == Op::report && result.is_constant(operands[0], 1)) return;
     if (is_unit_stride(node)) return map(node.result(), builder.constant(builder.index_type(), 1));
     const bool is_arithmetic = info(node.op).has(trait::pure) && node.results.size() == 1;
@@ -41,10 +42,10 @@ class Folder final : public Rewriter {
   void rewrite_branch(const Node& node) {
     const Value subject = mapped(node.operands[0]);
     if (result.is_constant(subject)) {
-      const Seq<Value> results = splice(taken_region(node, result.constant_bits(subject)));
+      const std::vector<Value> results = splice(taken_region(node, result.constant_bits(subject)));
       for (std::size_t i = 0; i < results.size(); ++i) map(node.results[i], results[i]);
     } else if (node.op == Op::if_ && is_cheap(node.regions[0]) && is_cheap(node.regions[1])) {
-      const Seq<Value> then = splice(node.regions[0]), otherwise = splice(node.regions[1]);
+      const std::vector<Value> then = splice(node.regions[0]), otherwise = splice(node.regions[1]);
       builder.location = node.location;
       for (std::size_t i = 0; i < then.size(); ++i) {
         const Type type = result.type(then[i]);
@@ -80,11 +81,11 @@ class Folder final : public Rewriter {
   }
 
   /// Rewrites an arm in the place of its branch, and gives what it yields. If it jumps instead, nothing follows it.
-  Seq<Value> splice(RegionId arm) {
+  std::vector<Value> splice(RegionId arm) {
     const Span<NodeId> nodes = source.region(arm).nodes;
     const Node& last = source.node(nodes.back());
     rewrite_nodes({nodes.begin(), nodes.size() - (last.op == Op::yield ? 1 : 0)});
-    return builder.is_terminated() ? Seq<Value>() : mapped_operands(last);
+    return builder.is_terminated() ? std::vector<Value>() : mapped_operands(last);
   }
 
   /// A result for which all arms that yield give one value from outside is that value.

@@ -1,11 +1,12 @@
 // Replaces a condition by its value wherever the control flow around it, or the ranges of its operands, settle that.
 #pragma once
 
-#include <cube/core/seq.hpp>
-#include <cube/ir/rewriter.hpp>
 #include <cube/ir/analysis/difference_bounds.hpp>
 #include <cube/ir/analysis/value_ranges.hpp>
+#include <cube/ir/rewriter.hpp>
+#include <cube/support/span.hpp>
 #include <utility>
+#include <vector>
 
 namespace cube::ir {
 
@@ -172,7 +173,7 @@ class ConditionPropagator final : public Rewriter {
   }
 
   void assume(Value condition, bool truth) {
-    Seq<std::pair<Value, bool>> pending = {{condition, truth}};
+    std::vector<std::pair<Value, bool>> pending = {{condition, truth}};
     // The bound keeps the pass linear where many branches test one long conjunction.
     for (int budget = 32; budget > 0 && !pending.empty(); --budget) {
       const auto [value, holds] = pending.back();
@@ -193,12 +194,12 @@ class ConditionPropagator final : public Rewriter {
     }
   }
 
-  Seq<std::pair<Value, Value>> assumed_;  // each with what it was mapped to before
+  std::vector<std::pair<Value, Value>> assumed_;  // each with what it was mapped to before
   Gaps gaps_;
-  Seq<Value> reported_, nonzero_;
-  Seq<u8> is_reported_, is_nonzero_;
-  Seq<Interval> intervals_;
-  Seq<std::pair<Value, Interval>> narrowed_;  // each with what it was before
+  std::vector<Value> reported_, nonzero_;
+  std::vector<u8> is_reported_, is_nonzero_;
+  std::vector<Interval> intervals_;
+  std::vector<std::pair<Value, Interval>> narrowed_;  // each with what it was before
 };
 
 /// It compares conditions by identity, so it belongs after common subexpressions. Folding then removes the bounds

@@ -1,10 +1,11 @@
 // Gathers the scalars, lengths, shapes and strides that a kernel reads into one struct.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/ir/intrinsics/matrix.hpp>
+#include <cube/support/span.hpp>
 #include <map>
+#include <vector>
 
 namespace cube::ir {
 
@@ -30,7 +31,7 @@ inline std::pair<u64, u64> info_order(const Node& read, Scalar type) {
 /// `parameter_bytes` beside the buffers' addresses, and is otherwise read through a pointer.
 inline void lay_out_launch_info(Function& function, u32 parameter_bytes = max_parameter_bytes) {
   InfoLayout layout;
-  std::map<std::pair<u64, u64>, Seq<NodeId>> reads;
+  std::map<std::pair<u64, u64>, std::vector<NodeId>> reads;
   for (const Node& node : function.nodes()) {
     layout.has_report_header |= node.op == Op::report;
     if (is_launch_info(node.op)) {

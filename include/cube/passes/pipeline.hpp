@@ -4,20 +4,20 @@
 #include <cube/ir/finish/dead_code.hpp>
 #include <cube/passes/checks/barriers.hpp>
 #include <cube/passes/checks/bounds.hpp>
+#include <cube/passes/checks/shuffles.hpp>
 #include <cube/passes/common_subexpressions.hpp>
 #include <cube/passes/constant_offsets.hpp>
+#include <cube/passes/cpu/open_loops.hpp>
 #include <cube/passes/fold.hpp>
+#include <cube/passes/gpu/plane_masks.hpp>
+#include <cube/passes/gpu/stop_failed_loops.hpp>
 #include <cube/passes/invariant_division.hpp>
 #include <cube/passes/known_conditions.hpp>
 #include <cube/passes/launch_info.hpp>
 #include <cube/passes/narrowing/narrow_indices.hpp>
-#include <cube/passes/cpu/open_loops.hpp>
-#include <cube/passes/gpu/plane_masks.hpp>
 #include <cube/passes/rolling/roll_if_slow.hpp>
 #include <cube/passes/scalar_replacement.hpp>
-#include <cube/passes/checks/shuffles.hpp>
 #include <cube/passes/slots_to_ssa.hpp>
-#include <cube/passes/gpu/stop_failed_loops.hpp>
 #include <memory>
 #include <string_view>
 

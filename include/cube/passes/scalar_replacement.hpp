@@ -1,8 +1,9 @@
 // Replaces slices and checked pointers by their fields.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/rewriter.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir {
 
@@ -29,7 +30,7 @@ class ScalarReplacer final : public Rewriter {
 
   void define(Value aggregate, Span<Value> fields) {
     first_field_[aggregate.id] = static_cast<u32>(fields_.size());
-    fields_.append(fields);
+    detail::append_range(fields_, fields);
   }
   Value field(Value aggregate, u32 index) const { return fields_[first_field_[aggregate.id] + index]; }
 
@@ -43,7 +44,7 @@ class ScalarReplacer final : public Rewriter {
 
   /// An op that derives a pointer passes the condition on. Any other runs only in bounds, and else gives zeros.
   void rewrite_checked(const Node& node) {
-    Seq<Value> operands;
+    std::vector<Value> operands;
     Value in_bounds, has_source;
     for (const Value operand : node.operands) {
       operands.push_back(is_checked(operand) ? field(operand, checked_field::pointer) : mapped(operand));
@@ -62,12 +63,12 @@ class ScalarReplacer final : public Rewriter {
       define(node.result(), {rebuild(builder, source, node, operands).result(), in_bounds});
       return;
     }
-    Seq<Type> types;
+    std::vector<Type> types;
     append_types(types, source, node.results);
     Node& branch = builder.add(Op::if_, {in_bounds}, {}, types);
     const RegionId outer = std::exchange(builder.region, builder.add_region(branch));
     const Values accessed = rebuild(builder, source, node, operands).results;
-    Seq<Value> results, zeros;
+    std::vector<Value> results, zeros;
     for (u32 i = 0; i < accessed.size(); ++i) {
       results.push_back(accessed[i]);
       zeros.push_back(builder.zero(types[i]));
@@ -78,8 +79,8 @@ class ScalarReplacer final : public Rewriter {
     map(node.results, branch.results);
   }
 
-  Seq<u32> first_field_;
-  Seq<Value> fields_;
+  std::vector<u32> first_field_;
+  std::vector<Value> fields_;
 };
 
 /// Afterwards no value is an aggregate.

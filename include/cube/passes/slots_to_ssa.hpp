@@ -1,9 +1,10 @@
 // Turns variables into results of branches and values that loops carry.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/rewriter.hpp>
+#include <cube/support/span.hpp>
 #include <utility>
+#include <vector>
 
 namespace cube::ir {
 
@@ -11,16 +12,16 @@ class SlotPromoter final : public Rewriter {
  public:
   explicit SlotPromoter(const Function& function)
       : Rewriter(function), changed_in_(function.region_count()), held_(function.value_count()) {
-    Seq<u32> last_store(function.value_count()), entered(function.region_count());
+    std::vector<u32> last_store(function.value_count()), entered(function.region_count());
     u32 clock = 0;
     find_changes(Function::body, clock, last_store, entered);
   }
 
  private:
   /// The slots from outside that a branch or loop stores to.
-  Seq<Value>& changed_in(const Node& owner) { return changed_in_[owner.regions[0]]; }
+  std::vector<Value>& changed_in(const Node& owner) { return changed_in_[owner.regions[0]]; }
 
-  void find_changes(RegionId region, u32& clock, Seq<u32>& last_store, Seq<u32>& entered) {
+  void find_changes(RegionId region, u32& clock, std::vector<u32>& last_store, std::vector<u32>& entered) {
     for (const NodeId id : source.region(region).nodes) {
       const Node& node = source.node(id);
       const u32 now = ++clock;
@@ -58,7 +59,7 @@ class SlotPromoter final : public Rewriter {
     }
   }
 
-  Seq<Value>& with_held(Seq<Value>& values, Span<Value> slots) const {
+  std::vector<Value>& with_held(std::vector<Value>& values, Span<Value> slots) const {
     for (const Value slot : slots) values.push_back(held_[slot.id]);
     return values;
   }
@@ -70,10 +71,10 @@ class SlotPromoter final : public Rewriter {
 
   void rewrite_owner(const Node& node) {
     const Span<Value> slots = changed_in(node);
-    Seq<Type> types;
+    std::vector<Type> types;
     append_types(types, source, node.results);
     for (const Value slot : slots) types.push_back(source.type(slot).element());
-    Seq<Value> before;
+    std::vector<Value> before;
     with_held(before, slots);
 
     const Node* const outer_loop = loop_;
@@ -92,8 +93,8 @@ class SlotPromoter final : public Rewriter {
     hold(slots, made.results);
   }
 
-  Seq<Seq<Value>> changed_in_;
-  Seq<Value> held_;
+  std::vector<std::vector<Value>> changed_in_;
+  std::vector<Value> held_;
   const Node* loop_ = nullptr;
 };
 

@@ -3,19 +3,20 @@
 
 #include <unistd.h>
 
-#include <cube/support/function_ref.hpp>
 #include <cube/core/launch.hpp>
 #include <cube/core/profile.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/core/target.hpp>
 #include <cube/ir/analysis/fault_sites.hpp>
 #include <cube/ir/function.hpp>
-#include <cube/runtime/launch/argument.hpp>
 #include <cube/runtime/environment.hpp>
 #include <cube/runtime/fork.hpp>
+#include <cube/runtime/launch/argument.hpp>
 #include <cube/runtime/launch/program.hpp>
+#include <cube/support/function_ref.hpp>
+#include <cube/support/span.hpp>
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace cube::detail {
 
@@ -119,9 +120,9 @@ class Backend {
   /// Whether a launch that has ended has left something for `take_failures`. It costs next to nothing.
   virtual bool has_news() = 0;
   /// Under the device's lock, with all streams idle. If it throws, what it has not added to `found` is still news.
-  virtual void take_failures(void* stream, Span<u64> logs, Seq<Failure>& found) = 0;
+  virtual void take_failures(void* stream, Span<u64> logs, std::vector<Failure>& found) = 0;
   /// The same at exit, in a forked child or after a reset, where no stream can be waited for.
-  virtual void take_last_failures(Span<u64> logs, Seq<Failure>& found) { take_failures(nullptr, logs, found); }
+  virtual void take_last_failures(Span<u64> logs, std::vector<Failure>& found) { take_failures(nullptr, logs, found); }
 
   // Only for a backend that `is_queued`.
   virtual void copy_between(void* /*stream*/, Backend& /*to_side*/, u64 /*to*/, Backend& /*from_side*/, u64 /*from*/,

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <concepts>
-#include <cube/lang/values/expression.hpp>
 #include <cube/lang/structs/layout.hpp>
+#include <cube/lang/values/expression.hpp>
 #include <cube/runtime/memory/storage.hpp>
 #include <initializer_list>
 #include <iterator>

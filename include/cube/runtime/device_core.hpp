@@ -3,18 +3,19 @@
 
 #include <pthread.h>
 
-#include <cube/core/seq.hpp>
 #include <cube/runtime/backend.hpp>
 #include <cube/runtime/environment.hpp>
 #include <cube/runtime/failures/tracker.hpp>
 #include <cube/runtime/launch/kernel_timer.hpp>
-#include <cube/runtime/streams/ordering.hpp>
 #include <cube/runtime/memory/pinned_pool.hpp>
 #include <cube/runtime/memory/regions.hpp>
 #include <cube/runtime/seam.hpp>
+#include <cube/runtime/streams/ordering.hpp>
+#include <cube/support/span.hpp>
 #include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 namespace cube::detail {
 
@@ -33,8 +34,8 @@ class DeviceCore {
     }
     Lock(const Lock&) = delete;
     Lock& operator=(const Lock&) = delete;
-    [[gnu::noinline]] ~Lock() {
-      const Seq<std::shared_ptr<const void>> dropped = std::move(device_.dropped_);
+    ~Lock() {
+      const std::vector<std::shared_ptr<const void>> dropped = std::move(device_.dropped_);
       device_.hand_back();
       if (second_ != nullptr) second_->hand_back(), second_->mutex.unlock();
       device_.mutex.unlock();
@@ -85,7 +86,7 @@ class DeviceCore {
   }
 
   void wait_for_all() {
-    Seq<Use> tails;
+    std::vector<Use> tails;
     {
       const Lock lock(*this);
       for (StreamCore* const stream : streams_) {
@@ -100,7 +101,7 @@ class DeviceCore {
 
   /// For cube's own work alone, which does not disturb a capture that other code has begun.
   void wait_for_own_work() {
-    Seq<Use> tails;
+    std::vector<Use> tails;
     {
       const Lock lock(*this);
       for (StreamCore* const stream : streams_) tails.push_back({stream, stream->latest, 0, 0, false});
@@ -183,7 +184,7 @@ class DeviceCore {
     try {
       if (stream.log == 0 && backend.log_bytes() != 0) {
         advance(stream);
-        stream.log = logs.push_back(backend.allocate(stream.handle, backend.log_bytes(), true));
+        stream.log = logs.emplace_back(backend.allocate(stream.handle, backend.log_bytes(), true));
       }
     } catch (const Error&) {
       close_stream(stream);
@@ -227,8 +228,8 @@ class DeviceCore {
       loan.consumer->follow({loan.extent, true});
       advance(*loan.consumer);
       loan.consumer->note({loan.extent, true});
-      dropped_.append({loan.consumer, loan.allocation});
-      returned_loans.replace(i, 1, {});
+      detail::append_range(dropped_, {loan.consumer, loan.allocation});
+      returned_loans.erase(returned_loans.begin() + i);
     }
   }
 
@@ -278,7 +279,7 @@ class DeviceCore {
     failures.catch_up(finished_ == serial_);
     // Unloading a module may wait for the whole GPU, which a capture does not survive.
     backend.programs.note_finished(finished_, recordings.empty() ? &dropped_ : nullptr);
-    retired_.remove_if([&](const Retired& retired) {
+    std::erase_if(retired_, [&](const Retired& retired) {
       if (retired.serial > retired.stream->finished) return false;
       dropped_.push_back(retired.object);
       staged_bytes_ -= retired.staged_bytes;
@@ -317,10 +318,11 @@ class DeviceCore {
   KernelTimer timer;
   Failures failures;
   Regions regions;
-  Seq<u64> logs;  ///< of the streams and the graphs
-  Seq<Recording> recordings;
-  Seq<ReturnedLoan> returned_loans;
-  Seq<std::shared_ptr<const void>> postponed;  ///< A capture kept them from being freed, so each wait drops them again.
+  std::vector<u64> logs;  ///< of the streams and the graphs
+  std::vector<Recording> recordings;
+  std::vector<ReturnedLoan> returned_loans;
+  std::vector<std::shared_ptr<const void>>
+      postponed;  ///< A capture kept them from being freed, so each wait drops them again.
   u64 used_bytes = 0, peak_bytes = 0;
 
  private:
@@ -366,7 +368,7 @@ class DeviceCore {
       if (!stream->is_open) stream->poll();
       if (!stream->is_open && stream->is_idle()) return *stream;
     }
-    StreamCore& stream = *streams_.push_back(new StreamCore(*this, backend));
+    StreamCore& stream = *streams_.emplace_back(new StreamCore(*this, backend));
     stream.slot = static_cast<u32>(streams_.size() - 1);
     return stream;
   }
@@ -388,14 +390,14 @@ class DeviceCore {
   // A little less than half, for the launches of other threads meanwhile.
   const u64 max_window_launches_ = backend.log_capacity() / 2 - backend.log_capacity() / 128;
   std::unique_ptr<Backend> owned_;
-  Seq<StreamCore*> streams_;
+  std::vector<StreamCore*> streams_;
   StreamCore *default_ = nullptr, *proxy_ = nullptr;
   u64 serial_ = 0, next_stream_id_ = FailureNotices::first_stream_id;
-  u64 finished_ = 0;    // All work up to it has ended, and its failures are known.
-  Seq<Failure> found_;  // It is kept if a later log cannot be read.
-  Seq<Retired> retired_;
+  u64 finished_ = 0;            // All work up to it has ended, and its failures are known.
+  std::vector<Failure> found_;  // It is kept if a later log cannot be read.
+  std::vector<Retired> retired_;
   u64 staged_bytes_ = 0;
-  Seq<std::shared_ptr<const void>> dropped_;
+  std::vector<std::shared_ptr<const void>> dropped_;
 };
 
 inline MemoryUsage usage_of(DeviceCore& device) {

@@ -57,7 +57,7 @@ class BasicMutex {
 
  private:
   /// No thread of this process can have taken it yet, so whoever holds it did so before the fork.
-  [[gnu::cold, gnu::noinline]] bool adopt() {
+  [[gnu::cold]] bool adopt() {
     const std::lock_guard lock(Forks::probing);
     if (generation_ == Forks::generation()) return true;
     if (!inner_.try_lock()) return false;
@@ -66,7 +66,7 @@ class BasicMutex {
     return true;
   }
 
-  [[noreturn, gnu::cold, gnu::noinline]] void refuse() const { fail<DeviceError>({refusal_}); }
+  [[noreturn, gnu::cold]] void refuse() const { fail<DeviceError>({refusal_}); }
 
   Inner inner_;
   std::atomic<u32> generation_ = 0;  // of the latest process that is known to be able to take it

@@ -5,8 +5,8 @@
 
 #include <cstdlib>
 #include <ctime>
-#include <cube/support/once.hpp>
 #include <cube/runtime/backend.hpp>
+#include <cube/support/once.hpp>
 
 namespace cube::detail {
 

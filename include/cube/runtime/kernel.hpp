@@ -4,8 +4,8 @@
 #include <boost/hana/basic_tuple.hpp>
 #include <boost/hana/unpack.hpp>
 #include <cube/runtime/launch/group_binding.hpp>
-#include <cube/runtime/specialization/kernel_core.hpp>
 #include <cube/runtime/seam.hpp>
+#include <cube/runtime/specialization/kernel_core.hpp>
 #include <memory>
 #include <string>
 #include <type_traits>
@@ -117,11 +117,11 @@ namespace detail {
 
 /// Room for a launch that has lists. Unless they are very long it is on the stack, so that the launch allocates
 /// nothing.
-[[gnu::noinline]] inline void with_arguments(std::size_t count, FunctionRef<Argument*, std::size_t> use) {
+inline void with_arguments(std::size_t count, FunctionRef<Argument*, std::size_t> use) {
   constexpr std::size_t max_on_stack = 256;
-  Seq<Argument> on_heap(count > max_on_stack ? count : 0);
+  std::vector<Argument> on_heap(count > max_on_stack ? count : 0);
   void* const on_stack = __builtin_alloca((count > max_on_stack ? 1 : count) * sizeof(Argument));
-  use(count > max_on_stack ? on_heap.begin() : static_cast<Argument*>(on_stack), count);
+  use(count > max_on_stack ? on_heap.data() : static_cast<Argument*>(on_stack), count);
 }
 
 /// Pairs each argument with its parameter, and gives `use` the call with the types erased.

@@ -5,12 +5,12 @@
 #pragma once
 
 #include <atomic>
-#include <cube/support/function_ref.hpp>
 #include <cube/core/launch.hpp>
 #include <cube/core/profile.hpp>
 #include <cube/core/statistics.hpp>
 #include <cube/core/target.hpp>
 #include <cube/runtime/launch/argument.hpp>
+#include <cube/support/function_ref.hpp>
 #include <memory>
 #include <string>
 #include <string_view>

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <initializer_list>
 #include <iterator>
+#include <type_traits>
 #include <vector>
 
 namespace cube::detail {
@@ -33,5 +34,11 @@ class Span {
   const T* data_ = nullptr;
   std::size_t size_ = 0;
 };
+
+/// As C++23's `std::vector::append_range`. The items must lie elsewhere.
+template <class T>
+void append_range(std::vector<T>& list, std::type_identity_t<Span<T>> items) {
+  list.insert(list.end(), items.begin(), items.end());
+}
 
 }  // namespace cube::detail

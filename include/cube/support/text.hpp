@@ -2,8 +2,8 @@
 #pragma once
 
 #include <concepts>
-#include <cube/support/span.hpp>
 #include <cube/core/types.hpp>
+#include <cube/support/span.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,19 +35,18 @@ class Piece {
 
 using Pieces = Span<Piece>;
 
-// Kept out of line: these have hundreds of callers, and inlining them would show in every user's build time.
-[[gnu::noinline]] inline void append(std::string& out, Pieces pieces) {
+inline void append(std::string& out, Pieces pieces) {
   for (const Piece& piece : pieces) piece.append_to(out);
 }
 
-[[gnu::noinline]] inline std::string text(Pieces pieces) {
+inline std::string text(Pieces pieces) {
   std::string out;
   append(out, pieces);
   return out;
 }
 
 /// Appends one more item to a list that is separated by commas.
-[[gnu::noinline]] inline void append_item(std::string& list, Pieces item) {
+inline void append_item(std::string& list, Pieces item) {
   if (!list.empty()) list += ", ";
   append(list, item);
 }

@@ -99,7 +99,7 @@ class TunerCore {
     return candidate;
   }
 
-  [[gnu::noinline]] std::size_t choose(Attempt& attempt, bool may_tune) {
+  std::size_t choose(Attempt& attempt, bool may_tune) {
     const DeviceCore& device = seam::device_of(*HostAccess::contents(attempt.stream));
     check_devices(attempt, device);
     const std::string key = key_for(device, attempt.arguments);

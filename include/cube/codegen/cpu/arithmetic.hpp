@@ -43,7 +43,7 @@ class ArithmeticWriter : public ValueWriter {
   void write_compose(const ir::Node& node) {
     Names names;
     for (u32 k = 0; k < function.type(node.result()).width; ++k)
-      names.append(in_form(node.operands[node.op == Op::splat ? 0 : k], gang.form(node.result())));
+      detail::append_range(names, in_form(node.operands[node.op == Op::splat ? 0 : k], gang.form(node.result())));
     borrow(node.result(), names);
   }
 
@@ -64,7 +64,7 @@ class ArithmeticWriter : public ValueWriter {
     for (u32 k = 0; k < function.type(node.result()).width; ++k) {
       Names own(all.begin() + k * given.size(), all.begin() + (k + 1) * given.size());
       choose(node, k, own, given);
-      names.append(own);
+      detail::append_range(names, own);
     }
     borrow(node.result(), names);
   }

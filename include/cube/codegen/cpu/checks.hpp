@@ -4,6 +4,7 @@
 #include <cube/codegen/cpu/control.hpp>
 #include <cube/ir/analysis/fault_sites.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::codegen::cpu {
 
@@ -57,7 +58,7 @@ class CheckWriter : public ControlWriter {
 
   bool has_calls() const { return prelude.has("escape"); }
 
-  Seq<ir::FaultSite> sites;
+  std::vector<ir::FaultSite> sites;
 
  private:
   bool has_bits_of(ir::Value value, ir::Value original) const {
@@ -120,7 +121,7 @@ class CheckWriter : public ControlWriter {
     out.statement({name, "(escape, ", site, ", ", failed, ", ", size, arguments, ");"});
   }
 
-  Seq<u32> uses_;  // by value
+  std::vector<u32> uses_;  // by value
 };
 
 }  // namespace cube::codegen::cpu

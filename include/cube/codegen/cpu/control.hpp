@@ -3,6 +3,7 @@
 
 #include <cube/codegen/cpu/cooperation.hpp>
 #include <cube/codegen/cpu/scheduler.hpp>
+#include <vector>
 
 namespace cube::codegen::cpu {
 
@@ -54,11 +55,11 @@ class ControlWriter : public CooperationWriter {
   struct Loop {
     const ir::Node* node = nullptr;
     std::string head = {}, end = {}, left = {}, going = {};
-    Seq<Names> next = {};  // what it carries on, if units continue apart
+    std::vector<Names> next = {};  // what it carries on, if units continue apart
   };
 
   /// The units that are here give `names` the value; the others keep theirs if `is_masked`.
-  [[gnu::noinline]] Names merged(ir::Value like, const Names& names, ir::Value value, bool is_masked) {
+  Names merged(ir::Value like, const Names& names, ir::Value value, bool is_masked) {
     const Form form = gang.form(like);
     const ir::Type type = function.type(like);
     Names given = in_form(value, form);
@@ -92,8 +93,8 @@ class ControlWriter : public CooperationWriter {
   }
 
   /// Where units part, arms with a barrier go last, so that those which exit in the others have done so by then.
-  Seq<std::size_t> order_of_arms(const ir::Node& node, std::size_t count, bool is_parted) const {
-    Seq<std::size_t> order;
+  std::vector<std::size_t> order_of_arms(const ir::Node& node, std::size_t count, bool is_parted) const {
+    std::vector<std::size_t> order;
     for (const bool is_late : {false, true}) {
       for (std::size_t i = 0; i < count; ++i) {
         if (is_late == (is_parted ? gang.has_barrier(node.regions[i]) : i == plain_arm(node, count)))
@@ -197,7 +198,7 @@ class ControlWriter : public CooperationWriter {
     const ir::Values targets = is_break ? loop.results : carried_arguments(function, loop);
     const auto names = [&](u32 i) { return is_masked && !is_break ? loop_->next[i] : names_of(targets[i]); };
     // All change at once, and one's new value may be another's old one.
-    Seq<Names> values;
+    std::vector<Names> values;
     for (u32 i = 0; i < targets.size(); ++i) {
       const Names given = merged(targets[i], names(i), node.operands[i], is_masked);
       values.push_back(is_break || is_masked ? given : variables_like(targets[i], false, given));

@@ -12,12 +12,13 @@
 #include <cube/ir/function.hpp>
 #include <map>
 #include <string>
+#include <vector>
 
 namespace cube::codegen::cpu {
 
 class DotProducts {
  public:
-  using Names = detail::Seq<std::string>;
+  using Names = std::vector<std::string>;
   using Op = ir::Op;
 
   DotProducts(const ir::Function& function, Prelude& prelude, SourceWriter& out)

@@ -5,6 +5,7 @@
 #include <cube/codegen/cpu/checks.hpp>
 #include <cube/ir/analysis/fault_sites.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::codegen::cpu {
 
@@ -15,8 +16,8 @@ using Entry = bool (*)(const u64* buffers, const void* info, const u32* cubes, u
 
 struct Source {
   std::string text;
-  Seq<std::string> imports;
-  Seq<ir::FaultSite> sites;
+  std::vector<std::string> imports;
+  std::vector<ir::FaultSite> sites;
   bool may_wait = false;  ///< It has a loop in which a cube may wait for another.
 };
 

@@ -2,15 +2,15 @@
 #pragma once
 
 #include <algorithm>
-#include <cube/core/seq.hpp>
 #include <cube/ir/analysis/effects.hpp>
 #include <cube/ir/analysis/uniformity.hpp>
+#include <cube/support/span.hpp>
 #include <memory>
+#include <vector>
 
 namespace cube::codegen::cpu {
 
 using detail::Scalar;
-using detail::Seq;
 using detail::volume;
 using ir::Op;
 
@@ -279,14 +279,14 @@ class Gang {
   }
 
   const ir::Function& function_;
-  Seq<ir::NodeId> roots_;
+  std::vector<ir::NodeId> roots_;
   std::unique_ptr<ir::Uniformity> uniformity_;
-  Seq<Form> forms_;
-  Seq<u32> epochs_;
-  Seq<u8> is_kept_;
-  Seq<Facts> facts_;
-  Seq<u8> granules_;  // by root: the sizes of its accesses' scalars, each a bit
-  Seq<u32> runs_;
+  std::vector<Form> forms_;
+  std::vector<u32> epochs_;
+  std::vector<u8> is_kept_;
+  std::vector<Facts> facts_;
+  std::vector<u8> granules_;  // by root: the sizes of its accesses' scalars, each a bit
+  std::vector<u32> runs_;
   u32 epoch_ = 0, checks_ = 0, checks_in_loops_ = 0;
 };
 

@@ -3,6 +3,7 @@
 
 #include <cube/codegen/cpu/arithmetic.hpp>
 #include <cube/ir/analysis/array_sizes.hpp>
+#include <vector>
 
 namespace cube::codegen::cpu {
 
@@ -19,7 +20,7 @@ class MemoryWriter : public ArithmeticWriter {
     };
     std::string base;
     u64 stride = 0;
-    Seq<Term> terms = {};
+    std::vector<Term> terms = {};
   };
 
   void write_array(const ir::Node& node) {
@@ -38,7 +39,7 @@ class MemoryWriter : public ArithmeticWriter {
   }
 
   /// The index of a unit that is here lies below 2^31. The first unit's may lie a little before 0, so it has a sign.
-  [[gnu::noinline]] Address address_of(ir::Value pointer) {
+  Address address_of(ir::Value pointer) {
     constexpr i64 max_stride = 1 << 16;
     const ir::Node& root = gang.root(pointer);
     const bool is_interleaved = gang.is_interleaved(pointer);
@@ -87,7 +88,7 @@ class MemoryWriter : public ArithmeticWriter {
       for (u32 k = 0; k < width * gang.parts(); ++k)
         own.push_back(variable(Prelude::type_name(stored(type.scalar), true), false));
       move(run, {stored(type.scalar), own, width, true, gang.avoids_branches(node)});
-      names.append(own);
+      detail::append_range(names, own);
     });
     if (type.scalar != Scalar::boolean) return borrow(result, names);
     for (std::string& name : names) name = text({"TO(", name, " != 0, i32v)"});
@@ -105,7 +106,7 @@ class MemoryWriter : public ArithmeticWriter {
     }
     Names names = in_form(value, type.width == 1 || gang.is_interleaved(node.operands[0]) ? Form::split : Form::flat);
     for (std::string& name : names) name = type.scalar == Scalar::boolean ? text({"TO(", name, " & 1, u8v)"}) : name;
-    const std::string* next = names.begin();
+    const std::string* next = names.data();
     for_each_run(node, address, [&](const Address& run, u32 width) {
       const std::string* const first = std::exchange(next, next + width * gang.parts());
       move(run, {stored(type.scalar), Names(first, next), width, false, gang.avoids_branches(node)});
@@ -141,7 +142,7 @@ class MemoryWriter : public ArithmeticWriter {
     }
   }
 
-  [[gnu::noinline]] void move(const Address& address, const Cargo& cargo) {
+  void move(const Address& address, const Cargo& cargo) {
     const u32 bytes = bytes_of(cargo.scalar) * cargo.width;
     if (!address.terms.empty() || address.stride != bytes) return move_scattered(address, cargo);
     const std::string vector = Prelude::type_name(cargo.scalar, true);

@@ -5,6 +5,7 @@
 #include <cube/ir/type.hpp>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace cube::codegen::cpu {
 
@@ -46,7 +47,7 @@ class Prelude {
   const Processor processor;
   const u32 lanes;
   const bool has_avx2, has_avx512;
-  Seq<std::string> imports;  ///< what the loader must give to `take_imports`
+  std::vector<std::string> imports;  ///< what the loader must give to `take_imports`
 
   /// A bool's vector has all bits of a lane set, or none.
   static std::string type_name(Scalar type, bool is_vector) {
@@ -61,7 +62,7 @@ class Prelude {
   bool has(const std::string& name) const { return names_.find(text({" ", name, " "})) != std::string::npos; }
 
   /// Gives `name`.
-  [[gnu::noinline]] std::string define(const std::string& name, Pieces definition) {
+  std::string define(const std::string& name, Pieces definition) {
     if (has(name)) return name;
     detail::append(names_, {name, " "});
     detail::append(out_, definition);
@@ -70,8 +71,7 @@ class Prelude {
   }
 
   /// A function of the host's, as one of this type.
-  [[gnu::noinline]] std::string import(const std::string& name, const std::string& result,
-                                       const std::string& parameters) {
+  std::string import(const std::string& name, const std::string& result, const std::string& parameters) {
     std::size_t k = 0;
     while (k < imports.size() && imports[k] != name) ++k;
     if (k == imports.size()) imports.push_back(name);

@@ -21,7 +21,7 @@ class Speller {
       : prelude_(prelude), op_(op), from_(from), to_(to), is_vector_(is_vector), has_one_count_(has_one_count) {}
 
   /// The operands are names, or as cheap to repeat.
-  [[gnu::noinline]] std::string apply(const std::string* x) {
+  std::string apply(const std::string* x) {
     if (const char* const pattern = either(); pattern != nullptr) {
       const std::string code = fill_pattern(expand(pattern), x);
       return is_vector_ ? code : text({name_of(to_), "(", code, ")"});
@@ -50,7 +50,7 @@ class Speller {
   }
   std::string type(Scalar scalar) const { return Prelude::type_name(scalar, is_vector_); }
 
-  [[gnu::noinline]] std::string expand(std::string_view pattern) const {
+  std::string expand(std::string_view pattern) const {
     const u32 bytes = from_ == Scalar::boolean && is_vector_ ? 4 : bytes_of(from_);
     const Scalar natural = detail::integer_type(false, bytes);
     std::string out;
@@ -165,7 +165,7 @@ class Speller {
     return Speller(prelude_, op, from, to, true).apply(x);
   }
 
-  [[gnu::noinline]] std::string function() {
+  std::string function() {
     std::string name =
         text({info(op_).name, "_", name_of(from_), op_ == Op::cast ? "_" : "", op_ == Op::cast ? name_of(to_) : "",
               is_vector_ ? "_lanes" : "", has_one_count_ ? "_by" : ""});

@@ -5,10 +5,11 @@
 #include <cube/codegen/cpu/spelling.hpp>
 #include <cube/support/function_ref.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::codegen::cpu {
 
-using Names = Seq<std::string>;
+using Names = std::vector<std::string>;
 
 /// The text is flat, with labels, and declares variables without initializers: a gang that resumes jumps past them.
 /// `m` has a bit for each unit that is here, and is never zero.
@@ -24,7 +25,7 @@ class ValueWriter {
   std::string fresh(const char* prefix) { return text({prefix, next_++}); }
 
   /// A variable, which is in the gang's frame if it `is_kept`.
-  [[gnu::noinline]] std::string variable(const std::string& type, bool is_kept, const std::string& initial = {}) {
+  std::string variable(const std::string& type, bool is_kept, const std::string& initial = {}) {
     std::string name = fresh("v");
     if (is_kept) {
       detail::append(frame, {"  ", type, " ", name, ";\n"});
@@ -45,7 +46,7 @@ class ValueWriter {
   }
 
   /// New variables for a value of this one's type and form.
-  [[gnu::noinline]] Names variables_like(ir::Value value, bool is_kept, const Names& initial) {
+  Names variables_like(ir::Value value, bool is_kept, const Names& initial) {
     Names names;
     for (u32 k = 0; k < name_count(value); ++k)
       names.push_back(variable(type_of(value), is_kept, initial.empty() ? "" : initial[k]));
@@ -71,7 +72,7 @@ class ValueWriter {
   /// The first unit's.
   std::string scalar(ir::Value value) { return in_form(value, Form::scalar)[0]; }
 
-  [[gnu::noinline]] Names in_form(ir::Value value, Form wanted) {
+  Names in_form(ir::Value value, Form wanted) {
     const Form form = gang.form(value);
     if (form == wanted) return names_of(value);
     if (wanted == Form::bits) return {packed(value)};
@@ -87,7 +88,7 @@ class ValueWriter {
   }
 
   /// The vectors of bools that have these bits for the units of a value of `width` components.
-  [[gnu::noinline]] Names lanes_of(const std::string& bits, u32 width, Form form) {
+  Names lanes_of(const std::string& bits, u32 width, Form form) {
     Names names;
     for (u32 k = 0; k < width * gang.parts(); ++k) {
       if (form == Form::split && k >= gang.parts()) {
@@ -112,7 +113,7 @@ class ValueWriter {
   }
 
   /// Where the code that goes through the units one by one finds a component of unit `u`. It stands inside braces.
-  [[gnu::noinline]] std::string of_unit(ir::Value value, const std::string& component = "0") {
+  std::string of_unit(ir::Value value, const std::string& component = "0") {
     const ir::Type type = function.type(value);
     const Form form = gang.form(value);
     const Names& names = names_of(value);
@@ -242,7 +243,7 @@ class ValueWriter {
     return names;
   }
 
-  Seq<Entry> entries_;
+  std::vector<Entry> entries_;
   u32 next_ = 0, block_ = 1;
 };
 

@@ -2,10 +2,11 @@
 #pragma once
 
 #include <cube/codegen/cuda/names.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/ir/intrinsics/assembly.hpp>
 #include <cube/ir/reflection.hpp>
+#include <cube/support/span.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::codegen::cuda {
 
@@ -68,7 +69,7 @@ class AssemblyWriter {
     std::string registers;
     for (u32 k = 0; k < type.width; ++k) {
       const std::string initial = incoming ? " = " + names_.lane(incoming, k) : "";
-      const std::string& name = registers_.push_back(names_.fresh("r"));
+      const std::string& name = registers_.emplace_back(names_.fresh("r"));
       out_.line({name_of(register_type(type.scalar)), " ", name, initial, ";"});
       detail::append_item(outputs_, {incoming ? "\"+" : "\"=", constraint(type.scalar), "\"(", name, ")"});
       detail::append_item(registers, {next_register(type.scalar, static_cast<bool>(incoming), true)});
@@ -96,8 +97,8 @@ class AssemblyWriter {
   const ir::Node& node_;
   Names& names_;
   SourceWriter& out_;
-  Seq<std::string> placeholders_;  // by the IR's numbering
-  Seq<std::string> registers_;     // of the outputs
+  std::vector<std::string> placeholders_;  // by the IR's numbering
+  std::vector<std::string> registers_;     // of the outputs
   std::string outputs_, inputs_;
   std::string before_, after_;  // PTX that moves bools into and out of predicates
   u32 next_number_ = 0;

@@ -3,9 +3,10 @@
 
 #include <cube/codegen/cuda/names.hpp>
 #include <cube/codegen/source_writer.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
+#include <cube/support/span.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::codegen::cuda {
 
@@ -164,7 +165,7 @@ class ControlWriter {
   void write_jump(const ir::Node& node) {
     // All carried variables change at once, so new values that mention one are first put aside.
     const ir::Values carried = carried_arguments(function, *loop_.node);
-    Seq<std::string> values(carried.size());
+    std::vector<std::string> values(carried.size());
     for (u32 i = 0; i < carried.size(); ++i) {
       if (node.operands[i] == carried[i]) continue;
       values[i] = names.whole(node.operands[i]);

@@ -5,6 +5,7 @@
 #include <cube/ir/intrinsics/matrix.hpp>
 #include <cube/ir/reflection.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::codegen::cuda {
 
@@ -110,8 +111,8 @@ class EarlyExits {
   }
 
   const ir::Function& function_;
-  Seq<Team> counted_;
-  Seq<u8> can_leave_;
+  std::vector<Team> counted_;
+  std::vector<u8> can_leave_;
   bool leaves_at_barriers_ = false, skips_barriers_ = false, counts_groups_ = false;
 };
 

@@ -10,17 +10,18 @@
 #include <cube/codegen/cuda/reports.hpp>
 #include <cube/codegen/cuda/spelling.hpp>
 #include <cube/codegen/cuda/tensor_ops.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/ir/analysis/fault_sites.hpp>
+#include <cube/support/span.hpp>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace cube::codegen::cuda {
 
 struct Source {
   std::string text;
   std::string entry;
-  Seq<ir::FaultSite> sites;  ///< what the `site` of a report refers to
+  std::vector<ir::FaultSite> sites;  ///< what the `site` of a report refers to
   u32 dynamic_shared_bytes = 0;
 };
 

@@ -4,10 +4,11 @@
 #include <cstring>
 #include <cube/codegen/cuda/names.hpp>
 #include <cube/codegen/cuda/ptx_access.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/ir/analysis/array_sizes.hpp>
 #include <cube/ir/reflection.hpp>
+#include <cube/support/span.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::codegen::cuda {
 
@@ -165,7 +166,7 @@ class MemoryWriter {
   u64 own_bytes_, shared_bytes_ = shared_bytes(function_) + own_bytes_, alignment_ = shared_alignment(function_);
   bool is_pooled_ = own_bytes_ != 0 || dynamic_shared_bytes() != 0 || alignment_ > detail::max_access_bytes ||
                     shared_bytes_ < total_array_bytes(function_, ir::Op::shared_array);
-  Seq<ir::NodeId> roots_;
+  std::vector<ir::NodeId> roots_;
 };
 
 }  // namespace cube::codegen::cuda

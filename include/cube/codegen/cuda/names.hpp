@@ -3,9 +3,10 @@
 
 #include <cube/codegen/cuda/prelude.hpp>
 #include <cube/codegen/source_writer.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
+#include <cube/support/span.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::codegen::cuda {
 
@@ -58,14 +59,14 @@ class Names {
     }
   }
 
-  [[gnu::noinline]] void declare(ir::Value value, const std::string& expression) {
+  void declare(ir::Value value, const std::string& expression) {
     std::string name = fresh();
     out_.statement({"const ", type_name(value), " ", name, " = ", expression, ";"});
     entries_[value.id] = {.text = std::move(name)};
   }
 
   /// The value, for a use that writes it once.
-  [[gnu::noinline]] std::string whole(ir::Value value) {
+  std::string whole(ir::Value value) {
     const ir::Type type = function_.type(value);
     if (!is_uniform(value)) return entries_[value.id].text;
     if (type.width > 1 && function_.is_constant(value, 0)) return type_name(value) + "{}";
@@ -78,7 +79,7 @@ class Names {
     return whole(value);
   }
 
-  [[gnu::noinline]] std::string lane(ir::Value value, u64 k) {
+  std::string lane(ir::Value value, u64 k) {
     const ir::Type type = function_.type(value);
     const ir::Node& made = function_.definition(value);
     if (made.op == ir::Op::constant) return literal(type.scalar, made.attributes.number);
@@ -159,7 +160,7 @@ class Names {
   const ir::Function& function_;
   SourceWriter& out_;
   Prelude& prelude_;
-  Seq<Entry> entries_;
+  std::vector<Entry> entries_;
   u32 next_ = 0;
 };
 

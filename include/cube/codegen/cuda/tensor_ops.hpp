@@ -7,6 +7,7 @@
 #include <cube/ir/intrinsics/matrix.hpp>
 #include <cube/ir/reflection.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::codegen::cuda {
 
@@ -172,7 +173,7 @@ class TensorOpWriter {
 
   /// Whether a tile copy may follow an ordinary write in global memory, which a fence must then cover too.
   bool copies_written_buffer() const {
-    const ir::Seq<ir::NodeId> roots = find_roots(function_);
+    const std::vector<ir::NodeId> roots = find_roots(function_);
     for (const ir::Node& node : function_.nodes()) {
       for (std::size_t i = 0; i < node.operands.size() && node.op != ir::Op::tensor_store; ++i) {
         if (!writes_through(function_, node, i)) continue;
@@ -259,7 +260,7 @@ class TensorOpWriter {
   /// Makes the compiler hold accumulators in their registers here: all in scope, or those of the multiplies inside
   /// `at`.
   void pin_accumulators(const ir::Node& at, bool only_inside) {
-    ir::Seq<ir::NodeId> pinned;
+    std::vector<ir::NodeId> pinned;
     for (const ir::Node* multiply : multiplies_) {
       const ir::Node& sum = function_.definition(multiply->operands[0]);
       bool is_new = sum.id < at.id && is_within(at, sum.parent);
@@ -285,7 +286,7 @@ class TensorOpWriter {
   SourceWriter& out_;
   Prelude& prelude_;
   const EarlyExits& exits_;
-  ir::Seq<const ir::Node*> multiplies_;
+  std::vector<const ir::Node*> multiplies_;
   std::string outputs_, inputs_;
   u32 operands_ = 0;
 };

@@ -1,9 +1,10 @@
 // Runs loads, stores and atomics for all the units of a plane, under the checks of memory.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/devices/check/registers.hpp>
 #include <cube/ir/evaluate.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::detail::check {
 
@@ -48,7 +49,7 @@ class Accessor : public Registers {
   }
 
   /// Memory is sequentially consistent here. Orders and scopes only decide what counts as a race.
-  [[gnu::noinline]] void atomic(const ir::Node& node) {
+  void atomic(const ir::Node& node) {
     const Object& object = object_of(node);
     const Mask units = locate(node, object);
     for (std::size_t i = 1; i < node.operands.size(); ++i) expect_defined(node, node.operands[i]);
@@ -61,12 +62,11 @@ class Accessor : public Registers {
   }
 
   /// Finds the first NaN or infinity that an op makes of finite `operands`.
-  [[gnu::noinline, gnu::cold]] void expect_finite(const ir::Node& node, Scalar from, Span<u64> operands, u64 result,
-                                                  u32 u) {
+  [[gnu::cold]] void expect_finite(const ir::Node& node, Scalar from, Span<u64> operands, u64 result, u32 u) {
     const Scalar to = function.type(node.result()).scalar;
     if (!is_float(to) || ir::evaluation::is_finite(to, result) || node.op == Op::bit_cast || node.op == Op::select)
       return;
-    Seq<Number> numbers;
+    std::vector<Number> numbers;
     for (const u64 bits : operands) {
       const Scalar type = node.op == Op::ldexp && !numbers.empty() ? Scalar::i32 : from;
       if (is_float(type) && !ir::evaluation::is_finite(type, bits)) return;
@@ -75,8 +75,8 @@ class Accessor : public Registers {
     machine.findings.not_finite(node, numbers, Number::from_bits(to, result), first_unit + u);
   }
 
-  [[gnu::noinline, gnu::cold]] void mind_flights(const ir::Node& node, const Object& object, u64 offset, u32 bytes,
-                                                 u32 unit, bool writes) {
+  [[gnu::cold]] void mind_flights(const ir::Node& node, const Object& object, u64 offset, u32 bytes, u32 unit,
+                                  bool writes) {
     for (Flight& flight : flights_of(object, offset, bytes)) {
       if (flight.writes != 0 || (writes && flight.reads != 0))
         machine.findings.unawaited(node, writes, function.node(flight.node), object, offset, unit);
@@ -86,14 +86,13 @@ class Accessor : public Registers {
     }
   }
 
-  [[gnu::noinline]] void visit(const ir::Node& node, const Object& object, u32 site, u32 unit, u64 offset, u32 bytes,
-                               Touch touch) {
+  void visit(const ir::Node& node, const Object& object, u32 site, u32 unit, u64 offset, u32 bytes, Touch touch) {
     const Clocks& clocks = machine.clocks;
     const u32 shift = object.cell_shift;
     const Visit now{clocks.now(), unit, static_cast<u64>(touch), site < Visit::max_sites ? site : 0};
     const u64 horizon = object.node->op == Op::shared_array ? clocks.barrier_opened() : 1;
     const u64 skew = reinterpret_cast<u64>(object.data) % (u64{1} << shift);
-    Seq<Visit>& rivals = machine.races.rivals;
+    std::vector<Visit>& rivals = machine.races.rivals;
     for (u64 at = offset; at < offset + bytes; at += u64{1} << shift) {
       machine.races.visit(object.cells[(skew + at) >> shift], now, horizon);
       for (; !rivals.empty(); rivals.pop_back())
@@ -108,7 +107,7 @@ class Accessor : public Registers {
   }
 
   /// Sets the offsets of the units whose pointers are not masked, and gives those units.
-  [[gnu::noinline]] Mask locate(const ir::Node& node, const Object& object) {
+  Mask locate(const ir::Node& node, const Object& object) {
     const ir::Value pointer = node.operands[0];
     const ir::Type type = function.type(pointer);
     const u64* const addresses = row(pointer);
@@ -126,7 +125,7 @@ class Accessor : public Registers {
     return units;
   }
 
-  [[gnu::noinline, gnu::cold]] void profile(const ir::Node& node, const Object& object, Mask units) const {
+  [[gnu::cold]] void profile(const ir::Node& node, const Object& object, Mask units) const {
     u64 positions[plane_units];
     for_each_unit(units, [&](u32 u) { positions[u] = object.start + offsets_[u]; });
     machine.settings.profiler->access(node, function.type(node.operands[0]), units, positions, node.op == Op::load);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/devices/check/matrices.hpp>
+#include <vector>
 
 namespace cube::detail::check {
 
@@ -17,8 +18,8 @@ struct Meeting {
   const u8* place;
   u64 name;
   u64 expected = 0, arrived = 0, phase = 0;
-  Seq<Claim> loads[2] = {};  ///< by the parity of the phase that they belong to
-  Seq<Duty> duties = {};     ///< that no arrival is known to follow yet
+  std::vector<Claim> loads[2] = {};  ///< by the parity of the phase that they belong to
+  std::vector<Duty> duties = {};     ///< that no arrival is known to follow yet
 };
 
 class AsyncUnit : public MatrixUnit {
@@ -26,11 +27,11 @@ class AsyncUnit : public MatrixUnit {
   using MatrixUnit::MatrixUnit;
 
   /// Those of the cube that is running, which all its planes share.
-  Seq<Meeting>* meetings = nullptr;
+  std::vector<Meeting>* meetings = nullptr;
 
  protected:
   /// False if the plane has to wait, and so must try again.
-  [[gnu::noinline, gnu::cold]] bool try_tensor_op(const ir::Node& node) {
+  [[gnu::cold]] bool try_tensor_op(const ir::Node& node) {
     if (info(node.op).has(ir::trait::convergent) && !is_whole_plane(node)) return true;
     const auto queue = static_cast<ir::Queue>(node.attributes.flags);
     switch (node.op) {
@@ -70,7 +71,7 @@ class AsyncUnit : public MatrixUnit {
  private:
   void sync_whole_plane() { machine.clocks.sync_plane(first_unit / plane_units, active, true); }
 
-  [[gnu::noinline, gnu::cold]] void copy(const ir::Node& node) {
+  [[gnu::cold]] void copy(const ir::Node& node) {
     u64 offsets[2][plane_units] = {};
     Mask reading = 0;
     for_each_unit(expect_defined(node, node.operands[2]), [&](u32 u) {
@@ -96,7 +97,7 @@ class AsyncUnit : public MatrixUnit {
   }
 
   /// What lies outside the tensor is read as zero, and not written.
-  [[gnu::noinline, gnu::cold]] void copy_box(const ir::Node& node, u32 u) {
+  [[gnu::cold]] void copy_box(const ir::Node& node, u32 u) {
     const bool is_load = node.op == Op::tensor_load;
     const ir::TileSource& map = function.signature.tile_sources[node.attributes.index];
     const Argument& tensor = machine.invocation.arguments[map.parameter];
@@ -130,7 +131,7 @@ class AsyncUnit : public MatrixUnit {
         profiler->bulk(node, far.object->start + far.offset, far.bytes, at % map.swizzle == 0, is_load);
       if (is_load) {
         Meeting& barrier = barrier_of(node, u);
-        take_off(barrier.loads[barrier.phase % 2].push_back(chunk));
+        take_off(barrier.loads[barrier.phase % 2].emplace_back(chunk));
       } else {
         enqueue(ir::Queue::stores, chunk);
         if (in_tensor != nullptr) take_off(far);  // It has no wait, so it never lands.
@@ -143,9 +144,9 @@ class AsyncUnit : public MatrixUnit {
     for (Meeting& meeting : *meetings) {
       if (meeting.place == place && meeting.name == name) return meeting;
     }
-    return meetings->push_back({place, name});
+    return meetings->emplace_back(Meeting{place, name});
   }
-  [[gnu::noinline]] Meeting& barrier_of(const ir::Node& node, u32 u) {
+  Meeting& barrier_of(const ir::Node& node, u32 u) {
     const Claim barrier = claim(node, node.op == Op::tensor_load ? 2 : 0, u, true);
     return meeting_at(barrier.object->data + barrier.offset % barrier.object->bytes, 0);
   }
@@ -155,10 +156,10 @@ class AsyncUnit : public MatrixUnit {
     return (meeting.place != nullptr ? meeting.place : machine.named_mailboxes[meeting.name % 16]) + phase % 2;
   }
 
-  [[gnu::noinline]] void arrive(Meeting& meeting, u32 unit, u64 count) {
+  void arrive(Meeting& meeting, u32 unit, u64 count) {
     machine.clocks.write(mailbox(meeting, meeting.phase), unit, Order::release, Scope::cube);
-    meeting.duties.remove_if(
-        [&](const Meeting::Duty& duty) { return machine.clocks.is_before(duty.time, duty.unit, unit); });
+    std::erase_if(meeting.duties,
+                  [&](const Meeting::Duty& duty) { return machine.clocks.is_before(duty.time, duty.unit, unit); });
     meeting.arrived += count;
     if (meeting.arrived < meeting.expected) return;
     for (const Meeting::Duty& duty : meeting.duties) {
@@ -174,14 +175,14 @@ class AsyncUnit : public MatrixUnit {
   }
 
   /// The first unit to pass a phase lands its loads, and the others learn of that from the barrier.
-  [[gnu::noinline, gnu::cold]] bool try_barrier(const ir::Node& node) {
+  [[gnu::cold]] bool try_barrier(const ir::Node& node) {
     const u64* const parity = row(node.operands[1]);
     bool has_passed = true;
     for_each_unit(expect_defined(node, node.operands[1]),
                   [&](u32 u) { has_passed &= barrier_of(node, u).phase % 2 != parity[u]; });
     for_each_unit(has_passed ? active : 0, [&](u32 u) {
       Meeting& barrier = barrier_of(node, u);
-      Seq<Claim>& loads = barrier.loads[parity[u] % 2];
+      std::vector<Claim>& loads = barrier.loads[parity[u] % 2];
       machine.clocks.read(mailbox(barrier, parity[u]), first_unit + u, Order::acquire, Scope::cube);
       barrier.duties.push_back({&node, machine.clocks.now(), first_unit + u});
       if (loads.empty()) return;
@@ -192,7 +193,7 @@ class AsyncUnit : public MatrixUnit {
     return has_passed;
   }
 
-  [[gnu::noinline, gnu::cold]] bool try_named_barrier(const ir::Node& node) {
+  [[gnu::cold]] bool try_named_barrier(const ir::Node& node) {
     const u64 name = row(node.operands[0])[0];
     Meeting& barrier = meeting_at(nullptr, name);
     if (awaited_phase_ == 0) {
@@ -218,7 +219,7 @@ class AsyncUnit : public MatrixUnit {
   }
 
   /// A cube begins with all the registers that it can have, so one plane can only claim what others have released.
-  [[gnu::noinline, gnu::cold]] bool try_set_registers(const ir::Node& node) {
+  [[gnu::cold]] bool try_set_registers(const ir::Node& node) {
     if (registers_ == 0) registers_ = ir::initial_registers(function);
     const u64 own = registers_;
     const u64 wanted = node.attributes.number;

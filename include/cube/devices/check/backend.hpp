@@ -1,21 +1,28 @@
 // The `check` device: the host's memory and the interpreter.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/devices/check/interpreter.hpp>
 #include <cube/devices/dump.hpp>
 #include <cube/ir/analysis/array_sizes.hpp>
 #include <cube/runtime/environment.hpp>
 #include <cube/runtime/host_backend.hpp>
+#include <cube/support/span.hpp>
 #include <memory>
 #include <utility>
+#include <vector>
 
 namespace cube::detail::check {
 
 class CheckBackend : public HostBackend {
  public:
   /// With the features and limits of this compute capability.
-  explicit CheckBackend(int architecture) : target_(make_target(false, architecture, shared_bytes_of(architecture))) {}
+  explicit CheckBackend(int architecture) : target_(interpreted(cuda_capabilities(architecture))) {}
+
+  static Target interpreted(Capabilities capabilities) {
+    capabilities.has_ptx = false;
+    capabilities.is_interpreted = true;
+    return make_target(capabilities);
+  }
 
   Target target() const override { return target_; }
   std::string model() const override { return "check"; }
@@ -60,7 +67,7 @@ class CheckBackend : public HostBackend {
 
   bool has_news() override { return !failures_.empty() || !profiles_.empty(); }
 
-  void take_failures(void*, Span<u64>, Seq<Failure>& found) override {
+  void take_failures(void*, Span<u64>, std::vector<Failure>& found) override {
     for (const Profile& profile : std::exchange(profiles_, {}))
       std::fputs(("cube: " + profile.table()).c_str(), stderr);
     found = std::move(failures_);
@@ -90,13 +97,13 @@ class CheckBackend : public HostBackend {
     for (Profile& profile : profiles_) {
       if (profile.kernel == function.signature.name) return &profile;
     }
-    return &profiles_.push_back({});
+    return &profiles_.emplace_back();
   }
 
   Target target_;
   Heap heap_;
-  Seq<Failure> failures_;
-  Seq<Profile> profiles_;
+  std::vector<Failure> failures_;
+  std::vector<Profile> profiles_;
 };
 
 }  // namespace cube::detail::check

@@ -3,11 +3,12 @@
 
 #include <cube/core/launch.hpp>
 #include <cube/core/options.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/core/target.hpp>
-#include <cube/devices/check/vector_clock.hpp>
 #include <cube/devices/check/mask.hpp>
+#include <cube/devices/check/vector_clock.hpp>
+#include <cube/support/span.hpp>
 #include <map>
+#include <vector>
 
 namespace cube::detail::check {
 
@@ -48,20 +49,20 @@ class Clocks {
     return (time >= cube_began() && time < barrier_) || has_heard(common_, time, other);
   }
 
-  [[gnu::noinline]] void begin_cube() {
+  void begin_cube() {
     began_.push_back(barrier_ = ++now_);
     common_ = {};
     views_.clear();
   }
 
   /// Units that have exited take part too, since the barrier waited for them to.
-  [[gnu::noinline]] void open_barrier() {
+  void open_barrier() {
     barrier_ = ++now_;
     for (View& view : views_) common_.learn(std::exchange(view.known, {}));
   }
 
   /// `is_whole` says that `units` are all that the plane began with. One that has exited is ordered by none of these.
-  [[gnu::noinline]] void sync_plane(u32 plane, Mask units, bool is_whole) {
+  void sync_plane(u32 plane, Mask units, bool is_whole) {
     ++now_;
     if (is_whole) plane_barriers_[plane] = now_;
     if (is_whole && views_.empty()) return;
@@ -74,7 +75,7 @@ class Clocks {
     for_each_unit(units, [&](u32 u) { views_[first + u].known = joint; });
   }
 
-  [[gnu::noinline, gnu::cold]] void fence(u32 unit, Order order, Scope scope) {
+  [[gnu::cold]] void fence(u32 unit, Order order, Scope scope) {
     View& view = view_of(unit);
     if (acquires(order)) acquire(view, view.overheard, scope);
     if (releases(order)) release(unit, view.fenced, scope);
@@ -95,7 +96,7 @@ class Clocks {
     if (!messages_.empty()) forget(place, bytes);
   }
 
-  [[gnu::noinline, gnu::cold]] void forget(const u8* place, u64 bytes) {
+  [[gnu::cold]] void forget(const u8* place, u64 bytes) {
     for (auto next = messages_.lower_bound(place); next != messages_.end() && next->first < place + bytes;)
       next = messages_.erase(next);
   }
@@ -121,12 +122,12 @@ class Clocks {
   static u64 key(u64 cube, u32 member) { return cube * (cube_key + 1) + member; }
   u64 key(u32 member) const { return key(began_.size() - 1, member); }
 
-  [[gnu::noinline, gnu::cold]] View& view_of(u32 unit) {
-    if (views_.empty()) views_ = Seq<View>(units_);
+  [[gnu::cold]] View& view_of(u32 unit) {
+    if (views_.empty()) views_ = std::vector<View>(units_);
     return views_[unit];
   }
 
-  [[gnu::noinline]] bool has_heard(const Knowledge& known, u64 time, u32 other) const {
+  bool has_heard(const Knowledge& known, u64 time, u32 other) const {
     if (known.is_empty()) return false;
     const u64 cube = cube_at(time);
     for (const u32 member : {cube_key, first_plane_key + other / plane_units, other}) {
@@ -140,7 +141,7 @@ class Clocks {
     if (scope != Scope::cube) view.known.learn(message.far);
   }
 
-  [[gnu::noinline, gnu::cold]] void release(u32 unit, Message& into, Scope scope) {
+  [[gnu::cold]] void release(u32 unit, Message& into, Scope scope) {
     const u32 plane = unit / plane_units;
     Knowledge all = view_of(unit).known;
     all.learn(common_);
@@ -156,7 +157,7 @@ class Clocks {
     return message;
   }
 
-  [[gnu::noinline, gnu::cold]] void receive(const void* place, u32 unit, Order order, Scope scope) {
+  [[gnu::cold]] void receive(const void* place, u32 unit, Order order, Scope scope) {
     const auto found = messages_.find(static_cast<const u8*>(place));
     if (found == messages_.end()) return;
     const Message& message = for_this_cube(found->second);
@@ -166,7 +167,7 @@ class Clocks {
     if (scope != Scope::cube) view.overheard.far.learn(message.far);
   }
 
-  [[gnu::noinline, gnu::cold]] void send(const void* place, u32 unit, Order order, Scope scope) {
+  [[gnu::cold]] void send(const void* place, u32 unit, Order order, Scope scope) {
     const Message& fenced = view_of(unit).fenced;
     if (!releases(order) && fenced.near.is_empty()) return;
     Message& message = for_this_cube(messages_[static_cast<const u8*>(place)]);
@@ -178,9 +179,9 @@ class Clocks {
   u32 units_;
   u64 now_ = 0, barrier_ = 0;
   u64 plane_barriers_[max_cube_units / plane_units] = {};
-  Seq<u64> began_;    // by cube
-  Knowledge common_;  // what any unit of the cube knew at its last barrier
-  Seq<View> views_;   // by unit; none until one of the cube needs its own
+  std::vector<u64> began_;   // by cube
+  Knowledge common_;         // what any unit of the cube knew at its last barrier
+  std::vector<View> views_;  // by unit; none until one of the cube needs its own
   std::map<const u8*, Message> messages_;
 };
 

@@ -56,7 +56,7 @@ class Cooperator : public Executor {
   }
 
   /// What all the units computed together is undefined if the operand of any is.
-  [[gnu::noinline, gnu::cold]] void spread_undefined(const ir::Node& node) {
+  [[gnu::cold]] void spread_undefined(const ir::Node& node) {
     const u64* const origins = origin(row(node.operands[1]));
     if (const Mask undefined = active & ~where(origins, 0))
       for_each_unit(active, [&](u32 u) { origin(row(node.result()))[u] = origins[first_of(undefined)]; });

@@ -115,7 +115,7 @@ class Executor : public Accessor {
   }
 
   /// Passes undefined operands on to the result, and looks for new NaNs.
-  [[gnu::noinline]] void inspect(const ir::Node& node, const ir::Batch& batch) {
+  void inspect(const ir::Node& node, const ir::Batch& batch) {
     for_each_unit(active, [&](u32 u) {
       if (has_undefined()) {
         const u64 a = origin(batch.a)[u], b = origin(batch.b)[u], c = origin(batch.c)[u];
@@ -159,7 +159,7 @@ class Executor : public Accessor {
   }
 
   /// An access by an undefined index is left out, so that it leads to no findings of its own.
-  [[gnu::noinline, gnu::cold]] void mask_undefined(const ir::Node& node) {
+  [[gnu::cold]] void mask_undefined(const ir::Node& node) {
     Mask defined = expect_defined(node, node.operands[1]);
     if (node.op == Op::element) defined &= expect_defined(node, row(node.operands[0], ir::slice_field::offset));
     for_each_unit(active & ~defined, [&](u32 u) { row(node.result())[u] = Memory::nowhere; });
@@ -195,14 +195,14 @@ class Executor : public Accessor {
     }
   }
 
-  [[gnu::noinline, gnu::cold]] void stop(const ir::Node& check, Mask units) {
+  [[gnu::cold]] void stop(const ir::Node& check, Mask units) {
     if (units == 0) return;
     const u32 u = first_of(units);
     machine.findings.stop(ir::FaultSite::of(function, check), row(check.operands[1])[u], row(check.operands[2])[u],
                           first_unit + u);
   }
 
-  [[gnu::noinline, gnu::cold]] void print(const ir::Node& node) {
+  [[gnu::cold]] void print(const ir::Node& node) {
     for (const ir::Value operand : node.operands) expect_defined(node, operand);
     const std::string& format = function.texts[node.attributes.index];
     for_each_unit(active, [&](u32 u) {

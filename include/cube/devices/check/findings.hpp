@@ -1,11 +1,12 @@
 // What a launch on the `check` device did wrong, and the words for it.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/devices/check/memory.hpp>
 #include <cube/ir/analysis/fault_sites.hpp>
 #include <cube/runtime/backend.hpp>
+#include <cube/support/span.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::detail::check {
 
@@ -29,7 +30,7 @@ class Findings {
                   site.kind};
   }
 
-  [[gnu::noinline, gnu::cold]] void out_of_bounds(const ir::Node& guard, u64 index, u64 size, u32 unit) {
+  [[gnu::cold]] void out_of_bounds(const ir::Node& guard, u64 index, u64 size, u32 unit) {
     const bool is_unmaskable = guard.has_flag(ir::flag::unmaskable);
     // A misaligned slice has no elements, which needs no finding of its own.
     if ((size == 0 && has_misaligned_) || !is_new(is_unmaskable ? Kind::alignment : Kind::bounds, guard, guard)) return;
@@ -38,12 +39,11 @@ class Findings {
   }
 
   /// A fault that needs no more than a sentence.
-  [[gnu::noinline, gnu::cold]] void plain(const ir::Node& node, u32 unit, const char* what) {
+  [[gnu::cold]] void plain(const ir::Node& node, u32 unit, const char* what) {
     if (is_new(Kind::plain, node, node, what)) add({prefix(node), what, " (", who(unit), ")"});
   }
 
-  [[gnu::noinline, gnu::cold]] void race(const u8* place, Visit earlier, const ir::Node& access, const Object& accessed,
-                                         Visit now) {
+  [[gnu::cold]] void race(const u8* place, Visit earlier, const ir::Node& access, const Object& accessed, Visit now) {
     const ir::Node& other = function_.node(layout_.sites[earlier.site].first_access);
     if (!is_new(Kind::race, other, access)) return;
     const auto describe = [&](const ir::Node& node, const Object& object, Visit visit) {
@@ -61,7 +61,7 @@ class Findings {
   }
 
   /// `source` is the load or the shuffle that gave the value, and `detail` its offset or its lane.
-  [[gnu::noinline, gnu::cold]] void undefined(const ir::Node& use, const ir::Node& source, u64 detail, u32 unit) {
+  [[gnu::cold]] void undefined(const ir::Node& use, const ir::Node& source, u64 detail, u32 unit) {
     if (!is_new(Kind::undefined, source, source)) return;
     const std::string user = text({"\n  ", where(use), ": ", who(unit), " ", purpose(use)});
     if (source.op == ir::Op::shuffle) {
@@ -78,14 +78,14 @@ class Findings {
                                                    : "Write it first"});
   }
 
-  [[gnu::noinline, gnu::cold]] void unwritten(const ir::Node& node, const Object& object, u64 offset, u32 unit) {
+  [[gnu::cold]] void unwritten(const ir::Node& node, const Object& object, u64 offset, u32 unit) {
     if (!is_new(Kind::undefined, node, node)) return;
     add({prefix(node), "use of uninitialized memory: ", element(object, offset), " is read by ", who(unit),
          ", and nothing has written it. Write it first; fill the padding of a tile with zeros"});
   }
 
-  [[gnu::noinline, gnu::cold]] void unawaited(const ir::Node& access, bool writes, const ir::Node& flight,
-                                              const Object& object, u64 offset, u32 unit) {
+  [[gnu::cold]] void unawaited(const ir::Node& access, bool writes, const ir::Node& flight, const Object& object,
+                               u64 offset, u32 unit) {
     if (!is_new(Kind::unawaited, flight, access)) return;
     const bool is_stored = flight.op == ir::Op::tensor_store && object.node->op == ir::Op::buffer;
     add({prefix(access), "use of data whose asynchronous ", work_of(flight), " was not waited for:\n  ", where(flight),
@@ -94,14 +94,14 @@ class Findings {
          is_stored ? "What a tile store writes can only be used by a later launch" : wait_for(flight)});
   }
 
-  [[gnu::noinline, gnu::cold]] void abandoned(const ir::Node& flight, u32 unit) {
+  [[gnu::cold]] void abandoned(const ir::Node& flight, u32 unit) {
     if (!is_new(Kind::unawaited, flight, flight)) return;
     add({prefix(flight), "this asynchronous ", work_of(flight), " of ", who(unit),
          " was not waited for before the end. ", wait_for(flight)});
   }
 
-  [[gnu::noinline, gnu::cold]] void unfenced(const ir::Node& node, bool writes, const Object& object, u64 offset,
-                                             u32 other, bool has_written) {
+  [[gnu::cold]] void unfenced(const ir::Node& node, bool writes, const Object& object, u64 offset, u32 other,
+                              bool has_written) {
     if (!is_new(Kind::plain, node, node)) return;
     const char* const earlier = has_written ? "write" : "read";
     add({prefix(node), "this asynchronous ", work_of(node), writes ? " may overtake" : " may not see", " the ", earlier,
@@ -110,8 +110,7 @@ class Findings {
   }
 
   /// `elsewhere` is where `absent` went instead: another barrier, what it did after this one, or what it left.
-  [[gnu::noinline, gnu::cold]] void barrier(const ir::Node& barrier, u32 present, const ir::Node& elsewhere,
-                                            u32 absent) {
+  [[gnu::cold]] void barrier(const ir::Node& barrier, u32 present, const ir::Node& elsewhere, u32 absent) {
     if (!is_new(Kind::barrier, barrier, elsewhere)) return;
     add({prefix(barrier), "a barrier that some live units do not reach:\n  ", where(barrier), ": ", who(present),
          " waits here\n  ", where(elsewhere), ": ", who(absent),
@@ -124,7 +123,7 @@ class Findings {
          " out of the branch or loop, or let the other units exit before it"});
   }
 
-  [[gnu::noinline, gnu::cold]] void endless(const ir::Node& loop, u64 rounds, u64 budget, u32 unit) {
+  [[gnu::cold]] void endless(const ir::Node& loop, u64 rounds, u64 budget, u32 unit) {
     keys_.push_back({});
     add({prefix(loop), "this loop does not end: ", who(unit), " has done ", rounds,
          " rounds, and the cube has used its ", "budget of ", budget,
@@ -132,7 +131,7 @@ class Findings {
          "the loop is just long, raise CUBE_CHECK_STEPS"});
   }
 
-  [[gnu::noinline, gnu::cold]] void not_finite(const ir::Node& node, Span<Number> operands, Number result, u32 unit) {
+  [[gnu::cold]] void not_finite(const ir::Node& node, Span<Number> operands, Number result, u32 unit) {
     if (std::exchange(has_not_finite_, true)) return;
     keys_.push_back({});
     std::string list;
@@ -150,7 +149,7 @@ class Findings {
     const char* what = nullptr;
   };
 
-  [[gnu::noinline]] bool is_new(Kind kind, const ir::Node& first, const ir::Node& second, const char* what = nullptr) {
+  bool is_new(Kind kind, const ir::Node& first, const ir::Node& second, const char* what = nullptr) {
     const Location a = first.location, b = second.location;
     u32& id = known_.find(ir::mix(static_cast<u64>(kind), a.line + b.line), [&](u32 known) {
       const Key& key = keys_[known];
@@ -162,16 +161,12 @@ class Findings {
     return true;
   }
 
-  [[gnu::noinline]] void add(Pieces message) { append(messages_, {messages_.empty() ? "" : "\n", text(message)}); }
+  void add(Pieces message) { append(messages_, {messages_.empty() ? "" : "\n", text(message)}); }
 
-  [[gnu::noinline]] std::string prefix(const ir::Node& node) const {
-    return message_prefix(function_.signature.name, node.location);
-  }
-  [[gnu::noinline]] static std::string where(const ir::Node& node) {
-    return text({node.location.file, ":", node.location.line});
-  }
+  std::string prefix(const ir::Node& node) const { return message_prefix(function_.signature.name, node.location); }
+  static std::string where(const ir::Node& node) { return text({node.location.file, ":", node.location.line}); }
 
-  [[gnu::noinline]] std::string who(u32 unit, u64 time = ~u64{0}) const {
+  std::string who(u32 unit, u64 time = ~u64{0}) const {
     const Dim3& cubes = invocation_.cubes;
     const u64 cube = clocks_.cube_at(time);
     if (cubes.y * cubes.z == 1) return text({"unit ", unit, " of cube ", cube});
@@ -179,7 +174,7 @@ class Findings {
         {"unit ", unit, " of cube ", list_text({cube % cubes.x, cube / cubes.x % cubes.y, cube / cubes.x / cubes.y})});
   }
 
-  [[gnu::noinline]] std::string element(const Object& object, u64 offset) const {
+  std::string element(const Object& object, u64 offset) const {
     const ir::Node& root = *object.node;
     const u64 bytes = function_.type(root.result()).bytes();
     if (root.op == ir::Op::buffer) {
@@ -250,7 +245,7 @@ class Findings {
   const Memory& memory_;
   const Clocks& clocks_;
   ir::HashTable known_;
-  Seq<Key> keys_;
+  std::vector<Key> keys_;
   std::string messages_;
   bool has_misaligned_ = false, has_not_finite_ = false;
 };

@@ -1,10 +1,11 @@
 // Runs a function over a whole launch. On a finished trace, this is the definition of what a kernel means.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/devices/check/plane.hpp>
 #include <cube/runtime/backend.hpp>
+#include <cube/support/span.hpp>
 #include <memory>
+#include <vector>
 
 namespace cube::detail::check {
 
@@ -66,7 +67,7 @@ class Interpreter {
   }
 
   /// Whether all the planes that could run are stuck at tensor ops.
-  [[gnu::noinline, gnu::cold]] bool report_deadlock() {
+  [[gnu::cold]] bool report_deadlock() {
     for (const Plane* const plane : running_) {
       if (!plane->is_stuck) return false;
     }
@@ -80,9 +81,9 @@ class Interpreter {
     return !running_.empty();
   }
 
-  [[gnu::noinline, gnu::cold]] void end_tensor_ops() {
+  [[gnu::cold]] void end_tensor_ops() {
     for (const Meeting& meeting : meetings_) {
-      for (const Seq<Claim>& loads : meeting.loads) {
+      for (const std::vector<Claim>& loads : meeting.loads) {
         if (!loads.empty()) machine_.findings.abandoned(*loads[0].node, loads[0].unit);
       }
     }
@@ -105,7 +106,7 @@ class Interpreter {
     machine_.clocks.forget(machine_.named_mailboxes[0], sizeof machine_.named_mailboxes);
   }
 
-  [[gnu::noinline]] bool give_turn(Plane& plane) {
+  bool give_turn(Plane& plane) {
     const PlaneState state = plane.resume();
     if (state == PlaneState::done && plane.last_access != nullptr)
       ended_.push_back({plane.last_access, plane.last_unit, plane.rounds});
@@ -114,7 +115,7 @@ class Interpreter {
   }
 
   /// It opens once every plane has reached a barrier or ended.
-  [[gnu::noinline]] void open_barrier() {
+  void open_barrier() {
     const Plane& first = *at_barrier_[0];
     const ir::Node& barrier = first.barrier();
     bool outcome = false;
@@ -135,7 +136,7 @@ class Interpreter {
   }
 
   /// Whether a unit that is past `node` has passed `barrier` by in the same round, and is not just in another arm.
-  [[gnu::noinline, gnu::cold]] bool comes_after(const ir::Node& node, const ir::Node& barrier) const {
+  [[gnu::cold]] bool comes_after(const ir::Node& node, const ir::Node& barrier) const {
     const ir::Function& function = machine_.function;
     const auto around = [&](const ir::Node* inner) {
       return inner->parent == ir::Function::body ? nullptr : &function.node(function.region(inner->parent).owner);
@@ -150,17 +151,17 @@ class Interpreter {
 
   /// A kernel that never waits needs the registers of only one plane.
   Plane& idle_plane() {
-    if (idle_.empty()) return *planes_.push_back(std::make_unique<Plane>(machine_));
+    if (idle_.empty()) return *planes_.emplace_back(std::make_unique<Plane>(machine_));
     Plane& plane = *idle_.back();
     idle_.pop_back();
     return plane;
   }
 
   Machine machine_;
-  Seq<std::unique_ptr<Plane>> planes_;
-  Seq<Plane*> idle_, running_, at_barrier_, turns_;
-  Seq<Ended> ended_;
-  Seq<Meeting> meetings_;
+  std::vector<std::unique_ptr<Plane>> planes_;
+  std::vector<Plane*> idle_, running_, at_barrier_, turns_;
+  std::vector<Ended> ended_;
+  std::vector<Meeting> meetings_;
 };
 
 }  // namespace cube::detail::check

@@ -1,11 +1,12 @@
 // What the interpreter works out about a function once, for all its launches.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/devices/check/races.hpp>
 #include <cube/ir/analysis/effects.hpp>
 #include <cube/ir/hash_table.hpp>
 #include <cube/ir/reflection.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::detail::check {
 
@@ -36,7 +37,7 @@ class Layout {
     bool is_left_early = false;   ///< of a loop: it has a break or an exit
   };
 
-  [[gnu::noinline, gnu::cold]] explicit Layout(const ir::Function& function)
+  [[gnu::cold]] explicit Layout(const ir::Function& function)
       : first_row_(function.value_count()),
         waits_(function.region_count()),
         facts_(function.node_count()),
@@ -61,7 +62,7 @@ class Layout {
       first_row_[id] = rows_;
       rows_ += row_count(function.type({id}));
     }
-    const Seq<u8> is_last = find_last_nodes(function);
+    const std::vector<u8> is_last = find_last_nodes(function);
     for (ir::NodeId id = 0; id < function.node_count(); ++id) facts_[id].is_last = is_last[id] != 0;
   }
 
@@ -88,7 +89,7 @@ class Layout {
   struct Site {
     ir::NodeId first_access, root;
   };
-  Seq<Site> sites;
+  std::vector<Site> sites;
 
  private:
   void note_barrier(const ir::Function& function, ir::RegionId region) {
@@ -139,11 +140,11 @@ class Layout {
     return site;
   }
 
-  Seq<u32> first_row_;
-  Seq<u8> waits_;
-  Seq<Facts> facts_;
-  Seq<ir::NodeId> roots_;
-  Seq<u32> tensor_sites_;
+  std::vector<u32> first_row_;
+  std::vector<u8> waits_;
+  std::vector<Facts> facts_;
+  std::vector<ir::NodeId> roots_;
+  std::vector<u32> tensor_sites_;
   u32 rows_ = 0;
 };
 

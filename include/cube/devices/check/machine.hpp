@@ -3,6 +3,7 @@
 
 #include <cube/devices/check/findings.hpp>
 #include <cube/devices/check/profiler.hpp>
+#include <vector>
 
 namespace cube::detail::check {
 
@@ -39,8 +40,9 @@ struct Machine {
     u64 count, times[2];  ///< of the last two, by the parity of their numbers
   };
   u64 access_count = 0;  ///< It numbers the proxy fences, and the accesses that need them.
-  Seq<Seq<Fence>> proxy_fences{Seq<Seq<Fence>>(layout.has_tensor_ops ? max_cube_units : 0)};  ///< by unit
-  RegisterMoves register_moves[max_cube_units / plane_units] = {};                            ///< by plane
+  std::vector<std::vector<Fence>> proxy_fences{
+      std::vector<std::vector<Fence>>(layout.has_tensor_ops ? max_cube_units : 0)};  ///< by unit
+  RegisterMoves register_moves[max_cube_units / plane_units] = {};                   ///< by plane
   u64 group_histories[max_cube_units / plane_units] = {};  ///< by plane: a hash of what its group must do alike
   u64 free_registers = 0;
   u8 named_mailboxes[16][2] = {};

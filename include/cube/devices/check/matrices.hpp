@@ -4,6 +4,7 @@
 #include <cube/devices/check/pending_async.hpp>
 #include <cube/ir/intrinsics/amx.hpp>
 #include <cube/ir/intrinsics/products.hpp>
+#include <vector>
 
 namespace cube::detail::check {
 
@@ -12,7 +13,7 @@ class MatrixUnit : public FlightKeeper {
   using FlightKeeper::FlightKeeper;
 
  protected:
-  [[gnu::noinline, gnu::cold]] void mma(const ir::Node& node) {
+  [[gnu::cold]] void mma(const ir::Node& node) {
     const Scalar type = function.type(node.operands[0]).scalar;
     const u32 depth = ir::depth_bytes / bytes_of(type);
     f64 a[16 * ir::depth_bytes], b[8 * ir::depth_bytes];
@@ -30,7 +31,7 @@ class MatrixUnit : public FlightKeeper {
   }
 
   /// Unit `8 * m + r` points to row `r` of matrix `m`, which has 8 by 8 halves. A unit's word `m` holds two of them.
-  [[gnu::noinline, gnu::cold]] void move_matrices(const ir::Node& node) {
+  [[gnu::cold]] void move_matrices(const ir::Node& node) {
     const bool is_store = node.op == Op::store_matrices;
     const auto count = static_cast<u32>(node.attributes.number);
     const ir::Value words = is_store ? node.operands[1] : node.result();
@@ -54,7 +55,7 @@ class MatrixUnit : public FlightKeeper {
   }
 
   /// Each plane computes its own 16 rows. Its first unit stands for it in the accesses to shared memory.
-  [[gnu::noinline, gnu::cold]] void group_mma(const ir::Node& node) {
+  [[gnu::cold]] void group_mma(const ir::Node& node) {
     const bool holds_a = node.op == Op::group_mma_held;
     const Scalar type = function.type(node.operands[1]).scalar;
     const u32 depth = ir::depth_bytes / bytes_of(type), columns = node.attributes.index;
@@ -79,11 +80,11 @@ class MatrixUnit : public FlightKeeper {
       enqueue(ir::Queue::multiplies, held);
     }
     f64 a[16 * ir::depth_bytes];
-    Seq<f64> b(std::size_t{columns} * depth);
+    std::vector<f64> b(std::size_t{columns} * depth);
     for (u32 step = 0; step < node.attributes.axis; ++step) {
       holds_a ? gather(node, node.operands[3 + step], ir::Role::a, a)
               : read_factor(node, ir::Role::a, first_unit % ir::group_units / 2, 16, step, a);
-      read_factor(node, ir::Role::b, 0, columns, step, b.begin());
+      read_factor(node, ir::Role::b, 0, columns, step, b.data());
       for (u32 i = 0; i < columns / 2 * plane_units; ++i) {
         const u32 u = i % plane_units, k = i / plane_units;
         const ir::Position at = ir::lane_table(ir::Role::sum, type).at(u, k % 4) + ir::Position{0, k / 4 * 8};
@@ -95,7 +96,7 @@ class MatrixUnit : public FlightKeeper {
     commit(ir::Queue::multiplies);
   }
 
-  [[gnu::noinline, gnu::cold]] void amx_multiply(const ir::Node& node, u32 u) {
+  [[gnu::cold]] void amx_multiply(const ir::Node& node, u32 u) {
     namespace amx = ir::amx;
     const ir::Span<ir::Value> x = node.operands;
     for (std::size_t k = 0; k < 4; ++k) {
@@ -130,7 +131,7 @@ class MatrixUnit : public FlightKeeper {
 
  private:
   /// Both of these give a factor with its depth consecutive.
-  [[gnu::noinline, gnu::cold]] void gather(const ir::Node& node, ir::Value fragment, ir::Role role, f64* out) {
+  [[gnu::cold]] void gather(const ir::Node& node, ir::Value fragment, ir::Role role, f64* out) {
     const ir::Type type = function.type(fragment);
     const u32 depth = ir::depth_bytes / bytes_of(type.scalar);
     expect_defined(node, fragment);
@@ -141,8 +142,7 @@ class MatrixUnit : public FlightKeeper {
     }
   }
 
-  [[gnu::noinline, gnu::cold]] void read_factor(const ir::Node& node, ir::Role role, u32 first, u32 count, u32 step,
-                                                f64* out) {
+  [[gnu::cold]] void read_factor(const ir::Node& node, ir::Role role, u32 first, u32 count, u32 step, f64* out) {
     const auto layout = ir::SharedFactor::of(node.attributes, role);
     const Scalar type = function.type(node.operands[1]).scalar;
     const u32 bytes = bytes_of(type), depth = ir::depth_bytes / bytes, run = max_access_bytes / bytes;

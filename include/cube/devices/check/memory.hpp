@@ -2,11 +2,12 @@
 #pragma once
 
 #include <cstring>
-#include <cube/core/seq.hpp>
 #include <cube/devices/check/heap.hpp>
 #include <cube/devices/check/layout.hpp>
 #include <cube/ir/analysis/array_sizes.hpp>
 #include <cube/runtime/launch/argument.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::detail::check {
 
@@ -59,8 +60,7 @@ class Memory {
   static constexpr u64 nowhere = 0;
 
   /// Without the `heap`, all of every buffer counts as written.
-  [[gnu::noinline, gnu::cold]] Memory(const ir::Function& function, const Layout& layout, Span<Argument> arguments,
-                                      Heap* heap)
+  [[gnu::cold]] Memory(const ir::Function& function, const Layout& layout, Span<Argument> arguments, Heap* heap)
       : objects_(1), object_of_(function.node_count()) {
     const u64 units = volume(function.signature.geometry.units);
     shared_.reserve(total_array_bytes(function, ir::Op::shared_array));
@@ -68,7 +68,7 @@ class Memory {
     for (const ir::Node& node : function.nodes()) {
       if (info(node.op).rule != ir::Rule::pointer || node.op == ir::Op::slot) continue;
       object_of_[node.id] = static_cast<u32>(objects_.size());
-      Object& object = objects_.push_back({});
+      Object& object = objects_.emplace_back();
       if (node.op == ir::Op::buffer) {
         object = of_buffer(arguments[node.attributes.index].extent, heap);
       } else if (node.op == ir::Op::constant_array) {
@@ -83,7 +83,7 @@ class Memory {
       object.node = &node;
       if (layout.of(node).is_pinned && layout.of(node).is_written)
         object.flights =
-            shadows_.push_back(SparseBytes((object.bytes / Flight::bytes + 1) * sizeof(Flight))).as<Flight>();
+            shadows_.emplace_back(SparseBytes((object.bytes / Flight::bytes + 1) * sizeof(Flight))).as<Flight>();
     }
     for (std::size_t i = 1; i < objects_.size(); ++i) add_shadow(i, layout);
   }
@@ -176,7 +176,8 @@ class Memory {
     // Cells are aligned in memory, as the accesses are. A slice that is reinterpreted may begin inside one.
     const u32 shift = static_cast<u32>(std::countr_zero(all_sizes));
     const auto cell_of = [=](const u8* byte) { return reinterpret_cast<u64>(byte) >> shift; };
-    Cell* const cells = shadows_.push_back(SparseBytes((cell_of(end) - cell_of(begin) + 1) * sizeof(Cell))).as<Cell>();
+    Cell* const cells =
+        shadows_.emplace_back(SparseBytes((cell_of(end) - cell_of(begin) + 1) * sizeof(Cell))).as<Cell>();
     for (Object& other : objects_) {
       if (is_partner(other)) other.cells = cells + (cell_of(other.data) - cell_of(begin)), other.cell_shift = shift;
     }
@@ -194,10 +195,10 @@ class Memory {
     std::memcpy(to, &value, sizeof value);
   }
 
-  Seq<Object> objects_;
-  Seq<u32> object_of_;  // by node
+  std::vector<Object> objects_;
+  std::vector<u32> object_of_;  // by node
   Arrays shared_, local_;
-  Seq<SparseBytes> shadows_;
+  std::vector<SparseBytes> shadows_;
 };
 
 }  // namespace cube::detail::check

@@ -3,6 +3,7 @@
 
 #include <cube/devices/check/cooperation.hpp>
 #include <cube/ir/intrinsics/matrix.hpp>
+#include <vector>
 
 namespace cube::detail::check {
 
@@ -22,7 +23,7 @@ class FlightKeeper : public Cooperator {
 
  protected:
   /// What pointer operand `k` of a unit points to. Its offset is past any end if the pointer is masked.
-  [[gnu::noinline]] Claim claim(const ir::Node& node, std::size_t k, u32 u, bool writes) {
+  Claim claim(const ir::Node& node, std::size_t k, u32 u, bool writes) {
     const ir::Value pointer = node.operands[k];
     const ir::NodeId root = machine.layout.root_of(pointer);
     return {&node,
@@ -41,7 +42,7 @@ class FlightKeeper : public Cooperator {
 
   /// Checks an access, and gives its memory, or null if it is out of bounds. One that goes through the asynchronous
   /// proxy `needs_fence` after ordinary accesses, unless both only read.
-  [[gnu::noinline, gnu::cold]] u8* begin_access(const Claim& access, bool needs_fence = false) {
+  [[gnu::cold]] u8* begin_access(const Claim& access, bool needs_fence = false) {
     const Object& object = *access.object;
     const ir::Node& node = *access.node;
     if (access.offset > object.bytes || access.bytes > object.bytes - access.offset) {
@@ -70,7 +71,7 @@ class FlightKeeper : public Cooperator {
   }
 
   /// The access is not over yet.
-  [[gnu::noinline, gnu::cold]] static void take_off(const Claim& access) {
+  [[gnu::cold]] static void take_off(const Claim& access) {
     for (Flight& flight : flights_of(*access.object, access.offset, access.bytes)) {
       ++(access.writes ? flight.writes : flight.reads);
       flight.node = access.node->id;
@@ -79,7 +80,7 @@ class FlightKeeper : public Cooperator {
   }
 
   /// It is over, and others may know that only through its unit.
-  [[gnu::noinline, gnu::cold]] void land(const Claim& access) {
+  [[gnu::cold]] void land(const Claim& access) {
     for (Flight& flight : flights_of(*access.object, access.offset, access.bytes)) {
       --(access.writes ? flight.writes : flight.reads);
       if (access.writes && access.node->op == Op::copy_async) flight.last_write = {++machine.access_count, access.unit};
@@ -98,9 +99,9 @@ class FlightKeeper : public Cooperator {
     for_each_unit(active, [&](u32 u) { ++queues_[static_cast<int>(queue)].committed[u]; });
   }
 
-  [[gnu::noinline, gnu::cold]] void wait(ir::Queue queue, u64 left) {
+  [[gnu::cold]] void wait(ir::Queue queue, u64 left) {
     Pending& pending = queues_[static_cast<int>(queue)];
-    pending.claims.remove_if([&](const Queued& queued) {
+    std::erase_if(pending.claims, [&](const Queued& queued) {
       const u32 u = queued.access.unit % plane_units;
       const bool is_over = (active >> u & 1) != 0 && queued.group + left < pending.committed[u];
       if (is_over) land(queued.access);
@@ -109,7 +110,7 @@ class FlightKeeper : public Cooperator {
   }
 
   /// A copy that nobody waits for does no harm. The others would go on using memory that another cube may get.
-  [[gnu::noinline, gnu::cold]] void abandon_flights() {
+  [[gnu::cold]] void abandon_flights() {
     for (const ir::Queue queue : {ir::Queue::stores, ir::Queue::multiplies}) {
       for (const Queued& queued : queues_[static_cast<int>(queue)].claims)
         machine.findings.abandoned(*queued.access.node, queued.access.unit);
@@ -118,7 +119,7 @@ class FlightKeeper : public Cooperator {
   }
 
   /// Whether all 32 units are here. If not, that is a finding.
-  [[gnu::noinline, gnu::cold]] bool is_whole_plane(const ir::Node& node) {
+  [[gnu::cold]] bool is_whole_plane(const ir::Node& node) {
     if (active != ir::full_mask) {
       machine.findings.plain(node, unit_of(active),
                              "all 32 units of a plane must do this together, and only some are here. Branch by "
@@ -133,14 +134,14 @@ class FlightKeeper : public Cooperator {
     u64 group;
   };
   struct Pending {
-    Seq<Queued> claims;
+    std::vector<Queued> claims;
     u64 committed[plane_units] = {};
   };
 
   /// Whether `unit` has had a fence since, or knows of one that the unit of the access has had.
   bool is_fenced(Flight::Access earlier, u32 unit) const {
     if (earlier.number == 0) return true;
-    const Seq<Machine::Fence>&own = machine.proxy_fences[unit], &others = machine.proxy_fences[earlier.unit];
+    const std::vector<Machine::Fence>&own = machine.proxy_fences[unit], &others = machine.proxy_fences[earlier.unit];
     if (!own.empty() && own.back().number > earlier.number) return true;
     for (std::size_t next = others.size(); next > 0 && others[next - 1].number > earlier.number; --next) {
       if (machine.clocks.is_before(others[next - 1].time, earlier.unit, unit)) return true;

@@ -1,8 +1,9 @@
 // A plane that can be suspended: it follows structured control flow with a mask of the units that are active.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/devices/check/asynchronous.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::detail::check {
 
@@ -14,7 +15,7 @@ struct Round {
   u64 number;
 };
 /// For each such loop around a place, from the outside in.
-using Rounds = Seq<Round>;
+using Rounds = std::vector<Round>;
 
 /// Positive if `a` is in a later round of the loops that are around both, and negative if in an earlier one.
 inline int compare(const Rounds& a, const Rounds& b) {
@@ -103,7 +104,7 @@ class Plane : public AsyncUnit {
     Mask finished = 0;  // They go on after the owner.
   };
 
-  [[gnu::noinline]] void note_rounds() {
+  void note_rounds() {
     rounds.clear();
     for (const Frame& frame : frames_) {
       if (frame.owner != nullptr && is_loop(frame.owner->op) && machine.layout.waits(frame.owner->regions[0]))
@@ -112,14 +113,14 @@ class Plane : public AsyncUnit {
   }
 
   /// To go on after a branch or loop counts as an access there, so that a barrier inside it knows of the plane.
-  [[gnu::noinline]] void note_passing(const ir::Node& owner) {
+  void note_passing(const ir::Node& owner) {
     if (active == 0 || machine.layout.of(owner).is_last) return;
     last_access = &owner, last_unit = unit();
     note_rounds();
   }
 
   /// Units that have nothing left to do but end count as exited.
-  [[gnu::noinline, gnu::cold]] void report_absent_units(const ir::Node& barrier) {
+  [[gnu::cold]] void report_absent_units(const ir::Node& barrier) {
     for (const Frame& frame : frames_) {
       if (frame.owner == nullptr) continue;
       if (const Mask absent = frame.waiting | (machine.layout.of(*frame.owner).is_last ? 0 : frame.finished))
@@ -128,7 +129,7 @@ class Plane : public AsyncUnit {
   }
 
   /// Whether the plane is in a loop, without which it will end by itself.
-  [[gnu::noinline, gnu::cold]] bool report_longest_loop() {
+  [[gnu::cold]] bool report_longest_loop() {
     // A counted loop is to blame only if no other has come round.
     const auto suspicion = [](const Frame& frame) {
       return std::pair(frame.owner->op == Op::loop && frame.turns > 1, frame.turns);
@@ -256,7 +257,7 @@ class Plane : public AsyncUnit {
     profile_branch(*frame.owner, all, frame.waiting);
   }
 
-  Seq<Frame> frames_;
+  std::vector<Frame> frames_;
   u32 iterations_ = 0;
 };
 

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cube/core/profile.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/devices/check/mask.hpp>
 #include <cube/ir/hash_table.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::detail::check {
 
@@ -24,19 +25,18 @@ class Profiler {
     }
   }
 
-  [[gnu::noinline]] void step(const ir::Node& node, Mask active) {
+  void step(const ir::Node& node, Mask active) {
     ++counts(node).steps;
     counts(node).active_units += static_cast<u64>(std::popcount(active));
   }
 
-  [[gnu::noinline]] void branch(const ir::Node& node, bool diverges) {
+  void branch(const ir::Node& node, bool diverges) {
     ++counts(node).branches;
     counts(node).divergent_branches += diverges ? 1 : 0;
   }
 
   /// One op of a plane. `offsets` count from a multiple of every size that matters here.
-  [[gnu::noinline, gnu::cold]] void access(const ir::Node& node, ir::Type pointer, Mask units, const u64* offsets,
-                                           bool is_load) {
+  [[gnu::cold]] void access(const ir::Node& node, ir::Type pointer, Mask units, const u64* offsets, bool is_load) {
     Profile::Counts& line = counts(node);
     if (units == 0) return;
     if (node.op >= ir::Op::atomic_update && node.op <= ir::Op::atomic_store) return static_cast<void>(++line.atomics);
@@ -54,7 +54,7 @@ class Profiler {
   }
 
   /// A piece of a row of a tensor copy.
-  [[gnu::noinline, gnu::cold]] void bulk(const ir::Node& node, u64 offset, u32 bytes, bool begins_row, bool is_load) {
+  [[gnu::cold]] void bulk(const ir::Node& node, u64 offset, u32 bytes, bool begins_row, bool is_load) {
     Profile::Counts& line = counts(node);
     (is_load ? line.bytes_loaded : line.bytes_stored) += bytes;
     (is_load ? line.sectors_loaded : line.sectors_stored) += begins_row || offset % sector_bytes == 0 ? 1 : 0;
@@ -104,7 +104,7 @@ class Profiler {
   }
 
   Profile& profile_;
-  Seq<u32> line_of_;  // by node
+  std::vector<u32> line_of_;  // by node
 };
 
 }  // namespace cube::detail::check

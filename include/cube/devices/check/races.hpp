@@ -1,8 +1,9 @@
 // Remembers the accesses to each piece of memory, and finds the pairs that nothing orders.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/devices/check/clocks.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::detail::check {
 
@@ -38,7 +39,7 @@ class RaceDetector {
   RaceDetector(const Clocks& clocks, Ordering ordering) : clocks_(clocks), ordering_(ordering) {}
 
   /// The earlier accesses that raced with those given to `visit`, for the caller to take.
-  Seq<Visit> rivals;
+  std::vector<Visit> rivals;
 
   /// Accesses from before `horizon` happen before all to come.
   void visit(Cell& cell, Visit now, u64 horizon) {
@@ -69,7 +70,7 @@ class RaceDetector {
 
   /// Accesses of one kind, in the order of their times.
   struct List {
-    Seq<Visit> visits;
+    std::vector<Visit> visits;
     std::size_t size_after_thinning = 0;
     std::size_t settled = 0;  // So many of the first happen before all that this cube does from now on.
   };
@@ -109,9 +110,9 @@ class RaceDetector {
     return may_conflict(old.touch(), now.touch(), old.time < clocks_.cube_began());
   }
 
-  [[gnu::noinline]] void note(Visit rival) { rivals.push_back(rival); }
+  void note(Visit rival) { rivals.push_back(rival); }
 
-  [[gnu::noinline, gnu::cold]] void spill(Cell& cell, Visit now) {
+  [[gnu::cold]] void spill(Cell& cell, Visit now) {
     if (spare_.empty()) {
       spare_.push_back(crowds_.size());
       crowds_.push_back({});
@@ -129,7 +130,7 @@ class RaceDetector {
   }
 
   /// An access looks only at the kinds that it may conflict with, so a million atomics on one counter stay linear.
-  [[gnu::noinline]] void visit_crowd(Cell& cell, Visit now, u64 horizon) {
+  void visit_crowd(Cell& cell, Visit now, u64 horizon) {
     Crowd& crowd = crowds_[cell.slots[0].time];
     const bool is_new_cube = std::exchange(crowd.cube, clocks_.cube_began()) != clocks_.cube_began();
     for (u32 kind = 0; kind < touch_count + atomic_kinds; ++kind) {
@@ -152,8 +153,8 @@ class RaceDetector {
   }
 
   /// Notes the rivals of `now`. One from each line is enough, now and later, so a list with races stays short.
-  [[gnu::noinline]] void search(List& list, Visit now, u64 horizon) {
-    Seq<Visit>& visits = list.visits;
+  void search(List& list, Visit now, u64 horizon) {
+    std::vector<Visit>& visits = list.visits;
     const std::size_t first_rival = rivals.size();
     std::size_t next = list.settled, kept = next;
     for (; next < visits.size() && conflict(visits[next], now); ++next) {
@@ -168,12 +169,12 @@ class RaceDetector {
       }
       visits[kept++] = old;
     }
-    visits.replace(kept, next - kept, {});
+    visits.erase(visits.begin() + kept, visits.begin() + next);
   }
 
-  [[gnu::noinline]] void thin(Crowd& crowd, Visit now, u64 horizon) const {
+  void thin(Crowd& crowd, Visit now, u64 horizon) const {
     List& list = crowd.by_kind[now.kind];
-    Seq<Visit>& alike = list.visits;
+    std::vector<Visit>& alike = list.visits;
     u64 latest[max_cube_units] = {};
     for (const Visit old : alike) latest[old.unit] = old.time;
     Witnesses witnesses;
@@ -191,14 +192,14 @@ class RaceDetector {
       add(witnesses, alike[kept++] = old);
       if (witnesses.suffice) break;
     }
-    alike.truncate(kept);
+    alike.resize(kept);
     list.size_after_thinning = kept, list.settled = 0;
   }
 
   const Clocks& clocks_;
   Ordering ordering_;
-  Seq<Crowd> crowds_;
-  Seq<u64> spare_;
+  std::vector<Crowd> crowds_;
+  std::vector<u64> spare_;
 };
 
 }  // namespace cube::detail::check

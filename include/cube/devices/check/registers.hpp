@@ -2,8 +2,9 @@
 #pragma once
 
 #include <cstring>
-#include <cube/core/seq.hpp>
 #include <cube/devices/check/machine.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::detail::check {
 
@@ -22,16 +23,16 @@ class Registers {
  protected:
   using Op = ir::Op;
 
-  u64* row(ir::Value value, u64 k = 0) { return words_.begin() + machine.layout.first_word(value) + k * plane_units; }
+  u64* row(ir::Value value, u64 k = 0) { return words_.data() + machine.layout.first_word(value) + k * plane_units; }
   std::size_t word_count(ir::Value value) const { return std::size_t{row_count(function.type(value))} * plane_units; }
 
-  [[gnu::noinline]] void fill(ir::Value value, u64 bits) {
+  void fill(ir::Value value, u64 bits) {
     u64* const out = row(value);
     for (std::size_t i = 0, count = word_count(value); i < count; ++i) out[i] = bits;
     define(value);
   }
 
-  [[gnu::noinline]] void copy_words(u64* to, const u64* from, std::size_t count = plane_units) {
+  void copy_words(u64* to, const u64* from, std::size_t count = plane_units) {
     std::memcpy(to, from, count * sizeof(u64));
     if (has_undefined()) std::memcpy(origin(to), origin(from), count * sizeof(u64));
   }
@@ -41,7 +42,7 @@ class Registers {
   }
   void copy_all(ir::Value to, ir::Value from) { copy_words(row(to), row(from), word_count(to)); }
 
-  [[gnu::noinline]] void copy_active(ir::Value to, ir::Value from) {
+  void copy_active(ir::Value to, ir::Value from) {
     if (active == ~Mask{0}) return copy_all(to, from);
     for (u32 k = 0; k < row_count(function.type(to)); ++k) {
       u64* const out = row(to, k);
@@ -51,14 +52,14 @@ class Registers {
   }
 
   /// The active units whose word in `words` is `bits`.
-  [[gnu::noinline]] Mask where(const u64* words, u64 bits) const {
+  Mask where(const u64* words, u64 bits) const {
     Mask mask = 0;
     for_each_unit(active, [&](u32 u) { mask |= Mask{words[u] == bits} << u; });
     return mask;
   }
 
   bool has_undefined() const { return !origins_.empty(); }
-  u64* origin(const u64* word) { return origins_.begin() + (word - words_.begin()); }
+  u64* origin(const u64* word) { return origins_.data() + (word - words_.data()); }
   void define_all() { origins_.clear(); }
 
   void define(ir::Value value) {
@@ -66,7 +67,7 @@ class Registers {
   }
 
   /// `detail` is the offset that `source` read, or the lane.
-  [[gnu::noinline, gnu::cold]] void undefine(u64& word, const ir::Node& source, u64 detail) {
+  [[gnu::cold]] void undefine(u64& word, const ir::Node& source, u64 detail) {
     origins_.resize(words_.size());
     *origin(&word) = u64{source.id + 1} << Memory::offset_bits | detail;
   }
@@ -76,7 +77,7 @@ class Registers {
     return has_undefined() ? expect_defined(use, row(value), function.type(value).width) : active;
   }
 
-  [[gnu::noinline, gnu::cold]] Mask expect_defined(const ir::Node& use, const u64* words, u32 rows = 1) {
+  [[gnu::cold]] Mask expect_defined(const ir::Node& use, const u64* words, u32 rows = 1) {
     Mask defined = active;
     for (const u64* origins = origin(words); rows-- > 0; origins += plane_units) {
       for_each_unit(active & ~where(origins, 0), [&](u32 u) {
@@ -96,7 +97,7 @@ class Registers {
   u32 first_unit = 0;
 
  private:
-  Seq<u64> words_, origins_;
+  std::vector<u64> words_, origins_;
 };
 
 }  // namespace cube::detail::check

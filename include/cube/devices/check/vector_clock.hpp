@@ -26,7 +26,7 @@ class Knowledge {
   }
 
   /// Takes the later time for each key.
-  [[gnu::noinline]] void learn(const Knowledge& other) { root_ = merge(root_, other.root_); }
+  void learn(const Knowledge& other) { root_ = merge(root_, other.root_); }
 
  private:
   struct Node;
@@ -49,7 +49,7 @@ class Knowledge {
     }
   };
 
-  [[gnu::noinline]] static Link join(u64 key, u64 bit, Link low, Link high) {
+  static Link join(u64 key, u64 bit, Link low, Link high) {
     static thread_local u64 serial = 0;
     return Link(new Node{key, bit, ++serial, std::move(low), std::move(high)});
   }

@@ -15,7 +15,7 @@ namespace cube::detail::check {
 class SparseBytes {
  public:
   SparseBytes() = default;
-  [[gnu::noinline]] explicit SparseBytes(u64 bytes) : bytes_(bytes + 1) {
+  explicit SparseBytes(u64 bytes) : bytes_(bytes + 1) {
     data_ = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (data_ == MAP_FAILED) {  // NOLINT(performance-no-int-to-ptr)
       fail<OutOfMemory>({"the check device cannot reserve ", bytes, " bytes for its checks. Use smaller buffers here"});
@@ -53,7 +53,7 @@ class Written {
   bool has(u64 offset, u32 bytes) const { return (~bits_.as<u8>()[offset / 8] & bits_of(offset, bytes)) == 0; }
   void add(u64 offset, u32 bytes) const { bits_.as<u8>()[offset / 8] |= bits_of(offset, bytes); }
 
-  [[gnu::noinline]] void add_range(u64 offset, u64 bytes) const {
+  void add_range(u64 offset, u64 bytes) const {
     const u64 end = offset + bytes;
     for (; offset < end && offset % 8 != 0; ++offset) add(offset, 1);
     std::memset(bits_.as<u8>() + offset / 8, 0xff, (end - offset) / 8);

@@ -1,6 +1,7 @@
 // The `cpu` device: kernels as native code with explicit vectors, on all cores.
 #pragma once
 
+#include <cube/devices/cpu/capabilities.hpp>
 #include <cube/devices/cpu/pool.hpp>
 #include <cube/devices/cpu/program.hpp>
 #include <cube/devices/cpu/shares.hpp>
@@ -9,13 +10,13 @@
 #include <cube/runtime/host_backend.hpp>
 #include <cube/runtime/launch/pack_info.hpp>
 #include <memory>
+#include <vector>
 
 namespace cube::detail::cpu {
 
 class CpuBackend final : public HostBackend {
  public:
-  /// It has the features of the last architecture without Hopper's asynchronous units, and an H100's limits.
-  Target target() const override { return make_target(false, 89, shared_bytes_of(90), simd_bytes_, has_amx_); }
+  Target target() const override { return target_with(simd_bytes_, has_amx_); }
   std::string model() const override {
     return text({processor_model(), ", ", 8 * simd_bytes_, "-bit vectors", has_amx_ ? ", AMX" : ""});
   }
@@ -73,7 +74,7 @@ class CpuBackend final : public HostBackend {
     const std::size_t buffers = invocation.arguments.size();
     parameters_.resize(buffers + loaded.info_layout.bytes / sizeof(u64));
     for (std::size_t k = 0; k < buffers; ++k) parameters_[k] = invocation.arguments[k].extent.address;
-    pack_info(loaded.info_layout, invocation.arguments, {}, parameters_.begin() + buffers);
+    pack_info(loaded.info_layout, invocation.arguments, {}, parameters_.data() + buffers);
 
     const u32 cubes[] = {static_cast<u32>(invocation.cubes.x), static_cast<u32>(invocation.cubes.y),
                          static_cast<u32>(invocation.cubes.z)};
@@ -84,7 +85,7 @@ class CpuBackend final : public HostBackend {
       const StandardFloats floats;
       shares_.take_all(thread, [&](u64 begin, u64 end) {
         if (begin > verdict.cube) return false;
-        return loaded.run(parameters_.begin(), parameters_.begin() + buffers, cubes, begin, end,
+        return loaded.run(parameters_.data(), parameters_.data() + buffers, cubes, begin, end,
                           host_pointer(memory_ + thread * own_bytes), &verdict);
       });
     });
@@ -95,7 +96,7 @@ class CpuBackend final : public HostBackend {
   }
 
   bool has_news() override { return !failures_.empty(); }
-  void take_failures(void*, Span<u64>, Seq<Failure>& found) override { found = std::move(failures_); }
+  void take_failures(void*, Span<u64>, std::vector<Failure>& found) override { found = std::move(failures_); }
   void shut_down() noexcept override { pool_.stop(); }
 
  private:
@@ -109,8 +110,8 @@ class CpuBackend final : public HostBackend {
   Pool pool_;
   Shares shares_{threads_};
   u64 memory_ = 0, memory_bytes_ = 0;  // the shared memory and frames of each thread
-  Seq<u64> parameters_;                // the buffers' addresses, and then the launch information
-  Seq<Failure> failures_;
+  std::vector<u64> parameters_;        // the buffers' addresses, and then the launch information
+  std::vector<Failure> failures_;
 };
 
 }  // namespace cube::detail::cpu

@@ -5,11 +5,12 @@
 #include <sys/wait.h>
 
 #include <csignal>
-#include <cube/core/seq.hpp>
 #include <cube/devices/cpu/processor.hpp>
 #include <cube/ir/signature.hpp>
 #include <cube/runtime/cache/disk_cache.hpp>
+#include <cube/support/span.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::detail::cpu {
 
@@ -27,7 +28,7 @@ class Scratch {
     rmdir(path_.c_str());
   }
 
-  std::string file(const char* name) { return files_.push_back(text({path_, "/", name})); }
+  std::string file(const char* name) { return files_.emplace_back(text({path_, "/", name})); }
   std::string file(const char* name, std::string_view contents) {
     if (const int error = write_file(file(name), contents)) refuse(error);
     return files_.back();
@@ -40,7 +41,7 @@ class Scratch {
   }
 
   std::string path_;
-  Seq<std::string> files_;
+  std::vector<std::string> files_;
 };
 
 class Compiler {
@@ -58,7 +59,7 @@ class Compiler {
   const std::string& path() const { return path_; }
 
   std::string find_or_compile(const std::string& source, const ir::Signature& signature) const {
-    Seq<std::string> words = command(source, signature);
+    std::vector<std::string> words = command(source, signature);
     std::string key = identity_, object;
     for (const std::string& word : words) append(key, {" ", word});
     append(key, {"\n", source});
@@ -66,7 +67,7 @@ class Compiler {
 
     Scratch scratch;
     const std::string log = scratch.file("log"), output = scratch.file("kernel.so");
-    words.append({scratch.file("kernel.cpp", source), "-o", output});
+    detail::append_range(words, {scratch.file("kernel.cpp", source), "-o", output});
     constexpr u64 max_bytes = u64{1} << 30, max_log = 4000;
     struct stat status = {};
     const int ending = run(words, log);
@@ -106,9 +107,9 @@ class Compiler {
   }
 
   /// Linking nothing saves a third of a small kernel's time. The compiler's own calls go to the program's C library.
-  Seq<std::string> command(const std::string& source, const ir::Signature& signature) const {
+  std::vector<std::string> command(const std::string& source, const ir::Signature& signature) const {
     constexpr std::size_t large = 400'000;
-    Seq<std::string> words{path_, signature.options.fuse ? "-ffp-contract=fast" : "-ffp-contract=off"};
+    std::vector<std::string> words{path_, signature.options.fuse ? "-ffp-contract=fast" : "-ffp-contract=off"};
     const std::string options = text(
         {source.size() < large ? "-O2" : "-O1",
          " -std=c++17 -w -pipe -shared -fPIC -nostdlib -fwrapv -fno-strict-aliasing -fno-math-errno -fno-trapping-math "
@@ -121,10 +122,10 @@ class Compiler {
   }
 
   /// Gives the status of `waitpid`.
-  int run(Seq<std::string>& words, const std::string& log) const {
+  int run(std::vector<std::string>& words, const std::string& log) const {
     // What an older processor has no instruction for is in these.
-    if (simd_bytes_ < 32) words.append({"-lgcc", "-lm"});
-    Seq<char*> arguments;
+    if (simd_bytes_ < 32) detail::append_range(words, {"-lgcc", "-lm"});
+    std::vector<char*> arguments;
     for (std::string& word : words) arguments.push_back(word.data());
     arguments.push_back(nullptr);
     posix_spawn_file_actions_t actions;
@@ -140,7 +141,7 @@ class Compiler {
     posix_spawnattr_setsigdefault(&attributes, &signals);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
     pid_t process = 0;
-    const int error = posix_spawn(&process, path_.c_str(), &actions, &attributes, arguments.begin(), environ);
+    const int error = posix_spawn(&process, path_.c_str(), &actions, &attributes, arguments.data(), environ);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     if (error != 0)

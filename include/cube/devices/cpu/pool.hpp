@@ -6,10 +6,11 @@
 
 #include <atomic>
 #include <csignal>
-#include <cube/support/function_ref.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/core/types.hpp>
 #include <cube/runtime/fork.hpp>
+#include <cube/support/function_ref.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::detail::cpu {
 
@@ -92,7 +93,7 @@ class Pool {
     alignas(64) Signal has_work, is_idle;
     u32 generation = Forks::generation();
     Crew* inherited = nullptr;
-    Seq<pthread_t> threads;
+    std::vector<pthread_t> threads;
   };
 
   /// A forked child has none of its parent's threads, and their locks may be taken, so it starts afresh. A thread that

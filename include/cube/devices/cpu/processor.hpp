@@ -8,8 +8,8 @@
 #include <cstdlib>
 #include <cube/codegen/cpu/prelude.hpp>
 #include <cube/core/launch.hpp>
-#include <cube/runtime/environment.hpp>
 #include <cube/runtime/cache/files.hpp>
+#include <cube/runtime/environment.hpp>
 #include <string>
 
 namespace cube::detail::cpu {

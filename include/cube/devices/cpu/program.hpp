@@ -7,6 +7,7 @@
 #include <cube/devices/cpu/compiler.hpp>
 #include <cube/devices/cpu/services.hpp>
 #include <cube/runtime/launch/program.hpp>
+#include <vector>
 
 namespace cube::detail::cpu {
 
@@ -25,9 +26,9 @@ class CpuProgram final : public Program {
       close_library();
       fail<CompileError>({prefix(), "the compiler's output lacks the kernel. Set CUBE_CXX to g++ or clang++"});
     }
-    Seq<void*> found;
+    std::vector<void*> found;
     for (const std::string& name : source.imports) found.push_back(services::find(name));
-    reinterpret_cast<void (*)(void* const*)>(take_imports)(found.begin());
+    reinterpret_cast<void (*)(void* const*)>(take_imports)(found.data());
     memory_bytes = reinterpret_cast<u64 (*)()>(size)();
     run = reinterpret_cast<codegen::cpu::Entry>(entry);
   }
@@ -38,7 +39,7 @@ class CpuProgram final : public Program {
   void describe(KernelStats& stats) const override { stats.shared_bytes = static_cast<int>(shared_bytes_); }
 
   const ir::InfoLayout info_layout;
-  const Seq<ir::FaultSite> sites;
+  const std::vector<ir::FaultSite> sites;
   const bool may_wait;   ///< for another cube
   u64 memory_bytes = 0;  ///< that each thread needs
   codegen::cpu::Entry run = nullptr;

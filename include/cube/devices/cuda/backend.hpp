@@ -5,14 +5,15 @@
 
 #include <cstddef>
 #include <cube/codegen/cuda/reports.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/devices/cuda/memory.hpp>
 #include <cube/devices/cuda/program.hpp>
 #include <cube/devices/cuda/tensor_map.hpp>
 #include <cube/runtime/launch/pack_info.hpp>
 #include <cube/runtime/launch/plan.hpp>
+#include <cube/support/span.hpp>
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace cube::detail::cuda {
 
@@ -74,8 +75,8 @@ class CudaBackend final : public CudaMemory {
     return alarm_ != nullptr && !is_forked() && __atomic_load_n(alarm_, __ATOMIC_ACQUIRE) != 0;
   }
 
-  void take_failures(void* stream, Span<u64> logs, Seq<Failure>& found) override {
-    Seq<ReportLog> room(1);
+  void take_failures(void* stream, Span<u64> logs, std::vector<Failure>& found) override {
+    std::vector<ReportLog> room(1);
     ReportLog& log = room[0];
     for (const u64 address : logs) {
       copy(stream, address_of(&log), address, offsetof(ReportLog, entries));
@@ -91,7 +92,7 @@ class CudaBackend final : public CudaMemory {
     *alarm_ = 0;
   }
 
-  void take_last_failures(Span<u64> logs, Seq<Failure>& found) override {
+  void take_last_failures(Span<u64> logs, std::vector<Failure>& found) override {
     if (!has_news()) return;
     if (survives_reset()) quietly([&] { read_after_reset(logs, found); });
     if (!found.empty()) return;
@@ -114,8 +115,9 @@ class CudaBackend final : public CudaMemory {
       fail<DeviceError>(
           {"the ", context.model(), " is sm_", architecture, ", and cube needs sm_", oldest_architecture, " or later"});
     }
-    return make_target(true, architecture,
-                       static_cast<u32>(context.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)));
+    Capabilities gpu = cuda_capabilities(architecture);
+    gpu.max_shared_bytes = static_cast<u32>(context.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
+    return make_target(gpu);
   }
 
   /// The page is cube's own and is never unmapped, since it is read without asking whether the GPU has been reset.
@@ -132,10 +134,10 @@ class CudaBackend final : public CudaMemory {
     context.check(driver.cuMemHostGetDevicePointer(&alarm_on_device_, page, 0), "mapping a page");
   }
 
-  void read_after_reset(Span<u64> logs, Seq<Failure>& found) {
+  void read_after_reset(Span<u64> logs, std::vector<Failure>& found) {
     found.clear();
     context.in_successor([&] {
-      Seq<ReportLog> room(1);
+      std::vector<ReportLog> room(1);
       ReportLog& log = room[0];
       for (const u64 address : logs) {
         context.check(driver.cuMemcpyAsync(address_of(&log), address, sizeof log, CU_STREAM_LEGACY), "copying");
@@ -145,7 +147,7 @@ class CudaBackend final : public CudaMemory {
     });
   }
 
-  void decode(const ReportLog& log, Seq<Failure>& found) {
+  void decode(const ReportLog& log, std::vector<Failure>& found) {
     for (u64 i = 0; i < log.count && i < ReportLog::capacity; ++i) {
       const ReportLog::Entry& entry = log.entries[i];
       const std::shared_ptr<Program> known = programs.find(entry.program);

@@ -2,12 +2,13 @@
 #pragma once
 
 #include <atomic>
-#include <cube/core/seq.hpp>
 #include <cube/devices/cuda/driver.hpp>
 #include <cube/runtime/backend.hpp>
+#include <cube/support/span.hpp>
 #include <mutex>
 #include <string>
 #include <utility>
+#include <vector>
 
 #if CUBE_DETAIL_HAS_CUDA
 
@@ -43,7 +44,7 @@ class Context {
     /// If it is right, one call shows that the context is current and has not been reset.
     static inline thread_local const Context* likely_current = nullptr;
 
-    [[gnu::noinline]] void enter() {
+    void enter() {
       context_.refuse_if_reset();
       context_.check(context_.driver.cuCtxGetCurrent(&previous_), "finding the current context");
       if (previous_ != context_.handle) {
@@ -54,7 +55,7 @@ class Context {
       previous_likely_ = std::exchange(likely_current, &context_);
     }
 
-    [[gnu::noinline]] void restore() const {
+    void restore() const {
       likely_current = previous_likely_;
       context_.backend_.quietly(
           [&] { context_.check(context_.driver.cuCtxSetCurrent(previous_), "restoring the thread's context"); });
@@ -163,7 +164,8 @@ class Context {
   /// A static Kernel, Stream or Graph outlives the driver, so what they hold is given back by `close`.
   void* own(Kind kind, void* object) {
     const std::lock_guard lock(mutex_);
-    return owned_.push_back({kind, object}).object;
+    owned_.push_back({kind, object});
+    return object;
   }
 
   void give_back(void* object) noexcept {
@@ -174,7 +176,7 @@ class Context {
       for (std::size_t i = owned_.size(); found.object == nullptr && i-- > 0;) {
         if (owned_[i].object != object) continue;
         found = owned_[i];
-        owned_.replace(i, 1, {});
+        owned_.erase(owned_.begin() + i);
       }
     }
     if (found.object != nullptr) give_back(found.kind, found.object);
@@ -312,7 +314,7 @@ class Context {
   }
 
   /// A kernel's fault shows in whichever call comes next, so the error names the kernels that may be behind it.
-  [[noreturn, gnu::cold, gnu::noinline]] void refuse(CUresult result, const char* doing) const {
+  [[noreturn, gnu::cold]] void refuse(CUresult result, const char* doing) const {
     std::string message =
         text({"the CUDA driver failed on cuda:", ordinal, " while ", doing, ": ", driver.describe(result)});
     if (const std::string suspects = backend_.programs.unfinished(); !suspects.empty())
@@ -332,7 +334,7 @@ class Context {
   std::atomic<bool> is_closed_ = false;
   mutable std::atomic<u64> holders_ = 0;
   Mutex mutex_;
-  Seq<Owned> owned_;
+  std::vector<Owned> owned_;
 };
 
 }  // namespace cube::detail::cuda

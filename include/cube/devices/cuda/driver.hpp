@@ -40,7 +40,7 @@ class Driver {
     return text({name, " (", meaning, ")"});
   }
 
-  [[gnu::noinline]] void check(CUresult result, const char* doing) const {
+  void check(CUresult result, const char* doing) const {
     if (result != CUDA_SUCCESS) fail<DeviceError>({"the CUDA driver failed while ", doing, ": ", describe(result)});
   }
 

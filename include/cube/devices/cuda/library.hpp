@@ -50,7 +50,7 @@ class Library {
     return realpath(info.dli_fname, resolved) != nullptr ? resolved : info.dli_fname;
   }
 
-  [[gnu::noinline]] void* find(const char* symbol) const {
+  void* find(const char* symbol) const {
     void* const address = dlsym(handle_, symbol);
     if (address == nullptr)
       fail<DeviceError>({path_, " has no ", symbol, ", so it is too old. cube needs CUDA 12 or later"});

@@ -5,12 +5,13 @@
 #include <cstdlib>
 #include <cstring>
 #include <cube/codegen/cuda/emit.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/devices/cuda/foreign_source.hpp>
 #include <cube/devices/cuda/library.hpp>
 #include <cube/runtime/cache/disk_cache.hpp>
 #include <cube/runtime/environment.hpp>
+#include <cube/support/span.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::detail::cuda {
 
@@ -97,8 +98,8 @@ class Nvrtc {
 
   /// For an architecture that NVRTC does not know, this can only give PTX, of the nearest that it does.
   Images compile(const codegen::cuda::Source& source, const ir::Signature& signature, bool wants_cubin) const {
-    const Seq<std::string> options = options_for(signature, wants_cubin);
-    Seq<const char*> pointers;
+    const std::vector<std::string> options = options_for(signature, wants_cubin);
+    std::vector<const char*> pointers;
     for (const std::string& option : options) pointers.push_back(option.c_str());
     const bool is_foreign = signature.source != nullptr;
 
@@ -108,8 +109,7 @@ class Nvrtc {
     check(nvrtcCreateProgram(&session.program, source.text.c_str(), file.c_str(), 0, nullptr, nullptr));
     if (is_foreign) check(nvrtcAddNameExpression(session.program, source.entry.c_str()));
     ++nvrtc_runs;
-    const nvrtcResult result =
-        nvrtcCompileProgram(session.program, static_cast<int>(pointers.size()), pointers.begin());
+    const nvrtcResult result = nvrtcCompileProgram(session.program, static_cast<int>(pointers.size()), pointers.data());
     const std::string log = fetch_text(session.program, nvrtcGetProgramLogSize, nvrtcGetProgramLog);
     if (result != NVRTC_SUCCESS) {
       fail<CompileError>({message_prefix(signature.name, signature.location), "NVRTC ", version(),
@@ -162,7 +162,7 @@ class Nvrtc {
     Library().try_open(text({library.folder(), "libnvrtc-builtins.so.", version()}));
     check(nvrtcGetNumSupportedArchs(&count));
     architectures_.resize(static_cast<std::size_t>(count));
-    check(nvrtcGetSupportedArchs(architectures_.begin()));
+    check(nvrtcGetSupportedArchs(architectures_.data()));
   }
 
   static Library open(Span<int> majors) {
@@ -187,11 +187,11 @@ class Nvrtc {
     return wants_cubin && nearest_architecture(signature.target.architecture()) == signature.target.architecture();
   }
 
-  Seq<std::string> options_for(const ir::Signature& signature, bool wants_cubin) const {
+  std::vector<std::string> options_for(const ir::Signature& signature, bool wants_cubin) const {
     const int wanted = signature.target.architecture();
     const bool is_cubin = makes_cubin(signature, wants_cubin);
     const CudaSource* const foreign = signature.source;
-    Seq<std::string> options;
+    std::vector<std::string> options;
     // The user's flag takes the place of ours, since NVRTC 12 refuses an option that is given twice.
     const auto add = [&](const char* name, const char* value = "") {
       if (foreign == nullptr || !has_flag(foreign->options, name)) options.push_back(text({"--", name, value}));
@@ -251,7 +251,7 @@ class Nvrtc {
   CUBE_DETAIL_IMPORT(nvrtcGetCUBIN);
 
   int major_ = 0, minor_ = 0;
-  Seq<int> architectures_;
+  std::vector<int> architectures_;
 };
 
 #else

@@ -1,11 +1,12 @@
 // A specialization that is loaded on a GPU.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/devices/cuda/build.hpp>
 #include <cube/devices/cuda/context.hpp>
 #include <cube/runtime/launch/program.hpp>
+#include <cube/support/span.hpp>
 #include <string>
+#include <vector>
 
 #if CUBE_DETAIL_HAS_CUDA
 
@@ -69,8 +70,8 @@ class CudaProgram final : public Program {
   }
 
   const ir::InfoLayout info_layout;
-  const Seq<ir::FaultSite> sites;
-  const Seq<ir::TileSource> tile_sources;
+  const std::vector<ir::FaultSite> sites;
+  const std::vector<ir::TileSource> tile_sources;
   const u32 dynamic_shared_bytes;
   const bool is_foreign;  ///< It takes each scalar as a parameter of its own.
   CUfunction function = nullptr;

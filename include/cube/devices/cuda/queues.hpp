@@ -6,6 +6,7 @@
 #include <cube/devices/cuda/context.hpp>
 #include <cube/runtime/seam.hpp>
 #include <mutex>
+#include <vector>
 
 #if CUBE_DETAIL_HAS_CUDA
 
@@ -71,7 +72,7 @@ class CudaQueues : public Backend {
   void* open_event(bool is_timed) final {
     {
       const std::lock_guard lock(mutex_);
-      if (Seq<void*>& spare = spare_events_[is_timed]; !spare.empty()) {
+      if (std::vector<void*>& spare = spare_events_[is_timed]; !spare.empty()) {
         void* const event = spare.back();
         spare.pop_back();
         return event;
@@ -168,7 +169,7 @@ class CudaQueues : public Backend {
 
   void* thread_event_ = nullptr;  // under the device's lock
   Mutex mutex_;
-  Seq<void*> spare_events_[2];
+  std::vector<void*> spare_events_[2];
 };
 
 }  // namespace cube::detail::cuda

@@ -6,6 +6,7 @@
 #include <cube/ir/intrinsics/matrix.hpp>
 #include <cube/ir/reflection.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::detail::cuda {
 
@@ -18,7 +19,7 @@ class RegisterChanges {
     follow(ir::Function::body);
   }
 
-  Seq<const ir::Node*> certain;
+  std::vector<const ir::Node*> certain;
   /// The fewest registers that a change leaves which may or may not come after those.
   u64 lowest_uncertain = ~u64{0};
 
@@ -100,8 +101,8 @@ class RegisterChanges {
 
   const ir::Function& function_;
   u32 first_unit_;
-  Seq<u32> rows_;  // by value
-  Seq<Row> known_;
+  std::vector<u32> rows_;  // by value
+  std::vector<Row> known_;
   bool is_certain_ = true;
 };
 

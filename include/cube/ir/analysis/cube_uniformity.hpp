@@ -1,10 +1,11 @@
 // Finds the values that are the same for all the units of a cube, and the places that they all reach together.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/ir/reflection.hpp>
+#include <cube/support/span.hpp>
 #include <utility>
+#include <vector>
 
 namespace cube::ir {
 
@@ -131,9 +132,9 @@ class CubeUniformity {
   }
 
   const Function& function_;
-  Seq<u8> varies_;
-  Seq<Value> continued_;  // by carried value: what the loop's first `continue_` gives it
-  Seq<u8> facts_;
+  std::vector<u8> varies_;
+  std::vector<Value> continued_;  // by carried value: what the loop's first `continue_` gives it
+  std::vector<u8> facts_;
   bool has_changed_ = false;
   bool has_lost_units_ = false;  // before the node that is being visited
 };

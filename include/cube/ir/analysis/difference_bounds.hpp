@@ -1,10 +1,11 @@
 // What is known, at one point of a function, about how far one integer lies above another.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/hash_table.hpp>
+#include <cube/support/span.hpp>
 #include <limits>
 #include <utility>
+#include <vector>
 
 namespace cube::ir {
 
@@ -42,8 +43,8 @@ class Gaps {
   }
 
   HashTable table_;
-  Seq<Pair> pairs_;
-  Seq<std::pair<u32, i64>> earlier_;
+  std::vector<Pair> pairs_;
+  std::vector<std::pair<u32, i64>> earlier_;
 };
 
 }  // namespace cube::ir

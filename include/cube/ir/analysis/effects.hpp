@@ -1,9 +1,10 @@
 // What each node does apart from giving results, counting all that its regions hold.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/ir/reflection.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir {
 
@@ -25,7 +26,7 @@ inline u8 own(const Node& node) {
          (is_pure(node) || is_structure || is_allocation(node) ? 0 : acts);
 }
 
-inline u8 collect(const Function& function, RegionId region, Seq<u8>& effects) {
+inline u8 collect(const Function& function, RegionId region, std::vector<u8>& effects) {
   u8 all = 0;
   for (const NodeId id : function.region(region).nodes) {
     const Node& node = function.node(id);
@@ -40,15 +41,16 @@ inline u8 collect(const Function& function, RegionId region, Seq<u8>& effects) {
 }  // namespace effect
 
 /// The effects of each node, by its id.
-inline Seq<u8> find_effects(const Function& function) {
-  Seq<u8> effects(function.node_count());
+inline std::vector<u8> find_effects(const Function& function) {
+  std::vector<u8> effects(function.node_count());
   effect::collect(function, Function::body, effects);
   return effects;
 }
 
 namespace effect {
 
-inline void mark_last(const Function& function, const Seq<u8>& effects, RegionId region, Seq<u8>& is_last) {
+inline void mark_last(const Function& function, const std::vector<u8>& effects, RegionId region,
+                      std::vector<u8>& is_last) {
   const Span<NodeId> nodes = function.region(region).nodes;
   for (std::size_t i = nodes.size() - 1; i-- > 0;) {
     const Node& node = function.node(nodes[i]);
@@ -64,9 +66,9 @@ inline void mark_last(const Function& function, const Seq<u8>& effects, RegionId
 }  // namespace effect
 
 /// For each node, by its id, whether a unit that is past it does nothing more but end.
-inline Seq<u8> find_last_nodes(const Function& function) {
-  const Seq<u8> effects = find_effects(function);
-  Seq<u8> is_last(function.node_count());
+inline std::vector<u8> find_last_nodes(const Function& function) {
+  const std::vector<u8> effects = find_effects(function);
+  std::vector<u8> is_last(function.node_count());
   for (const Node& node : function.nodes()) {
     if (node.op == Op::exit) effect::mark_last(function, effects, node.parent, is_last);
   }

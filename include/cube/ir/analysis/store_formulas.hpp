@@ -1,10 +1,12 @@
 // Finds the stores whose index and conditions do not depend on any data, and writes them down as formulas.
 //
-// With a launch's sizes filled in, these can prove that it writes all of an argument: see runtime/failures/coverage.hpp.
+// With a launch's sizes filled in, these can prove that it writes all of an argument: see
+// runtime/failures/coverage.hpp.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir {
 
@@ -32,20 +34,20 @@ struct StoreFormulas {
   /// The index counts elements as large as the store, which may be a lane of a vector or a member of a struct.
   struct Store {
     u32 parameter, element_bytes, index;
-    Seq<Condition> conditions;
+    std::vector<Condition> conditions;
 
     bool operator==(const Store&) const = default;
   };
 
-  Seq<Term> terms;
-  Seq<Store> stores;
+  std::vector<Term> terms;
+  std::vector<Store> stores;
 };
 
 /// What it cannot follow it leaves out, which only makes a proof fail. So its limits can be small.
 class StoreFinder {
  public:
   /// `wanted` has a flag for each parameter.
-  StoreFinder(const Function& function, const Seq<u8>& wanted)
+  StoreFinder(const Function& function, const std::vector<u8>& wanted)
       : function_(function), wanted_(wanted), terms_(function.value_count(), unvisited) {}
 
   StoreFormulas run() {
@@ -56,19 +58,19 @@ class StoreFinder {
 
  private:
   using Store = StoreFormulas::Store;
-  using Conditions = Seq<StoreFormulas::Condition>;
+  using Conditions = std::vector<StoreFormulas::Condition>;
 
   static constexpr u32 unvisited = no_id - 1, max_terms = 512, max_depth = 48, max_stores = 32, max_conditions = 16;
   static constexpr u8 exits = 1, breaks = 2, continues = 4;
 
   struct Summary {
-    Seq<Store> stores;  ///< of a unit that enters the region
-    u8 jumps = 0;       ///< how a unit may leave it early
+    std::vector<Store> stores;  ///< of a unit that enters the region
+    u8 jumps = 0;               ///< how a unit may leave it early
   };
 
   /// Each term that is launch information costs every launch some time.
   void blank_unused_terms() {
-    Seq<u8> is_used(found_.terms.size());
+    std::vector<u8> is_used(found_.terms.size());
     for (const Store& store : found_.stores) {
       is_used[store.index] = 1;
       for (const StoreFormulas::Condition& condition : store.conditions) is_used[condition.term] = 1;
@@ -93,12 +95,12 @@ class StoreFinder {
       Conditions to_pass;
       Summary own = node.op == Op::if_ ? walk_branch(node, to_pass) : walk_other(node);
       for (Store& store : own.stores) {
-        store.conditions.append(passed);
+        detail::append_range(store.conditions, passed);
         if (!is_lost && all.stores.size() < max_stores) all.stores.push_back(std::move(store));
       }
       all.jumps |= own.jumps;
       is_lost |= (own.jumps != 0 && to_pass.empty()) || passed.size() == max_conditions;
-      if (!is_lost) passed.append(to_pass);
+      if (!is_lost) detail::append_range(passed, to_pass);
     }
     return all;
   }
@@ -122,7 +124,8 @@ class StoreFinder {
         bool is_in_both = false;
         for (const Store& twin : other.stores) is_in_both |= twin == store;
         if (is_in_both && is_then) both.stores.push_back(store);
-        if (!is_in_both && condition != no_id) both.stores.push_back(store).conditions.push_back({condition, is_then});
+        if (!is_in_both && condition != no_id)
+          both.stores.emplace_back(store).conditions.push_back({condition, is_then});
       }
     }
     return both;
@@ -140,14 +143,14 @@ class StoreFinder {
       if (node.op != Op::for_ || body.stores.empty() || (body.jumps & (exits | breaks)) != 0) continue;
       const u32 runs = below(function_.region(region).arguments[0], node.operands[1]);
       if (runs == no_id) continue;
-      for (Store& store : body.stores) all.stores.push_back(std::move(store)).conditions.push_back({runs, true});
+      for (Store& store : body.stores) all.stores.emplace_back(std::move(store)).conditions.push_back({runs, true});
     }
     return all;
   }
 
   /// One store if it is to a wanted parameter, and else none.
-  Seq<Store> match_store(const Node& node) {
-    Seq<const Node*> guards, offsets;
+  std::vector<Store> match_store(const Node& node) {
+    std::vector<const Node*> guards, offsets;
     const Node* step = &function_.definition(node.operands[0]);
     for (; step->op != Op::buffer; step = &function_.definition(through_fields(step->operands[0]))) {
       const bool is_slice = step->op == Op::aggregate && function_.type(step->result()).kind == Kind::slice;
@@ -166,7 +169,8 @@ class StoreFinder {
     if (store.index == no_id) return {};
     // Under Bounds::mask, a store that is out of range is skipped, and the launch succeeds.
     for (const Node* const guard : guards) {
-      if (store.conditions.push_back({below(guard->operands[1], guard->operands[2]), true}).term == no_id) return {};
+      store.conditions.push_back({below(guard->operands[1], guard->operands[2]), true});
+      if (store.conditions.back().term == no_id) return {};
     }
     return {store};
   }
@@ -250,8 +254,8 @@ class StoreFinder {
   }
 
   const Function& function_;
-  const Seq<u8>& wanted_;
-  Seq<u32> terms_;  // by value
+  const std::vector<u8>& wanted_;
+  std::vector<u32> terms_;  // by value
   StoreFormulas found_;
 };
 

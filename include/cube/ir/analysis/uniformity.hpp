@@ -3,9 +3,10 @@
 #pragma once
 
 #include <bit>
-#include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/ir/reflection.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir {
 
@@ -237,10 +238,10 @@ class Uniformity {
 
   const Function& function_;
   u32 units_;
-  Seq<Spread> spread_;
-  Seq<u8> parts_;
-  Seq<Value> continued_;  // by carried value: what the loop's first `continue_` gives it
-  Seq<NodeId> roots_;
+  std::vector<Spread> spread_;
+  std::vector<u8> parts_;
+  std::vector<Value> continued_;  // by carried value: what the loop's first `continue_` gives it
+  std::vector<NodeId> roots_;
   bool has_changed_ = false;
 };
 

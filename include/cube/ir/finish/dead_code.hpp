@@ -1,9 +1,10 @@
 // Removes all that has no effect on what a kernel does.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/analysis/effects.hpp>
 #include <cube/ir/rewriter.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir {
 
@@ -87,9 +88,9 @@ class Liveness {
   }
 
   const Function& function_;
-  Seq<u8> live_nodes_, live_values_;
-  Seq<NodeId> target_, first_dependent_, next_dependent_;
-  Seq<Value> pending_;
+  std::vector<u8> live_nodes_, live_values_;
+  std::vector<NodeId> target_, first_dependent_, next_dependent_;
+  std::vector<Value> pending_;
 };
 
 class DeadCodeRemover final : public Rewriter {
@@ -108,8 +109,8 @@ class DeadCodeRemover final : public Rewriter {
   }
 
   /// The first `fixed` operands, then those that feed a live result of `owner`.
-  Seq<Value> live_operands(const Node& node, std::size_t fixed, const Node& owner) {
-    Seq<Value> operands;
+  std::vector<Value> live_operands(const Node& node, std::size_t fixed, const Node& owner) {
+    std::vector<Value> operands;
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       if (i < fixed || liveness_.is_live(owner.results[i - fixed])) operands.push_back(mapped(node.operands[i]));
     }
@@ -123,7 +124,7 @@ class DeadCodeRemover final : public Rewriter {
   }
 
   void rewrite_owner(const Node& node) {
-    Seq<Type> types;
+    std::vector<Type> types;
     for (u32 i = 0; i < node.results.size(); ++i) {
       if (liveness_.is_live(node.results[i])) types.push_back(source.type(node.results[i]));
     }

@@ -1,8 +1,9 @@
 // Replaces each variable that is written only in its own region by the values stored in it.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/rewriter.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir {
 
@@ -28,8 +29,8 @@ class VariableForwarder final : public Rewriter {
     }
   }
 
-  Seq<u8> stays_;
-  Seq<Value> held_;
+  std::vector<u8> stays_;
+  std::vector<Value> held_;
 };
 
 /// Afterwards a read that passed through a helper's parameter is tied directly to its uses.

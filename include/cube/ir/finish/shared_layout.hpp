@@ -1,10 +1,11 @@
 // Gives each shared array its place in the cube's shared memory, which arrays that follow each other can share.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/analysis/array_sizes.hpp>
 #include <cube/ir/analysis/effects.hpp>
 #include <cube/ir/reflection.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir {
 
@@ -85,11 +86,11 @@ class SharedLifetimes {
   }
 
   const Function& function_;
-  Seq<NodeId> roots_;
-  Seq<u8> effects_;
-  Seq<u8> is_invariant_;  // by value: it is the same for all the units of a cube
-  Seq<Lifetime> lifetimes_;
-  Seq<NodeId> pending_;  // the arrays of the accesses that no barrier has followed yet
+  std::vector<NodeId> roots_;
+  std::vector<u8> effects_;
+  std::vector<u8> is_invariant_;  // by value: it is the same for all the units of a cube
+  std::vector<Lifetime> lifetimes_;
+  std::vector<NodeId> pending_;  // the arrays of the accesses that no barrier has followed yet
   u32 statement_ = 0;
 };
 
@@ -102,7 +103,7 @@ inline void lay_out_shared_memory(Function& function) {
     SharedLifetimes::Lifetime lifetime;
   };
   const SharedLifetimes lifetimes(function);
-  Seq<Block> blocks;  // by their beginnings
+  std::vector<Block> blocks;  // by their beginnings
   for (NodeId id = 0; id < function.node_count(); ++id) {
     Node& node = function.node(id);
     if (node.op != Op::shared_array) continue;
@@ -115,7 +116,7 @@ inline void lay_out_shared_memory(Function& function) {
     }
     std::size_t next = blocks.size();
     while (next > 0 && blocks[next - 1].begin > begin) --next;
-    blocks.replace(next, 0, {Block{begin, begin + bytes, lifetimes.of(node)}});
+    blocks.insert(blocks.begin() + next, Block{begin, begin + bytes, lifetimes.of(node)});
     node.attributes.index = begin < no_id ? static_cast<u32>(begin) : no_id;
   }
 }

@@ -1,8 +1,9 @@
 // Checks a divisor only in the lanes where a lane-wise `select` chooses the quotient.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/rewriter.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir {
 
@@ -16,7 +17,7 @@ class DivisionSinker final : public Rewriter {
 
   explicit DivisionSinker(const Function& function)
       : Rewriter(function), homes_(function.node_count(), no_id), first_arm_(function.node_count(), outside) {
-    Seq<u8> holds_quotient(source.node_count());
+    std::vector<u8> holds_quotient(source.node_count());
     for (const Node& node : source.nodes()) {
       if (!info(node.op).is_lane_wise() && node.op != Op::guard_nonzero) continue;
       holds_quotient[node.id] = node.op == Op::guard_nonzero;
@@ -37,7 +38,7 @@ class DivisionSinker final : public Rewriter {
     u32 parent = outside, depth = 0;
     Value condition = {};
     bool truth = false;  // of the condition, where the arm is chosen
-    Seq<NodeId> waiting = {};
+    std::vector<NodeId> waiting = {};
   };
 
   void place_operands(const Node& node) {
@@ -87,9 +88,9 @@ class DivisionSinker final : public Rewriter {
     copy(node, {mapped(node.operands[0]), divisor});
   }
 
-  Seq<Arm> arms_ = {Arm{}};
-  Seq<u32> homes_;      // by node: the innermost arm that holds all uses of its result
-  Seq<u32> first_arm_;  // by select; the second follows it
+  std::vector<Arm> arms_ = {Arm{}};
+  std::vector<u32> homes_;      // by node: the innermost arm that holds all uses of its result
+  std::vector<u32> first_arm_;  // by select; the second follows it
 };
 
 /// So `select(d != 0, a / d, 0)` is as safe on vectors as on scalars.

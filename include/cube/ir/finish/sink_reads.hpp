@@ -1,9 +1,10 @@
 // Moves what only one arm of a `select` uses into that arm.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/analysis/effects.hpp>
 #include <cube/ir/rewriter.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir {
 
@@ -27,8 +28,8 @@ class ReadSinker final : public Rewriter {
     RegionId parent = no_id;
     u32 depth = 0;
     bool is_arm = false;
-    u32 writes_from_here = 0;    // from the start of its owner to the end of the kernel
-    Seq<NodeId> backwards = {};  // what it will hold
+    u32 writes_from_here = 0;            // from the start of its owner to the end of the kernel
+    std::vector<NodeId> backwards = {};  // what it will hold
   };
 
   void place_nodes(RegionId region) {
@@ -75,13 +76,13 @@ class ReadSinker final : public Rewriter {
   }
 
   void rewrite_region(RegionId region) override {
-    const Seq<NodeId>& backwards = places_[region].backwards;
+    const std::vector<NodeId>& backwards = places_[region].backwards;
     for (std::size_t i = backwards.size(); i-- > 0;) rewrite_nodes({backwards[i]});
   }
 
-  Seq<u8> effects_;
-  Seq<Place> places_;
-  Seq<RegionId> uses_;  // by node: the innermost region that holds all uses of its results
+  std::vector<u8> effects_;
+  std::vector<Place> places_;
+  std::vector<RegionId> uses_;  // by node: the innermost region that holds all uses of its results
   u32 writes_ = 0;
 };
 

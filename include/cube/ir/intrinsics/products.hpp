@@ -12,7 +12,7 @@ inline f64 factor_value(Scalar type, u64 bits) {
 }
 
 /// The products of one instruction are summed exactly enough in an f64, and rounded once.
-[[gnu::noinline]] inline u64 add_products(Scalar factor, u64 sum, const f64* a, const f64* b, u32 depth) {
+inline u64 add_products(Scalar factor, u64 sum, const f64* a, const f64* b, u32 depth) {
   f64 total = 0;
   for (u32 k = 0; k < depth; ++k) total += a[k] * b[k];
   if (!is_float(factor)) return canonical(Scalar::i32, sum + static_cast<u64>(static_cast<i64>(total)));

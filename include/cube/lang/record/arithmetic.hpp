@@ -2,21 +2,21 @@
 #pragma once
 
 #include <cube/core/number.hpp>
-#include <cube/lang/values/operand_type.hpp>
 #include <cube/lang/record/trace.hpp>
+#include <cube/lang/values/operand_type.hpp>
 
 namespace cube::detail::record {
 
 using ir::Op;
 
 /// `form` in the specialization that is being traced.
-[[gnu::noinline]] inline ir::Type type_of(Form form) {
+inline ir::Type type_of(Form form) {
   const u32 fixed_width = form.is_vector() ? static_cast<u32>(form.lanes) : 1;
   return ir::Type::of(form.scalar,
                       form.lanes == launch_lanes ? Trace::current().signature().geometry.vector_width : fixed_width);
 }
 
-[[gnu::noinline]] inline Handle literal(Number number, Form form) {
+inline Handle literal(Number number, Form form) {
   Trace& trace = Trace::current();
   const ir::Type type = type_of(form);
   if (!number.fits(type.scalar)) {
@@ -28,13 +28,13 @@ using ir::Op;
 }
 
 /// A host operand of `& | ^`: beside an unsigned value, `~3` stands for that type's own complement of 3.
-[[gnu::noinline]] inline Handle mask_literal(Number number, Form form) {
+inline Handle mask_literal(Number number, Form form) {
   const Scalar type = form.scalar;
   const bool is_complement = is_unsigned(type) && !number.fits(type) && number.complement().fits(type);
   return literal(is_complement ? Number(number.bits_as(type)) : number, form);
 }
 
-[[gnu::noinline]] inline Handle shift_literal(Number count, Form shifted) {
+inline Handle shift_literal(Number count, Form shifted) {
   Trace& trace = Trace::current();
   const u64 bits = count.bits_as(Scalar::u64);
   if (count.is_negative_integer()) trace.fail({"a shift by ", count.to_text(), " has no meaning. Shift the other way"});
@@ -45,13 +45,13 @@ using ir::Op;
   return literal(bits < 64 ? bits : 64, {Scalar::u32});
 }
 
-[[gnu::noinline]] inline ir::Value convert(ir::Value x, ir::Type to) {
+inline ir::Value convert(ir::Value x, ir::Type to) {
   Trace& trace = Trace::current();
   return trace.broadcast(trace.cast(x, to.scalar), to.width);
 }
 
 /// Compares integers by value, as std::cmp_less does, and floats in the wider type.
-[[gnu::noinline]] inline ir::Value compare(Op op, ir::Value a, ir::Value b, u32 width = 1) {
+inline ir::Value compare(Op op, ir::Value a, ir::Value b, u32 width = 1) {
   Trace& trace = Trace::current();
   const auto as = [&](ir::Value x, Scalar type) { return convert(x, ir::Type::of(type, width)); };
   const auto holds = [&](Scalar type, ir::Value x) {
@@ -84,7 +84,7 @@ inline ir::Value saturate(ir::Value x, Scalar to) {
 }
 
 /// An integer as the nearest value that the type `to` has.
-[[gnu::noinline]] inline ir::Value clamp_to(ir::Value x, Scalar to) {
+inline ir::Value clamp_to(ir::Value x, Scalar to) {
   Trace& trace = Trace::current();
   const ir::Type from = trace.type(x);
   if (static_cast<i64>(lowest(from.scalar)) < static_cast<i64>(lowest(to)))
@@ -94,7 +94,7 @@ inline ir::Value saturate(ir::Value x, Scalar to) {
 }
 
 /// `x`, valid only in the lanes where `divisor` is not zero.
-[[gnu::noinline]] inline ir::Value guard_nonzero(ir::Value x, ir::Value divisor, const char* complaint) {
+inline ir::Value guard_nonzero(ir::Value x, ir::Value divisor, const char* complaint) {
   Trace& trace = Trace::current();
   if (trace.function().is_constant(divisor) && !trace.function().is_constant(divisor, 0)) return x;
   return trace.value(Op::guard_nonzero, {x, divisor}, {.index = trace.intern(complaint)});
@@ -112,7 +112,7 @@ inline ir::Value divide(Op op, ir::Value x, ir::Value divisor, Location at = {})
 }
 
 /// Records a lane-wise op, on operands that are converted and broadcast to suit its result.
-[[gnu::noinline]] inline ir::Value lane_wise(Op op, Form form, Span<ir::Value> x, Location at = {}) {
+inline ir::Value lane_wise(Op op, Form form, Span<ir::Value> x, Location at = {}) {
   Trace& trace = Trace::current();
   const ir::Type result = type_of(form);
   const auto wide = [&](ir::Value value) { return trace.broadcast(value, result.width); };

@@ -1,10 +1,11 @@
 // Checks and records a statement of inline assembly.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/intrinsics/assembly.hpp>
 #include <cube/lang/record/memory.hpp>
+#include <cube/support/span.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::detail::record {
 
@@ -20,13 +21,13 @@ struct AsmOperand {
 
 struct Assembly {
   std::string source;
-  Seq<AsmOperand> operands = {};
+  std::vector<AsmOperand> operands = {};
   u32 flags = 0;
 
   /// This runs on every device, so that a slip shows without a GPU too.
-  [[gnu::noinline]] void validate() const {
+  void validate() const {
     const Trace& trace = Trace::current();
-    Seq<u8> named(operands.size());
+    std::vector<u8> named(operands.size());
     ir::substitute_placeholders(source, [&](u64 k) {
       if (k >= operands.size()) {
         trace.fail({"the assembly ", quote(source), " names %", k, ", but has ", operands.size(),
@@ -50,13 +51,13 @@ struct Assembly {
     }
   }
 
-  [[gnu::noinline]] void record() const {
+  void record() const {
     Trace& trace = Trace::current();
     // The IR wants the in-outs, then the other outputs, then the other inputs.
-    Seq<const AsmOperand*> outputs;
-    Seq<ir::Value> inputs;
-    Seq<ir::Type> results;
-    Seq<u32> renumbered(operands.size());
+    std::vector<const AsmOperand*> outputs;
+    std::vector<ir::Value> inputs;
+    std::vector<ir::Type> results;
+    std::vector<u32> renumbered(operands.size());
     u32 next = 0, tied = 0;
     for (const int group : {0, 1, 2}) {
       for (std::size_t k = 0; k < operands.size(); ++k) {

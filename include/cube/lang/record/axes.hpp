@@ -1,15 +1,16 @@
 // Records the shapes and strides of tensors, and the accesses through them.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/lang/record/slices.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::detail::record {
 
 /// How a tensor's coordinates map to its window.
 class Axes {
  public:
-  [[gnu::noinline]] static Axes of_parameter(u32 position) {
+  static Axes of_parameter(u32 position) {
     Trace& trace = Trace::current();
     Axes axes;
     for (u32 axis = 0; axis < trace.signature().parameters[position].rank; ++axis) {
@@ -22,7 +23,7 @@ class Axes {
     return axes;
   }
 
-  [[gnu::noinline]] static Axes row_major(const Window& window, Span<ir::Value> shape) {
+  static Axes row_major(const Window& window, Span<ir::Value> shape) {
     Trace& trace = Trace::current();
     const ir::Function& function = trace.function();
     Axes axes;
@@ -59,7 +60,7 @@ class Axes {
   ir::Value shape(ir::Value axis) const { return pick(shape_, axis); }
   ir::Value stride(ir::Value axis) const { return pick(strides_, axis); }
 
-  [[gnu::noinline]] Place at(const Window& window, Span<ir::Value> coordinates) const {
+  Place at(const Window& window, Span<ir::Value> coordinates) const {
     Trace& trace = Trace::current();
     ir::Value offset = trace.zero(trace.index_type());
     if (coordinates.size() != rank()) {
@@ -81,7 +82,7 @@ class Axes {
   }
 
  private:
-  [[gnu::noinline]] static ir::Value pick(const Seq<Handle>& by_axis, ir::Value axis) {
+  static ir::Value pick(const std::vector<Handle>& by_axis, ir::Value axis) {
     Trace& trace = Trace::current();
     const ir::Function& function = trace.function();
     if (function.is_constant(axis) && function.constant_bits(axis) < by_axis.size()) {
@@ -96,7 +97,7 @@ class Axes {
                  Check::on);
   }
 
-  Seq<Handle> shape_, strides_;
+  std::vector<Handle> shape_, strides_;
   Handle reach_;  // What offsets are checked against. None if the host or the trace knows them to lie in the window.
 };
 

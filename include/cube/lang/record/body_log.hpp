@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cube/core/location.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
+#include <cube/support/span.hpp>
 #include <utility>
+#include <vector>
 
 namespace cube::detail {
 
@@ -32,7 +33,7 @@ class BodyLog {
   explicit BodyLog(const BodyPlan& plan = {}) : plan_(plan) {}
 
   /// Gives whether to run the body.
-  [[gnu::noinline]] bool begin(ir::NodeId position, Location at, bool is_loop) {
+  bool begin(ir::NodeId position, Location at, bool is_loop) {
     const std::size_t depth = open_.size();
     if (depth == counts.size()) counts.push_back(0);
     const u32 number = counts[depth]++;
@@ -48,7 +49,7 @@ class BodyLog {
   }
 
   /// Gives whether to run the body once more, and then call this again.
-  [[gnu::noinline]] bool end(ir::NodeId position) {
+  bool end(ir::NodeId position) {
     const Round round = std::exchange(open_.back(), Round::second);
     if (round != Round::only) is_repeating_ = round == Round::first;
     if (round != Round::first) open_.pop_back();
@@ -56,8 +57,8 @@ class BodyLog {
     return round == Round::first;
   }
 
-  Seq<Event> events;
-  Seq<u32> counts;  ///< of the bodies at each depth
+  std::vector<Event> events;
+  std::vector<u32> counts;  ///< of the bodies at each depth
   bool has_loops = false;
   u32 altered = 0;  ///< how many were skipped or repeated
   Location last_altered;
@@ -66,7 +67,7 @@ class BodyLog {
   enum class Round : u8 { only, first, second };
 
   BodyPlan plan_;
-  Seq<Round> open_;
+  std::vector<Round> open_;
   bool is_repeating_ = false;
 };
 

@@ -1,11 +1,12 @@
 // Records branches and loops.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/lang/record/arithmetic.hpp>
 #include <cube/lang/record/trace.hpp>
+#include <cube/support/span.hpp>
 #include <memory>
 #include <type_traits>
+#include <vector>
 
 namespace cube::detail::record {
 
@@ -32,7 +33,7 @@ class Body {
 };
 
 /// Records `body` as the contents of `region`. Gives false if it was skipped.
-[[gnu::noinline]] inline bool fill(ir::RegionId region, Body<void> body, Op terminator) {
+inline bool fill(ir::RegionId region, Body<void> body, Op terminator) {
   Trace& trace = Trace::current();
   trace.enter(region);
   const bool runs = trace.begin_body(terminator == Op::continue_);
@@ -57,7 +58,7 @@ void fill_choice(ir::Node& node, const Body<Result>& arm, const Yield& yield) {
 
 /// Begins `region`, the next part of a chain. Its lambda's captures were made behind the chain, and are moved into it:
 /// they may read and fill new variables, but anything else that lies there is not the lambda's.
-[[gnu::noinline]] inline void adopt_captures(ir::RegionId region, Mark end_of_last_part, const char* part) {
+inline void adopt_captures(ir::RegionId region, Mark end_of_last_part, const char* part) {
   Trace& trace = Trace::current();
   const ir::Function& function = trace.function();
   trace.adopt(region, trace.take_since(end_of_last_part));
@@ -73,10 +74,10 @@ void fill_choice(ir::Node& node, const Body<Result>& arm, const Yield& yield) {
 /// An if_ with its else_if and else_ parts.
 class Branches {
  public:
-  [[gnu::noinline]] Branches(ir::Value condition, Body<void> body) { add(condition, body); }
+  Branches(ir::Value condition, Body<void> body) { add(condition, body); }
 
   /// The condition was recorded behind the chain, and is moved to where the conditions before it have failed.
-  [[gnu::noinline]] void else_if(ir::Value condition, Body<void> body) {
+  void else_if(ir::Value condition, Body<void> body) {
     Trace& trace = Trace::current();
     const ir::RegionId outer = otherwise_;
     trace.adopt(outer, trace.take_since(end_));
@@ -87,7 +88,7 @@ class Branches {
     end_ = trace.mark();
   }
 
-  [[gnu::noinline]] void otherwise(Body<void> body, Location at) const {
+  void otherwise(Body<void> body, Location at) const {
     Trace::current(at);
     adopt_captures(otherwise_, end_, "else_");
     fill_arm(otherwise_, body);
@@ -119,7 +120,7 @@ class Branches {
 
 class Switch {
  public:
-  [[gnu::noinline]] explicit Switch(ir::Value subject) {
+  explicit Switch(ir::Value subject) {
     Trace& trace = Trace::current();
     ir::Node& node = trace.add(Op::switch_, {subject});
     trace.terminate(trace.add_region(node), Op::yield);
@@ -128,7 +129,7 @@ class Switch {
     end_ = trace.mark();
   }
 
-  [[gnu::noinline]] void add_case(Span<Number> labels, Body<void> body, Location at) const {
+  void add_case(Span<Number> labels, Body<void> body, Location at) const {
     ir::Node& node = resume(at);
     Trace& trace = Trace::current();
     ir::Function& function = trace.function();
@@ -145,7 +146,7 @@ class Switch {
     fill(region, body, Op::yield);
   }
 
-  [[gnu::noinline]] void add_default(Body<void> body, Location at) const {
+  void add_default(Body<void> body, Location at) const {
     const ir::RegionId region = resume(at).regions[0];
     adopt_captures(region, end_, "default_");
     fill(region, body, Op::yield);
@@ -164,13 +165,13 @@ class Switch {
   Mark end_;
 };
 
-[[gnu::noinline]] inline void loop(Body<void> body, Location at) {
+inline void loop(Body<void> body, Location at) {
   Trace& trace = Trace::current(at);
   fill(trace.add_region(trace.add(Op::loop, {})), body, Op::continue_);
 }
 
 /// break_, continue_ or exit_, where `condition` holds or without one.
-[[gnu::noinline]] inline void jump(Op op, ir::Value condition, Location at = {}) {
+inline void jump(Op op, ir::Value condition, Location at = {}) {
   Trace& trace = Trace::current(at);
   if (op != Op::exit && !trace.is_in_loop()) {
     trace.fail({info(op).name,
@@ -187,10 +188,10 @@ class Switch {
 }
 
 /// `left && right` or `left || right`, where all that was recorded after `between` belongs to the right side.
-[[gnu::noinline]] inline ir::Value short_circuit(Op op, ir::Value left, Mark between, ir::Value right) {
+inline ir::Value short_circuit(Op op, ir::Value left, Mark between, ir::Value right) {
   Trace& trace = Trace::current();
   const ir::Type type = trace.type(right);
-  const Seq<ir::NodeId> right_side = trace.take_since(between);
+  const std::vector<ir::NodeId> right_side = trace.take_since(between);
   ir::Node& node = trace.add(Op::if_, {left}, {}, {type});
   const ir::RegionId then = trace.add_region(node), otherwise = trace.add_region(node);
   const bool is_or = op == Op::bit_or;
@@ -200,8 +201,8 @@ class Switch {
   return node.result();
 }
 
-[[gnu::noinline]] inline ir::Value choose(ir::Value condition, Form form, Body<ir::Value> a, Body<ir::Value> b,
-                                          u32 flags = ir::flag::choice) {
+inline ir::Value choose(ir::Value condition, Form form, Body<ir::Value> a, Body<ir::Value> b,
+                        u32 flags = ir::flag::choice) {
   Trace& trace = Trace::current();
   ir::Node& node = trace.add(Op::if_, {condition}, {.flags = flags}, {type_of(form)});
   for (const Body<ir::Value>& arm : {a, b}) fill_choice(node, arm, [&](ir::Value x) { trace.add(Op::yield, {x}); });
@@ -228,7 +229,7 @@ inline OpenLoop open_for(ir::Value begin, ir::Value end, ir::Value step, u32 unr
 }
 
 /// The IR only counts up. Any other sequence counts its iterations, and works its values out from those.
-[[gnu::noinline]] inline OpenLoop open_range(const Sequence& sequence, Location at) {
+inline OpenLoop open_range(const Sequence& sequence, Location at) {
   Trace& trace = Trace::current(at);
   const ir::Function& function = trace.function();
   const ir::Value begin = use(sequence.begin), end = use(sequence.end), given = use(sequence.step);
@@ -258,7 +259,7 @@ inline OpenLoop open_for(ir::Value begin, ir::Value end, ir::Value step, u32 unr
 }
 
 /// Gives false, and leaves the loop open, if its body is to be run again.
-[[gnu::noinline]] inline bool close_range(ir::RegionId body) {
+inline bool close_range(ir::RegionId body) {
   Trace& trace = Trace::current();
   if (trace.end_body()) return false;
   trace.add(Op::continue_, {});

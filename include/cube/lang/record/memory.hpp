@@ -9,7 +9,7 @@ namespace cube::detail::record {
 enum class Check : bool { off, on };
 
 /// `x`, valid only where `index` is below `size`. `subject` is a text that says what is being indexed.
-[[gnu::noinline]] inline ir::Value guard(ir::Value x, ir::Value index, ir::Value size, u32 subject, Check check) {
+inline ir::Value guard(ir::Value x, ir::Value index, ir::Value size, u32 subject, Check check) {
   Trace& trace = Trace::current();
   const ir::Function& function = trace.function();
   if (function.is_constant(index) && function.is_constant(size) &&
@@ -26,7 +26,7 @@ inline ir::Value guard_lane(ir::Value x, ir::Value vector, ir::Value lane, Check
                trace.intern("the lanes of a vector"), check);
 }
 
-[[gnu::noinline]] inline ir::Value extract(ir::Value vector, ir::Value lane, Check check) {
+inline ir::Value extract(ir::Value vector, ir::Value lane, Check check) {
   return guard_lane(Trace::current().value(Op::extract, {vector, lane}), vector, lane, check);
 }
 
@@ -39,12 +39,12 @@ struct Place {
 
   ir::Attributes hint() const { return {.flags = static_cast<u32>(cache)}; }
 
-  [[gnu::noinline]] ir::Value read() const {
+  ir::Value read() const {
     const ir::Value whole = Trace::current().value(Op::load, {use(pointer)}, hint());
     return lane.value ? extract(whole, use(lane), check) : whole;
   }
 
-  [[gnu::noinline]] void write(ir::Value x) const {
+  void write(ir::Value x) const {
     Trace& trace = Trace::current();
     const ir::Value to = use(pointer);
     if (lane.value) x = guard_lane(trace.value(Op::insert, {to, use(lane), x}), to, use(lane), check);
@@ -53,7 +53,7 @@ struct Place {
   }
 
   /// In memory a lane has its own address, so that writing it leaves the other lanes to other units.
-  [[gnu::noinline]] Place lane_at(ir::Value k, Check checked) const {
+  Place lane_at(ir::Value k, Check checked) const {
     Trace& trace = Trace::current();
     const ir::Value whole = use(pointer);
     if (trace.type(whole).space == ir::Space::slot) return {pointer, keep(k), checked};
@@ -62,7 +62,7 @@ struct Place {
 };
 
 /// A new variable, which holds zero unless it is given a value.
-[[gnu::noinline]] inline Place variable(Form form, ir::Value initial = {}, Location at = {}) {
+inline Place variable(Form form, ir::Value initial = {}, Location at = {}) {
   Trace& trace = Trace::current(at);
   const ir::Value slot = trace.value(Op::slot, type_of(form).pointer_in(ir::Space::slot));
   if (initial) trace.add(Op::store, {slot, initial});

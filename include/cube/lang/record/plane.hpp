@@ -48,7 +48,7 @@ class Plane {
   }
 
   /// From `distance` units up or down. A unit gets its own value if there is no unit there.
-  [[gnu::noinline]] ir::Value shift(ir::Shuffle kind, ir::Value x, ir::Value distance) const {
+  ir::Value shift(ir::Shuffle kind, ir::Value x, ir::Value distance) const {
     const ir::Value wide = saturate(distance, Scalar::u32);
     const ir::Value steps = pick(op(Op::less, wide, count(plane_units)), wide, count(0));
     return by_fullness(
@@ -62,7 +62,7 @@ class Plane {
 
   /// A full plane pairs its units off five times, for which `combine` must commute too. Fusing may round its two
   /// operands differently, so unless it `is_symmetric` all units take the first one's result.
-  [[gnu::noinline]] ir::Value reduce(ir::Value x, Combiner combine, bool is_symmetric = false) const {
+  ir::Value reduce(ir::Value x, Combiner combine, bool is_symmetric = false) const {
     const bool may_differ = !is_symmetric && trace_.signature().options.fuse && is_float(trace_.type(x).scalar);
     const auto butterfly = [&] {
       ir::Value total = x;
@@ -75,9 +75,10 @@ class Plane {
                        [&] { return shuffle(ir::Shuffle::index, sparse_scan(x, combine), highest_of(mask_)); });
   }
 
-  [[gnu::noinline]] ir::Value reduce(ir::Value x, Op with) const {
+  ir::Value reduce(ir::Value x, Op with) const {
     const ir::Type type = trace_.type(x);
-    const bool has_instruction = trace_.signature().target.architecture() >= 80 && type.is_index() && type.bytes() <= 4;
+    const bool has_instruction =
+        capabilities_of(trace_.signature().target).has_plane_reduce && type.is_index() && type.bytes() <= 4;
     for (u64 update = 0; has_instruction && update <= static_cast<u64>(ir::Update::bit_xor); ++update) {
       if (op_of(static_cast<ir::Update>(update)) != with) continue;
       const ir::Value word = trace_.cast(x, integer_type(is_signed(type.scalar), 4));
@@ -90,7 +91,7 @@ class Plane {
   }
 
   /// Combines the values of the units up to and including each, in their order.
-  [[gnu::noinline]] ir::Value inclusive_scan(ir::Value x, Combiner combine) const {
+  ir::Value inclusive_scan(ir::Value x, Combiner combine) const {
     const auto dense = [&] {
       ir::Value total = x;
       for (u32 distance = 1; distance < plane_units; distance *= 2) {

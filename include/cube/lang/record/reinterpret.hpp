@@ -7,7 +7,7 @@
 namespace cube::detail::record {
 
 /// The address of a slice's first element, as a u32 that is right modulo `max_access_bytes`.
-[[gnu::noinline]] inline ir::Value skew_of(ir::Value slice) {
+inline ir::Value skew_of(ir::Value slice) {
   Trace& trace = Trace::current();
   const ir::Function& function = trace.function();
   const ir::Type word = ir::Type::of(Scalar::u32);
@@ -41,7 +41,7 @@ inline ir::Value reach_within_parents(const Window& window) {
   return reach;
 }
 
-[[gnu::noinline]] inline Window reinterpret(const Window& window, Form form, Location at) {
+inline Window reinterpret(const Window& window, Form form, Location at) {
   Trace& trace = Trace::current(at);
   const ir::Value slice = use(window.slice), zero = trace.zero(trace.index_type());
   const ir::Type from = trace.type(slice), to = type_of(form), word = ir::Type::of(Scalar::u32);

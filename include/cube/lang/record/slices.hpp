@@ -1,11 +1,12 @@
 // Records containers and slices, and the accesses to them.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/lang/record/memory.hpp>
 #include <cube/lang/structs/layout.hpp>
+#include <cube/support/span.hpp>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace cube::detail::record {
 
@@ -44,12 +45,12 @@ struct Window {
   };
   /// Shortening `reach` keeps a slice within its parent at no cost to each access, but not if it may begin before it.
   /// From such a slice on, an access is checked against each parent too.
-  Seq<Parent> parents = {};
+  std::vector<Parent> parents = {};
   Cache cache = Cache::normal;
   /// How many of the IR's elements one struct takes. Sizes, indices and the slice's offset count structs.
   u32 chunks = 1;
 
-  [[gnu::noinline]] static Window over(ir::Value base, ir::Value length, const std::string& subject, u32 chunks = 1) {
+  static Window over(ir::Value base, ir::Value length, const std::string& subject, u32 chunks = 1) {
     Trace& trace = Trace::current();
     const ir::Value slice = trace.value(Op::aggregate, trace.type(base).with(ir::Kind::slice),
                                         {base, trace.zero(trace.index_type()), length});
@@ -60,7 +61,7 @@ struct Window {
             .chunks = chunks};
   }
 
-  [[gnu::noinline]] ir::Value pointer_to(ir::Value index) const {
+  ir::Value pointer_to(ir::Value index) const {
     Trace& trace = Trace::current();
     const ir::Value whole = use(slice);
     if (chunks == 1) return trace.value(Op::element, {whole, index});
@@ -71,11 +72,11 @@ struct Window {
                                     trace.value(Op::mul, {position, trace.constant(type, chunks)})});
   }
 
-  [[gnu::noinline]] Place at(ir::Value index, Check check) const {
+  Place at(ir::Value index, Check check) const {
     return {.pointer = keep(guarded(pointer_to(index), index, use(reach), check)), .cache = cache};
   }
 
-  [[gnu::noinline]] ir::Value guarded(ir::Value pointer, ir::Value index, ir::Value limit, Check check) const {
+  ir::Value guarded(ir::Value pointer, ir::Value index, ir::Value limit, Check check) const {
     Trace& trace = Trace::current();
     pointer = guard(pointer, index, limit, subject, check);
     for (const Parent& parent : parents) {
@@ -86,7 +87,7 @@ struct Window {
     return pointer;
   }
 
-  [[gnu::noinline]] Window part(ir::Value begin, ir::Value end) const {
+  Window part(ir::Value begin, ir::Value end) const {
     Trace& trace = Trace::current();
     const ir::Value whole = use(slice);
     const ir::Value first = trace.cast(begin, Scalar::u64);
@@ -96,14 +97,14 @@ struct Window {
     const ir::Function& function = trace.function();
     const bool is_known_natural = function.is_constant(begin) && static_cast<i64>(function.constant_bits(begin)) >= 0;
     const bool has_sign = is_signed(trace.type(begin).scalar);
-    Seq<Parent> chain = parents;
+    std::vector<Parent> chain = parents;
     const ir::Value largest = trace.constant(trace.index_type(), highest(Scalar::i64));
     ir::Value left = largest;
     if (chain.empty() && (!has_sign || is_known_natural)) {
       left = trace.value(Op::saturating_sub, {trace.field(whole, ir::slice_field::length), first});
     } else {
       const ir::Value from = has_sign ? begin : trace.value(Op::min, {first, largest});
-      chain.replace(0, 0, {Parent{keep(trace.cast(from, Scalar::i64)), reach, subject}});
+      chain.insert(chain.begin(), Parent{keep(trace.cast(from, Scalar::i64)), reach, subject});
     }
     const ir::Value length = trace.value(Op::min, {count, left});
     const ir::Value offset = trace.value(Op::add, {trace.field(whole, ir::slice_field::offset), first});
@@ -118,7 +119,7 @@ struct Window {
 };
 
 /// A shared or a local array.
-[[gnu::noinline]] inline Window allocate(ir::Space space, Chunks element, Number count, Location at) {
+inline Window allocate(ir::Space space, Chunks element, Number count, Location at) {
   Trace& trace = Trace::current(at);
   const char* subject = space == ir::Space::shared ? "a SharedMemory" : "a LocalArray";
   if (count.is_negative_integer() || !count.fits(Scalar::i32)) {

@@ -2,7 +2,8 @@
 #pragma once
 
 #include <pthread.h>
-#include <cube/core/seq.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 #include <atomic>
 #include <cstdint>
@@ -71,7 +72,7 @@ class Trace : public ir::Builder {
   ~Trace() { active_trace = outer_; }
 
   /// Every step of a kernel passes through here, so this is where lines are noted and runaways are stopped.
-  [[gnu::noinline]] static Trace& current(Location at = {}) {
+  static Trace& current(Location at = {}) {
     if (active_trace == nullptr) {
       detail::fail<TraceError>({at.line != 0 ? text({at.file, ":", at.line, ": "}) : "",
                                 "a device value or operation was used outside a kernel. Move it into the lambda of a "
@@ -98,7 +99,7 @@ class Trace : public ir::Builder {
   Handle handle(ir::Value value) const { return {value, serial_}; }
 
   /// The value behind a handle, if it may be used here.
-  [[gnu::noinline]] ir::Value use(Handle handle) const {
+  ir::Value use(Handle handle) const {
     if (handle.trace != serial_) {
       fail(
           {"this uses a value of another kernel, or of another specialization of this one. Do not keep device values "
@@ -158,12 +159,12 @@ class Trace : public ir::Builder {
   Mark mark() const { return {region, function().region(region).nodes.size()}; }
 
   /// Removes what was recorded after `from`, to be put into another region by `adopt`.
-  Seq<ir::NodeId> take_since(Mark from) {
+  std::vector<ir::NodeId> take_since(Mark from) {
     ir::IdList<ir::NodeId>& nodes = function().region(region).nodes;
     if (from.region != region || from.size > nodes.size()) {
       fail({"this continues an if_ or a condition that was begun elsewhere. Write the whole of it as one expression"});
     }
-    Seq<ir::NodeId> taken(nodes.begin() + from.size, nodes.end());
+    std::vector<ir::NodeId> taken(nodes.begin() + from.size, nodes.end());
     nodes.truncate(from.size);
     return taken;
   }
@@ -215,7 +216,7 @@ class Trace : public ir::Builder {
   }
 
   // else_if, && and || nest regions that were never open together.
-  [[gnu::noinline]] void check_nesting(ir::RegionId id, u32 depth) {
+  void check_nesting(ir::RegionId id, u32 depth) {
     for (const ir::NodeId node : function().region(id).nodes) {
       for (const ir::RegionId inner : function().node(node).regions) {
         location = function().node(node).location;
@@ -234,8 +235,8 @@ class Trace : public ir::Builder {
   BodyLog* bodies_;
   u32 serial_ = 0, host_floats_ = 0;
   StackReserve reserve_;
-  Seq<u8> open_ = {1};
-  Seq<ir::RegionId> around_;
+  std::vector<u8> open_ = {1};
+  std::vector<ir::RegionId> around_;
   ir::NodeId last_write_ = 0;
   std::string failure_;
 };

@@ -9,9 +9,9 @@
 #include <cube/core/error.hpp>
 #include <cube/core/launch.hpp>
 #include <cube/core/number.hpp>
-#include <cube/support/once.hpp>
 #include <cube/core/target.hpp>
 #include <cube/lang/values/operand_type.hpp>
+#include <cube/support/once.hpp>
 #include <memory>
 #include <type_traits>
 #include <utility>

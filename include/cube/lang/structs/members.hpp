@@ -1,8 +1,8 @@
 // How the members of a device struct are reached: by name, by a pointer to a member, or by an index.
 #pragma once
 
-#include <cube/lang/values/element.hpp>
 #include <cube/lang/structs/record.hpp>
+#include <cube/lang/values/element.hpp>
 #include <cube/lang/values/variable.hpp>
 
 namespace cube {

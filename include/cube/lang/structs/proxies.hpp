@@ -1,17 +1,18 @@
 // Structs on the device: elements and variables that are made of one element or variable for each member.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/lang/logic.hpp>
 #include <cube/lang/structs/members.hpp>
+#include <cube/support/span.hpp>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 namespace cube {
 namespace detail {
 
 template <class M>
-void append_member(Seq<ir::Value>& values, const Var<M>& member) {
+void append_member(std::vector<ir::Value>& values, const Var<M>& member) {
   if constexpr (Struct<M>) {
     record::append_values(values, member.detail_parts);
   } else {
@@ -23,7 +24,7 @@ template <class S, class... M>
 record::Parts variables_from(Location at, const Var<M>&... members) {
   Trace::current(at);
   record::expect_declared_order(fields_of<S>());
-  Seq<ir::Value> values;
+  std::vector<ir::Value> values;
   (detail::append_member(values, members), ...);
   return record::variables(fields_of<S>(), values, at);
 }
@@ -159,11 +160,11 @@ class Var<S> : public detail::proxy::StructVariable<S> {
  private:
   friend detail::Access;
   explicit Var(const detail::record::Parts& parts) : DetailBase(parts) {}
-  explicit Var(const detail::Seq<ir::Value>& values, detail::Location at)
+  explicit Var(const std::vector<ir::Value>& values, detail::Location at)
       : DetailBase(detail::record::variables(detail::fields_of<S>(), values, at)) {}
 
   template <class X>
-  static detail::Seq<ir::Value> detail_values(const X& x, detail::Location at) {
+  static std::vector<ir::Value> detail_values(const X& x, detail::Location at) {
     detail::Trace::current(at);
     if constexpr (std::same_as<X, S>) {
       return detail::record::constants(detail::fields_of<S>(), std::addressof(x));

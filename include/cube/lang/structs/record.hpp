@@ -1,10 +1,11 @@
 // Records structs. The IR has none: while tracing, a struct is the list of its scalars.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/lang/record/control.hpp>
 #include <cube/lang/record/memory.hpp>
 #include <cube/lang/structs/layout.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::detail::record {
 
@@ -15,10 +16,10 @@ struct Part {
   Handle value = {};
 };
 
-using Parts = Seq<Part>;
+using Parts = std::vector<Part>;
 
 /// New variables, which hold zero unless `initial` has values for them.
-[[gnu::noinline]] inline Parts variables(Span<Field> fields, Span<ir::Value> initial, Location at) {
+inline Parts variables(Span<Field> fields, Span<ir::Value> initial, Location at) {
   Parts parts(fields.size());
   for (std::size_t k = 0; k < parts.size(); ++k) {
     parts[k] = {fields[k], variable({fields[k].scalar}, initial.empty() ? ir::Value{} : initial[k], at)};
@@ -26,15 +27,15 @@ using Parts = Seq<Part>;
   return parts;
 }
 
-[[gnu::noinline]] inline Seq<ir::Value> constants(Span<Field> fields, const void* object) {
-  Seq<ir::Value> values;
+inline std::vector<ir::Value> constants(Span<Field> fields, const void* object) {
+  std::vector<ir::Value> values;
   for (const Field& field : fields) values.push_back(literal(field.in(object), {field.scalar}).value);
   return values;
 }
 
 /// The scalars of the struct whose first chunk is at `start`. Each has its own address, so that writing it leaves the
 /// others to other units.
-[[gnu::noinline]] inline Parts parts_at(const Place& start, Span<Field> fields) {
+inline Parts parts_at(const Place& start, Span<Field> fields) {
   Trace& trace = Trace::current();
   const ir::Value first = use(start.pointer);
   const u32 chunk_bytes = trace.type(first).bytes();
@@ -55,25 +56,25 @@ using Parts = Seq<Part>;
 }
 
 /// The same parts, with what they hold now.
-[[gnu::noinline]] inline Parts read(Parts parts) {
+inline Parts read(Parts parts) {
   for (Part& part : parts) part.value = keep(part.place.read());
   return parts;
 }
 
 /// Appends what the parts held when they were read, or else what they hold now.
-[[gnu::noinline]] inline void append_values(Seq<ir::Value>& values, const Parts& parts) {
+inline void append_values(std::vector<ir::Value>& values, const Parts& parts) {
   for (const Part& part : parts) values.push_back(part.value.value ? use(part.value) : part.place.read());
 }
 
-inline Seq<ir::Value> values_of(const Parts& parts) {
-  Seq<ir::Value> values;
+inline std::vector<ir::Value> values_of(const Parts& parts) {
+  std::vector<ir::Value> values;
   append_values(values, parts);
   return values;
 }
 
 /// Reads all of `from` before it writes any of `to`, and gives `to` with the values that it wrote.
-[[gnu::noinline]] inline Parts copy(const Parts& from, Parts to) {
-  const Seq<ir::Value> values = values_of(from);
+inline Parts copy(const Parts& from, Parts to) {
+  const std::vector<ir::Value> values = values_of(from);
   for (std::size_t k = 0; k < to.size(); ++k) {
     to[k].place.write(values[k]);
     to[k].value = keep(values[k]);
@@ -82,7 +83,7 @@ inline Seq<ir::Value> values_of(const Parts& parts) {
 }
 
 /// Those of the member that takes these bytes of the struct.
-[[gnu::noinline]] inline Parts member_parts(const Parts& whole, u32 offset, std::size_t bytes) {
+inline Parts member_parts(const Parts& whole, u32 offset, std::size_t bytes) {
   Parts parts;
   for (Part part : whole) {
     if (part.field.offset < offset || part.field.offset >= offset + bytes) continue;
@@ -96,7 +97,7 @@ inline Seq<ir::Value> values_of(const Parts& parts) {
 }
 
 /// The position of an element in a std::array of `size`.
-[[gnu::noinline]] inline u32 array_position(Number index, std::size_t size) {
+inline u32 array_position(Number index, std::size_t size) {
   if (index.bits_as(Scalar::u64) >= size) {
     Trace::current().fail(
         {"index ", index.to_text(), " is out of bounds for a std::array of size ", size, ". Indices count from 0"});
@@ -105,7 +106,7 @@ inline Seq<ir::Value> values_of(const Parts& parts) {
 }
 
 /// Members that are given in order would silently change places if the macro's order were not the struct's.
-[[gnu::noinline]] inline void expect_declared_order(Span<Field> fields) {
+inline void expect_declared_order(Span<Field> fields) {
   for (std::size_t k = 1; k < fields.size(); ++k) {
     if (fields[k - 1].offset < fields[k].offset) continue;
     Trace::current().fail({"a struct was adapted with its member at byte ", fields[k - 1].offset,
@@ -115,14 +116,14 @@ inline Seq<ir::Value> values_of(const Parts& parts) {
 }
 
 /// `choose` for arms that give structs.
-[[gnu::noinline]] inline Parts choose_parts(ir::Value condition, Span<Field> fields, Body<Parts> a, Body<Parts> b) {
+inline Parts choose_parts(ir::Value condition, Span<Field> fields, Body<Parts> a, Body<Parts> b) {
   Trace& trace = Trace::current();
-  Seq<ir::Type> types;
+  std::vector<ir::Type> types;
   for (const Field& field : fields) types.push_back(ir::Type::of(field.scalar));
   ir::Node& node = trace.add(Op::if_, {condition}, {.flags = ir::flag::choice}, types);
   for (const Body<Parts>& arm : {a, b})
     fill_choice(node, arm, [&](const Parts& parts) { trace.add(Op::yield, values_of(parts)); });
-  Seq<ir::Value> chosen(fields.size());
+  std::vector<ir::Value> chosen(fields.size());
   for (u32 k = 0; k < chosen.size(); ++k) chosen[k] = node.results[k];
   return read(variables(fields, chosen, {}));
 }

@@ -1,19 +1,19 @@
-// Records a product on a processor's AMX tiles, for the kernel library. ir/intrinsics/amx.hpp has the layout of the operands.
+// Records a product on a processor's AMX tiles, for the kernel library. ir/intrinsics/amx.hpp has the layout of the
+// operands.
 #pragma once
 
 #include <cube/ir/intrinsics/amx.hpp>
-#include <cube/lang/values/containers.hpp>
 #include <cube/lang/tensor_cores/operands.hpp>
+#include <cube/lang/values/containers.hpp>
 #include <cube/lang/values/variable.hpp>
 
 namespace cube::detail {
 
 /// Each unit that is here sets its `sums` to a product of at least one step, or adds that to them. The rows of both
 /// halves of `b` are `b_pitch` words apart. The `check` device runs it too, whatever it stands in for.
-[[gnu::noinline]] inline void amx_multiply(const Slice<f32>& sums, const Slice<const u32>& a,
-                                           const Slice<const u32>& b_left, const Slice<const u32>& b_right, u32 b_pitch,
-                                           const Var<u32>& steps, const Var<bool>& adds,
-                                           Location at = Location::here()) {
+inline void amx_multiply(const Slice<f32>& sums, const Slice<const u32>& a, const Slice<const u32>& b_left,
+                         const Slice<const u32>& b_right, u32 b_pitch, const Var<u32>& steps, const Var<bool>& adds,
+                         Location at = Location::here()) {
   namespace amx = ir::amx;
   Trace& trace = Trace::current(at);
   const Target& target = trace.signature().target;

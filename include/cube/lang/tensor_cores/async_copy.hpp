@@ -1,10 +1,10 @@
 // Copies between global and shared memory that go on while the unit does other work.
 #pragma once
 
-#include <cube/lang/values/containers.hpp>
 #include <cube/lang/tensor_cores/barriers.hpp>
 #include <cube/lang/tensor_cores/record_tile_copy.hpp>
 #include <cube/lang/tensor_cores/shared_tile.hpp>
+#include <cube/lang/values/containers.hpp>
 #include <type_traits>
 
 namespace cube {
@@ -15,7 +15,7 @@ inline void require_copies(const char* what, Location at) {
   require(target(at).has_async_copy(), what, "sm_80", "has_async_copy()");
 }
 
-[[gnu::noinline]] inline void copy_async(const Place& to, const Place& from, Location at) {
+inline void copy_async(const Place& to, const Place& from, Location at) {
   require_copies("copy_async", at);
   Trace& trace = Trace::current();
   const ir::Type target = trace.type(use(to.pointer)), source = trace.type(use(from.pointer));

@@ -1,9 +1,9 @@
 // Fragment: a matrix that is spread over the registers of a plane.
 #pragma once
 
-#include <cube/lang/values/containers.hpp>
 #include <cube/lang/tensor_cores/record_fragment.hpp>
 #include <cube/lang/tensor_cores/shared_tile.hpp>
+#include <cube/lang/values/containers.hpp>
 
 namespace cube {
 

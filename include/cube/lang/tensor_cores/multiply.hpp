@@ -3,6 +3,7 @@
 
 #include <cube/lang/tensor_cores/fragment.hpp>
 #include <type_traits>
+#include <vector>
 
 namespace cube {
 namespace detail {
@@ -20,10 +21,11 @@ inline void expect_product(ir::Position a, ir::Position b, const Matrix& sum, u3
                          ". Give them the shapes m by k, k by n and m by n"});
 }
 
-[[gnu::noinline]] inline void multiply_add(Scalar type, const Matrix& a, const Matrix& b, const Matrix& sum) {
+inline void multiply_add(Scalar type, const Matrix& a, const Matrix& b, const Matrix& sum) {
   Trace& trace = Trace::current();
-  require(target().architecture() >= oldest_for_mma(type), text({"multiply_add on ", name_of(type)}),
-          text({"sm_", oldest_for_mma(type)}), "has_mma<T>()");
+  const auto has_type = [&](const Capabilities& each) { return each.mma_types.contains(type); };
+  require(has_type(capabilities_of(target())), text({"multiply_add on ", name_of(type)}),
+          oldest_architecture_with(has_type), "has_mma<T>()");
   expect_product({a.rows, a.columns}, {b.rows, b.columns}, sum, 1);
   const ir::LaneTable &left = ir::lane_table(Role::a, type), &right = ir::lane_table(Role::b, type);
   for (u32 k = 0; k < a.columns; k += left.columns) {
@@ -36,7 +38,7 @@ inline void expect_product(ir::Position a, ir::Position b, const Matrix& sum, u3
   }
 }
 
-[[gnu::noinline]] inline u64 shared_factor(const Tile& tile, Role role) {
+inline u64 shared_factor(const Tile& tile, Role role) {
   const bool is_depth_contiguous = tile.is_transposed == (role == Role::b);
   const char* const name = role == Role::a ? "a" : "b";
   if (!is_depth_contiguous && bytes_of(tile.scalar) != 2) {
@@ -51,8 +53,7 @@ inline void expect_product(ir::Position a, ir::Position b, const Matrix& sum, u3
 }
 
 /// `a` is either a tile or a fragment.
-[[gnu::noinline]] inline void multiply_add_async(const Tile* shared, const Matrix* held, const Tile& b,
-                                                 const Matrix& sum, Location at) {
+inline void multiply_add_async(const Tile* shared, const Matrix* held, const Tile& b, const Matrix& sum, Location at) {
   constexpr u32 planes = ir::group_units / plane_units, max_columns = 256;
   require_groups("multiply_add_async", at);
   Trace& trace = Trace::current();
@@ -66,7 +67,7 @@ inline void expect_product(ir::Position a, ir::Position b, const Matrix& sum, u3
                 " products. It takes 64 rows, up to 256 columns in steps of ", column_step, ", and a multiple of ",
                 step, " products. Cut the tiles with part()"});
   }
-  Seq<ir::Value> operands{sum.array(), b.origin(), held != nullptr ? held->array() : shared->origin()};
+  std::vector<ir::Value> operands{sum.array(), b.origin(), held != nullptr ? held->array() : shared->origin()};
   const u64 layouts = shared_factor(b, Role::b) << 32 | (held != nullptr ? 0 : shared_factor(*shared, Role::a));
   for (u32 k = 0; held != nullptr && k < depth; k += step) operands.push_back(held->block(0, k));
   trace.add(held != nullptr ? Op::group_mma_held : Op::group_mma, operands,

@@ -64,7 +64,7 @@ inline void require_groups(const char* what, Location at) {
 
 /// `x` where `index` is below `size`. Elsewhere it is zero, and the launch fails with `complaint`, in which {} stands
 /// for the index. A mistake that is known while tracing fails at once.
-[[gnu::noinline]] inline ir::Value insist(ir::Value x, ir::Value index, u64 size, const std::string& complaint) {
+inline ir::Value insist(ir::Value x, ir::Value index, u64 size, const std::string& complaint) {
   Trace& trace = Trace::current();
   if (const ir::Function& function = trace.function(); function.is_constant(index)) {
     if (function.constant_bits(index) < size) return x;

@@ -3,13 +3,14 @@
 
 #include <cube/lang/record/axes.hpp>
 #include <cube/lang/tensor_cores/record_tile.hpp>
+#include <vector>
 
 namespace cube::detail::record {
 
 /// A row-major grid of blocks, each the matrix of one instruction. A unit has its share of them in a local array.
 class Matrix {
  public:
-  [[gnu::noinline]] Matrix(ir::Role role, Scalar scalar, proxy::Extents extents, Location at)
+  Matrix(ir::Role role, Scalar scalar, proxy::Extents extents, Location at)
       : scalar_(scalar), table_(ir::lane_table(role, scalar)) {
     constexpr u32 max_extent = 1024;
     Trace& trace = Trace::current(at);
@@ -36,28 +37,28 @@ class Matrix {
     return Window::over(array(), trace.constant(trace.index_type(), size()), "a Fragment").at(k, Check::on);
   }
 
-  [[gnu::noinline]] Word coordinate(proxy::Count k, u32 ir::Position::*axis) const {
+  Word coordinate(proxy::Count k, u32 ir::Position::*axis) const {
     return evaluated(of_lane(axis) + position(k.within("the number of an element", 0, size() - 1)).*axis);
   }
 
-  [[gnu::noinline]] void fill(ir::Value x) const {
+  void fill(ir::Value x) const {
     const ir::Value all = Trace::current().broadcast(x, table_.elements());
     for (u32 k = 0; k < size(); k += table_.elements()) Place{keep(elements(k, table_.elements()))}.write(all);
   }
 
-  [[gnu::noinline]] void assign(const Matrix& other) const {
+  void assign(const Matrix& other) const {
     expect_shape({other.rows, other.columns}, "another");
     for (u32 k = 0; k < size(); k += table_.elements())
       move(elements(k, table_.elements()), other.elements(k, table_.elements()), true);
   }
 
   /// Loads or stores, with as few instructions as the two layouts allow.
-  [[gnu::noinline]] void exchange(const Tile& tile, bool is_load) const {
+  void exchange(const Tile& tile, bool is_load) const {
     expect_shape(tile.shape(), "a tile");
     const ir::Position run = tile.stored(table_.by_lane[0]);  // what a unit holds together
     const u32 bytes = bytes_of(scalar_);
     if ((run.row + run.column) * bytes == 4 && (run.column != 0 || bytes == 2) &&
-        (is_load || target().architecture() >= 90)) {
+        (is_load ? capabilities_of(target()).has_matrix_load : capabilities_of(target()).has_matrix_store)) {
       return exchange_matrices(tile, is_load, run.column == 0);
     }
     const u32 width = run.column != 0 ? run.column : 1;
@@ -71,9 +72,9 @@ class Matrix {
   }
 
   /// Element by element, each checked like any other access.
-  [[gnu::noinline]] void exchange(const Window& window, const Axes& axes, proxy::Corner corner, bool is_load) const {
+  void exchange(const Window& window, const Axes& axes, proxy::Corner corner, bool is_load) const {
     Trace& trace = Trace::current();
-    Seq<ir::Value> at;
+    std::vector<ir::Value> at;
     for (const proxy::Index& index : corner) at.push_back(index.value);
     if (at.size() < 2) trace.fail({"a corner needs a row and a column. Give a tensor of rank 2 or more, and them all"});
     const auto beyond = [&](ir::Value start, u32 k, u32 ir::Position::*axis) {

@@ -22,7 +22,7 @@ struct Tile {
   bool is_transposed = false;
   Home home = {};
 
-  [[gnu::noinline]] static Tile allocate(Scalar scalar, proxy::Extents extents, proxy::Count stage_count, Location at) {
+  static Tile allocate(Scalar scalar, proxy::Extents extents, proxy::Count stage_count, Location at) {
     Trace& trace = Trace::current(at);
     const u32 step = ir::depth_bytes / bytes_of(scalar);
     const u32 rows = extents.rows.within("the rows of a SharedTile", pattern_rows, max_extent, pattern_rows);
@@ -43,14 +43,14 @@ struct Tile {
   std::string shape_text() const { return text({shape().row, " by ", shape().column}); }
   bool has_whole_panels() const { return columns * bytes_of(scalar) % swizzle == 0; }
 
-  [[gnu::noinline]] Tile stage(ir::Value index) const {
+  Tile stage(ir::Value index) const {
     Tile one = *this;
     one.start = keep(recorded(Word(start) + pick(index, stages, "stage") * stage_bytes));
     one.stages = 1;
     return one;
   }
 
-  [[gnu::noinline]] Tile part(proxy::Extents extents, ir::Value i, ir::Value j) const {
+  Tile part(proxy::Extents extents, ir::Value i, ir::Value j) const {
     const ir::Position size = stored({extents.rows.within("the rows of a part", 1, shape().row),
                                       extents.columns.within("the columns of a part", 1, shape().column)});
     const u32 bytes = size.column * bytes_of(scalar);
@@ -73,7 +73,7 @@ struct Tile {
   }
 
   /// Points to `width` elements. The sum is arranged so that `fixed` becomes the constant of an instruction.
-  [[gnu::noinline]] ir::Value pointer(const Word& row, const Word& column, ir::Position fixed, u32 width) const {
+  ir::Value pointer(const Word& row, const Word& column, ir::Position fixed, u32 width) const {
     const u32 bytes = bytes_of(scalar), fixed_byte = fixed.column * bytes;
     const Word down = evaluated((row + fixed.row % pattern_rows) * swizzle);
     const Word along = evaluated(Word(indent) + column * bytes + fixed_byte % swizzle);
@@ -88,7 +88,7 @@ struct Tile {
                    panel * panel_bytes + row * swizzle);
   }
 
-  [[gnu::noinline]] Place at(ir::Value i, ir::Value j) const {
+  Place at(ir::Value i, ir::Value j) const {
     Trace& trace = Trace::current();
     const Word row(trace.cast(is_transposed ? j : i, Scalar::u32)),
         column(trace.cast(is_transposed ? i : j, Scalar::u32));
@@ -100,7 +100,7 @@ struct Tile {
   }
 
  private:
-  [[gnu::noinline]] ir::Value at_byte(const Word& byte, u32 width, u32 fixed_bytes) const {
+  ir::Value at_byte(const Word& byte, u32 width, u32 fixed_bytes) const {
     Trace& trace = Trace::current();
     if (stages != 1) trace.fail({"this SharedTile has ", stages, " stages. Pick one with .stage(s)"});
     const u32 bytes = bytes_of(scalar);

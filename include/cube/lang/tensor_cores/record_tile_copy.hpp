@@ -5,13 +5,13 @@
 #include <cube/lang/math.hpp>
 #include <cube/lang/record/axes.hpp>
 #include <cube/lang/tensor_cores/record_tile.hpp>
+#include <vector>
 
 namespace cube::detail::record {
 
 class TileCopy {
  public:
-  [[gnu::noinline]] TileCopy(const char* what, const Tile& tile, const Window& window, const Axes& axes,
-                             proxy::Corner corner)
+  TileCopy(const char* what, const Tile& tile, const Window& window, const Axes& axes, proxy::Corner corner)
       : what_(what), tile_(tile), axes_(axes), chunk_(max_access_bytes / bytes_of(tile.scalar)) {
     const ir::Function& function = trace_.function();
     if (axes.rank() < 2 || corner.size() != axes.rank()) {
@@ -28,7 +28,7 @@ class TileCopy {
   }
 
   /// The cube's units share out the 16-byte chunks.
-  [[gnu::noinline]] void by_units() {
+  void by_units() {
     using Size = proxy::Value<usize>;
     note_source(0, 0);
     const std::size_t last = corner_.size() - 1;
@@ -65,7 +65,7 @@ class TileCopy {
   }
 
   /// One instruction moves up to 256 rows of a panel. Without a barrier it is a store.
-  [[gnu::noinline]] void by_map(ir::Value barrier = {}) {
+  void by_map(ir::Value barrier = {}) {
     require(target().has_tensor_copy(), what_, "sm_90", "has_tensor_copy()");
     if (corner_.size() > ir::max_map_rank)
       trace_.fail({what_, " takes tensors of up to rank 5, and this has rank ", corner_.size(), ". Merge some axes"});
@@ -77,7 +77,7 @@ class TileCopy {
     while (tile_.rows % rows != 0) rows -= Tile::pattern_rows;
     const u32 source = note_source(rows, tile_.swizzle), columns = tile_.swizzle / bytes_of(tile_.scalar);
     if (!barrier) trace_.function().signature.tile_sources[source].is_stored = true;
-    Seq<ir::Value> start;
+    std::vector<ir::Value> start;
     for (std::size_t axis = 0; axis < corner_.size(); ++axis) {
       ir::Value own = recorded(cube::min(proxy::Value<i32>(coordinate(axis, Scalar::i32)), ir::max_tile_corner));
       if (!barrier && is_signed(trace_.type(corner_[axis]).scalar)) {
@@ -88,7 +88,7 @@ class TileCopy {
     }
     for (u32 column = 0; column < tile_.columns; column += columns) {
       for (u32 row = 0; row < tile_.rows; row += rows) {
-        Seq<ir::Value> operands{tile_.origin(column / columns, row), buffer_};
+        std::vector<ir::Value> operands{tile_.origin(column / columns, row), buffer_};
         if (barrier) operands.push_back(barrier);
         for (std::size_t axis = 0; axis < start.size(); ++axis) {
           const u32 step = axis + 1 == start.size() ? column : axis + 2 == start.size() ? row : 0;
@@ -116,7 +116,7 @@ class TileCopy {
   }
 
   u32 note_source(u32 rows, u32 swizzle) {
-    Seq<ir::TileSource>& sources = trace_.function().signature.tile_sources;
+    std::vector<ir::TileSource>& sources = trace_.function().signature.tile_sources;
     const u32 parameter = trace_.function().definition(buffer_).attributes.index;
     u32 maps = rows != 0;
     for (u32 k = 0; k < sources.size(); ++k) {
@@ -137,7 +137,7 @@ class TileCopy {
   const Axes& axes_;
   u32 chunk_;  // the elements in 16 bytes
   ir::Value buffer_;
-  Seq<ir::Value> corner_;
+  std::vector<ir::Value> corner_;
 };
 
 }  // namespace cube::detail::record

@@ -1,8 +1,8 @@
 // SharedTile: a matrix in shared memory, in the layout that the tensor cores and the copy units want.
 #pragma once
 
-#include <cube/lang/values/element.hpp>
 #include <cube/lang/tensor_cores/record_tile.hpp>
+#include <cube/lang/values/element.hpp>
 
 namespace cube {
 

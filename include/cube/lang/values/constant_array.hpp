@@ -20,7 +20,7 @@ concept RangeOf = requires(const R& values) {
 
 namespace record {
 
-[[gnu::noinline]] inline Window constant_array(Form form, const std::string& bytes, Location at) {
+inline Window constant_array(Form form, const std::string& bytes, Location at) {
   Trace& trace = Trace::current(at);
   if (bytes.size() > max_table_bytes) {
     trace.fail({"a ConstantArray of ", bytes.size(), " bytes is over the limit of ", max_table_bytes,

@@ -1,11 +1,12 @@
 // The containers that a kernel indexes. All are handles, like std::span, and all are a Slice.
 #pragma once
 
-#include <cube/core/seq.hpp>
-#include <cube/lang/values/element.hpp>
 #include <cube/lang/record/axes.hpp>
+#include <cube/lang/values/element.hpp>
+#include <cube/support/span.hpp>
 #include <initializer_list>
 #include <type_traits>
+#include <vector>
 
 namespace cube {
 
@@ -48,7 +49,7 @@ class Slice : public std::conditional_t<std::is_const_v<T>, detail::proxy::Windo
 
   /// These elements as a row-major tensor. An access is checked against its shape, and against this container.
   Tensor<T> view(std::initializer_list<Index> shape) const {
-    detail::Seq<ir::Value> extents;
+    std::vector<ir::Value> extents;
     for (const Index extent : shape) extents.push_back(extent.value);
     return detail::Access::make<Tensor<T>>(this->window_, detail::record::Axes::row_major(this->window_, extents));
   }

@@ -9,9 +9,9 @@
 
 #include <boost/hana/basic_tuple.hpp>
 #include <boost/hana/unpack.hpp>
-#include <cube/lang/values/operand_type.hpp>
 #include <cube/lang/record/arithmetic.hpp>
 #include <cube/lang/record/memory.hpp>
+#include <cube/lang/values/operand_type.hpp>
 
 namespace cube::detail {
 

@@ -1,9 +1,9 @@
 // Var and Vector: the device values that can change.
 #pragma once
 
+#include <cube/lang/structs/layout.hpp>
 #include <cube/lang/values/element.hpp>
 #include <cube/lang/values/expression.hpp>
-#include <cube/lang/structs/layout.hpp>
 
 namespace cube {
 namespace detail {

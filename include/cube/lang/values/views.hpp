@@ -1,8 +1,8 @@
 // Other ways to reach a container's memory: as another type, or with a hint for the caches.
 #pragma once
 
-#include <cube/lang/values/containers.hpp>
 #include <cube/lang/record/reinterpret.hpp>
+#include <cube/lang/values/containers.hpp>
 
 namespace cube {
 namespace detail {

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <algorithm>
-#include <cube/core/seq.hpp>
-#include <cube/ir/analysis/effects.hpp>
 #include <cube/ir/analysis/cube_uniformity.hpp>
+#include <cube/ir/analysis/effects.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir {
 
@@ -121,8 +122,8 @@ class BarrierSurvey {
   }
 
   const Function& function_;
-  Seq<u8> is_last_, is_checked_;  // by node
-  Seq<Holds> nodes_, regions_;
+  std::vector<u8> is_last_, is_checked_;  // by node
+  std::vector<Holds> nodes_, regions_;
   bool has_other_waits_ = false;
 };
 

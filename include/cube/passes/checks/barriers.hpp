@@ -1,15 +1,16 @@
 // Makes a launch fail at a barrier that some of a cube's live units do not reach, instead of running that barrier.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/finish/dead_code.hpp>
 #include <cube/ir/rewriter.hpp>
 #include <cube/passes/checks/barrier_analysis.hpp>
-#include <cube/passes/fold.hpp>
 #include <cube/passes/cpu/open_loops.hpp>
+#include <cube/passes/fold.hpp>
 #include <cube/passes/slots_to_ssa.hpp>
+#include <cube/support/span.hpp>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace cube::ir {
 
@@ -64,7 +65,7 @@ class BarrierChecker final : public Rewriter {
   struct Gathering {
     const Node* node = nullptr;  // the innermost branch, or the loop for a whole round
     Value has_jumped = {}, has_broken = {};
-    Seq<Value> carried = {};
+    std::vector<Value> carried = {};
   };
 
   Value slot(Type type) { return builder.value(Op::slot, type.pointer_in(Space::slot)); }
@@ -77,8 +78,8 @@ class BarrierChecker final : public Rewriter {
     return takes_arm(builder, source, branch, mapped(branch.operands[0]), arm);
   }
 
-  Seq<Value> slots_for(Values values) {
-    Seq<Value> slots;
+  std::vector<Value> slots_for(Values values) {
+    std::vector<Value> slots;
     for (u32 i = 0; i < values.size(); ++i) slots.push_back(slot(source.type(values[i])));
     return slots;
   }
@@ -184,7 +185,7 @@ class BarrierChecker final : public Rewriter {
       vote([&] { return any_unit(jumps); });
       return static_cast<void>(copy(node));
     }
-    const Seq<Value> results = slots_for(node.results);
+    const std::vector<Value> results = slots_for(node.results);
     gather(node, [&] {
       rewrite_branch(node);
       for (u32 i = 0; i < results.size(); ++i) store(results[i], mapped(node.results[i]));
@@ -206,7 +207,7 @@ class BarrierChecker final : public Rewriter {
     store(is_apart_, was_apart);
     vote([&] { return any_unit(is_round ? has_broken : has_jumped); });
     if (outer != nullptr) return when(has_jumped, [&] { builder.add(Op::break_, {}); });
-    Seq<Value> carried;
+    std::vector<Value> carried;
     for (const Value held : gathering_.carried) carried.push_back(load(held));
     const auto go_on = [&] { builder.add(Op::continue_, carried); };
     if (survey_.of(node).break_) when(has_broken, [&] { builder.add(Op::break_, carried); });
@@ -238,7 +239,7 @@ class BarrierChecker final : public Rewriter {
 };
 
 inline bool may_miss_barrier(const Function& function) {
-  Seq<const Node*> nested;
+  std::vector<const Node*> nested;
   for (const Node& node : function.nodes()) {
     if (node.op == Op::sync_cube && node.parent != Function::body) nested.push_back(&node);
   }
@@ -257,7 +258,7 @@ inline Function check_barriers(const Function& function) {
   const auto has_uneven_rounds = [&](const Node& loop) {
     return survey.of(loop).checks() && survey.uniformity.parts_units(loop);
   };
-  Seq<u8> stays_counted(function.node_count());
+  std::vector<u8> stays_counted(function.node_count());
   for (const Node& node : function.nodes()) stays_counted[node.id] = node.op == Op::for_ && !has_uneven_rounds(node);
   const Function opened = LoopOpener(function, std::move(stays_counted)).run();
   const Function checked = BarrierChecker(EarlyExitMaker(opened).run()).run();

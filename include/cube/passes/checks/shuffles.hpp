@@ -1,11 +1,12 @@
 // Makes a launch fail where it uses a value that was shuffled from a unit that is not there.
 #pragma once
 
-#include <cube/core/seq.hpp>
+#include <cube/ir/analysis/uniformity.hpp>
 #include <cube/ir/rewriter.hpp>
 #include <cube/passes/slots_to_ssa.hpp>
-#include <cube/ir/analysis/uniformity.hpp>
+#include <cube/support/span.hpp>
 #include <utility>
+#include <vector>
 
 namespace cube::ir {
 
@@ -71,7 +72,7 @@ class SuspectValues {
 
   const Function& function_;
   Uniformity uniformity_;
-  Seq<u8> is_suspect_;
+  std::vector<u8> is_suspect_;
   bool has_any_ = false, has_changed_ = false, has_lost_units_ = false;
 };
 
@@ -162,8 +163,8 @@ class ShuffleChecker final : public Rewriter {
   }
 
   SuspectValues suspects_;
-  Seq<Value> undefined_;  // by suspect value
-  Seq<Value> slots_;      // by suspect result of a branch or loop
+  std::vector<Value> undefined_;  // by suspect value
+  std::vector<Value> slots_;      // by suspect result of a branch or loop
   u32 message_;
   const Node* loop_ = nullptr;
 };

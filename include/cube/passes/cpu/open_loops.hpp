@@ -3,24 +3,25 @@
 
 #include <cube/ir/rewriter.hpp>
 #include <utility>
+#include <vector>
 
 namespace cube::ir {
 
 class LoopOpener final : public Rewriter {
  public:
   /// `stays_counted` has the loops to leave as they are, by their ids.
-  LoopOpener(const Function& function, Seq<u8> stays_counted)
+  LoopOpener(const Function& function, std::vector<u8> stays_counted)
       : Rewriter(function), stays_counted_(std::move(stays_counted)) {}
 
  private:
   void rewrite(const Node& node) override {
     if (node.op == Op::continue_ || node.op == Op::break_) {
-      Seq<Value>& operands = mapped_operands(node);
-      operands.append(next_);
+      std::vector<Value>& operands = mapped_operands(node);
+      detail::append_range(operands, next_);
       builder.add(node.op, operands);
       has_break_ |= node.op == Op::break_;
     } else if (is_loop(node.op)) {
-      Seq<Value> outer = std::exchange(next_, {});
+      std::vector<Value> outer = std::exchange(next_, {});
       const bool outer_has_break = std::exchange(has_break_, false);
       node.op == Op::for_&& stays_counted_[node.id] == 0 ? open(node) : static_cast<void>(copy(node));
       next_ = std::move(outer), has_break_ = outer_has_break;
@@ -33,17 +34,17 @@ class LoopOpener final : public Rewriter {
 
   /// Where a step could wrap, the loop also carries whether there is another round.
   void open(const Node& node) {
-    const Seq<Value> x = mapped_operands(node);
+    const std::vector<Value> x = mapped_operands(node);
     const Value begin = x[0], end = x[1], step = x[2];
     const Scalar type = result.type(begin).scalar, natural = unsigned_type(type);
     const bool is_plain = node.has_flag(flag::plain_step) || result.is_constant(step, 1);
-    Seq<Value> initial(x.begin() + bound_count(Op::for_), x.end());
+    std::vector<Value> initial(x.begin() + bound_count(Op::for_), x.end());
     initial.push_back(begin);
     if (!is_plain) {
       initial.push_back(
           op(Op::bit_and, op(Op::less, begin, end), op(Op::not_equal, step, builder.zero(result.type(step)))));
     }
-    Seq<Type> types;
+    std::vector<Type> types;
     for (const Value value : initial) types.push_back(result.type(value));
     Node& made = builder.add(Op::loop, initial, {}, types);
     const RegionId outer = std::exchange(builder.region, builder.add_region(made));
@@ -51,7 +52,7 @@ class LoopOpener final : public Rewriter {
     const u32 own = node.results.size();
     const Value counter = carried[own];
 
-    Seq<Value> all;
+    std::vector<Value> all;
     for (u32 i = 0; i < carried.size(); ++i) all.push_back(carried[i]);
     Node& test = builder.add(Op::if_, {is_plain ? op(Op::less, counter, end) : carried[own + 1]});
     builder.terminate(builder.add_region(test), Op::yield);
@@ -68,9 +69,9 @@ class LoopOpener final : public Rewriter {
     map(node.results, made.results);
   }
 
-  Seq<u8> stays_counted_;
-  Seq<Value> next_;         // what the nearest loop's jumps carry beyond their own operands
-  bool has_break_ = false;  // whether that loop has had one so far
+  std::vector<u8> stays_counted_;
+  std::vector<Value> next_;  // what the nearest loop's jumps carry beyond their own operands
+  bool has_break_ = false;   // whether that loop has had one so far
 };
 
 inline bool wants_open_loops(const Function& function) {
@@ -78,7 +79,7 @@ inline bool wants_open_loops(const Function& function) {
 }
 
 inline Function open_counted_loops(const Function& function) {
-  return LoopOpener(function, Seq<u8>(function.node_count())).run();
+  return LoopOpener(function, std::vector<u8>(function.node_count())).run();
 }
 
 }  // namespace cube::ir

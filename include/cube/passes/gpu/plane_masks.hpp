@@ -6,15 +6,16 @@
 #pragma once
 
 #include <algorithm>
-#include <cube/core/seq.hpp>
-#include <cube/ir/finish/dead_code.hpp>
 #include <cube/ir/analysis/effects.hpp>
+#include <cube/ir/analysis/uniformity.hpp>
+#include <cube/ir/finish/dead_code.hpp>
 #include <cube/ir/rewriter.hpp>
 #include <cube/passes/common_subexpressions.hpp>
 #include <cube/passes/fold.hpp>
 #include <cube/passes/slots_to_ssa.hpp>
-#include <cube/ir/analysis/uniformity.hpp>
+#include <cube/support/span.hpp>
 #include <utility>
+#include <vector>
 
 namespace cube::ir {
 
@@ -36,7 +37,7 @@ class MaskDeriver final : public Rewriter {
   /// A loop whose units may leave it or skip ahead at different times. All of them come back to its head, where
   /// they vote on who goes on. What it carries is kept in slots.
   struct VotingLoop {
-    Seq<Value> carried;
+    std::vector<Value> carried;
     Value goes_on, has_jumped;
     bool is_gathering = false;  // A jump only leaves the branch that is being gathered.
   };
@@ -135,7 +136,7 @@ class MaskDeriver final : public Rewriter {
     const bool parts = uniformity_.parts_units(node);
     const bool sheds = before && parts && node.op == Op::if_ && (effects_[node.id] & effect::jumps) != 0 &&
                        loop_ != nullptr && yields(node.regions[0]) != yields(node.regions[1]);
-    Seq<Value> masks;
+    std::vector<Value> masks;
     Value after = before;
     for (const RegionId arm : node.regions) {
       const bool remains = sheds && yields(arm);
@@ -155,7 +156,7 @@ class MaskDeriver final : public Rewriter {
   /// runs once, and a jump breaks that; behind it all units vote, and then those that jumped go their way.
   void gather(const Node& node) {
     const Value before = mask_;
-    Seq<Value> results;
+    std::vector<Value> results;
     for (u32 i = 0; i < node.results.size(); ++i) results.push_back(slot(source.type(node.results[i])));
     const RegionId outer = std::exchange(builder.region, builder.add_region(builder.add(Op::loop, {})));
     const bool was_gathering = std::exchange(loop_->is_gathering, true);
@@ -193,7 +194,7 @@ class MaskDeriver final : public Rewriter {
   }
 
   void rewrite_voting_loop(const Node& node) {
-    const Seq<Value> x = mapped_operands(node);
+    const std::vector<Value> x = mapped_operands(node);
     const auto initialized = [&](Value value) {
       const Value made = slot(result.type(value));
       store(made, value);
@@ -228,8 +229,8 @@ class MaskDeriver final : public Rewriter {
   }
 
   Uniformity uniformity_;
-  Seq<u8> effects_;
-  Seq<Facts> facts_;
+  std::vector<u8> effects_;
+  std::vector<Facts> facts_;
   NodeId horizon_ = 0;  // Nothing asks for the mask once control has passed this node.
   Value mask_;          // of the units that are where the builder is
   VotingLoop* loop_ = nullptr;

@@ -1,10 +1,11 @@
 // Computes 64-bit indices in 32 bits, wherever a launch's numbers prove that the result is the same.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/rewriter.hpp>
 #include <cube/passes/narrowing/widths.hpp>
 #include <cube/passes/simplify.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir {
 
@@ -44,7 +45,7 @@ class IndexNarrower final : public Rewriter {
     if (is_terminator(node)) return rewrite_jump(node);
     if (node.op == Op::report) return rewrite_report(node);
     const bool is_wide = widths.is_wide(node);
-    Seq<Value> operands;
+    std::vector<Value> operands;
     for (const Value old : node.operands) {
       const bool is_lane = (node.op == Op::extract || node.op == Op::insert) && operands.size() == 1;
       const bool is_capped = !is_wide && narrowing::is_distant_bound(source, node, old);
@@ -81,7 +82,7 @@ class IndexNarrower final : public Rewriter {
   }
 
   void rewrite_jump(const Node& jump) {
-    Seq<Value> operands;
+    std::vector<Value> operands;
     RegionId region = jump.parent;
     while (!jump.operands.empty() && jump.op != Op::yield && !is_loop(owner_of(region).op))
       region = owner_of(region).parent;
@@ -94,8 +95,8 @@ class IndexNarrower final : public Rewriter {
 
   void rewrite_owner(const Node& node) {
     const std::size_t fixed = info(node.op).fixed_operands();
-    Seq<Value> operands;
-    Seq<Type> types;
+    std::vector<Value> operands;
+    std::vector<Type> types;
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       const bool is_wide = i < fixed ? widths.is_wide(node) : widths.is_wide(node.results[i - fixed]);
       operands.push_back(operand(node.operands[i], is_wide));

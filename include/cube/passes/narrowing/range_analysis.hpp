@@ -1,10 +1,11 @@
 // Follows a kernel's branches and loops to write the program that bounds its integers, given a launch's numbers.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/reflection.hpp>
 #include <cube/passes/narrowing/operand_fit.hpp>
 #include <cube/passes/narrowing/value_terms.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir::narrowing {
 
@@ -19,21 +20,21 @@ class RangeAnalysis {
     visit(Function::body, nullptr);
   }
 
-  const Seq<Term>& terms() const { return terms_.terms(); }
+  const std::vector<Term>& terms() const { return terms_.terms(); }
   /// Of a scalar integer that is not a constant.
   TermId term_of(Value value) const { return values_.defined(value); }
   /// Of all the operands of a node that has an `operand_fit`.
   TermId operands_of(const Node& node) const { return operands_[node.id]; }
   /// The size of each buffer that is reinterpreted, in elements of the new type.
-  const Seq<TermId>& reinterpreted_sizes() const { return reinterpreted_sizes_; }
+  const std::vector<TermId>& reinterpreted_sizes() const { return reinterpreted_sizes_; }
   /// What is yielded to a branch's result, or carried into a loop's.
-  const Seq<Value>& incoming(Value result) const { return incoming_[result.id]; }
+  const std::vector<Value>& incoming(Value result) const { return incoming_[result.id]; }
 
  private:
   /// What `visit` gathers about the loop that it is in, for each carried value.
   struct Loop {
     const Node& node;
-    Seq<TermId> next, steps;  // A step is `no_id` if the value does not just grow by it.
+    std::vector<TermId> next, steps;  // A step is `no_id` if the value does not just grow by it.
   };
 
   Scalar scalar(Value value) const { return function_.type(value).scalar; }
@@ -129,7 +130,8 @@ class RangeAnalysis {
   void visit_loop(const Node& node) {
     const Values carried = carried_arguments(function_, node);
     const Span<Value> initial(node.operands.begin() + bound_count(node.op), carried.size());
-    Loop loop{node, Seq<TermId>(carried.size(), terms_.fixed({})), Seq<TermId>(carried.size(), terms_.number(0))};
+    Loop loop{node, std::vector<TermId>(carried.size(), terms_.fixed({})),
+              std::vector<TermId>(carried.size(), terms_.number(0))};
     pass_on(initial, node, node.op == Op::for_);
     for (u32 i = 0; i < carried.size(); ++i) {
       if (is_index(carried[i]))
@@ -188,10 +190,10 @@ class RangeAnalysis {
   const Function& function_;
   TermBuilder terms_;
   ValueTerms values_;
-  Seq<TermId> operands_;  // by node
-  Seq<Seq<Value>> incoming_;
-  Seq<NodeId> roots_ = find_roots(function_);
-  Seq<TermId> reinterpreted_sizes_;
+  std::vector<TermId> operands_;  // by node
+  std::vector<std::vector<Value>> incoming_;
+  std::vector<NodeId> roots_ = find_roots(function_);
+  std::vector<TermId> reinterpreted_sizes_;
 };
 
 }  // namespace cube::ir::narrowing

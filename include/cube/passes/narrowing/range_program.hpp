@@ -1,8 +1,9 @@
 // A small program that computes the ranges of a kernel's integers from the numbers of one launch.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/passes/narrowing/range.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir::narrowing {
 
@@ -43,7 +44,7 @@ struct Term {
 class RangeEvaluator {
  public:
   /// The caller has put the ranges of the inputs into `ranges`, and this fills in the others.
-  RangeEvaluator(Span<Term> terms, Seq<Range>& ranges) : terms_(terms), ranges_(ranges) {}
+  RangeEvaluator(Span<Term> terms, std::vector<Range>& ranges) : terms_(terms), ranges_(ranges) {}
 
   /// With loops, the carried ranges grow until they hold, by ever larger steps, and then shrink to what that proves.
   void run() {
@@ -93,7 +94,7 @@ class RangeEvaluator {
   }
 
   Span<Term> terms_;
-  Seq<Range>& ranges_;
+  std::vector<Range>& ranges_;
 };
 
 /// The values of a term must have this fit.
@@ -104,18 +105,19 @@ struct Requirement {
 
 /// What a launch must satisfy for a narrowed kernel to compute what the kernel says.
 struct Precondition {
-  Seq<Term> terms;
-  Seq<Requirement> requirements;
+  std::vector<Term> terms;
+  std::vector<Requirement> requirements;
 
   /// Keeps only the terms that the requirements depend on.
   static Precondition of(Span<Term> all, Span<Requirement> requirements) {
-    Seq<u8> is_needed(all.size());
-    Seq<TermId> pending, renumbered(all.size());
+    std::vector<u8> is_needed(all.size());
+    std::vector<TermId> pending, renumbered(all.size());
     for (const Requirement& requirement : requirements) pending.push_back(requirement.term);
     while (!pending.empty()) {
       const TermId id = pending.back();
       pending.pop_back();
-      if (std::exchange(is_needed[id], 1) == 0 && all[id].has_operands()) pending.append({all[id].a, all[id].b});
+      if (std::exchange(is_needed[id], 1) == 0 && all[id].has_operands())
+        detail::append_range(pending, {all[id].a, all[id].b});
     }
     Precondition kept;
     for (TermId id = 0; id < all.size(); ++id) {
@@ -133,7 +135,7 @@ struct Precondition {
   }
 
   /// `ranges` has a place for each term, and those of the inputs are filled in.
-  bool holds(Seq<Range>& ranges) const {
+  bool holds(std::vector<Range>& ranges) const {
     RangeEvaluator(terms, ranges).run();
     for (const Requirement& requirement : requirements) {
       if (!fits(ranges[requirement.term], requirement.fit)) return false;

@@ -1,10 +1,11 @@
 // Appends terms to a range program, merging equal ones and folding those that no launch changes.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/ir/hash_table.hpp>
 #include <cube/passes/narrowing/range_program.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir::narrowing {
 
@@ -12,7 +13,7 @@ class TermBuilder {
  public:
   using Kind = Term::Kind;
 
-  const Seq<Term>& terms() const { return terms_; }
+  const std::vector<Term>& terms() const { return terms_; }
 
   TermId make(Term term) {
     if (term.kind == Kind::hull && term.a == term.b) return term.a;
@@ -46,7 +47,7 @@ class TermBuilder {
   void set_next(TermId carried_term, TermId next) { terms_[carried_term].b = next; }
 
  private:
-  Seq<Term> terms_;
+  std::vector<Term> terms_;
   HashTable known_;
 };
 

@@ -1,12 +1,13 @@
 // The term that bounds each integer of a kernel, and what the conditions around one place add to that.
 #pragma once
 
-#include <cube/core/seq.hpp>
-#include <cube/ir/function.hpp>
 #include <cube/ir/analysis/difference_bounds.hpp>
-#include <cube/passes/narrowing/term_builder.hpp>
 #include <cube/ir/analysis/value_ranges.hpp>
+#include <cube/ir/function.hpp>
+#include <cube/passes/narrowing/term_builder.hpp>
+#include <cube/support/span.hpp>
 #include <utility>
+#include <vector>
 
 namespace cube::ir::narrowing {
 
@@ -76,7 +77,7 @@ class ValueTerms {
 
   /// The condition has this truth from here on.
   void assume(Value condition, bool truth) {
-    Seq<std::pair<Value, bool>> pending = {{condition, truth}};
+    std::vector<std::pair<Value, bool>> pending = {{condition, truth}};
     // The bound keeps the analysis linear where many branches test one long conjunction.
     for (int budget = 32; budget > 0 && !pending.empty(); --budget) {
       const auto [value, holds] = pending.back();
@@ -211,8 +212,8 @@ class ValueTerms {
 
   const Function& function_;
   TermBuilder& terms_;
-  Seq<TermId> defined_, refined_;       // by value
-  Seq<std::pair<Value, TermId>> undo_;  // each refined value with what it was before
+  std::vector<TermId> defined_, refined_;       // by value
+  std::vector<std::pair<Value, TermId>> undo_;  // each refined value with what it was before
   Gaps gaps_;
 };
 

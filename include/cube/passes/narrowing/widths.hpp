@@ -1,9 +1,10 @@
 // Decides which 64-bit integers are computed in 32 bits, and what a launch must satisfy for that.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/finish/dead_code.hpp>
 #include <cube/passes/narrowing/range_analysis.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir::narrowing {
 
@@ -75,8 +76,8 @@ class Widths {
   bool is_sign_extended(Value value) const { return extension_[value.id] == Fit::sign_extended; }
 
   Precondition precondition() const {
-    Seq<Requirement> requirements;
-    Seq<u8> required(ranges_.terms().size());
+    std::vector<Requirement> requirements;
+    std::vector<u8> required(ranges_.terms().size());
     const auto require = [&](TermId term, Fit fit) {
       const auto bit = static_cast<u8>(1 << static_cast<int>(fit));
       if (!is_certain(term, fit) && (required[term] & bit) == 0) requirements.push_back({term, fit});
@@ -96,8 +97,8 @@ class Widths {
  private:
   /// In a launch whose sizes, strides and scalars are all `number`, and which has more units than that, as one that
   /// rounds up does. Without a number, in any launch.
-  Seq<Range> evaluate(std::optional<i64> number) const {
-    Seq<Range> ranges;
+  std::vector<Range> evaluate(std::optional<i64> number) const {
+    std::vector<Range> ranges;
     for (const Term& term : ranges_.terms()) {
       const i64 own = number.value_or(0) * (term.op == Op::cube_count ? 2 : 1);
       ranges.push_back(number ? Range::exactly(std::min(own, term.range.high)) : term.range);
@@ -133,7 +134,8 @@ class Widths {
 
   void widen(const Node& node) {
     if (std::exchange(is_wide_node_[node.id], 1) != 0 || !is_live(node)) return;
-    pending_.append({node.operands.begin(), node.op == Op::for_ ? bound_count(node.op) : node.operands.size()});
+    detail::append_range(pending_,
+                         {node.operands.begin(), node.op == Op::for_ ? bound_count(node.op) : node.operands.size()});
   }
 
   void supply_all_bits(Value value) {
@@ -149,7 +151,7 @@ class Widths {
       extension_[value.id] = Fit::zero_extended;
     } else if (const Value result = result_for(value); is_result_of_regions(result)) {
       is_wide_value_[result.id] = 1;
-      pending_.append(ranges_.incoming(result));
+      detail::append_range(pending_, ranges_.incoming(result));
     } else {
       widen(function_.definition(value));
     }
@@ -158,10 +160,10 @@ class Widths {
   const Function& function_;
   RangeAnalysis ranges_;
   Liveness liveness_;
-  Seq<Range> in_any_launch_ = evaluate({}), in_tiny_launch_ = evaluate(8), in_middling_launch_ = evaluate(1024);
-  Seq<u8> is_wide_value_, is_wide_node_;
-  Seq<std::optional<Fit>> extension_;
-  Seq<Value> pending_;  // values of which all 64 bits are needed
+  std::vector<Range> in_any_launch_ = evaluate({}), in_tiny_launch_ = evaluate(8), in_middling_launch_ = evaluate(1024);
+  std::vector<u8> is_wide_value_, is_wide_node_;
+  std::vector<std::optional<Fit>> extension_;
+  std::vector<Value> pending_;  // values of which all 64 bits are needed
 };
 
 }  // namespace cube::ir::narrowing

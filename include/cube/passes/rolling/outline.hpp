@@ -1,10 +1,11 @@
 // Numbers a trace's nodes in program order, and finds the constants that must stay constants.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/analysis/array_sizes.hpp>
 #include <cube/ir/analysis/effects.hpp>
 #include <cube/ir/reflection.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir::rolling {
 
@@ -91,12 +92,12 @@ class Outline {
     }
   }
 
-  Seq<NodeId> roots_, order_;
-  Seq<u8> effects_, is_last_;
+  std::vector<NodeId> roots_, order_;
+  std::vector<u8> effects_, is_last_;
   bool has_barriers_ = contains(function, Op::sync_cube);
-  Seq<u32> places_, last_uses_;
-  Seq<u8> is_static_;  // by value: it is computed from constants alone
-  Seq<u8> is_pinned_;  // by value: it is static, and must stay so
+  std::vector<u32> places_, last_uses_;
+  std::vector<u8> is_static_;  // by value: it is computed from constants alone
+  std::vector<u8> is_pinned_;  // by value: it is static, and must stay so
 };
 
 }  // namespace cube::ir::rolling

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <algorithm>
-#include <cube/core/seq.hpp>
 #include <cube/ir/hash_table.hpp>
 #include <cube/passes/rolling/outline.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::ir::rolling {
 
@@ -40,8 +41,8 @@ class RepeatFinder {
         min_period_(min_period) {}
 
   /// In the order of the region. Those that save the most code are chosen first.
-  Seq<Repeat> run() {
-    Seq<Repeat> found;
+  std::vector<Repeat> run() {
+    std::vector<Repeat> found;
     if (place(count()) - place(0) < (min_rounds + 1) * min_period_) return found;
     hash_nodes();
     is_taken_.resize(count());
@@ -103,8 +104,8 @@ class RepeatFinder {
   }
 
   /// Comparing only blocks that begin at a multiple of their length takes n log n steps for all lengths.
-  Seq<Repeat> find_candidates() const {
-    Seq<Repeat> candidates;
+  std::vector<Repeat> find_candidates() const {
+    std::vector<Repeat> candidates;
     for (u32 length = 1; (min_rounds + 1) * length <= count(); ++length) {
       for (u32 first = 0; first + 2 * length <= count();) {
         Repeat candidate{first, length, place(first), place(first + length) - place(first)};
@@ -125,7 +126,7 @@ class RepeatFinder {
   u32 best_start(const Repeat& candidate) {
     const u32 period = candidate.period, length = candidate.length;
     budget_ -= period;
-    Seq<i64> changes(3 * period + 2);
+    std::vector<i64> changes(3 * period + 2);
     for (u32 index = candidate.first; index < candidate.first + 2 * length; ++index) {
       const Values results = function_.node(nodes_[index]).results;
       for (u32 k = 0; k < results.size() && place(index) < candidate.base + 2 * period; ++k) {
@@ -211,8 +212,8 @@ class RepeatFinder {
   Span<NodeId> nodes_;
   Means means_;
   u32 min_period_;
-  Seq<u64> prefixes_, powers_;  // of a rolling hash over the nodes
-  Seq<u8> is_taken_;
+  std::vector<u64> prefixes_, powers_;  // of a rolling hash over the nodes
+  std::vector<u8> is_taken_;
   i64 budget_ = 0;  // of places to look at, which keeps the search linear
 };
 

@@ -1,10 +1,11 @@
 // Turns what a long host loop has unrolled back into a device loop, since compilers take more than linear time.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/rewriter.hpp>
 #include <cube/passes/rolling/repeats.hpp>
+#include <cube/support/span.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::ir {
 
@@ -51,8 +52,8 @@ class LoopRoller final : public Rewriter {
     u32 done = 0;
     if (open_ == nullptr) {
       for (const Repeat& repeat : rolling::RepeatFinder(outline_, region, means_, min_period_).run()) {
-        Seq<Output> outputs = find_outputs(repeat, nodes);
-        Seq<Array> arrays;
+        std::vector<Output> outputs = find_outputs(repeat, nodes);
+        std::vector<Array> arrays;
         if (!lay_out(repeat, outputs, arrays)) continue;
         rewrite_nodes({nodes.begin() + done, repeat.first + repeat.length - done});
         write_loop(repeat, {nodes.begin() + repeat.first + repeat.length, repeat.length}, outputs, arrays);
@@ -63,7 +64,7 @@ class LoopRoller final : public Rewriter {
   }
 
   void rewrite(const Node& node) override {
-    Seq<Value> operands;
+    std::vector<Value> operands;
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       const Value operand = node.operands[i];
       const Home home = homes_[operand.id];
@@ -74,8 +75,8 @@ class LoopRoller final : public Rewriter {
     copy(node, operands);
   }
 
-  Seq<Output> find_outputs(const Repeat& repeat, Span<NodeId> nodes) const {
-    Seq<Output> outputs;
+  std::vector<Output> find_outputs(const Repeat& repeat, Span<NodeId> nodes) const {
+    std::vector<Output> outputs;
     for (u32 k = 0; k < repeat.length; ++k) {
       const Values results = source.node(nodes[repeat.first + k]).results;
       for (u32 i = 0; i < results.size(); ++i) {
@@ -92,7 +93,7 @@ class LoopRoller final : public Rewriter {
   }
 
   /// Gives whether there is room for the arrays.
-  bool lay_out(const Repeat& repeat, Seq<Output>& outputs, Seq<Array>& arrays) {
+  bool lay_out(const Repeat& repeat, std::vector<Output>& outputs, std::vector<Array>& arrays) {
     u64 bytes = 0;
     for (Output& output : outputs) {
       if (!output.is_kept) continue;
@@ -107,17 +108,17 @@ class LoopRoller final : public Rewriter {
     return true;
   }
 
-  void write_loop(const Repeat& repeat, Span<NodeId> body, Seq<Output>& outputs, Seq<Array>& arrays) {
+  void write_loop(const Repeat& repeat, Span<NodeId> body, std::vector<Output>& outputs, std::vector<Array>& arrays) {
     for (Array& array : arrays) {
       array.pointer = builder.value(Op::local_array, array.type.pointer_in(Space::local), {},
                                     {.number = u64{array.columns} * repeat.rounds});
     }
     // Within the loop, round 1 stands for any round, and round 0 for the one before it.
     const auto before = [&](const Output& output) { return outline_.counterpart(output.model, 0 - repeat.period); };
-    Seq<Value> initial;
+    std::vector<Value> initial;
     for (Output& output : outputs) {
       output.slot = builder.value(Op::slot, source.type(output.model).pointer_in(Space::slot));
-      builder.add(Op::store, {output.slot, initial.push_back(mapped(before(output)))});
+      builder.add(Op::store, {output.slot, initial.emplace_back(mapped(before(output)))});
     }
     Node& loop = builder.add(Op::for_, {index(0), index(repeat.rounds), index(1)}, {.number = 1});
     const RegionId outer = std::exchange(builder.region, builder.add_region(loop));
@@ -148,7 +149,7 @@ class LoopRoller final : public Rewriter {
 
   Value constant_of_round(const Node& node, std::size_t operand) {
     const Type type = source.type(node.operands[operand]), lane = type.lane();
-    Seq<u64> column;
+    std::vector<u64> column;
     for (u32 round = 0; round < open_->rounds; ++round)
       column.push_back(
           source.constant_bits(outline_.at(outline_.place(node.id) + round * open_->period).operands[operand]));
@@ -185,7 +186,7 @@ class LoopRoller final : public Rewriter {
   const rolling::Outline outline_;
   rolling::Means means_;
   u32 min_period_;
-  Seq<Home> homes_;  // by value, if a loop has left it in an array
+  std::vector<Home> homes_;  // by value, if a loop has left it in an array
   u64 local_bytes_ = total_array_bytes(source, Op::local_array);
   u32 tables_[std::size(detail::scalar_facts)] = {};  // by type: one more than the index of its text
   const Repeat* open_ = nullptr;                      // whose loop is being written

@@ -6,12 +6,13 @@
 #include <atomic>
 #include <cstdlib>
 #include <ctime>
-#include <cube/core/seq.hpp>
 #include <cube/ir/hash_table.hpp>
-#include <cube/runtime/environment.hpp>
 #include <cube/runtime/cache/files.hpp>
+#include <cube/runtime/environment.hpp>
+#include <cube/support/span.hpp>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace cube::detail {
 
@@ -149,7 +150,7 @@ class DiskCache {
     const int parent = dirfd(listing.folder);
     const std::string temporary = text({extension, temporary_suffix});
 
-    Seq<Entry> entries;
+    std::vector<Entry> entries;
     u64 total = 0;
     while (const dirent* const file = readdir(listing.folder)) {  // NOLINT(concurrency-mt-unsafe): its own stream
       const char* const name = file->d_name;
@@ -160,7 +161,7 @@ class DiskCache {
       if (std::strcmp(suffix, extension) == 0) {
         const u64 used =
             static_cast<u64>(status.st_atim.tv_sec) * 1'000'000'000 + static_cast<u64>(status.st_atim.tv_nsec);
-        Entry& entry = entries.push_back({used, bytes_on_disk(static_cast<u64>(status.st_size)), {}});
+        Entry& entry = entries.emplace_back(Entry{used, bytes_on_disk(static_cast<u64>(status.st_size)), {}});
         std::memcpy(entry.name, name, std::strlen(name));
         total += entry.bytes;
       } else if (std::strlen(suffix) == temporary.size() &&
@@ -171,7 +172,7 @@ class DiskCache {
     }
     if (total <= wanted_bytes) return;
 
-    std::qsort(entries.begin(), entries.size(), sizeof(Entry), [](const void* a, const void* b) {
+    std::qsort(entries.data(), entries.size(), sizeof(Entry), [](const void* a, const void* b) {
       const u64 first = static_cast<const Entry*>(a)->used, second = static_cast<const Entry*>(b)->used;
       return (first > second) - (first < second);
     });

@@ -5,13 +5,14 @@
 
 #include <algorithm>
 #include <cube/runtime/device_core.hpp>
+#include <vector>
 
 namespace cube::detail {
 
 /// Whether a copy from another GPU carried a failure is for that GPU to say. Unless one of those in question knows of a
 /// failure, or `must_empty_log`, this waits for nothing.
 inline void consult_senders(DeviceCore& device, bool must_empty_log = false) {
-  Seq<DeviceCore*> devices{&device};
+  std::vector<DeviceCore*> devices{&device};
   bool must_wait = must_empty_log;
   for (std::size_t i = 0; i < devices.size(); ++i) {
     const DeviceCore::Lock lock(*devices[i]);

@@ -8,8 +8,9 @@
 
 #include <algorithm>
 #include <cube/core/launch.hpp>
-#include <cube/ir/evaluate.hpp>
 #include <cube/ir/analysis/store_formulas.hpp>
+#include <cube/ir/evaluate.hpp>
+#include <vector>
 
 namespace cube::detail {
 
@@ -127,8 +128,8 @@ class CoverageProof {
   }
 
   /// `first`, and the stores with the same factors whose bases follow its own in even steps.
-  Seq<const Store*> series_from(const Store& first) const {
-    Seq<const Store*> series{&first};
+  std::vector<const Store*> series_from(const Store& first) const {
+    std::vector<const Store*> series{&first};
     const u64* const factors = values_[first.index].factors;
     for (u64 step = 0;;) {
       const u64 base = base_of(*series.back());
@@ -139,21 +140,21 @@ class CoverageProof {
         if (step != 0 ? index.base - base == step : next == nullptr || index.base < base_of(*next)) next = other;
       }
       if (next == nullptr) return series;
-      step = base_of(*series.push_back(next)) - base;
+      step = base_of(*series.emplace_back(next)) - base;
     }
   }
 
   u64 base_of(const Store& store) const { return values_[store.index].base; }
 
   /// Whether the series gets to each of `count` elements from its base on.
-  bool reaches(const Seq<const Store*>& series, u64 count) {
+  bool reaches(const std::vector<const Store*>& series, u64 count) {
     const Store& first = *series[0];
-    Seq<Digit> radix;
+    std::vector<Digit> radix;
     const auto insert = [&](u32 counter, u64 factor) {
       if (factor == 0 || factor >= count) return;
-      const Digit* const place =
+      const auto place =
           std::find_if(radix.begin(), radix.end(), [&](const Digit& digit) { return digit.factor > factor; });
-      radix.replace(static_cast<std::size_t>(place - radix.begin()), 0, {{counter, factor}});
+      radix.insert(place, {counter, factor});
     };
     for (u32 k = 0; k < counters_; ++k) {
       if (!is_excluded(first, k)) insert(k, values_[first.index].factors[k]);
@@ -239,10 +240,10 @@ class CoverageProof {
   const ir::StoreFormulas& formulas_;
   u64 extents_[max_counters] = {};  // of the units, the cubes, and then the loops
   u32 counters_ = 6;
-  Seq<Sum> values_;           // by term
-  Seq<const Store*> stores_;  // of one size, to the argument in question
-  Seq<Digit> digits_;         // by rising factor
-  u32 steps_left_ = 1 << 16;  // Conditions share terms, so following them all could take exponential time.
+  std::vector<Sum> values_;           // by term
+  std::vector<const Store*> stores_;  // of one size, to the argument in question
+  std::vector<Digit> digits_;         // by rising factor
+  u32 steps_left_ = 1 << 16;          // Conditions share terms, so following them all could take exponential time.
 };
 
 }  // namespace cube::detail

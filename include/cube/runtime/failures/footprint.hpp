@@ -1,8 +1,9 @@
 // What a specialization does with its buffers, as far as a failure can spread or end through it.
 #pragma once
 
-#include <cube/ir/reflection.hpp>
 #include <cube/ir/analysis/store_formulas.hpp>
+#include <cube/ir/reflection.hpp>
+#include <vector>
 
 namespace cube::detail {
 
@@ -23,10 +24,10 @@ struct Footprint {
 
   [[gnu::cold]] explicit Footprint(const ir::Function& traced)
       : units(traced.signature.geometry.units), fills_outputs(traced.signature.options.detail_fills_outputs) {
-    const Seq<ir::Parameter>& parameters = traced.signature.parameters;
-    const Seq<u8> read = read_parameters(traced), written = written_parameters(traced);
+    const std::vector<ir::Parameter>& parameters = traced.signature.parameters;
+    const std::vector<u8> read = read_parameters(traced), written = written_parameters(traced);
     const bool is_opaque = traced.signature.source != nullptr;
-    Seq<u8> is_output(parameters.size());
+    std::vector<u8> is_output(parameters.size());
     for (u32 i = 0; i < parameters.size(); ++i) {
       if (!parameters[i].is_buffer()) continue;
       const bool is_writable = parameters[i].writable;
@@ -41,9 +42,9 @@ struct Footprint {
 
   Dim3 units;
   bool fills_outputs;  ///< Its author vouches that it stores to every element of each argument that it writes.
-  Seq<Usage> buffers;
+  std::vector<Usage> buffers;
   ir::StoreFormulas formulas;
-  Seq<Input> inputs;
+  std::vector<Input> inputs;
 };
 
 }  // namespace cube::detail

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cube/runtime/failures/taint.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::detail {
 
@@ -52,11 +53,12 @@ class FailureNotices {
   }
 
   /// For a call that is about to read these values.
-  void throw_for(const Seq<TaintedRange>& ranges) {
+  void throw_for(const std::vector<TaintedRange>& ranges) {
     if (ranges.empty()) return;
     Taint all;
-    Seq<CausePointer> causes;
-    for (const TaintedRange& range : ranges) all.merge(*range.taint), causes.append(range.taint->unthrown);
+    std::vector<CausePointer> causes;
+    for (const TaintedRange& range : ranges)
+      all.merge(*range.taint), detail::append_range(causes, range.taint->unthrown);
     throw_if_any(all.first, causes, all.first != nullptr ? all.explanation() : "");
   }
 
@@ -68,8 +70,8 @@ class FailureNotices {
     u64 stream_id, serial;
   };
 
-  Seq<CausePointer> concerning(u64 stream_id, u64 serial) const {
-    Seq<CausePointer> causes;
+  std::vector<CausePointer> concerning(u64 stream_id, u64 serial) const {
+    std::vector<CausePointer> causes;
     for (const Notice& notice : notices_) {
       if (stream_id == whole_device || (notice.stream_id == stream_id && notice.serial <= serial))
         causes.push_back(notice.cause);
@@ -78,13 +80,13 @@ class FailureNotices {
   }
 
   void drop_thrown() {
-    notices_.remove_if([](const Notice& notice) { return notice.cause->is_thrown.load(); });
+    std::erase_if(notices_, [](const Notice& notice) { return notice.cause->is_thrown.load(); });
   }
 
   /// `lead` may be null, and is thrown even if it has been before.
-  void throw_if_any(const CausePointer& lead, const Seq<CausePointer>& causes, const std::string& explanation) {
+  void throw_if_any(const CausePointer& lead, const std::vector<CausePointer>& causes, const std::string& explanation) {
     if (lead != nullptr) lead->is_thrown = true;
-    Seq<const Cause*> fresh;
+    std::vector<const Cause*> fresh;
     for (const CausePointer& cause : causes) {
       if (!cause->is_thrown.exchange(true)) fresh.push_back(cause.get());
     }
@@ -105,7 +107,7 @@ class FailureNotices {
     throw BoundsError(message);
   }
 
-  Seq<Notice> notices_;
+  std::vector<Notice> notices_;
   bool is_overflowed_ = false;  // Some were left out, so the next sync of any stream throws them all.
   bool has_stand_in_ = false;
 };

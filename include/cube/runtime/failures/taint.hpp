@@ -3,11 +3,12 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cube/core/seq.hpp>
 #include <cube/runtime/backend.hpp>
+#include <cube/support/span.hpp>
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace cube::detail {
 
@@ -28,10 +29,11 @@ struct Taint {
 
   /// Null if the values are intact, and were only an argument of a failed launch.
   CausePointer first = nullptr;
-  Seq<std::string> way = {};  ///< the first pieces of work that carried `first` here, and the last
+  std::vector<std::string> way = {};  ///< the first pieces of work that carried `first` here, and the last
   u64 steps = 0;
-  Seq<CausePointer> unthrown = {};  ///< those that no call had thrown when this was made, in the order of addresses
-  u64 stream_id = 0;                ///< a stream whose syncs are known to throw them
+  std::vector<CausePointer> unthrown =
+      {};             ///< those that no call had thrown when this was made, in the order of addresses
+  u64 stream_id = 0;  ///< a stream whose syncs are known to throw them
 
   bool has_lapsed() const {
     return first == nullptr && std::all_of(unthrown.begin(), unthrown.end(),
@@ -40,9 +42,8 @@ struct Taint {
 
   void add_unthrown(const CausePointer& cause) {
     if (cause->is_thrown || unthrown.size() == max_unthrown) return;
-    const CausePointer* const place = std::lower_bound(unthrown.begin(), unthrown.end(), cause);
-    if (place == unthrown.end() || *place != cause)
-      unthrown.replace(static_cast<std::size_t>(place - unthrown.begin()), 0, {cause});
+    const auto place = std::lower_bound(unthrown.begin(), unthrown.end(), cause);
+    if (place == unthrown.end() || *place != cause) unthrown.insert(place, cause);
   }
 
   /// Takes in another source of the same values.
@@ -88,8 +89,8 @@ class TaintMap {
   bool empty() const { return by_end_.empty(); }
 
   /// In order, and cut to these addresses.
-  Seq<TaintedRange> within(u64 begin, u64 end) const {
-    Seq<TaintedRange> found;
+  std::vector<TaintedRange> within(u64 begin, u64 end) const {
+    std::vector<TaintedRange> found;
     for (auto at = by_end_.upper_bound(begin); begin != end && at != by_end_.end() && at->second.begin < end; ++at)
       found.push_back({std::max(at->second.begin, begin), std::min(at->second.end, end), at->second.taint});
     return found;
@@ -111,7 +112,7 @@ class TaintMap {
 
   /// For a write that may have skipped any of the bytes.
   void mix_in(u64 begin, u64 end, const TaintPointer& taint) {
-    const Seq<TaintedRange> before = within(begin, end);
+    const std::vector<TaintedRange> before = within(begin, end);
     assign(begin, end, taint);
     for (const TaintedRange& old : before) {
       if (taint->first != nullptr && old.taint->unthrown.empty()) continue;

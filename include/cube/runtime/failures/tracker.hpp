@@ -12,17 +12,18 @@
 #include <cube/runtime/failures/taint.hpp>
 #include <cube/runtime/failures/work_log.hpp>
 #include <memory>
+#include <vector>
 
 namespace cube::detail {
 
 /// The taints that go with a copy between devices. The sender fills it in under its own lock, when it knows them.
 struct Transfer {
-  std::string name;               ///< of the copy, in messages
-  Seq<TaintedRange> ranges = {};  ///< at the receiver's addresses
+  std::string name;                       ///< of the copy, in messages
+  std::vector<TaintedRange> ranges = {};  ///< at the receiver's addresses
   std::atomic<u32>* receivers_count = nullptr;
   std::atomic<bool> is_known = false;
 
-  void fill_in(Seq<TaintedRange> found, u64 from, u64 to) {
+  void fill_in(std::vector<TaintedRange> found, u64 from, u64 to) {
     ranges = std::move(found);
     for (TaintedRange& range : ranges) range.begin += to - from, range.end += to - from;
     if (!ranges.empty() && receivers_count != nullptr) ++*receivers_count;
@@ -101,20 +102,20 @@ class Failures {
   void note_unwatched(u64 begin, u64 end) {
     if (taints_.within(begin, end).empty()) return;
     for (const TaintedRange& range : within(begin, end)) {
-      const Seq<CausePointer>& causes = range.taint->unthrown;
+      const std::vector<CausePointer>& causes = range.taint->unthrown;
       if (std::all_of(causes.begin(), causes.end(), [](const CausePointer& cause) { return cause->is_thrown.load(); }))
         grow().add_replacement(range.begin, range.end);
     }
   }
 
   /// They are later than all that came before, but the logs of several streams leave them in no order.
-  void add(Seq<Failure> found) {
-    Seq<Failure*> sorted;
+  void add(std::vector<Failure> found) {
+    std::vector<Failure*> sorted;
     for (Failure& failure : found) sorted.push_back(&failure);
     std::sort(sorted.begin(), sorted.end(), [](Failure* a, Failure* b) { return a->first_launch < b->first_launch; });
     for (Failure* const failure : sorted) {
       has_ranges_ |= failure->first_launch != failure->last_launch;
-      notices_.add(failed_.push_back(std::make_shared<Cause>(std::move(*failure))), FailureNotices::whole_device, 0);
+      notices_.add(failed_.emplace_back(std::make_shared<Cause>(std::move(*failure))), FailureNotices::whole_device, 0);
     }
   }
 
@@ -137,23 +138,24 @@ class Failures {
       if (entry.step.kind == Kind::receive && !transfer->ranges.empty()) --tainted_transfers_;
     }
     log_.drop_before(applied_);
-    failed_.remove_if([&](const CausePointer& cause) { return log_.empty() || cause->last_launch <= latest_launch; });
+    std::erase_if(failed_,
+                  [&](const CausePointer& cause) { return log_.empty() || cause->last_launch <= latest_launch; });
     if (log_.empty()) senders_.clear(), has_ranges_ = false;
     is_long_ = log_.size() > max_log_size;
   }
 
   /// The devices whose copies may still be in the log.
-  const Seq<DeviceCore*>& senders() const { return senders_; }
+  const std::vector<DeviceCore*>& senders() const { return senders_; }
   /// It grows whenever `catch_up` gets further.
   u64 progress() const { return progress_; }
 
   // These follow `catch_up`, and take it that the work in question has ended.
 
-  Seq<TaintedRange> within(u64 begin, u64 end) {
+  std::vector<TaintedRange> within(u64 begin, u64 end) {
     return log_.empty() || !has_any() ? taints_.within(begin, end) : look_ahead().within(begin, end);
   }
 
-  void throw_for(const Seq<TaintedRange>& read) { notices_.throw_for(read); }
+  void throw_for(const std::vector<TaintedRange>& read) { notices_.throw_for(read); }
 
   /// Throws the failures that no call has thrown yet, and that concern this stream's work up to `serial`.
   void throw_for(u64 stream_id, u64 serial = ~u64{0}) {
@@ -184,8 +186,8 @@ class Failures {
 
   /// Null if the launch has not failed.
   CausePointer cause_of(u64 launch, bool can_report) const {
-    const CausePointer* after = std::partition_point(
-        failed_.begin(), failed_.end(), [&](const CausePointer& cause) { return cause->first_launch <= launch; });
+    auto after = std::partition_point(failed_.begin(), failed_.end(),
+                                      [&](const CausePointer& cause) { return cause->first_launch <= launch; });
     // A range can reach over the failures of other streams.
     while (after != failed_.begin()) {
       const Cause& cause = **--after;
@@ -225,7 +227,7 @@ class Failures {
   void apply_receive(const WorkLog::Entry& entry, TaintMap& taints) {
     const Transfer& transfer = *static_cast<const Transfer*>(entry.attachment);
     const WorkLog::Range& to = entry.ranges[0];
-    Seq<TaintedRange> arrived;
+    std::vector<TaintedRange> arrived;
     for (std::size_t i = 0; transfer.is_known && i < transfer.ranges.size(); ++i) {
       const TaintedRange& range = transfer.ranges[i];
       if (range.end <= to.begin || to.end <= range.begin) continue;
@@ -237,7 +239,7 @@ class Failures {
   }
 
   /// A copy is as good as its source, byte by byte.
-  void carry(const Seq<TaintedRange>& from, u64 shift, const WorkLog::Range& to, const std::string& name,
+  void carry(const std::vector<TaintedRange>& from, u64 shift, const WorkLog::Range& to, const std::string& name,
              const WorkLog::Step& queued, TaintMap& taints, bool has_run) {
     if (has_run) taints.assign(to.begin, to.end, nullptr);
     for (const TaintedRange& range : from) {
@@ -314,12 +316,12 @@ class Failures {
   u64 progress_ = 0;
   std::atomic<bool> is_long_ = false;
 
-  TaintMap taints_;           // after the steps before `applied_`
-  Seq<CausePointer> failed_;  // those that are still to be applied, by their first launches
+  TaintMap taints_;                   // after the steps before `applied_`
+  std::vector<CausePointer> failed_;  // those that are still to be applied, by their first launches
   bool has_ranges_ = false;
   FailureNotices notices_;
 
-  Seq<DeviceCore*> senders_;
+  std::vector<DeviceCore*> senders_;
   std::atomic<u32> tainted_transfers_ = 0;  // among the steps from `applied_` on
 };
 

@@ -1,10 +1,11 @@
 // A list of work, with the addresses that each piece reads and writes. A failure is traced through it afterwards.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/runtime/failures/footprint.hpp>
 #include <cube/runtime/streams/ordering.hpp>
+#include <cube/support/span.hpp>
 #include <memory>
+#include <vector>
 
 namespace cube::detail {
 
@@ -67,8 +68,8 @@ class WorkLog {
   void add(Step step, Span<Range> ranges, Span<u64> numbers = {}, std::shared_ptr<void> attachment = nullptr) {
     step.ranges = static_cast<u32>(ranges.size());
     step.numbers = static_cast<u32>(numbers.size());
-    ranges_.append(ranges);
-    numbers_.append(numbers);
+    detail::append_range(ranges_, ranges);
+    detail::append_range(numbers_, numbers);
     if (step.has_attachment()) attachments_.push_back(std::move(attachment));
     steps_.push_back(step);
   }
@@ -79,26 +80,23 @@ class WorkLog {
     const bool has_formulas = !footprint.formulas.stores.empty(), fills_outputs = footprint.fills_outputs;
     const auto ranges = static_cast<u32>(footprint.buffers.size());
     const auto numbers = static_cast<u32>(has_formulas ? 3 + footprint.inputs.size() : 0);
-    *steps_.extend(1) = {Kind::compute, can_fail, program.id, ranges, numbers, &stream, stream.id, invocation.serial};
-    Range* range = ranges_.extend(ranges);
+    steps_.push_back({Kind::compute, can_fail, program.id, ranges, numbers, &stream, stream.id, invocation.serial});
     for (const Usage& usage : footprint.buffers) {
       const Argument& argument = arguments[usage.parameter];
-      *range = {argument.extent.address, argument.extent.end(), usage};
-      if (fills_outputs && usage.writes) range->usage.is_filled = has_no_gaps(argument);
-      ++range;
+      ranges_.push_back({argument.extent.address, argument.extent.end(), usage});
+      if (fills_outputs && usage.writes) ranges_.back().usage.is_filled = has_no_gaps(argument);
     }
     if (!has_formulas) return;
-    u64* number = numbers_.extend(numbers);
-    *number++ = invocation.cubes.x, *number++ = invocation.cubes.y, *number++ = invocation.cubes.z;
+    for (const u64 count : {invocation.cubes.x, invocation.cubes.y, invocation.cubes.z}) numbers_.push_back(count);
     for (const Footprint::Input& input : footprint.inputs)
-      *number++ = arguments[input.parameter].read(input.op, input.axis);
+      numbers_.push_back(arguments[input.parameter].read(input.op, input.axis));
   }
 
   /// Native code may read all that it may write, and need not write any of it.
   void add_native(const StreamCore& stream, Span<Touch> touches) {
     for (const Touch& touch : touches)
       ranges_.push_back({touch.extent.address, touch.extent.end(), {0, true, touch.writes}});
-    steps_.push_back(latest(Kind::compute, stream)).ranges = static_cast<u32>(touches.size());
+    steps_.emplace_back(latest(Kind::compute, stream)).ranges = static_cast<u32>(touches.size());
   }
 
   void add_copy(const StreamCore& stream, const Extent& to, const Extent& from) {
@@ -112,8 +110,8 @@ class WorkLog {
   Entry operator[](const Position& at) const {
     const Step& step = steps_[at.step];
     return {step,
-            {ranges_.begin() + at.range, step.ranges},
-            {numbers_.begin() + at.number, step.numbers},
+            {ranges_.data() + at.range, step.ranges},
+            {numbers_.data() + at.number, step.numbers},
             step.has_attachment() ? attachments_[at.attachment].get() : nullptr};
   }
 
@@ -125,10 +123,10 @@ class WorkLog {
   /// Drops the steps before `at` once they are half of all, so that each is moved only once on average.
   void drop_before(Position& at) {
     if (2 * at.step < steps_.size()) return;
-    steps_.replace(0, at.step, {});
-    ranges_.replace(0, at.range, {});
-    numbers_.replace(0, at.number, {});
-    attachments_.replace(0, at.attachment, {});
+    steps_.erase(steps_.begin(), steps_.begin() + at.step);
+    ranges_.erase(ranges_.begin(), ranges_.begin() + at.range);
+    numbers_.erase(numbers_.begin(), numbers_.begin() + at.number);
+    attachments_.erase(attachments_.begin(), attachments_.begin() + at.attachment);
     at = {};
   }
 
@@ -142,10 +140,10 @@ class WorkLog {
     return elements == argument.scalars();
   }
 
-  Seq<Step> steps_;
-  Seq<Range> ranges_;
-  Seq<u64> numbers_;
-  Seq<std::shared_ptr<void>> attachments_;
+  std::vector<Step> steps_;
+  std::vector<Range> ranges_;
+  std::vector<u64> numbers_;
+  std::vector<std::shared_ptr<void>> attachments_;
 };
 
 }  // namespace cube::detail

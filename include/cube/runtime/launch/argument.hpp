@@ -3,10 +3,10 @@
 
 #include <bit>
 #include <cube/core/number.hpp>
-#include <cube/support/span.hpp>
-#include <cube/support/text.hpp>
 #include <cube/ir/signature.hpp>
 #include <cube/lang/values/operand_type.hpp>
+#include <cube/support/span.hpp>
+#include <cube/support/text.hpp>
 #include <memory>
 #include <string>
 
@@ -67,7 +67,7 @@ struct Argument {
 };
 
 /// What messages call it: "argument 2", "argument 2.positions" or "argument 1[3]".
-[[gnu::noinline]] inline std::string argument_name(const Argument* arguments, std::size_t position) {
+inline std::string argument_name(const Argument* arguments, std::size_t position) {
   std::string name;
   for (std::size_t at = 0; at <= position; ++at) {
     u32 item = 0;

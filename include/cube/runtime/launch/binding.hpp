@@ -5,8 +5,8 @@
 #include <cube/lang/comptime.hpp>
 #include <cube/lang/values/containers.hpp>
 #include <cube/lang/values/variable.hpp>
-#include <cube/runtime/launch/argument.hpp>
 #include <cube/runtime/buffer.hpp>
+#include <cube/runtime/launch/argument.hpp>
 #include <cube/runtime/specialization/comptime_key.hpp>
 #include <memory>
 

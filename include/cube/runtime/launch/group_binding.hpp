@@ -87,7 +87,7 @@ struct Binding<Var<S>> : GroupBinding {
     return count_fields<S>();
   }
   static Var<S> proxy(const Argument*, u32 position) {
-    Seq<ir::Value> values(fields_of<S>().size());
+    std::vector<ir::Value> values(fields_of<S>().size());
     for (ir::Value& value : values) value = record::scalar_parameter(++position);
     return Access::make<Var<S>>(values, Location());
   }

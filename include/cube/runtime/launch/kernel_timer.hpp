@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cstdio>
-#include <cube/core/seq.hpp>
 #include <cube/runtime/streams/ordering.hpp>
+#include <cube/support/span.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::detail {
 
@@ -21,7 +22,7 @@ class KernelTimer {
   /// A launch lies between these two. One that throws is never stopped, and does not count.
   void start(StreamCore& stream, const Program& program, const Dim3& units) {
     if (pending_.size() >= max_pending) add_up(max_pending / 2);
-    Timed& timed = pending_.push_back({row_of(program, units)});
+    Timed& timed = pending_.emplace_back(Timed{row_of(program, units)});
     timed.start = backend_.open_event(true);
     timed.end = backend_.open_event(true);
     backend_.record(stream.handle, timed.start);
@@ -39,14 +40,14 @@ class KernelTimer {
   }
 
   /// It waits for the launches that it has timed.
-  const Seq<Row>& rows() {
+  const std::vector<Row>& rows() {
     add_up(pending_.size());
     return rows_;
   }
 
   /// The slowest first.
   std::string table() {
-    Seq<Row> left = rows();
+    std::vector<Row> left = rows();
     std::string out = "  launches    total ms     each us  registers  spilled  shared  occupancy  kernel\n";
     for (; !left.empty(); left.pop_back()) {
       for (Row& row : left) {
@@ -101,7 +102,7 @@ class KernelTimer {
 
       close(timed);
     }
-    pending_.replace(0, count, {});
+    pending_.erase(pending_.begin(), pending_.begin() + count);
   }
 
   void close(Timed& timed) noexcept {
@@ -111,8 +112,8 @@ class KernelTimer {
   }
 
   Backend& backend_;
-  Seq<Row> rows_;
-  Seq<Timed> pending_;
+  std::vector<Row> rows_;
+  std::vector<Timed> pending_;
 };
 
 }  // namespace cube::detail

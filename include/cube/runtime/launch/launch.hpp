@@ -20,7 +20,7 @@ inline void check_devices(const Call& call, const DeviceCore& device) {
   }
 }
 
-[[gnu::cold, gnu::noinline]] inline Program& load(DeviceCore& device, Specialization& specialization) {
+[[gnu::cold]] inline Program& load(DeviceCore& device, Specialization& specialization) {
   // A program that makes a new kernel for each launch and never syncs is made to wait after this many.
   constexpr std::size_t max_orphans = 256;
   std::size_t orphans = 0;
@@ -44,7 +44,7 @@ inline Program& program_of(DeviceCore& device, Specialization& specialization) {
 
 /// The memory for launch information that does not fit among a kernel's parameters.
 struct UploadedInfo {
-  [[gnu::cold, gnu::noinline]] UploadedInfo(StreamCore& stream, u64 bytes)
+  [[gnu::cold]] UploadedInfo(StreamCore& stream, u64 bytes)
       : pinned(allocate_pinned(stream.device, bytes)), on_device(allocate_pooled(stream, bytes, false)) {}
 
   std::shared_ptr<Allocation> pinned, on_device;
@@ -55,7 +55,7 @@ inline bool queue_launch(StreamCore& stream, const Call& call, const Specializat
                          Invocation& invocation, const UploadedInfo* info) {
   DeviceCore& device = stream.device;
   Program& program = *specialization.program;
-  const u8* const written = specialization.written.begin();
+  const u8* const written = specialization.written.data();
   const std::lock_guard lock(device.mutex);
   const struct Turn {
     DeviceCore& device;
@@ -81,9 +81,8 @@ inline bool queue_launch(StreamCore& stream, const Call& call, const Specializat
   return program.can_report && device.count_reports(stream.reports, 1);
 }
 
-[[gnu::cold, gnu::noinline]] inline bool launch_with_upload(StreamCore& stream, const Call& call,
-                                                            const Specialization& specialization,
-                                                            Invocation& invocation) {
+[[gnu::cold]] inline bool launch_with_upload(StreamCore& stream, const Call& call, const Specialization& specialization,
+                                             Invocation& invocation) {
   const UploadedInfo info(stream, specialization.program->uploaded_bytes);
   invocation.pinned_info = info.pinned->address;
   invocation.device_info = info.on_device->address;

@@ -9,7 +9,7 @@ namespace cube::detail {
 CUBE_DETAIL_SEAM std::vector<KernelStats> seam::measure(DeviceCore& device, FunctionRef<> body) {
   struct Watch {
     DeviceCore& device;
-    Seq<KernelTimer::Row> before = {};
+    std::vector<KernelTimer::Row> before = {};
     ~Watch() {
       if (device.mutex.is_abandoned()) return;
       const DeviceCore::Lock lock(device);
@@ -19,7 +19,7 @@ CUBE_DETAIL_SEAM std::vector<KernelStats> seam::measure(DeviceCore& device, Func
   const auto watch_from_now = [&] {
     const DeviceCore::Lock lock(device);
     device.refuse_while_recording("measure");
-    Seq<KernelTimer::Row> before = device.timer.rows();
+    std::vector<KernelTimer::Row> before = device.timer.rows();
     device.timer.watchers += 1;
     return Watch{device, std::move(before)};
   };
@@ -30,7 +30,7 @@ CUBE_DETAIL_SEAM std::vector<KernelStats> seam::measure(DeviceCore& device, Func
   const DeviceCore::Lock lock(device);
   device.failures.throw_all();
   std::vector<KernelStats> found;
-  const Seq<KernelTimer::Row>& rows = device.timer.rows();
+  const std::vector<KernelTimer::Row>& rows = device.timer.rows();
   for (std::size_t i = 0; i < rows.size(); ++i) {
     KernelStats stats = rows[i].stats;
     if (i < watch.before.size()) {

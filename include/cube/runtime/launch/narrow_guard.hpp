@@ -2,9 +2,10 @@
 #pragma once
 
 #include <atomic>
-#include <cube/core/seq.hpp>
 #include <cube/passes/narrowing/range_program.hpp>
 #include <cube/runtime/launch/plan.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::detail {
 
@@ -25,14 +26,14 @@ class NarrowGuard {
   using Range = ir::narrowing::Range;
 
   struct Evaluation {
-    Seq<Range> ranges;
+    std::vector<Range> ranges;
     bool is_done = false, holds = false;
   };
 
   /// A thread that finds another at the kept evaluation makes one of its own, and so never waits.
-  [[gnu::noinline]] bool test(const Call& call, const Dim3& cubes) {
+  bool test(const Call& call, const Dim3& cubes) {
     if (is_busy_.exchange(true, std::memory_order_acquire)) {
-      Evaluation own{Seq<Range>(precondition_.terms.size())};
+      Evaluation own{std::vector<Range>(precondition_.terms.size())};
       return update(own, call, cubes);
     }
     const bool holds = update(latest_, call, cubes);
@@ -57,7 +58,7 @@ class NarrowGuard {
   }
 
   ir::narrowing::Precondition precondition_;
-  Seq<u32> inputs_;
+  std::vector<u32> inputs_;
   Evaluation latest_;
   std::atomic<bool> is_busy_ = false;
 };

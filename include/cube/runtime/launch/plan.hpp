@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cube/core/launch.hpp>
-#include <cube/runtime/specialization/kernel_core.hpp>
 #include <cube/runtime/seam.hpp>
+#include <cube/runtime/specialization/kernel_core.hpp>
 #include <string>
 
 namespace cube::detail {
@@ -41,7 +41,7 @@ class Planner {
  private:
   static constexpr const char* axes[] = {"x", "y", "z"};
 
-  [[noreturn, gnu::cold, gnu::noinline]] void refuse(Pieces why) const { refuse_launch(call_.kernel, why); }
+  [[noreturn, gnu::cold]] void refuse(Pieces why) const { refuse_launch(call_.kernel, why); }
 
   void check_buffers() const {
     if (call_.count <= max_buffers) return;

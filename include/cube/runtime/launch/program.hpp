@@ -2,13 +2,14 @@
 #pragma once
 
 #include <atomic>
-#include <cube/core/seq.hpp>
 #include <cube/core/statistics.hpp>
 #include <cube/ir/signature.hpp>
 #include <cube/runtime/fork.hpp>
+#include <cube/support/span.hpp>
 #include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 namespace cube::detail {
 
@@ -58,11 +59,11 @@ class ProgramTable {
   }
 
   /// All launches up to `finished` have ended. What nothing needs any more goes to `dropped`, if there is one.
-  void note_finished(u64 finished, Seq<std::shared_ptr<const void>>* dropped) {
+  void note_finished(u64 finished, std::vector<std::shared_ptr<const void>>* dropped) {
     const std::lock_guard lock(mutex_);
     finished_ = finished;
     if (dropped == nullptr) return;
-    programs_.remove_if([&](const std::shared_ptr<Program>& program) {
+    std::erase_if(programs_, [&](const std::shared_ptr<Program>& program) {
       const bool is_needless = program.use_count() == 1 && program->last_launch <= finished;
       if (is_needless) dropped->push_back(program);
       return is_needless;
@@ -83,7 +84,7 @@ class ProgramTable {
 
  private:
   Mutex mutex_;
-  Seq<std::shared_ptr<Program>> programs_;
+  std::vector<std::shared_ptr<Program>> programs_;
   u32 count_ = 0;
   u64 finished_ = 0;
 };

@@ -26,7 +26,7 @@ inline const char* tile_misfit(const Argument& tensor, bool has_map) {
   return nullptr;
 }
 
-[[gnu::noinline]] inline void check_tile_sources(const Call& call, Span<ir::TileSource> sources) {
+inline void check_tile_sources(const Call& call, Span<ir::TileSource> sources) {
   for (const ir::TileSource& source : sources) {
     const Argument& tensor = call.arguments[source.parameter];
     if (const char* const why = tile_misfit(tensor, source.has_map())) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/runtime/memory/transfers.hpp>
+#include <vector>
 
 namespace cube::detail {
 
@@ -55,7 +56,7 @@ inline void copy_across(StreamCore& stream, const Extent& to, const Extent& from
 }
 
 /// Gives the taints of the values.
-inline Seq<TaintedRange> read_for_copy(u8* to, const Extent& from) {
+inline std::vector<TaintedRange> read_for_copy(u8* to, const Extent& from) {
   DeviceCore& device = from.allocation->device;
   if (!from.allocation->is_pinned)
     return read_values(from, [&](StreamCore& stream) { read_now(stream, to, from.address, from.bytes); });
@@ -70,19 +71,19 @@ inline Seq<TaintedRange> read_for_copy(u8* to, const Extent& from) {
 
 /// For devices that share no driver.
 inline void copy_through_host(StreamCore& stream, const Extent& to, const Extent& from) {
-  Seq<u8> values(to.bytes);
+  std::vector<u8> values(to.bytes);
   std::shared_ptr<Transfer> taints;
-  if (Seq<TaintedRange> found = read_for_copy(values.begin(), from); !found.empty()) {
+  if (std::vector<TaintedRange> found = read_for_copy(values.data(), from); !found.empty()) {
     taints = std::make_shared<Transfer>();
     taints->name = copy_name(from);
     taints->fill_in(std::move(found), from.address, to.address);
   }
   DeviceCore& device = to.allocation->device;
   StreamCore& writer = &device == &stream.device ? stream : device.default_stream();
-  if (!to.allocation->is_pinned) return write_values(writer, to, values.begin(), false, taints);
+  if (!to.allocation->is_pinned) return write_values(writer, to, values.data(), false, taints);
   seam::take_to_host(to, true);
   const DeviceCore::Lock lock(device);
-  std::memcpy(host_pointer(to.address), values.begin(), to.bytes);
+  std::memcpy(host_pointer(to.address), values.data(), to.bytes);
   device.failures.note_arrival(writer, to, taints);
 }
 

@@ -2,10 +2,11 @@
 #pragma once
 
 #include <bit>
-#include <cube/core/seq.hpp>
 #include <cube/runtime/backend.hpp>
+#include <cube/support/span.hpp>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 namespace cube::detail {
 
@@ -35,7 +36,7 @@ class PinnedPool {
   }
 
   void trim() {
-    Seq<Block> blocks;
+    std::vector<Block> blocks;
     {
       const std::lock_guard lock(mutex_);
       blocks.swap(kept_);
@@ -58,7 +59,7 @@ class PinnedPool {
     {
       const std::lock_guard lock(mutex_);
       if (kept_bytes_ + block.bytes <= max_kept_bytes) {
-        kept_bytes_ += kept_.push_back(block).bytes;
+        kept_bytes_ += kept_.emplace_back(block).bytes;
         return;
       }
     }
@@ -72,7 +73,7 @@ class PinnedPool {
 
   Backend& backend_;
   Mutex mutex_;
-  Seq<Block> kept_;
+  std::vector<Block> kept_;
   u64 kept_bytes_ = 0;
   std::atomic<u64> held_bytes_ = 0;
 };

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <algorithm>
-#include <cube/support/function_ref.hpp>
 #include <cube/runtime/streams/ordering.hpp>
+#include <cube/support/function_ref.hpp>
 #include <map>
+#include <vector>
 
 namespace cube::detail {
 
@@ -57,7 +58,7 @@ class Regions {
               {use.stream, use.serial, std::max(use.begin, region.begin), std::min(use.end, region.end), use.writes});
     }
     // The region speaks for these from now on.
-    departed_.remove_if([&](const Use& use) {
+    std::erase_if(departed_, [&](const Use& use) {
       return use.serial <= use.stream->finished || (region.begin <= use.begin && use.end <= region.end);
     });
   }
@@ -81,8 +82,8 @@ class Regions {
     }
   }
 
-  Map by_end_;         // They are disjoint.
-  Seq<Use> departed_;  // of wraps that are gone
+  Map by_end_;                 // They are disjoint.
+  std::vector<Use> departed_;  // of wraps that are gone
 };
 
 }  // namespace cube::detail

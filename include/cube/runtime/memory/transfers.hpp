@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <cube/runtime/memory/allocation.hpp>
+#include <vector>
 
 namespace cube::detail {
 
@@ -54,7 +55,7 @@ CUBE_DETAIL_SEAM void seam::write(StreamCore& stream, const Extent& to, const vo
 /// Waits for the work that writes this memory, or with `touch.writes` for all that uses it.
 inline void wait_for_users(const Touch& touch, const StreamCore* except = nullptr) {
   DeviceCore& device = touch.extent.allocation->device;
-  Seq<Use> uses;
+  std::vector<Use> uses;
   {
     const DeviceCore::Lock lock(device);
     device.refuse_while_recording("wait");
@@ -80,9 +81,9 @@ inline void gather(StreamCore& stream, u8* to, const Extent& from, u64 bytes_eac
     is_dense &= shape[axis] == 1 || strides[axis] == count;
   if (is_dense) return read_now(stream, to, from.address, from.bytes);
 
-  Seq<u8> storage(from.bytes / count <= max_copied_gap ? from.bytes : 0);
-  if (!storage.empty()) read_now(stream, storage.begin(), from.address, from.bytes);
-  Seq<u64> position(shape.size());
+  std::vector<u8> storage(from.bytes / count <= max_copied_gap ? from.bytes : 0);
+  if (!storage.empty()) read_now(stream, storage.data(), from.address, from.bytes);
+  std::vector<u64> position(shape.size());
   for (u64 done = 0, offset = 0; done < count; ++done, to += bytes_each) {
     if (storage.empty()) {
       read_now(stream, to, from.address + offset * bytes_each, bytes_each);
@@ -98,7 +99,7 @@ inline void gather(StreamCore& stream, u8* to, const Extent& from, u64 bytes_eac
 }
 
 /// Waits for the writers of the memory. Then, under one lock, it calls `look` and gives the taints of what that saw.
-inline Seq<TaintedRange> read_values(const Extent& from, FunctionRef<StreamCore&> look) {
+inline std::vector<TaintedRange> read_values(const Extent& from, FunctionRef<StreamCore&> look) {
   DeviceCore& device = from.allocation->device;
   StreamCore& stream = device.default_stream();
   wait_for_users({from, false}, &stream);
@@ -112,7 +113,7 @@ inline Seq<TaintedRange> read_values(const Extent& from, FunctionRef<StreamCore&
 }
 
 CUBE_DETAIL_SEAM void seam::read(void* to, const Extent& from, u64 bytes_each, Span<u64> shape, Span<u64> strides) {
-  const Seq<TaintedRange> taints = read_values(
+  const std::vector<TaintedRange> taints = read_values(
       from, [&](StreamCore& stream) { gather(stream, static_cast<u8*>(to), from, bytes_each, shape, strides); });
   if (taints.empty() && from.bytes != 0) return;
   DeviceCore& device = from.allocation->device;

@@ -5,8 +5,8 @@
 #include <concepts>
 #include <cstring>
 #include <cube/core/scalar.hpp>
-#include <cube/core/seq.hpp>
 #include <cube/runtime/specialization/aggregate_members.hpp>
+#include <cube/support/span.hpp>
 #include <initializer_list>
 #include <limits>
 #include <memory>
@@ -15,6 +15,7 @@
 #include <string>
 #include <string_view>
 #include <tuple>
+#include <vector>
 
 namespace cube::detail {
 
@@ -26,17 +27,17 @@ inline constexpr bool may_hold_address = alignof(T) >= alignof(void*) && !std::i
 struct ComptimeKey {
   std::string bytes;  ///< of all other parts
   u32 opaque_parts = 0;
-  Seq<std::shared_ptr<const void>> copies;  ///< of those, if they were asked for and have `==`
+  std::vector<std::shared_ptr<const void>> copies;  ///< of those, if they were asked for and have `==`
 };
 
 /// Is shown the parts of a value, and either writes them to a key or compares them with one.
 class KeyVisitor {
  public:
   /// Opaque parts count only `with_opaque`. Their copies may dangle, unless the kernel's author has promised otherwise.
-  static KeyVisitor writing(ComptimeKey& key, bool with_opaque, Seq<u64>* floats = nullptr) {
+  static KeyVisitor writing(ComptimeKey& key, bool with_opaque, std::vector<u64>* floats = nullptr) {
     return {&key, key, with_opaque, floats};
   }
-  static KeyVisitor comparing(const ComptimeKey& key, bool with_opaque, Seq<u64>* floats = nullptr) {
+  static KeyVisitor comparing(const ComptimeKey& key, bool with_opaque, std::vector<u64>* floats = nullptr) {
     return {nullptr, key, with_opaque, floats};
   }
 
@@ -64,16 +65,16 @@ class KeyVisitor {
   /// visitor was given a list for floats, they go there, and are no part of the key.
   void add_floats(Span<u64> bits) {
     if (!with_opaque_) return;
-    floats_ != nullptr ? floats_->append(bits) : add_bytes(bits.begin(), bits.size() * sizeof(u64));
+    floats_ != nullptr ? append_range(*floats_, bits) : add_bytes(bits.begin(), bits.size() * sizeof(u64));
   }
 
  private:
-  KeyVisitor(ComptimeKey* written, const ComptimeKey& key, bool with_opaque, Seq<u64>* floats)
+  KeyVisitor(ComptimeKey* written, const ComptimeKey& key, bool with_opaque, std::vector<u64>* floats)
       : written_(written), key_(key), floats_(floats), with_opaque_(with_opaque) {}
 
   ComptimeKey* written_;
   const ComptimeKey& key_;
-  Seq<u64>* floats_;
+  std::vector<u64>* floats_;
   bool with_opaque_, is_same_ = true;
   std::size_t next_byte_ = 0, next_copy_ = 0;
 };

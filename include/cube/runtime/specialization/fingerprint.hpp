@@ -18,7 +18,7 @@ struct Fingerprint {
 };
 
 /// Of a trace that has not been finished.
-[[gnu::noinline]] inline Fingerprint fingerprint_of(const ir::Function& function) {
+inline Fingerprint fingerprint_of(const ir::Function& function) {
   Fingerprint print;
   std::size_t size = 0;
   // Appending each word to the string would take as long as tracing.

@@ -17,9 +17,8 @@ class RoundingHazards {
  public:
   RoundingHazards() = default;
 
-  [[gnu::noinline]] explicit RoundingHazards(const ir::Function& raw)
-      : has_fast_math_(raw.signature.options.fast_math) {
-    Seq<Facts> facts(raw.value_count());
+  explicit RoundingHazards(const ir::Function& raw) : has_fast_math_(raw.signature.options.fast_math) {
+    std::vector<Facts> facts(raw.value_count());
     for (const ir::Node& node : raw.nodes()) follow(raw, node, facts);
     has_fusing_choice_ &= raw.signature.options.fuse;
     for (ir::NodeId id = raw.node_count(); id-- > 0;) {
@@ -52,7 +51,7 @@ class RoundingHazards {
     ir::Value stored;            ///< for a slot, the latest; for a load from one, what that was
   };
 
-  void follow(const ir::Function& raw, const ir::Node& node, Seq<Facts>& facts) {
+  void follow(const ir::Function& raw, const ir::Node& node, std::vector<Facts>& facts) {
     using ir::Op;
     const bool is_of_slot = !node.operands.empty() && raw.type(node.operands[0]).space == ir::Space::slot;
     if (node.op == Op::store && is_of_slot) facts[node.operands[0].id].stored = node.operands[1];
@@ -82,7 +81,7 @@ class RoundingHazards {
     has_power_ |= node.op == Op::pow;
   }
 
-  Seq<u8> is_folded_;
+  std::vector<u8> is_folded_;
   bool has_fusing_choice_ = false, has_division_ = false, has_power_ = false, has_fast_math_ = false;
 };
 
@@ -94,10 +93,10 @@ class FloatArguments {
 
   /// Those in which the trace differs from `earlier` ones of the same code. Floats that have always been equal, as in
   /// an unrolled loop, share an argument.
-  [[gnu::noinline]] FloatArguments(const ir::Function& raw, const Fingerprint& print, Span<const Fingerprint*> earlier)
+  FloatArguments(const ir::Function& raw, const Fingerprint& print, Span<const Fingerprint*> earlier)
       : hazards_(raw), argument_of_(print.floats.size(), ir::no_id) {
     ir::HashTable known;
-    Seq<u64> histories;
+    std::vector<u64> histories;
     for (const ir::Node& node : raw.nodes()) {
       if (!is_host_float(node)) continue;
       const u32 index = node.attributes.index;
@@ -164,7 +163,7 @@ class FloatArguments {
     Replacer(const ir::Function& raw, const FloatArguments& floats) : Rewriter(raw) {
       const std::size_t count = floats.sources_.size(), first = raw.signature.parameters.size();
       constexpr std::size_t widths = max_vector_width + 1;
-      Seq<ir::Value> values(count * widths);
+      std::vector<ir::Value> values(count * widths);
       builder.location = raw.signature.location;
       for (std::size_t k = 0; k < count; ++k) {
         result.signature.parameters.push_back(floats.sources_[k].parameter());
@@ -183,8 +182,8 @@ class FloatArguments {
   };
 
   RoundingHazards hazards_;
-  Seq<u32> argument_of_;  // by float; `no_id` for a constant
-  Seq<Source> sources_;   // by argument
+  std::vector<u32> argument_of_;  // by float; `no_id` for a constant
+  std::vector<Source> sources_;   // by argument
 };
 
 }  // namespace cube::detail

@@ -17,10 +17,10 @@ class FloatSample {
       : key_(request, true, &key_floats_), trace_floats_(print.floats) {
     std::map<u64, u32> first_with;
     for (u32 i = 0; i < key_floats_.size(); ++i) first_with.emplace(key_floats_[i], i);
-    Seq<u8> is_traced(key_floats_.size());
+    std::vector<u8> is_traced(key_floats_.size());
     for (const u64 bits : trace_floats_) {
       const auto first = first_with.find(bits);
-      if (sources_.push_back(first != first_with.end() ? first->second : ir::no_id) != ir::no_id)
+      if (sources_.emplace_back(first != first_with.end() ? first->second : ir::no_id) != ir::no_id)
         is_traced[first->second] = 1;
     }
     for (const u64 bits : key_floats_) twins_.push_back(is_traced[first_with[bits]] ? first_with[bits] : ir::no_id);
@@ -30,7 +30,7 @@ class FloatSample {
 
   /// Fills in `print.floats`, unless it gives false.
   bool predict(const Request& request, Fingerprint& print) const {
-    Seq<u64> now;
+    std::vector<u64> now;
     if (!key_.matches(request, &now)) return false;
     for (std::size_t i = 0; i < twins_.size(); ++i) {
       if (now[i] != (twins_[i] != ir::no_id ? now[twins_[i]] : key_floats_[i])) return false;
@@ -43,11 +43,11 @@ class FloatSample {
   }
 
  private:
-  Seq<u64> key_floats_;
+  std::vector<u64> key_floats_;
   LaunchKey key_;  // without those
   std::vector<u64> trace_floats_;
-  Seq<u32> sources_;  // for each float of the trace, the first of the key's with its bits, or `no_id`
-  Seq<u32> twins_;    // the same for those of the key. One that the trace lacks has `no_id`, and must not change.
+  std::vector<u32> sources_;  // for each float of the trace, the first of the key's with its bits, or `no_id`
+  std::vector<u32> twins_;  // the same for those of the key. One that the trace lacks has `no_id`, and must not change.
 };
 
 }  // namespace cube::detail

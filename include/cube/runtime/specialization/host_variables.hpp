@@ -4,10 +4,11 @@
 // the code. So the lambda is traced again with bodies skipped, and with those of loops run twice.
 #pragma once
 
-#include <cube/support/function_ref.hpp>
 #include <cube/runtime/specialization/trace_comparison.hpp>
+#include <cube/support/function_ref.hpp>
 #include <exception>
 #include <optional>
+#include <vector>
 
 namespace cube::detail {
 
@@ -68,11 +69,12 @@ class HostVariableCheck {
   };
 
   /// For any two bodies at one depth, some plan skips the first and runs the second, and another does the opposite.
-  static Seq<BodyPlan> plans_for(const BodyLog& bodies) {
-    Seq<BodyPlan> plans;
+  static std::vector<BodyPlan> plans_for(const BodyLog& bodies) {
+    std::vector<BodyPlan> plans;
     for (u32 depth = 0; depth < bodies.counts.size(); ++depth) {
       plans.push_back({depth});
-      for (u32 mask = 1; mask < bodies.counts[depth]; mask *= 2) plans.append({{depth, mask, 0}, {depth, mask, mask}});
+      for (u32 mask = 1; mask < bodies.counts[depth]; mask *= 2)
+        detail::append_range(plans, {{depth, mask, 0}, {depth, mask, mask}});
     }
     if (bodies.has_loops) plans.push_back({.repeats_loops = true});
     return plans;
@@ -123,7 +125,7 @@ class HostVariableCheck {
 
   const ir::Signature& signature_;
   FunctionRef<> lambda_;
-  Seq<Trial> earlier_;
+  std::vector<Trial> earlier_;
 };
 
 }  // namespace cube::detail

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <cube/core/location.hpp>
 #include <cube/core/options.hpp>
-#include <cube/runtime/launch/argument.hpp>
 #include <cube/runtime/fork.hpp>
+#include <cube/runtime/launch/argument.hpp>
 #include <memory>
 #include <mutex>
 #include <new>

@@ -1,10 +1,11 @@
 // The facts about a launch that select a kernel's specialization.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/runtime/backend.hpp>
-#include <cube/runtime/specialization/comptime_key.hpp>
 #include <cube/runtime/launch/plan.hpp>
+#include <cube/runtime/specialization/comptime_key.hpp>
+#include <cube/support/span.hpp>
+#include <vector>
 
 namespace cube::detail {
 
@@ -22,7 +23,7 @@ struct Request {
 class LaunchKey {
  public:
   /// `with_opaque`: whether the opaque parts of Comptime values count. With `floats`, their floats go there instead.
-  [[gnu::cold]] LaunchKey(const Request& request, bool with_opaque, Seq<u64>* floats = nullptr)
+  [[gnu::cold]] LaunchKey(const Request& request, bool with_opaque, std::vector<u64>* floats = nullptr)
       : backend_(request.backend),
         target_(request.target),
         geometry_(request.plan.geometry),
@@ -36,7 +37,7 @@ class LaunchKey {
     }
   }
 
-  bool matches(const Request& request, Seq<u64>* floats = nullptr) const {
+  bool matches(const Request& request, std::vector<u64>* floats = nullptr) const {
     const Call& call = request.call;
     if (backend_ != request.backend) return false;
     if (backend_ == nullptr && (target_ != request.target || keeps_constants_ != request.keeps_constants)) return false;
@@ -66,8 +67,8 @@ class LaunchKey {
   Target target_;
   ir::Geometry geometry_;
   bool keeps_constants_, with_opaque_;
-  Seq<ir::Parameter> parameters_;
-  Seq<ComptimeKey> comptime_keys_;
+  std::vector<ir::Parameter> parameters_;
+  std::vector<ComptimeKey> comptime_keys_;
 };
 
 }  // namespace cube::detail

@@ -8,12 +8,13 @@
 #include <cube/runtime/launch/launch.hpp>
 #include <cube/runtime/streams/recording.hpp>
 #include <exception>
+#include <vector>
 
 namespace cube::detail {
 
 /// Calls `work` with each number below `count`, and then throws the error of the lowest that had one.
 inline void in_parallel(std::size_t count, FunctionRef<std::size_t> work) {
-  Seq<std::exception_ptr> errors(count);
+  std::vector<std::exception_ptr> errors(count);
   std::atomic<std::size_t> next = 0;
   const auto worker = [&] {
     for (std::size_t i = 0; (i = next++) < count;) {
@@ -28,7 +29,7 @@ inline void in_parallel(std::size_t count, FunctionRef<std::size_t> work) {
 
   cpu_set_t allowed;
   const int cores = count > 1 && sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  Seq<pthread_t> threads;
+  std::vector<pthread_t> threads;
   for (pthread_t thread{}; threads.size() + 1 < std::min(count, static_cast<std::size_t>(cores));) {
     if (pthread_create(&thread, nullptr, start, const_cast<void*>(static_cast<const void*>(&worker))) != 0) break;
     threads.push_back(thread);
@@ -53,7 +54,7 @@ class Rehearsal final : public Recorder {
       const Recording recording(*this);
       body(self);
     }
-    Seq<Found> found;
+    std::vector<Found> found;
     {
       const std::lock_guard lock(mutex_);
       found.swap(found_);
@@ -110,7 +111,7 @@ class Rehearsal final : public Recorder {
   const Target target_;
   const bool is_for_device_;
   Mutex mutex_;
-  Seq<Found> found_;
+  std::vector<Found> found_;
   std::atomic<int> optional_depth_ = 0;
 };
 

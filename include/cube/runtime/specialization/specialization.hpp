@@ -2,16 +2,17 @@
 #pragma once
 
 #include <atomic>
-#include <cube/core/seq.hpp>
 #include <cube/passes/pipeline.hpp>
 #include <cube/runtime/backend.hpp>
-#include <cube/runtime/specialization/float_sample.hpp>
 #include <cube/runtime/failures/footprint.hpp>
-#include <cube/runtime/specialization/launch_key.hpp>
 #include <cube/runtime/launch/narrow_guard.hpp>
+#include <cube/runtime/specialization/float_sample.hpp>
+#include <cube/runtime/specialization/launch_key.hpp>
 #include <cube/runtime/specialization/tracing.hpp>
+#include <cube/support/span.hpp>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 namespace cube::detail {
 
@@ -41,8 +42,8 @@ class Specialization : public std::enable_shared_from_this<Specialization> {
   const LaunchKey key;
   const Fingerprint print;  ///< empty if the key alone selects it
   const FloatArguments floats;
-  Seq<u8> written;  ///< by parameter
-  const Seq<ir::TileSource> tile_sources;
+  std::vector<u8> written;  ///< by parameter
+  const std::vector<ir::TileSource> tile_sources;
   const std::shared_ptr<const Footprint> footprint;
   NarrowGuard narrow_guard;
 

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <atomic>
-#include <cube/core/seq.hpp>
 #include <cube/passes/explicit_fma.hpp>
-#include <cube/runtime/specialization/specialization.hpp>
 #include <cube/runtime/launch/tile_sources.hpp>
+#include <cube/runtime/specialization/specialization.hpp>
+#include <cube/support/span.hpp>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -41,7 +41,7 @@ class Selected {
   Specialization& specialization;
 
  private:
-  [[gnu::noinline]] void extend(Span<Argument> floats) {
+  void extend(Span<Argument> floats) {
     extended_.reserve(own_.size() + floats.size());
     for (const Span<Argument> part : {own_, floats}) extended_.insert(extended_.end(), part.begin(), part.end());
   }
@@ -58,7 +58,7 @@ class SpecializationCache {
   /// The first shortcuts are never forgotten, so that a launch can search them without the lock.
   static constexpr std::size_t max_permanent = 32;
 
-  [[gnu::noinline]] Selected select(const Request& request) {
+  Selected select(const Request& request) {
     // The lambda may launch its own kernel, and so change the lists.
     const std::shared_ptr<Shortcut> known = find_shortcut(request);
     if (known == nullptr) return select_by_floats(request);
@@ -110,7 +110,7 @@ class SpecializationCache {
     const bool is_keyed = !kernel.may_change && LaunchKey(request, false).is_complete();
     const Fingerprint print = is_keyed ? Fingerprint() : fingerprint_of(raw.function);
     const auto find_or_add = [&](const Request& wanted) {
-      Seq<std::shared_ptr<Specialization>> alike;
+      std::vector<std::shared_ptr<Specialization>> alike;
       for (const std::shared_ptr<Specialization>& known : specializations_) {
         if (!known->key.matches(wanted) || known->print.code != print.code) continue;
         if (known->floats.suit(known->print, print)) return known;
@@ -153,7 +153,7 @@ class SpecializationCache {
   [[gnu::cold]] std::shared_ptr<Specialization> add_specialization(const Request& request, const ir::Function& raw,
                                                                    const Fingerprint& print,
                                                                    Span<std::shared_ptr<Specialization>> alike) {
-    Seq<const Fingerprint*> earlier;
+    std::vector<const Fingerprint*> earlier;
     for (const std::shared_ptr<Specialization>& other : alike) earlier.push_back(&other->print);
     const FloatArguments floats = alike.empty() ? FloatArguments() : FloatArguments(raw, print, earlier);
     ir::Function function = finish_call(request.call.kernel, raw, floats);
@@ -162,9 +162,9 @@ class SpecializationCache {
     auto made = std::make_shared<Specialization>(request, std::move(function), print, floats);
     if (specializations_.size() >= max_entries) {
       const std::shared_ptr<Specialization> evicted = take_oldest(specializations_);
-      recent_.remove_if([&](const std::shared_ptr<Shortcut>& each) { return each->specialization == evicted; });
+      std::erase_if(recent_, [&](const std::shared_ptr<Shortcut>& each) { return each->specialization == evicted; });
     }
-    return specializations_.push_back(std::move(made));
+    return specializations_.emplace_back(std::move(made));
   }
 
   [[gnu::cold]] void add_shortcut(KernelCore& kernel, Shortcut shortcut) {
@@ -173,7 +173,7 @@ class SpecializationCache {
     made->last_use = clock_;
     if (made->trace == nullptr && permanent_.size() < max_permanent) {
       made->older = kernel.newest.load(std::memory_order_relaxed);
-      kernel.newest.store(permanent_.push_back(made).get(), std::memory_order_release);
+      kernel.newest.store(permanent_.emplace_back(made).get(), std::memory_order_release);
       return;
     }
     if (recent_.size() >= max_entries) take_oldest(recent_);
@@ -181,22 +181,22 @@ class SpecializationCache {
   }
 
   template <class T>
-  static std::shared_ptr<T> take_oldest(Seq<std::shared_ptr<T>>& entries) {
+  static std::shared_ptr<T> take_oldest(std::vector<std::shared_ptr<T>>& entries) {
     std::shared_ptr<T> oldest = entries[0];
     for (const std::shared_ptr<T>& entry : entries) {
       if (entry->last_use < oldest->last_use) oldest = entry;
     }
-    entries.remove_if([&](const std::shared_ptr<T>& entry) { return entry == oldest; });
+    std::erase_if(entries, [&](const std::shared_ptr<T>& entry) { return entry == oldest; });
     return oldest;
   }
 
-  Seq<std::shared_ptr<Specialization>> specializations_;
-  Seq<std::shared_ptr<Shortcut>> permanent_, recent_;
+  std::vector<std::shared_ptr<Specialization>> specializations_;
+  std::vector<std::shared_ptr<Shortcut>> permanent_, recent_;
   u64 clock_ = 0;
 };
 
 /// Threads that need the same new one wait for the first.
-[[gnu::noinline]] inline Selected search_specializations(const Request& request) {
+inline Selected search_specializations(const Request& request) {
   KernelCore& kernel = request.call.kernel;
   for (const Shortcut* known = kernel.newest.load(std::memory_order_acquire); known != nullptr; known = known->older) {
     if (!known->key.matches(request)) continue;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/lang/record/trace.hpp>
+#include <vector>
 
 namespace cube::detail {
 
@@ -16,8 +17,8 @@ class TraceComparison {
   /// `usual` ran each body once. `other` may end early.
   TraceComparison(const RawTrace& usual, const RawTrace& other)
       : a_(usual.function), b_(other.function), twins_(other.function.value_count()) {
-    const Seq<Step> ours = steps_of(usual), theirs = steps_of(other);
-    Seq<std::size_t> body_starts;
+    const std::vector<Step> ours = steps_of(usual), theirs = steps_of(other);
+    std::vector<std::size_t> body_starts;
     std::size_t i = 0;
     for (std::size_t j = 0; j < theirs.size() && !differs; ++i, ++j) {
       const Kind kind = theirs[j].kind;
@@ -52,9 +53,9 @@ class TraceComparison {
   };
 
   /// Constants are left out, since each is made where it is first needed.
-  static Seq<Step> steps_of(const RawTrace& trace) {
-    Seq<Step> steps;
-    const BodyLog::Event* event = trace.bodies.events.begin();
+  static std::vector<Step> steps_of(const RawTrace& trace) {
+    std::vector<Step> steps;
+    auto event = trace.bodies.events.begin();
     for (const ir::Node& node : trace.function.nodes()) {
       for (; event != trace.bodies.events.end() && event->position == node.id; ++event)
         steps.push_back({nullptr, event->kind});
@@ -63,7 +64,7 @@ class TraceComparison {
     return steps;
   }
 
-  static std::size_t end_of_body(const Seq<Step>& steps, std::size_t i) {
+  static std::size_t end_of_body(const std::vector<Step>& steps, std::size_t i) {
     for (u32 depth = 1; depth != 0 && ++i < steps.size();) {
       if (steps[i].node == nullptr) depth = steps[i].kind == Kind::end ? depth - 1 : depth + 1;
     }
@@ -106,7 +107,7 @@ class TraceComparison {
   }
 
   const ir::Function &a_, &b_;
-  Seq<ir::Value> twins_;  // by the values of `b_`
+  std::vector<ir::Value> twins_;  // by the values of `b_`
 };
 
 }  // namespace cube::detail

@@ -1,16 +1,17 @@
 // Traces a kernel for one launch.
 #pragma once
 
-#include <cube/core/seq.hpp>
 #include <cube/ir/analysis/array_sizes.hpp>
 #include <cube/ir/finish/finish_trace.hpp>
 #include <cube/lang/record/trace.hpp>
 #include <cube/passes/cube_paths.hpp>
 #include <cube/runtime/environment.hpp>
+#include <cube/runtime/launch/plan.hpp>
 #include <cube/runtime/specialization/float_arguments.hpp>
 #include <cube/runtime/specialization/host_variables.hpp>
-#include <cube/runtime/launch/plan.hpp>
+#include <cube/support/span.hpp>
 #include <mutex>
+#include <vector>
 
 namespace cube::detail {
 

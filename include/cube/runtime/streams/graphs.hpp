@@ -2,11 +2,12 @@
 #pragma once
 
 #include <algorithm>
-#include <cube/runtime/memory/copies.hpp>
 #include <cube/runtime/launch/launch.hpp>
+#include <cube/runtime/memory/copies.hpp>
 #include <cube/runtime/streams/recording.hpp>
 #include <memory>
 #include <set>
+#include <vector>
 
 namespace cube::detail {
 
@@ -18,8 +19,8 @@ class GraphCore {
     Extent to = {}, from = {};
     Program* program = nullptr;
     Invocation invocation = {};
-    Seq<Argument> arguments = {};
-    Seq<Seq<u64>> axes = {};  ///< what the arguments' shapes and strides point to
+    std::vector<Argument> arguments = {};
+    std::vector<std::vector<u64>> axes = {};  ///< what the arguments' shapes and strides point to
   };
 
   explicit GraphCore(DeviceCore& device) : device(device) {}
@@ -35,13 +36,13 @@ class GraphCore {
 
   DeviceCore& device;
   void* native = nullptr;
-  Seq<Step> steps;
+  std::vector<Step> steps;
 
   u64 launches = 0, reporting_launches = 0;
-  Seq<Touch> touches;
+  std::vector<Touch> touches;
   const std::shared_ptr<WorkLog> work = std::make_shared<WorkLog>();  ///< Its launches count from 1.
-  Seq<std::shared_ptr<Program>> programs;
-  Seq<std::shared_ptr<const void>> allocations;
+  std::vector<std::shared_ptr<Program>> programs;
+  std::vector<std::shared_ptr<const void>> allocations;
   std::shared_ptr<const void> log;  ///< It is among the device's for as long as this lives.
   Extent log_extent;
   mutable ReportWindow reports;  ///< under the device's lock
@@ -179,7 +180,7 @@ class Capture final : public Recorder {
     graph_->log = std::shared_ptr<const void>(log.get(), [log](const void*) {
       if (log->device.mutex.is_abandoned()) return;
       const DeviceCore::Lock lock(log->device);
-      log->device.logs.remove_if([&](u64 address) { return address == log->address; });
+      std::erase_if(log->device.logs, [&](u64 address) { return address == log->address; });
     });
     // Replays write it, and so they also wait for one another.
     graph_->touches.push_back({log->whole(), true});
@@ -188,12 +189,12 @@ class Capture final : public Recorder {
   }
 
   void add_step(Program& program, const Invocation& invocation) {
-    GraphCore::Step& step = graph_->steps.push_back({.program = &program, .invocation = invocation});
-    step.arguments.append(invocation.arguments);
+    GraphCore::Step& step = graph_->steps.emplace_back(GraphCore::Step{.program = &program, .invocation = invocation});
+    detail::append_range(step.arguments, invocation.arguments);
     step.invocation.arguments = step.arguments;
     for (Argument& argument : step.arguments) {
       for (Span<u64>* const axes : {&argument.shape, &argument.strides})
-        *axes = step.axes.push_back({axes->begin(), axes->end()});
+        *axes = step.axes.emplace_back(axes->begin(), axes->end());
     }
   }
 
@@ -205,7 +206,7 @@ class Capture final : public Recorder {
   }
 
   /// Makes one of those that adjoin or overlap, so that a replay has few to order.
-  static void join_touches(Seq<Touch>& touches) {
+  static void join_touches(std::vector<Touch>& touches) {
     std::sort(touches.begin(), touches.end(), [](const Touch& a, const Touch& b) {
       return a.writes != b.writes ? b.writes : a.extent.address < b.extent.address;
     });
@@ -219,7 +220,7 @@ class Capture final : public Recorder {
         touches[kept++] = next;
       }
     }
-    touches.truncate(kept);
+    touches.resize(kept);
   }
 
   Mutex mutex_;

@@ -5,10 +5,11 @@
 #pragma once
 
 #include <algorithm>
-#include <cube/core/seq.hpp>
 #include <cube/runtime/backend.hpp>
 #include <cube/runtime/seam.hpp>
+#include <cube/support/span.hpp>
 #include <memory>
+#include <vector>
 
 namespace cube::detail {
 
@@ -26,7 +27,7 @@ struct Use {
 };
 
 /// Makes room in a list of uses, at the price of a wait that may not be needed: the two oldest of a stream become one.
-inline void merge_oldest_uses(Seq<Use>& uses) {
+inline void merge_oldest_uses(std::vector<Use>& uses) {
   for (std::size_t later = 1; later < uses.size(); ++later) {
     for (std::size_t earlier = 0; earlier < later; ++earlier) {
       const Use old = uses[earlier];
@@ -34,7 +35,8 @@ inline void merge_oldest_uses(Seq<Use>& uses) {
       if (old.stream != kept.stream) continue;
       kept = {kept.stream, std::max(old.serial, kept.serial), std::min(old.begin, kept.begin),
               std::max(old.end, kept.end), old.writes || kept.writes};
-      return uses.replace(earlier, 1, {});
+      uses.erase(uses.begin() + earlier);
+      return;
     }
   }
 }
@@ -46,12 +48,12 @@ struct Region {
   Region(u64 begin, u64 end) : begin(begin), end(end) { uses.reserve(usual_uses); }
 
   u64 begin, end;
-  Seq<Use> uses;  ///< the latest last
-  Seq<Allocation*> members;
+  std::vector<Use> uses;  ///< the latest last
+  std::vector<Allocation*> members;
 };
 
 /// For a use that has not waited for the others, and so takes the place of none.
-inline void add_use(Seq<Use>& uses, const Use& use) {
+inline void add_use(std::vector<Use>& uses, const Use& use) {
   if (uses.size() >= Region::max_uses) merge_oldest_uses(uses);
   uses.push_back(use);
 }
@@ -144,7 +146,7 @@ class StreamCore {
   [[gnu::always_inline]] void note(const Touch& touch) {
     if (touch.extent.bytes == 0) return;
     const Use made{this, latest, touch.extent.address, touch.extent.end(), touch.writes};
-    Seq<Use>& uses = touch.extent.allocation->region->uses;
+    std::vector<Use>& uses = touch.extent.allocation->region->uses;
     if (!uses.empty() && uses.back().stream == this && uses.back().writes == made.writes &&
         uses.back().begin == made.begin && uses.back().end == made.end) {
       uses.back().serial = latest;
@@ -195,7 +197,7 @@ class StreamCore {
   }
 
   /// Until `hand_back`, later work waits for the calling thread's per-thread stream.
-  [[gnu::noinline]] void follow_thread_stream() {
+  void follow_thread_stream() {
     if (has_followed_thread_) return;
     refuse_capture();
     backend.wait_for_thread_stream(handle);
@@ -245,8 +247,8 @@ class StreamCore {
     mark.serial = latest;
   }
 
-  [[gnu::noinline]] void add_latest(Seq<Use>& uses, const Use& made) const {
-    uses.remove_if([&](const Use& use) {
+  void add_latest(std::vector<Use>& uses, const Use& made) const {
+    std::erase_if(uses, [&](const Use& use) {
       const bool is_implied = made.writes || (use.stream == this && !use.writes);
       return (is_implied && made.begin <= use.begin && use.end <= made.end) || use.serial <= use.stream->finished;
     });
@@ -255,7 +257,7 @@ class StreamCore {
   }
 
   /// Keeps the list short. Where streams share out a buffer in parts, a longer one is worth its cost.
-  [[gnu::noinline]] void shorten(Seq<Use>& uses) const {
+  void shorten(std::vector<Use>& uses) const {
     bool is_shared = false;
     for (std::size_t i = 1; i < uses.size(); ++i) is_shared |= uses[i].stream != this;
     if (!is_shared || uses.size() >= Region::max_uses) merge_oldest_uses(uses);
@@ -266,7 +268,7 @@ class StreamCore {
   u32 oldest_mark_ = 0;
   bool has_followed_thread_ = false;
   u64 handed_back_ = 0;
-  Seq<Awaited> awaited_;  // by slot
+  std::vector<Awaited> awaited_;  // by slot
 };
 
 /// Stands in for a stream while the user's code shows what work it would give one.

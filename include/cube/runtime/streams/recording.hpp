@@ -18,7 +18,8 @@ class Recording {
     recorder_.is_over = true;
     if (recorder_.device.mutex.is_abandoned()) return;
     const DeviceCore::Lock lock(recorder_.device);
-    recorder_.device.recordings.remove_if([&](const DeviceCore::Recording& r) { return r.recorder == &recorder_; });
+    std::erase_if(recorder_.device.recordings,
+                  [&](const DeviceCore::Recording& r) { return r.recorder == &recorder_; });
   }
 
  private:
