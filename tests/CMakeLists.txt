@@ -29,8 +29,8 @@ set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS 
 # The programs that CI builds a second time, with sanitizers. Their tests are labelled `core`.
 add_custom_target(core_tests)
 
-foreach(folder language runtime checker ir passes codegen ops)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+foreach(folder language runtime tuning checker ir passes codegen ops)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(NOT dlpack_headers)
     list(FILTER sources EXCLUDE REGEX "/dlpack\\.cpp$")
   endif()
@@ -128,7 +128,7 @@ target_precompile_headers(test_driver REUSE_FROM test_support)
 cube_add_device_tests(driver test_driver)
 
 # The tests that use threads. CI builds them with ThreadSanitizer.
-add_executable(test_threads EXCLUDE_FROM_ALL runtime/threads.cpp runtime/precompile.cpp)
+add_executable(test_threads EXCLUDE_FROM_ALL runtime/streams/threads.cpp runtime/cache/precompile.cpp)
 target_link_libraries(test_threads PRIVATE test_support)
 target_precompile_headers(test_threads REUSE_FROM test_support)
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")

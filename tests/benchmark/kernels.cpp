@@ -243,7 +243,7 @@ TEST_CASE("the benchmark's kernels give what plain C++ gives") {
 }
 
 TEST_CASE("the profiles of the benchmark's kernels agree with the stand-in driver's counts") {
-  SKIP_UNLESS(device().name().starts_with("cuda") && std::filesystem::exists(log_path()), "simgpu and its log");
+  SKIP_UNLESS(device().name().starts_with("cuda") && std::filesystem::exists(log_path()), "the simulator's log");
   for (const Case& kernel : cases()) {
     INFO(kernel.name);
     Run interpreted{Device::open("check"), Bounds::unchecked}, compiled{device(), Bounds::unchecked};

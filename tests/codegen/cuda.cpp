@@ -73,7 +73,7 @@ TEST_CASE("a file's name stays text") {
 }
 
 TEST_CASE("vectors of every element size move 16 bytes at a time, checked or not") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   for (const Bounds bounds : {Bounds::report, Bounds::mask, Bounds::unchecked}) {
     for (const Compiled& compiled :
          {compile_axpy<u8>({bounds}), compile_axpy<i16>({bounds}), compile_axpy<f32>({bounds})}) {
@@ -87,7 +87,7 @@ TEST_CASE("vectors of every element size move 16 bytes at a time, checked or not
 }
 
 TEST_CASE("a checked read of a constant buffer has no branch") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const Kernel kernel{"k",
                       [](Array<const u32> in, Array<u32> out) { out.unchecked(0) = in[in[unit_pos()]]; },
                       {.bounds = Bounds::mask}};
@@ -98,7 +98,7 @@ TEST_CASE("a checked read of a constant buffer has no branch") {
 }
 
 TEST_CASE("neighbours in a row share one address") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const Kernel kernel{"k",
                       [](Tensor<const f32> in, Array<f32> out) {
                         const auto x = absolute_pos_x(), y = absolute_pos_y();
@@ -120,7 +120,7 @@ TEST_CASE("a vector of narrow lanes is shuffled a word at a time") {
 }
 
 TEST_CASE("the options fuse and fast_math choose the instructions") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   CHECK(occurrences(compile_axpy<f32>().ptx(), "fma.rn") == 4);
   CHECK(occurrences(compile_axpy<f32>({.fuse = false}).ptx(), "mul.rn") == 4);
   for (const bool fast : {false, true}) {
@@ -132,7 +132,7 @@ TEST_CASE("the options fuse and fast_math choose the instructions") {
 }
 
 TEST_CASE("every architecture from sm_75 that NVRTC knows gets a cubin") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   int compiled = 0;
   for (int architecture = 75; architecture < 140; ++architecture) {
     try {
@@ -147,7 +147,7 @@ TEST_CASE("every architecture from sm_75 that NVRTC knows gets a cubin") {
 }
 
 TEST_CASE("line information points at the user's line") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const int line = __LINE__ + 2;
   const Kernel kernel{"k", [](Array<u32> a) {
                         a[unit_pos()] = 1;
@@ -161,7 +161,7 @@ TEST_CASE("line information points at the user's line") {
 }
 
 TEST_CASE("a doubled percent sign is one in assembly without operands too") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const Kernel kernel{"k", [] { InlineAsm("{ .reg .u32 t; mov.u32 t, %%clock; }").nomem().emit(); }};
   CHECK(occurrences(compile(kernel, Target::cuda(80), one_unit).ptx(), "t, %clock;") == 1);
 }

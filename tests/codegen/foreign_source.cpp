@@ -42,7 +42,7 @@ struct EmptyCache {
 }  // namespace
 
 TEST_CASE("foreign source gets a layout with a field for each scalar, and its options") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const CudaSource source = {
       "extern \"C\" __global__ void axpy(short n, const float* __restrict__ x, double a, float* y) { *y = a * x[n] * "
       "FACTOR; } // no newline \\",
@@ -66,7 +66,7 @@ TEST_CASE("foreign source gets a layout with a field for each scalar, and its op
 }
 
 TEST_CASE("a template instance in a namespace gets its lowered name, from the cache too") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const EmptyCache cache;
   const CudaSource source = {
       "namespace my { template <class T, int N> __global__ void scale(T* a) { *a *= N; } }\n#define T 1\n#define P 2"};
@@ -82,22 +82,23 @@ TEST_CASE("a template instance in a namespace gets its lowered name, from the ca
 }
 
 TEST_CASE("foreign parameters may be spelled in any way that means the same") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
-  build_taking("", {});
-  build_taking("const void* const, const volatile float4* __restrict__, const float*, float a[], void* __restrict__",
-               {input, input, output, output, output});
-  build_taking("bool, const unsigned, Mode, const __grid_constant__ long long, Half",
-               {scalar_of(Scalar::boolean), scalar_of(Scalar::i32), scalar_of(Scalar::u8), scalar_of(Scalar::u64),
-                scalar_of(Scalar::f16)},
-               "enum class Mode : char {}; struct Half { short bits; };");
-  build_taking(
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
+  CHECK_NOTHROW(build_taking("", {}));
+  CHECK_NOTHROW(build_taking(
+      "const void* const, const volatile float4* __restrict__, const float*, float a[], void* __restrict__",
+      {input, input, output, output, output}));
+  CHECK_NOTHROW(build_taking("bool, const unsigned, Mode, const __grid_constant__ long long, Half",
+                             {scalar_of(Scalar::boolean), scalar_of(Scalar::i32), scalar_of(Scalar::u8),
+                              scalar_of(Scalar::u64), scalar_of(Scalar::f16)},
+                             "enum class Mode : char {}; struct Half { short bits; };"));
+  CHECK_NOTHROW(build_taking(
       "const int*, const char*, const unsigned*, const float*, const unsigned long long*, const struct Opaque*",
-      {input, input, buffer_of(Scalar::f16), buffer_of(Scalar::u32), buffer_of(Scalar::i64), input});
-  build_foreign("f", {"static __global__ void f(float*) {}", {.flags = {"--std=c++11"}}}, {output});
+      {input, input, buffer_of(Scalar::f16), buffer_of(Scalar::u32), buffer_of(Scalar::i64), input}));
+  CHECK_NOTHROW(build_foreign("f", {"static __global__ void f(float*) {}", {.flags = {"--std=c++11"}}}, {output}));
 }
 
 TEST_CASE("a foreign parameter that differs from the launch's is a CompileError that names it") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const struct {
     const char* second;
     ir::Parameter given;
@@ -132,7 +133,7 @@ TEST_CASE("a foreign parameter that differs from the launch's is a CompileError 
 }
 
 TEST_CASE("foreign source that is wrong, or lacks the function, is a CompileError") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const std::string sound = "__global__ void f() {}\n__device__ void helper() {}\n";
   check_error<CompileError>([&] { build_foreign("f", {sound + "nonsense"}, {}); }, {"f.cu(3)"});
   check_error<CompileError>([&] { build_foreign("absent", {sound}, {}); }, {"\"absent\" is undefined"});
@@ -143,7 +144,7 @@ TEST_CASE("foreign source that is wrong, or lacks the function, is a CompileErro
 }
 
 TEST_CASE("foreign source that reads headers is never cached") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const EmptyCache cache;
   const TemporaryFolder headers;
   const std::string header = headers / "value.h", kernel = "\n__global__ void f(int* a) { *a = VALUE; }";
@@ -163,13 +164,14 @@ TEST_CASE("foreign source that reads headers is never cached") {
 }
 
 TEST_CASE("foreign source finds the toolkit's headers") {
-  SKIP_UNLESS(has_nvrtc() && !detail::cuda::toolkit_headers(Nvrtc::get().path()).empty(), "the toolkit's headers");
-  build_taking("__half, __nv_bfloat16", {scalar_of(Scalar::f16), scalar_of(Scalar::bf16)},
-               "#include <cuda_fp16.h>\n#include <cuda_bf16.h>");
+  SKIP_UNLESS_INSTALLED(has_nvrtc() && !detail::cuda::toolkit_headers(Nvrtc::get().path()).empty(),
+                        "the toolkit's headers");
+  CHECK_NOTHROW(build_taking("__half, __nv_bfloat16", {scalar_of(Scalar::f16), scalar_of(Scalar::bf16)},
+                             "#include <cuda_fp16.h>\n#include <cuda_bf16.h>"));
 }
 
 TEST_CASE("images know the registers and spills of their own entry, from the cache too") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const EmptyCache cache;
   const CudaSource source = {R"(
     extern "C" __global__ void light(float* a) { *a = 1; }
@@ -193,7 +195,7 @@ TEST_CASE("images know the registers and spills of their own entry, from the cac
 }
 
 TEST_CASE("NVRTC's path is that of a real file") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const std::filesystem::path path = Nvrtc::get().path();
   CHECK(path == std::filesystem::canonical(path));
   CHECK(path.filename().string().starts_with("libnvrtc"));

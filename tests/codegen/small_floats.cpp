@@ -42,12 +42,12 @@ TEST_CASE("the host's small floats convert as the toolkit's do") {
   check_against_toolkit<e4m3, __nv_fp8_e4m3>();
   check_against_toolkit<e5m2, __nv_fp8_e5m2>();
 #else
-  SKIP_UNLESS(false, "the toolkit's cuda_fp8.h");
+  SKIP_UNLESS_INSTALLED(false, "the toolkit's cuda_fp8.h");
 #endif
 }
 
 TEST_CASE("vectors of 16-bit floats are computed in pairs") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const auto ptx_for = []<class T>(T, int architecture) {
     const Kernel kernel{"k", [](Array<Vector<T>> a) { a[0] += a[1]; }};
     return compile(kernel, Target::cuda(architecture), one_unit, device().zeros<T>(16)).ptx();

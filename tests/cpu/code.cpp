@@ -105,7 +105,7 @@ std::string compiled_source(const Body& body, u32 simd_bytes, codegen::cpu::Vnni
 }
 
 TEST_CASE("the code for AVX-512 compiles on any x86, also where it keeps vectors that are wider than a register") {
-  SKIP_UNLESS(detail::cpu::is_x86, "an x86 processor");
+  SKIP_UNLESS_AVAILABLE(detail::cpu::is_x86, "an x86 processor");
   const auto body = [](Array<u64> a) {
     const auto own = a[absolute_pos()];
     sync_cube();
@@ -119,7 +119,7 @@ TEST_CASE("the code for AVX-512 compiles on any x86, also where it keeps vectors
 }
 
 TEST_CASE("dot4 takes VNNI where there is one, and else vpmaddubsw") {
-  SKIP_UNLESS(detail::cpu::is_x86, "an x86 processor");
+  SKIP_UNLESS_AVAILABLE(detail::cpu::is_x86, "an x86 processor");
   using codegen::cpu::Vnni;
   const auto body = [](Array<u32> a) {
     const auto own = a[unit_pos()];

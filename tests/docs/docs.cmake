@@ -13,7 +13,7 @@ add_custom_command(
   VERBATIM)
 
 add_executable(test_docs "${examples}")
-target_include_directories(test_docs PRIVATE "${CMAKE_CURRENT_LIST_DIR}")
+target_include_directories(test_docs PRIVATE "${CMAKE_CURRENT_LIST_DIR}" .)
 target_link_libraries(test_docs PRIVATE cube::compiled)
 # An example may name a value only to show how it is written.
 target_compile_options(test_docs PRIVATE -Wno-unused-variable -Wno-unused-but-set-variable)

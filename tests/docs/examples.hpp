@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "support/case_log.hpp"
+
 #define DOCS_KERNEL_PARAMETERS [[maybe_unused]] Array<f32> x, [[maybe_unused]] Array<f32> y, [[maybe_unused]] Var<u32> n
 
 namespace docs {
@@ -15,6 +17,7 @@ namespace docs {
 using namespace cube;
 
 inline int examples = 0, failures = 0;
+inline const testing::CaseLog case_log;
 /// While a kernel example is traced: where it leaves the line of a comment that does not hold.
 inline const Array<u32>* false_line = nullptr;
 
@@ -26,12 +29,16 @@ void expect(const auto& holds, u32 line) {
   if_(!holds, [&] { (*false_line)[0] = line; });
 }
 
+inline std::string place_of(const char* page, int line) { return page + (":" + std::to_string(line)); }
+
 void run(const char* page, int line, const auto& example) {
   ++examples;
   try {
     example(Device::open());
+    case_log.add(place_of(page, line), testing::Verdict::passed);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s:%d: %s\n", page, line, error.what());
+    case_log.add(place_of(page, line), testing::Verdict::failed);
     ++failures;
   }
 }
@@ -41,6 +48,7 @@ inline void run_with_nvrtc(const char* page, int line, void (*example)(Device)) 
     compile(Kernel{"probe", [] {}}, Target::cuda(80), Launch{});
   } catch (const DeviceError&) {
     std::printf("%s:%d: SKIPPED: it needs NVRTC\n", page, line);
+    case_log.add(place_of(page, line), testing::Verdict::skipped, {{testing::SkipKind::not_installed, "NVRTC"}});
     return;
   }
   run(page, line, example);

@@ -169,7 +169,7 @@ TEST_CASE("child: buffers doubly" * doctest::skip()) {
 }
 
 TEST_CASE("a warm launch is one call, nothing syncs needlessly, and streams wait only where they share elements") {
-  SKIP_UNLESS(is_simulated(), "the stand-in driver's log");
+  SKIP_UNLESS(is_simulated(), "the simulator's log");
   for (const std::string name : {"counts the calls of launches", "counts the calls of memory",
                                  "counts the calls of graphs", "counts the waits between streams", "buffers doubly"}) {
     CAPTURE(name);

@@ -73,7 +73,7 @@ TEST_CASE("child: runs a typical program" * doctest::skip()) {
 }
 
 TEST_CASE("whichever call to the driver fails, it is told, nothing leaks or hangs, and the device goes on") {
-  SKIP_UNLESS(is_simulated(), "the stand-in driver's fault injection");
+  SKIP_UNLESS(is_simulated(), "the simulator's fault injection");
   const ScopedVariable two("SIMGPU_DEVICES", "2"), quiet("SIMGPU_QUIET", "1"), no_ptxas("SIMGPU_PTXAS", "");
   const TemporaryFolder cache;
   const ScopedVariable warm("CUBE_CACHE", cache.path());
@@ -116,7 +116,7 @@ TEST_CASE("child: captures and replays" * doctest::skip()) {
 }
 
 TEST_CASE("a graph that finds no room is tried again after trimming, and then the error has the numbers") {
-  SKIP_UNLESS(is_simulated(), "the stand-in driver's fault injection");
+  SKIP_UNLESS(is_simulated(), "the simulator's fault injection");
   const ScopedVariable quiet("SIMGPU_QUIET", "1");
   const std::pair<std::string, int> calls[] = {
       {"cuStreamCreate", 2}, {"cuGraphInstantiateWithFlags", 1}, {"cuGraphLaunch", 1}};
@@ -131,7 +131,7 @@ TEST_CASE("a graph that finds no room is tried again after trimming, and then th
 }
 
 TEST_CASE("every error that cuda.h calls final says that the GPU is lost") {
-  SKIP_UNLESS(is_simulated(), "the stand-in driver's fault injection");
+  SKIP_UNLESS(is_simulated(), "the simulator's fault injection");
   for (const std::string code : {"226", "700", "721", "810", "911"}) {
     CAPTURE(code);
     const ScopedVariable quiet("SIMGPU_QUIET", "1"), failure("SIMGPU_FAIL", "cuGraphLaunch:1:" + code);
@@ -140,7 +140,7 @@ TEST_CASE("every error that cuda.h calls final says that the GPU is lost") {
 }
 
 TEST_CASE("a GPU without memory pools runs the same program") {
-  SKIP_UNLESS(is_simulated(), "the stand-in driver's fault injection");
+  SKIP_UNLESS(is_simulated(), "the simulator's fault injection");
   const ScopedVariable two("SIMGPU_DEVICES", "2"), quiet("SIMGPU_QUIET", "1"),
       no_pool("SIMGPU_FAIL", "cuMemPoolCreate:1:801");
   LoggedChild logged("runs a typical program");
@@ -151,10 +151,10 @@ TEST_CASE("a GPU without memory pools runs the same program") {
 }
 
 TEST_CASE("the oldest driver that is supported runs the same program") {
-  SKIP_UNLESS(is_simulated(), "the stand-in driver");
+  SKIP_UNLESS(is_simulated(), "the simulator");
   const ScopedVariable two("SIMGPU_DEVICES", "2"), old("SIMGPU_DRIVER_VERSION", "12000");
   const ChildOutcome outcome = run_child("runs a typical program");
-  SKIP_UNLESS(outcome.count("NVRTC 12, which this driver needs, was not found") == 0, "NVRTC 12");
+  SKIP_UNLESS_AVAILABLE(outcome.count("NVRTC 12, which this driver needs, was not found") == 0, "NVRTC 12");
   CHECK(outcome.errors == "");
 }
 
@@ -172,7 +172,7 @@ TEST_CASE("no driver, no GPU, no NVRTC and an old driver each have their own mes
   CHECK(refusal_with("CUBE_TEST_MISSING", "libnvrtc").starts_with("cannot open cuda:0: NVRTC 12"));
   CHECK(refusal_with(is_simulated() ? "SIMGPU_DEVICES" : "CUDA_VISIBLE_DEVICES", is_simulated() ? "0" : "")
             .starts_with("cannot open cuda:0: the NVIDIA driver finds no GPU"));
-  SKIP_UNLESS(is_simulated(), "the stand-in driver");
+  SKIP_UNLESS(is_simulated(), "the simulator");
   CHECK(refusal_with("SIMGPU_DRIVER_VERSION", "11080")
             .ends_with("supports CUDA 11.8, and cube needs 12.0 or later. Update the driver"));
 }

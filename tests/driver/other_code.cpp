@@ -315,7 +315,7 @@ TEST_CASE("a failure that nobody received before a reset is told at exit") {
   CHECK(outcome.count("cube: ") == 1);
   CHECK(outcome.count("index 41") == 1);
 
-  SKIP_UNLESS(is_simulated(), "the stand-in driver's fault injection");
+  SKIP_UNLESS(is_simulated(), "the simulator's fault injection");
   const ScopedVariable quiet("SIMGPU_QUIET", "1"), no_pool("SIMGPU_FAIL", "cuMemPoolCreate:1:801");
   CHECK(run_child("resets after a failed launch").count("a reset of the GPU lost its report") == 1);
 }

@@ -196,27 +196,27 @@ void check_against_toolkit() {
 #endif
 
 TEST_CASE("the host converts every f32 to a small float as the toolkit does") {
-  SKIP_UNLESS(chunk_step() != 0, "CUBE_TEST_EXHAUSTIVE=1");
+  SKIP_UNLESS_AVAILABLE(chunk_step() != 0, "CUBE_TEST_EXHAUSTIVE=1");
 #ifdef HAS_TOOLKIT_FLOATS
   check_against_toolkit<f16, __half>();
   check_against_toolkit<bf16, __nv_bfloat16>();
   check_against_toolkit<e4m3, __nv_fp8_e4m3>();
   check_against_toolkit<e5m2, __nv_fp8_e5m2>();
 #else
-  SKIP_UNLESS(false, "the toolkit's cuda_fp8.h");
+  SKIP_UNLESS_INSTALLED(false, "the toolkit's cuda_fp8.h");
 #endif
 }
 
 TEST_CASE_TEMPLATE("the device converts every f32 to a small float as the host does", T, f16, bf16, e4m3, e5m2) {
-  SKIP_UNLESS(chunk_step() != 0, "CUBE_TEST_EXHAUSTIVE=1");
-  SKIP_UNLESS(device_is_fast_enough(), "a GPU, or CUBE_TEST_EXHAUSTIVE of 256 or more");
+  SKIP_UNLESS_AVAILABLE(chunk_step() != 0, "CUBE_TEST_EXHAUSTIVE=1");
+  SKIP_UNLESS_AVAILABLE(device_is_fast_enough(), "a GPU, or CUBE_TEST_EXHAUSTIVE of 256 or more");
   check_job<Conversion<T>>("cast");
 }
 
 TEST_CASE_TEMPLATE("the device adds, subtracts and multiplies every pair of 16-bit floats as the host does", T, f16,
                    bf16) {
-  SKIP_UNLESS(chunk_step() != 0, "CUBE_TEST_EXHAUSTIVE=1");
-  SKIP_UNLESS(device_is_fast_enough(), "a GPU, or CUBE_TEST_EXHAUSTIVE of 256 or more");
+  SKIP_UNLESS_AVAILABLE(chunk_step() != 0, "CUBE_TEST_EXHAUSTIVE=1");
+  SKIP_UNLESS_AVAILABLE(device_is_fast_enough(), "a GPU, or CUBE_TEST_EXHAUSTIVE of 256 or more");
   check_job<Arithmetic<T, std::plus<>>>("add");
   check_job<Arithmetic<T, std::minus<>>>("sub");
   check_job<Arithmetic<T, std::multiplies<>>>("mul");

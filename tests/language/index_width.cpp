@@ -94,7 +94,7 @@ TEST_CASE("a view of shape [3] and stride 2^31 reaches past 4 GB") {
   try {
     huge = device().empty<u8>(2 * stride + 1);
   } catch (const OutOfMemory&) {
-    SKIP_UNLESS(false, "4 GB of device memory");
+    SKIP_UNLESS_AVAILABLE(false, "4 GB of device memory");
   }
   const Kernel number{"number", [](Tensor<u8> t) { t(unit_pos()) = cast<u8>(unit_pos() + 1); }};
   device().launch(number, {.cubes = {1}, .units = {3}}, huge.view({3}, {stride}));

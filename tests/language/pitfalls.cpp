@@ -43,7 +43,7 @@ TEST_CASE("literals do not follow the locale of C++'s streams") {
 
 TEST_CASE("literals do not follow the locale of the C library") {
   const std::string before = std::setlocale(LC_NUMERIC, nullptr);
-  SKIP_UNLESS(std::setlocale(LC_NUMERIC, "de_DE.UTF-8") != nullptr, "the locale de_DE.UTF-8");
+  SKIP_UNLESS_INSTALLED(std::setlocale(LC_NUMERIC, "de_DE.UTF-8") != nullptr, "the locale de_DE.UTF-8");
   CHECK_NOTHROW(pitfalls::check_literals());
   std::setlocale(LC_NUMERIC, before.c_str());
 }

@@ -232,7 +232,7 @@ TEST_CASE("a struct variable starts with the struct's own initializers") {
 
 TEST_CASE("a member that was not adapted is found where it could pass for padding") {
 #if !__has_builtin(__builtin_clear_padding)
-  SKIP_UNLESS(false, "g++");
+  SKIP_UNLESS_AVAILABLE(false, "g++");
 #endif
   const auto copy = [](Array<Secretive> a) { a[0] = a[1]; };
   check_error<TraceError>([&] { run_on(std::vector<Secretive>(2), copy); }, {"at byte 12", "List every member"});
@@ -372,7 +372,7 @@ TEST_CASE("assembly gets no address of a member that is not in memory") {
 }
 
 TEST_CASE("an aligned struct moves in one access") {
-  SKIP_UNLESS(testing::has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(testing::has_nvrtc(), "NVRTC");
   const auto body = [](Array<const Body> from, Array<Body> to) {
     Var<Body> v = from[absolute_pos()];
     v.x *= v.mass;

@@ -116,7 +116,7 @@ TEST_CASE("usize widens for a buffer that is counted in smaller elements") {
     try {
       words = device().zeros<u32>(count);
     } catch (const OutOfMemory&) {
-      SKIP_UNLESS(false, "more than 2 GiB of device memory");
+      SKIP_UNLESS_AVAILABLE(false, "more than 2 GiB of device memory");
     }
     const Buffer<u64> size = device().zeros<u64>(1);
     device().launch(kernel, one_unit, words, size);
@@ -161,7 +161,7 @@ TEST_CASE("a hint reaches the instructions, and is checked like any access") {
   const Buffer<f32> in = device().zeros<f32>(8), out = device().zeros<f32>(8);
   device().launch(kernel, one_unit, in, out, 2);
   check_error<BoundsError>([] { device().sync(); }, {"index 2"});
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const std::string ptx = compile(kernel, Target::cuda(80), one_unit, in, out, 0).ptx();
   for (const char* instruction : {"ld.global.cs.nc.v4.u32", "st.global.cg.v4.u32", "st.global.cs.u32"}) {
     CHECK_MESSAGE(ptx.find(instruction) != std::string::npos, instruction, " is not in ", ptx);

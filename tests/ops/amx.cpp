@@ -49,7 +49,7 @@ Buffer<u32> filled_steps(u64 steps, double value) {
 }
 
 TEST_CASE("amx_multiply adds to its sums, and takes subnormal numbers as zeros") {
-  SKIP_UNLESS(runs_amx(), "AMX");
+  SKIP_UNLESS(runs_amx(), "the check device, or a processor with AMX");
   const auto sums_after = [](f32 before, double operand) {
     const Buffer<f32> sums = device().upload(std::vector<f32>(1024, before));
     multiply_steps(sums, filled_steps(2, operand), 2);
@@ -74,13 +74,13 @@ TEST_CASE("amx_multiply is refused without AMX, and its bounds and races are che
   };
   check_error<BoundsError>([&] { finish(sums, ones, 3); }, {"index 1535", "size 1024"});
   check_error<BoundsError>([&] { finish(sums.slice(0, 1023), ones, 1); }, {"index 1023", "size 1023"});
-  if (device().target().has_amx()) return;
+  SKIP_UNLESS(!device().target().has_amx(), "the check device");
   check_error<Error>([&] { finish(device().zeros<f32>(1024), ones, 1, 2); }, {"race"});
   check_error<Error>([&] { finish(device().zeros<f32>(1024), device().empty<u32>(512), 1); }, {"written"});
 }
 
 TEST_CASE("linear on AMX multiplies any number of rows") {
-  SKIP_UNLESS(runs_amx(), "AMX");
+  SKIP_UNLESS(runs_amx(), "the check device, or a processor with AMX");
   struct Sizes {
     u64 m, n, k;
   };
@@ -95,7 +95,7 @@ TEST_CASE("linear on AMX multiplies any number of rows") {
 }
 
 TEST_CASE("linear on AMX keeps every bit of an f32, and what is not finite") {
-  SKIP_UNLESS(runs_amx(), "AMX");
+  SKIP_UNLESS(runs_amx(), "the check device, or a processor with AMX");
   std::mt19937 random(1);
   Doubles x{infinity, -infinity, not_a_number, std::numeric_limits<f32>::max(), 0};
   while (x.size() < 100)
@@ -104,7 +104,7 @@ TEST_CASE("linear on AMX keeps every bit of an f32, and what is not finite") {
 }
 
 TEST_CASE("on AMX, the small terms of a long k still count after a large one") {
-  SKIP_UNLESS(runs_amx(), "AMX");
+  SKIP_UNLESS(runs_amx(), "the check device, or a processor with AMX");
   // Beside 2^24, a float has steps of 2. Each later block of k has one term of 1, which alone does not count.
   const u64 m = 6, block = 16384, k = 2 * block + 1;
   Doubles x(m * k);
@@ -121,7 +121,7 @@ struct OnAmx {
 };
 
 TEST_CASE("matmul on AMX takes awkward shapes, with the operands in any layout") {
-  SKIP_UNLESS(runs_amx(), "AMX");
+  SKIP_UNLESS(runs_amx(), "the check device, or a processor with AMX");
   const auto check_on_amx = [](u64 m, u64 n, u64 k, Place of_a, Place of_b, Place of_out) {
     INFO(m, " by ", n, " by ", k);
     const Doubles x = random_steps(m * k), y = random_steps(n * k, 1, 2);
@@ -137,7 +137,7 @@ TEST_CASE("matmul on AMX takes awkward shapes, with the operands in any layout")
 }
 
 TEST_CASE("matmul on AMX broadcasts batches, and has an epilogue that reads the output") {
-  SKIP_UNLESS(runs_amx(), "AMX");
+  SKIP_UNLESS(runs_amx(), "the check device, or a processor with AMX");
   const u64 m = 33, n = 40, k = 36;
   const Doubles x = random_steps(2 * m * k), y = random_steps(3 * n * k, 1, 2), bias = random_steps(n, 1, 3);
   Doubles expected = random_steps(6 * m * n, 1, 4);
@@ -159,7 +159,7 @@ TEST_CASE("matmul on AMX broadcasts batches, and has an epilogue that reads the 
 }
 
 TEST_CASE("matmul, tuned_matmul and linear take AMX where there is one") {
-  SKIP_UNLESS(device().target().has_amx(), "AMX");
+  SKIP_UNLESS_AVAILABLE(device().target().has_amx(), "the cpu device on a processor with AMX");
   // Only AMX takes a subnormal number as zero.
   const u64 side = 17;
   const Placed<bf16> large({side, side}, Place::dense, Doubles(side * side, 0x1p100));
@@ -174,7 +174,7 @@ TEST_CASE("matmul, tuned_matmul and linear take AMX where there is one") {
 }
 
 TEST_CASE("after one row, more rows of linear compile nothing") {
-  SKIP_UNLESS(device().target().has_amx(), "AMX");
+  SKIP_UNLESS_AVAILABLE(device().target().has_amx(), "the cpu device on a processor with AMX");
   const ops::Weights weights(device(), 40, 64, ops::WeightFormat::bf16);
   const auto multiply = [&](u64 rows) {
     ops::linear(device().zeros<f32>(rows * 64).view({rows, 64}), weights,
@@ -189,7 +189,7 @@ TEST_CASE("after one row, more rows of linear compile nothing") {
 
 #ifdef __x86_64__
 TEST_CASE("a launch leaves the thread's tiles configured as another library had them") {
-  SKIP_UNLESS(device().target().has_amx(), "AMX");
+  SKIP_UNLESS_AVAILABLE(device().target().has_amx(), "the cpu device on a processor with AMX");
   using Configuration = std::array<u8, 64>;
   Configuration small{1};
   small[16] = 8, small[48] = 2;

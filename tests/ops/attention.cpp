@@ -366,7 +366,8 @@ TEST_CASE("on a GPU, it reads only the keys in use, in whole sectors and without
 }
 
 TEST_CASE("its kernels spill no registers for sm_90") {
-  SKIP_UNLESS(device().name() == "check" && has_nvrtc(), "the check device and NVRTC");
+  SKIP_UNLESS(device().name() == "check", "the check device");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   for (const u64 queries : {1, 17}) {
     for (const u64 d : {64, 128, 256}) {
       const auto kernels = compiled_kernels(work_of<bf16>(queries, 64, d, {.positions = device().zeros<u32>(queries)}));

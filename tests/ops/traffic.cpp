@@ -117,7 +117,7 @@ TEST_SUITE_BEGIN("traffic");
 
 TEST_CASE("the operations move few sectors, in wide accesses and without bank conflicts") {
   const bool is_profiled = device().name().starts_with("check");
-  SKIP_UNLESS(is_profiled || has_driver_log(), "the check device, or simgpu and its log");
+  SKIP_UNLESS(is_profiled || has_driver_log(), "the check device, or the simulator's log");
   for (const Load& load : loads()) {
     const Traffic traffic = is_profiled ? profiled_traffic(load.work) : logged_traffic(load.work);
     const u64 fewest = detail::divide_up(load.fewest_bytes, detail::sector_bytes);
@@ -131,7 +131,7 @@ TEST_CASE("the operations move few sectors, in wide accesses and without bank co
 }
 
 TEST_CASE("their kernels spill no registers for sm_90") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   std::vector<Load> all = loads();
   all.push_back(softmax_load<f32>({2, 32001}));
   all.push_back(norm_load<f32>({2, 24575}, true, true));

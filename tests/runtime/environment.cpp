@@ -13,7 +13,7 @@ using namespace cube;
 using namespace testing;
 
 TEST_CASE("CUBE_DUMP gets the stages of each specialization, inside its folder whatever the kernel's name") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   namespace fs = std::filesystem;
   const fs::path root = fs::temp_directory_path() / ("cube-dump-test-" + std::to_string(getpid()));
   const fs::path folder = root / "not yet" / "there";

@@ -17,6 +17,19 @@
 
 namespace testing {
 
+/// The exit status of a test program whose filters select no case.
+inline constexpr int no_case_status = 66;
+
+/// Escapes the characters that doctest's filters would take for a separator or an escape.
+inline std::string escape_for_filter(const std::string& name) {
+  std::string escaped;
+  for (const char character : name) {
+    if (character == ',' || character == '\\') escaped += '\\';
+    escaped += character;
+  }
+  return escaped;
+}
+
 struct ChildOutcome {
   int status = -1;
   std::string errors;
@@ -27,9 +40,9 @@ struct ChildOutcome {
 /// Starts the test case "child: NAME", with this process's environment. Several may run at once.
 class Child {
  public:
-  explicit Child(const std::string& name) {
+  explicit Child(const std::string& name) : name_(name) {
     std::string arguments[] = {"/proc/self/exe", "--no-skip", "--out=/dev/stderr", "--minimal",
-                               "--test-case=child: " + name};
+                               "--test-case=child: " + escape_for_filter(name)};
     std::vector<char*> pointers;
     for (std::string& argument : arguments) pointers.push_back(argument.data());
     pointers.push_back(nullptr);
@@ -56,7 +69,7 @@ class Child {
     close(errors_);
   }
 
-  /// Waits for its end. One that takes longer than `limit` fails the test, and is killed with this object.
+  /// Waits for its end. The test fails if it ran no case, or takes longer than `limit`; this object then kills it.
   ChildOutcome finish(std::chrono::seconds limit = std::chrono::seconds(120)) {
     const auto deadline = std::chrono::steady_clock::now() + limit;
     ChildOutcome outcome;
@@ -71,6 +84,9 @@ class Child {
       }
       if (input.fd < 0 && waitpid(process_, &outcome.status, WNOHANG) == process_) {
         process_ = 0;
+        if (WIFEXITED(outcome.status) && WEXITSTATUS(outcome.status) == no_case_status) {
+          FAIL_CHECK("the child ran nothing, because no test case is named \"child: ", name_, "\"");
+        }
         return outcome;
       }
     }
@@ -79,6 +95,7 @@ class Child {
   }
 
  private:
+  std::string name_;
   pid_t process_ = 0;
   int errors_ = -1;
 };

@@ -11,6 +11,8 @@
 #include <string>
 #include <vector>
 
+#include "support/skip.hpp"
+
 namespace doctest {
 
 template <class T>
@@ -57,6 +59,7 @@ void check_error(const Action& action, std::initializer_list<std::string> mentio
     action();
   } catch (const Error& error) {
     const std::string message = error.what();
+    CHECK_MESSAGE(!message.empty(), "line ", at.line, ": the error has no message");
     for (const std::string& word : mentions) {
       CHECK_MESSAGE(message.find(word) != std::string::npos, "line ", at.line, ": '", word, "' is not in: ", message);
     }
@@ -95,10 +98,3 @@ class ScopedVariable {
 };
 
 }  // namespace testing
-
-/// Ends a test that cannot run here, and says so.
-#define SKIP_UNLESS(condition, needs)    \
-  if (!(condition)) {                    \
-    MESSAGE("SKIPPED: it needs " needs); \
-    return;                              \
-  }

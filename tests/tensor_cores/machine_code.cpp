@@ -144,13 +144,13 @@ TEST_CASE("child: compile each tiling" * doctest::skip()) {
 }
 
 TEST_CASE("the matmul kernels use their units, do not spill, and draw no warning from ptxas") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const ScopedVariable cache("CUBE_CACHE", "off");
   const ChildOutcome outcome = run_child("compile each tiling");
   INFO(outcome.errors);
   CHECK(outcome.status == 0);
   CHECK(outcome.count("ptxas warns") == 0);
-  SKIP_UNLESS(outcome.count("no nvdisasm") == 0, "nvdisasm, to look at the instructions");
+  SKIP_UNLESS_INSTALLED(outcome.count("no nvdisasm") == 0, "nvdisasm, to look at the instructions");
 }
 
 TEST_CASE("child: serialize" * doctest::skip()) {
@@ -168,7 +168,7 @@ TEST_CASE("child: serialize" * doctest::skip()) {
 }
 
 TEST_CASE("the user is told if ptxas serializes multiplies") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const ScopedVariable cache("CUBE_CACHE", "off");
   const ChildOutcome outcome = run_child("serialize");
   INFO(outcome.errors);
@@ -177,7 +177,7 @@ TEST_CASE("the user is told if ptxas serializes multiplies") {
 }
 
 TEST_CASE("one multiply stays in flight in the usual loops, however the accumulators begin") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   enum class Form : u8 { zeros, loaded, open_ended };
   const Kernel kernel{"usual", [](Comptime<Form> form, Tensor<const bf16> x, Tensor<f32> out) {
                         const SharedTile<bf16> tile(64, 64, 2);
@@ -209,14 +209,14 @@ TEST_CASE("one multiply stays in flight in the usual loops, however the accumula
                                       check.empty<bf16>(4096).view({64, 64}), check.empty<f32>(4096).view({64, 64}));
     CHECK((occurrences(compiled.source(), "group.is_whole()") > 0) == (form == Form::open_ended));
     const std::string sass = sass_of(compiled);
-    SKIP_UNLESS(!sass.empty(), "nvdisasm, to look at the instructions");
+    SKIP_UNLESS_INSTALLED(!sass.empty(), "nvdisasm, to look at the instructions");
     CHECK(occurrences(sass, " HGMMA") > 0);
     CHECK(occurrences(sass, " HGMMA") == 4 * occurrences(sass, ", gsb0 ;"));
   }
 }
 
 TEST_CASE("a tile load names the cube's own memory, through a map that is aligned as in cuda.h") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const Kernel kernel{"load", [](Tensor<const f16> x) {
                         const Barriers landed(1, 1);
                         load_tile_async(SharedTile<f16>(8, 16), x, {0, 0}, landed[0]);
@@ -226,14 +226,14 @@ TEST_CASE("a tile load names the cube's own memory, through a map that is aligne
   const TensorView<f16> x = Device::open("check").empty<f16>(128).view({8, 16});
   const std::string ptx = compile(kernel, Target::cuda(90), one_unit, x).ptx();
   CHECK(occurrences(ptx, ".param .align 128") == 1);
-  SKIP_UNLESS(std::stod(ptx.substr(ptx.find(".version ") + 9)) >= 8.6, "NVRTC 12.8");
+  SKIP_UNLESS_AVAILABLE(std::stod(ptx.substr(ptx.find(".version ") + 9)) >= 8.6, "NVRTC 12.8");
   CHECK(occurrences(ptx, "tensor.2d.shared::cta.global") == 1);
   const std::string cubin = compile(kernel, Target::cuda(120), one_unit, x).cubin();
   CHECK(cubin.find("__cuda_syscall") == std::string::npos);
 }
 
 TEST_CASE("a split of registers is held against what ptxas allots") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const auto split = [](int groups, u32 low, u32 high, bool is_by_data = false) {
     const Kernel kernel{"split", [=](Array<const u32> x) {
                           const auto plane = is_by_data ? Var<u32>(x[0]) : Var<u32>(plane_broadcast(plane_pos(), 0));
@@ -250,7 +250,7 @@ TEST_CASE("a split of registers is held against what ptxas allots") {
 }
 
 TEST_CASE("matmul is compiled ahead for the target that is named, and not for the buffers' device") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const ScopedVariable cache("CUBE_CACHE", "off");
   const auto work = [](const Stream& stream) {
     const TensorView<bf16> x = stream.empty<bf16>(64).view({8, 8});
@@ -261,7 +261,7 @@ TEST_CASE("matmul is compiled ahead for the target that is named, and not for th
 }
 
 TEST_CASE("a fence covers global memory only where a tile copy may meet an ordinary write there") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const Kernel kernel{"fenced", [](Tensor<f16> x, Array<f16> y) {
                         y[0] = 1;
                         fence_for_async();

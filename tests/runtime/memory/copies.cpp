@@ -101,7 +101,6 @@ TEST_CASE("on the check device, a copy of unwritten memory is unwritten") {
 TEST_CASE("buffers are copied between devices, on a stream of either") {
   std::vector<Device> others{Device::open("check:sm_80")};
   if (const std::optional<Device> sibling = sibling_device()) others.push_back(*sibling);
-  if (others.size() == 1) MESSAGE("SKIPPED in part: it needs a second GPU");
   for (const Device& other : others) {
     const Buffer<u32> here = device().upload(iota<u32>(3)), there = other.zeros<u32>(3), back = device().zeros<u32>(3);
     const HostBuffer<u32> host = other.pinned<u32>(3);
@@ -116,11 +115,12 @@ TEST_CASE("buffers are copied between devices, on a stream of either") {
     check_error<LaunchError>([&] { other.copy(here, back); }, {other.name(), "holds one of the two"});
     check_error<Error>([&] { other.record().seconds_since(device().record()); }, {other.name(), "clock"});
   }
+  SKIP_UNLESS_AVAILABLE(others.size() == 2, "a second GPU");
 }
 
 TEST_CASE("a failure follows a copy to another device") {
   const std::optional<Device> other = sibling_device();
-  SKIP_UNLESS(other, "a second GPU");
+  SKIP_UNLESS_AVAILABLE(other, "a second GPU");
   const Buffer<u32> bad = device().zeros<u32>(1), there = other->zeros<u32>(1);
   mark_on(device(), bad, 6);
   check_error<BoundsError>([&] { other->copy(bad, there), there.download(); }, {"index 6"});

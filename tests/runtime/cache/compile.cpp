@@ -13,7 +13,7 @@ void not_an_instruction(Array<u32> a) { InlineAsm("frobnicate.u32 %0;").output(a
 }  // namespace
 
 TEST_CASE("compile gives every stage of the specialization that a launch would run, and runs nothing") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   std::optional<Target> seen;
   const Kernel scale{"scale", [&](Array<Vector<f32>> a) {
                        seen = target();
@@ -36,7 +36,7 @@ TEST_CASE("compile gives every stage of the specialization that a launch would r
 }
 
 TEST_CASE("compile refuses what a launch on that target would") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const Kernel tile{"tile", [](Array<u8> a) { a[0] = SharedMemory<u8>(100 * 1024)[a[0]]; }};
   const Buffer<u8> a = device().zeros<u8>(1);
   check_error<LaunchError>([&] { compile(tile, Target::cuda(75), one_unit, a); }, {"sm_75", "102400", "65536"});
@@ -46,7 +46,7 @@ TEST_CASE("compile refuses what a launch on that target would") {
 }
 
 TEST_CASE("code that NVRTC refuses is a CompileError with its log") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const Kernel kernel{"broken", not_an_instruction};
   check_error<CompileError>([&] { compile(kernel, Target::cuda(90), one_unit, device().zeros<u32>(1)); },
                             {"\"broken\"", "compile.cpp:", "frobnicate"});

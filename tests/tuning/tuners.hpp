@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/autotune.hpp>
+#include <cube/interop.hpp>
 #include <cube/structs.hpp>
 #include <fstream>
 #include <sstream>
@@ -81,6 +82,20 @@ struct Doublers {
     return runs > 1;
   }
 };
+
+inline const WordTuner::Candidate too_much_shared{"too much shared", [](const Stream& stream, const Words& x) {
+                                                    const Kernel kernel{"greedy", [](Array<u32> a) {
+                                                                          SharedMemory<u32> tile(1 << 20);
+                                                                          tile[a[0]] = 1;
+                                                                          a[0] = tile[a[1]];
+                                                                        }};
+                                                    stream.launch(kernel, one_unit, x);
+                                                  }};
+
+/// A CompileError on a GPU, and Unsupported elsewhere.
+inline const WordTuner::Candidate does_not_compile{"does not compile", [](const Stream& stream, const Words& x) {
+                                                     stream.launch(cuda_kernel<u32*>("broken", "not C++"), one_unit, x);
+                                                   }};
 
 enum class TunedMode { plain, fancy = 3, fancier };
 

@@ -252,7 +252,7 @@ TEST_CASE("a reader of the cache never sees half of an entry that other threads 
 TEST_CASE("child: uses two kernels" * doctest::skip()) { use_two_cached_kernels(); }
 
 TEST_CASE("the cache is on by default: a second process does not run NVRTC, and changes no file") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const ScratchCache cache;
   const ScopedVariable unchosen("CUBE_CACHE", ""), xdg("XDG_CACHE_HOME", cache.folder.path());
   check_cache_child("uses two kernels", 2);
@@ -270,7 +270,7 @@ TEST_CASE("the cache is on by default: a second process does not run NVRTC, and 
 }
 
 TEST_CASE("the cache tells targets and options apart, and a hit gives what NVRTC gave") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const ScratchCache cache;
   const Buffer<f32> buffer = device().zeros<f32>(1);
   const auto images = [&](int architecture, bool fuse) {
@@ -286,7 +286,7 @@ TEST_CASE("the cache tells targets and options apart, and a hit gives what NVRTC
 }
 
 TEST_CASE("sixteen processes share a cold cache") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const ScratchCache cache;
   const ScopedVariable unmade("CUBE_CACHE", cache.folder / "not/yet");
   std::list<Child> children;
@@ -303,7 +303,7 @@ TEST_CASE("sixteen processes share a cold cache") {
 }
 
 TEST_CASE("a process compiles a damaged kernel again, and mends the cache") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const ScratchCache cache;
   check_cache_child("uses two kernels", 2);
   const fs::path path = fs::directory_iterator(cache.folder.path())->path();
@@ -320,7 +320,7 @@ TEST_CASE("child: uses two kernels on a full disk" * doctest::skip()) {
 }
 
 TEST_CASE("a full disk, or a cache where no folder can be, is told once and leaves nothing behind") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const ScratchCache cache;
   check_cache_child("uses two kernels on a full disk", 2, "cannot write");
   CHECK(fs::is_empty(cache.folder.path()));
@@ -341,7 +341,7 @@ TEST_CASE("child: uses two kernels without privileges" * doctest::skip()) {
 }
 
 TEST_CASE("a cache that was copied elsewhere and made read-only still hits, and a miss there is told once") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const ScratchCache cache;
   check_cache_child("uses two kernels", 2);
   const TemporaryFolder shipped, empty;
@@ -361,7 +361,7 @@ TEST_CASE("a cache that was copied elsewhere and made read-only still hits, and 
 }
 
 TEST_CASE("a cache folder or entry that others could have written is not used") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const ScratchCache cache;
   const char* const folder = cache.folder.path().c_str();
   check_cache_child("uses two kernels", 2);
@@ -376,7 +376,7 @@ TEST_CASE("a cache folder or entry that others could have written is not used") 
   check_cache_child("uses two kernels", 1, "others can write");
   CHECK((status_of(entry).st_mode & 0777) == 0600);
 
-  SKIP_UNLESS(geteuid() == 0 && chown(entry.c_str(), another_user, -1) == 0, "root, to give files away");
+  SKIP_UNLESS_AVAILABLE(geteuid() == 0 && chown(entry.c_str(), another_user, -1) == 0, "root, to give files away");
   check_cache_child("uses two kernels", 1, "another user");
   REQUIRE(chown(folder, another_user, -1) == 0);
   check_cache_child("uses two kernels", 2, "another user");

@@ -128,7 +128,7 @@ TEST_CASE("threads with streams of their own share a buffer, a graph and the poo
 
 TEST_CASE("threads copy between two devices in both directions at once") {
   const std::optional<Device> other = sibling_device();
-  SKIP_UNLESS(other, "a second GPU");
+  SKIP_UNLESS_AVAILABLE(other, "a second GPU");
   in_parallel([&](u32 id) {
     const Device from = id % 2 == 0 ? device() : *other, to = id % 2 == 0 ? *other : device();
     for (u32 round = 0; round < 20; ++round) {

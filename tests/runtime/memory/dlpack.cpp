@@ -175,7 +175,8 @@ TEST_CASE("to_dlpack describes the very elements of a buffer or a view") {
 }
 
 TEST_CASE("a second GPU has its own number in DLPack") {
-  SKIP_UNLESS(is_gpu() && sibling_device(), "a second GPU");
+  SKIP_UNLESS(is_gpu(), "a cuda device");
+  SKIP_UNLESS_AVAILABLE(sibling_device(), "a second GPU");
   const Device other = *sibling_device();
   DLManagedTensor* const tensor = to_dlpack(other, other.zeros<u32>(1));
   CHECK("cuda:" + std::to_string(tensor->dl_tensor.device.device_id) == other.name());
@@ -270,6 +271,6 @@ TEST_CASE("a versioned DLPack tensor goes in and out, unless it is read-only or 
   check_error<Error>([&] { take({2, 0}, 0); }, {"version is 2.0"});
   check_error<Error>([&] { take({1, 0}, DLPACK_FLAG_BITMASK_READ_ONLY); }, {"read-only"});
 #else
-  MESSAGE("SKIPPED: it needs the header of DLPack 1.0 or later");
+  SKIP_UNLESS_AVAILABLE(false, "the header of DLPack 1.0 or later");
 #endif
 }

@@ -106,7 +106,7 @@ TEST_CASE("native work passes a failure on, and does not end one") {
   derived.write({0});
   copy(device().default_stream(), good, derived);
   CHECK(derived.download() == std::vector<u32>{4});
-  if (!is_gpu()) return;
+  SKIP_UNLESS(is_gpu(), "a cuda device");
   device().replay(device().capture([&](const Stream& stream) { copy(stream, bad, derived); }));
   CHECK_THROWS_AS(derived.download(), BoundsError);
 }
@@ -178,7 +178,7 @@ TEST_CASE("a pointer that the device cannot use is refused") {
   check_error<LaunchError>([&] { wrap(device(), on_host, 4); }, {"cannot reach", "upload"});
   check_error<BoundsError>([&] { wrap(device(), memory.get() + 1, 1 << 30); }, {"allocation ends"});
   const std::optional<Device> other = sibling_device();
-  SKIP_UNLESS(other, "a second GPU");
+  SKIP_UNLESS_AVAILABLE(other, "a second GPU");
   check_error<LaunchError>([&] { wrap(*other, memory.get(), 4); }, {"they are on " + device().name()});
   check_error<LaunchError>([&] { wrap_stream(*other, native_stream(device())); }, {"primary context"});
 }

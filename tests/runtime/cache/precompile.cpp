@@ -59,7 +59,7 @@ TEST_CASE("precompile throws what the launch would, and refuses to run work by m
 }
 
 TEST_CASE("a cache that was filled for a named target serves that GPU") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const TemporaryFolder folder;
   const ScopedVariable cache("CUBE_CACHE", folder.path());
   const Target target = Target::cuda(device().name() == "cpu" ? 90 : device().target().architecture());
@@ -115,7 +115,7 @@ TEST_CASE("measure gives each specialization's launches, time and resources") {
 }
 
 TEST_CASE("compile tells registers and spills without a GPU") {
-  SKIP_UNLESS(has_nvrtc(), "NVRTC");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const Kernel hoard{"hoard", [](Comptime<int> count, Array<f32> a) {
                        std::vector<Var<f32>> kept(*count);
                        for (int i = 0; i < *count; ++i) kept[i] = a.unchecked(i * 1024 + unit_pos());
