@@ -85,7 +85,7 @@ struct Matrix {
   u64 rows_if_turned;
 };
 
-struct Case {
+struct MatmulCase {
   u64 m, n, k;
   int turned = 0;  ///< a bit for each of a, b and the output
   Place inputs = Place::padded, output = Place::padded;
@@ -93,7 +93,7 @@ struct Case {
 
 /// The sums are exact in f32, so only the output's type rounds.
 template <class A, class Out, class B = A>
-void check_product(const Case& how, Forced forced = {}) {
+void check_product(const MatmulCase& how, Forced forced = {}) {
   INFO(how.m, " by ", how.n, " by ", how.k, ", turned ", how.turned, ", ",
        std::string(forced.tiling != nullptr ? forced.tiling->name : "by cost"), ", splits ", forced.splits);
   const Doubles left = random_steps(how.m * how.k, 0.125, 1), right = random_steps(how.k * how.n, 0.125, 2);
@@ -231,7 +231,8 @@ TEST_CASE("twenty million terms add up to within a few roundings") {
 }
 
 TEST_CASE("vectors and empty matrices are multiplied") {
-  for (const Case& how : {Case{1, 1, 1}, {1, 9, 24}, {9, 1, 24}, {8, 8, 1}, {5, 4, 0}, {0, 4, 3}, {4, 0, 3}}) {
+  for (const MatmulCase& how :
+       {MatmulCase{1, 1, 1}, {1, 9, 24}, {9, 1, 24}, {8, 8, 1}, {5, 4, 0}, {0, 4, 3}, {4, 0, 3}}) {
     check_product<bf16, bf16>({how.m, how.n, how.k, 0, Place::dense, Place::dense});
     check_product<f32, f32>({how.m, how.n, how.k, 7, Place::dense, Place::dense});
   }
