@@ -59,7 +59,7 @@ TEST_CASE("foreign source gets a layout with a field for each scalar, and its op
   CHECK(layout.bytes == 16);
   for (u32 i = 0; i < 2; ++i) {
     CHECK(layout.fields[i].source == ir::Op::scalar);
-    CHECK(layout.fields[i].attributes.index == 3 * i);
+    CHECK(layout.fields[i].attributes.get<ir::ArgumentAttributes>().parameter == 3 * i);
     CHECK(layout.fields[i].type == (i == 0 ? Scalar::i16 : Scalar::f64));
     CHECK(layout.fields[i].offset == 8 * i);
   }

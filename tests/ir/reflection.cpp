@@ -140,8 +140,8 @@ TEST_CASE("nodes say whether they are pure, and which pointers they read and wri
   Workbench bench;
   const ir::Function& function = bench.function;
   const ir::Value pointer = bench.at(bench.unit);
-  const auto assembly = [&](u32 flags) -> const ir::Node& {
-    return bench.builder.add(Op::assembly, {pointer, bench.unit}, {.flags = flags}, {Workbench::word});
+  const auto assembly = [&](ir::AssemblyAttributes promises) -> const ir::Node& {
+    return bench.builder.add(Op::assembly, {pointer, bench.unit}, promises, {Workbench::word});
   };
   const auto summary = [&](const ir::Node& node) {
     std::string letters = is_pure(node) ? "pure" : "effect";
@@ -154,9 +154,9 @@ TEST_CASE("nodes say whether they are pure, and which pointers they read and wri
   CHECK(summary(function.definition(pointer)) == "pure -- --");
   CHECK(summary(bench.builder.add(Op::load, {pointer})) == "pure r-");
   CHECK(summary(bench.builder.add(Op::store, {pointer, bench.unit})) == "effect -w --");
-  CHECK(summary(assembly(0)) == "effect rw --");
-  CHECK(summary(assembly(ir::flag::pure | ir::flag::no_writes)) == "pure r- --");
-  CHECK(summary(assembly(ir::flag::no_reads | ir::flag::no_writes)) == "effect -- --");
+  CHECK(summary(assembly({})) == "effect rw --");
+  CHECK(summary(assembly({.is_pure = true, .never_writes = true})) == "pure r- --");
+  CHECK(summary(assembly({.never_reads = true, .never_writes = true})) == "effect -- --");
   CHECK(writes_memory(bench.builder.add(Op::sync_cube, {})));
 }
 

@@ -22,7 +22,7 @@ TEST_CASE("the verifier names each kind of fault") {
     builder.add(Op::add, {bench.unit, bench.unit}).operands[1] = builder.zero(ir::Type::of(Scalar::f32));
   });
   check_refused("less breaks its type rule", [](Workbench& bench, ir::Builder& builder) {
-    builder.add(Op::add, {bench.unit, bench.unit}).op = Op::less;
+    builder.add(Op::sub, {bench.unit, bench.unit}).op = Op::less;
   });
   check_refused("not in scope", [](Workbench& bench, ir::Builder& builder) {
     ir::Node& node = builder.add(Op::neg, {bench.unit});
@@ -53,8 +53,9 @@ TEST_CASE("the verifier names each kind of fault") {
     ir::Node& multiway = builder.add(Op::switch_, {bench.unit});
     for (int arm = 0; arm < 2; ++arm) builder.terminate(builder.add_region(multiway), Op::yield);
   });
-  check_refused("does not match the kernel's parameters",
-                [](Workbench&, ir::Builder& builder) { builder.value(Op::shape, Workbench::word, {}, {.axis = 1}); });
+  check_refused("does not match the kernel's parameters", [](Workbench&, ir::Builder& builder) {
+    builder.value(Op::shape, Workbench::word, {}, ir::ArgumentAttributes{.axis = 1});
+  });
   check_refused("text that does not exist", [](Workbench&, ir::Builder& builder) { builder.add(Op::assembly, {}); });
 }
 
@@ -63,6 +64,34 @@ TEST_CASE("the builder refuses an ill-typed op at once") {
   check_error<ir::InternalError>([&] { bench.builder.add(Op::sqrt, {bench.unit}); }, {"sqrt(u32)"});
   check_error<ir::InternalError>([&] { bench.builder.add(Op::add, {bench.unit}); }, {"add(u32)"});
   check_error<ir::InternalError>([&] { bench.builder.add(Op::load, {bench.unit}); }, {"load(u32)"});
+}
+
+TEST_CASE("attributes of the wrong family are refused by the builder, by the verifier and when they are read") {
+  const ir::AtomicAttributes acquire{.order = Order::acquire, .scope = Scope::device};
+  Workbench bench;
+  check_error<ir::InternalError>([&] { bench.builder.add(Op::sync_cube, {}, acquire); },
+                                 {"sync_cube takes attributes of the family sync, not atomic"});
+  check_error<ir::InternalError>([&] { bench.builder.add(Op::neg, {bench.unit}, acquire); },
+                                 {"neg takes attributes of the family none, not atomic"});
+  check_refused("fence has attributes of the wrong family",
+                [](Workbench&, ir::Builder& builder) { builder.add(Op::fence, {}).attributes = ir::AxisAttributes{}; });
+
+  ir::Node& fence = bench.builder.add(Op::fence, {}, acquire);
+  CHECK(fence.get<ir::AtomicAttributes>().order == Order::acquire);
+  check_error<ir::InternalError>([&] { fence.get<ir::LoopAttributes>(); }, {"family atomic are read as loop"});
+  check_error<ir::InternalError>([&] { fence.attributes.set(&ir::AxisAttributes::axis, 1); },
+                                 {"family atomic are read as axis"});
+  CHECK(to_text(bench.finish()).find("fence [order acquire, scope device]\n") != std::string::npos);
+}
+
+TEST_CASE("attributes are equal if their families and members are") {
+  Workbench bench;
+  ir::Attributes attributes = bench.builder.add(Op::loop, {}).attributes;
+  CHECK((attributes == ir::LoopAttributes{}));
+  CHECK((attributes != ir::BranchAttributes{}));
+  attributes.set(&ir::LoopAttributes::unroll, 4);
+  CHECK((attributes != ir::LoopAttributes{}));
+  CHECK((attributes == ir::LoopAttributes{.unroll = 4}));
 }
 
 TEST_CASE("constants are the same only if their types and bits are") {
@@ -82,7 +111,7 @@ TEST_CASE("the printer shows types, attributes and regions") {
   CHECK(to_text(function) == R"(kernel "k"(array f32) {
   %0: pointer<global f32> = buffer
   %1: u32 = info
-  %2: f32 = for 0:u32, %1, 1:u32, 0:f32 [number 2, flags 1] (%3: u32, %4: f32) {
+  %2: f32 = for 0:u32, %1, 1:u32, 0:f32 [unroll 2, plain_step] (%3: u32, %4: f32) {
     %5: pointer<global f32> = offset %0, %3
     %6: f32 = load %5
     %7: f32 = add %4, %6

@@ -158,7 +158,7 @@ class Trial {
   /// to matter unless every atomic that it could lend its order to has that order already.
   bool lends_order(const ir::Node& fence) const {
     const auto has = [](const ir::Node& node, Order half) {
-      const auto order = static_cast<Order>(node.attributes.axis);
+      const auto order = node.get<ir::AtomicAttributes>().order;
       return order == half || order == Order::acq_rel || order == Order::seq_cst;
     };
     for (const ir::Node& node : function_.nodes()) {

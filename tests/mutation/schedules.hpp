@@ -24,12 +24,12 @@ inline bool needs_whole_planes(const ir::Function& function) {
 class PlaneBarrierMarker final : public ir::Rewriter {
  public:
   using Rewriter::Rewriter;
-  static constexpr u32 mark = 128;  // apart from the flags that a `sync_cube` has
+  static constexpr char mark[] = "sync_plane";  // takes the place of the file in the barrier's location
 
  private:
   void rewrite(const ir::Node& node) override {
     if (node.op != Op::sync_plane) return static_cast<void>(copy(node));
-    builder.add(Op::sync_cube, {}, {.flags = mark});
+    builder.add(Op::sync_cube, {}).location.file = mark;
   }
 };
 
@@ -76,7 +76,9 @@ class Schedule {
       alive = active &= members;
       state = State::running;
     }
-    bool waits_for_plane() const { return state == State::at_barrier && barrier().has_flag(PlaneBarrierMarker::mark); }
+    bool waits_for_plane() const {
+      return state == State::at_barrier && barrier().location.file == +PlaneBarrierMarker::mark;
+    }
 
     u32 plane;
     check::Mask members;

@@ -17,7 +17,7 @@ TEST_CASE("shared arrays are aligned and do not overlap") {
   }));
   std::vector<u32> offsets;
   for (const ir::Node& node : function.nodes()) {
-    if (node.op == Op::shared_array) offsets.push_back(node.attributes.index);
+    if (node.op == Op::shared_array) offsets.push_back(node.get<ir::ArrayAttributes>().offset);
   }
   CHECK(offsets == std::vector<u32>{0, 32, 96});
 }

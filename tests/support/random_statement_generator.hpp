@@ -54,10 +54,12 @@ class StatementGenerator : public ExpressionGenerator {
     return assign(first_words, at, {}, 1, apply(Op::add, word, {sum, converted(lane, word)}));
   }
 
+  static constexpr ir::Update updates[] = {ir::Update::add,     ir::Update::min,    ir::Update::max,
+                                           ir::Update::bit_and, ir::Update::bit_or, ir::Update::bit_xor,
+                                           ir::Update::exchange};
+
   /// One that the type has, and whose result does not depend on the order of the units.
-  ir::Update any_update(Scalar type) {
-    return static_cast<ir::Update>(below(is_small_float(type) ? 1 : is_float(type) ? 3 : 6));
-  }
+  ir::Update any_update(Scalar type) { return updates[below(is_small_float(type) ? 1 : is_float(type) ? 3 : 6)]; }
 
   /// A sum of floats is the same in any order if all its terms are one number or zero.
   Statement atomic_update(const CommonArray& array, const Expression& at, ir::Update update) {
@@ -136,7 +138,7 @@ class StatementGenerator : public ExpressionGenerator {
         const Expression at = index(run_length, 1), x = expression(word, 1);
         const Expression old = kind == 7
                                    ? own_atomic(array, {}, order, {at, one_in(2) ? load(array, at) : leaf(word), x})
-                                   : own_atomic(array, static_cast<ir::Update>(kind), order, {at, x});
+                                   : own_atomic(array, updates[kind], order, {at, x});
         const u32 target = below(variable_count);
         return assign(target, {}, {}, variables_[target].width, converted(old, variables_[target]));
       }

@@ -24,7 +24,10 @@ class Builder {
   detail::Location location = {};
 
   /// Makes any op from its opcode and operands. Where the op wants a value and is given a pointer, it is loaded.
-  Node& add(Op op, Span<Value> operands, const Attributes& attributes = {}, Span<Type> declared = {}) {
+  /// Without attributes, the node gets the defaults of the op's family.
+  Node& add(Op op, Span<Value> operands, const Attributes& given = {}, Span<Type> declared = {}) {
+    const Attributes attributes = given.or_defaults(op);
+    if (attributes.family() != info(op).family) refuse(op, attributes.family());
     for (std::size_t i = 0; i < operands.size(); ++i) {
       if (type(operands[i]).is_address() && wants_value(op, i)) {
         std::vector<Value> loaded(operands.begin(), operands.end());
@@ -56,7 +59,8 @@ class Builder {
     const u64 hash = mix(bits, static_cast<u64>(type.scalar) << 8 | type.width);
     u32& id = constants_.find(
         hash, [&](u32 known) { return this->type({known}) == type && function_.constant_bits({known}) == bits; });
-    if (id == no_id) id = function_.make_node(Op::constant, {}, {.number = bits}, {type}, no_id, {}).result().id;
+    if (id == no_id)
+      id = function_.make_node(Op::constant, {}, ConstantAttributes{.bits = bits}, {type}, no_id, {}).result().id;
     return {id};
   }
   Value zero(Type type) { return constant(type, 0); }
@@ -101,23 +105,24 @@ class Builder {
     for (u32 axis = 3; axis-- > 0;) {
       const Value scaled =
           value(Op::mul, {position, constant(word, detail::along(function_.signature.geometry.units, axis))});
-      position = value(Op::add, {scaled, value(Op::unit_index, word, {}, {.axis = axis})});
+      position = value(Op::add, {scaled, value(Op::unit_index, word, {}, AxisAttributes{.axis = axis})});
     }
     return position;
   }
 
-  /// Makes the launch fail with the text `message` unless the condition holds.
-  void report(Value holds, u32 message, u32 flags = 0) {
+  /// Makes the launch fail unless the condition holds. The text of `check` is the whole message.
+  void report(Value holds, CheckAttributes check) {
     const Value none = zero(index_type());
-    add(Op::report, {holds, none, none}, {.index = message, .flags = flags | flag::whole_message});
+    check.is_whole_message = true;
+    add(Op::report, {holds, none, none}, check);
   }
 
   /// A pointer to an `element` at the same address, which must be aligned for it.
   Value reinterpret(Value pointer, Type element) {
-    return value(Op::reinterpret, {pointer}, {.number = static_cast<u64>(element.scalar) << 8 | element.width});
+    return value(Op::reinterpret, {pointer}, ReinterpretAttributes{.element = element.element()});
   }
 
-  Value field(Value aggregate, u32 index) { return value(Op::field, {aggregate}, {.index = index}); }
+  Value field(Value aggregate, u32 index) { return value(Op::field, {aggregate}, FieldAttributes{.index = index}); }
 
   /// Gives `owner` one more region, with the arguments that its op prescribes.
   RegionId add_region(Node& owner) {
@@ -161,6 +166,12 @@ class Builder {
     for (const Value operand : operands) detail::append_item(types, {to_text(type(operand))});
     detail::fail<InternalError>(
         {message_prefix(function_.signature.name, location), info(op).name, "(", types, ") breaks its type rule"});
+  }
+
+  [[noreturn]] void refuse(Op op, Family given) const {
+    detail::fail<InternalError>({message_prefix(function_.signature.name, location), info(op).name,
+                                 " takes attributes of the family ", name_of(info(op).family), ", not ",
+                                 name_of(given)});
   }
 
   Function& function_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/core/location.hpp>
+#include <cube/ir/attributes.hpp>
 #include <cube/ir/op.hpp>
 #include <cube/ir/signature.hpp>
 #include <cube/ir/storage.hpp>
@@ -45,10 +46,21 @@ struct Node {
   IdList<RegionId> regions;
 
   Value result() const { return results[0]; }
-  bool has_flag(u32 flag) const { return (attributes.flags & flag) != 0; }
+  /// The attributes, which must be of this family.
+  template <FamilyAttributes A>
+  A get() const {
+    return attributes.get<A>();
+  }
 };
 
-inline bool is_host_float(const Node& node) { return node.op == Op::constant && node.has_flag(flag::host_float); }
+inline bool is_host_float(const Node& node) {
+  return node.op == Op::constant && node.get<ConstantAttributes>().is_host_float;
+}
+
+/// Whether the node is a barrier that belongs to a cube-wide operation.
+inline bool is_cube_wide(const Node& node) {
+  return node.op == Op::sync_cube && node.get<SyncAttributes>().is_cube_wide;
+}
 
 /// Nodes that run in order. The last, and only the last, is a terminator.
 struct Region {
@@ -86,7 +98,7 @@ class Function {
   /// The node that gives `value`, or that owns the region whose argument it is.
   const Node& definition(Value value) const { return nodes_[values_[value.id].node]; }
   bool is_constant(Value value) const { return definition(value).op == Op::constant; }
-  u64 constant_bits(Value value) const { return definition(value).attributes.number; }
+  u64 constant_bits(Value value) const { return definition(value).get<ConstantAttributes>().bits; }
   bool is_constant(Value value, u64 bits) const { return is_constant(value) && constant_bits(value) == bits; }
 
   /// The region in which `value` can be used, with those inside it. It is `no_id` for a constant.

@@ -13,6 +13,11 @@ constexpr u64 mix(u64 hash, u64 more) {
   return (hash ^ (hash >> 31)) * 0x94d049bb133111eb;
 }
 
+inline u64 mix(u64 hash, const Attributes& attributes) {
+  const AttributeWords& words = attributes.words();
+  return mix(mix(hash, u64{words[1]} << 32 | words[0]), u64{words[3]} << 32 | words[2]);
+}
+
 /// The same in every process, unlike std::hash.
 constexpr u64 hash_text(std::string_view text) {
   u64 hash = 0;

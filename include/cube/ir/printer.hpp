@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/core/number.hpp>
+#include <cube/ir/attribute_printer.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/support/span.hpp>
 #include <cube/support/text.hpp>
@@ -48,17 +49,7 @@ class Printer {
   }
 
   std::string attributes(const Node& node) const {
-    const Attributes& all = node.attributes;
-
-    std::string list;
-    if (has_text(node.op)) {
-      list = detail::quote(function_.texts[all.index]);
-    } else if (all.index != 0) {
-      detail::append_item(list, {"index ", all.index});
-    }
-    if (all.axis != 0) detail::append_item(list, {"axis ", all.axis});
-    if (all.number != 0) detail::append_item(list, {"number ", all.number});
-    if (all.flags != 0) detail::append_item(list, {"flags ", all.flags});
+    const std::string list = AttributePrinter::print(function_, node.attributes);
     return list.empty() ? list : detail::text({" [", list, "]"});
   }
 

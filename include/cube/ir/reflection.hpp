@@ -15,7 +15,7 @@ inline bool is_terminator(const Node& node) { return info(node.op).has(trait::te
 
 /// A pure node can be dropped if unused, and merged with its twin if no write lies between or it reads no memory.
 inline bool is_pure(const Node& node) {
-  return node.op == Op::assembly ? node.has_flag(flag::pure) : info(node.op).has(trait::pure);
+  return node.op == Op::assembly ? node.get<AssemblyAttributes>().is_pure : info(node.op).has(trait::pure);
 }
 
 /// Whether the node is fresh memory: a slot or an array.
@@ -23,11 +23,11 @@ inline bool is_allocation(const Node& node) { return info(node.op).rule == Rule:
 
 /// Assembly may reach any memory, and a barrier or an atomic may publish and reveal the writes of other units.
 inline bool reads_memory(const Node& node) {
-  if (node.op == Op::assembly) return !node.has_flag(flag::no_reads);
+  if (node.op == Op::assembly) return !node.get<AssemblyAttributes>().never_reads;
   return info(node.op).has(trait::ordering) || info(node.op).operands.find_first_of("rm") != std::string_view::npos;
 }
 inline bool writes_memory(const Node& node) {
-  if (node.op == Op::assembly) return !node.has_flag(flag::no_writes);
+  if (node.op == Op::assembly) return !node.get<AssemblyAttributes>().never_writes;
   return info(node.op).has(trait::ordering) || info(node.op).operands.find_first_of("wm") != std::string_view::npos;
 }
 
@@ -62,7 +62,7 @@ inline std::vector<NodeId> find_roots(const Function& function) {
 /// Whether nothing can write to the memory of a root while the kernel runs.
 inline bool is_unchanging(const Function& function, const Node& root) {
   if (root.op != Op::buffer) return root.op == Op::constant_array;
-  const Parameter& parameter = function.signature.parameters[root.attributes.index];
+  const Parameter& parameter = function.signature.parameters[root.get<ArgumentAttributes>().parameter];
   return !parameter.writable && !parameter.aliased;
 }
 
@@ -75,7 +75,8 @@ inline std::vector<u8> written_parameters(const Function& function) {
       if (!writes_through(function, node, i)) continue;
       const Node& root = function.node(roots[node.operands[i].id]);
       if (root.op == Op::buffer) {
-        written[root.attributes.index] = function.signature.parameters[root.attributes.index].writable;
+        const u32 parameter = root.get<ArgumentAttributes>().parameter;
+        written[parameter] = function.signature.parameters[parameter].writable;
       }
     }
   }
@@ -90,7 +91,7 @@ inline std::vector<u8> read_parameters(const Function& function) {
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       if (!reads_through(function, node, i)) continue;
       const Node& root = function.node(roots[node.operands[i].id]);
-      if (root.op == Op::buffer) read[root.attributes.index] = 1;
+      if (root.op == Op::buffer) read[root.get<ArgumentAttributes>().parameter] = 1;
     }
   }
   return read;

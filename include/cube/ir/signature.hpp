@@ -6,6 +6,7 @@
 #include <cube/core/location.hpp>
 #include <cube/core/options.hpp>
 #include <cube/core/target.hpp>
+#include <cube/ir/attributes.hpp>
 #include <cube/ir/op.hpp>
 #include <cube/ir/type.hpp>
 #include <cube/support/span.hpp>

@@ -94,13 +94,17 @@ inline Typing apply_rule(const Function& function, Op op, Span<Value> operands, 
     case Rule::value: return {result.is_value()};
     case Rule::pointer: return {result.kind == Kind::pointer};
     case Rule::aggregate: return {typing::are_fields(function, operands, result)};
-    case Rule::field: return {attributes.index < field_count(a), field_type(a, attributes.index, usize.scalar)};
+    case Rule::field: {
+      const u32 index = attributes.get<FieldAttributes>().index;
+      return {index < field_count(a), field_type(a, index, usize.scalar)};
+    }
     case Rule::element: return {a.kind == Kind::slice && b.is_index(), a.with(Kind::pointer)};
     case Rule::offset: return {b == usize && a.space != Space::slot, a};
     case Rule::lane_pointer: return {b.is_index() && a.space != Space::slot, a.lane()};
-    case Rule::reinterpret:
-      return {a.space != Space::slot,
-              {a.kind, static_cast<Scalar>(attributes.number >> 8), static_cast<u8>(attributes.number), a.space}};
+    case Rule::reinterpret: {
+      const Type element = attributes.get<ReinterpretAttributes>().element;
+      return {a.space != Space::slot, {a.kind, element.scalar, element.width, a.space}};
+    }
     case Rule::guard: return {a.kind != Kind::slice && b.is_index() && c == usize, a};
     case Rule::nonzero: return {a == b, a};
     case Rule::load: return {true, a.element()};
@@ -114,7 +118,8 @@ inline Typing apply_rule(const Function& function, Op op, Span<Value> operands, 
     case Rule::product:
       return {a.bytes() == 16 && b.bytes() == 8 && a.scalar == b.scalar && c == Type::of(sum_type(a.scalar), 4), c};
     case Rule::matrices:
-      return {a.space == Space::shared && a.bytes() == 16, Type::of(Scalar::u32, static_cast<u32>(attributes.number))};
+      return {a.space == Space::shared && a.bytes() == 16,
+              Type::of(Scalar::u32, attributes.get<MatricesAttributes>().count)};
     case Rule::branch: return {a == boolean && typing::all_values(declared)};
     case Rule::multiway: return {a.is_index() && typing::all_values(declared)};
     case Rule::counted:

@@ -22,8 +22,8 @@ class Verifier {
       require(node.parent == id, node, "is not in the region that it names as its parent");
       require(is_terminator(node) == (node_id == region.nodes.back()), node,
               "breaks the rule that the last node of a region, and no other, is a terminator");
-      verify_types(node);
       verify_attributes(node);
+      verify_types(node);
       if (node.op == Op::yield) verify_jump(node, owner != nullptr && !is_loop(owner->op) ? owner : nullptr);
       if (node.op == Op::break_ || node.op == Op::continue_) verify_jump(node, loop);
       verify_regions(node, loop);
@@ -58,15 +58,18 @@ class Verifier {
   }
 
   void verify_attributes(const Node& node) const {
-    const u32 index = node.attributes.index;
+    require(node.attributes.family() == info(node.op).family, node, "has attributes of the wrong family");
     const std::vector<Parameter>& parameters = function_.signature.parameters;
-    if (has_text(node.op) || node.op == Op::constant_array) {
-      require(index < function_.texts.size(), node, "names a text that does not exist");
+    if (const auto text = node.attributes.text()) {
+      require(*text < function_.texts.size(), node, "names a text that does not exist");
     } else if (node.op == Op::info) {
-      require(index < function_.info_layout.fields.size(), node, "names a field that does not exist");
-    } else if (node.op >= Op::buffer && node.op <= Op::stride) {
+      require(node.get<FieldAttributes>().index < function_.info_layout.fields.size(), node,
+              "names a field that does not exist");
+    } else if (info(node.op).family == Family::argument) {
+      const auto [index, axis] = node.get<ArgumentAttributes>();
+      const bool has_axis = node.op == Op::shape || node.op == Op::stride;
       require(index < parameters.size() && parameters[index].is_buffer() == (node.op != Op::scalar) &&
-                  (node.op < Op::shape || node.attributes.axis < parameters[index].rank),
+                  (!has_axis || axis < parameters[index].rank),
               node, "does not match the kernel's parameters");
     }
   }

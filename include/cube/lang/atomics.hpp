@@ -34,9 +34,8 @@ inline ir::Value atomic(Op op, const Place& place, Span<ir::Value> values, Order
          "other"});
   }
   const Scope scope = space == ir::Space::shared && ordering.order == Order::relaxed ? Scope::cube : ordering.scope;
-  const ir::Node& node = trace.add(
-      op, operands,
-      {.number = static_cast<u64>(update), .axis = static_cast<u32>(ordering.order), .flags = static_cast<u32>(scope)});
+  const ir::Node& node =
+      trace.add(op, operands, ir::AtomicAttributes{.update = update, .order = ordering.order, .scope = scope});
   trace.note_write();
   return node.results.size() == 1 ? node.result() : ir::Value{};
 }
@@ -87,8 +86,7 @@ auto apply_atomic(E&& element, const X& x, record::Ordering ordering) {
   using T = value_t<E>;
   if constexpr (update != ir::Update::exchange) expect_domain<op_of(update), form_of<E>().scalar>();
   const record::Place place = atomic_place<E, update == ir::Update::add>(element);
-  constexpr bool is_bitwise = update >= ir::Update::bit_and && update <= ir::Update::bit_xor;
-  if constexpr (is_bitwise && HostInteger<X>) {
+  if constexpr (is_bitwise(update) && HostInteger<X>) {
     return proxy::Value<T>(record::atomic_update(update, place, record::mask_literal(x, form_of<E>()).value, ordering));
   } else {
     return proxy::Value<T>(record::atomic_update(update, place, recorded_as<T>(x), ordering));
@@ -153,7 +151,7 @@ inline void fence(Order order = Order::seq_cst, Scope scope = Scope::device,
                   detail::Location at = detail::Location::here()) {
   detail::Trace& trace = detail::Trace::current(at);
   if (order == Order::relaxed) return;
-  trace.add(ir::Op::fence, {}, {.axis = static_cast<u32>(order), .flags = static_cast<u32>(scope)});
+  trace.add(ir::Op::fence, {}, ir::AtomicAttributes{.order = order, .scope = scope});
   trace.note_write();
 }
 

@@ -18,7 +18,7 @@ inline u32 plane_count(Location at) { return static_cast<u32>(divide_up(cube_dim
 
 inline void wait_for_planes(Location at) {
   Trace& trace = Trace::current(at);
-  trace.add(ir::Op::sync_cube, {}, {.flags = ir::flag::cube_wide});
+  trace.add(ir::Op::sync_cube, {}, ir::SyncAttributes{.is_cube_wide = true});
   trace.note_write();
 }
 
@@ -51,7 +51,7 @@ proxy::Value<V> by_attendance(const Whole& whole, const Other& other) {
   const auto first = [&] { return recorded(whole()); };
   const auto second = [&] { return recorded(other()); };
   return proxy::Value<V>(
-      record::choose(recorded(false), form_of_value<V>, Path(&first), Path(&second), ir::flag::whole_cube));
+      record::choose(recorded(false), form_of_value<V>, Path(&first), Path(&second), ir::Branch::whole_cube));
 }
 
 /// The `x` of the unit that `speaks` for each plane, which can be read after a barrier.

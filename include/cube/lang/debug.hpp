@@ -54,13 +54,13 @@ inline void print(std::string_view pattern, Span<ir::Value> values) {
     trace.fail(
         {"one print takes up to ", max_printed_numbers, " numbers, and this has ", operands.size(), ". Split it"});
   }
-  trace.add(Op::print, operands, {.index = trace.intern(format)});
+  trace.add(Op::print, operands, ir::PrintAttributes{.text = trace.intern(format)});
 }
 
 inline void assertion(ir::Value holds, const std::string& message) {
   Trace& trace = Trace::current();
   const ir::Value none = trace.zero(trace.index_type());
-  trace.add(Op::report, {holds, none, none}, {.index = trace.intern(message), .flags = ir::flag::assertion});
+  trace.add(Op::report, {holds, none, none}, ir::CheckAttributes{.text = trace.intern(message), .is_assertion = true});
   jump(Op::exit, trace.value(Op::bit_not, {holds}));
 }
 

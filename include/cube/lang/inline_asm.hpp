@@ -56,11 +56,20 @@ class InlineAsm {
   }
 
   /// It has no effect but its outputs, so it may be merged with its twin and dropped. Needs `nomem` or `readonly`.
-  InlineAsm& pure() { return promise(ir::flag::pure); }
+  InlineAsm& pure() {
+    assembly_.promises.is_pure = true;
+    return *this;
+  }
   /// It neither reads nor writes memory.
-  InlineAsm& nomem() { return promise(ir::flag::no_reads | ir::flag::no_writes); }
+  InlineAsm& nomem() {
+    assembly_.promises.never_reads = true;
+    return readonly();
+  }
   /// It does not write memory.
-  InlineAsm& readonly() { return promise(ir::flag::no_writes); }
+  InlineAsm& readonly() {
+    assembly_.promises.never_writes = true;
+    return *this;
+  }
 
   /// What to do instead on a device without PTX.
   template <detail::Block F>
@@ -87,10 +96,6 @@ class InlineAsm {
  private:
   InlineAsm& add(const detail::record::AsmOperand& operand) {
     assembly_.operands.push_back(operand);
-    return *this;
-  }
-  InlineAsm& promise(u32 flags) {
-    assembly_.flags |= flags;
     return *this;
   }
 

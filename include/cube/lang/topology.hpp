@@ -17,7 +17,7 @@ inline ir::Value coordinate(Op op, u32 axis, Location at = {}) {
   const bool one_cube = (axis == 1 && launch.one_cube_in_y) || (axis == 2 && launch.one_cube_in_z);
   if (op == Op::unit_index ? along(launch.units, axis) == 1 : one_cube)
     return trace.constant(type, op == Op::cube_count);
-  return trace.value(op, type, {}, {.axis = axis});
+  return trace.value(op, type, {}, ir::AxisAttributes{.axis = axis});
 }
 
 /// `high * scale + low` in `type`, without the steps that constants make needless.

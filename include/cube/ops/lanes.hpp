@@ -69,7 +69,7 @@ Var<bool> expect_below(const Var<Index>& index, const Var<usize>& size, const ch
   Var<bool> is_in_range = index >= 0 && index < size;
   cube::detail::Trace& trace = cube::detail::Trace::current();
   trace.add(ir::Op::report, {recorded(is_in_range), recorded(index), recorded(size)},
-            {.index = trace.intern(message), .flags = ir::flag::unmaskable});
+            ir::CheckAttributes{.text = trace.intern(message), .is_unmaskable = true});
   return is_in_range;
 }
 

@@ -46,9 +46,7 @@ class SubexpressionMerger final : public Rewriter {
   }
 
   static u64 hash(const Node& node, Span<Value> operands) {
-    const Attributes& attributes = node.attributes;
-    const u64 seed =
-        mix(mix(static_cast<u64>(node.op), attributes.number), u64{attributes.index} << 32 | attributes.axis);
+    const u64 seed = mix(static_cast<u64>(node.op), node.attributes);
     u64 sum = seed;
     for (std::size_t i = 0; i < operands.size(); ++i)
       sum += mix(seed + (is_commutative(node) ? 0 : u64{i} << 32), operands[i].id);

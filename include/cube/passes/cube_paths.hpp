@@ -9,16 +9,19 @@
 
 namespace cube::ir {
 
-inline bool is_cube_path_choice(const Node& node) { return node.op == Op::if_ && node.has_flag(flag::whole_cube); }
+inline bool is_cube_path_choice(const Node& node) {
+  return node.op == Op::if_ && node.get<BranchAttributes>().kind == Branch::whole_cube;
+}
 
 class CubePathChooser final : public Rewriter {
  public:
-  /// Each choice has its own id as its `index`, by which it is found in a copy without slots.
+  /// Each choice has its own id as its `origin`, by which it is found in a copy without slots.
   explicit CubePathChooser(const Function& function) : Rewriter(function), is_whole_(function.node_count()) {
     const Function promoted = slots_to_ssa(function);
     const CubeUniformity uniformity(promoted);
     for (const Node& node : promoted.nodes()) {
-      if (is_cube_path_choice(node)) is_whole_[node.attributes.index] = uniformity.is_reached_by_all(node);
+      if (is_cube_path_choice(node))
+        is_whole_[node.get<BranchAttributes>().origin] = uniformity.is_reached_by_all(node);
     }
   }
 
@@ -40,7 +43,7 @@ inline Function choose_cube_paths(Function function) {
   bool has_choices = false;
   for (NodeId id = 0; id < function.node_count(); ++id) {
     if (!is_cube_path_choice(function.node(id))) continue;
-    function.node(id).attributes.index = id;
+    function.node(id).attributes.set(&BranchAttributes::origin, id);
     has_choices = true;
   }
   return has_choices ? CubePathChooser(function).run() : std::move(function);

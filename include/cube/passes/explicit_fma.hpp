@@ -14,7 +14,7 @@ class FmaMaker final : public Rewriter {
 
  private:
   void rewrite(const Node& node) override {
-    const bool is_sum = (node.op == Op::add && !node.has_flag(flag::unfused)) || node.op == Op::sub;
+    const bool is_sum = (node.op == Op::add && !node.get<RoundingAttributes>().is_unfused) || node.op == Op::sub;
     if (!is_sum || !has_instruction(source.type(node.result()).scalar)) return void(copy(node));
     const Node *const left = product_in(node.operands[0]), *const right = product_in(node.operands[1]);
     const Node* const product = left != nullptr ? left : right;

@@ -35,8 +35,9 @@ class Folder final : public Rewriter {
 
   bool is_unit_stride(const Node& node) const {
     if (node.op != Op::stride) return false;
-    const Parameter& tensor = source.signature.parameters[node.attributes.index];
-    return tensor.is_last_stride_one && node.attributes.axis + 1u == tensor.rank;
+    const auto [parameter, axis] = node.get<ArgumentAttributes>();
+    const Parameter& tensor = source.signature.parameters[parameter];
+    return tensor.is_last_stride_one && axis + 1 == tensor.rank;
   }
 
   void rewrite_branch(const Node& node) {

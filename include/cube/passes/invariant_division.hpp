@@ -14,7 +14,7 @@ inline const Node* invariant_divisor(const Function& function, const Node& node)
   for (const Op step : {Op::splat, Op::cast}) {
     if (made->op == step) made = &function.definition(made->operands[0]);
   }
-  const bool is_read = made->op >= Op::scalar && made->op <= Op::stride;
+  const bool is_read = is_launch_info(made->op) && made->op != Op::reciprocal;
   return is_read && function.type(made->result()).is_index() ? made : nullptr;
 }
 
@@ -47,9 +47,8 @@ class DivisionReplacer final : public Rewriter {
     const bool is_wide = bytes_of(divisor_type) == 8;
     const u32 width = result.type(x).width;
     const auto part = [&](Reciprocal which, Scalar type) {
-      Attributes attributes = read.attributes;
-      attributes.number = Divisor{read.op, divisor_type}.number();
-      attributes.flags = static_cast<u32>(which);
+      const ReciprocalAttributes attributes{
+          .argument = read.get<ArgumentAttributes>(), .source = read.op, .type = divisor_type, .part = which};
       return builder.broadcast(builder.value(Op::reciprocal, Type::of(type), {}, attributes), width);
     };
     x = builder.cast(x, Scalar::u64);

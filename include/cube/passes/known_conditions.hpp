@@ -53,7 +53,8 @@ class ConditionPropagator final : public Rewriter {
       reported_.push_back(node.operands[0]);
     }
     const bool has_plain_step = node.op == Op::for_ && is_plain_step(node);
-    copy(node).attributes.flags |= has_plain_step ? flag::plain_step : 0;
+    Node& made = copy(node);
+    if (has_plain_step) made.attributes.set(&LoopAttributes::has_plain_step, true);
     // What follows `if (c) exit` or `if (c) break` is reached only through the other arm.
     if (node.op == Op::if_ && yields(node.regions[0]) != yields(node.regions[1])) {
       assume(node.operands[0], yields(node.regions[0]));

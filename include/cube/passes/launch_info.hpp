@@ -1,6 +1,8 @@
 // Gathers the scalars, lengths, shapes and strides that a kernel reads into one struct.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cube/ir/function.hpp>
 #include <cube/ir/intrinsics/matrix.hpp>
 #include <cube/support/span.hpp>
@@ -12,18 +14,27 @@ namespace cube::ir {
 /// The bytes of parameters that every supported driver and GPU accepts.
 inline constexpr u32 max_parameter_bytes = 4096;
 
-/// Sorts fields into their order: scalars grouped by type, widest first, so that none needs padding; then lengths;
-/// then each tensor's shape and strides; then what is derived from those.
-inline std::pair<u64, u64> info_order(const Node& read, Scalar type) {
-  const u64 parameter = read.attributes.index;
-  if (read.op == Op::scalar) return {(8 - bytes_of(type)) << 8 | static_cast<u64>(type), parameter};
-  if (read.op == Op::length) return {u64{1} << 16, parameter};
-  if (read.op == Op::skew) return {u64{1} << 32, parameter};
+/// Fields are sorted by these numbers, and reads with equal ones share a field.
+using InfoOrder = std::array<u32, 6>;
+
+/// Scalars come first, grouped by type and widest first, so that none needs padding; then lengths; then each tensor's
+/// shape and strides; then what is derived from those.
+inline InfoOrder info_order(const Node& read, Scalar type) {
+  enum Group : u32 { scalars, lengths, axes, skews, reciprocals };
   if (read.op == Op::reciprocal) {
-    return {(u64{2} << 32) + parameter,
-            u64{read.attributes.axis} << 32 | read.attributes.number << 8 | read.attributes.flags};
+    constexpr std::array sources{Op::scalar, Op::length, Op::skew, Op::shape, Op::stride};
+    const auto of = read.get<ReciprocalAttributes>();
+    const auto source = static_cast<u32>(std::find(sources.begin(), sources.end(), of.source) - sources.begin());
+    return {reciprocals, of.argument.parameter,    of.argument.axis, static_cast<u32>(of.type),
+            source,      static_cast<u32>(of.part)};
   }
-  return {(u64{2} << 16) + 2 * parameter + (read.op == Op::stride), read.attributes.axis};
+  const auto [parameter, axis] = read.get<ArgumentAttributes>();
+  switch (read.op) {
+    case Op::scalar: return {scalars, 8 - bytes_of(type), static_cast<u32>(type), parameter};
+    case Op::length: return {lengths, parameter};
+    case Op::skew: return {skews, parameter};
+    default: return {axes, parameter, read.op == Op::stride, axis};
+  }
 }
 
 /// Replaces the ops that read an argument by `info`, and fills in the function's layout. Ranks are
@@ -31,7 +42,7 @@ inline std::pair<u64, u64> info_order(const Node& read, Scalar type) {
 /// `parameter_bytes` beside the buffers' addresses, and is otherwise read through a pointer.
 inline void lay_out_launch_info(Function& function, u32 parameter_bytes = max_parameter_bytes) {
   InfoLayout layout;
-  std::map<std::pair<u64, u64>, std::vector<NodeId>> reads;
+  std::map<InfoOrder, std::vector<NodeId>> reads;
   for (const Node& node : function.nodes()) {
     layout.has_report_header |= node.op == Op::report;
     if (is_launch_info(node.op)) {
@@ -48,7 +59,7 @@ inline void lay_out_launch_info(Function& function, u32 parameter_bytes = max_pa
     end += bytes_of(type);
     for (const NodeId id : nodes) {
       function.node(id).op = Op::info;
-      function.node(id).attributes = {.index = static_cast<u32>(layout.fields.size() - 1)};
+      function.node(id).attributes = FieldAttributes{.index = static_cast<u32>(layout.fields.size() - 1)};
     }
   }
   layout.bytes = static_cast<u32>(detail::round_up(end, sizeof(u64)));

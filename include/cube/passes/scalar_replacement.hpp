@@ -16,7 +16,7 @@ class ScalarReplacer final : public Rewriter {
     if (node.op == Op::aggregate) {
       define(node.result(), mapped_operands(node));
     } else if (node.op == Op::field) {
-      map(node.result(), field(node.operands[0], node.attributes.index));
+      map(node.result(), field(node.operands[0], node.get<FieldAttributes>().index));
     } else if (node.op == Op::element) {
       const Value slice = node.operands[0], index = builder.cast(mapped(node.operands[1]), source.index_type());
       const Value position = builder.value(Op::add, {field(slice, slice_field::offset), index});

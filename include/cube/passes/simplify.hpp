@@ -92,7 +92,7 @@ class Simplifier {
     // Looking through more inserts than there are lanes would make a long chain of them quadratic.
     for (u32 step = 0; step <= type.width; ++step) {
       const Node& source = definition(vector);
-      if (source.op == Op::constant) return builder_.constant(type.lane(), source.attributes.number);
+      if (source.op == Op::constant) return builder_.constant(type.lane(), source.get<ConstantAttributes>().bits);
       if (source.op == Op::splat) return source.operands[0];
       if (source.op == Op::compose) return source.operands[k];
       if (source.op != Op::insert || !function_.is_constant(source.operands[1])) break;

@@ -23,7 +23,7 @@ class ArithmeticWriter : public ValueWriter {
     // Compilers multiply in place of such a division.
     const bool has_plain_divisor = (node.op == Op::div || node.op == Op::rem) && is_integer(from) &&
                                    function.is_constant(last) && static_cast<i64>(function.constant_bits(last)) > 0;
-    const bool is_unfused = node.op == Op::add && node.has_flag(ir::flag::unfused);
+    const bool is_unfused = node.op == Op::add && node.get<ir::RoundingAttributes>().is_unfused;
     Names operands[3], made;
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       const bool is_scalar = i == 1 && (has_one_count || has_plain_divisor);
@@ -149,7 +149,8 @@ class ArithmeticWriter : public ValueWriter {
     };
     std::string each = compare_lanes(node.op, type, written(a), written(b));
     const i64 left = gang.uniformity().stride(a), right = gang.uniformity().stride(b);
-    if (node.op < Op::less || (left != 0 && right != 0) || left + right < -max_stride || left + right > max_stride)
+    const bool is_ordering = node.op == Op::less || node.op == Op::less_equal;
+    if (!is_ordering || (left != 0 && right != 0) || left + right < -max_stride || left + right > max_stride)
       return each;
     const auto end = [&](ir::Value value, bool is_highest) {
       const i64 stride = gang.uniformity().stride(value);

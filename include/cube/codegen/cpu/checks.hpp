@@ -27,9 +27,9 @@ class CheckWriter : public ControlWriter {
     constexpr i64 max_stride = 1 << 20;
     if (test.op != Op::less || uses_[test.result().id] != 1 || !(is_full || gang.avoids_branches(test))) return false;
     const ir::Node& report = function.node(test.id + 1);
-    if (report.op != Op::report || (report.attributes.flags & ~ir::flag::of_u64) != 0 ||
-        report.operands[0] != test.result())
-      return false;
+    if (report.op != Op::report || report.operands[0] != test.result()) return false;
+    const auto check = report.get<ir::CheckAttributes>();
+    if (check.is_unmaskable || check.is_assertion || check.is_finding || check.is_whole_message) return false;
     const ir::Value index = test.operands[0], size = test.operands[1];
     const Scalar type = function.type(index).scalar;
     if (!is_unsigned(type) || bytes_of(type) < 4 || !has_bits_of(index, report.operands[1]) ||

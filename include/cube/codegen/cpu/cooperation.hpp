@@ -12,7 +12,7 @@ class CooperationWriter : public MemoryWriter {
  protected:
   void write_shuffle(const ir::Node& node) {
     const ir::Value result = node.result(), x = node.operands[1], n = node.operands[2];
-    const auto kind = static_cast<ir::Shuffle>(node.attributes.number);
+    const auto kind = node.get<ir::ShuffleAttributes>().kind;
     const u32 width = function.type(result).width, lanes = gang.lanes, parts = gang.parts();
     if (gang.form(result) == Form::scalar) {
       define(result);
@@ -55,10 +55,10 @@ class CooperationWriter : public MemoryWriter {
   void write_atomic(const ir::Node& node) {
     const ir::Type pointer = function.type(node.operands[0]);
     const Address address = address_of(node.operands[0]);
-    const auto update = static_cast<ir::Update>(node.attributes.number);
+    const auto update = node.get<ir::AtomicAttributes>().update;
     const char *const type = name_of(pointer.scalar), *const bits = name_of(unsigned_type(pointer.scalar));
     const char* const order =
-        static_cast<Order>(node.attributes.axis) == Order::relaxed ? "__ATOMIC_RELAXED" : "__ATOMIC_SEQ_CST";
+        node.get<ir::AtomicAttributes>().order == Order::relaxed ? "__ATOMIC_RELAXED" : "__ATOMIC_SEQ_CST";
     const bool is_shared = pointer.space == ir::Space::shared;
     const auto write = [&](const std::string& array) {
       const std::string place = of_unit(address),
@@ -141,8 +141,11 @@ class CooperationWriter : public MemoryWriter {
     define_through_array(node.result(), [&](const std::string& array) {
       const std::string row = of_unit(address);
       out.statement({"u16* rows[32]; for (u32 u = 0; u < 32; ++u) rows[u] = (u16*)", row, ";"});
-      out.statement({"for (u32 i = 0; i < ", 64 * node.attributes.number, "; ++i) ((u16*)", array, ")[i] = ",
-                     node.attributes.flags != 0 ? "rows[i / 64 * 8 + i % 8][i / 8 % 8]" : "rows[i / 8][i % 8]", ";"});
+      out.statement({"for (u32 i = 0; i < ", 64 * node.get<ir::MatricesAttributes>().count, "; ++i) ((u16*)", array,
+                     ")[i] = ",
+                     node.get<ir::MatricesAttributes>().is_transposed ? "rows[i / 64 * 8 + i % 8][i / 8 % 8]"
+                                                                      : "rows[i / 8][i % 8]",
+                     ";"});
     });
   }
 
@@ -151,7 +154,7 @@ class CooperationWriter : public MemoryWriter {
   void reduce_whole_plane(const ir::Node& node) {
     const ir::Value x = node.operands[1];
     const Scalar type = function.type(x).scalar;
-    Speller speller(prelude, op_of(static_cast<ir::Update>(node.attributes.number)), type, type, true);
+    Speller speller(prelude, op_of(node.get<ir::ReduceAttributes>().update), type, type, true);
     const Names parts = in_form(x, Form::split);
     std::string total = parts[0];
     const auto add = [&](const std::string& other) {
@@ -179,13 +182,16 @@ class CooperationWriter : public MemoryWriter {
   std::string combined(const ir::Node& node, const std::string& a, const std::string& b) {
     const Scalar type = function.type(node.result()).scalar;
     const std::string x[] = {a, b, {}};
-    return Speller(prelude, op_of(static_cast<ir::Update>(node.attributes.number)), type, type, false).apply(x);
+    const ir::Update update =
+        node.op == Op::plane_reduce ? node.get<ir::ReduceAttributes>().update : node.get<ir::AtomicAttributes>().update;
+    return Speller(prelude, op_of(update), type, type, false).apply(x);
   }
 
   /// As on a GPU, an f32 sum in a buffer takes and gives subnormal numbers as zeros.
   std::string updated(const ir::Node& node, const std::string& old) {
     const ir::Type type = function.type(node.operands[0]);
-    if (type.scalar != Scalar::f32 || type.space != ir::Space::global || node.attributes.number != 0)
+    if (type.scalar != Scalar::f32 || type.space != ir::Space::global ||
+        node.get<ir::AtomicAttributes>().update != ir::Update::add)
       return combined(node, old, rounded(type.scalar, "x", false));
     prelude.define(
         "flushed",

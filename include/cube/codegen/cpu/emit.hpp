@@ -100,15 +100,17 @@ class Emitter final : public CheckWriter {
       return alias(node.result(), {"true"});
     if (is_left_to_report(node)) return;
     if (info(node.op).is_lane_wise()) return write_lane_wise(node);
-    const u32 index = node.attributes.index, axis = node.attributes.axis;
     switch (node.op) {
       case Op::unit_index: return write_unit_index(node);
-      case Op::cube_index: return alias(node.result(), {std::string("cube_") + "xyz"[axis]});
-      case Op::cube_count: return alias(node.result(), {text({"cubes[", axis, "]"})});
-      case Op::buffer: return alias(node.result(), {text({"buffers[", index, "]"})});
+      case Op::cube_index:
+        return alias(node.result(), {std::string("cube_") + "xyz"[node.get<ir::AxisAttributes>().axis]});
+      case Op::cube_count: return alias(node.result(), {text({"cubes[", node.get<ir::AxisAttributes>().axis, "]"})});
+      case Op::buffer:
+        return alias(node.result(), {text({"buffers[", node.get<ir::ArgumentAttributes>().parameter, "]"})});
       case Op::info:
-        return alias(node.result(), {text({"(*(const ", type_of(node.result()), "*)(info + ",
-                                           function.info_layout.fields[index].offset, "))"})});
+        return alias(node.result(),
+                     {text({"(*(const ", type_of(node.result()), "*)(info + ",
+                            function.info_layout.fields[node.get<ir::FieldAttributes>().index].offset, "))"})});
       case Op::splat:
       case Op::compose: return write_compose(node);
       case Op::extract: return write_extract(node);
@@ -151,7 +153,7 @@ class Emitter final : public CheckWriter {
 
   void write_unit_index(const ir::Node& node) {
     const Dim3& units = function.signature.geometry.units;
-    const u32 axis = node.attributes.axis;
+    const u32 axis = node.get<ir::AxisAttributes>().axis;
     const u64 inner = axis == 0 ? 1 : axis == 1 ? units.x : units.x * units.y, own = detail::along(units, axis);
     // Past the cube's end, the last axis goes on counting.
     const std::string steps =
@@ -167,14 +169,14 @@ class Emitter final : public CheckWriter {
 
   void write_print(const ir::Node& node) {
     out.statement({"{"});
-    std::string arguments = detail::quote(function.texts[node.attributes.index]);
+    std::string arguments = detail::quote(function.texts[node.get<ir::PrintAttributes>().text]);
     for (const ir::Value operand : node.operands) detail::append_item(arguments, {of_unit(operand)});
     out.statement({"EACH(u, m) ", prelude.import("print", "int", "const char*, ..."), "(", arguments, "); }"});
   }
 
   void write_amx_multiply(const ir::Node& node) {
     out.statement({"{"});
-    std::string arguments = text({node.attributes.number * sizeof(u32)});
+    std::string arguments = text({node.get<ir::AmxAttributes>().b_pitch * sizeof(u32)});
     for (const ir::Value operand : node.operands)
       detail::append_item(arguments,
                           {function.type(operand).is_value() ? of_unit(operand) : of_unit(address_of(operand))});
@@ -200,10 +202,10 @@ class Emitter final : public CheckWriter {
     const Address address = address_of(node.operands[0]);
     out.statement({"{ ", has_passed, " = true;"});
     const std::string place = of_unit(address);
-    const std::string action = node.op == Op::barrier_init ? text({"b[0] = ", node.attributes.number, ", b[1] = 0;"})
-                               : node.op == Op::barrier_arrive
-                                   ? "if ((b[1] += 2) / 2 == b[0]) b[1] = ~b[1] & 1;"
-                                   : text({has_passed, " &= b[1] % 2 != ", of_unit(node.operands[1]), ";"});
+    const std::string action =
+        node.op == Op::barrier_init     ? text({"b[0] = ", node.get<ir::BarrierAttributes>().arrivals, ", b[1] = 0;"})
+        : node.op == Op::barrier_arrive ? "if ((b[1] += 2) / 2 == b[0]) b[1] = ~b[1] & 1;"
+                                        : text({has_passed, " &= b[1] % 2 != ", of_unit(node.operands[1]), ";"});
     out.statement({"EACH(u, m) { u32* const b = (u32*)", place, "; ", action, " } }"});
     if (node.op == Op::barrier_wait) wait_until(has_passed, again);
   }
@@ -213,9 +215,9 @@ class Emitter final : public CheckWriter {
     const std::string offset =
         variable("u32", true, text({meetings_offset(), " + ", scalar(node.operands[0]), " % 16 * 8"}));
     const std::string words = text({"((u32*)(shared + ", offset, "))"}), phase = variable("u32", true, words + "[1]");
-    out.statement(
-        {"if ((", words, "[0] += 32) == ", node.attributes.number, ") ", words, "[0] = 0, ++", words, "[1];"});
-    if (node.attributes.flags != 0) return;
+    out.statement({"if ((", words, "[0] += 32) == ", node.get<ir::BarrierAttributes>().arrivals, ") ", words,
+                   "[0] = 0, ++", words, "[1];"});
+    if (node.get<ir::BarrierAttributes>().only_arrives) return;
     const std::string again = fresh("again");
     label(again);
     wait_until(text({words, "[1] != ", phase}), again);

@@ -88,7 +88,7 @@ class Gang {
   bool is_kept(ir::Value value) const { return is_kept_[value.id] != 0; }
   /// A loop that holds an atomic may be waiting for another plane, unless only its counter can end it.
   bool may_wait(const ir::Node& loop) const {
-    return facts(loop).has_atomic && (!loop.has_flag(ir::flag::counted) || facts(loop).exits);
+    return facts(loop).has_atomic && (!loop.get<ir::LoopAttributes>().is_counted || facts(loop).exits);
   }
   /// A local array whose accesses all have scalars of one size holds each scalar of all units together.
   bool is_interleaved(ir::Value pointer) const {
@@ -152,7 +152,8 @@ class Gang {
       if (!info(node.op).is_lane_wise() || uniformity().is_even(node.result())) continue;
       const ir::Value last = node.operands.back();
       const Scalar type = function_.type(last).scalar;
-      const bool is_split = node.op <= Op::mul || node.op == Op::cast || uniformity().is_even(node.operands[0]);
+      const bool is_split = node.op == Op::add || node.op == Op::sub || node.op == Op::mul || node.op == Op::cast ||
+                            uniformity().is_even(node.operands[0]);
       if (type == Scalar::f64 || (bytes_of(type) == 8 && !is_split)) return true;
     }
     return false;
@@ -234,12 +235,11 @@ class Gang {
       if (node.op == Op::load && function_.type(node.result()).width > 1 && !is_interleaved(node.operands[0]))
         follow(node.result(), Form::flat);
       if (!info(node.op).is_lane_wise()) continue;
-      const bool is_logic = node.op == Op::select || (node.op >= Op::bit_and && node.op <= Op::bit_not);
+      const bool is_logic = node.op == Op::select || is_bitwise(node.op);
       for (const ir::Value operand : node.operands) {
         if (is_logic || form(operand) == Form::flat) follow(node.result(), form(operand));
       }
-      if (node.op >= Op::equal && node.op <= Op::less_equal && uniformity().is_even(node.operands[0]) &&
-          uniformity().is_even(node.operands[1])) {
+      if (is_comparison(node.op) && uniformity().is_even(node.operands[0]) && uniformity().is_even(node.operands[1])) {
         follow(node.result(), Form::bits);
       }
     }

@@ -26,13 +26,14 @@ class MemoryWriter : public ArithmeticWriter {
   void write_array(const ir::Node& node) {
     std::string name = fresh(node.op == Op::local_array ? "local" : "table");
     if (node.op == Op::shared_array) {
-      name = text({"shared + ", node.attributes.index});
+      name = text({"shared + ", node.get<ir::ArrayAttributes>().offset});
     } else if (node.op == Op::local_array) {
       detail::append(frame, {"  alignas(64) char ", name, "[", array_bytes(function, node) * gang.units + 1, "];\n"});
       name.insert(0, "f.");
     } else {
       std::string bytes;
-      for (const char byte : function.texts[node.attributes.index]) detail::append(bytes, {static_cast<u8>(byte), ","});
+      for (const char byte : function.texts[node.get<ir::ConstantArrayAttributes>().text])
+        detail::append(bytes, {static_cast<u8>(byte), ","});
       name = "(char*)" + prelude.define(name, {"alignas(16) static const u8 ", name, "[] = {", bytes, "0};"});
     }
     alias(node.result(), {name});

@@ -22,13 +22,13 @@ class AssemblyWriter {
       : function_(function), node_(node), names_(names), out_(out) {}
 
   void write() {
-    const u64 tied = node_.attributes.number;
+    const u64 tied = node_.get<ir::AssemblyAttributes>().tied_results;
     for (u32 i = 0; i < node_.results.size(); ++i)
       add_output(node_.results[i], i < tied ? node_.operands[i] : ir::Value{});
     for (std::size_t i = tied; i < node_.operands.size(); ++i) add_input(node_.operands[i]);
 
-    std::string code =
-        ir::substitute_placeholders(function_.texts[node_.attributes.index], [&](u64 k) { return placeholders_[k]; });
+    std::string code = ir::substitute_placeholders(function_.texts[node_.get<ir::AssemblyAttributes>().text],
+                                                   [&](u64 k) { return placeholders_[k]; });
     if (!before_.empty()) code = text({"{ ", before_, "\n", code, "\n", after_, "}"});
     if (next_number_ == 0) inputs_ = "\"n\"(0)";  // Without any operand, NVRTC would leave %% as it is.
     // The clobber is the only way to say that assembly reads memory, so read-only assembly has it too.

@@ -132,7 +132,7 @@ class ControlWriter {
       names.alias(node.results[i], names.whole(carried[i]));
     }
     const std::string header = node.op == ir::Op::for_ ? counted_header(node) : ";;";
-    if (node.attributes.number != 0) out.line({"#pragma unroll ", node.attributes.number});
+    if (const u32 unroll = node.get<ir::LoopAttributes>().unroll; unroll != 0) out.line({"#pragma unroll ", unroll});
     out.open({"for (", header, ")"});
     Loop outer = std::exchange(loop_, {&node});
     write_region(node.regions[0]);
@@ -150,7 +150,7 @@ class ControlWriter {
     const std::string step = names.repeatable(stride), i = names.fresh("k");
     names.alias(counter, i);
     if (function.is_constant(stride, 1)) return text({own, " ", i, " = ", begin, "; ", i, " < ", end, "; ++", i});
-    if (node.has_flag(ir::flag::plain_step)) {
+    if (node.get<ir::LoopAttributes>().has_plain_step) {
       return text({own, " ", i, " = ", begin, "; ", i, " < ", end, "; ", i, " += ", step});
     }
     // Stepping past the end could wrap, so the loop goes on only from values that are more than a step before it.

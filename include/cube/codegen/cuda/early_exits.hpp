@@ -100,7 +100,7 @@ class EarlyExits {
       for (const ir::RegionId inner : node.regions) place_counts(inner, is_loop(node.op) ? after : losses);
       losses = after;
       const bool waits_for_multiplies =
-          node.op == ir::Op::wait_group && static_cast<ir::Queue>(node.attributes.flags) == ir::Queue::multiplies;
+          node.op == ir::Op::wait_group && node.get<ir::QueueAttributes>().queue == ir::Queue::multiplies;
       const Team team = waits_for_multiplies ? Team::plane : team_of(node.op);
       if (team == Team::group && losses.group) {
         counted_[id] = team, counts_groups_ = true, losses = {};

@@ -60,14 +60,15 @@ class Emitter final : public ControlWriter {
     if (info(node.op).has(ir::trait::tensor)) return tensor_ops_.write(node);
     const ir::Span<ir::Value> x = node.operands;
     const ir::InfoLayout& layout = function.info_layout;
-    const std::string_view axis(&"xyz"[node.attributes.axis], 1);
+    const auto axis = [&] { return std::string_view(&"xyz"[node.get<ir::AxisAttributes>().axis], 1); };
     switch (node.op) {
-      case Op::unit_index: return names.alias(node.result(), text({"threadIdx.", axis}));
-      case Op::cube_index: return names.alias(node.result(), text({"blockIdx.", axis}));
-      case Op::cube_count: return names.alias(node.result(), text({"gridDim.", axis}));
-      case Op::buffer: return names.alias(node.result(), argument_name(node.attributes.index));
+      case Op::unit_index: return names.alias(node.result(), text({"threadIdx.", axis()}));
+      case Op::cube_index: return names.alias(node.result(), text({"blockIdx.", axis()}));
+      case Op::cube_count: return names.alias(node.result(), text({"gridDim.", axis()}));
+      case Op::buffer: return names.alias(node.result(), argument_name(node.get<ir::ArgumentAttributes>().parameter));
       case Op::info:
-        return names.alias(node.result(), info_member(layout, field_name(layout.fields[node.attributes.index])));
+        return names.alias(node.result(),
+                           info_member(layout, field_name(layout.fields[node.get<ir::FieldAttributes>().index])));
       case Op::splat: return static_cast<void>(names.repeatable(x[0]));
       case Op::compose: return names.define_lanes(node.result(), [&](u32 k) { return names.whole(x[k]); });
       case Op::extract: return names.define(node.result(), extracted(x[0], x[1]));
@@ -118,17 +119,19 @@ class Emitter final : public ControlWriter {
   }
 
   void write_print(const ir::Node& node) {
-    std::string arguments = detail::quote(function.texts[node.attributes.index]);
+    std::string arguments = detail::quote(function.texts[node.get<ir::PrintAttributes>().text]);
     for (const ir::Value operand : node.operands) detail::append_item(arguments, {names.whole(operand)});
     out.statement({"printf(", arguments, ");"});
   }
 
-  static bool is_bitwise(Op op) { return (op >= Op::bit_and && op <= Op::bit_not) || op == Op::bit_cast; }
+  static bool is_bitwise(Op op) { return ir::is_bitwise(op) || op == Op::bit_cast; }
 
   void write_words(const ir::Node& node) {
-    constexpr const char* patterns[] = {"$0 & $1", "$0 | $1", "$0 ^ $1", "~$0"};
-    const char* const pattern =
-        node.op == Op::bit_cast ? "$0" : patterns[static_cast<int>(node.op) - static_cast<int>(Op::bit_and)];
+    const char* const pattern = node.op == Op::bit_and   ? "$0 & $1"
+                                : node.op == Op::bit_or  ? "$0 | $1"
+                                : node.op == Op::bit_xor ? "$0 ^ $1"
+                                : node.op == Op::bit_not ? "~$0"
+                                                         : "$0";
     names.declare_words(node.result(), [&](u32 k) {
       const std::string words[] = {names.word(node.operands[0], k), names.word(node.operands.back(), k)};
       return fill_pattern(pattern, words);

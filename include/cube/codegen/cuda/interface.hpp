@@ -16,14 +16,16 @@ inline std::string entry_name(const ir::Signature& signature) { return detail::i
 inline std::string argument_name(u32 position) { return text({"arg", position + 1}); }
 
 inline std::string field_name(const ir::InfoField& field) {
-  std::string name = argument_name(field.attributes.index);
-  if (field.source != ir::Op::scalar) detail::append(name, {"_", info(field.source).name});
-  if (field.source == ir::Op::shape || field.source == ir::Op::stride) detail::append(name, {field.attributes.axis});
   if (field.source == ir::Op::reciprocal) {
     constexpr const char* parts[] = {"factor", "addend", "shift"};
-    const auto [source, type] = ir::Divisor::of(field.attributes);
-    return text({field_name({source, field.attributes, type}), "_", name_of(type), "_", parts[field.attributes.flags]});
+    const auto of = field.attributes.get<ir::ReciprocalAttributes>();
+    return text(
+        {field_name({of.source, of.argument, of.type}), "_", name_of(of.type), "_", parts[static_cast<int>(of.part)]});
   }
+  const auto [parameter, axis] = field.attributes.get<ir::ArgumentAttributes>();
+  std::string name = argument_name(parameter);
+  if (field.source != ir::Op::scalar) detail::append(name, {"_", info(field.source).name});
+  if (field.source == ir::Op::shape || field.source == ir::Op::stride) detail::append(name, {axis});
   return name;
 }
 

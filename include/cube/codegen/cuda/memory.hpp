@@ -41,12 +41,16 @@ class MemoryWriter {
     const std::string type = names_.type_name(node.result());
     const std::string name = names_.fresh(is_shared ? "shared" : is_table ? "table" : "local");
     names_.alias(node.result(), name);
-    const u64 count = node.attributes.number;
+    const u64 count =
+        is_table ? node.get<ir::ConstantArrayAttributes>().length : node.get<ir::ArrayAttributes>().length;
     if (is_table) {
-      out_.line({"const ", type, "* const ", name, " = (const ", type, "*)", table(node.attributes.index), ";"});
+      out_.line({"const ", type, "* const ", name, " = (const ", type, "*)",
+                 table(node.get<ir::ConstantArrayAttributes>().text), ";"});
     } else if (is_shared && (is_pooled_ || count == 0)) {
       out_.line({type, "* const ", name, " = ",
-                 count == 0 ? "nullptr" : text({"(", type, "*)(shared_memory + ", node.attributes.index, ")"}), ";"});
+                 count == 0 ? "nullptr"
+                            : text({"(", type, "*)(shared_memory + ", node.get<ir::ArrayAttributes>().offset, ")"}),
+                 ";"});
     } else {
       // With its padding, since NVRTC may read the last elements with one wider load.
       const u64 padded = count == 0 ? 1 : array_bytes(function_, node) / function_.type(node.result()).bytes();
@@ -72,7 +76,8 @@ class MemoryWriter {
 
   void write_access(const ir::Node& node) {
     const ir::Value pointer = node.operands[0];
-    const bool is_hinted = node.attributes.flags != 0 && function_.type(pointer).space == ir::Space::global;
+    const bool is_hinted =
+        node.get<ir::AccessAttributes>().cache != Cache::normal && function_.type(pointer).space == ir::Space::global;
     const std::string place = names_.whole(pointer);
     if (node.op == ir::Op::store) {
       const std::string value = names_.whole(node.operands[1]);
@@ -154,7 +159,7 @@ class MemoryWriter {
   /// Defines the function for an access that C++ cannot express.
   std::string function_for(const ir::Node& access, bool is_masked = false) {
     const bool is_load = access.op == ir::Op::load;
-    return PtxAccess{function_.type(access.operands[0]), static_cast<Cache>(access.attributes.flags), is_load,
+    return PtxAccess{function_.type(access.operands[0]), access.get<ir::AccessAttributes>().cache, is_load,
                      is_load && is_unchanging(access.operands[0]), is_masked}
         .define(prelude_);
   }

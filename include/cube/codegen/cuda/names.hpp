@@ -82,7 +82,7 @@ class Names {
   std::string lane(ir::Value value, u64 k) {
     const ir::Type type = function_.type(value);
     const ir::Node& made = function_.definition(value);
-    if (made.op == ir::Op::constant) return literal(type.scalar, made.attributes.number);
+    if (made.op == ir::Op::constant) return literal(type.scalar, made.get<ir::ConstantAttributes>().bits);
     if (made.op == ir::Op::splat) return repeatable(made.operands[0]);
     if (!is_packed(type)) return type.width == 1 ? whole(value) : text({whole(value), ".at[", k, "]"});
     if (const u32 lanes = entries_[value.id].lanes; lanes != ir::no_id) return text({"lanes", lanes, "[", k, "]"});

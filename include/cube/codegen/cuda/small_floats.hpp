@@ -14,7 +14,7 @@ class SmallFloats {
  public:
   SmallFloats(const ir::Signature& signature, const ir::Node& node, Prelude& prelude)
       : architecture_(signature.target.architecture()),
-        fuses_(signature.options.fuse && !node.has_flag(ir::flag::unfused)),
+        fuses_(signature.options.fuse && !(node.op == ir::Op::add && node.get<ir::RoundingAttributes>().is_unfused)),
         prelude_(prelude) {}
 
   /// To f32, exactly.

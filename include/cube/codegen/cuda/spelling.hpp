@@ -188,7 +188,9 @@ class Speller {
     const ir::OpInfo& row = info(node_.op);
     switch (node_.op) {
       case Op::add:
-        return !node_.has_flag(ir::flag::unfused) ? "$0 + $1" : is_wide() ? "__dadd_rn($0, $1)" : "__fadd_rn($0, $1)";
+        return !node_.get<ir::RoundingAttributes>().is_unfused ? "$0 + $1"
+               : is_wide()                                     ? "__dadd_rn($0, $1)"
+                                                               : "__fadd_rn($0, $1)";
       case Op::sub: return "$0 - $1";
       case Op::mul: return "$0 * $1";
       case Op::div: return "$0 / $1";
@@ -225,8 +227,9 @@ class Speller {
   /// The fast pow goes through a logarithm, which would make `pow(x, 3)` NaN for a negative `x`.
   bool has_whole_exponent() const {
     const ir::Value exponent = node_.operands[1];
+    if (!function_.is_constant(exponent)) return false;
     const f64 value = ir::evaluation::decode(true, function_.constant_bits(exponent));
-    return function_.is_constant(exponent) && value == std::trunc(value);
+    return value == std::trunc(value);
   }
 
   std::string instruction(const char* ptx) const {

@@ -28,8 +28,6 @@ class TensorOpWriter {
   void write(const ir::Node& node) {
     using ir::Op;
     const ir::Span<ir::Value> x = node.operands;
-    const u64 number = node.attributes.number;
-    const bool has_flag = node.attributes.flags != 0;
     switch (node.op) {
       case Op::mma: return write_mma(node);
       case Op::load_matrices:
@@ -45,15 +43,22 @@ class TensorOpWriter {
       case Op::commit_group: return finish({queue_name(node), ".commit_group;"});
       case Op::wait_group: return write_wait(node);
       case Op::proxy_fence: return finish({"fence.proxy.async", copies_written_buffer() ? ";" : ".shared::cta;"});
-      case Op::barrier_init: return finish({"mbarrier.init.shared.b64 ", address(x[0]), ", ", number, ";"});
+      case Op::barrier_init:
+        return finish(
+            {"mbarrier.init.shared.b64 ", address(x[0]), ", ", node.get<ir::BarrierAttributes>().arrivals, ";"});
       case Op::barrier_arrive:
         unless_skipping_barriers();
         return finish({"{ .reg .b64 state; mbarrier.arrive.shared.b64 state, ", address(x[0]), "; }"});
       case Op::barrier_wait: return write_barrier_wait(node);
-      case Op::named_barrier:
-        return finish({has_flag ? "bar.arrive " : "bar.sync ", input("r", names_.whole(x[0])), ", ", number, ";"});
-      case Op::set_registers:
-        return finish({"setmaxnreg.", has_flag ? "inc" : "dec", ".sync.aligned.u32 ", number, ";"});
+      case Op::named_barrier: {
+        const auto barrier = node.get<ir::BarrierAttributes>();
+        return finish({barrier.only_arrives ? "bar.arrive " : "bar.sync ", input("r", names_.whole(x[0])), ", ",
+                       barrier.arrivals, ";"});
+      }
+      case Op::set_registers: {
+        const auto change = node.get<ir::RegistersAttributes>();
+        return finish({"setmaxnreg.", change.grows ? "inc" : "dec", ".sync.aligned.u32 ", change.count, ";"});
+      }
       default: return write_group_mma(node);
     }
   }
@@ -109,7 +114,7 @@ class TensorOpWriter {
   }
 
   static const char* queue_name(const ir::Node& node) {
-    return static_cast<ir::Queue>(node.attributes.flags) == ir::Queue::copies ? "cp.async" : "cp.async.bulk";
+    return node.get<ir::QueueAttributes>().queue == ir::Queue::copies ? "cp.async" : "cp.async.bulk";
   }
 
   void write_mma(const ir::Node& node) {
@@ -129,9 +134,8 @@ class TensorOpWriter {
   }
 
   void write_matrices(const ir::Node& node) {
-    const auto count = static_cast<u32>(node.attributes.number);
-    const std::string form =
-        text({"matrix.sync.aligned.m8n8.x", count, node.attributes.flags != 0 ? ".trans" : "", ".shared.b16 "});
+    const auto [count, is_transposed] = node.get<ir::MatricesAttributes>();
+    const std::string form = text({"matrix.sync.aligned.m8n8.x", count, is_transposed ? ".trans" : "", ".shared.b16 "});
     if (node.op == ir::Op::store_matrices) {
       const std::string to = address(node.operands[0]);
       return finish({"st", form, to, ", ", registers(node.operands[1]), ";"});
@@ -146,10 +150,10 @@ class TensorOpWriter {
   /// The barrier is told of the bytes by the same statement, so the count cannot be wrong.
   void write_tensor_copy(const ir::Node& node) {
     const bool is_load = node.op == ir::Op::tensor_load;
-    const ir::TileSource& map = function_.signature.tile_sources[node.attributes.index];
+    const ir::TileSource& map = function_.signature.tile_sources[node.get<ir::TileCopyAttributes>().source];
     const std::size_t first = info(node.op).fixed_operands(), rank = node.operands.size() - first;
     const std::string tile = address(node.operands[0]);
-    std::string box = text({"[", input("l", text({"&map", node.attributes.index})), ", {"});
+    std::string box = text({"[", input("l", text({"&map", node.get<ir::TileCopyAttributes>().source})), ", {"});
     for (std::size_t axis = rank; axis-- > 0;)
       detail::append(box, {input("r", names_.whole(node.operands[first + axis])), axis != 0 ? ", " : "}]"});
     if (!is_load)
@@ -178,7 +182,7 @@ class TensorOpWriter {
       for (std::size_t i = 0; i < node.operands.size() && node.op != ir::Op::tensor_store; ++i) {
         if (!writes_through(function_, node, i)) continue;
         const ir::Node& root = function_.node(roots[node.operands[i].id]);
-        if (root.op == ir::Op::buffer && may_have_map(root.attributes.index)) return true;
+        if (root.op == ir::Op::buffer && may_have_map(root.get<ir::ArgumentAttributes>().parameter)) return true;
       }
     }
     return false;
@@ -213,7 +217,7 @@ class TensorOpWriter {
 
   /// The descriptor of a factor, without its address.
   static u64 descriptor_bits(const ir::SharedFactor& factor) {
-    const u64 leading = factor.is_depth_contiguous ? 16 : factor.panel_bytes, stride = u64{8} * factor.swizzle;
+    const u64 leading = factor.is_depth_contiguous ? 16 : factor.panel_bytes(), stride = u64{8} * factor.swizzle;
     const u64 mode = factor.swizzle == 128 ? 1 : factor.swizzle == 64 ? 2 : 3;
     return leading >> 4 << 16 | stride >> 4 << 32 | mode << 62;
   }
@@ -222,9 +226,8 @@ class TensorOpWriter {
   void write_group_mma(const ir::Node& node) {
     const bool holds_a = node.op == ir::Op::group_mma_held;
     const Scalar type = function_.type(node.operands[1]).scalar;
-    const u32 bytes = bytes_of(type), depth = ir::depth_bytes / bytes, columns = node.attributes.index;
-    const auto a = ir::SharedFactor::of(node.attributes, ir::Role::a);
-    const auto b = ir::SharedFactor::of(node.attributes, ir::Role::b);
+    const u32 bytes = bytes_of(type), depth = ir::depth_bytes / bytes;
+    const auto [a, b, columns, steps] = node.get<ir::GroupMmaAttributes>();
     prelude_.require(
         "__device__ inline u64 describe(const void* tile, u32 offset, u64 layout) {\n"
         "  return layout & ~0xffffffffull | u32(layout) + (u32(__cvta_generic_to_shared(tile)) % 0x40000 + offset) / "
@@ -236,7 +239,7 @@ class TensorOpWriter {
     };
     const std::string sum = outputs(names_.whole(node.operands[0]), ir::sum_type(type), columns / 2);
     std::string code = "{ .reg .pred p; setp.eq.u32 p, 0, 0; wgmma.fence.sync.aligned;\n";
-    for (u32 step = 0; step < node.attributes.axis; ++step) {
+    for (u32 step = 0; step < steps; ++step) {
       const std::string left = holds_a ? registers(node.operands[3 + step]) : descriptor(node.operands[2], a, step);
       detail::append(code, {"wgmma.mma_async.sync.aligned.m64n", columns, "k", depth, types(type), " ", sum, ", ", left,
                             ", ", descriptor(node.operands[1], b, step), is_float(type) ? ", p, 1, 1" : ", p"});
@@ -248,8 +251,7 @@ class TensorOpWriter {
   }
 
   void write_wait(const ir::Node& node) {
-    const auto queue = static_cast<ir::Queue>(node.attributes.flags);
-    const u64 pending = node.attributes.number;
+    const auto [queue, pending] = node.get<ir::QueueAttributes>();
     if (queue != ir::Queue::multiplies)
       return finish({queue_name(node), ".wait_group", queue == ir::Queue::stores ? ".read " : " ", pending, ";"});
     finish({"wgmma.wait_group.sync.aligned ", pending, ";"});
@@ -269,7 +271,8 @@ class TensorOpWriter {
       for (const ir::RegionId inner : at.regions) is_wanted |= is_within(*multiply, inner);
       if (!is_new || !is_wanted) continue;
       pinned.push_back(sum.id);
-      outputs(names_.whole(sum.result()), function_.type(sum.result()).scalar, multiply->attributes.index / 2);
+      outputs(names_.whole(sum.result()), function_.type(sum.result()).scalar,
+              multiply->get<ir::GroupMmaAttributes>().columns / 2);
       finish({""});
     }
   }

@@ -101,7 +101,7 @@ class Accessor : public Registers {
   }
 
  private:
-  static ir::Update update_of(const ir::Node& node) { return static_cast<ir::Update>(node.attributes.number); }
+  static ir::Update update_of(const ir::Node& node) { return node.get<ir::AtomicAttributes>().update; }
   const Object& object_of(const ir::Node& access) const {
     return machine.memory.object_of(machine.layout.of(access).root);
   }
@@ -151,8 +151,8 @@ class Accessor : public Registers {
   void atomic(const ir::Node& node, const Object& object, u32 u) {
     const ir::Span<ir::Value> x = node.operands;
     const ir::Type type = function.type(x[0]);
-    const auto order = static_cast<Order>(node.attributes.axis);
-    const auto scope = static_cast<Scope>(node.attributes.flags);
+    const auto order = node.get<ir::AtomicAttributes>().order;
+    const auto scope = node.get<ir::AtomicAttributes>().scope;
     const u8* const place = object.data + offsets_[u];
     u64 old = 0;
     if (object.flights != nullptr)

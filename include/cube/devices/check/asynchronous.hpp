@@ -33,7 +33,6 @@ class AsyncUnit : public MatrixUnit {
   /// False if the plane has to wait, and so must try again.
   [[gnu::cold]] bool try_tensor_op(const ir::Node& node) {
     if (info(node.op).has(ir::trait::convergent) && !is_whole_plane(node)) return true;
-    const auto queue = static_cast<ir::Queue>(node.attributes.flags);
     switch (node.op) {
       case Op::mma: mma(node); break;
       case Op::load_matrices:
@@ -44,18 +43,22 @@ class AsyncUnit : public MatrixUnit {
       case Op::copy_async: copy(node); break;
       case Op::tensor_load:
       case Op::tensor_store: for_each_unit(active, [&](u32 u) { copy_box(node, u); }); break;
-      case Op::commit_group: commit(queue); break;
-      case Op::wait_group:
+      case Op::commit_group: commit(node.get<ir::QueueAttributes>().queue); break;
+      case Op::wait_group: {
+        const auto [queue, pending] = node.get<ir::QueueAttributes>();
         if (queue == ir::Queue::multiplies && !is_whole_plane(node)) break;
-        wait(queue, node.attributes.number);
+        wait(queue, pending);
         if (queue == ir::Queue::multiplies) sync_whole_plane();
         break;
+      }
       case Op::proxy_fence:
         for_each_unit(active, [&](u32 u) {
           machine.proxy_fences[first_unit + u].push_back({++machine.access_count, machine.clocks.now()});
         });
         break;
-      case Op::barrier_init: barrier_of(node, first_of(active)).expected = node.attributes.number; break;
+      case Op::barrier_init:
+        barrier_of(node, first_of(active)).expected = node.get<ir::BarrierAttributes>().arrivals;
+        break;
       case Op::barrier_arrive:
         for_each_unit(active, [&](u32 u) { arrive(barrier_of(node, u), first_unit + u, 1); });
         break;
@@ -99,7 +102,7 @@ class AsyncUnit : public MatrixUnit {
   /// What lies outside the tensor is read as zero, and not written.
   [[gnu::cold]] void copy_box(const ir::Node& node, u32 u) {
     const bool is_load = node.op == Op::tensor_load;
-    const ir::TileSource& map = function.signature.tile_sources[node.attributes.index];
+    const ir::TileSource& map = function.signature.tile_sources[node.get<ir::TileCopyAttributes>().source];
     const Argument& tensor = machine.invocation.arguments[map.parameter];
     const std::size_t rank = tensor.shape.size();
     const u64 element = bytes_of(tensor.form.scalar);
@@ -198,17 +201,17 @@ class AsyncUnit : public MatrixUnit {
     Meeting& barrier = meeting_at(nullptr, name);
     if (awaited_phase_ == 0) {
       if (where(row(node.operands[0]), name) != active ||
-          (barrier.arrived != 0 && barrier.expected != node.attributes.number)) {
+          (barrier.arrived != 0 && barrier.expected != node.get<ir::BarrierAttributes>().arrivals)) {
         machine.findings.plain(node, first_unit,
                                "units disagree about a NamedBarrier. A plane must name one, and all that meet at it "
                                "must give the same number of units");
       }
-      barrier.expected = node.attributes.number;
+      barrier.expected = node.get<ir::BarrierAttributes>().arrivals;
       const u64 phase = barrier.phase;
       sync_whole_plane();
       arrive(barrier, first_unit, plane_units);
       ++machine.steps;
-      if (node.attributes.flags != 0) return true;
+      if (node.get<ir::BarrierAttributes>().only_arrives) return true;
       awaited_phase_ = phase + 1;
     }
     if (barrier.phase < awaited_phase_) return false;
@@ -222,8 +225,8 @@ class AsyncUnit : public MatrixUnit {
   [[gnu::cold]] bool try_set_registers(const ir::Node& node) {
     if (registers_ == 0) registers_ = ir::initial_registers(function);
     const u64 own = registers_;
-    const u64 wanted = node.attributes.number;
-    if (node.attributes.flags != 0 ? wanted < own : wanted > own) {
+    const u64 wanted = node.get<ir::RegistersAttributes>().count;
+    if (node.get<ir::RegistersAttributes>().grows ? wanted < own : wanted > own) {
       machine.findings.plain(node, first_unit,
                              "grow_registers must name at least as many registers as the unit has, and "
                              "shrink_registers at most as many");

@@ -27,7 +27,7 @@ class Cooperator : public Executor {
 
  private:
   void shuffle(const ir::Node& node) {
-    const auto kind = static_cast<ir::Shuffle>(node.attributes.number);
+    const auto kind = node.get<ir::ShuffleAttributes>().kind;
     const ir::Value out = node.result();
     expect_defined(node, node.operands[2]);
     fill(out, 0);
@@ -49,9 +49,8 @@ class Cooperator : public Executor {
     const u64* const values = row(node.operands[1]);
     const Scalar type = function.type(node.result()).scalar;
     u64 total = values[first_of(active)];
-    for_each_unit(active & (active - 1), [&](u32 u) {
-      total = combine(static_cast<ir::Update>(node.attributes.number), type, total, values[u]);
-    });
+    for_each_unit(active & (active - 1),
+                  [&](u32 u) { total = combine(node.get<ir::ReduceAttributes>().update, type, total, values[u]); });
     return total;
   }
 

@@ -19,9 +19,8 @@ class Executor : public Accessor {
   void execute(const ir::Node& node) {
     if (info(node.op).is_lane_wise()) return compute(node);
     const ir::Span<ir::Value> x = node.operands;
-    const ir::Attributes& attributes = node.attributes;
     const ir::Value out = node.result();
-    if (is_launch_info(node.op)) return read_argument(out, node.op, attributes);
+    if (is_launch_info(node.op)) return read_argument(out, node.op, node.attributes);
     switch (node.op) {
       case Op::splat:
       case Op::compose:
@@ -29,15 +28,16 @@ class Executor : public Accessor {
         for (u32 k = 0; k < row_count(function.type(out)); ++k)
           copy_words(row(out, k), row(x[node.op == Op::splat ? 0 : k]));
         return;
-      case Op::field: return copy_words(row(out), row(x[0], attributes.index));
+      case Op::field: return copy_words(row(out), row(x[0], node.get<ir::FieldAttributes>().index));
       case Op::extract:
       case Op::insert: return access_lane(node);
       case Op::unit_index:
-        return static_cast<void>(std::memcpy(row(out), unit_index_[attributes.axis], sizeof unit_index_[0]));
-      case Op::cube_index: return fill(out, machine.cube[attributes.axis]);
-      case Op::cube_count: return fill(out, along(machine.invocation.cubes, attributes.axis));
+        return static_cast<void>(
+            std::memcpy(row(out), unit_index_[node.get<ir::AxisAttributes>().axis], sizeof unit_index_[0]));
+      case Op::cube_index: return fill(out, machine.cube[node.get<ir::AxisAttributes>().axis]);
+      case Op::cube_count: return fill(out, along(machine.invocation.cubes, node.get<ir::AxisAttributes>().axis));
       case Op::info: {
-        const ir::InfoField& field = function.info_layout.fields[attributes.index];
+        const ir::InfoField& field = function.info_layout.fields[node.get<ir::FieldAttributes>().index];
         return read_argument(out, field.source, field.attributes);
       }
       case Op::slot: return fill(out, 0);
@@ -61,8 +61,8 @@ class Executor : public Accessor {
       case Op::atomic_store: return atomic(node);
       case Op::fence:
         return for_each_unit(active, [&](u32 u) {
-          machine.clocks.fence(first_unit + u, static_cast<Order>(attributes.axis),
-                               static_cast<Scope>(attributes.flags));
+          machine.clocks.fence(first_unit + u, node.get<ir::AtomicAttributes>().order,
+                               node.get<ir::AtomicAttributes>().scope);
         });
       case Op::exit_if_failed: return;  // A failure has already ended the launch.
       default: fail<InternalError>({"the check device cannot run ", info(node.op).name});
@@ -190,7 +190,7 @@ class Executor : public Accessor {
       const Bounds mode = mode_of(function, node);
       if (mode == Bounds::report) machine.findings.stop(ir::FaultSite::of(function, node), 0, 0, unit_of(faulty));
       if (mode == Bounds::unchecked)
-        machine.findings.plain(node, unit_of(faulty), function.texts[node.attributes.index].c_str());
+        machine.findings.plain(node, unit_of(faulty), function.texts[node.get<ir::CheckAttributes>().text].c_str());
       for_each_unit(faulty, [&](u32 u) { row(node.result(), k)[u] = 0; });
     }
   }
@@ -204,7 +204,7 @@ class Executor : public Accessor {
 
   [[gnu::cold]] void print(const ir::Node& node) {
     for (const ir::Value operand : node.operands) expect_defined(node, operand);
-    const std::string& format = function.texts[node.attributes.index];
+    const std::string& format = function.texts[node.get<ir::PrintAttributes>().text];
     for_each_unit(active, [&](u32 u) {
       std::string line;
       for (std::size_t i = 0, next = 0; i < format.size(); ++i) {

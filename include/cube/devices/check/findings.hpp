@@ -31,7 +31,7 @@ class Findings {
   }
 
   [[gnu::cold]] void out_of_bounds(const ir::Node& guard, u64 index, u64 size, u32 unit) {
-    const bool is_unmaskable = guard.has_flag(ir::flag::unmaskable);
+    const bool is_unmaskable = guard.get<ir::CheckAttributes>().is_unmaskable;
     // A misaligned slice has no elements, which needs no finding of its own.
     if ((size == 0 && has_misaligned_) || !is_new(is_unmaskable ? Kind::alignment : Kind::bounds, guard, guard)) return;
     has_misaligned_ |= is_unmaskable;
@@ -119,7 +119,7 @@ class Findings {
          : elsewhere.regions.empty()         ? " has gone on without it"
          : is_loop(elsewhere.op)             ? " has left this loop or this round of it"
                                              : " goes another way here",
-         "\n  Move the ", barrier.has_flag(ir::flag::cube_wide) ? "cube-wide operation" : "sync_cube()",
+         "\n  Move the ", is_cube_wide(barrier) ? "cube-wide operation" : "sync_cube()",
          " out of the branch or loop, or let the other units exit before it"});
   }
 
@@ -178,13 +178,15 @@ class Findings {
     const ir::Node& root = *object.node;
     const u64 bytes = function_.type(root.result()).bytes();
     if (root.op == ir::Op::buffer) {
-      const u32 struct_bytes = invocation_.arguments[root.attributes.index].struct_bytes;
+      const u32 parameter = root.get<ir::ArgumentAttributes>().parameter;
+      const u32 struct_bytes = invocation_.arguments[parameter].struct_bytes;
       return text({"index ", offset / (struct_bytes != 0 ? struct_bytes : bytes), " of ",
-                   argument_name(invocation_.arguments.begin(), root.attributes.index)});
+                   argument_name(invocation_.arguments.begin(), parameter)});
     }
-    const bool is_special = root.attributes.flags != 0;
+    const auto array = root.get<ir::ArrayAttributes>();
+    const bool is_special = array.alignment != 0;
     if (object.bytes_per_unit != 0) offset %= object.bytes_per_unit;
-    return text({"index ", offset / bytes / (root.attributes.axis + 1), " of the ",
+    return text({"index ", offset / bytes / std::max<u64>(array.struct_elements, 1), " of the ",
                  root.op == ir::Op::shared_array ? (is_special ? "SharedTile" : "SharedMemory")
                  : is_special                    ? "Fragment"
                                                  : "LocalArray",

@@ -52,8 +52,8 @@ class Layout {
       if (is_atomic_read(node.op)) note_in_loops(function, node, &Facts::has_atomic);
       if (node.op == ir::Op::break_ || node.op == ir::Op::exit) note_in_loops(function, node, &Facts::is_left_early);
       if (node.op == ir::Op::sync_plane && ordering == Ordering::none) ordering = Ordering::planes;
-      const bool has_order = info(node.op).has(ir::trait::ordering) && !info(node.op).has(ir::trait::convergent);
-      if (has_order && static_cast<Order>(node.attributes.axis) != Order::relaxed) ordering = Ordering::atomics;
+      const bool has_order = info(node.op).family == ir::Family::atomic;
+      if (has_order && node.get<ir::AtomicAttributes>().order != Order::relaxed) ordering = Ordering::atomics;
       if (!is_access(function, node)) continue;
       facts_[node.id].root = root_of(node.operands[0]);
       facts_[node.id].site = note_access(function, node, 0, known_sites);

@@ -33,7 +33,7 @@ class MatrixUnit : public FlightKeeper {
   /// Unit `8 * m + r` points to row `r` of matrix `m`, which has 8 by 8 halves. A unit's word `m` holds two of them.
   [[gnu::cold]] void move_matrices(const ir::Node& node) {
     const bool is_store = node.op == Op::store_matrices;
-    const auto count = static_cast<u32>(node.attributes.number);
+    const auto [count, is_transposed] = node.get<ir::MatricesAttributes>();
     const ir::Value words = is_store ? node.operands[1] : node.result();
     is_store ? static_cast<void>(expect_defined(node, words)) : fill(words, 0);
     u8* rows[plane_units] = {};
@@ -47,7 +47,7 @@ class MatrixUnit : public FlightKeeper {
       profiler->access(node, function.type(node.operands[0]), ir::full_mask >> (32 - 8 * count), offsets, !is_store);
     for (u32 i = 0; i < 2 * plane_units * count; ++i) {
       const u32 half = i % 2, u = i / 2 % plane_units, m = i / 2 / plane_units, along = u % 4 * 2 + half;
-      u8* const place = node.attributes.flags != 0 ? rows[8 * m + along] + u / 4 * 2 : rows[8 * m + u / 4] + along * 2;
+      u8* const place = is_transposed ? rows[8 * m + along] + u / 4 * 2 : rows[8 * m + u / 4] + along * 2;
       u64& word = row(words, m)[u];
       is_store ? Memory::store(place, Scalar::u16, word >> 16 * half)
                : static_cast<void>(word |= Memory::load(place, Scalar::u16) << 16 * half);
@@ -58,7 +58,7 @@ class MatrixUnit : public FlightKeeper {
   [[gnu::cold]] void group_mma(const ir::Node& node) {
     const bool holds_a = node.op == Op::group_mma_held;
     const Scalar type = function.type(node.operands[1]).scalar;
-    const u32 depth = ir::depth_bytes / bytes_of(type), columns = node.attributes.index;
+    const u32 depth = ir::depth_bytes / bytes_of(type), columns = node.get<ir::GroupMmaAttributes>().columns;
     u64& history = machine.group_histories[first_unit / plane_units];
     history = ir::mix(history, node.id);
     for (std::size_t k = 1; k < (holds_a ? 2 : 3); ++k) {
@@ -76,12 +76,12 @@ class MatrixUnit : public FlightKeeper {
       enqueue(ir::Queue::multiplies, access);
       if (!holds_a) continue;
       Claim held = claim(node, 2, u, false);
-      held.bytes = node.attributes.axis * function.type(node.operands[3]).bytes();
+      held.bytes = node.get<ir::GroupMmaAttributes>().steps * function.type(node.operands[3]).bytes();
       enqueue(ir::Queue::multiplies, held);
     }
     f64 a[16 * ir::depth_bytes];
     std::vector<f64> b(std::size_t{columns} * depth);
-    for (u32 step = 0; step < node.attributes.axis; ++step) {
+    for (u32 step = 0; step < node.get<ir::GroupMmaAttributes>().steps; ++step) {
       holds_a ? gather(node, node.operands[3 + step], ir::Role::a, a)
               : read_factor(node, ir::Role::a, first_unit % ir::group_units / 2, 16, step, a);
       read_factor(node, ir::Role::b, 0, columns, step, b.data());
@@ -121,8 +121,8 @@ class MatrixUnit : public FlightKeeper {
       read(operands.a, 1, step * amx::step_words, amx::step_words);
       for (u32 pair = 0; pair < amx::pairs; ++pair) {
         for (u32 half = 0; half < 2; ++half)
-          read(&operands.b[pair][half * amx::tile_side], 2 + half, (step * amx::pairs + pair) * node.attributes.number,
-               amx::tile_side);
+          read(&operands.b[pair][half * amx::tile_side], 2 + half,
+               (step * amx::pairs + pair) * node.get<ir::AmxAttributes>().b_pitch, amx::tile_side);
       }
       operands.add_to(sums);
     }
@@ -143,7 +143,8 @@ class MatrixUnit : public FlightKeeper {
   }
 
   [[gnu::cold]] void read_factor(const ir::Node& node, ir::Role role, u32 first, u32 count, u32 step, f64* out) {
-    const auto layout = ir::SharedFactor::of(node.attributes, role);
+    const auto multiply = node.get<ir::GroupMmaAttributes>();
+    const ir::SharedFactor layout = role == ir::Role::a ? multiply.a : multiply.b;
     const Scalar type = function.type(node.operands[1]).scalar;
     const u32 bytes = bytes_of(type), depth = ir::depth_bytes / bytes, run = max_access_bytes / bytes;
     Claim chunk = claim(node, role == ir::Role::a ? 2 : 1, 0, false);

@@ -70,9 +70,10 @@ class Memory {
       object_of_[node.id] = static_cast<u32>(objects_.size());
       Object& object = objects_.emplace_back();
       if (node.op == ir::Op::buffer) {
-        object = of_buffer(arguments[node.attributes.index].extent, heap);
+        object = of_buffer(arguments[node.get<ir::ArgumentAttributes>().parameter].extent, heap);
       } else if (node.op == ir::Op::constant_array) {
-        const std::string& table = function.texts[node.attributes.index];  // The language has no way to write to it.
+        // The language has no way to write to it.
+        const std::string& table = function.texts[node.get<ir::ConstantArrayAttributes>().text];
         object = {.data = reinterpret_cast<u8*>(const_cast<char*>(table.data())), .bytes = table.size()};
       } else if (node.op == ir::Op::shared_array) {
         object = shared_.take(array_bytes(function, node));

@@ -39,7 +39,7 @@ class Profiler {
   [[gnu::cold]] void access(const ir::Node& node, ir::Type pointer, Mask units, const u64* offsets, bool is_load) {
     Profile::Counts& line = counts(node);
     if (units == 0) return;
-    if (node.op >= ir::Op::atomic_update && node.op <= ir::Op::atomic_store) return static_cast<void>(++line.atomics);
+    if (is_atomic_access(node.op)) return static_cast<void>(++line.atomics);
     const u32 piece = pointer.alignment();
     for (u32 first = 0; first < pointer.bytes(); first += piece) {
       if (pointer.space == ir::Space::global) {

@@ -16,7 +16,7 @@ class Registers {
   [[gnu::cold]] explicit Registers(Machine& machine)
       : machine(machine), function(machine.function), words_(machine.layout.words()) {
     for (const ir::Node& node : function.nodes()) {
-      if (node.op == ir::Op::constant) fill(node.result(), node.attributes.number);
+      if (node.op == ir::Op::constant) fill(node.result(), node.get<ir::ConstantAttributes>().bits);
     }
   }
 

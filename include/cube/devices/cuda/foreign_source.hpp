@@ -59,7 +59,8 @@ inline ir::Function lower_foreign(const ir::Signature& signature) {
   for (u32 i = 0; i < signature.parameters.size(); ++i) {
     const ir::Parameter& parameter = signature.parameters[i];
     if (parameter.kind != ir::ParameterKind::scalar) continue;
-    layout.fields.push_back({ir::Op::scalar, {.index = i}, parameter.type.scalar, layout.bytes});
+    layout.fields.push_back(
+        {ir::Op::scalar, ir::ArgumentAttributes{.parameter = i}, parameter.type.scalar, layout.bytes});
     layout.bytes += sizeof(u64);
   }
   return lowered;

@@ -35,7 +35,10 @@ class RegisterChanges {
       if (node.op == ir::Op::exit) return false;
       if (node.op == ir::Op::set_registers) {
         certain.push_back(&node);
-        if (!is_certain_) certain.pop_back(), lowest_uncertain = std::min(lowest_uncertain, node.attributes.number);
+        if (!is_certain_) {
+          certain.pop_back();
+          lowest_uncertain = std::min<u64>(lowest_uncertain, node.get<ir::RegistersAttributes>().count);
+        }
       } else if (node.regions.empty()) {
         compute(node);
       } else if (const ir::RegionId arm = taken_arm(node); arm != ir::no_id) {
@@ -80,10 +83,10 @@ class RegisterChanges {
     Row out, x[3];
     if (node.op == ir::Op::unit_index) {
       const Dim3& units = function_.signature.geometry.units;
-      const u32 axis = node.attributes.axis;
+      const u32 axis = node.get<ir::AxisAttributes>().axis;
       const u64 inner = axis == 0 ? 1 : axis == 1 ? units.x : units.x * units.y;
       for (u32 u = 0; u < plane_units; ++u) out.of_unit[u] = (first_unit_ + u) / inner % along(units, axis);
-    } else if (node.op == ir::Op::shuffle && static_cast<ir::Shuffle>(node.attributes.number) == ir::Shuffle::index) {
+    } else if (node.op == ir::Op::shuffle && node.get<ir::ShuffleAttributes>().kind == ir::Shuffle::index) {
       if (!read(node.operands[1], x[1]) || !read(node.operands[2], x[2])) return;
       for (u32 u = 0; u < plane_units; ++u) out.of_unit[u] = x[1].of_unit[x[2].of_unit[u] % plane_units];
     } else if (info(node.op).has(ir::trait::exact)) {
@@ -112,8 +115,8 @@ inline void check_register_split(const ir::Function& function, u64 allotted) {
   const u64 groups = volume(function.signature.geometry.units) / ir::group_units;
   const auto refuse = [&](const ir::Node& change, Pieces why) {
     fail<CompileError>({message_prefix(function.signature.name, change.location),
-                        change.attributes.flags != 0 ? "grow" : "shrink", "_registers(", change.attributes.number, ") ",
-                        text(why)});
+                        change.get<ir::RegistersAttributes>().grows ? "grow" : "shrink", "_registers(",
+                        change.get<ir::RegistersAttributes>().count, ") ", text(why)});
   };
   // A rise, and how far it takes its group above the fewest registers that the group ever has.
   const ir::Node* rise = nullptr;
@@ -121,10 +124,11 @@ inline void check_register_split(const ir::Function& function, u64 allotted) {
   for (u32 group = 0; group < groups; ++group) {
     const RegisterChanges changes(function, group);
     u64 own = allotted, lowest = std::min(allotted, changes.lowest_uncertain);
-    for (const ir::Node* change : changes.certain) lowest = std::min(lowest, change->attributes.number);
+    for (const ir::Node* change : changes.certain)
+      lowest = std::min<u64>(lowest, change->get<ir::RegistersAttributes>().count);
     for (const ir::Node* change : changes.certain) {
-      const u64 wanted = change->attributes.number;
-      if (change->attributes.flags != 0 ? wanted < own : wanted > own) {
+      const u64 wanted = change->get<ir::RegistersAttributes>().count;
+      if (change->get<ir::RegistersAttributes>().grows ? wanted < own : wanted > own) {
         refuse(*change, {"goes the wrong way, as each unit has ", own,
                          " there. Name another number, or set with limit_registers how many a unit begins with"});
       }

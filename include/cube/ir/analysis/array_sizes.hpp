@@ -1,13 +1,15 @@
 // How much memory a kernel's shared and local arrays take.
 #pragma once
 
+#include <algorithm>
 #include <cube/ir/function.hpp>
 
 namespace cube::ir {
 
 /// Each array is padded so that the next is aligned for any access.
 inline u64 array_bytes(const Function& function, const Node& array) {
-  return detail::round_up(array.attributes.number * function.type(array.result()).bytes(), detail::max_access_bytes);
+  return detail::round_up(array.get<ArrayAttributes>().length * function.type(array.result()).bytes(),
+                          detail::max_access_bytes);
 }
 
 /// Of all the arrays that `kind` makes: Op::shared_array or Op::local_array.
@@ -20,8 +22,7 @@ inline u64 total_array_bytes(const Function& function, Op kind) {
 inline u64 shared_alignment(const Function& function) {
   u64 alignment = detail::max_access_bytes;
   for (const Node& node : function.nodes()) {
-    if (node.op == Op::shared_array && u64{1} << node.attributes.flags > alignment)
-      alignment = u64{1} << node.attributes.flags;
+    if (node.op == Op::shared_array) alignment = std::max<u64>(alignment, node.get<ArrayAttributes>().alignment);
   }
   return alignment;
 }
@@ -30,7 +31,7 @@ inline u64 shared_alignment(const Function& function) {
 inline u64 shared_bytes(const Function& function) {
   u64 end = 0;
   for (const Node& node : function.nodes()) {
-    const u64 own = node.op == Op::shared_array ? node.attributes.index + array_bytes(function, node) : 0;
+    const u64 own = node.op == Op::shared_array ? node.get<ArrayAttributes>().offset + array_bytes(function, node) : 0;
     end = own > end ? own : end;
   }
   return end;

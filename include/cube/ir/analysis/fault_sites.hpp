@@ -16,8 +16,9 @@ enum class FaultKind : u8 {
 
 /// What becomes of a guard. What masking cannot mend, such as a misaligned slice, is reported.
 inline Bounds mode_of(const Function& function, const Node& guard) {
-  const Bounds mode = guard.has_flag(flag::unchecked) ? Bounds::unchecked : function.signature.options.bounds;
-  return mode == Bounds::mask && guard.has_flag(flag::unmaskable) ? Bounds::report : mode;
+  const auto check = guard.get<CheckAttributes>();
+  const Bounds mode = check.is_unchecked ? Bounds::unchecked : function.signature.options.bounds;
+  return mode == Bounds::mask && check.is_unmaskable ? Bounds::report : mode;
 }
 
 struct FaultSite {
@@ -31,19 +32,20 @@ struct FaultSite {
 
   /// Of a guard or a report.
   static FaultSite of(const Function& function, const Node& check) {
+    const auto attributes = check.get<CheckAttributes>();
     const bool is_unchecked = mode_of(function, check) == Bounds::unchecked;
-    const FaultKind of_report = check.has_flag(flag::assertion) ? FaultKind::assertion
-                                : check.has_flag(flag::finding) ? FaultKind::finding
-                                                                : FaultKind::bounds;
+    const FaultKind of_report = attributes.is_assertion ? FaultKind::assertion
+                                : attributes.is_finding ? FaultKind::finding
+                                                        : FaultKind::bounds;
     return {check.location,
-            function.texts[check.attributes.index],
+            function.texts[attributes.text],
             function.type(check.operands[1]).scalar,
             check.op == Op::report ? of_report
             : is_unchecked         ? FaultKind::finding
                                    : FaultKind::bounds,
-            check.has_flag(flag::unmaskable),
-            check.has_flag(flag::of_u64),
-            check.op == Op::guard_nonzero || check.has_flag(flag::whole_message)};
+            attributes.is_unmaskable,
+            attributes.is_index_narrowed,
+            check.op == Op::guard_nonzero || attributes.is_whole_message};
   }
 
   std::string describe(const std::string& kernel, u64 index_bits, u64 size) const {

@@ -19,6 +19,7 @@ struct StoreFormulas {
     Attributes attributes = {};
     u32 operands[3] = {no_id, no_id, no_id};
     bool varies = false;  ///< from unit to unit, or from round to round
+    NodeId loop = no_id;  ///< whose counter a for_ term is
 
     bool operator==(const Term&) const = default;
   };
@@ -162,10 +163,11 @@ class StoreFinder {
         return {};
       }
     }
-    if (wanted_[step->attributes.index] == 0) return {};
+    const u32 parameter = step->get<ArgumentAttributes>().parameter;
+    if (wanted_[parameter] == 0) return {};
 
     const u32 bytes = function_.type(node.operands[0]).bytes();
-    Store store{step->attributes.index, bytes, index_of(offsets, bytes), {}};
+    Store store{parameter, bytes, index_of(offsets, bytes), {}};
     if (store.index == no_id) return {};
     // Under Bounds::mask, a store that is out of range is skipped, and the launch succeeds.
     for (const Node* const guard : guards) {
@@ -177,7 +179,9 @@ class StoreFinder {
 
   /// How far these nodes move a pointer in all, in elements of `bytes`. Each has its distance as its second operand.
   u32 index_of(Span<const Node*> offsets, u32 bytes) {
-    const auto constant = [&](u64 number) { return intern({Op::constant, Scalar::u64, {.number = number}}); };
+    const auto constant = [&](u64 number) {
+      return intern({Op::constant, Scalar::u64, ConstantAttributes{.bits = number}});
+    };
     const auto apply = [&](Op op, u32 a, u32 b) {
       return a == no_id || b == no_id ? no_id : intern({op, Scalar::u64, {}, {a, b, no_id}});
     };
@@ -198,7 +202,7 @@ class StoreFinder {
     const Node& node = function_.definition(value);
     if (node.op != Op::field) return value;
     const Node& whole = function_.definition(node.operands[0]);
-    return whole.op == Op::aggregate ? whole.operands[node.attributes.index] : value;
+    return whole.op == Op::aggregate ? whole.operands[node.get<FieldAttributes>().index] : value;
   }
 
   u32 below(Value index, Value size) { return combine({Op::guard, Scalar::boolean}, {index, size}, 0); }
@@ -219,7 +223,7 @@ class StoreFinder {
     const StoreFormulas::Term term{node.op, type.scalar, node.attributes};
     if (node.op == Op::for_) {
       if (value != function_.region(node.regions[0]).arguments[0]) return no_id;
-      return combine({Op::for_, type.scalar, {.index = node.id}}, {node.operands.begin(), 3}, depth);
+      return combine({.op = Op::for_, .type = type.scalar, .loop = node.id}, {node.operands.begin(), 3}, depth);
     }
     if (node.op == Op::if_ && node.results.size() == 1) {
       const Node &then = terminator(node.regions[0]), &otherwise = terminator(node.regions[1]);
@@ -242,6 +246,7 @@ class StoreFinder {
 
   /// Equal formulas get the same number.
   u32 intern(StoreFormulas::Term term) {
+    term.attributes = term.attributes.or_defaults(term.op);
     for (const u32 operand : term.operands) term.varies |= operand != no_id && found_.terms[operand].varies;
     const bool is_sum = term.op == Op::add || term.op == Op::mul || term.op == Op::cast || term.op == Op::for_;
     if (term.varies && !is_sum && term.type != Scalar::boolean) return no_id;

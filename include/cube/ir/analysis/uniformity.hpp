@@ -152,7 +152,7 @@ class Uniformity {
     const Dim3& units = function_.signature.geometry.units;
     while (axis < 2 && detail::along(units, axis) == 1) ++axis;
     const Node& node = function_.definition(value);
-    const auto is_index = [&](const Node& n) { return n.op == Op::unit_index && n.attributes.axis == axis; };
+    const auto is_index = [&](const Node& n) { return n.op == Op::unit_index && n.get<AxisAttributes>().axis == axis; };
     if (axis == 2 || (axis == 1 ? units.z : units.y * units.z) == 1) return is_index(node);
     if (node.op != Op::add || !is_index(function_.definition(node.operands[1]))) return false;
     const Node& product = function_.definition(node.operands[0]);
@@ -162,11 +162,10 @@ class Uniformity {
 
   Spread compute(const Node& node) const {
     if (node.results.size() == 1 && is_unit_position(node.result())) return consecutive();
-    if (node.op == Op::unit_index) return unit_index(node.attributes.axis);
+    if (node.op == Op::unit_index) return unit_index(node.get<AxisAttributes>().axis);
     if (node.op == Op::plane_mask || node.op == Op::ballot || node.op == Op::plane_reduce) return uniform();
     if (node.op == Op::shuffle) {
-      const bool is_broadcast =
-          static_cast<Shuffle>(node.attributes.number) == Shuffle::index && is_uniform(node.operands[2]);
+      const bool is_broadcast = node.get<ShuffleAttributes>().kind == Shuffle::index && is_uniform(node.operands[2]);
       return is_broadcast ? uniform() : varying();
     }
     if (node.op == Op::shared_array || node.op == Op::sync_cube_any) return uniform();

@@ -29,10 +29,14 @@ inline u64 most_cubes(const Function& function, u32 axis) {
 inline Interval source_interval(const Function& function, const Node& node) {
   const Scalar type = function.type(node.result()).scalar;
   switch (node.op) {
-    case Op::constant: return Interval::within(type, node.attributes.number, node.attributes.number);
-    case Op::unit_index: return {0, detail::along(function.signature.geometry.units, node.attributes.axis) - 1};
-    case Op::cube_index: return {0, most_cubes(function, node.attributes.axis) - 1};
-    case Op::cube_count: return {1, most_cubes(function, node.attributes.axis)};
+    case Op::constant: {
+      const u64 bits = node.get<ConstantAttributes>().bits;
+      return Interval::within(type, bits, bits);
+    }
+    case Op::unit_index:
+      return {0, detail::along(function.signature.geometry.units, node.get<AxisAttributes>().axis) - 1};
+    case Op::cube_index: return {0, most_cubes(function, node.get<AxisAttributes>().axis) - 1};
+    case Op::cube_count: return {1, most_cubes(function, node.get<AxisAttributes>().axis)};
     case Op::length:
     case Op::shape:
     case Op::stride: return {0, function.signature.geometry.largest_size()};

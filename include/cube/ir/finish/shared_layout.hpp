@@ -1,6 +1,7 @@
 // Gives each shared array its place in the cube's shared memory, which arrays that follow each other can share.
 #pragma once
 
+#include <algorithm>
 #include <cube/ir/analysis/array_sizes.hpp>
 #include <cube/ir/analysis/effects.hpp>
 #include <cube/ir/reflection.hpp>
@@ -111,13 +112,13 @@ inline void lay_out_shared_memory(Function& function) {
     u64 begin = 0;
     for (const Block& block : blocks) {
       if (block.begin < begin + bytes && begin < block.end && block.lifetime.overlaps(lifetimes.of(node))) {
-        begin = detail::round_up(block.end, u64{1} << node.attributes.flags);
+        begin = detail::round_up(block.end, std::max<u64>(node.get<ArrayAttributes>().alignment, 1));
       }
     }
     std::size_t next = blocks.size();
     while (next > 0 && blocks[next - 1].begin > begin) --next;
     blocks.insert(blocks.begin() + next, Block{begin, begin + bytes, lifetimes.of(node)});
-    node.attributes.index = begin < no_id ? static_cast<u32>(begin) : no_id;
+    node.attributes.set(&ArrayAttributes::offset, begin < no_id ? static_cast<u32>(begin) : no_id);
   }
 }
 

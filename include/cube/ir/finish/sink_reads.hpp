@@ -39,7 +39,7 @@ class ReadSinker final : public Rewriter {
       const RegionId home = choose_home(node);
       places_[home].backwards.push_back(node.id);
       for (const RegionId child : node.regions) {
-        const bool is_arm = node.op == Op::if_ && node.has_flag(flag::choice);
+        const bool is_arm = node.op == Op::if_ && node.get<BranchAttributes>().kind == Branch::select;
         places_[child] = {.parent = home, .depth = places_[home].depth + 1, .is_arm = is_arm};
         place_nodes(child);
       }

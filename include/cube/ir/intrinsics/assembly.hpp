@@ -1,8 +1,6 @@
 // The form that inline assembly has in the IR.
 //
-// The attribute `index` is the text, `flags` are the author's promises, and `number` is how many results are tied:
-// the first so many operands are those results' incoming values. In the text, %0 onwards are the results, the
-// operands that are not tied follow them, and %% is a percent sign.
+// In the text, %0 onwards are the results, the operands that are not tied follow them, and %% is a percent sign.
 #pragma once
 
 #include <cube/core/types.hpp>

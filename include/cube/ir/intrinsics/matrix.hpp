@@ -63,26 +63,7 @@ inline constexpr u32 depth_bytes = 32;
 /// chunks of each row, so that those of one column in 8 rows lie in different banks.
 constexpr u32 swizzled(u32 offset, u32 swizzle) { return offset ^ (offset >> 3 & (swizzle - 16)); }
 /// The hardware swizzles addresses and not offsets, so a tile starts where the pattern does.
-inline constexpr u32 tile_alignment_bits = 10;
-
-/// Where a `group_mma` finds a factor, from the unswizzled address of its first element.
-struct SharedFactor {
-  u32 swizzle, panel_bytes;
-  bool is_depth_contiguous;
-
-  /// Before swizzling. `outer` counts the rows of `a` or the columns of `b`.
-  constexpr u32 offset(u32 outer, u32 depth, u32 element_bytes) const {
-    const u32 row = is_depth_contiguous ? outer : depth, byte = (is_depth_contiguous ? depth : outer) * element_bytes;
-    return byte / swizzle * panel_bytes + row * swizzle + byte % swizzle;
-  }
-
-  constexpr u64 packed() const { return panel_bytes | swizzle | u32{is_depth_contiguous}; }
-  /// A panel has a multiple of 256 bytes.
-  static constexpr SharedFactor of(const Attributes& attributes, Role role) {
-    const auto bits = static_cast<u32>(attributes.number >> (role == Role::a ? 0 : 32));
-    return {bits & 0xe0, bits & ~0xffU, (bits & 1) != 0};
-  }
-};
+inline constexpr u32 tile_alignment = 1024;
 
 inline constexpr u32 max_map_rank = 5, max_tensor_maps = 16, tensor_map_bytes = 128;
 /// The coordinates of a tensor map are i32s, and must leave room for a box.
@@ -98,13 +79,12 @@ inline u64 initial_registers(const Function& function) {
   u64 largest = 0;
   bool grows = false;
   for (const Node& node : function.nodes()) {
-    if (node.op == Op::set_registers)
-      largest = std::max(largest, node.attributes.number), grows |= node.attributes.flags != 0;
+    if (node.op != Op::set_registers) continue;
+    const auto registers = node.get<RegistersAttributes>();
+    largest = std::max<u64>(largest, registers.count);
+    grows |= registers.grows;
   }
   return std::min({most, u64{function.signature.max_registers}, grows ? largest : most});
 }
-
-/// The asynchronous work that is committed, and waited for, in groups.
-enum class Queue : u8 { copies, stores, multiplies };
 
 }  // namespace cube::ir

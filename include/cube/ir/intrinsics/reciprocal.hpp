@@ -2,18 +2,15 @@
 #pragma once
 
 #include <bit>
-#include <cube/ir/op.hpp>
+#include <cube/ir/attribute_families.hpp>
 #include <cube/ir/type.hpp>
 
 namespace cube::ir {
 
-/// For every unsigned `x` of N bits, `x / d` is `(x * factor + addend) >> (N + shift)`, computed in 2N bits.
+/// The part for the magnitude of `divisor`, with N at least 32. Those of zero give a quotient of zero.
 ///
 /// Of the two N-bit numbers next to 2^(N + shift) / d, one is always near enough. The upper one serves as it is; the
 /// lower one needs `x + 1` in the place of `x`, which the addend gives without overflow.
-enum class Reciprocal : u8 { factor, addend, shift };
-
-/// The part for the magnitude of `divisor`, with N at least 32. Those of zero give a quotient of zero.
 inline u64 reciprocal_part(Reciprocal part, Scalar type, u64 divisor) {
   __extension__ using Wide = unsigned __int128;
   const u64 all_ones = highest(bits_of(type) <= 32 ? Scalar::u32 : Scalar::u64);
@@ -26,16 +23,5 @@ inline u64 reciprocal_part(Reciprocal part, Scalar type, u64 divisor) {
   const bool rounds_up = ((below * d + d) & all_ones) <= u64{1} << shift;
   return !rounds_up ? below : part == Reciprocal::factor ? below + 1 : 0;
 }
-
-/// What the op `reciprocal` is of: `source` with the same `index` and `axis`, converted to `type`.
-struct Divisor {
-  Op source;
-  Scalar type;
-
-  static Divisor of(const Attributes& attributes) {
-    return {static_cast<Op>(attributes.number & 0xff), static_cast<Scalar>(attributes.number >> 8)};
-  }
-  u64 number() const { return static_cast<u64>(type) << 8 | static_cast<u64>(source); }
-};
 
 }  // namespace cube::ir

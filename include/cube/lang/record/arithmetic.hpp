@@ -97,7 +97,7 @@ inline ir::Value clamp_to(ir::Value x, Scalar to) {
 inline ir::Value guard_nonzero(ir::Value x, ir::Value divisor, const char* complaint) {
   Trace& trace = Trace::current();
   if (trace.function().is_constant(divisor) && !trace.function().is_constant(divisor, 0)) return x;
-  return trace.value(Op::guard_nonzero, {x, divisor}, {.index = trace.intern(complaint)});
+  return trace.value(Op::guard_nonzero, {x, divisor}, ir::CheckAttributes{.text = trace.intern(complaint)});
 }
 
 /// A `div` or a `rem` of integers. It is recorded where it is used, which may be lines after it was written, `at`.

@@ -22,7 +22,7 @@ struct AsmOperand {
 struct Assembly {
   std::string source;
   std::vector<AsmOperand> operands = {};
-  u32 flags = 0;
+  ir::AssemblyAttributes promises = {};
 
   /// This runs on every device, so that a slip shows without a GPU too.
   void validate() const {
@@ -43,10 +43,10 @@ struct Assembly {
         trace.fail({"the assembly ", quote(source), " never names its output %", k, ". Write to it, or remove it"});
       }
     }
-    if ((flags & ir::flag::pure) != 0 && (flags & ir::flag::no_writes) == 0) {
+    if (promises.is_pure && !promises.never_writes) {
       trace.fail({"pure assembly cannot write memory. Add .nomem(), or .readonly() if it reads memory"});
     }
-    if ((flags & ir::flag::pure) != 0 && !has_output) {
+    if (promises.is_pure && !has_output) {
       trace.fail({"pure assembly without an output would always be dropped. Add an output, or remove .pure()"});
     }
   }
@@ -72,10 +72,12 @@ struct Assembly {
         }
       }
     }
-    const u32 index = trace.intern(ir::substitute_placeholders(source, [&](u64 k) {
+    ir::AssemblyAttributes attributes = promises;
+    attributes.tied_results = static_cast<u32>(tied);
+    attributes.text = trace.intern(ir::substitute_placeholders(source, [&](u64 k) {
       return text({"%", renumbered[k]});
     }));
-    const ir::Node& node = trace.add(Op::assembly, inputs, {.number = tied, .index = index, .flags = flags}, results);
+    const ir::Node& node = trace.add(Op::assembly, inputs, attributes, results);
     trace.note_write();
     for (std::size_t k = 0; k < outputs.size(); ++k) outputs[k]->output.write(node.results[k]);
   }

@@ -15,7 +15,8 @@ class Axes {
     Axes axes;
     for (u32 axis = 0; axis < trace.signature().parameters[position].rank; ++axis) {
       const auto read = [&](Op op) {
-        return keep(trace.value(op, trace.index_type(), {}, {.index = position, .axis = axis}));
+        return keep(
+            trace.value(op, trace.index_type(), {}, ir::ArgumentAttributes{.parameter = position, .axis = axis}));
       };
       axes.shape_.push_back(read(Op::shape));
       axes.strides_.push_back(read(Op::stride));

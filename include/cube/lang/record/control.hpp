@@ -202,9 +202,9 @@ inline ir::Value short_circuit(Op op, ir::Value left, Mark between, ir::Value ri
 }
 
 inline ir::Value choose(ir::Value condition, Form form, Body<ir::Value> a, Body<ir::Value> b,
-                        u32 flags = ir::flag::choice) {
+                        ir::Branch kind = ir::Branch::select) {
   Trace& trace = Trace::current();
-  ir::Node& node = trace.add(Op::if_, {condition}, {.flags = flags}, {type_of(form)});
+  ir::Node& node = trace.add(Op::if_, {condition}, ir::BranchAttributes{.kind = kind}, {type_of(form)});
   for (const Body<ir::Value>& arm : {a, b}) fill_choice(node, arm, [&](ir::Value x) { trace.add(Op::yield, {x}); });
   return node.result();
 }
@@ -223,7 +223,8 @@ struct OpenLoop {
 
 inline OpenLoop open_for(ir::Value begin, ir::Value end, ir::Value step, u32 unroll) {
   Trace& trace = Trace::current();
-  const ir::RegionId body = trace.add_region(trace.add(Op::for_, {begin, end, step}, {.number = unroll}));
+  const ir::RegionId body =
+      trace.add_region(trace.add(Op::for_, {begin, end, step}, ir::LoopAttributes{.unroll = unroll}));
   trace.enter(body);
   return {body, trace.function().region(body).arguments[0]};
 }

@@ -17,7 +17,7 @@ inline ir::Value guard(ir::Value x, ir::Value index, ir::Value size, u32 subject
     return x;
   }
   return trace.value(Op::guard, {x, index, size},
-                     {.index = subject, .flags = check == Check::on ? 0 : ir::flag::unchecked});
+                     ir::CheckAttributes{.text = subject, .is_unchecked = check != Check::on});
 }
 
 inline ir::Value guard_lane(ir::Value x, ir::Value vector, ir::Value lane, Check check) {
@@ -37,7 +37,7 @@ struct Place {
   Check check = Check::on;
   Cache cache = Cache::normal;
 
-  ir::Attributes hint() const { return {.flags = static_cast<u32>(cache)}; }
+  ir::AccessAttributes hint() const { return {.cache = cache}; }
 
   ir::Value read() const {
     const ir::Value whole = Trace::current().value(Op::load, {use(pointer)}, hint());
@@ -71,7 +71,8 @@ inline Place variable(Form form, ir::Value initial = {}, Location at = {}) {
 
 inline ir::Value scalar_parameter(u32 position) {
   Trace& trace = Trace::current();
-  return trace.value(Op::scalar, trace.signature().parameters[position].type, {}, {.index = position});
+  return trace.value(Op::scalar, trace.signature().parameters[position].type, {},
+                     ir::ArgumentAttributes{.parameter = position});
 }
 
 }  // namespace cube::detail::record

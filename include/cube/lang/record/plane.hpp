@@ -27,7 +27,8 @@ class Combiner {
 /// `then()` where the condition holds, else `otherwise()`; each runs only there.
 template <class Then, class Otherwise>
 ir::Value either(ir::Value condition, ir::Type type, const Then& then, const Otherwise& otherwise) {
-  return choose(condition, {type.scalar, false, type.width}, Body<ir::Value>(&then), Body<ir::Value>(&otherwise), 0);
+  return choose(condition, {type.scalar, false, type.width}, Body<ir::Value>(&then), Body<ir::Value>(&otherwise),
+                ir::Branch::plain);
 }
 
 /// The units of a plane that are at one point of the kernel.
@@ -44,7 +45,7 @@ class Plane {
 
   /// `source` is any integer, and is taken modulo the plane's size. That unit may not be there.
   ir::Value read(ir::Shuffle kind, ir::Value x, ir::Value source) const {
-    return shuffle(kind, x, trace_.cast(source, Scalar::u32), ir::flag::named_source);
+    return shuffle(kind, x, trace_.cast(source, Scalar::u32), /*has_named_source=*/true);
   }
 
   /// From `distance` units up or down. A unit gets its own value if there is no unit there.
@@ -79,13 +80,16 @@ class Plane {
     const ir::Type type = trace_.type(x);
     const bool has_instruction =
         capabilities_of(trace_.signature().target).has_plane_reduce && type.is_index() && type.bytes() <= 4;
-    for (u64 update = 0; has_instruction && update <= static_cast<u64>(ir::Update::bit_xor); ++update) {
-      if (op_of(static_cast<ir::Update>(update)) != with) continue;
+    using ir::Update;
+    for (const Update update :
+         {Update::add, Update::min, Update::max, Update::bit_and, Update::bit_or, Update::bit_xor}) {
+      if (!has_instruction || op_of(update) != with) continue;
       const ir::Value word = trace_.cast(x, integer_type(is_signed(type.scalar), 4));
-      return trace_.cast(trace_.value(Op::plane_reduce, {mask_, word}, {.number = update}), type.scalar);
+      return trace_.cast(trace_.value(Op::plane_reduce, {mask_, word}, ir::ReduceAttributes{.update = update}),
+                         type.scalar);
     }
     // Otherwise each unit of plane_sum(x * y) would add its own product unrounded, and get a sum of its own.
-    const ir::Attributes rounding = {.flags = with == Op::add ? ir::flag::unfused : 0};
+    const ir::Attributes rounding = with == Op::add ? ir::RoundingAttributes{.is_unfused = true} : ir::Attributes();
     const auto combine = [&](ir::Value a, ir::Value b) { return trace_.value(with, {a, b}, rounding); };
     return reduce(x, Combiner(&combine), true);
   }
@@ -112,8 +116,9 @@ class Plane {
 
  private:
   ir::Value op(Op which, ir::Value a, ir::Value b) const { return trace_.value(which, {a, b}); }
-  ir::Value shuffle(ir::Shuffle kind, ir::Value x, ir::Value source, u32 flags = 0) const {
-    return trace_.value(Op::shuffle, {mask_, x, source}, {.number = static_cast<u64>(kind), .flags = flags});
+  ir::Value shuffle(ir::Shuffle kind, ir::Value x, ir::Value source, bool has_named_source = false) const {
+    return trace_.value(Op::shuffle, {mask_, x, source},
+                        ir::ShuffleAttributes{.kind = kind, .has_named_source = has_named_source});
   }
   ir::Value pick(ir::Value condition, ir::Value a, ir::Value b) const {
     return trace_.value(Op::select, {trace_.broadcast(condition, trace_.type(a).width), a, b});

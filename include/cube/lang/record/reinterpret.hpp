@@ -17,7 +17,7 @@ inline ir::Value skew_of(ir::Value slice) {
     const u32 bytes = trace.type(step).bytes();
     const bool is_aligned = bytes % max_access_bytes == 0;
     if (node.op == Op::buffer && !is_aligned) {
-      return trace.value(Op::add, {skew, trace.value(Op::skew, word, {}, {.index = node.attributes.index})});
+      return trace.value(Op::add, {skew, trace.value(Op::skew, word, {}, node.get<ir::ArgumentAttributes>())});
     }
     if (node.operands.empty()) return skew;
     if (node.op != Op::field && node.op != Op::reinterpret && !is_aligned) {
@@ -62,7 +62,7 @@ inline Window reinterpret(const Window& window, Form form, Location at) {
     const ir::Value is_aligned = trace.value(Op::equal, {skew, trace.zero(word)});
     reach = trace.value(
         Op::guard, {trace.value(Op::select, {is_aligned, reach, zero}), skew, trace.constant(trace.index_type(), 1)},
-        {.index = trace.intern(complaint), .flags = ir::flag::unmaskable});
+        ir::CheckAttributes{.text = trace.intern(complaint), .is_unmaskable = true});
   }
   const bool is_named = source.starts_with("a reinterpretation");
   Window made = Window::over(trace.reinterpret(window.pointer_to(zero), to), reach,

@@ -126,17 +126,19 @@ inline Window allocate(ir::Space space, Chunks element, Number count, Location a
     trace.fail({subject, " cannot have ", count.to_text(), " elements. Give it a size that its memory can hold"});
   }
   const u64 length = count.bits_as(Scalar::u64);
+  const ir::ArrayAttributes array{.length = length * element.count,
+                                  .struct_elements = static_cast<u16>(element.count > 1 ? element.count : 0)};
   const ir::Value base = trace.value(space == ir::Space::shared ? Op::shared_array : Op::local_array,
-                                     type_of(element.form).pointer_in(space), {},
-                                     {.number = length * element.count, .axis = element.count - 1});
+                                     type_of(element.form).pointer_in(space), {}, array);
   return Window::over(base, trace.constant(trace.index_type(), length), subject, element.count);
 }
 
 inline Window buffer_parameter(u32 position, const std::string& name, u32 chunks) {
   Trace& trace = Trace::current();
   const ir::Type element = trace.signature().parameters[position].type;
-  const ir::Value base = trace.value(Op::buffer, element.pointer_in(ir::Space::global), {}, {.index = position});
-  return Window::over(base, trace.value(Op::length, trace.index_type(), {}, {.index = position}), name, chunks);
+  const ir::ArgumentAttributes argument{.parameter = position};
+  const ir::Value base = trace.value(Op::buffer, element.pointer_in(ir::Space::global), {}, argument);
+  return Window::over(base, trace.value(Op::length, trace.index_type(), {}, argument), name, chunks);
 }
 
 }  // namespace cube::detail::record

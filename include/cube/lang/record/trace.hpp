@@ -117,7 +117,7 @@ class Trace : public ir::Builder {
   /// A number of the host's. Each float is a node of its own, so that code does not depend on which happen to be equal.
   ir::Value literal(ir::Type type, u64 bits) {
     if (!is_float(type.scalar)) return constant(type, bits);
-    const ir::Attributes attributes{.number = bits, .index = host_floats_++, .flags = ir::flag::host_float};
+    const ir::ConstantAttributes attributes{.bits = bits, .host_float_index = host_floats_++, .is_host_float = true};
     return function().make_node(ir::Op::constant, {}, attributes, {type}, ir::no_id, {}).result();
   }
 

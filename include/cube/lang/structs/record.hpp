@@ -120,7 +120,7 @@ inline Parts choose_parts(ir::Value condition, Span<Field> fields, Body<Parts> a
   Trace& trace = Trace::current();
   std::vector<ir::Type> types;
   for (const Field& field : fields) types.push_back(ir::Type::of(field.scalar));
-  ir::Node& node = trace.add(Op::if_, {condition}, {.flags = ir::flag::choice}, types);
+  ir::Node& node = trace.add(Op::if_, {condition}, ir::BranchAttributes{.kind = ir::Branch::select}, types);
   for (const Body<Parts>& arm : {a, b})
     fill_choice(node, arm, [&](const Parts& parts) { trace.add(Op::yield, values_of(parts)); });
   std::vector<ir::Value> chosen(fields.size());

@@ -30,7 +30,7 @@ inline void amx_multiply(const Slice<f32>& sums, const Slice<const u32>& a, cons
             {first_of(Access::window(sums), amx::sum_count),
              first_of(Access::window(a), cast<u64>(steps) * amx::step_words), first_of(Access::window(b_left), b_words),
              first_of(Access::window(b_right), b_words), recorded(steps), recorded(adds)},
-            {.number = b_pitch});
+            ir::AmxAttributes{.b_pitch = b_pitch});
   trace.note_write();
 }
 

@@ -64,7 +64,7 @@ void copy_async(const SharedTile<T>& tile, const Tensor<U>& tensor, detail::prox
 /// Makes a group of the unit's calls of `copy_async` since the last, even if there were none.
 inline void commit_copies(detail::Location at = detail::Location::here()) {
   detail::record::require_copies("commit_copies", at);
-  detail::Trace::current().add(ir::Op::commit_group, {}, {.flags = static_cast<u32>(ir::Queue::copies)});
+  detail::Trace::current().add(ir::Op::commit_group, {}, ir::QueueAttributes{.queue = ir::Queue::copies});
 }
 
 /// Waits until only the unit's latest `pending` groups may still run. Other units need a barrier after this.

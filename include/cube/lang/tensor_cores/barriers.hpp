@@ -48,9 +48,10 @@ class Barriers {
     count_ = count.within("the number of Barriers", 1, 1024);
     const u32 each = arrivals.within("the arrivals in a phase", 1, (1 << 20) - 1);
     array_ = keep(trace.value(ir::Op::shared_array, ir::Type::of(Scalar::u64).pointer_in(ir::Space::shared), {},
-                              {.number = count_}));
+                              ir::ArrayAttributes{.length = count_}));
     if_(unit_pos() == 0, [&] {
-      for (u32 k = 0; k < count_; ++k) trace.add(ir::Op::barrier_init, {pointer(record::word(k))}, {.number = each});
+      for (u32 k = 0; k < count_; ++k)
+        trace.add(ir::Op::barrier_init, {pointer(record::word(k))}, ir::BarrierAttributes{.arrivals = each});
       if (target().has_tensor_copy()) trace.add(ir::Op::proxy_fence, {});
     });
     sync_cube();
@@ -87,7 +88,8 @@ class NamedBarrier {
  private:
   void come(bool goes_on, detail::Location at) const {
     detail::Trace& trace = detail::Trace::current(at);
-    trace.add(ir::Op::named_barrier, {trace.use(name_)}, {.number = units_, .flags = goes_on});
+    trace.add(ir::Op::named_barrier, {trace.use(name_)},
+              ir::BarrierAttributes{.arrivals = units_, .only_arrives = goes_on});
     trace.note_write();
   }
 

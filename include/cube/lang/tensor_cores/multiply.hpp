@@ -38,7 +38,7 @@ inline void multiply_add(Scalar type, const Matrix& a, const Matrix& b, const Ma
   }
 }
 
-inline u64 shared_factor(const Tile& tile, Role role) {
+inline ir::SharedFactor shared_factor(const Tile& tile, Role role) {
   const bool is_depth_contiguous = tile.is_transposed == (role == Role::b);
   const char* const name = role == Role::a ? "a" : "b";
   if (!is_depth_contiguous && bytes_of(tile.scalar) != 2) {
@@ -49,7 +49,7 @@ inline u64 shared_factor(const Tile& tile, Role role) {
     Trace::current().fail({name, ", of ", tile.shape_text(), ", is stored with k across its rows, so it must fill the ",
                            tile.swizzle, "-byte panels of its tile. Take a wider part, or a tile of its own"});
   }
-  return ir::SharedFactor{tile.swizzle, tile.panel_bytes, is_depth_contiguous}.packed();
+  return {static_cast<u16>(tile.panel_bytes / tile.swizzle), static_cast<u8>(tile.swizzle), is_depth_contiguous};
 }
 
 /// `a` is either a tile or a fragment.
@@ -68,10 +68,10 @@ inline void multiply_add_async(const Tile* shared, const Matrix* held, const Til
                 step, " products. Cut the tiles with part()"});
   }
   std::vector<ir::Value> operands{sum.array(), b.origin(), held != nullptr ? held->array() : shared->origin()};
-  const u64 layouts = shared_factor(b, Role::b) << 32 | (held != nullptr ? 0 : shared_factor(*shared, Role::a));
+  ir::GroupMmaAttributes multiply{.b = shared_factor(b, Role::b), .columns = sum.columns, .steps = depth / step};
+  if (held == nullptr) multiply.a = shared_factor(*shared, Role::a);
   for (u32 k = 0; held != nullptr && k < depth; k += step) operands.push_back(held->block(0, k));
-  trace.add(held != nullptr ? Op::group_mma_held : Op::group_mma, operands,
-            {.number = layouts, .index = sum.columns, .axis = depth / step});
+  trace.add(held != nullptr ? Op::group_mma_held : Op::group_mma, operands, multiply);
   trace.note_write();
 }
 

@@ -76,7 +76,7 @@ inline ir::Value insist(ir::Value x, ir::Value index, u64 size, const std::strin
   const ir::Value limit = trace.constant(trace.index_type(), size);
   const ir::Value safe = trace.value(Op::select, {trace.in_range(index, limit), x, trace.zero(trace.type(x))});
   return trace.value(Op::guard, {safe, index, limit},
-                     {.index = trace.intern(complaint), .flags = ir::flag::unmaskable});
+                     ir::CheckAttributes{.text = trace.intern(complaint), .is_unmaskable = true});
 }
 
 /// The number of one of `size` things.
@@ -87,9 +87,8 @@ inline Word pick(ir::Value index, u32 size, const char* thing) {
 
 inline void wait(ir::Queue queue, proxy::Count pending) {
   Trace& trace = Trace::current();
-  trace.add(Op::wait_group, {},
-            {.number = pending.within("the number left pending", 0, queue == ir::Queue::multiplies ? 7 : 63),
-             .flags = static_cast<u32>(queue)});
+  const u32 groups = pending.within("the number left pending", 0, queue == ir::Queue::multiplies ? 7 : 63);
+  trace.add(Op::wait_group, {}, ir::QueueAttributes{.queue = queue, .pending = static_cast<u8>(groups)});
   trace.note_write();
 }
 

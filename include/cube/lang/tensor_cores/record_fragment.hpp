@@ -17,7 +17,7 @@ class Matrix {
     rows = extents.rows.within("the rows of this Fragment", table_.rows, max_extent, table_.rows);
     columns = extents.columns.within("the columns of this Fragment", table_.columns, max_extent, table_.columns);
     array_ = keep(trace.value(Op::local_array, ir::Type::of(scalar).pointer_in(ir::Space::local), {},
-                              {.number = size(), .flags = std::countr_zero(max_access_bytes)}));
+                              ir::ArrayAttributes{.length = size(), .alignment = max_access_bytes}));
   }
 
   u32 rows, columns;
@@ -137,7 +137,7 @@ class Matrix {
       const ir::Value rows_at = tile.pointer(evaluated(of_matrix(&ir::Position::row) + lane % 8),
                                              of_matrix(&ir::Position::column), first, 4 * each);
       const Place own{keep(trace.reinterpret(elements(w * each, 1), ir::Type::of(Scalar::u32, taken)))};
-      const ir::Attributes form{.number = taken, .flags = transposes};
+      const ir::MatricesAttributes form{.count = static_cast<u8>(taken), .is_transposed = transposes};
       if (is_load) {
         own.write(trace.value(Op::load_matrices, {rows_at}, form));
       } else {

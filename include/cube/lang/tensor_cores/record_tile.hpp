@@ -30,8 +30,9 @@ struct Tile {
         extents.columns.within(text({"the columns of a SharedTile of ", name_of(scalar)}), step, max_extent, step);
     const u32 stages = stage_count.within("the stages of a SharedTile", 1, max_extent);
     const u32 row_bytes = columns * bytes_of(scalar), swizzle = row_bytes % 128 == 0 ? 128 : 64 - row_bytes % 64;
-    const ir::Value array = trace.value(Op::shared_array, ir::Type::of(scalar).pointer_in(ir::Space::shared), {},
-                                        {.number = u64{rows} * columns * stages, .flags = ir::tile_alignment_bits});
+    const ir::Value array =
+        trace.value(Op::shared_array, ir::Type::of(scalar).pointer_in(ir::Space::shared), {},
+                    ir::ArrayAttributes{.length = u64{rows} * columns * stages, .alignment = ir::tile_alignment});
     const Handle zero = keep(count(0));
     return {keep(array), zero, zero, scalar, rows, columns, stages, swizzle, rows * swizzle, rows * row_bytes};
   }

@@ -94,10 +94,10 @@ class TileCopy {
           const u32 step = axis + 1 == start.size() ? column : axis + 2 == start.size() ? row : 0;
           operands.push_back(recorded(proxy::Value<i32>(start[axis]) + step));
         }
-        trace_.add(barrier ? Op::tensor_load : Op::tensor_store, operands, {.index = source});
+        trace_.add(barrier ? Op::tensor_load : Op::tensor_store, operands, ir::TileCopyAttributes{.source = source});
       }
     }
-    if (!barrier) trace_.add(Op::commit_group, {}, {.flags = static_cast<u32>(ir::Queue::stores)});
+    if (!barrier) trace_.add(Op::commit_group, {}, ir::QueueAttributes{.queue = ir::Queue::stores});
     trace_.note_write();
   }
 
@@ -117,7 +117,7 @@ class TileCopy {
 
   u32 note_source(u32 rows, u32 swizzle) {
     std::vector<ir::TileSource>& sources = trace_.function().signature.tile_sources;
-    const u32 parameter = trace_.function().definition(buffer_).attributes.index;
+    const u32 parameter = trace_.function().definition(buffer_).get<ir::ArgumentAttributes>().parameter;
     u32 maps = rows != 0;
     for (u32 k = 0; k < sources.size(); ++k) {
       if (sources[k].parameter == parameter && sources[k].rows == rows && sources[k].swizzle == swizzle) return k;

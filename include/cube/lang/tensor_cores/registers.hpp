@@ -8,8 +8,8 @@ namespace detail::record {
 
 inline void set_registers(const char* what, proxy::Count registers, bool is_rise, Location at) {
   require_groups(what, at);
-  Trace::current().add(Op::set_registers, {},
-                       {.number = registers.within("a unit's registers", 24, 256, 8), .flags = is_rise});
+  const auto count = static_cast<u16>(registers.within("a unit's registers", 24, 256, 8));
+  Trace::current().add(Op::set_registers, {}, ir::RegistersAttributes{.count = count, .grows = is_rise});
 }
 
 }  // namespace detail::record

@@ -29,7 +29,7 @@ inline Window constant_array(Form form, const std::string& bytes, Location at) {
   const ir::Type type = type_of(form);
   const u64 length = bytes.size() / type.bytes();
   const ir::Value base = trace.value(Op::constant_array, type.pointer_in(ir::Space::global), {},
-                                     {.number = length, .index = trace.intern(bytes)});
+                                     ir::ConstantArrayAttributes{.length = length, .text = trace.intern(bytes)});
   return Window::over(base, trace.constant(trace.index_type(), length), "a ConstantArray");
 }
 

@@ -76,7 +76,7 @@ class BarrierSurvey {
   static bool is_other_wait(const Node& node, Holds own) {
     if (!is_loop(node.op))
       return node.op == Op::barrier_wait || node.op == Op::named_barrier || node.op == Op::set_registers;
-    const bool breaks_early = own.break_ && !(node.op == Op::loop && node.has_flag(flag::counted));
+    const bool breaks_early = own.break_ && !(node.op == Op::loop && node.get<LoopAttributes>().is_counted);
     return own.poll && (breaks_early || own.exit);
   }
 
@@ -104,7 +104,7 @@ class BarrierSurvey {
   void drop_checks_in(RegionId region, bool keeps) {
     for (const NodeId id : function_.region(region).nodes) {
       const Node& node = function_.node(id);
-      if (!keeps && !node.has_flag(flag::cube_wide)) is_checked_[id] = 0;
+      if (!keeps && !is_cube_wide(node)) is_checked_[id] = 0;
       for (const RegionId inner : node.regions) {
         if (of(inner).checks()) drop_checks_in(inner, keeps && !may_be_passed_to_exit(node, inner));
       }

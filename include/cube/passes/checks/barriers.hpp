@@ -224,10 +224,10 @@ class BarrierChecker final : public Rewriter {
 
   void fail_if_apart(const Node& barrier) {
     const std::string message = detail::text({"a barrier that some live units do not reach. Move the ",
-                                              barrier.has_flag(flag::cube_wide) ? "cube-wide operation" : "sync_cube()",
+                                              is_cube_wide(barrier) ? "cube-wide operation" : "sync_cube()",
                                               " out of the branch or loop, or let the other units exit before it"});
     when(load(is_apart_), [&] {
-      builder.report(builder.zero(boolean), builder.intern(message), flag::finding);
+      builder.report(builder.zero(boolean), {.text = builder.intern(message), .is_finding = true});
       builder.add(Op::exit, {});
     });
   }

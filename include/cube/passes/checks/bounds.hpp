@@ -38,7 +38,7 @@ class BoundsChecker final : public Rewriter {
     const Node& made = result.definition(divisor);
     const Value lanes = made.op == Op::splat ? made.operands[0] : divisor;
     const Value is_valid = builder.value(Op::not_equal, {lanes, builder.zero(result.type(lanes))});
-    if (mode == Bounds::report) builder.report(builder.all_lanes(is_valid), node.attributes.index);
+    if (mode == Bounds::report) builder.report(builder.all_lanes(is_valid), {.text = node.get<CheckAttributes>().text});
     // A GPU goes on after a failure, and an arbitrary quotient could keep a loop running for minutes. A reciprocal
     // gives zero by itself.
     const bool is_harmless = source.signature.is_for_processor() ||

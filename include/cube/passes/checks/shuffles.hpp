@@ -10,7 +10,9 @@
 
 namespace cube::ir {
 
-inline bool names_its_source(const Node& node) { return node.op == Op::shuffle && node.has_flag(flag::named_source); }
+inline bool names_its_source(const Node& node) {
+  return node.op == Op::shuffle && node.get<ShuffleAttributes>().has_named_source;
+}
 
 /// Finds the values that may come from an absent unit: those of a shuffle in a plane that may not be full, and all
 /// that is computed from them.
@@ -97,7 +99,7 @@ class ShuffleChecker final : public Rewriter {
   void rewrite(const Node& node) override {
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       if (suspects_.contains(node.operands[i]) && !suspects_.passes_on(node, i))
-        builder.report(negated(undefined(node.operands[i])), message_, flag::finding);
+        builder.report(negated(undefined(node.operands[i])), {.text = message_, .is_finding = true});
     }
     if (!node.regions.empty()) return rewrite_owner(node);
     if (node.op == Op::yield) hand_over(source.node(source.region(node.parent).owner), node);
@@ -156,8 +158,7 @@ class ShuffleChecker final : public Rewriter {
     const Value mask = mapped(node.operands[0]), x = node.operands[1];
     const Value sound = suspects_.contains(x) ? op(Op::ballot, mask, negated(undefined(x))) : mask;
     Value from = mapped(node.operands[2]);
-    if (static_cast<Shuffle>(node.attributes.number) == Shuffle::bit_xor)
-      from = op(Op::bit_xor, from, builder.unit_position());
+    if (node.get<ShuffleAttributes>().kind == Shuffle::bit_xor) from = op(Op::bit_xor, from, builder.unit_position());
     const Value bit = op(Op::shr, sound, op(Op::rem, from, number(detail::plane_units)));
     return op(Op::equal, op(Op::bit_and, bit, number(1)), number(0));
   }

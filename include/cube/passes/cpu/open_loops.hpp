@@ -37,7 +37,7 @@ class LoopOpener final : public Rewriter {
     const std::vector<Value> x = mapped_operands(node);
     const Value begin = x[0], end = x[1], step = x[2];
     const Scalar type = result.type(begin).scalar, natural = unsigned_type(type);
-    const bool is_plain = node.has_flag(flag::plain_step) || result.is_constant(step, 1);
+    const bool is_plain = node.get<LoopAttributes>().has_plain_step || result.is_constant(step, 1);
     std::vector<Value> initial(x.begin() + bound_count(Op::for_), x.end());
     initial.push_back(begin);
     if (!is_plain) {
@@ -64,7 +64,7 @@ class LoopOpener final : public Rewriter {
     map(source.region(node.regions[0]).arguments[0], counter);
     map(carried_arguments(source, node), carried);
     rewrite_region(node.regions[0]);
-    made.attributes.flags = has_break_ ? 0 : flag::counted;
+    made.attributes.set(&LoopAttributes::is_counted, !has_break_);
     builder.region = outer;
     map(node.results, made.results);
   }

@@ -209,8 +209,9 @@ class MaskDeriver final : public Rewriter {
             : builder.value(Op::bit_and, {builder.value(Op::less, {x[0], x[1]}),
                                           builder.value(Op::not_equal, {x[2], builder.zero(result.type(x[2]))})}));
 
-    const RegionId outer =
-        std::exchange(builder.region, builder.add_region(builder.add(Op::loop, {}, node.attributes)));
+    const RegionId outer = std::exchange(
+        builder.region,
+        builder.add_region(builder.add(Op::loop, {}, LoopAttributes{.unroll = node.get<LoopAttributes>().unroll})));
     loop_->has_jumped = slot(boolean);
     store(mask, mask_ = ballot(load(mask), load(loop_->goes_on)));
     unless(load(loop_->goes_on), Op::break_);

@@ -78,7 +78,8 @@ class IndexNarrower final : public Rewriter {
     if (result.type(size).bytes() == 8)
       size = builder.value(Op::min, {size, builder.cast(highest_word(), Scalar::u64)});
     Node& made = copy(node, {mapped(node.operands[0]), index, builder.cast(size, Scalar::u32)});
-    if (source.type(node.operands[1]).scalar == Scalar::u64) made.attributes.flags |= flag::of_u64;
+    if (source.type(node.operands[1]).scalar == Scalar::u64)
+      made.attributes.set(&CheckAttributes::is_index_narrowed, true);
   }
 
   void rewrite_jump(const Node& jump) {

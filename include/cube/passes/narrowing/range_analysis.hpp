@@ -92,7 +92,7 @@ class RangeAnalysis {
   void note_reinterpretation(const Node& node) {
     const Node& root = function_.node(roots_[node.result().id]);
     if (root.op != Op::buffer) return;
-    const TermId bytes = terms_.input(Op::buffer, root.attributes, {0, Range::of(Scalar::i64).high});
+    const TermId bytes = terms_.input(Op::buffer, root.get<ArgumentAttributes>(), {0, Range::of(Scalar::i64).high});
     reinterpreted_sizes_.push_back(
         terms_.apply(Op::div, Scalar::u64, bytes, terms_.number(function_.type(node.result()).bytes())));
   }

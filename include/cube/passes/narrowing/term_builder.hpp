@@ -35,8 +35,9 @@ class TermBuilder {
   /// `a` may be `no_id`, for nothing.
   TermId either(TermId a, TermId b) { return a == no_id ? b : make({.kind = Kind::hull, .a = a, .b = b}); }
 
-  TermId input(Op op, const Attributes& attributes, Range range) {
-    return make({.kind = Kind::input, .op = op, .a = attributes.index, .b = attributes.axis, .range = range});
+  /// What `op` reads from a launch. A cube_count has only an axis.
+  TermId input(Op op, ArgumentAttributes read, Range range) {
+    return make({.kind = Kind::input, .op = op, .a = read.parameter, .b = read.axis, .range = range});
   }
 
   /// A value that a loop carries. `set_next` completes it once the loop's body has its terms.

@@ -121,23 +121,26 @@ class ValueTerms {
     const Scalar type = scalar(node.result());
     const Range size{0, Range::of(Scalar::i32).high};
     const auto cubes = [&] {
-      const auto most = static_cast<i64>(most_cubes(function_, node.attributes.axis));
-      return terms_.input(Op::cube_count, node.attributes, {1, most});
+      const u32 axis = node.get<AxisAttributes>().axis;
+      const auto most = static_cast<i64>(most_cubes(function_, axis));
+      return terms_.input(Op::cube_count, {.axis = axis}, {1, most});
     };
     switch (node.op) {
       case Op::unit_index:
-        return terms_.fixed({0, static_cast<i64>(detail::along(signature.geometry.units, node.attributes.axis)) - 1});
+        return terms_.fixed(
+            {0, static_cast<i64>(detail::along(signature.geometry.units, node.get<AxisAttributes>().axis)) - 1});
       case Op::cube_index:
         return terms_.either(terms_.number(0), terms_.apply(Op::sub, type, cubes(), terms_.number(1)));
       case Op::cube_count: return cubes();
       case Op::length:
       case Op::shape:
-      case Op::stride: return terms_.input(node.op, node.attributes, size);
+      case Op::stride: return terms_.input(node.op, node.get<ArgumentAttributes>(), size);
       case Op::scalar:
-        if (signature.parameters[node.attributes.index].is_usize) return terms_.input(node.op, node.attributes, size);
+        if (signature.parameters[node.get<ArgumentAttributes>().parameter].is_usize)
+          return terms_.input(node.op, node.get<ArgumentAttributes>(), size);
         // Any other 64 bits are as likely a seed as a size, and must not decide which variant runs.
         return bytes_of(type) == 8 ? terms_.fixed(Range::of(type))
-                                   : terms_.input(node.op, node.attributes, Range::of(type));
+                                   : terms_.input(node.op, node.get<ArgumentAttributes>(), Range::of(type));
       default: return terms_.fixed(Range::of(type));
     }
   }

@@ -35,7 +35,7 @@ inline bool keeps_low_bits(const Function& function, const Node& node) {
     case Op::length:
     case Op::shape:
     case Op::stride: return true;
-    case Op::scalar: return function.signature.parameters[node.attributes.index].is_usize;
+    case Op::scalar: return function.signature.parameters[node.get<ArgumentAttributes>().parameter].is_usize;
     case Op::cast: return !is_float(function.type(node.operands[0]).scalar) && !operand_fit(function, node);
     // An access that is carried out lies in its array, whose size has 31 bits.
     case Op::offset:

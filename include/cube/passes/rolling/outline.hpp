@@ -84,7 +84,7 @@ class Outline {
       const Node& node = function.node(id);
       places_[id] = size();
       order_.push_back(id);
-      bool is_static = info(node.op).rule <= Rule::insert;
+      bool is_static = info(node.op).is_lane_wise() || moves_lanes(node.op);
       for (const Value operand : node.operands)
         is_static &= function.is_constant(operand) || is_static_[operand.id] != 0;
       if (is_static) is_static_[node.result().id] = 1;

@@ -80,7 +80,7 @@ class RepeatFinder {
       u64 hash = outline_.can_repeat(function_.node(nodes_[index])) ? 0 : index + 1;
       for (u32 inner = place(index); inner < place(index + 1); ++inner) {
         const Node& node = outline_.at(inner);
-        hash = mix(mix(hash, u64{node.location.line} << 8 | static_cast<u64>(node.op)), node.attributes.index);
+        hash = mix(mix(hash, u64{node.location.line} << 8 | static_cast<u64>(node.op)), node.attributes);
         for (std::size_t i = 0; i < node.operands.size(); ++i) {
           if (must_agree(node, i)) hash = mix(hash, function_.constant_bits(node.operands[i]));
         }

@@ -22,8 +22,11 @@ class LoopRoller final : public Rewriter {
   void set_table_sizes(Function& rolled) const {
     for (NodeId id = 0; id < rolled.node_count(); ++id) {
       Node& node = rolled.node(id);
-      if (node.op == Op::constant_array && node.attributes.index >= source.texts.size())
-        node.attributes.number = rolled.texts[node.attributes.index].size() / rolled.type(node.result()).bytes();
+      if (node.op != Op::constant_array) continue;
+      const u32 text = node.get<ConstantArrayAttributes>().text;
+      if (text < source.texts.size()) continue;
+      node.attributes.set(&ConstantArrayAttributes::length,
+                          rolled.texts[text].size() / rolled.type(node.result()).bytes());
     }
   }
 
@@ -111,7 +114,7 @@ class LoopRoller final : public Rewriter {
   void write_loop(const Repeat& repeat, Span<NodeId> body, std::vector<Output>& outputs, std::vector<Array>& arrays) {
     for (Array& array : arrays) {
       array.pointer = builder.value(Op::local_array, array.type.pointer_in(Space::local), {},
-                                    {.number = u64{array.columns} * repeat.rounds});
+                                    ArrayAttributes{.length = u64{array.columns} * repeat.rounds});
     }
     // Within the loop, round 1 stands for any round, and round 0 for the one before it.
     const auto before = [&](const Output& output) { return outline_.counterpart(output.model, 0 - repeat.period); };
@@ -120,7 +123,7 @@ class LoopRoller final : public Rewriter {
       output.slot = builder.value(Op::slot, source.type(output.model).pointer_in(Space::slot));
       builder.add(Op::store, {output.slot, initial.emplace_back(mapped(before(output)))});
     }
-    Node& loop = builder.add(Op::for_, {index(0), index(repeat.rounds), index(1)}, {.number = 1});
+    Node& loop = builder.add(Op::for_, {index(0), index(repeat.rounds), index(1)}, LoopAttributes{.unroll = 1});
     const RegionId outer = std::exchange(builder.region, builder.add_region(loop));
     open_ = &repeat, counter_ = result.region(builder.region).arguments[0];
     for (const Output& output : outputs) map(before(output), builder.value(Op::load, {output.slot}));
@@ -174,7 +177,8 @@ class LoopRoller final : public Rewriter {
     u64 largest = 0;
     for (const u64& bits : column)
       bytes.append(reinterpret_cast<const char*>(&bits), type.bytes()), largest = std::max(largest, bits);
-    const Value table = builder.value(Op::constant_array, type.pointer_in(Space::global), {}, {.index = text - 1});
+    const Value table = builder.value(Op::constant_array, type.pointer_in(Space::global), {},
+                                      ConstantArrayAttributes{.text = text - 1});
     const Value entry = builder.value(Op::load, {element(table, position)});
     // The bound lets an index be narrowed, as the constants would have.
     return type.scalar == Scalar::u64 ? builder.value(Op::min, {entry, builder.constant(type, largest)}) : entry;

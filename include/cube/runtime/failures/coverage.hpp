@@ -62,10 +62,10 @@ class CoverageProof {
   };
 
   Sum sum(const Term& term) {
-    if (term.op == Op::constant) return {true, term.attributes.number};
-    if (term.op == Op::cube_count) return {true, extents_[3 + term.attributes.axis]};
-    if (term.op == Op::unit_index) return stepped({true}, term.attributes.axis, 1);
-    if (term.op == Op::cube_index) return stepped({true}, 3 + term.attributes.axis, 1);
+    if (term.op == Op::constant) return {true, term.attributes.get<ir::ConstantAttributes>().bits};
+    if (term.op == Op::cube_count) return {true, extents_[3 + term.attributes.get<ir::AxisAttributes>().axis]};
+    if (term.op == Op::unit_index) return stepped({true}, term.attributes.get<ir::AxisAttributes>().axis, 1);
+    if (term.op == Op::cube_index) return stepped({true}, 3 + term.attributes.get<ir::AxisAttributes>().axis, 1);
     if (term.op == Op::guard) return {};
 
     const auto operand = [&](int i) { return values_[term.operands[term.operands[i] != ir::no_id ? i : 0]]; };

@@ -36,7 +36,9 @@ struct Footprint {
     }
     if (!is_opaque && !fills_outputs) formulas = ir::StoreFinder(traced, is_output).run();
     for (const ir::StoreFormulas::Term& term : formulas.terms) {
-      if (is_launch_info(term.op)) inputs.push_back({term.op, term.attributes.index, term.attributes.axis});
+      if (!is_launch_info(term.op)) continue;
+      const auto [parameter, axis] = term.attributes.get<ir::ArgumentAttributes>();
+      inputs.push_back({term.op, parameter, axis});
     }
   }
 

@@ -11,11 +11,13 @@ namespace cube::detail {
 
 /// What an op of the launch information gives, in canonical form.
 inline u64 read_info(Span<Argument> arguments, ir::Op op, const ir::Attributes& attributes) {
-  const Argument& argument = arguments[attributes.index];
-  if (op != ir::Op::reciprocal) return argument.read(op, attributes.axis);
-  const auto [source, type] = ir::Divisor::of(attributes);
-  return reciprocal_part(static_cast<ir::Reciprocal>(attributes.flags), type,
-                         canonical(type, argument.read(source, attributes.axis)));
+  if (op != ir::Op::reciprocal) {
+    const auto [parameter, axis] = attributes.get<ir::ArgumentAttributes>();
+    return arguments[parameter].read(op, axis);
+  }
+  const auto of = attributes.get<ir::ReciprocalAttributes>();
+  const u64 divisor = arguments[of.argument.parameter].read(of.source, of.argument.axis);
+  return reciprocal_part(of.part, of.type, canonical(of.type, divisor));
 }
 
 /// `out` has room for `layout.bytes`.

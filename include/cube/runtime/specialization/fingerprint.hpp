@@ -40,11 +40,16 @@ inline Fingerprint fingerprint_of(const ir::Function& function) {
   add(function.node_count(), function.region_count(), function.value_count(), signature.tile_sources.size(),
       signature.max_registers);
   for (const ir::Node& node : function.nodes()) {
-    const ir::Attributes& with = node.attributes;
-    if (is_host_float(node) && with.index == print.floats.size()) print.floats.push_back(with.number);
-    const u64 number = is_host_float(node) ? 0 : with.number, file = reinterpret_cast<u64>(node.location.file);
-    add(static_cast<u32>(node.op) | node.results.count << 8, with.index, u32{with.axis} << 8 | with.flags, number,
-        number >> 32, node.location.line, file, file >> 32);
+    ir::Attributes attributes = node.attributes;
+    if (is_host_float(node)) {
+      const auto constant = node.get<ir::ConstantAttributes>();
+      if (constant.host_float_index == print.floats.size()) print.floats.push_back(constant.bits);
+      attributes.set(&ir::ConstantAttributes::bits, 0);
+    }
+    const ir::AttributeWords& words = attributes.words();
+    const auto file = reinterpret_cast<u64>(node.location.file);
+    add(static_cast<u32>(node.op) | node.results.count << 8, words[0], words[1], words[2], words[3], node.location.line,
+        file, file >> 32);
     add_list(node.operands);
     print.has_checks |= is_guard(node.op);
   }

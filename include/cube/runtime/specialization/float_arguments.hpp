@@ -27,8 +27,9 @@ class RoundingHazards {
       if (const ir::Value stored = facts[node.result().id].stored) facts[stored.id].is_folded = true;
       for (const ir::Value operand : node.operands) facts[operand.id].is_folded |= node.op != ir::Op::load;
       if (!is_host_float(node)) continue;
-      if (node.attributes.index >= is_folded_.size()) is_folded_.resize(node.attributes.index + 1);
-      is_folded_[node.attributes.index] = 1;
+      const u32 index = node.get<ir::ConstantAttributes>().host_float_index;
+      if (index >= is_folded_.size()) is_folded_.resize(index + 1);
+      is_folded_[index] = 1;
     }
   }
 
@@ -63,7 +64,7 @@ class RoundingHazards {
       own.stored = stored;
       return;
     }
-    const bool moves = node.op == Op::neg || (node.op >= Op::splat && node.op <= Op::constant);
+    const bool moves = node.op == Op::neg || node.op == Op::constant || moves_lanes(node.op);
     if (!moves && !info(node.op).is_lane_wise()) return;
     const bool is_real = is_float(raw.type(node.result()).scalar);
     const bool is_product = is_real && (node.op == Op::mul || node.op == Op::div);
@@ -99,7 +100,7 @@ class FloatArguments {
     std::vector<u64> histories;
     for (const ir::Node& node : raw.nodes()) {
       if (!is_host_float(node)) continue;
-      const u32 index = node.attributes.index;
+      const u32 index = node.get<ir::ConstantAttributes>().host_float_index;
       const Source source{index, raw.type(node.result()).scalar};
       u64 history = 0;
       bool varies = false;
@@ -168,10 +169,12 @@ class FloatArguments {
       for (std::size_t k = 0; k < count; ++k) {
         result.signature.parameters.push_back(floats.sources_[k].parameter());
         values[k * widths + 1] = builder.value(ir::Op::scalar, floats.sources_[k].parameter().type, {},
-                                               {.index = static_cast<u32>(first + k)});
+                                               ir::ArgumentAttributes{.parameter = static_cast<u32>(first + k)});
       }
       for (const ir::Node& node : raw.nodes()) {
-        const u32 argument = count != 0 && is_host_float(node) ? floats.argument_of_[node.attributes.index] : ir::no_id;
+        const u32 argument = count != 0 && is_host_float(node)
+                                 ? floats.argument_of_[node.get<ir::ConstantAttributes>().host_float_index]
+                                 : ir::no_id;
         if (argument == ir::no_id) continue;
         const u32 width = raw.type(node.result()).width;
         ir::Value& value = values[argument * widths + width];

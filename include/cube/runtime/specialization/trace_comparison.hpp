@@ -96,12 +96,11 @@ class TraceComparison {
 
   /// Texts and tile sources are numbered in the order of their first use, which a skipped body changes.
   bool have_same_attributes(const ir::Node& a, const ir::Node& b) const {
+    if (a.attributes.family() == ir::Family::tile_copy) return true;  // The source follows from the operands.
     ir::Attributes renumbered = b.attributes;
-    if (has_text(a.op) || a.op == ir::Op::constant_array) {
-      if (a_.texts[a.attributes.index] != b_.texts[b.attributes.index]) return false;
-      renumbered.index = a.attributes.index;
-    } else if (a.op == ir::Op::tensor_load || a.op == ir::Op::tensor_store) {
-      renumbered.index = a.attributes.index;  // The source follows from the operands.
+    if (const auto in_a = a.attributes.text(), in_b = b.attributes.text(); in_a && in_b) {
+      if (a_.texts[*in_a] != b_.texts[*in_b]) return false;
+      renumbered.set_text(*in_a);
     }
     return a.attributes == renumbered;
   }

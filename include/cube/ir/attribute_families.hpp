@@ -1,0 +1,255 @@
+// The attributes of each family of ops: the part of an operation that is known before the launch.
+//
+// The op table names each op's family. Attributes are compared and hashed as bytes, so a struct spells out its padding.
+// Every default is zero. A member named `text` is an index into the function's texts.
+#pragma once
+
+#include <cube/core/options.hpp>
+#include <cube/core/scalar.hpp>
+#include <cube/ir/op.hpp>
+#include <cube/ir/type.hpp>
+
+namespace cube::ir {
+
+// Values and arguments.
+
+struct RoundingAttributes {
+  static constexpr Family family = Family::rounding;
+  bool is_unfused = false;  ///< The sum rounds by itself, even in a kernel that may fuse.
+};
+
+struct ConstantAttributes {
+  static constexpr Family family = Family::constant;
+  u64 bits = 0;                ///< of every lane, in canonical form
+  u32 host_float_index = 0;    ///< how many uses of the host's floats came before this one
+  bool is_host_float = false;  ///< In a trace that is not finished, it is one use of a float of the host's.
+  u8 padding[3] = {};
+};
+
+struct AxisAttributes {
+  static constexpr Family family = Family::axis;
+  u32 axis = 0;
+};
+
+struct ArgumentAttributes {
+  static constexpr Family family = Family::argument;
+  u32 parameter = 0;
+  u32 axis = 0;  ///< of a shape or a stride
+};
+
+/// For every unsigned `x` of N bits, `x / d` is `(x * factor + addend) >> (N + shift)`, computed in 2N bits.
+enum class Reciprocal : u8 { factor, addend, shift };
+
+/// The divisor is what the op `source` reads from `argument`, converted to `type`.
+struct ReciprocalAttributes {
+  static constexpr Family family = Family::reciprocal;
+  ArgumentAttributes argument = {};
+  Op source = {};
+  Scalar type = {};
+  Reciprocal part = Reciprocal::factor;
+  u8 padding = 0;
+};
+
+/// Selects a field of an aggregate, or of the function's launch information.
+struct FieldAttributes {
+  static constexpr Family family = Family::field;
+  u32 index = 0;
+};
+
+// Memory.
+
+struct ConstantArrayAttributes {
+  static constexpr Family family = Family::constant_array;
+  u64 length = 0;  ///< in elements
+  u32 text = 0;    ///< holds the bytes
+  u32 padding = 0;
+};
+
+struct ArrayAttributes {
+  static constexpr Family family = Family::array;
+  u64 length = 0;           ///< in elements
+  u32 offset = 0;           ///< of a shared array in the cube's memory, in bytes
+  u16 struct_elements = 0;  ///< how many elements make up one of the user's structs, if that takes several
+  u16 alignment = 0;        ///< in bytes. Only the array of a SharedTile or a Fragment asks for one.
+};
+
+struct ReinterpretAttributes {
+  static constexpr Family family = Family::reinterpret;
+  Type element = {.width = 0};
+};
+
+struct AccessAttributes {
+  static constexpr Family family = Family::access;
+  Cache cache = Cache::normal;
+};
+
+// Checks and output.
+
+/// Of a guard or a report.
+struct CheckAttributes {
+  static constexpr Family family = Family::check;
+  u32 text = 0;               ///< names what is indexed. For a guard_nonzero, it is the message.
+  bool is_unchecked = false;  ///< The author vouches for this guard, so only the `check` device looks.
+  /// Skipping an access cannot mend it. The text is a whole message, with {} in the place of the index, and perhaps
+  /// {size} after that.
+  bool is_unmaskable = false;
+  bool is_assertion = false;       ///< This report is an `assert_`, and its text is the author's message.
+  bool is_finding = false;         ///< The `check` device finds this report's fault by itself, so it is a CheckError.
+  bool is_whole_message = false;   ///< This report's text says it all, and it has no index or size.
+  bool is_index_narrowed = false;  ///< This report's index is a `u64` that has been narrowed.
+  u16 padding = 0;
+};
+
+struct PrintAttributes {
+  static constexpr Family family = Family::print;
+  u32 text = 0;  ///< a format for printf, whose conversions are %g, %lld and %llu
+};
+
+// Cooperation between units.
+
+/// How an atomic or a reduction combines two values.
+enum class Update : u8 { add, min, max, bit_and, bit_or, bit_xor, exchange };
+
+constexpr bool is_bitwise(Update update) {
+  return update == Update::bit_and || update == Update::bit_or || update == Update::bit_xor;
+}
+
+/// The op that computes an update. An exchange has none.
+constexpr Op op_of(Update update) {
+  switch (update) {
+    case Update::add: return Op::add;
+    case Update::min: return Op::min;
+    case Update::max: return Op::max;
+    case Update::bit_and: return Op::bit_and;
+    case Update::bit_or: return Op::bit_or;
+    case Update::bit_xor: return Op::bit_xor;
+    case Update::exchange: break;
+  }
+  detail::fail<InternalError>({"no op computes an exchange"});
+}
+
+struct AtomicAttributes {
+  static constexpr Family family = Family::atomic;
+  Update update = Update::add;  ///< of an atomic_update
+  Order order = Order::relaxed;
+  Scope scope = Scope::cube;
+};
+
+struct SyncAttributes {
+  static constexpr Family family = Family::sync;
+  bool is_cube_wide = false;  ///< The barrier is part of a cube-wide operation.
+};
+
+/// Which unit a shuffle reads: the one named, or one relative to the reader, who gets its own value past the ends.
+enum class Shuffle : u8 { index, bit_xor, up, down };
+
+struct ShuffleAttributes {
+  static constexpr Family family = Family::shuffle;
+  Shuffle kind = Shuffle::index;
+  bool has_named_source = false;  ///< The author chose its source, which may not be there.
+};
+
+struct ReduceAttributes {
+  static constexpr Family family = Family::reduce;
+  Update update = Update::add;  ///< any but an exchange
+};
+
+// Tensor cores, and the asynchronous work that feeds them.
+
+struct MatricesAttributes {
+  static constexpr Family family = Family::matrices;
+  u8 count = 0;  ///< of 8 x 8 matrices of 16 bits, each a word in every unit
+  bool is_transposed = false;
+};
+
+/// Where a `group_mma` finds a factor, from the unswizzled address of its first element.
+struct SharedFactor {
+  u16 panel_rows = 0;
+  u8 swizzle = 0;  ///< the bytes in a row of a panel
+  bool is_depth_contiguous = false;
+
+  constexpr u32 panel_bytes() const { return u32{panel_rows} * swizzle; }
+
+  /// Before swizzling. `outer` counts the rows of `a` or the columns of `b`.
+  constexpr u32 offset(u32 outer, u32 depth, u32 element_bytes) const {
+    const u32 row = is_depth_contiguous ? outer : depth, byte = (is_depth_contiguous ? depth : outer) * element_bytes;
+    return byte / swizzle * panel_bytes() + row * swizzle + byte % swizzle;
+  }
+};
+
+struct GroupMmaAttributes {
+  static constexpr Family family = Family::group_mma;
+  SharedFactor a = {};  ///< unless it is held in a fragment
+  SharedFactor b = {};
+  u32 columns = 0;
+  u32 steps = 0;  ///< along the depth, one instruction each
+};
+
+struct AmxAttributes {
+  static constexpr Family family = Family::amx;
+  u32 b_pitch = 0;  ///< the words from one row of b to the next
+};
+
+struct TileCopyAttributes {
+  static constexpr Family family = Family::tile_copy;
+  u32 source = 0;  ///< one of the signature's tile sources
+};
+
+/// The asynchronous work that is committed, and waited for, in groups.
+enum class Queue : u8 { copies, stores, multiplies };
+
+struct QueueAttributes {
+  static constexpr Family family = Family::queue;
+  Queue queue = Queue::copies;
+  u8 pending = 0;  ///< how many of the latest groups need not have ended after a wait
+};
+
+struct BarrierAttributes {
+  static constexpr Family family = Family::barrier;
+  u32 arrivals = 0;           ///< in a phase
+  bool only_arrives = false;  ///< The units do not wait at this named_barrier.
+  u8 padding[3] = {};
+};
+
+struct RegistersAttributes {
+  static constexpr Family family = Family::registers;
+  u16 count = 0;  ///< that each unit has afterwards
+  bool grows = false;
+  u8 padding = 0;
+};
+
+// Assembly and control flow.
+
+struct AssemblyAttributes {
+  static constexpr Family family = Family::assembly;
+  u32 text = 0;
+  u32 tied_results = 0;  ///< The first so many operands are the incoming values of these results.
+  // The author's promises, which take the place of the op's traits.
+  bool is_pure = false;
+  bool never_reads = false;
+  bool never_writes = false;
+  u8 padding = 0;
+};
+
+enum class Branch : u32 {
+  plain,
+  select,      ///< Reads that only one arm uses belong in that arm.
+  whole_cube,  ///< The first arm is quicker and does the same as the second, but only if all the cube's units are
+               ///< there.
+};
+
+struct BranchAttributes {
+  static constexpr Family family = Family::branch;
+  Branch kind = Branch::plain;
+  u32 origin = 0;  ///< the node's id, by which a whole_cube branch is recognized in a rewritten function
+};
+
+struct LoopAttributes {
+  static constexpr Family family = Family::loop;
+  u32 unroll = 0;               ///< Zero leaves it to the compiler.
+  bool has_plain_step = false;  ///< The step of this for_ is not zero, and adding it to the counter cannot wrap.
+  bool is_counted = false;      ///< This loop stands for a for_ that has no break.
+  u16 padding = 0;
+};
+
+}  // namespace cube::ir
