@@ -153,7 +153,8 @@ TEST_CASE("known conditions: a loop takes plain steps only if they cannot wrap")
     const auto body = [=](Array<u32> a) {
       for (auto i : make_range(a)) a[i] = 1;
     };
-    return first(lower_verified(trace_body(body)), Op::for_).get<ir::LoopAttributes>().has_plain_step;
+    const ir::Function lowered = lower_verified(trace_body(body));
+    return first(lowered, Op::for_).get<ir::LoopAttributes>().has_plain_step;
   };
   CHECK(is_plain([](auto a) { return range(absolute_pos(), a.size(), cube_count() * cube_dim()); }));
   CHECK(is_plain([](auto) { return range(0, 0xfffffff0, 16); }));
