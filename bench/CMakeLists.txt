@@ -6,7 +6,7 @@ foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
   add_executable(bench_${name} EXCLUDE_FROM_ALL "${source}")
   if(CUBE_TEST_UNTIMED_BENCHMARKS)
-    target_link_libraries(bench_${name} PRIVATE cube::compiled)
+    cube_use_precompiled(bench_${name})
   elseif(name MATCHES "^(amx|attention|cpu|cpu_matmul|llm|matmul|ops)$")
     # What these time is compiled at run time, so they can take a quicker build.
     target_link_libraries(bench_${name} PRIVATE cube::compiled)
@@ -25,7 +25,7 @@ if(cublas_lt AND EXISTS "${cuda_headers}/cublasLt.h")
   target_link_libraries(bench_matmul PRIVATE "${cublas_lt}")
   target_compile_definitions(bench_matmul PRIVATE BENCH_HAS_CUBLAS_LT)
 else()
-  cube_leave_out("bench_matmul, because cuBLASLt was not found")
+  cube_leave_out("bench_matmul, because cuBLASLt was not found" OPTIONAL)
 endif()
 
 # One call of nvcc makes CUB's side. Enabling the CUDA language would slow every configuration down for it.
@@ -47,12 +47,13 @@ if(cuda_headers AND nvcc AND cudart)
   target_link_libraries(bench_ops PRIVATE "${cudart}" rt)
   target_compile_definitions(bench_ops PRIVATE BENCH_HAS_CUB)
 else()
-  cube_leave_out("CUB in bench_ops, because nvcc or its runtime library was not found")
+  cube_leave_out("CUB in bench_ops, because nvcc or its runtime library was not found" OPTIONAL)
 endif()
 
 # The options stay with the one file: linking with -ffast-math would change how the whole process computes.
 target_sources(bench_cpu PRIVATE cpu/loops.cpp)
-set_source_files_properties(cpu/loops.cpp PROPERTIES COMPILE_OPTIONS "-O3;-march=native;-ffast-math")
+set_source_files_properties(cpu/loops.cpp PROPERTIES COMPILE_OPTIONS "-O3;-march=native;-ffast-math"
+                                                     SKIP_PRECOMPILE_HEADERS ON)
 find_package(OpenCL QUIET)
 if(OpenCL_FOUND)
   target_link_libraries(bench_cpu PRIVATE OpenCL::OpenCL)

@@ -21,6 +21,8 @@ quick_gcc=--param=ggc-min-heapsize=1048576
 # What samples/llm reads its files and arguments with.
 # shellcheck disable=SC2034
 llm_packages=(nlohmann-json3-dev libcli11-dev libpcre2-dev)
+# shellcheck disable=SC2034
+test_packages=(ccache git doctest-dev libstb-dev libdlpack-dev "${llm_packages[@]}")
 
 # Whether what a Debian package provides is here, from that package or from elsewhere.
 is_present() {
@@ -33,6 +35,7 @@ is_present() {
     libcli11-dev) has_header CLI/CLI.hpp ;;
     libpcre2-dev) has_header pcre2.h ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
+    locales) [[ -f /usr/share/i18n/locales/de_DE ]] ;;
     ninja-build) have ninja ;;
     clang) have clang++ ;;
     *) have "$1" ;;
@@ -80,14 +83,9 @@ install_python() {
 
 # configure FOLDER [CMAKE_ARGUMENT...]: shows CMake's output only if it fails.
 configure() {
-  local folder=$1 shared options=()
+  local folder=$1 options=()
   shift
-  shared=$(dirname "$root")/shared
   [[ -f $folder/CMakeCache.txt ]] || options+=(-G Ninja)
-  [[ -d $shared/acceptance ]] && options+=("-DCUBE_TEST_ACCEPTANCE_DIR=$shared/acceptance")
-  if [[ -x $shared/simgpu/run ]]; then
-    options+=("-DCUBE_TEST_CUDA_RUNNER=env;SIMGPU_PTXAS=${SIMGPU_PTXAS:-ptxas};$shared/simgpu/run")
-  fi
   mkdir -p "$folder"
   cmake -S "$root" -B "$folder" "${options[@]}" "$@" >"$folder/configure.log" 2>&1 || {
     cat "$folder/configure.log" >&2
@@ -95,22 +93,40 @@ configure() {
   }
 }
 
+# build_tests FOLDER [CTEST_ARGUMENT...]: builds the targets that the tests which ctest would select need.
+build_tests() {
+  local folder=$1 targets
+  shift
+  mapfile -t targets < <(ctest --test-dir "$folder" --show-only "$@" 2>/dev/null |
+    awk 'FILENAME == "-" { if (/^ *Test +#[0-9]+: /) selected[$3]; next }
+         $1 in selected && !seen[$2]++ { print $2 }' - "$folder/test-targets.txt")
+  ((${#targets[@]} == 0)) || cmake --build "$folder" --target "${targets[@]}"
+}
+
 # run_tests FOLDER [CTEST_ARGUMENT...]: under the command $launcher, if there is one.
 run_tests() {
   local folder
   folder=$(readlink -f "$1")
   shift
-  rm -f "$folder/results.xml"
+  rm -rf "$folder/results.xml" "$folder/cases"
   ${launcher:-} ctest --test-dir "$folder" --parallel "$CMAKE_BUILD_PARALLEL_LEVEL" --output-on-failure --no-tests=error \
     --output-junit "$folder/results.xml" "$@"
 }
 
-# print_left_out FOLDER: what the build lacks, and the tests that skipped themselves in its last run.
-print_left_out() {
-  sed 's/^/Left out: /' "$1/left-out.txt"
-  awk '/^[0-9]+\/[0-9]+ Test: / { test = $3; name = "" }
-       sub(/^TEST CASE: +/, "") { name = " (" $0 ")" }
-       sub(/^.*SKIPPED: /, "") { print "SKIPPED: " test name ": " $0 }' "$1/Testing/Temporary/LastTest.log"
+# cases_of FOLDER: the lines that tests/support/case_log.hpp wrote in its last run.
+cases_of() { cat "$1"/cases/*.tsv 2>/dev/null || true; }
+
+# print_cases FOLDER: how many cases ran and were skipped on each device in its last run, and why.
+print_cases() { cases_of "$1" | awk -f "$root/scripts/summarize-cases.awk"; }
+
+# check_skips FOLDER: fails if its last run, which must be of all tests, left out something that CI should have run.
+check_skips() {
+  local unexpected
+  unexpected=$(sed 's/^/Left out unexpectedly: /' "$1/missing.txt" &&
+    cases_of "$1" | awk -f "$root/scripts/unexpected-skips.awk" | sort) || return
+  [[ -n $unexpected ]] || return 0
+  echo "$unexpected"
+  return 1
 }
 
 # count_results FOLDER...: prints how many tests of their last runs passed, and how many failed or could not start.

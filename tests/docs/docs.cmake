@@ -14,7 +14,7 @@ add_custom_command(
 
 add_executable(test_docs "${examples}")
 target_include_directories(test_docs PRIVATE "${CMAKE_CURRENT_LIST_DIR}" .)
-target_link_libraries(test_docs PRIVATE cube::compiled)
+cube_use_precompiled(test_docs)
 # An example may name a value only to show how it is written.
 target_compile_options(test_docs PRIVATE -Wno-unused-variable -Wno-unused-but-set-variable)
 cube_add_device_tests(docs test_docs)
