@@ -70,7 +70,7 @@ concept Tunable = requires(const A& argument) {
 
 /// `work(candidate, stream, arguments...)` queues one candidate. This gives the number of the one that was chosen.
 template <class Work, class... Args>
-std::size_t run(TunerCore& core, const Queue& on, const Work& work, const Args&... arguments) {
+std::size_t run(TunerCore& core, const DeviceOrStream& on, const Work& work, const Args&... arguments) {
   const std::array<TunedArgument, sizeof...(Args)> erased{Tuned<Args>::erase(arguments)...};
   const auto invoke = [&](std::size_t candidate, const Stream& stream, const Storage* copies) {
     if (copies == nullptr) return work(candidate, stream, arguments...);
@@ -108,7 +108,7 @@ class Tuner {
 
   /// Queues the work of the fastest candidate that can take these arguments, once, and gives its name. Where no choice
   /// is known it first waits for the device and times the candidates on copies, but never inside a capture.
-  const std::string& run(const detail::Queue& on, const Args&... arguments) const {
+  const std::string& run(const DeviceOrStream& on, const Args&... arguments) const {
     const auto work = [&](std::size_t candidate, const Stream& stream, const Args&... given) {
       contents_->candidates[candidate].work(stream, given...);
     };

@@ -72,7 +72,7 @@ inline View borrow(StreamCore& stream, const DLTensor& tensor, Scalar type, bool
 /// A `TensorView<T>`, or a `Buffer<T>` if it is row-major, over a tensor that is ready at this point of the stream.
 /// Its deleter is called once: when the last handle has gone and the work that uses it has ended, or if this throws.
 template <detail::dlpack::OfScalars Handle, detail::dlpack::Managed Managed>
-Handle from_dlpack(const detail::Queue& on, Managed* tensor) {
+Handle from_dlpack(const DeviceOrStream& on, Managed* tensor) {
   namespace dlpack = detail::dlpack;
   if (tensor == nullptr) detail::fail<Error>({"from_dlpack was given a null pointer. Give it the producer's tensor"});
   std::shared_ptr<Managed> owner(tensor, [](Managed* taken) {
@@ -94,7 +94,7 @@ Handle from_dlpack(const detail::Queue& on, Managed* tensor) {
 /// A tensor that is ready at this point of the `consumer` stream, and keeps the memory until its deleter is called.
 /// What has been queued on that stream by then comes before cube's later work on these elements.
 template <detail::dlpack::Managed Managed = DLManagedTensor, detail::dlpack::OfScalars Handle>
-[[nodiscard]] Managed* to_dlpack(const detail::Queue& consumer, const Handle& handle) {
+[[nodiscard]] Managed* to_dlpack(const DeviceOrStream& consumer, const Handle& handle) {
   namespace dlpack = detail::dlpack;
   auto loan = std::make_unique<dlpack::Loan>(detail::HostAccess::contents(consumer), dlpack::view_of(handle),
                                              detail::scalar_of<typename detail::ElementOf<Handle>::type>());

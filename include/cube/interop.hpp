@@ -60,9 +60,9 @@ requires(sizeof...(P) == sizeof...(T)) inline constexpr bool takes_pointers_to<L
     ((std::is_pointer_v<P> && std::is_convertible_v<T*, P>)&&...);
 
 template <class... P, class Work, class... H>
-void call_with_pointers(List<CUstream_st*, P...>, const Queue& on, const Work& work, const H&... handles) {
-  const std::array<Touch, sizeof...(H)> touches{
-      Touch{extent_of(handles), !std::is_const_v<std::remove_pointer_t<P>>}...};
+void call_with_pointers(List<CUstream_st*, P...>, const DeviceOrStream& on, const Work& work, const H&... handles) {
+  const std::array<BufferAccess, sizeof...(H)> touches{
+      BufferAccess{extent_of(handles), !std::is_const_v<std::remove_pointer_t<P>>}...};
   seam::call_native(*HostAccess::contents(on), {touches.data(), touches.size()}, [&](void* stream) {
     work(static_cast<CUstream_st*>(stream),
          // NOLINTNEXTLINE(performance-no-int-to-ptr)
@@ -81,7 +81,7 @@ struct ProxyFor<T*> : std::type_identity<Array<T>> {};
 
 class SourceKernel final : public KernelCore {
  public:
-  SourceKernel(std::string name, CudaSource given, Location at)
+  SourceKernel(std::string name, CudaSource given, SourceLocation at)
       : KernelCore(std::move(name), {}, at), given_(std::move(given)) {
     source = &given_;
   }
@@ -97,7 +97,7 @@ class SourceKernel final : public KernelCore {
 /// default stream, or on CUDA's default stream. cube lets go of `owner` once the last handle has gone and the work that
 /// uses it has ended.
 template <detail::StorableOrStruct T>
-Buffer<T> wrap(const detail::Queue& on, T* pointer, detail::Size count, std::shared_ptr<const void> owner = {}) {
+Buffer<T> wrap(const DeviceOrStream& on, T* pointer, detail::Size count, std::shared_ptr<const void> owner = {}) {
   return detail::Access::make<Buffer<T>>(
       detail::Storage(*detail::HostAccess::contents(on), pointer, count, sizeof(T), alignof(T), std::move(owner)));
 }
@@ -111,7 +111,7 @@ inline Stream wrap_stream(const Device& device, CUstream_st* stream) {
 }
 
 /// The CUstream or cudaStream_t of a stream, or of a device's default stream. It is null on a device that is not a GPU.
-inline CUstream_st* native_stream(const detail::Queue& stream) {
+inline CUstream_st* native_stream(const DeviceOrStream& stream) {
   return static_cast<CUstream_st*>(detail::seam::native_stream(*detail::HostAccess::contents(stream)));
 }
 
@@ -127,7 +127,7 @@ typename detail::ElementOf<Handle>::type* native_pointer(const Handle& handle) {
 /// ordered with other streams, and can be captured, as a launch can. It only reads the buffers that it takes as `const
 /// T*`.
 template <class Work, detail::BufferOrView... Handle>
-void call_native(const detail::Queue& on, const Work& work, const Handle&... handles) {
+void call_native(const DeviceOrStream& on, const Work& work, const Handle&... handles) {
   using Parameters = typename detail::ParametersOf<std::decay_t<Work>>::type;
   constexpr bool fits = detail::takes_pointers_to<Parameters, typename detail::ElementOf<Handle>::type...>;
   static_assert(fits,
@@ -140,7 +140,7 @@ void call_native(const detail::Queue& on, const Work& work, const Handle&... han
 /// with a Buffer for each pointer.
 template <detail::CudaParameter... P>
 requires(sizeof...(P) < 512) Kernel<void(typename detail::ProxyFor<P>::type...)> cuda_kernel(
-    std::string name, std::string source, CudaOptions options = {}, detail::Location at = detail::Location::here()) {
+    std::string name, std::string source, CudaOptions options = {}, SourceLocation at = SourceLocation::here()) {
   return detail::Access::make<Kernel<void(typename detail::ProxyFor<P>::type...)>>(
       std::make_shared<detail::SourceKernel>(std::move(name), detail::CudaSource{std::move(source), std::move(options)},
                                              at));

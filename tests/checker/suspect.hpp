@@ -37,7 +37,7 @@ inline int races_in(int cubes, int units, const Suspect& body) {
 
 /// Checks that there is one finding, with all of `parts` in it.
 inline void check_finding(const std::string& findings, std::initializer_list<std::string> parts,
-                          cube::detail::Location at = cube::detail::Location::here()) {
+                          cube::SourceLocation at = cube::SourceLocation::here()) {
   INFO("line ", at.line, ": ", findings);
   CHECK(occurrences(findings, "in kernel") == 1);
   for (const std::string& part : parts) CHECK_MESSAGE(occurrences(findings, part) > 0, part);

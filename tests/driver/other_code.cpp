@@ -112,7 +112,7 @@ void check_default_stream_is_ordered(CUstream usual) {
   ok(app.cu.cuStreamSynchronize(usual));
 }
 
-void check_refused(const auto& action, detail::Location at = detail::Location::here()) {
+void check_refused(const auto& action, SourceLocation at = SourceLocation::here()) {
   check_error<Error>(action, {"other code is capturing", "device.capture"}, at);
 }
 
@@ -278,7 +278,7 @@ TEST_CASE("child: resets with everything alive" * doctest::skip()) {
   const std::string then = detail::environment("CUBE_TEST_AFTER_RESET");
   if (then.ends_with("restart")) app.enter();
   if (!then.starts_with("use")) return;
-  const auto check_told = [](const auto& action, detail::Location at = detail::Location::here()) {
+  const auto check_told = [](const auto& action, SourceLocation at = SourceLocation::here()) {
     check_error<DeviceError>(action, {"cuda:0 has been reset"}, at);
   };
   check_told([&] { step(stream, 0, x, x); });

@@ -23,7 +23,7 @@ void run_checked(const Body& body, KernelOptions options = {}) {
 
 /// The lines count from that of the call.
 template <class Body>
-void expect_found(int body_line, int use_line, const Body& body, detail::Location at) {
+void expect_found(int body_line, int use_line, const Body& body, SourceLocation at) {
   const auto line = [&](int offset) {
     return "host_variables.cpp:" + std::to_string(static_cast<int>(at.line) + offset);
   };
@@ -38,7 +38,7 @@ CUBE_STRUCT(host_variables::Span, low, high);
 
 TEST_CASE("check gives the lines of the body that changes a host variable, and of the code that depends on it") {
   using namespace host_variables;
-  const detail::Location here = detail::Location::here();
+  const SourceLocation here = SourceLocation::here();
   const auto among_others = [](Array<i32> a) {
     int found = 0;
     if_(a[0] > 1, [&] { a[1] = 1; });

@@ -8,7 +8,7 @@ namespace {
 
 Var<bool> is_odd_by_value(Var<u32> x) { return x % 2 == 1; }
 
-void check_reads_past_end(const std::function<void(Probe&)>& body, detail::Location at = detail::Location::here()) {
+void check_reads_past_end(const std::function<void(Probe&)>& body, SourceLocation at = SourceLocation::here()) {
   check_error<BoundsError>([&] { probe(body); }, {"index 99"}, at);
 }
 

@@ -13,7 +13,7 @@ namespace {
 /// Checks the values that `sequence` visits, in order.
 template <class Range>
 void check_visits(Probe& p, const Range& sequence, const std::vector<i64>& expected,
-                  detail::Location at = detail::Location::here()) {
+                  SourceLocation at = SourceLocation::here()) {
   Var<u64> count, digest;
   for (const auto i : sequence) {
     digest = digest * 1000 + cast<u64>(i);

@@ -16,7 +16,7 @@ struct Wanted {
   enum Kind { natural, integer, real } kind;
   cube::u64 bits;
   double tolerance;
-  cube::detail::Location at;
+  cube::SourceLocation at;
   std::string label;
 
   void check(cube::u64 found) const {
@@ -37,7 +37,7 @@ struct Wanted {
 /// The body of `probe` gets one of these. Its checks are stored by the device, and judged after the launch.
 class Probe {
  public:
-  using Location = cube::detail::Location;
+  using SourceLocation = cube::SourceLocation;
 
   Probe(const cube::Array<cube::u32>& data, const cube::Array<cube::u64>& results, const cube::Var<cube::u64>& zero,
         std::vector<Wanted>& wanted)
@@ -60,7 +60,7 @@ class Probe {
   }
 
   template <class X, class E>
-  void equal(const X& actual, E expected, Location at = Location::here()) {
+  void equal(const X& actual, E expected, SourceLocation at = SourceLocation::here()) {
     using T = cube::scalar_t<X>;
     if constexpr (std::is_floating_point_v<T>) {
       near(actual, static_cast<T>(expected), 0, at);
@@ -72,13 +72,14 @@ class Probe {
   }
 
   template <class X>
-  void near(const X& actual, double expected, double tolerance, Location at = Location::here()) {
+  void near(const X& actual, double expected, double tolerance, SourceLocation at = SourceLocation::here()) {
     store(cube::bit_cast<cube::u64>(cube::cast<cube::f64>(actual)),
           {Wanted::real, std::bit_cast<cube::u64>(expected), tolerance, at, label});
   }
 
   template <class X>
-  void lanes(const X& actual, std::initializer_list<cube::scalar_t<X>> expected, Location at = Location::here()) {
+  void lanes(const X& actual, std::initializer_list<cube::scalar_t<X>> expected,
+             SourceLocation at = SourceLocation::here()) {
     REQUIRE(actual.width() == static_cast<int>(expected.size()));
     for (int k = 0; k < actual.width(); ++k) equal(actual[k], expected.begin()[k], at);
   }

@@ -11,10 +11,10 @@ namespace {
 u32 culprit_line = 0;
 
 /// The error is about the next line.
-void blame_next(detail::Location at = detail::Location::here()) { culprit_line = at.line + 1; }
+void blame_next(SourceLocation at = SourceLocation::here()) { culprit_line = at.line + 1; }
 
 void check_refused(const char* mention, const std::function<void(Probe&)>& body,
-                   detail::Location at = detail::Location::here()) {
+                   SourceLocation at = SourceLocation::here()) {
   INFO("the check on line ", at.line);
   try {
     probe(body);

@@ -115,7 +115,7 @@ TEST_CASE("on AMX, the small terms of a long k still count after a large one") {
 /// Takes AMX for any shape, and on `check` too.
 struct OnAmx {
   template <class Call, class... Views>
-  void operator()(const detail::Queue& on, bool, const Call& call, const Views&... views) const {
+  void operator()(const DeviceOrStream& on, bool, const Call& call, const Views&... views) const {
     ops::detail::gemm::launch_amx(on, call.problem, call.a_form.has_depth_last, call.output_form, views...);
   }
 };

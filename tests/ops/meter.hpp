@@ -34,7 +34,7 @@ class Watcher final : public cube::detail::Recorder {
   void zero(const cube::detail::Extent&) override {}
   void write(const cube::detail::Extent&, const void*) override { FAIL("an operation uploads"); }
   void copy(const cube::detail::Extent&, const cube::detail::Extent&) override { FAIL("an operation copies"); }
-  void call_native(cube::detail::Span<cube::detail::Touch>, cube::detail::FunctionRef<void*>) override {
+  void call_native(cube::detail::Span<cube::detail::BufferAccess>, cube::detail::FunctionRef<void(void*)>) override {
     FAIL("an operation calls other code");
   }
 

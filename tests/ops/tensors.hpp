@@ -96,7 +96,7 @@ class Placed {
 
 /// Each may be off by `relative` of its size, plus `absolute`. Infinities and NaN must match.
 inline void check_values(const Doubles& got, const Doubles& expected, double relative = 0, double absolute = 0,
-                         cube::detail::Location at = cube::detail::Location::here()) {
+                         cube::SourceLocation at = cube::SourceLocation::here()) {
   REQUIRE(got.size() == expected.size());
   std::size_t i = 0;
   for (; i < got.size(); ++i) {

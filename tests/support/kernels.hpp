@@ -54,7 +54,7 @@ std::vector<T> run_on(const std::vector<T>& values, Body body, cube::KernelOptio
 /// Checks that `action` throws an `Error` whose message holds each of `mentions`.
 template <class Error, class Action>
 void check_error(const Action& action, std::initializer_list<std::string> mentions,
-                 cube::detail::Location at = cube::detail::Location::here()) {
+                 cube::SourceLocation at = cube::SourceLocation::here()) {
   try {
     action();
   } catch (const Error& error) {

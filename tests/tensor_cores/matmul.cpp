@@ -22,7 +22,7 @@ struct Forced {
   u64 splits = 1;
 
   template <class Call, class... Views>
-  void operator()(const detail::Queue& on, bool, const Call& call, const Views&... views) const {
+  void operator()(const DeviceOrStream& on, bool, const Call& call, const Views&... views) const {
     if (tiling == nullptr) return gemm::Modelled()(on, false, call, views...);
     REQUIRE(call.problem.allows(*tiling));
     const gemm::Plan plan(call.problem, *tiling, tiling->rows, tiling->columns, splits);

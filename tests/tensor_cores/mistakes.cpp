@@ -18,7 +18,7 @@ void run(Body body, int units = 128, const char* name = "check") {
 
 template <class Error>
 void expect(Body body, std::initializer_list<std::string> mentions, int units = 128, const char* name = "check",
-            detail::Location at = detail::Location::here()) {
+            SourceLocation at = SourceLocation::here()) {
   check_error<Error>([&] { run(body, units, name); }, mentions, at);
 }
 

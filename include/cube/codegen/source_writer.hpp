@@ -15,14 +15,13 @@ using detail::text;
 class SourceWriter {
  public:
   /// Where the statements that follow come from.
-  detail::Location location = {};
+  SourceLocation location = {};
 
   /// Each line of text needs its own directive, so short statements from one line of the user's share one.
   void statement(Pieces pieces) {
     const std::string code = text(pieces);
     const bool fits = out_.size() - line_start_ + code.size() < max_line_length;
-    if (is_inside_line_ ||
-        (can_continue_ && fits && location == detail::Location{presumed_.file, presumed_.line - 1})) {
+    if (is_inside_line_ || (can_continue_ && fits && location == SourceLocation{presumed_.file, presumed_.line - 1})) {
       out_.back() = ' ';
       detail::append(out_, {code, "\n"});
     } else {
@@ -64,7 +63,7 @@ class SourceWriter {
 
   void direct() {
     if (location.line == 0 || location == presumed_) return;
-    const bool same_file = detail::Location{location.file, 0} == detail::Location{presumed_.file, 0};
+    const bool same_file = SourceLocation{location.file, 0} == SourceLocation{presumed_.file, 0};
     detail::append(out_, {"#line ", location.line, same_file ? "" : " " + detail::quote(location.file), "\n"});
     presumed_ = location;
   }
@@ -73,7 +72,7 @@ class SourceWriter {
   std::size_t line_start_ = 0;
   bool can_continue_ = false, is_inside_line_ = false;
   std::size_t depth_ = 0;
-  detail::Location presumed_ = {};  // what the compiler takes the next line to be
+  SourceLocation presumed_ = {};  // what the compiler takes the next line to be
 };
 
 /// Whether an expression needs parentheses to be the operand of an operator.

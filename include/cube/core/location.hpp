@@ -6,25 +6,29 @@
 #include <string>
 #include <string_view>
 
-namespace cube::detail {
+namespace cube {
 
-struct Location {
+/// A file and a line. A function that takes one as a default argument can name its caller in errors.
+struct SourceLocation {
   const char* file = "";
   u32 line = 0;
 
   /// As a default argument, this is where the call is written.
-  static constexpr Location here(const char* file = __builtin_FILE(), u32 line = __builtin_LINE()) {
+  static constexpr SourceLocation here(const char* file = __builtin_FILE(), u32 line = __builtin_LINE()) {
     return {file, line};
   }
 
-  friend bool operator==(const Location& a, const Location& b) {
+  friend bool operator==(const SourceLocation& a, const SourceLocation& b) {
     return a.line == b.line && (a.file == b.file || std::string_view(a.file) == b.file);
   }
 };
 
+namespace detail {
+
 /// How every message about a kernel begins.
-inline std::string message_prefix(std::string_view kernel, Location at) {
+inline std::string message_prefix(std::string_view kernel, SourceLocation at) {
   return text({at.file, ":", at.line, ": in kernel ", quote(kernel), ": "});
 }
 
-}  // namespace cube::detail
+}  // namespace detail
+}  // namespace cube

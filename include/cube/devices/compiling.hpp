@@ -32,7 +32,7 @@ CUBE_DETAIL_SEAM Artifacts seam::compile(const Call& call, const Target& target)
 }
 
 CUBE_DETAIL_SEAM void seam::precompile(DeviceCore& device, const Target* target,
-                                       FunctionRef<const StreamHandle&> body) {
+                                       FunctionRef<void(const StreamHandle&)> body) {
   const auto rehearsal = std::make_shared<Rehearsal>(device, target);
   rehearsal->run(rehearsal, body, [&](Specialization& specialization) {
     if (target == nullptr) {

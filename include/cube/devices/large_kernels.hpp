@@ -29,7 +29,7 @@ inline std::string describe_size(const ir::Function& lowered) {
   if (cost.ops < few_ops)
     return text({"It has only ", cost.ops, " ops; look for a large unroll(n), or a busy machine"});
   std::map<std::pair<std::string_view, u32>, u64> by_line;
-  Location busiest = lowered.signature.location;
+  SourceLocation busiest = lowered.signature.location;
   u64 most = 0;
   for (const ir::Node& node : lowered.nodes()) {
     if (node.location.line == 0) continue;

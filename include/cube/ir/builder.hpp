@@ -21,7 +21,7 @@ class Builder {
 
   /// Where new nodes go, and the user's line that they get.
   RegionId region = Function::body;
-  detail::Location location = {};
+  SourceLocation location = {};
 
   /// Makes any op from its opcode and operands. Where the op wants a value and is given a pointer, it is loaded.
   /// Without attributes, the node gets the defaults of the op's family.
@@ -164,12 +164,12 @@ class Builder {
   [[noreturn, gnu::cold]] void refuse(Op op, Span<Value> operands) const {
     std::string types;
     for (const Value operand : operands) detail::append_item(types, {to_text(type(operand))});
-    detail::fail<InternalError>(
-        {message_prefix(function_.signature.name, location), info(op).name, "(", types, ") breaks its type rule"});
+    detail::fail<InternalError>({detail::message_prefix(function_.signature.name, location), info(op).name, "(", types,
+                                 ") breaks its type rule"});
   }
 
   [[noreturn]] void refuse(Op op, Family given) const {
-    detail::fail<InternalError>({message_prefix(function_.signature.name, location), info(op).name,
+    detail::fail<InternalError>({detail::message_prefix(function_.signature.name, location), info(op).name,
                                  " takes attributes of the family ", name_of(info(op).family), ", not ",
                                  name_of(given)});
   }

@@ -41,7 +41,7 @@ struct Node {
   RegionId parent = no_id;  ///< which a constant does not have
   Values results;
   Attributes attributes;
-  detail::Location location;
+  SourceLocation location;
   IdList<Value> operands;
   IdList<RegionId> regions;
 
@@ -95,6 +95,9 @@ class Function {
 
   Type type(Value value) const { return values_[value.id].type; }
   Scalar index_type() const { return signature.index_type; }
+  u32 plane_dim() const { return signature.target.plane_dim(); }
+  Type mask_type() const { return plane_mask_type(plane_dim()); }
+  u64 full_mask() const { return first_units(plane_dim()); }
   /// The node that gives `value`, or that owns the region whose argument it is.
   const Node& definition(Value value) const { return nodes_[values_[value.id].node]; }
   bool is_constant(Value value) const { return definition(value).op == Op::constant; }
@@ -109,7 +112,7 @@ class Function {
 
   /// Makes a node without checking it and without placing it in its parent. The Builder does both.
   Node& make_node(Op op, Span<Value> operands, const Attributes& attributes, Span<Type> results, RegionId parent,
-                  detail::Location at) {
+                  SourceLocation at) {
     const NodeId id = node_count();
     return nodes_.grow() = {op, id, parent, make_values(id, results), attributes, at, IdList<Value>(operands), {}};
   }

@@ -56,7 +56,7 @@ struct Geometry {
 /// A tensor of which tiles are copied. With a map, they are boxes of `rows` rows of `swizzle` bytes.
 struct TileSource {
   u32 parameter, rows, swizzle;
-  detail::Location location;
+  SourceLocation location;
   bool is_stored = false;
 
   bool has_map() const { return rows != 0; }
@@ -64,7 +64,7 @@ struct TileSource {
 
 struct Signature {
   std::string name;
-  detail::Location location = {};
+  SourceLocation location = {};
   KernelOptions options = {};
   Target target = Target::cuda(90);
   Geometry geometry = {};

@@ -61,6 +61,13 @@ struct Type {
 
 inline constexpr Type boolean = Type::of(Scalar::boolean);
 /// One bit for each unit of a plane.
+
+/// The type of a set of a plane's units, with one bit for each.
+constexpr Type plane_mask_type(u32 plane_dim) { return Type::of(plane_dim > 32 ? Scalar::u64 : Scalar::u32); }
+/// The set of the first `units` units of a plane, for 1 to 64.
+constexpr u64 first_units(u32 units) { return ~u64{0} >> (64 - units); }
+
+// TRANSITIONAL: these go once nothing uses them.
 inline constexpr Type mask_type = Type::of(Scalar::u32);
 inline constexpr u32 full_mask = ~u32{0};
 

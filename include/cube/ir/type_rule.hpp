@@ -112,9 +112,9 @@ inline Typing apply_rule(const Function& function, Op op, Span<Value> operands, 
     case Rule::report: return {a == boolean && b.is_index() && c == usize};
     case Rule::exchange: return {a.width == 1 && b == a.element() && (c == b || c == Type{}), b};
     case Rule::vote: return {a == boolean, a};
-    case Rule::ballot: return {a == mask_type && b == boolean, a};
-    case Rule::shuffle: return {a == mask_type && c == mask_type, b};
-    case Rule::plane_reduce: return {a == mask_type && b.is_index() && b.bytes() == 4, b};
+    case Rule::ballot: return {a == function.mask_type() && b == boolean, a};
+    case Rule::shuffle: return {a == function.mask_type() && c == Type::of(Scalar::u32), b};
+    case Rule::plane_reduce: return {a == function.mask_type() && b.is_index() && b.bytes() == 4, b};
     case Rule::product:
       return {a.bytes() == 16 && b.bytes() == 8 && a.scalar == b.scalar && c == Type::of(sum_type(a.scalar), 4), c};
     case Rule::matrices:

@@ -37,7 +37,7 @@ class Verifier {
   void require(bool holds, const Node& node, const char* complaint) const {
     if (holds) return;
     detail::fail<InternalError>(
-        {message_prefix(function_.signature.name, node.location), info(node.op).name, " ", complaint});
+        {detail::message_prefix(function_.signature.name, node.location), info(node.op).name, " ", complaint});
   }
 
   void set_visible(Values values, bool visible) {

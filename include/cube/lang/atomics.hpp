@@ -148,7 +148,7 @@ void atomic_store(E&& element, X x, Order order = Order::relaxed, Scope scope = 
 
 /// As std::atomic_thread_fence. A relaxed fence does nothing.
 inline void fence(Order order = Order::seq_cst, Scope scope = Scope::device,
-                  detail::Location at = detail::Location::here()) {
+                  SourceLocation at = SourceLocation::here()) {
   detail::Trace& trace = detail::Trace::current(at);
   if (order == Order::relaxed) return;
   trace.add(ir::Op::fence, {}, ir::AtomicAttributes{.order = order, .scope = scope});

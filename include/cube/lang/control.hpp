@@ -41,7 +41,7 @@ class IfChain {
   }
 
   template <Block F>
-  void else_(F&& body, Location at = Location::here()) && {
+  void else_(F&& body, SourceLocation at = SourceLocation::here()) && {
     branches_.otherwise(body_of(body), at);
   }
 
@@ -60,17 +60,17 @@ class SwitchChain {
   explicit SwitchChain(ir::Value subject) : switch_(subject) {}
 
   template <HostInteger T, Block F>
-  SwitchChain case_(T label, F&& body, Location at = Location::here()) const {
+  SwitchChain case_(T label, F&& body, SourceLocation at = SourceLocation::here()) const {
     return case_({Label(label)}, body, at);
   }
   template <Block F>
-  SwitchChain case_(std::initializer_list<Label> labels, F&& body, Location at = Location::here()) const {
+  SwitchChain case_(std::initializer_list<Label> labels, F&& body, SourceLocation at = SourceLocation::here()) const {
     switch_.add_case(std::vector<Number>(labels.begin(), labels.end()), body_of(body), at);
     return *this;
   }
 
   template <Block F>
-  void default_(F&& body, Location at = Location::here()) && {
+  void default_(F&& body, SourceLocation at = SourceLocation::here()) && {
     switch_.add_default(body_of(body), at);
   }
 
@@ -91,12 +91,10 @@ inline detail::proxy::SwitchChain switch_(detail::proxy::Index subject) {
   return detail::proxy::SwitchChain(subject.value);
 }
 
-inline void break_(detail::Location at = detail::Location::here()) { detail::record::jump(ir::Op::break_, {}, at); }
-inline void continue_(detail::Location at = detail::Location::here()) {
-  detail::record::jump(ir::Op::continue_, {}, at);
-}
+inline void break_(SourceLocation at = SourceLocation::here()) { detail::record::jump(ir::Op::break_, {}, at); }
+inline void continue_(SourceLocation at = SourceLocation::here()) { detail::record::jump(ir::Op::continue_, {}, at); }
 /// Ends the unit.
-inline void exit_(detail::Location at = detail::Location::here()) { detail::record::jump(ir::Op::exit, {}, at); }
+inline void exit_(SourceLocation at = SourceLocation::here()) { detail::record::jump(ir::Op::exit, {}, at); }
 
 inline void break_if(const detail::proxy::Condition& condition) {
   detail::record::jump(ir::Op::break_, condition.value);
@@ -108,13 +106,13 @@ inline void exit_if(const detail::proxy::Condition& condition) { detail::record:
 
 /// Repeats `body` until it breaks or exits.
 template <detail::Block F>
-void loop(F&& body, detail::Location at = detail::Location::here()) {
+void loop(F&& body, SourceLocation at = SourceLocation::here()) {
   detail::record::loop(detail::body_of(body), at);
 }
 
 template <class Test, detail::Block F>
 requires detail::Block<Test> || detail::Operand<Test>
-void while_(Test&& test, F&& body, detail::Location at = detail::Location::here()) {
+void while_(Test&& test, F&& body, SourceLocation at = SourceLocation::here()) {
   if constexpr (detail::Block<Test>) {
     const auto iteration = [&] {
       const ir::Value goes_on = detail::proxy::Condition(test(), at).value;
@@ -130,12 +128,8 @@ void while_(Test&& test, F&& body, detail::Location at = detail::Location::here(
 }
 
 /// Waits for all units of the cube that have not exited, and makes their writes visible.
-inline void sync_cube(detail::Location at = detail::Location::here()) {
-  detail::record::barrier(ir::Op::sync_cube, at);
-}
+inline void sync_cube(SourceLocation at = SourceLocation::here()) { detail::record::barrier(ir::Op::sync_cube, at); }
 /// The same for the units of the plane.
-inline void sync_plane(detail::Location at = detail::Location::here()) {
-  detail::record::barrier(ir::Op::sync_plane, at);
-}
+inline void sync_plane(SourceLocation at = SourceLocation::here()) { detail::record::barrier(ir::Op::sync_plane, at); }
 
 }  // namespace cube

@@ -14,22 +14,22 @@
 namespace cube {
 namespace detail {
 
-inline u32 plane_count(Location at) { return static_cast<u32>(divide_up(cube_dim(at), plane_units)); }
+inline u32 plane_count(SourceLocation at) { return static_cast<u32>(divide_up(cube_dim(at), plane_units)); }
 
-inline void wait_for_planes(Location at) {
+inline void wait_for_planes(SourceLocation at) {
   Trace& trace = Trace::current(at);
   trace.add(ir::Op::sync_cube, {}, ir::SyncAttributes{.is_cube_wide = true});
   trace.note_write();
 }
 
 /// The next round of a loop writes the same elements.
-inline void end_exchange(Location at) {
+inline void end_exchange(SourceLocation at) {
   if (Trace::current().is_in_loop()) wait_for_planes(at);
 }
 
 /// Bit `k` is set if plane `k` has units here. A plane that has exited cannot say so, which is why those that are here
 /// first clear a byte for every plane, and then set their own.
-inline proxy::Value<u32> wait_for_present_planes(const proxy::Value<bool>& speaks, Location at) {
+inline proxy::Value<u32> wait_for_present_planes(const proxy::Value<bool>& speaks, SourceLocation at) {
   constexpr u32 gathers_bytes = 0x01020408;  // A product with it has bit 0 of byte k in bit 24 + k.
   const auto words = static_cast<u32>(divide_up(plane_count(at), sizeof(u32)));
   const SharedMemory<u32> marks(words, at);
@@ -56,7 +56,7 @@ proxy::Value<V> by_attendance(const Whole& whole, const Other& other) {
 
 /// The `x` of the unit that `speaks` for each plane, which can be read after a barrier.
 template <class V>
-SharedMemory<V> share_among_planes(const proxy::Value<V>& x, const proxy::Value<bool>& speaks, Location at) {
+SharedMemory<V> share_among_planes(const proxy::Value<V>& x, const proxy::Value<bool>& speaks, SourceLocation at) {
   SharedMemory<V> partial(plane_count(at), at);
   if_({speaks, at}, [&] { partial.unchecked({plane_pos(at), at}) = x; });
   return partial;
@@ -64,7 +64,7 @@ SharedMemory<V> share_among_planes(const proxy::Value<V>& x, const proxy::Value<
 
 /// `x` holds each plane's total.
 template <class V, class F>
-proxy::Value<V> combine_planes(const proxy::Value<V>& x, const F& combine, Location at) {
+proxy::Value<V> combine_planes(const proxy::Value<V>& x, const F& combine, SourceLocation at) {
   const u32 planes = plane_count(at);
   if (planes == 1) return x;
   const auto whole = [&] {
@@ -91,7 +91,7 @@ proxy::Value<V> combine_planes(const proxy::Value<V>& x, const F& combine, Locat
 
 /// The sum of the planes before each unit's own. `inclusive` holds the sums within each plane.
 template <class V>
-proxy::Value<V> sum_of_earlier_planes(const proxy::Value<V>& inclusive, Location at) {
+proxy::Value<V> sum_of_earlier_planes(const proxy::Value<V>& inclusive, SourceLocation at) {
   const u32 planes = plane_count(at);
   if (planes == 1) return evaluated(Var<V>(at));
   const auto whole = [&] {
@@ -117,7 +117,7 @@ proxy::Value<V> sum_of_earlier_planes(const proxy::Value<V>& inclusive, Location
 }
 
 template <class X>
-auto cube_sums(const X& x, bool is_inclusive, Location at) {
+auto cube_sums(const X& x, bool is_inclusive, SourceLocation at) {
   using V = value_t<X>;
   const proxy::Value<V> inclusive = plane_inclusive_sum(x, at), before = sum_of_earlier_planes(inclusive, at);
   return evaluated(before +
@@ -129,37 +129,37 @@ auto cube_sums(const X& x, bool is_inclusive, Location at) {
 /// Combines all units' values with `combine(a, b)`, which must be associative and commutative. Each unit gets the
 /// result.
 template <detail::Operand X, detail::Combines<value_t<X>> F>
-auto cube_reduce(X x, const F& combine, detail::Location at = detail::Location::here()) {
+auto cube_reduce(X x, const F& combine, SourceLocation at = SourceLocation::here()) {
   return detail::combine_planes(plane_reduce(x, combine, at), combine, at);
 }
 
 template <detail::Operand X>
-auto cube_sum(X x, detail::Location at = detail::Location::here()) {
+auto cube_sum(X x, SourceLocation at = SourceLocation::here()) {
   return detail::combine_planes(
       plane_sum(x, at), [](const auto& a, const auto& b) { return a + b; }, at);
 }
 
 template <detail::Operand X>
-auto cube_min(X x, detail::Location at = detail::Location::here()) {
+auto cube_min(X x, SourceLocation at = SourceLocation::here()) {
   return detail::combine_planes(
       plane_min(x, at), [](const auto& a, const auto& b) { return cube::min(a, b); }, at);
 }
 
 template <detail::Operand X>
-auto cube_max(X x, detail::Location at = detail::Location::here()) {
+auto cube_max(X x, SourceLocation at = SourceLocation::here()) {
   return detail::combine_planes(
       plane_max(x, at), [](const auto& a, const auto& b) { return cube::max(a, b); }, at);
 }
 
 /// The sum over the units up to and including this one, in the order of `unit_pos()`.
 template <detail::Operand X>
-auto cube_inclusive_sum(X x, detail::Location at = detail::Location::here()) {
+auto cube_inclusive_sum(X x, SourceLocation at = SourceLocation::here()) {
   return detail::cube_sums(x, true, at);
 }
 
 /// The sum over the units before this one.
 template <detail::Operand X>
-auto cube_exclusive_sum(X x, detail::Location at = detail::Location::here()) {
+auto cube_exclusive_sum(X x, SourceLocation at = SourceLocation::here()) {
   return detail::cube_sums(x, false, at);
 }
 

@@ -71,10 +71,10 @@ namespace proxy {
 /// A format, and the user's line.
 struct Format {
   template <std::convertible_to<std::string_view> S>
-  Format(const S& string, Location at = Location::here()) : pattern(string), location(at) {}
+  Format(const S& string, SourceLocation at = SourceLocation::here()) : pattern(string), location(at) {}
 
   std::string_view pattern;
-  Location location;
+  SourceLocation location;
 };
 
 }  // namespace proxy

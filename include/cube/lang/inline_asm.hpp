@@ -14,7 +14,7 @@ namespace cube {
 /// registers from their types: a vector is a list in braces, a bool a predicate, an 8-bit integer a 16-bit register.
 class InlineAsm {
  public:
-  explicit InlineAsm(std::string ptx, detail::Location at = detail::Location::here())
+  explicit InlineAsm(std::string ptx, SourceLocation at = SourceLocation::here())
       : emission_(at, "this InlineAsm was never emitted. End it with .emit()"), assembly_{std::move(ptx)} {}
 
   template <detail::Operand X>

@@ -26,7 +26,7 @@ namespace proxy {
 class Condition {
  public:
   template <Operand X>
-  Condition(X x, Location at = Location::here()) {
+  Condition(X x, SourceLocation at = SourceLocation::here()) {
     static_assert(
         !form_of<X>().is_vector(),
         "cube: a branch needs one bool, not a vector of them. Write lane_any(v) or lane_all(v), or use select");
@@ -42,7 +42,8 @@ class Condition {
 class LeftSide {
  public:
   template <DeviceScalar X>
-  LeftSide(const X& x, Location at = Location::here()) : value(Condition(x, at).value), end(Trace::current().mark()) {}
+  LeftSide(const X& x, SourceLocation at = SourceLocation::here())
+      : value(Condition(x, at).value), end(Trace::current().mark()) {}
 
   ir::Value value;
   Mark end;
@@ -118,7 +119,7 @@ CUBE_LOGIC(||, bit_or)
 /// `a` where the condition holds, else `b`. With a scalar condition, the reads written in an arm happen only where it
 /// is chosen, and an arm written `[&] { return ...; }` runs only there. A vector condition chooses lane by lane.
 template <detail::Operand C, detail::Arm A, detail::Arm B>
-auto select(C condition, A a, B b, detail::Location at = detail::Location::here()) {
+auto select(C condition, A a, B b, SourceLocation at = SourceLocation::here()) {
   using namespace detail;
   static_assert(form_of<C>().scalar == Scalar::boolean, "cube: a condition must be a bool. For a number, write x != 0");
   Trace::current(at);

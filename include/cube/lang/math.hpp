@@ -89,7 +89,7 @@ auto clamp(const X& x, const X& low, const X& high) {
 /// The remainder of a division that rounds down: it has the sign of `b`, as `%` has in Python.
 template <class A, class B>
 requires detail::Operands<A, B>
-auto mod_floor(A a, B b, detail::Location at = detail::Location::here()) {
+auto mod_floor(A a, B b, SourceLocation at = SourceLocation::here()) {
   using namespace detail;
   Trace::current(at);
   constexpr Form form = common_form<A, B>;

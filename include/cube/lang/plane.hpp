@@ -20,14 +20,14 @@ auto erased_combiner(const F& function) {
 }
 
 template <ir::Op op, class X>
-auto plane_reduction(const X& x, Location at) {
+auto plane_reduction(const X& x, SourceLocation at) {
   expect_domain<op, form_of<X>().scalar>();
   const record::Plane plane(at);
   return proxy::Value<value_t<X>>(plane.reduce(recorded(x), op));
 }
 
 template <ir::Op op, class X>
-auto plane_vote(const X& x, Location at) {
+auto plane_vote(const X& x, SourceLocation at) {
   const record::Plane plane(at);
   const ir::Value truth = recorded_truth(x);
   if constexpr (DeviceVector<X>) {
@@ -45,7 +45,7 @@ inline ir::Value add_values(ir::Value a, ir::Value b) { return Trace::current().
 inline constexpr auto* sum_of_values = add_values;
 
 template <class X>
-auto plane_sums(const X& x, bool is_inclusive, Location at) {
+auto plane_sums(const X& x, bool is_inclusive, SourceLocation at) {
   expect_domain<ir::Op::add, form_of<X>().scalar>();
   const record::Plane plane(at);
   const ir::Value sums = plane.inclusive_scan(recorded(x), record::Combiner(&sum_of_values));
@@ -54,10 +54,10 @@ auto plane_sums(const X& x, bool is_inclusive, Location at) {
 
 }  // namespace detail
 
-#define CUBE_PLANE(name, ...)                                      \
-  template <detail::Operand X>                                     \
-  auto name(X x, detail::Location at = detail::Location::here()) { \
-    return detail::__VA_ARGS__;                                    \
+#define CUBE_PLANE(name, ...)                                  \
+  template <detail::Operand X>                                 \
+  auto name(X x, SourceLocation at = SourceLocation::here()) { \
+    return detail::__VA_ARGS__;                                \
   }
 CUBE_PLANE(plane_sum, plane_reduction<ir::Op::add>(x, at))
 CUBE_PLANE(plane_prod, plane_reduction<ir::Op::mul>(x, at))
@@ -71,7 +71,7 @@ CUBE_PLANE(plane_exclusive_sum, plane_sums(x, false, at))
 
 /// Combines the units' values with `combine(a, b)`, which must be associative and commutative.
 template <detail::Operand X, detail::Combines<value_t<X>> F>
-auto plane_reduce(X x, const F& combine, detail::Location at = detail::Location::here()) {
+auto plane_reduce(X x, const F& combine, SourceLocation at = SourceLocation::here()) {
   const detail::record::Plane plane(at);
   const auto erased = detail::erased_combiner<value_t<X>>(combine);
   return detail::proxy::Value<value_t<X>>(plane.reduce(detail::recorded(x), detail::record::Combiner(&erased)));
@@ -84,7 +84,7 @@ inline detail::proxy::Value<u64> plane_ballot(const detail::proxy::Condition& co
 }
 
 /// True for just the first of the units that are here.
-inline detail::proxy::Value<bool> plane_elect(detail::Location at = detail::Location::here()) {
+inline detail::proxy::Value<bool> plane_elect(SourceLocation at = SourceLocation::here()) {
   return detail::proxy::Value<bool>(detail::record::Plane(at).is_first());
 }
 

@@ -17,7 +17,7 @@ class Range {
 
   class Iterator {
    public:
-    Iterator(const record::Sequence& sequence, Location at)
+    Iterator(const record::Sequence& sequence, SourceLocation at)
         : closing_(at,
                    "a C++ `break`, `return` or `goto` left this range loop. That happens while tracing, whatever the "
                    "device conditions around it. Write break_() or exit_() instead"),
@@ -36,7 +36,7 @@ class Range {
     record::OpenLoop loop_;
   };
 
-  Range(const record::Sequence& sequence, Location at) : sequence_(sequence), at_(at) {}
+  Range(const record::Sequence& sequence, SourceLocation at) : sequence_(sequence), at_(at) {}
 
   Iterator begin() const { return {sequence_, at_}; }
   End end() const { return {}; }
@@ -63,7 +63,7 @@ class Range {
 
  private:
   record::Sequence sequence_;
-  Location at_;
+  SourceLocation at_;
 };
 
 }  // namespace proxy
@@ -102,7 +102,7 @@ Handle range_bound(const X& x, Form counter) {
 /// The values from `begin` towards `end`, which is left out, by `step`; a negative step counts down. It counts in `T`,
 /// else in the type of its device bounds, else of its device step, else in `u32`. The bounds are read once, here.
 template <detail::CounterType T = void, detail::Operand Begin, detail::Operand End, detail::Operand Step>
-auto range(Begin begin, End end, Step step, detail::Location at = detail::Location::here()) {
+auto range(Begin begin, End end, Step step, SourceLocation at = SourceLocation::here()) {
   using namespace detail;
   constexpr auto is_count = [](Form form) { return is_integer(form.scalar) && !form.is_vector(); };
   static_assert(is_count(form_of<Begin>()) && is_count(form_of<End>()) && is_count(form_of<Step>()),
@@ -114,12 +114,12 @@ auto range(Begin begin, End end, Step step, detail::Location at = detail::Locati
 }
 
 template <detail::CounterType T = void, detail::Operand Begin, detail::Operand End>
-auto range(Begin begin, End end, detail::Location at = detail::Location::here()) {
+auto range(Begin begin, End end, SourceLocation at = SourceLocation::here()) {
   return range<T>(begin, end, 1, at);
 }
 
 template <detail::CounterType T = void, detail::Operand End>
-auto range(End end, detail::Location at = detail::Location::here()) {
+auto range(End end, SourceLocation at = SourceLocation::here()) {
   return range<T>(0, end, 1, at);
 }
 

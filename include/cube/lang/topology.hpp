@@ -7,10 +7,10 @@
 namespace cube {
 namespace detail::record {
 
-inline const ir::Geometry& geometry(Location at = {}) { return Trace::current(at).signature().geometry; }
+inline const ir::Geometry& geometry(SourceLocation at = {}) { return Trace::current(at).signature().geometry; }
 
 /// `unit_index`, `cube_index` or `cube_count` along one axis. It is a constant where the specialization knows it.
-inline ir::Value coordinate(Op op, u32 axis, Location at = {}) {
+inline ir::Value coordinate(Op op, u32 axis, SourceLocation at = {}) {
   Trace& trace = Trace::current(at);
   const ir::Geometry& launch = geometry();
   const ir::Type type = ir::Type::of(Scalar::u32);
@@ -33,7 +33,7 @@ inline ir::Value scale_and_add(Scalar type, ir::Value high, ir::Value scale, ir:
 inline ir::Value count(u64 number) { return literal(number, {Scalar::u32}).value; }
 
 /// The position of the unit in its cube, or of the cube in the launch, with x fastest.
-inline ir::Value linear(Op index, Location at = {}) {
+inline ir::Value linear(Op index, SourceLocation at = {}) {
   const ir::Geometry& launch = geometry(at);
   const Scalar type = index == Op::unit_index ? Scalar::u32 : Scalar::u64;
   ir::Value position = count(0);
@@ -45,7 +45,7 @@ inline ir::Value linear(Op index, Location at = {}) {
   return position;
 }
 
-inline ir::Value absolute(u32 axis, Location at) {
+inline ir::Value absolute(u32 axis, SourceLocation at) {
   const ir::Value cube = coordinate(Op::cube_index, axis, at);
   return scale_and_add(Scalar::u64, cube, count(along(geometry().units, axis)), coordinate(Op::unit_index, axis));
 }
@@ -54,48 +54,48 @@ inline ir::Value absolute(u32 axis, Location at) {
 
 // For each axis: the unit's place in its cube, the cube's in the launch, the unit's in the launch, the number of
 // cubes, and the number of units in a cube, which is a host number.
-#define CUBE_AXIS(name, axis)                                                                              \
-  inline detail::proxy::Value<u32> unit_pos_##name(detail::Location at = detail::Location::here()) {       \
-    return detail::proxy::Value<u32>(detail::record::coordinate(ir::Op::unit_index, axis, at));            \
-  }                                                                                                        \
-  inline detail::proxy::Value<u32> cube_pos_##name(detail::Location at = detail::Location::here()) {       \
-    return detail::proxy::Value<u32>(detail::record::coordinate(ir::Op::cube_index, axis, at));            \
-  }                                                                                                        \
-  inline detail::proxy::Value<usize> absolute_pos_##name(detail::Location at = detail::Location::here()) { \
-    return detail::proxy::Value<usize>(detail::record::absolute(axis, at));                                \
-  }                                                                                                        \
-  inline detail::proxy::Value<u32> cube_count_##name(detail::Location at = detail::Location::here()) {     \
-    return detail::proxy::Value<u32>(detail::record::coordinate(ir::Op::cube_count, axis, at));            \
-  }                                                                                                        \
-  inline u32 cube_dim_##name(detail::Location at = detail::Location::here()) {                             \
-    return static_cast<u32>(detail::record::geometry(at).units.name);                                      \
+#define CUBE_AXIS(name, axis)                                                                          \
+  inline detail::proxy::Value<u32> unit_pos_##name(SourceLocation at = SourceLocation::here()) {       \
+    return detail::proxy::Value<u32>(detail::record::coordinate(ir::Op::unit_index, axis, at));        \
+  }                                                                                                    \
+  inline detail::proxy::Value<u32> cube_pos_##name(SourceLocation at = SourceLocation::here()) {       \
+    return detail::proxy::Value<u32>(detail::record::coordinate(ir::Op::cube_index, axis, at));        \
+  }                                                                                                    \
+  inline detail::proxy::Value<usize> absolute_pos_##name(SourceLocation at = SourceLocation::here()) { \
+    return detail::proxy::Value<usize>(detail::record::absolute(axis, at));                            \
+  }                                                                                                    \
+  inline detail::proxy::Value<u32> cube_count_##name(SourceLocation at = SourceLocation::here()) {     \
+    return detail::proxy::Value<u32>(detail::record::coordinate(ir::Op::cube_count, axis, at));        \
+  }                                                                                                    \
+  inline u32 cube_dim_##name(SourceLocation at = SourceLocation::here()) {                             \
+    return static_cast<u32>(detail::record::geometry(at).units.name);                                  \
   }
 CUBE_AXIS(x, 0)
 CUBE_AXIS(y, 1)
 CUBE_AXIS(z, 2)
 #undef CUBE_AXIS
 
-inline u32 cube_dim(detail::Location at = detail::Location::here()) {
+inline u32 cube_dim(SourceLocation at = SourceLocation::here()) {
   return static_cast<u32>(detail::volume(detail::record::geometry(at).units));
 }
 
-inline detail::proxy::Value<u32> unit_pos(detail::Location at = detail::Location::here()) {
+inline detail::proxy::Value<u32> unit_pos(SourceLocation at = SourceLocation::here()) {
   return detail::proxy::Value<u32>(detail::record::linear(ir::Op::unit_index, at));
 }
 
-inline detail::proxy::Value<usize> cube_pos(detail::Location at = detail::Location::here()) {
+inline detail::proxy::Value<usize> cube_pos(SourceLocation at = SourceLocation::here()) {
   return detail::proxy::Value<usize>(detail::record::linear(ir::Op::cube_index, at));
 }
 
 /// `cube_pos() * cube_dim() + unit_pos()`.
-inline detail::proxy::Value<usize> absolute_pos(detail::Location at = detail::Location::here()) {
+inline detail::proxy::Value<usize> absolute_pos(SourceLocation at = SourceLocation::here()) {
   using namespace detail::record;
   const ir::Value cube = linear(Op::cube_index, at);
   return detail::proxy::Value<usize>(
       scale_and_add(detail::Scalar::u64, cube, count(cube_dim(at)), linear(Op::unit_index)));
 }
 
-inline detail::proxy::Value<usize> cube_count(detail::Location at = detail::Location::here()) {
+inline detail::proxy::Value<usize> cube_count(SourceLocation at = SourceLocation::here()) {
   using namespace detail::record;
   ir::Value product = coordinate(Op::cube_count, 0, at);
   for (const u32 axis : {1, 2})
@@ -104,27 +104,27 @@ inline detail::proxy::Value<usize> cube_count(detail::Location at = detail::Loca
 }
 
 /// The units in a full plane: a host number.
-inline u32 plane_dim(detail::Location at = detail::Location::here()) {
+inline u32 plane_dim(SourceLocation at = SourceLocation::here()) {
   detail::Trace::current(at);
   return detail::plane_units;
 }
 
 /// Which plane of its cube the unit is in.
-inline detail::proxy::Value<u32> plane_pos(detail::Location at = detail::Location::here()) {
+inline detail::proxy::Value<u32> plane_pos(SourceLocation at = SourceLocation::here()) {
   return detail::evaluated(detail::apply<ir::Op::div>(unit_pos(at), plane_dim(at)));
 }
 
 /// The unit's place in its plane.
-inline detail::proxy::Value<u32> unit_pos_plane(detail::Location at = detail::Location::here()) {
+inline detail::proxy::Value<u32> unit_pos_plane(SourceLocation at = SourceLocation::here()) {
   return detail::evaluated(detail::apply<ir::Op::rem>(unit_pos(at), plane_dim(at)));
 }
 
 /// The width of `Vector<T>` in this specialization: a host number.
-inline int vector_width(detail::Location at = detail::Location::here()) {
+inline int vector_width(SourceLocation at = SourceLocation::here()) {
   return static_cast<int>(detail::record::geometry(at).vector_width);
 }
 
-inline Target target(detail::Location at = detail::Location::here()) {
+inline Target target(SourceLocation at = SourceLocation::here()) {
   return detail::Trace::current(at).signature().target;
 }
 

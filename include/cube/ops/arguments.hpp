@@ -1,6 +1,6 @@
 // What every operation does with its arguments on the host: views of buffers, shapes in messages, and overlaps.
 //
-// An operation has two overloads. One takes `const detail::Queue& on` first, which is a Stream or a Device. The other
+// An operation has two overloads. One takes `const DeviceOrStream& on` first, which is a Stream or a Device. The other
 // passes `out.device()` to that one. Scratch memory comes from `scratch_buffer`, so it is right in any stream or graph.
 #pragma once
 
@@ -17,7 +17,6 @@ using cube::detail::divide_up;
 using cube::detail::list_text;
 using cube::detail::made_once;
 using cube::detail::Pieces;
-using cube::detail::Queue;
 
 /// A shape, or strides.
 using Shape = std::vector<u64>;
@@ -119,14 +118,14 @@ TensorView<T> restride(const TensorView<T>& view, const Shape& shape, const Shap
 /// Like `on.empty`, for an operation that reads only what it has written. So in a graph, a failure that one replay has
 /// left there does not reach the next.
 template <class T>
-Buffer<T> scratch_buffer(const Queue& on, u64 count) {
+Buffer<T> scratch_buffer(const DeviceOrStream& on, u64 count) {
   using cube::detail::Access, cube::detail::HostAccess, cube::detail::NewMemory, cube::detail::Storage;
   return Access::make<Buffer<T>>(Storage(*HostAccess::contents(on), count, sizeof(T), NewMemory::scratch));
 }
 
 /// The same, row-major.
 template <class T>
-TensorView<T> scratch(const Queue& on, const Shape& shape) {
+TensorView<T> scratch(const DeviceOrStream& on, const Shape& shape) {
   return scratch_buffer<T>(on, count_of(shape)).view(shape);
 }
 

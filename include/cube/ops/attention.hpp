@@ -130,8 +130,9 @@ TensorView<T> broadcast_view(const TensorView<T>& view, const Shape& shape) {
 
 /// `simd_lanes` selects the kernels, as in AttentionPlan.
 template <class Q, class KV, class Out>
-void run_attention(const Queue& on, u32 simd_lanes, const TensorView<Q>& given_q, const TensorView<KV>& given_k,
-                   const TensorView<KV>& given_v, const TensorView<Out>& out, const AttentionOptions& options) {
+void run_attention(const DeviceOrStream& on, u32 simd_lanes, const TensorView<Q>& given_q,
+                   const TensorView<KV>& given_k, const TensorView<KV>& given_v, const TensorView<Out>& out,
+                   const AttentionOptions& options) {
   const Shape& shape = shape_of(given_q);
   check_attention_shapes(shape, shape_of(given_k), shape_of(given_v), shape_of(out));
   Shape scores = shape;
@@ -182,7 +183,7 @@ void run_attention(const Queue& on, u32 simd_lanes, const TensorView<Q>& given_q
 /// Consecutive heads share a KV head. A query that sees no key gives zeros.
 template <class Q, class K, class V, class Out>
 requires detail::Attends<Q, K, V, Out>
-void attention(const detail::Queue& on, const Q& q, const K& k, const V& v, const Out& out,
+void attention(const DeviceOrStream& on, const Q& q, const K& k, const V& v, const Out& out,
                const AttentionOptions& options = {}) {
   const auto& queries = detail::as_view(q);
   detail::check_placement("attention", on,

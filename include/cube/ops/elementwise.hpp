@@ -183,7 +183,7 @@ const auto& elementwise_kernel(Bounds bounds) {
 
 /// The inputs broadcast to the output, and overlap it only in place.
 template <class Out, class... Input>
-void run_elementwise(const Queue& on, const Function<Out, input_t<Input>...>& f, const TensorView<Out>& out,
+void run_elementwise(const DeviceOrStream& on, const Function<Out, input_t<Input>...>& f, const TensorView<Out>& out,
                      const Input&... in) {
   const u64 count = count_of(shape_of(out));
   if (count == 0) return;
@@ -230,7 +230,7 @@ void run_elementwise(const Queue& on, const Function<Out, input_t<Input>...>& f,
 
 /// The input, or if it overlaps the output, a copy that the output cannot disturb.
 template <class In, class Out>
-TensorView<In> apart_from(const Queue& on, const TensorView<In>& in, const TensorView<Out>& out) {
+TensorView<In> apart_from(const DeviceOrStream& on, const TensorView<In>& in, const TensorView<Out>& out) {
   if (!overlaps(in, out)) return in;
   const TensorView<In> copy = scratch<In>(on, shape_of(in));
   run_elementwise(on, Function<In, In>::fixed([](const auto& x) { return x; }), copy, in);
@@ -239,7 +239,7 @@ TensorView<In> apart_from(const Queue& on, const TensorView<In>& in, const Tenso
 
 /// The same, for a kernel whose units write only the elements that they have read.
 template <class In, class Out>
-TensorView<In> apart_or_in_place(const Queue& on, const TensorView<In>& in, const TensorView<Out>& out) {
+TensorView<In> apart_or_in_place(const DeviceOrStream& on, const TensorView<In>& in, const TensorView<Out>& out) {
   return overlaps(in, out) && !is_same_place(in, out) ? apart_from(on, in, out) : in;
 }
 

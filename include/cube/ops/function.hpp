@@ -65,7 +65,7 @@ class Function {
 /// element of the arguments that it writes, alone or with the other launches of its operation.
 template <class Body>
 const auto& kernel_of(const char* name, Body body, Bounds bounds = Bounds::unchecked,
-                      cube::detail::Location at = cube::detail::Location::here()) {
+                      SourceLocation at = SourceLocation::here()) {
   const auto make = [&] {
     return Kernel{name, body, {.bounds = bounds, .trace_once = true, .detail_fills_outputs = true}, at};
   };

@@ -30,7 +30,7 @@ inline void check_rows(const char* name, const char* role, const Shape& table, c
 
 /// `out[i, ...] = table[indices[i], ...]`, where `i` stands for all the axes of `indices`.
 template <detail::Data Table, detail::IntegerData Indices, detail::Data Out>
-void gather(const detail::Queue& on, const Table& table, const Indices& indices, const Out& out) {
+void gather(const DeviceOrStream& on, const Table& table, const Indices& indices, const Out& out) {
   using namespace detail;
   const auto from = stored(table);
   const auto named = as_view(indices);
@@ -48,7 +48,7 @@ void gather(const Table& table, const Indices& indices, const Out& out) {
 
 /// `table[indices[i], ...] = in[i, ...]`. Of equal indices the last wins, and the other rows stay as they are.
 template <detail::Data In, detail::IntegerData Indices, detail::Data Table>
-void scatter(const detail::Queue& on, const In& in, const Indices& indices, const Table& table) {
+void scatter(const DeviceOrStream& on, const In& in, const Indices& indices, const Table& table) {
   using namespace detail;
   const auto from = stored(in);
   const auto named = as_view(indices);

@@ -83,7 +83,7 @@ const auto& move_rows_kernel(RowMove move) {
 /// For each row that is named, the last position that names it. The other rows are not even cleared, so the time does
 /// not depend on the table's size.
 template <class Index>
-Buffer<u32> find_owners(const Queue& on, const TensorView<Index>& indices, u64 rows) {
+Buffer<u32> find_owners(const DeviceOrStream& on, const TensorView<Index>& indices, u64 rows) {
   const auto body = [](Var<bool> clears, Var<usize> count, Tensor<const Index> named, Array<u32> owners) {
     exit_if(absolute_pos() >= count);
     const Var<usize> row = checked_row(Var<Index>(named[offset_of(named, absolute_pos())]), owners.size());
@@ -140,7 +140,7 @@ struct RowLayout {
 
 /// The shapes have been checked, and `to` overlaps neither input.
 template <class From, class To, class Index>
-void move_rows(const Queue& on, bool is_gather, const TensorView<stored_t<From>>& from,
+void move_rows(const DeviceOrStream& on, bool is_gather, const TensorView<stored_t<From>>& from,
                const TensorView<Index>& indices, const TensorView<stored_t<To>>& to) {
   const u64 count = count_of(shape_of(indices)), index_axes = shape_of(indices).size();
   RowLayout source(Layout(from), is_gather ? 1 : index_axes), target(Layout(to), is_gather ? index_axes : 1);

@@ -60,7 +60,7 @@ const auto& linear_kernel(Bounds bounds) {
 
 /// The input as the kernels take it: a matrix of f32, whose rows are aligned and are whole blocks. Mostly it is one.
 template <class X>
-TensorView<f32> padded_input(const Queue& on, const TensorView<X>& x, bool must_copy) {
+TensorView<f32> padded_input(const DeviceOrStream& on, const TensorView<X>& x, bool must_copy) {
   const u64 columns = shape_of(x).back(), padded = cube::detail::round_up(columns, block_columns);
   if constexpr (std::same_as<X, f32>) {
     TensorView<f32> rows = as_rows(x);
@@ -76,7 +76,7 @@ TensorView<f32> padded_input(const Queue& on, const TensorView<X>& x, bool must_
 }
 
 template <class X, class Out, class... Extra>
-void launch_linear(const Queue& on, const LinearPlan& plan, const PackedMatrix& matrix, const TensorView<X>& x,
+void launch_linear(const DeviceOrStream& on, const LinearPlan& plan, const PackedMatrix& matrix, const TensorView<X>& x,
                    const Function<Out, f32, Extra...>& epilogue, const TensorView<Out>& out,
                    const TensorView<Extra>&... extras) {
   const bool is_cpu = plan.is_for_cpu(), is_rounded = is_cpu && plan.packing.is_quantized();
@@ -109,7 +109,7 @@ void launch_linear(const Queue& on, const LinearPlan& plan, const PackedMatrix& 
 
 /// The slabs are of `Slab`, and small enough to be still in a GPU's cache when they are multiplied.
 template <class Slab, class X, class Out, class F, class... Extra>
-void multiply_slabs(const Queue& on, const PackedMatrix& matrix, const TensorView<X>& x, const F& epilogue,
+void multiply_slabs(const DeviceOrStream& on, const PackedMatrix& matrix, const TensorView<X>& x, const F& epilogue,
                     const TensorView<Out>& out, const TensorView<Extra>&... extras) {
   constexpr u64 slab_bytes = u64{32} << 20, tile_columns = 256;
   const u64 fitting = slab_bytes / sizeof(Slab) / std::max<u64>(matrix.columns, 1) / tile_columns * tile_columns;
@@ -144,8 +144,8 @@ auto linear_output(Shape x, const PackedMatrix& matrix, const Out& out, const st
 
 /// Without a `forced` path, it takes the one that suits the target and the number of rows.
 template <class X, class Out, class F, class... Extra>
-void run_linear(const Queue& on, std::optional<LinearPath> forced, const X& x, const Weights& weights, const Out& out,
-                const F& epilogue, const Extra&... extras) {
+void run_linear(const DeviceOrStream& on, std::optional<LinearPath> forced, const X& x, const Weights& weights,
+                const Out& out, const F& epilogue, const Extra&... extras) {
   const PackedMatrix matrix = packed_for(on, weights);
   check_placement("linear", on,
                   {{"the input", x.device()},
@@ -183,7 +183,7 @@ void run_linear(const Queue& on, std::optional<LinearPath> forced, const X& x, c
 /// `linear(x, weights, out, f, inputs...)` writes `f(sum, elements...)` instead, as `matmul` does.
 template <detail::RealData X, detail::RealData Out, class... Epilogue>
 requires detail::is_epilogue<Epilogue...>
-void linear(const detail::Queue& on, const X& x, const Weights& weights, const Out& out, const Epilogue&... epilogue) {
+void linear(const DeviceOrStream& on, const X& x, const Weights& weights, const Out& out, const Epilogue&... epilogue) {
   if constexpr (sizeof...(Epilogue) == 0) {
     detail::run_linear(on, {}, x, weights, out, [](const auto& sum) { return sum; });
   } else {

@@ -32,7 +32,7 @@ inline constexpr bool maps<F, std::index_sequence<k...>, A...> =
 
 /// Inputs and then an output, and a lambda that gives a scalar for one element of each input.
 template <class F, class... A>
-concept Maps = !std::derived_from<F, Queue> && sizeof...(A) > 0 &&
+concept Maps = !std::derived_from<F, DeviceOrStream> && sizeof...(A) > 0 &&
                (MapInput<A> && ...) && maps<F, std::make_index_sequence<sizeof...(A) - 1>, A...>;
 
 /// The shape that all broadcast to, if there is one.
@@ -70,7 +70,7 @@ Shape input_shape(const A& input) {
 }
 
 template <class A, class Out>
-auto map_input(const Queue& on, const A& input, const TensorView<Out>& out) {
+auto map_input(const DeviceOrStream& on, const A& input, const TensorView<Out>& out) {
   if constexpr (Data<A>) {
     return apart_or_in_place(on, stored(input), out);
   } else {
@@ -79,7 +79,7 @@ auto map_input(const Queue& on, const A& input, const TensorView<Out>& out) {
 }
 
 template <class Out, class... Input>
-void run_function(const Queue& on, const Function<Out, input_t<Input>...>& f, const TensorView<Out>& out,
+void run_function(const DeviceOrStream& on, const Function<Out, input_t<Input>...>& f, const TensorView<Out>& out,
                   const Input&... in) {
   if constexpr (sizeof...(Input) == 1 && (Data<Input> && ...)) {
     if (run_transpose(on, f, in..., out)) return;
@@ -88,7 +88,7 @@ void run_function(const Queue& on, const Function<Out, input_t<Input>...>& f, co
 }
 
 template <class F, class Out, class... A>
-void run_map(const Queue& on, const F& f, const Out& out, const A&... in) {
+void run_map(const DeviceOrStream& on, const F& f, const Out& out, const A&... in) {
   using Result = element_t<Out>;
   const auto to = broadcast_output("map", {input_shape(in)...}, out);
   if (count_of(shape_of(to)) == 0) return;
@@ -105,7 +105,7 @@ void run_map(const Queue& on, const F& f, const Out& out, const A&... in) {
 /// a buffer or a view, which is broadcast to the output's shape, or a host number.
 template <class F, class... A>
 requires detail::Maps<F, A...>
-void map(const detail::Queue& on, const F& f, const A&... arguments) {
+void map(const DeviceOrStream& on, const F& f, const A&... arguments) {
   const auto all = std::tie(arguments...);
   [&]<std::size_t... k>(std::index_sequence<k...>) {
     detail::run_map(on, f, std::get<sizeof...(k)>(all), std::get<k>(all)...);
@@ -120,7 +120,7 @@ void map(const F& f, const A&... arguments) {
 
 /// Copies between any strides. It broadcasts, and converts as `cast` does.
 template <detail::Data In, detail::Data Out>
-void copy(const detail::Queue& on, const In& in, const Out& out) {
+void copy(const DeviceOrStream& on, const In& in, const Out& out) {
   using namespace detail;
   const auto to = broadcast_output("copy", {input_shape(in)}, out);
   if (count_of(shape_of(to)) == 0) return;
@@ -136,7 +136,7 @@ void copy(const In& in, const Out& out) {
 
 /// Sets every element to a host number that fits its type. The number may also come after the output.
 template <detail::Data Out, detail::NumberFor<Out> N>
-void fill(const detail::Queue& on, N value, const Out& out) {
+void fill(const DeviceOrStream& on, N value, const Out& out) {
   using namespace detail;
   using T = element_t<Out>;
   run_elementwise(on, Function<stored_t<T>, stored_t<T>>::fixed([](const auto& x) { return x; }),
@@ -147,7 +147,7 @@ void fill(N value, const Out& out) {
   ops::fill(out.device(), value, out);
 }
 template <detail::Data Out, detail::NumberFor<Out> N>
-void fill(const detail::Queue& on, const Out& out, N value) {
+void fill(const DeviceOrStream& on, const Out& out, N value) {
   ops::fill(on, value, out);
 }
 template <detail::Data Out, detail::NumberFor<Out> N>

@@ -32,7 +32,7 @@ auto product_output(const Shape& a, const Shape& b, const Out& out, const std::v
 }
 
 template <class Choice, class A, class B, class Out>
-void run_matmul(const Queue& on, const Choice& choice, const A& a, const B& b, const Out& out) {
+void run_matmul(const DeviceOrStream& on, const Choice& choice, const A& a, const B& b, const Out& out) {
   check_placement("matmul", on, {{"a", a.device()}, {"b", b.device()}, {"the output", out.device()}});
   const auto to = product_output(input_shape(a), input_shape(b), out, {});
   if (count_of(shape_of(to)) == 0) return;
@@ -41,8 +41,8 @@ void run_matmul(const Queue& on, const Choice& choice, const A& a, const B& b, c
 }
 
 template <class Choice, class A, class B, class Out, class F, class... Extra>
-void run_matmul(const Queue& on, const Choice& choice, const A& a, const B& b, const Out& out, const F& epilogue,
-                const Extra&... extras) {
+void run_matmul(const DeviceOrStream& on, const Choice& choice, const A& a, const B& b, const Out& out,
+                const F& epilogue, const Extra&... extras) {
   [[maybe_unused]] int input = 0;
   check_placement("matmul", on,
                   {{"a", a.device()},
@@ -65,7 +65,7 @@ void run_matmul(const Queue& on, const Choice& choice, const A& a, const B& b, c
 /// `matmul(a, b, out, f, inputs...)` writes `f(sum, elements...)` instead, with the inputs broadcast to the output.
 template <class A, class B, class Out, class... Epilogue>
 requires detail::Multiplies<A, B, Out> && detail::is_epilogue<Epilogue...>
-void matmul(const detail::Queue& on, const A& a, const B& b, const Out& out, const Epilogue&... epilogue) {
+void matmul(const DeviceOrStream& on, const A& a, const B& b, const Out& out, const Epilogue&... epilogue) {
   detail::run_matmul(on, detail::gemm::Modelled(), a, b, out, epilogue...);
 }
 template <class A, class B, class Out, class... Epilogue>
@@ -77,7 +77,7 @@ void matmul(const A& a, const B& b, const Out& out, const Epilogue&... epilogue)
 /// The same, with the tiling that is the fastest for such arguments on this device, as a Tuner finds it.
 template <class A, class B, class Out, class... Epilogue>
 requires detail::Multiplies<A, B, Out> && detail::is_epilogue<Epilogue...>
-void tuned_matmul(const detail::Queue& on, const A& a, const B& b, const Out& out, const Epilogue&... epilogue) {
+void tuned_matmul(const DeviceOrStream& on, const A& a, const B& b, const Out& out, const Epilogue&... epilogue) {
   detail::run_matmul(on, detail::gemm::Timed(), a, b, out, epilogue...);
 }
 template <class A, class B, class Out, class... Epilogue>

@@ -342,7 +342,7 @@ inline NormLaunch plan_normalization(const Layout& in, const Layout& weight, con
 
 /// A weight or a bias is a row, or has no elements if there is none. Nothing overlaps the output, except in place.
 template <class In, class Weight, class Out>
-void run_normalization(const Queue& on, Norm norm, f64 epsilon, const TensorView<In>& in,
+void run_normalization(const DeviceOrStream& on, Norm norm, f64 epsilon, const TensorView<In>& in,
                        const TensorView<Weight>& weight, const TensorView<Weight>& bias, const TensorView<Out>& out) {
   using Acc = real_t<In, Out>;
   NormLaunch made =

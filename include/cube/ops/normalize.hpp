@@ -15,8 +15,8 @@ template <class Bias, class Weight>
 concept BiasFor = FloatData<Bias> && std::same_as<element_t<Bias>, element_t<Weight>>;
 
 template <class In, class Weight, class Out>
-void normalize(const Queue& on, Norm norm, f64 epsilon, const TensorView<In>& in, const TensorView<Weight>* weight,
-               const TensorView<Weight>* bias, const Out& out) {
+void normalize(const DeviceOrStream& on, Norm norm, f64 epsilon, const TensorView<In>& in,
+               const TensorView<Weight>* weight, const TensorView<Weight>* bias, const Out& out) {
   const char* const name = norm == Norm::softmax ? "softmax" : norm == Norm::layer ? "layer_norm" : "rms_norm";
   const auto to = output_view(name, out, shape_of(in));
   if (shape_of(to) != shape_of(in))
@@ -44,7 +44,7 @@ void normalize(const Queue& on, Norm norm, f64 epsilon, const TensorView<In>& in
 }
 
 template <class In, class Out>
-void normalize(const Queue& on, Norm norm, f64 epsilon, const In& in, const Out& out) {
+void normalize(const DeviceOrStream& on, Norm norm, f64 epsilon, const In& in, const Out& out) {
   normalize<element_t<In>, element_t<In>>(on, norm, epsilon, as_view(in), nullptr, nullptr, out);
 }
 
@@ -54,47 +54,47 @@ void normalize(const Queue& on, Norm norm, f64 epsilon, const In& in, const Out&
 
 /// `exp(x - max) / sum` for each row. Minus infinity gives 0, unless the row has nothing else.
 template <detail::FloatData In, detail::FloatData Out>
-void softmax(const detail::Queue& on, const In& in, const Out& out) {
+void softmax(const DeviceOrStream& on, const In& in, const Out& out) {
   detail::normalize(on, detail::Norm::softmax, 0, in, out);
 }
 
 /// `(x - mean) / sqrt(variance + epsilon) * weight + bias` for each row. Epsilon may be left out, and so may the weight
 /// and the bias together.
 template <detail::FloatData In, detail::FloatData Weight, detail::BiasFor<Weight> Bias, detail::FloatData Out>
-void layer_norm(const detail::Queue& on, const In& in, const Weight& weight, const Bias& bias, f64 epsilon,
+void layer_norm(const DeviceOrStream& on, const In& in, const Weight& weight, const Bias& bias, f64 epsilon,
                 const Out& out) {
   const auto factors = detail::as_view(weight), terms = detail::as_view(bias);
   detail::normalize(on, detail::Norm::layer, epsilon, detail::as_view(in), &factors, &terms, out);
 }
 template <detail::FloatData In, detail::FloatData Weight, detail::BiasFor<Weight> Bias, detail::FloatData Out>
-void layer_norm(const detail::Queue& on, const In& in, const Weight& weight, const Bias& bias, const Out& out) {
+void layer_norm(const DeviceOrStream& on, const In& in, const Weight& weight, const Bias& bias, const Out& out) {
   ops::layer_norm(on, in, weight, bias, detail::default_epsilon, out);
 }
 template <detail::FloatData In, detail::FloatData Out>
-void layer_norm(const detail::Queue& on, const In& in, f64 epsilon, const Out& out) {
+void layer_norm(const DeviceOrStream& on, const In& in, f64 epsilon, const Out& out) {
   detail::normalize(on, detail::Norm::layer, epsilon, in, out);
 }
 template <detail::FloatData In, detail::FloatData Out>
-void layer_norm(const detail::Queue& on, const In& in, const Out& out) {
+void layer_norm(const DeviceOrStream& on, const In& in, const Out& out) {
   ops::layer_norm(on, in, detail::default_epsilon, out);
 }
 
 /// `x / sqrt(mean of squares + epsilon) * weight` for each row. The weight and epsilon may each be left out.
 template <detail::FloatData In, detail::FloatData Weight, detail::FloatData Out>
-void rms_norm(const detail::Queue& on, const In& in, const Weight& weight, f64 epsilon, const Out& out) {
+void rms_norm(const DeviceOrStream& on, const In& in, const Weight& weight, f64 epsilon, const Out& out) {
   const auto factors = detail::as_view(weight);
   detail::normalize(on, detail::Norm::rms, epsilon, detail::as_view(in), &factors, decltype (&factors)(), out);
 }
 template <detail::FloatData In, detail::FloatData Weight, detail::FloatData Out>
-void rms_norm(const detail::Queue& on, const In& in, const Weight& weight, const Out& out) {
+void rms_norm(const DeviceOrStream& on, const In& in, const Weight& weight, const Out& out) {
   ops::rms_norm(on, in, weight, detail::default_epsilon, out);
 }
 template <detail::FloatData In, detail::FloatData Out>
-void rms_norm(const detail::Queue& on, const In& in, f64 epsilon, const Out& out) {
+void rms_norm(const DeviceOrStream& on, const In& in, f64 epsilon, const Out& out) {
   detail::normalize(on, detail::Norm::rms, epsilon, in, out);
 }
 template <detail::FloatData In, detail::FloatData Out>
-void rms_norm(const detail::Queue& on, const In& in, const Out& out) {
+void rms_norm(const DeviceOrStream& on, const In& in, const Out& out) {
   ops::rms_norm(on, in, detail::default_epsilon, out);
 }
 

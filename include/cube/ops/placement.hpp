@@ -8,12 +8,12 @@
 namespace cube::ops::detail {
 
 /// That of `precompile(target, ...)`, whose buffers may be on any device; else null.
-inline const Target* named_target_of(const Queue& on) {
+inline const Target* named_target_of(const DeviceOrStream& on) {
   return cube::detail::seam::named_target_of(*cube::detail::HostAccess::contents(on));
 }
 
 /// That of `precompile(target, ...)` if the work is only compiled, and else that of the queue's device.
-inline Target queue_target(const Queue& on) {
+inline Target queue_target(const DeviceOrStream& on) {
   namespace seam = cube::detail::seam;
   const Target* const named = named_target_of(on);
   return named != nullptr ? *named : seam::target_of(seam::device_of(*cube::detail::HostAccess::contents(on)));
@@ -26,7 +26,8 @@ struct PlacedArgument {
 };
 
 /// Otherwise the error would be about a kernel's arguments, which are not the caller's.
-inline void check_placement(const char* name, const Queue& on, std::initializer_list<PlacedArgument> arguments) {
+inline void check_placement(const char* name, const DeviceOrStream& on,
+                            std::initializer_list<PlacedArgument> arguments) {
   namespace seam = cube::detail::seam;
   if (named_target_of(on) != nullptr) return;
   const std::string& own = seam::name_of(seam::device_of(*cube::detail::HostAccess::contents(on)));

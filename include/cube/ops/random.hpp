@@ -57,7 +57,7 @@ const auto& random_kernel() {
 }
 
 template <class Out>
-void run_random(const Queue& on, const char* name, bool is_normal, u64 seed, const Out& out) {
+void run_random(const DeviceOrStream& on, const char* name, bool is_normal, u64 seed, const Out& out) {
   using T = element_t<Out>;
   const TensorView<T> to = output_view(name, out, {});
   const Layout layout = Layout(to).merged();
@@ -72,7 +72,7 @@ void run_random(const Queue& on, const char* name, bool is_normal, u64 seed, con
 
 /// From 0 up to 1, which is left out.
 template <detail::RandomData Out>
-void uniform(const detail::Queue& on, u64 seed, const Out& out) {
+void uniform(const DeviceOrStream& on, u64 seed, const Out& out) {
   detail::run_random(on, "uniform", false, seed, out);
 }
 template <detail::RandomData Out>
@@ -82,7 +82,7 @@ void uniform(u64 seed, const Out& out) {
 
 /// With a mean of 0 and a standard deviation of 1.
 template <detail::RandomData Out>
-void normal(const detail::Queue& on, u64 seed, const Out& out) {
+void normal(const DeviceOrStream& on, u64 seed, const Out& out) {
   detail::run_random(on, "normal", true, seed, out);
 }
 template <detail::RandomData Out>

@@ -49,7 +49,7 @@ class ReductionCall {
   }
 
   template <class Acc>
-  void run(const Queue& on, const Reducer<Acc>& how) const {
+  void run(const DeviceOrStream& on, const Reducer<Acc>& how) const {
     if (count_of(shape_of(out_)) == 0) return;
     const TensorView<In> in = apart_from(on, in_, out_);
     const Layout from(in), to(out_);
@@ -106,7 +106,7 @@ constexpr computed_t<T> extreme(bool is_upper) {
 }
 
 template <class In, class Out>
-void run_extreme(const Queue& on, bool is_min, const In& in, Axis axis, const Out& out) {
+void run_extreme(const DeviceOrStream& on, bool is_min, const In& in, Axis axis, const Out& out) {
   using Acc = computed_t<element_t<In>>;
   const char* const name = is_min ? "min" : "max";
   const auto call = reduction_call(name, in, axis, out);
@@ -115,7 +115,7 @@ void run_extreme(const Queue& on, bool is_min, const In& in, Axis axis, const Ou
 }
 
 template <class In, class Out>
-void run_first_extreme(const Queue& on, bool is_min, const In& in, Axis axis, const Out& out) {
+void run_first_extreme(const DeviceOrStream& on, bool is_min, const In& in, Axis axis, const Out& out) {
   using Acc = computed_t<element_t<In>>;
   const char* const name = is_min ? "argmin" : "argmax";
   const auto call = reduction_call(name, in, axis, out);
@@ -135,7 +135,7 @@ void run_first_extreme(const Queue& on, bool is_min, const In& in, Axis axis, co
 
 /// Floats are added in f32, or in f64 if either side is that. Integers are added in the output's type.
 template <detail::Data In, detail::NumberData Out>
-void sum(const detail::Queue& on, const In& in, detail::Axis axis, const Out& out) {
+void sum(const DeviceOrStream& on, const In& in, detail::Axis axis, const Out& out) {
   using namespace detail;
   using Acc = sum_t<element_t<In>, element_t<Out>>;
   reduction_call("sum", in, axis, out).run(on, Reducer<Acc>{addition<Acc>(), 0});
@@ -143,7 +143,7 @@ void sum(const detail::Queue& on, const In& in, detail::Axis axis, const Out& ou
 
 /// Integers are added in f64.
 template <detail::Data In, detail::NumberData Out>
-void mean(const detail::Queue& on, const In& in, detail::Axis axis, const Out& out) {
+void mean(const DeviceOrStream& on, const In& in, detail::Axis axis, const Out& out) {
   using namespace detail;
   using Acc = sum_t<element_t<In>, real_t<element_t<Out>>>;
   const auto call = reduction_call("mean", in, axis, out);
@@ -154,36 +154,36 @@ void mean(const detail::Queue& on, const In& in, detail::Axis axis, const Out& o
 
 /// NaN if any element is. There must be an element.
 template <detail::Data In, detail::ResultOf<In> Out>
-void min(const detail::Queue& on, const In& in, detail::Axis axis, const Out& out) {
+void min(const DeviceOrStream& on, const In& in, detail::Axis axis, const Out& out) {
   detail::run_extreme(on, true, in, axis, out);
 }
 template <detail::Data In, detail::ResultOf<In> Out>
-void max(const detail::Queue& on, const In& in, detail::Axis axis, const Out& out) {
+void max(const DeviceOrStream& on, const In& in, detail::Axis axis, const Out& out) {
   detail::run_extreme(on, false, in, axis, out);
 }
 
 /// The position of the first NaN, or else of the first least or largest element, along the axis or in row-major order.
 template <detail::Data In, detail::IntegerData Out>
-void argmin(const detail::Queue& on, const In& in, detail::Axis axis, const Out& out) {
+void argmin(const DeviceOrStream& on, const In& in, detail::Axis axis, const Out& out) {
   detail::run_first_extreme(on, true, in, axis, out);
 }
 template <detail::Data In, detail::IntegerData Out>
-void argmax(const detail::Queue& on, const In& in, detail::Axis axis, const Out& out) {
+void argmax(const DeviceOrStream& on, const In& in, detail::Axis axis, const Out& out) {
   detail::run_first_extreme(on, false, in, axis, out);
 }
 
-#define CUBE_DETAIL_OVERLOADS(name, Result)                          \
-  template <detail::Data In, Result Out>                             \
-  void name(const detail::Queue& on, const In& in, const Out& out) { \
-    ops::name(on, in, detail::Axis(), out);                          \
-  }                                                                  \
-  template <detail::Data In, Result Out>                             \
-  void name(const In& in, detail::Axis axis, const Out& out) {       \
-    ops::name(out.device(), in, axis, out);                          \
-  }                                                                  \
-  template <detail::Data In, Result Out>                             \
-  void name(const In& in, const Out& out) {                          \
-    ops::name(out.device(), in, detail::Axis(), out);                \
+#define CUBE_DETAIL_OVERLOADS(name, Result)                           \
+  template <detail::Data In, Result Out>                              \
+  void name(const DeviceOrStream& on, const In& in, const Out& out) { \
+    ops::name(on, in, detail::Axis(), out);                           \
+  }                                                                   \
+  template <detail::Data In, Result Out>                              \
+  void name(const In& in, detail::Axis axis, const Out& out) {        \
+    ops::name(out.device(), in, axis, out);                           \
+  }                                                                   \
+  template <detail::Data In, Result Out>                              \
+  void name(const In& in, const Out& out) {                           \
+    ops::name(out.device(), in, detail::Axis(), out);                 \
   }
 CUBE_DETAIL_OVERLOADS(sum, detail::NumberData)
 CUBE_DETAIL_OVERLOADS(mean, detail::NumberData)
@@ -208,7 +208,7 @@ concept Reduces = Data<In> && ResultOf<Out, In> && NumberFor<N, Out> && Computes
 /// for the small floats in f32.
 template <class F, class N, class In, class Out>
 requires detail::Reduces<F, N, In, Out>
-void reduce(const detail::Queue& on, const F& f, N identity, const In& in, detail::Axis axis, const Out& out) {
+void reduce(const DeviceOrStream& on, const F& f, N identity, const In& in, detail::Axis axis, const Out& out) {
   using namespace detail;
   using T = operand_t<Out>;
   using Acc = stored_t<T>;
@@ -221,7 +221,7 @@ void reduce(const detail::Queue& on, const F& f, N identity, const In& in, detai
 }
 template <class F, class N, class In, class Out>
 requires detail::Reduces<F, N, In, Out>
-void reduce(const detail::Queue& on, const F& f, N identity, const In& in, const Out& out) {
+void reduce(const DeviceOrStream& on, const F& f, N identity, const In& in, const Out& out) {
   ops::reduce(on, f, identity, in, detail::Axis(), out);
 }
 template <class F, class N, class In, class Out>

@@ -255,8 +255,9 @@ struct Reducer {
 };
 
 template <class In, class Acc, class Out>
-void run_reduction(const Queue& on, const Reducer<Acc>& how, const ReductionAxes& axes, const TensorView<In>& in,
-                   const TensorView<Out>& out, const Buffer<u64>* earlier_positions = nullptr) {
+void run_reduction(const DeviceOrStream& on, const Reducer<Acc>& how, const ReductionAxes& axes,
+                   const TensorView<In>& in, const TensorView<Out>& out,
+                   const Buffer<u64>* earlier_positions = nullptr) {
   auto [plan, launch, part_size] = plan_reduction(axes, full_width<In>);
   plan.outcome = how.outcome;
   plan.is_first_pass = earlier_positions == nullptr;

@@ -118,7 +118,7 @@ inline void check_rotary_shapes(const Shape& in, const Shape& positions, const S
 }
 
 template <class In, class Out>
-void run_rotary(const Queue& on, u32 simd_lanes, const TensorView<In>& given, const TensorView<u32>& positions,
+void run_rotary(const DeviceOrStream& on, u32 simd_lanes, const TensorView<In>& given, const TensorView<u32>& positions,
                 const TensorView<f32>& frequencies, const TensorView<Out>& out, Pairing pairing) {
   const Shape& shape = shape_of(given);
   check_rotary_shapes(shape, shape_of(positions), shape_of(frequencies), shape_of(out));
@@ -163,7 +163,7 @@ inline std::vector<f32> rotary_frequencies(u64 rotated, f64 base = 10000) {
 /// frequencies[i]`. Elements past the last pair are copied.
 template <detail::FloatData In, detail::DataWith<u32> Positions, detail::DataWith<f32> Frequencies,
           detail::FloatData Out>
-void rotary(const detail::Queue& on, const In& in, const Positions& positions, const Frequencies& frequencies,
+void rotary(const DeviceOrStream& on, const In& in, const Positions& positions, const Frequencies& frequencies,
             const Out& out, Pairing pairing = Pairing::halves) {
   const auto& from = detail::as_view(in);
   detail::check_placement("rotary", on,

@@ -155,7 +155,7 @@ inline void check_sample_options(const SampleOptions& options, u64 rows) {
 /// the tokens that the filters keep. A row that holds NaN or infinity, or only minus infinity, fails the launch with an
 /// AssertionError.
 template <detail::FloatData Logits, detail::IntegerData Out>
-void sample(const detail::Queue& on, const Logits& logits, const Out& out, const SampleOptions& options = {}) {
+void sample(const DeviceOrStream& on, const Logits& logits, const Out& out, const SampleOptions& options = {}) {
   using namespace detail;
   using In = element_t<Logits>;
   const auto from = as_view(logits);

@@ -92,7 +92,7 @@ const auto& scan_kernel() {
 }
 
 template <class In, class Out>
-void run_scan(const Queue& on, const char* name, bool is_inclusive, const In& in, const Out& out) {
+void run_scan(const DeviceOrStream& on, const char* name, bool is_inclusive, const In& in, const Out& out) {
   // Narrow integers wrap to the same sums in 32 bits, which is what shuffles and the look-back move.
   using Sum = sum_t<element_t<In>, element_t<Out>>;
   using Acc = std::conditional_t<(sizeof(Sum) < 4), i32, Sum>;
@@ -121,7 +121,7 @@ void run_scan(const Queue& on, const char* name, bool is_inclusive, const In& in
 /// Each element of `out` gets the sum of the input up to and including its own place, in row-major order. The types
 /// are those of `sum`.
 template <detail::Data In, detail::NumberData Out>
-void inclusive_sum(const detail::Queue& on, const In& in, const Out& out) {
+void inclusive_sum(const DeviceOrStream& on, const In& in, const Out& out) {
   detail::run_scan(on, "inclusive_sum", true, in, out);
 }
 template <detail::Data In, detail::NumberData Out>
@@ -131,7 +131,7 @@ void inclusive_sum(const In& in, const Out& out) {
 
 /// The same without its own place, so the first is zero.
 template <detail::Data In, detail::NumberData Out>
-void exclusive_sum(const detail::Queue& on, const In& in, const Out& out) {
+void exclusive_sum(const DeviceOrStream& on, const In& in, const Out& out) {
   detail::run_scan(on, "exclusive_sum", false, in, out);
 }
 template <detail::Data In, detail::NumberData Out>

@@ -73,7 +73,8 @@ const auto& top_k_kernel() {
 }
 
 template <class In, class Value, class Index>
-void run_top_k(const Queue& on, TensorView<In> in, const TensorView<Value>& values, const TensorView<Index>& indices) {
+void run_top_k(const DeviceOrStream& on, TensorView<In> in, const TensorView<Value>& values,
+               const TensorView<Index>& indices) {
   const u64 k = shape_of(values).back(), rows = count_of(shape_of(values)) / k;
   const u64 capacity = std::bit_ceil(std::max<u64>(k, 256));
   Buffer<u64> origins;
@@ -97,7 +98,7 @@ void run_top_k(const Queue& on, TensorView<In> in, const TensorView<Value>& valu
 /// The k largest elements of each row along the last axis, from the largest down, and their positions. k is the last
 /// extent of the outputs, up to 2,048. Equal elements go by position, and a NaN comes before every number.
 template <detail::NumberData In, detail::NumberData Values, detail::IntegerData Indices>
-void top_k(const detail::Queue& on, const In& in, const Values& values, const Indices& indices) {
+void top_k(const DeviceOrStream& on, const In& in, const Values& values, const Indices& indices) {
   using namespace detail;
   const auto from = as_view(in);
   if (from.rank() == 0) refuse("top_k", {"the input has no axes. Give it at least one, of which the last is searched"});

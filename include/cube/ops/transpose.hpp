@@ -148,7 +148,7 @@ inline TransposePlan plan_transpose(const Layout& given_in, const Layout& given_
 
 /// Does the work and says so, if the views need a transpose. They overlap only in place, which needs none.
 template <class In, class Out>
-bool run_transpose(const Queue& on, const Function<Out, In>& convert, const TensorView<In>& in,
+bool run_transpose(const DeviceOrStream& on, const Function<Out, In>& convert, const TensorView<In>& in,
                    const TensorView<Out>& out) {
   const TransposePlan plan = plan_transpose(Layout(in).broadcast(shape_of(out)), Layout(out), full_width<In, Out>);
   if (plan.width == 0) return false;

@@ -68,7 +68,7 @@ inline PlacedArgument placed(const Weights& weights) {
 }
 
 /// Work that is only compiled for a named target assumes the panels of that target.
-inline PackedMatrix packed_for(const Queue& on, const Weights& weights) {
+inline PackedMatrix packed_for(const DeviceOrStream& on, const Weights& weights) {
   PackedMatrix matrix = cube::detail::HostAccess::contents(weights);
   matrix.packing = packing_for(queue_target(on), weights.format());
   return matrix;
@@ -76,7 +76,7 @@ inline PackedMatrix packed_for(const Queue& on, const Weights& weights) {
 
 /// Fills the rows of `out` from those that the indices name, or without any from `first_row` on.
 template <class Index, class Out>
-void unpack_rows(const Queue& on, const PackedMatrix& matrix, const TensorView<Index>* indices, u64 first_row,
+void unpack_rows(const DeviceOrStream& on, const PackedMatrix& matrix, const TensorView<Index>* indices, u64 first_row,
                  const TensorView<Out>& out) {
   if (count_of(shape_of(out)) == 0) return;
   const TensorView<Out> to = as_rows(out);
@@ -98,7 +98,7 @@ void unpack_rows(const Queue& on, const PackedMatrix& matrix, const TensorView<I
 
 /// Packs the matrix `in` into the rows of `weights` from `first_row` on, so a large one can come in pieces.
 template <detail::FloatData In>
-void quantize(const detail::Queue& on, const In& in, const Weights& weights, cube::detail::Size first_row = 0) {
+void quantize(const DeviceOrStream& on, const In& in, const Weights& weights, cube::detail::Size first_row = 0) {
   using namespace detail;
   const PackedMatrix matrix = packed_for(on, weights);
   const auto from = as_view(in);
@@ -122,7 +122,7 @@ void quantize(const In& in, const Weights& weights, cube::detail::Size first_row
 
 /// The numbers that the weights stand for, as a matrix of their shape.
 template <detail::FloatData Out>
-void dequantize(const detail::Queue& on, const Weights& weights, const Out& out) {
+void dequantize(const DeviceOrStream& on, const Weights& weights, const Out& out) {
   using namespace detail;
   const PackedMatrix matrix = packed_for(on, weights);
   check_placement("dequantize", on, {placed(weights), {"the output", out.device()}});
@@ -140,7 +140,7 @@ void dequantize(const Weights& weights, const Out& out) {
 
 /// `gather` from the rows of packed weights, so that a model's embedding and its output layer can share them.
 template <detail::IntegerData Indices, detail::FloatData Out>
-void gather(const detail::Queue& on, const Weights& table, const Indices& indices, const Out& out) {
+void gather(const DeviceOrStream& on, const Weights& table, const Indices& indices, const Out& out) {
   using namespace detail;
   const PackedMatrix matrix = packed_for(on, table);
   check_placement("gather", on,

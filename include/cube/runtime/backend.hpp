@@ -144,7 +144,7 @@ class Backend {
   virtual void wait_for_thread_stream(void* /*stream*/) {}
   virtual void make_thread_stream_wait(void* /*event*/) {}
   /// Runs code that calls the driver by itself.
-  virtual void run_foreign(FunctionRef<> work) { work(); }
+  virtual void run_foreign(FunctionRef<void()> work) { work(); }
 
   /// Code outside cube may write this memory.
   virtual void expose(u64 /*address*/, u64 /*bytes*/) {}
@@ -154,7 +154,7 @@ class Backend {
 
   /// A destructor cannot throw, so a failure is told on stderr and `give_back` is tried once more. After a fault that
   /// has been told, after a reset, during exit and in a forked child, every call fails and there is nothing to add.
-  void quietly(FunctionRef<> give_back) noexcept {
+  void quietly(FunctionRef<void()> give_back) noexcept {
     for (int attempt = 0; attempt < 2; ++attempt) {
       const bool is_news = !is_broken && attempt == 0;
       try {

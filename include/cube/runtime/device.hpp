@@ -12,7 +12,7 @@ namespace cube {
 
 /// A handle that is cheap to copy. All handles of one name are the same device, and any thread may use them. It queues
 /// work as a Stream does, on its default stream.
-class Device : public detail::Queue {
+class Device : public DeviceOrStream {
  public:
   /// `$CUBE_DEVICE`, else the first GPU, else `cpu`, else `check`, with a word on stderr about why.
   static Device open() { return Device(detail::seam::open_default_device()); }
@@ -78,7 +78,8 @@ class Device : public detail::Queue {
  private:
   friend detail::Access;
   /// A default stream lasts as long as the process, so nothing counts its handles.
-  explicit Device(detail::DeviceCore& core) : Queue({detail::StreamHandle(), &detail::seam::default_stream(core)}) {}
+  explicit Device(detail::DeviceCore& core)
+      : DeviceOrStream({detail::StreamHandle(), &detail::seam::default_stream(core)}) {}
 
   detail::DeviceCore& core() const { return detail::seam::device_of(*contents_); }
 };

@@ -40,7 +40,7 @@ struct SignatureOf<R (C::*)(P...) noexcept(is_noexcept)> : SignatureOf<R (*)(P..
 template <class F, class... P>
 class TypedKernel final : public KernelCore {
  public:
-  TypedKernel(std::string name, F lambda, KernelOptions options, Location at)
+  TypedKernel(std::string name, F lambda, KernelOptions options, SourceLocation at)
       : KernelCore(std::move(name), options, at), lambda_(std::move(lambda)) {
     // A function has no captures, and small ones that are copies change only if the lambda is mutable.
     may_change = std::is_class_v<F> && !std::is_empty_v<F> && (may_hold_address<F> || is_mutable);
@@ -90,7 +90,7 @@ class Kernel<void(P...)> {
   template <class F>
   requires std::same_as < typename detail::SignatureOf<F>::type,
   void(P...) >
-      Kernel(std::string name, F lambda, KernelOptions options = {}, detail::Location at = detail::Location::here())
+      Kernel(std::string name, F lambda, KernelOptions options = {}, SourceLocation at = SourceLocation::here())
       : contents_(std::make_shared<detail::TypedKernel<F, P...>>(std::move(name), std::move(lambda), options, at)) {
     static_assert(sizeof...(P) == 0 || std::is_invocable_v<F&, P&...>,
                   "cube: a kernel takes its parameters by value or by &, not by &&");
@@ -111,13 +111,13 @@ class Kernel<void(P...)> {
 };
 
 template <class F>
-Kernel(std::string, F, KernelOptions = {}, detail::Location = {}) -> Kernel<typename detail::SignatureOf<F>::type>;
+Kernel(std::string, F, KernelOptions = {}, SourceLocation = {}) -> Kernel<typename detail::SignatureOf<F>::type>;
 
 namespace detail {
 
 /// Room for a launch that has lists. Unless they are very long it is on the stack, so that the launch allocates
 /// nothing.
-inline void with_arguments(std::size_t count, FunctionRef<Argument*, std::size_t> use) {
+inline void with_arguments(std::size_t count, FunctionRef<void(Argument*, std::size_t)> use) {
   constexpr std::size_t max_on_stack = 256;
   std::vector<Argument> on_heap(count > max_on_stack ? count : 0);
   void* const on_stack = __builtin_alloca((count > max_on_stack ? 1 : count) * sizeof(Argument));

@@ -55,7 +55,7 @@ enum class StreamKind : u8 { runs, captures, compiles };
 enum class NewMemory : u8 { empty, scratch, zeroed, pinned };
 
 /// Memory, and whether some work may write it.
-struct Touch {
+struct BufferAccess {
   Extent extent;
   bool writes;
 };
@@ -118,16 +118,16 @@ void check_export(const Extent& extent);
 void launch(StreamCore& stream, const Call& call, Profile* profile);
 Artifacts compile(const Call& call, const Target& target);
 /// Traces `body` on its own. `name` stands for the kernel's in errors.
-Fingerprint fingerprint(const char* name, const Target& target, FunctionRef<> body);
+Fingerprint fingerprint(const char* name, const Target& target, FunctionRef<void()> body);
 /// Compiles what the body launches: for the device, or if there is a `target`, for that.
-void precompile(DeviceCore& device, const Target* target, FunctionRef<const StreamHandle&> body);
+void precompile(DeviceCore& device, const Target* target, FunctionRef<void(const StreamHandle&)> body);
 /// For a stream that `compiles`: if what the body launches on it does not compile, `precompile` does not throw.
-void precompile_optionally(StreamCore& stream, FunctionRef<> body);
+void precompile_optionally(StreamCore& stream, FunctionRef<void()> body);
 /// Null, unless the stream `compiles` for a target that was named, and not for its device.
 const Target* named_target_of(const StreamCore& stream);
-std::vector<KernelStats> measure(DeviceCore& device, FunctionRef<> body);
+std::vector<KernelStats> measure(DeviceCore& device, FunctionRef<void()> body);
 
-std::shared_ptr<const GraphCore> capture(DeviceCore& device, FunctionRef<const StreamHandle&> body);
+std::shared_ptr<const GraphCore> capture(DeviceCore& device, FunctionRef<void(const StreamHandle&)> body);
 void replay(StreamCore& stream, const GraphCore& graph);
 
 std::shared_ptr<Allocation> wrap_memory(StreamCore& stream, const void* address, u64 count, u64 bytes_each,
@@ -136,7 +136,7 @@ StreamHandle wrap_stream(DeviceCore& device, void* native);
 void* native_stream(StreamCore& stream);
 void* native_pointer(const Extent& extent);
 /// Gives `work` the native stream, on which it may queue what reads and writes this memory.
-void call_native(StreamCore& stream, Span<Touch> touches, FunctionRef<void*> work);
+void call_native(StreamCore& stream, Span<BufferAccess> touches, FunctionRef<void(void*)> work);
 /// What other code has queued on `consumer` may write this memory, and comes before cube's later work and its reuse.
 void end_loan(const StreamHandle& consumer, const Extent& extent) noexcept;
 

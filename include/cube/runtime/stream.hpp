@@ -51,84 +51,80 @@ class Graph {
   std::shared_ptr<const detail::GraphCore> contents_;
 };
 
-namespace detail {
-
 /// What a Stream does, and a Device with its default stream. All of it is queued, and none of it waits for the device.
-class Queue {
+class DeviceOrStream {
  public:
-  template <StorableRange R>
-  Buffer<RangeValue<R>> upload(R&& values) const {
-    return with_consecutive(values, [&](const void* data, std::size_t count) {
-      auto buffer = empty<RangeValue<R>>(count);
-      seam::write(*contents_, HostAccess::contents(buffer).extent(), data, true);
+  template <detail::StorableRange R>
+  Buffer<detail::RangeValue<R>> upload(R&& values) const {
+    return detail::with_consecutive(values, [&](const void* data, std::size_t count) {
+      auto buffer = empty<detail::RangeValue<R>>(count);
+      detail::seam::write(*contents_, detail::HostAccess::contents(buffer).extent(), data, true);
       return buffer;
     });
   }
-  template <StorableOrStruct T>
+  template <detail::StorableOrStruct T>
   Buffer<T> upload(std::initializer_list<T> values) const {
     return upload<std::initializer_list<T>&>(values);
   }
 
-  template <StorableOrStruct T>
-  Buffer<T> zeros(Size count) const {
-    return Access::make<Buffer<T>>(Storage(*contents_, count, sizeof(T), NewMemory::zeroed));
+  template <detail::StorableOrStruct T>
+  Buffer<T> zeros(detail::Size count) const {
+    return detail::Access::make<Buffer<T>>(detail::Storage(*contents_, count, sizeof(T), detail::NewMemory::zeroed));
   }
   /// Elements that nothing has written yet.
-  template <StorableOrStruct T>
-  Buffer<T> empty(Size count) const {
-    return Access::make<Buffer<T>>(Storage(*contents_, count, sizeof(T), NewMemory::empty));
+  template <detail::StorableOrStruct T>
+  Buffer<T> empty(detail::Size count) const {
+    return detail::Access::make<Buffer<T>>(detail::Storage(*contents_, count, sizeof(T), detail::NewMemory::empty));
   }
 
   /// Traces and compiles the kernel first, if no earlier launch was like this one.
   template <class... P, class... A>
   void launch(const Kernel<void(P...)>& kernel, const Launch& shape, const A&... arguments) const {
-    with_call(kernel, shape, Launcher{contents_.get()}, arguments...);
+    detail::with_call(kernel, shape, Launcher{contents_.get()}, arguments...);
   }
 
   /// Of two buffers, one may be on another device.
-  template <StorableOrStruct T>
+  template <detail::StorableOrStruct T>
   void copy(const Buffer<T>& from, const Buffer<T>& to) const {
-    HostAccess::contents(to).copy_from(*contents_, HostAccess::contents(from));
+    detail::HostAccess::contents(to).copy_from(*contents_, detail::HostAccess::contents(from));
   }
-  template <StorableOrStruct T>
+  template <detail::StorableOrStruct T>
   void copy(const HostBuffer<T>& from, const Buffer<T>& to) const {
-    HostAccess::contents(to).copy_from(*contents_, HostAccess::contents(from));
+    detail::HostAccess::contents(to).copy_from(*contents_, detail::HostAccess::contents(from));
   }
-  template <StorableOrStruct T>
+  template <detail::StorableOrStruct T>
   void copy(const Buffer<T>& from, const HostBuffer<T>& to) const {
-    HostAccess::contents(to).copy_from(*contents_, HostAccess::contents(from));
+    detail::HostAccess::contents(to).copy_from(*contents_, detail::HostAccess::contents(from));
   }
 
-  void replay(const Graph& graph) const { seam::replay(*contents_, *HostAccess::contents(graph)); }
+  void replay(const Graph& graph) const { detail::seam::replay(*contents_, *detail::HostAccess::contents(graph)); }
 
   /// The point after all the work so far.
-  [[nodiscard]] Event record() const { return Access::make<Event>(seam::record(*contents_)); }
+  [[nodiscard]] Event record() const { return detail::Access::make<Event>(detail::seam::record(*contents_)); }
   /// Makes later work wait for the event, which may be of any stream and any device.
-  void wait(const Event& event) const { seam::wait(*contents_, *HostAccess::contents(event)); }
+  void wait(const Event& event) const { detail::seam::wait(*contents_, *detail::HostAccess::contents(event)); }
 
  protected:
-  friend HostAccess;
+  friend detail::HostAccess;
 
   struct Launcher {
-    StreamCore* stream;
+    detail::StreamCore* stream;
     Profile* profile = nullptr;
-    void operator()(const Call& call) const { seam::launch(*stream, call, profile); }
+    void operator()(const detail::Call& call) const { detail::seam::launch(*stream, call, profile); }
   };
 
-  explicit Queue(StreamHandle stream) : contents_(std::move(stream)) {}
+  explicit DeviceOrStream(detail::StreamHandle stream) : contents_(std::move(stream)) {}
   // There is no move, so a handle that was moved from is still whole.
-  Queue(const Queue&) = default;
-  Queue& operator=(const Queue&) = default;
-  ~Queue() = default;
+  DeviceOrStream(const DeviceOrStream&) = default;
+  DeviceOrStream& operator=(const DeviceOrStream&) = default;
+  ~DeviceOrStream() = default;
 
-  StreamHandle contents_;
+  detail::StreamHandle contents_;
 };
-
-}  // namespace detail
 
 /// Its work runs in order. Where work on two streams uses the same elements and one writes them, cube makes the later
 /// wait. Copies are the same stream, and dropping the last one lets its work run on.
-class Stream : public detail::Queue {
+class Stream : public DeviceOrStream {
  public:
   Device device() const;
 
@@ -139,7 +135,7 @@ class Stream : public detail::Queue {
 
  private:
   friend detail::Access;
-  explicit Stream(detail::StreamHandle stream) : Queue(std::move(stream)) {}
+  explicit Stream(detail::StreamHandle stream) : DeviceOrStream(std::move(stream)) {}
 };
 
 namespace detail {

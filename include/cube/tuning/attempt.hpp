@@ -9,7 +9,7 @@
 namespace cube::detail::tuning {
 
 /// Calls a candidate with the caller's arguments, or with these copies of their buffers unless that is null.
-using Invoke = FunctionRef<std::size_t, const Stream&, const Storage*>;
+using Invoke = FunctionRef<void(std::size_t, const Stream&, const Storage*)>;
 
 /// One call of a tuner, and the candidates that have turned it down so far.
 class Attempt {
@@ -22,7 +22,7 @@ class Attempt {
 
   /// Does `work` on behalf of a candidate, and gives whether it could. An error that says that the candidate does not
   /// suit these arguments or this device is noted. Any other is a mistake, which skipping the candidate would hide.
-  bool tries(std::size_t candidate, FunctionRef<> work) {
+  bool tries(std::size_t candidate, FunctionRef<void()> work) {
     const auto refuse = [&](const Error& error) {
       reasons[candidate] = *error.what() != '\0' ? error.what() : "it gave no reason";
     };

@@ -134,7 +134,7 @@ class MemoryWriter : public ArithmeticWriter {
     return text({function.type(index).bytes() == 4 ? "(i64(i32(" : "(i64((", scalar(rest), ")) + ", constant, ")"});
   }
 
-  void for_each_run(const ir::Node& access, Address address, detail::FunctionRef<const Address&, u32> use) {
+  void for_each_run(const ir::Node& access, Address address, detail::FunctionRef<void(const Address&, u32)> use) {
     const ir::Type type = function.type(access.operands[0]);
     if (!gang.is_interleaved(access.operands[0])) return use(address, type.width);
     for (u32 k = 0; k < type.width; ++k) {

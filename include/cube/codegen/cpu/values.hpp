@@ -144,7 +144,7 @@ class ValueWriter {
   }
 
   /// Gives `write` an array of zeros to put the varying `value` into, inside braces.
-  void define_through_array(ir::Value value, detail::FunctionRef<const std::string&> write) {
+  void define_through_array(ir::Value value, detail::FunctionRef<void(const std::string&)> write) {
     define(value);
     const std::string array = fresh("a");
     out.statement({"{ ", type_of(value), " ", array, "[", name_count(value), "] = {};"});

@@ -145,12 +145,12 @@ class Findings {
 
   struct Key {
     Kind kind = Kind::once;
-    Location a = {}, b = {};
+    SourceLocation a = {}, b = {};
     const char* what = nullptr;
   };
 
   bool is_new(Kind kind, const ir::Node& first, const ir::Node& second, const char* what = nullptr) {
-    const Location a = first.location, b = second.location;
+    const SourceLocation a = first.location, b = second.location;
     u32& id = known_.find(ir::mix(static_cast<u64>(kind), a.line + b.line), [&](u32 known) {
       const Key& key = keys_[known];
       return key.kind == kind && key.what == what && ((key.a == a && key.b == b) || (key.a == b && key.b == a));

@@ -18,7 +18,7 @@ class Profiler {
     ir::HashTable known;
     for (const ir::Node& node : function.nodes()) {
       if (node.op == ir::Op::constant) continue;
-      const Location at = node.location;
+      const SourceLocation at = node.location;
       u32& first = known.find(ir::mix(0, at.line), [&](u32 id) { return function.node(id).location == at; });
       if (first == ir::no_id) line_of_[first = node.id] = find_line(at);
       line_of_[node.id] = line_of_[first];
@@ -65,7 +65,7 @@ class Profiler {
 
   Profile::Counts& counts(const ir::Node& node) { return profile_.lines[line_of_[node.id]].counts; }
 
-  u32 find_line(Location at) {
+  u32 find_line(SourceLocation at) {
     auto& lines = profile_.lines;
     u32 i = 0;
     while (i < lines.size() && (lines[i].line != static_cast<int>(at.line) || lines[i].file != at.file)) ++i;

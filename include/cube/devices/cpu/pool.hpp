@@ -25,7 +25,7 @@ class Pool {
   ~Pool() { stop(); }
 
   /// Calls `job(0)` here, and `job(k)` on each of up to `threads - 1` others that wakes before that has returned.
-  void run(u32 threads, FunctionRef<u32> job) {
+  void run(u32 threads, FunctionRef<void(u32)> job) {
     if (threads > 1 && !is_stopped_) hire(threads - 1);
     if (threads <= 1 || is_stopped_) return job(0);
     Crew& crew = *crew_;
@@ -89,7 +89,7 @@ class Pool {
   struct Crew {
     alignas(64) std::atomic<u32> state = 0;
     int core = -1;  ///< on which the job's caller runs
-    const FunctionRef<u32>* job = nullptr;
+    const FunctionRef<void(u32)>* job = nullptr;
     alignas(64) Signal has_work, is_idle;
     u32 generation = Forks::generation();
     Crew* inherited = nullptr;

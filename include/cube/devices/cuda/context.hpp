@@ -221,7 +221,7 @@ class Context {
   }
 
   /// After a reset: does `work` in the primary context that has taken this one's place.
-  void in_successor(FunctionRef<> work) const {
+  void in_successor(FunctionRef<void()> work) const {
     struct Visitor {
       const Context& context;
       CUcontext previous = nullptr, successor = nullptr;

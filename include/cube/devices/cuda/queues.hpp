@@ -61,7 +61,7 @@ class CudaQueues : public Backend {
   }
   void make_thread_stream_wait(void* event) final { wait(CU_STREAM_PER_THREAD, event); }
 
-  void run_foreign(FunctionRef<> work) final {
+  void run_foreign(FunctionRef<void()> work) final {
     const CurrentInSameMode current(context);
     work();
   }

@@ -22,7 +22,7 @@ inline Bounds mode_of(const Function& function, const Node& guard) {
 }
 
 struct FaultSite {
-  detail::Location location;
+  SourceLocation location;
   std::string subject;
   Scalar index_type;
   FaultKind kind;
@@ -49,7 +49,7 @@ struct FaultSite {
   }
 
   std::string describe(const std::string& kernel, u64 index_bits, u64 size) const {
-    const std::string prefix = message_prefix(kernel, location);
+    const std::string prefix = detail::message_prefix(kernel, location);
     if (kind == FaultKind::assertion)
       return detail::text({prefix, "an assertion failed", subject.empty() ? "" : ": ", subject});
     if (is_whole_message) return prefix + subject;

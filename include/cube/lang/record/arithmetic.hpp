@@ -101,8 +101,8 @@ inline ir::Value guard_nonzero(ir::Value x, ir::Value divisor, const char* compl
 }
 
 /// A `div` or a `rem` of integers. It is recorded where it is used, which may be lines after it was written, `at`.
-inline ir::Value divide(Op op, ir::Value x, ir::Value divisor, Location at = {}) {
-  const Location use = Trace::current().location;
+inline ir::Value divide(Op op, ir::Value x, ir::Value divisor, SourceLocation at = {}) {
+  const SourceLocation use = Trace::current().location;
   Trace& trace = Trace::current(at);
   const ir::Value result =
       guard_nonzero(trace.value(op, {x, divisor}), divisor,
@@ -112,7 +112,7 @@ inline ir::Value divide(Op op, ir::Value x, ir::Value divisor, Location at = {})
 }
 
 /// Records a lane-wise op, on operands that are converted and broadcast to suit its result.
-inline ir::Value lane_wise(Op op, Form form, Span<ir::Value> x, Location at = {}) {
+inline ir::Value lane_wise(Op op, Form form, Span<ir::Value> x, SourceLocation at = {}) {
   Trace& trace = Trace::current();
   const ir::Type result = type_of(form);
   const auto wide = [&](ir::Value value) { return trace.broadcast(value, result.width); };

@@ -33,7 +33,7 @@ class BodyLog {
   explicit BodyLog(const BodyPlan& plan = {}) : plan_(plan) {}
 
   /// Gives whether to run the body.
-  bool begin(ir::NodeId position, Location at, bool is_loop) {
+  bool begin(ir::NodeId position, SourceLocation at, bool is_loop) {
     const std::size_t depth = open_.size();
     if (depth == counts.size()) counts.push_back(0);
     const u32 number = counts[depth]++;
@@ -61,7 +61,7 @@ class BodyLog {
   std::vector<u32> counts;  ///< of the bodies at each depth
   bool has_loops = false;
   u32 altered = 0;  ///< how many were skipped or repeated
-  Location last_altered;
+  SourceLocation last_altered;
 
  private:
   enum class Round : u8 { only, first, second };

@@ -88,7 +88,7 @@ class Branches {
     end_ = trace.mark();
   }
 
-  void otherwise(Body<void> body, Location at) const {
+  void otherwise(Body<void> body, SourceLocation at) const {
     Trace::current(at);
     adopt_captures(otherwise_, end_, "else_");
     fill_arm(otherwise_, body);
@@ -129,7 +129,7 @@ class Switch {
     end_ = trace.mark();
   }
 
-  void add_case(Span<Number> labels, Body<void> body, Location at) const {
+  void add_case(Span<Number> labels, Body<void> body, SourceLocation at) const {
     ir::Node& node = resume(at);
     Trace& trace = Trace::current();
     ir::Function& function = trace.function();
@@ -146,14 +146,14 @@ class Switch {
     fill(region, body, Op::yield);
   }
 
-  void add_default(Body<void> body, Location at) const {
+  void add_default(Body<void> body, SourceLocation at) const {
     const ir::RegionId region = resume(at).regions[0];
     adopt_captures(region, end_, "default_");
     fill(region, body, Op::yield);
   }
 
  private:
-  ir::Node& resume(Location at) const {
+  ir::Node& resume(SourceLocation at) const {
     Trace& trace = Trace::current(at);
     trace.use(subject_);  // It must be the same trace.
     return trace.function().node(id_);
@@ -165,13 +165,13 @@ class Switch {
   Mark end_;
 };
 
-inline void loop(Body<void> body, Location at) {
+inline void loop(Body<void> body, SourceLocation at) {
   Trace& trace = Trace::current(at);
   fill(trace.add_region(trace.add(Op::loop, {})), body, Op::continue_);
 }
 
 /// break_, continue_ or exit_, where `condition` holds or without one.
-inline void jump(Op op, ir::Value condition, Location at = {}) {
+inline void jump(Op op, ir::Value condition, SourceLocation at = {}) {
   Trace& trace = Trace::current(at);
   if (op != Op::exit && !trace.is_in_loop()) {
     trace.fail({info(op).name,
@@ -230,7 +230,7 @@ inline OpenLoop open_for(ir::Value begin, ir::Value end, ir::Value step, u32 unr
 }
 
 /// The IR only counts up. Any other sequence counts its iterations, and works its values out from those.
-inline OpenLoop open_range(const Sequence& sequence, Location at) {
+inline OpenLoop open_range(const Sequence& sequence, SourceLocation at) {
   Trace& trace = Trace::current(at);
   const ir::Function& function = trace.function();
   const ir::Value begin = use(sequence.begin), end = use(sequence.end), given = use(sequence.step);
@@ -268,7 +268,7 @@ inline bool close_range(ir::RegionId body) {
   return true;
 }
 
-inline void barrier(Op op, Location at) {
+inline void barrier(Op op, SourceLocation at) {
   Trace& trace = Trace::current(at);
   op == Op::sync_plane ? trace.add(op, {trace.value(Op::plane_mask, ir::mask_type)}) : trace.add(op, {});
   trace.note_write();

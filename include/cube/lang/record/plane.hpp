@@ -34,7 +34,7 @@ ir::Value either(ir::Value condition, ir::Type type, const Then& then, const Oth
 /// The units of a plane that are at one point of the kernel.
 class Plane {
  public:
-  explicit Plane(Location at)
+  explicit Plane(SourceLocation at)
       : trace_(Trace::current(at)),
         mask_(trace_.value(Op::plane_mask, ir::mask_type)),
         lane_(op(Op::rem, linear(Op::unit_index), count(plane_units))) {}

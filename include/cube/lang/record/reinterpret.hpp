@@ -41,7 +41,7 @@ inline ir::Value reach_within_parents(const Window& window) {
   return reach;
 }
 
-inline Window reinterpret(const Window& window, Form form, Location at) {
+inline Window reinterpret(const Window& window, Form form, SourceLocation at) {
   Trace& trace = Trace::current(at);
   const ir::Value slice = use(window.slice), zero = trace.zero(trace.index_type());
   const ir::Type from = trace.type(slice), to = type_of(form), word = ir::Type::of(Scalar::u32);

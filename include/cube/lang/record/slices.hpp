@@ -119,7 +119,7 @@ struct Window {
 };
 
 /// A shared or a local array.
-inline Window allocate(ir::Space space, Chunks element, Number count, Location at) {
+inline Window allocate(ir::Space space, Chunks element, Number count, SourceLocation at) {
   Trace& trace = Trace::current(at);
   const char* subject = space == ir::Space::shared ? "a SharedMemory" : "a LocalArray";
   if (count.is_negative_integer() || !count.fits(Scalar::i32)) {

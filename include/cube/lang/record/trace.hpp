@@ -72,7 +72,7 @@ class Trace : public ir::Builder {
   ~Trace() { active_trace = outer_; }
 
   /// Every step of a kernel passes through here, so this is where lines are noted and runaways are stopped.
-  static Trace& current(Location at = {}) {
+  static Trace& current(SourceLocation at = {}) {
     if (active_trace == nullptr) {
       detail::fail<TraceError>({at.line != 0 ? text({at.file, ":", at.line, ": "}) : "",
                                 "a device value or operation was used outside a kernel. Move it into the lambda of a "
@@ -84,7 +84,7 @@ class Trace : public ir::Builder {
   }
 
   /// For destructors, which must not throw: the next step of the trace `serial`, or its end, fails in their place.
-  static void fail_later(u32 serial, Location at, const char* message) {
+  static void fail_later(u32 serial, SourceLocation at, const char* message) {
     if (active_trace == nullptr || active_trace->serial_ != serial || !active_trace->failure_.empty()) return;
     active_trace->failure_ = message_prefix(active_trace->signature().name, at) + message;
   }
@@ -107,7 +107,7 @@ class Trace : public ir::Builder {
     }
     const ir::RegionId scope = function().scope(handle.value);
     if (scope != ir::no_id && (scope >= open_.size() || open_[scope] == 0)) {
-      const Location made = function().definition(handle.value).location;
+      const SourceLocation made = function().definition(handle.value).location;
       fail({"this uses a value outside the region (branch or loop) that made it, at ", made.file, ":", made.line,
             ". Declare a Var before the region, and assign to it inside"});
     }
@@ -189,7 +189,7 @@ class Trace : public ir::Builder {
   }
 
  private:
-  void note(Location at) {
+  void note(SourceLocation at) {
     // A Var that std::vector or cube itself makes is better placed by the user's line before it.
     const auto is_in = [&](const char* folder) { return std::strstr(at.file, folder) != nullptr; };
     if (at.line != 0 && (at.file == location.file || !(is_in("/include/c++/") || is_in("cube/lang/") ||
@@ -247,7 +247,7 @@ inline Handle keep(ir::Value value) { return Trace::current().handle(value); }
 /// Fails the trace if it is destroyed before `fulfil`, other than by an exception.
 class Obligation {
  public:
-  Obligation(Location at, const char* complaint)
+  Obligation(SourceLocation at, const char* complaint)
       : trace_(Trace::current(at).serial()), at_(at), complaint_(complaint) {}
   Obligation(const Obligation&) = delete;
   Obligation& operator=(const Obligation&) = delete;
@@ -257,12 +257,12 @@ class Obligation {
 
   void fulfil() { complaint_ = nullptr; }
   bool is_fulfilled() const { return complaint_ == nullptr; }
-  Location location() const { return at_; }
+  SourceLocation location() const { return at_; }
 
  private:
   u32 trace_;
   int exceptions_ = std::uncaught_exceptions();
-  Location at_;
+  SourceLocation at_;
   const char* complaint_;
 };
 

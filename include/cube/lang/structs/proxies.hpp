@@ -21,7 +21,7 @@ void append_member(std::vector<ir::Value>& values, const Var<M>& member) {
 }
 
 template <class S, class... M>
-record::Parts variables_from(Location at, const Var<M>&... members) {
+record::Parts variables_from(SourceLocation at, const Var<M>&... members) {
   Trace::current(at);
   record::expect_declared_order(fields_of<S>());
   std::vector<ir::Value> values;
@@ -84,7 +84,7 @@ class StructVariable;
 template <class S, class... M>
 class StructVariable<S, List<M...>> : public MembersIfStorable<S, AsVariables> {
  public:
-  StructVariable(Var<M>... members, Location at = Location::here())
+  StructVariable(Var<M>... members, SourceLocation at = SourceLocation::here())
       : StructVariable(detail::variables_from<S>(at, members...)) {}
   template <Operand... X>
   requires(sizeof...(X) > 1 && sizeof...(X) != sizeof...(M)) StructVariable(X...) : StructVariable(record::Parts()) {
@@ -130,13 +130,13 @@ class Var<S> : public detail::proxy::StructVariable<S> {
 
  public:
   using DetailBase::DetailBase;
-  Var(detail::Location at = detail::Location::here()) : Var(detail_values(detail::specimen<S>(), at), at) {}
-  Var(const Var& other, detail::Location at = detail::Location::here()) : Var(detail_values(other, at), at) {}
+  Var(SourceLocation at = SourceLocation::here()) : Var(detail_values(detail::specimen<S>(), at), at) {}
+  Var(const Var& other, SourceLocation at = SourceLocation::here()) : Var(detail_values(other, at), at) {}
   ~Var() = default;
 
   /// From a struct of the host, or from an element.
   template <detail::OneOf<S, detail::proxy::Element<S>, detail::proxy::Element<const S>> X>
-  Var(const X& x, detail::Location at = detail::Location::here()) : Var(detail_values(x, at), at) {}
+  Var(const X& x, SourceLocation at = SourceLocation::here()) : Var(detail_values(x, at), at) {}
 
   Var& operator=(const Var& other) {  // NOLINT(bugprone-unhandled-self-assignment): reads, then writes
     detail::record::copy(other.detail_parts, this->detail_parts);
@@ -160,11 +160,11 @@ class Var<S> : public detail::proxy::StructVariable<S> {
  private:
   friend detail::Access;
   explicit Var(const detail::record::Parts& parts) : DetailBase(parts) {}
-  explicit Var(const std::vector<ir::Value>& values, detail::Location at)
+  explicit Var(const std::vector<ir::Value>& values, SourceLocation at)
       : DetailBase(detail::record::variables(detail::fields_of<S>(), values, at)) {}
 
   template <class X>
-  static std::vector<ir::Value> detail_values(const X& x, detail::Location at) {
+  static std::vector<ir::Value> detail_values(const X& x, SourceLocation at) {
     detail::Trace::current(at);
     if constexpr (std::same_as<X, S>) {
       return detail::record::constants(detail::fields_of<S>(), std::addressof(x));

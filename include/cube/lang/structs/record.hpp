@@ -19,7 +19,7 @@ struct Part {
 using Parts = std::vector<Part>;
 
 /// New variables, which hold zero unless `initial` has values for them.
-inline Parts variables(Span<Field> fields, Span<ir::Value> initial, Location at) {
+inline Parts variables(Span<Field> fields, Span<ir::Value> initial, SourceLocation at) {
   Parts parts(fields.size());
   for (std::size_t k = 0; k < parts.size(); ++k) {
     parts[k] = {fields[k], variable({fields[k].scalar}, initial.empty() ? ir::Value{} : initial[k], at)};

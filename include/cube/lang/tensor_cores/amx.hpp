@@ -13,7 +13,7 @@ namespace cube::detail {
 /// halves of `b` are `b_pitch` words apart. The `check` device runs it too, whatever it stands in for.
 inline void amx_multiply(const Slice<f32>& sums, const Slice<const u32>& a, const Slice<const u32>& b_left,
                          const Slice<const u32>& b_right, u32 b_pitch, const Var<u32>& steps, const Var<bool>& adds,
-                         Location at = Location::here()) {
+                         SourceLocation at = SourceLocation::here()) {
   namespace amx = ir::amx;
   Trace& trace = Trace::current(at);
   const Target& target = trace.signature().target;

@@ -11,11 +11,11 @@ namespace cube {
 namespace detail {
 namespace record {
 
-inline void require_copies(const char* what, Location at) {
+inline void require_copies(const char* what, SourceLocation at) {
   require(target(at).has_async_copy(), what, "sm_80", "has_async_copy()");
 }
 
-inline void copy_async(const Place& to, const Place& from, Location at) {
+inline void copy_async(const Place& to, const Place& from, SourceLocation at) {
   require_copies("copy_async", at);
   Trace& trace = Trace::current();
   const ir::Type target = trace.type(use(to.pointer)), source = trace.type(use(from.pointer));
@@ -36,7 +36,7 @@ inline void copy_async(const Place& to, const Place& from, Location at) {
 
 template <class T, class U>
 record::TileCopy tile_copy(const char* what, const SharedTile<T>& tile, const Tensor<U>& tensor, proxy::Corner corner,
-                           Location at) {
+                           SourceLocation at) {
   Trace::current(at);
   return {what, Access::window(tile), Access::window(tensor), Access::axes(tensor), corner};
 }
@@ -49,26 +49,26 @@ concept MaybeConst = std::same_as<std::remove_const_t<U>, T>;
 /// Begins `to = from`, as in `copy_async(shared[i], x[j])`. Both are checked like any other access.
 template <detail::ValueType T, detail::MaybeConst<T> U>
 void copy_async(detail::proxy::Element<T>&& to, detail::proxy::Element<U>&& from,
-                detail::Location at = detail::Location::here()) {
+                SourceLocation at = SourceLocation::here()) {
   detail::record::copy_async(detail::Access::place(to), detail::Access::place(from), at);
 }
 
 /// All units of the cube begin their share of filling a tile. What lies outside the tensor is read as zero.
 template <detail::TileElement T, detail::MaybeConst<T> U>
 void copy_async(const SharedTile<T>& tile, const Tensor<U>& tensor, detail::proxy::Corner corner,
-                detail::Location at = detail::Location::here()) {
+                SourceLocation at = SourceLocation::here()) {
   detail::record::require_copies("copy_async", at);
   detail::tile_copy("copy_async", tile, tensor, corner, at).by_units();
 }
 
 /// Makes a group of the unit's calls of `copy_async` since the last, even if there were none.
-inline void commit_copies(detail::Location at = detail::Location::here()) {
+inline void commit_copies(SourceLocation at = SourceLocation::here()) {
   detail::record::require_copies("commit_copies", at);
   detail::Trace::current().add(ir::Op::commit_group, {}, ir::QueueAttributes{.queue = ir::Queue::copies});
 }
 
 /// Waits until only the unit's latest `pending` groups may still run. Other units need a barrier after this.
-inline void wait_for_copies(detail::proxy::Count pending = 0, detail::Location at = detail::Location::here()) {
+inline void wait_for_copies(detail::proxy::Count pending = 0, SourceLocation at = SourceLocation::here()) {
   detail::record::require_copies("wait_for_copies", at);
   detail::record::wait(ir::Queue::copies, pending);
 }
@@ -77,7 +77,7 @@ inline void wait_for_copies(detail::proxy::Count pending = 0, detail::Location a
 /// afterwards. What lies outside the tensor is read as zero.
 template <detail::TileElement T, detail::MaybeConst<T> U>
 void load_tile_async(const SharedTile<T>& tile, const Tensor<U>& tensor, detail::proxy::Corner corner,
-                     const Barrier& barrier, detail::Location at = detail::Location::here()) {
+                     const Barrier& barrier, SourceLocation at = SourceLocation::here()) {
   detail::tile_copy("load_tile_async", tile, tensor, corner, at).by_map(detail::use(detail::Access::window(barrier)));
 }
 
@@ -85,19 +85,19 @@ void load_tile_async(const SharedTile<T>& tile, const Tensor<U>& tensor, detail:
 /// The tensor's rows must have a multiple of 16 bytes.
 template <detail::TileElement T>
 void store_tile_async(const SharedTile<T>& tile, const Tensor<T>& tensor, detail::proxy::Corner corner,
-                      detail::Location at = detail::Location::here()) {
+                      SourceLocation at = SourceLocation::here()) {
   detail::tile_copy("store_tile_async", tile, tensor, corner, at).by_map();
 }
 
 /// Waits until only the unit's latest `pending` calls of `store_tile_async` may still read their tiles.
-inline void wait_for_stores(detail::proxy::Count pending = 0, detail::Location at = detail::Location::here()) {
+inline void wait_for_stores(detail::proxy::Count pending = 0, SourceLocation at = SourceLocation::here()) {
   detail::record::require(target(at).has_tensor_copy(), "wait_for_stores", "sm_90", "has_tensor_copy()");
   detail::record::wait(ir::Queue::stores, pending);
 }
 
 /// Lets tile copies and `multiply_add_async` see this unit's earlier writes, by `copy_async` too, and keeps tile loads
 /// from overtaking its earlier reads. It comes before the barrier that tells the units which begin those.
-inline void fence_for_async(detail::Location at = detail::Location::here()) {
+inline void fence_for_async(SourceLocation at = SourceLocation::here()) {
   detail::record::require(target(at).has_tensor_copy(), "fence_for_async", "sm_90", "has_tensor_copy()");
   detail::Trace::current().add(ir::Op::proxy_fence, {});
 }

@@ -12,7 +12,7 @@ namespace cube {
 class Barrier {
  public:
   /// Counts once for each unit that calls it, and publishes that unit's writes to those that wait.
-  void arrive(detail::Location at = detail::Location::here()) const {
+  void arrive(SourceLocation at = SourceLocation::here()) const {
     detail::Trace& trace = detail::Trace::current(at);
     trace.add(ir::Op::barrier_arrive, {trace.use(window_)});
     trace.note_write();
@@ -39,7 +39,7 @@ class Barrier {
 class Barriers {
  public:
   /// It holds a `sync_cube()`, and stands outside all branches and loops.
-  Barriers(detail::proxy::Count count, detail::proxy::Count arrivals, detail::Location at = detail::Location::here()) {
+  Barriers(detail::proxy::Count count, detail::proxy::Count arrivals, SourceLocation at = SourceLocation::here()) {
     using namespace detail;
     record::require(target(at).has_async_copy(), "Barriers", "sm_80", "has_async_copy()");
     Trace& trace = Trace::current();
@@ -81,12 +81,12 @@ class NamedBarrier {
         units_(units.within("the units at a NamedBarrier", plane_dim(), cube_dim(), plane_dim())) {}
 
   /// Comes and waits.
-  void sync(detail::Location at = detail::Location::here()) const { come(false, at); }
+  void sync(SourceLocation at = SourceLocation::here()) const { come(false, at); }
   /// Comes and goes on.
-  void arrive(detail::Location at = detail::Location::here()) const { come(true, at); }
+  void arrive(SourceLocation at = SourceLocation::here()) const { come(true, at); }
 
  private:
-  void come(bool goes_on, detail::Location at) const {
+  void come(bool goes_on, SourceLocation at) const {
     detail::Trace& trace = detail::Trace::current(at);
     trace.add(ir::Op::named_barrier, {trace.use(name_)},
               ir::BarrierAttributes{.arrivals = units_, .only_arrives = goes_on});

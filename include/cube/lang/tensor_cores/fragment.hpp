@@ -14,16 +14,16 @@ using Role = ir::Role;
 template <Role role, detail::TileElement T>
 requires(role == Role::sum || detail::Factor<T>) class Fragment {
   using Count = detail::proxy::Count;
-  using Location = detail::Location;
+  using SourceLocation = SourceLocation;
 
  public:
   /// Multiples of one instruction's shape: 16 by K for `a`, K by 8 for `b` and 16 by 8 for `sum`, where K elements
   /// take 32 bytes.
-  Fragment(Count rows, Count columns, Location at = Location::here())
+  Fragment(Count rows, Count columns, SourceLocation at = SourceLocation::here())
       : window_(role, detail::scalar_of<T>(), {rows, columns}, at) {
     window_.fill(detail::Trace::current().zero(ir::Type::of(detail::scalar_of<T>())));
   }
-  Fragment(const Fragment& other, Location at = Location::here())
+  Fragment(const Fragment& other, SourceLocation at = SourceLocation::here())
       : window_(role, detail::scalar_of<T>(), {other.rows(), other.columns()}, at) {
     window_.assign(other.window_);
   }
@@ -46,38 +46,38 @@ requires(role == Role::sum || detail::Factor<T>) class Fragment {
     return detail::proxy::Element<const T>(window_.at(k.value));
   }
   /// Where in the matrix this unit's element `k` lies.
-  detail::proxy::Value<u32> row(Count k, Location at = Location::here()) const {
+  detail::proxy::Value<u32> row(Count k, SourceLocation at = SourceLocation::here()) const {
     return here(at).coordinate(k, &ir::Position::row);
   }
-  detail::proxy::Value<u32> column(Count k, Location at = Location::here()) const {
+  detail::proxy::Value<u32> column(Count k, SourceLocation at = SourceLocation::here()) const {
     return here(at).coordinate(k, &ir::Position::column);
   }
 
   template <detail::Operand X>
-  void fill(X x, Location at = Location::here()) {
+  void fill(X x, SourceLocation at = SourceLocation::here()) {
     here(at).fill(detail::recorded_as<T>(x));
   }
 
   /// The tile has the fragment's shape.
-  void load(const SharedTile<T>& tile, Location at = Location::here()) {
+  void load(const SharedTile<T>& tile, SourceLocation at = SourceLocation::here()) {
     here(at).exchange(detail::Access::window(tile), true);
   }
-  void store(const SharedTile<T>& tile, Location at = Location::here()) const {
+  void store(const SharedTile<T>& tile, SourceLocation at = SourceLocation::here()) const {
     here(at).exchange(detail::Access::window(tile), false);
   }
 
   /// Each element is an access to the tensor, and is checked as the kernel's Bounds say.
-  void load(const Tensor<const T>& tensor, detail::proxy::Corner corner, Location at = Location::here()) {
+  void load(const Tensor<const T>& tensor, detail::proxy::Corner corner, SourceLocation at = SourceLocation::here()) {
     here(at).exchange(detail::Access::window(tensor), detail::Access::axes(tensor), corner, true);
   }
-  void store(const Tensor<T>& tensor, detail::proxy::Corner corner, Location at = Location::here()) const {
+  void store(const Tensor<T>& tensor, detail::proxy::Corner corner, SourceLocation at = SourceLocation::here()) const {
     here(at).exchange(detail::Access::window(tensor), detail::Access::axes(tensor), corner, false);
   }
 
  private:
   friend detail::Access;
 
-  const detail::record::Matrix& here(Location at) const {
+  const detail::record::Matrix& here(SourceLocation at) const {
     detail::Trace::current(at);
     return window_;
   }

@@ -53,7 +53,8 @@ inline ir::SharedFactor shared_factor(const Tile& tile, Role role) {
 }
 
 /// `a` is either a tile or a fragment.
-inline void multiply_add_async(const Tile* shared, const Matrix* held, const Tile& b, const Matrix& sum, Location at) {
+inline void multiply_add_async(const Tile* shared, const Matrix* held, const Tile& b, const Matrix& sum,
+                               SourceLocation at) {
   constexpr u32 planes = ir::group_units / plane_units, max_columns = 256;
   require_groups("multiply_add_async", at);
   Trace& trace = Trace::current();
@@ -81,7 +82,7 @@ inline void multiply_add_async(const Tile* shared, const Matrix* held, const Til
 /// `sum += a * b`, by all 32 units of a plane together. The last 13 bits of an f32 factor are ignored: that is tf32.
 template <detail::Factor T>
 void multiply_add(const Fragment<Role::a, T>& a, const Fragment<Role::b, T>& b, detail::SumOf<T>& sum,
-                  detail::Location at = detail::Location::here()) {
+                  SourceLocation at = SourceLocation::here()) {
   using detail::Access;
   detail::Trace::current(at);
   detail::record::multiply_add(detail::scalar_of<T>(), Access::window(a), Access::window(b), Access::window(sum));
@@ -91,7 +92,7 @@ void multiply_add(const Fragment<Role::a, T>& a, const Fragment<Role::b, T>& b, 
 /// its `sum`. Until it is waited for, `sum` may only be passed to more of these, and the tiles may only be read.
 template <detail::Factor T>
 void multiply_add_async(const SharedTile<T>& a, const SharedTile<T>& b, detail::SumOf<T>& sum,
-                        detail::Location at = detail::Location::here()) {
+                        SourceLocation at = SourceLocation::here()) {
   using detail::Access;
   detail::record::multiply_add_async(&Access::window(a), nullptr, Access::window(b), Access::window(sum), at);
 }
@@ -99,13 +100,13 @@ void multiply_add_async(const SharedTile<T>& a, const SharedTile<T>& b, detail::
 /// The same, where each plane has its 16 rows of `a` in a fragment, which until then may only be read too.
 template <detail::Factor T>
 void multiply_add_async(const Fragment<Role::a, T>& a, const SharedTile<T>& b, detail::SumOf<T>& sum,
-                        detail::Location at = detail::Location::here()) {
+                        SourceLocation at = SourceLocation::here()) {
   using detail::Access;
   detail::record::multiply_add_async(nullptr, &Access::window(a), Access::window(b), Access::window(sum), at);
 }
 
 /// Waits until only the plane's latest `pending` calls of `multiply_add_async` may still run.
-inline void wait_for_multiplies(detail::proxy::Count pending = 0, detail::Location at = detail::Location::here()) {
+inline void wait_for_multiplies(detail::proxy::Count pending = 0, SourceLocation at = SourceLocation::here()) {
   detail::record::require_groups("wait_for_multiplies", at);
   detail::record::wait(ir::Queue::multiplies, pending);
 }

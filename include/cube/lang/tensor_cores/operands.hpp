@@ -55,7 +55,7 @@ inline void require(bool exists, const std::string& what, const std::string& arc
                            ". Ask target().", query, ", and do without where it is false"});
 }
 
-inline void require_groups(const char* what, Location at) {
+inline void require_groups(const char* what, SourceLocation at) {
   require(target(at).has_group_mma(), what, "sm_90a", "has_group_mma()");
   if (cube_dim() % ir::group_units == 0) return;
   Trace::current().fail(

@@ -10,7 +10,7 @@ namespace cube::detail::record {
 /// A row-major grid of blocks, each the matrix of one instruction. A unit has its share of them in a local array.
 class Matrix {
  public:
-  Matrix(ir::Role role, Scalar scalar, proxy::Extents extents, Location at)
+  Matrix(ir::Role role, Scalar scalar, proxy::Extents extents, SourceLocation at)
       : scalar_(scalar), table_(ir::lane_table(role, scalar)) {
     constexpr u32 max_extent = 1024;
     Trace& trace = Trace::current(at);

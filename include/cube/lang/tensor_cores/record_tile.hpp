@@ -22,7 +22,7 @@ struct Tile {
   bool is_transposed = false;
   Home home = {};
 
-  static Tile allocate(Scalar scalar, proxy::Extents extents, proxy::Count stage_count, Location at) {
+  static Tile allocate(Scalar scalar, proxy::Extents extents, proxy::Count stage_count, SourceLocation at) {
     Trace& trace = Trace::current(at);
     const u32 step = ir::depth_bytes / bytes_of(scalar);
     const u32 rows = extents.rows.within("the rows of a SharedTile", pattern_rows, max_extent, pattern_rows);

@@ -15,7 +15,7 @@ class SharedTile {
 
  public:
   /// A multiple of 8 rows, each of a multiple of 32 bytes. With several stages, it is that many matrices.
-  SharedTile(Count rows, Count columns, Count stages = 1, detail::Location at = detail::Location::here())
+  SharedTile(Count rows, Count columns, Count stages = 1, SourceLocation at = SourceLocation::here())
       : window_(detail::record::Tile::allocate(detail::scalar_of<T>(), {rows, columns}, stages, at)) {}
 
   u32 rows() const { return window_.shape().row; }

@@ -20,7 +20,7 @@ concept RangeOf = requires(const R& values) {
 
 namespace record {
 
-inline Window constant_array(Form form, const std::string& bytes, Location at) {
+inline Window constant_array(Form form, const std::string& bytes, SourceLocation at) {
   Trace& trace = Trace::current(at);
   if (bytes.size() > max_table_bytes) {
     trace.fail({"a ConstantArray of ", bytes.size(), " bytes is over the limit of ", max_table_bytes,
@@ -49,9 +49,9 @@ template <detail::Storable T>
 class ConstantArray : public Slice<const T> {
  public:
   template <detail::RangeOf<T> R>
-  explicit ConstantArray(const R& values, detail::Location at = detail::Location::here())
+  explicit ConstantArray(const R& values, SourceLocation at = SourceLocation::here())
       : Slice<const T>(detail::record::constant_array(detail::form_of_value<T>, detail::bytes_in<T>(values), at)) {}
-  ConstantArray(std::initializer_list<T> values, detail::Location at = detail::Location::here())
+  ConstantArray(std::initializer_list<T> values, SourceLocation at = SourceLocation::here())
       : Slice<const T>(detail::record::constant_array(detail::form_of_value<T>, detail::bytes_in<T>(values), at)) {}
 };
 

@@ -125,7 +125,7 @@ template <detail::ValueOrStruct T>
 class SharedMemory : public Slice<T> {
  public:
   template <detail::Operand N>
-  explicit SharedMemory(N size, detail::Location at = detail::Location::here())
+  explicit SharedMemory(N size, SourceLocation at = SourceLocation::here())
       : Slice<T>(detail::record::allocate(ir::Space::shared, detail::chunks_of<T>(), detail::host_size(size), at)) {}
 };
 
@@ -134,7 +134,7 @@ template <detail::ValueOrStruct T>
 class LocalArray : public Slice<T> {
  public:
   template <detail::Operand N>
-  explicit LocalArray(N size, detail::Location at = detail::Location::here())
+  explicit LocalArray(N size, SourceLocation at = SourceLocation::here())
       : Slice<T>(detail::record::allocate(ir::Space::local, detail::chunks_of<T>(), detail::host_size(size), at)) {}
 };
 

@@ -102,7 +102,7 @@ namespace proxy {
 class Index {
  public:
   template <Operand X>
-  Index(X x, Location at = Location::here()) {
+  Index(X x, SourceLocation at = SourceLocation::here()) {
     static_assert(is_integer(form_of<X>().scalar) && !form_of<X>().is_vector(),
                   "cube: an index or a size must be a scalar integer. Convert it with cast<u32>(x)");
     Trace::current(at);
@@ -216,10 +216,10 @@ template <class V>
 class Divisor : public Value<V> {
  public:
   template <DeviceInteger X>
-  requires std::same_as<value_t<X>, V> Divisor(const X& x, Location at = Location::here())
+  requires std::same_as<value_t<X>, V> Divisor(const X& x, SourceLocation at = SourceLocation::here())
       : Value<V>(Access::record(x)), detail_location(at) {}
 
-  Location detail_location;
+  SourceLocation detail_location;
 
  private:
   friend Access;
@@ -245,7 +245,7 @@ class Expression : public Immutable<V, Expression<V, op, Operands...>> {
   }
 
   /// Only a division has a line of its own.
-  Location location() const {
+  SourceLocation location() const {
     if constexpr (op == ir::Op::div || op == ir::Op::rem) {
       const auto& divisor = hana::at_c<1>(operands_);
       if constexpr (requires { divisor.detail_location; }) return divisor.detail_location;

@@ -39,11 +39,11 @@ class Variable : public Readable<V, Variable<V>> {
   static void detail_refuse_assignment() { refuse_const_variable<V>(); }
 
  protected:
-  explicit Variable(ir::Value initial, Location at = {}) : place_(record::variable(Base::form, initial, at)) {}
+  explicit Variable(ir::Value initial, SourceLocation at = {}) : place_(record::variable(Base::form, initial, at)) {}
   explicit Variable(const record::Place& place) : place_(place) {}
 
   template <class X>
-  static ir::Value initial_value(const X& x, Location at) {
+  static ir::Value initial_value(const X& x, SourceLocation at) {
     Trace::current(at);
     return recorded_as<V>(x);
   }
@@ -75,13 +75,13 @@ class Var : public detail::proxy::Variable<T> {
   using Base = detail::proxy::Variable<T>;
 
  public:
-  Var(detail::Location at = detail::Location::here()) : Base({}, at) {}
-  Var(const Var& other, detail::Location at = detail::Location::here()) : Base(Base::initial_value(other, at), at) {}
+  Var(SourceLocation at = SourceLocation::here()) : Base({}, at) {}
+  Var(const Var& other, SourceLocation at = SourceLocation::here()) : Base(Base::initial_value(other, at), at) {}
   Var& operator=(const Var&) = default;
   ~Var() = default;
 
   template <detail::Operand X>
-  Var(X x, detail::Location at = detail::Location::here()) : Base(Base::initial_value(x, at), at) {}
+  Var(X x, SourceLocation at = SourceLocation::here()) : Base(Base::initial_value(x, at), at) {}
 
   template <detail::Operand X>
   Var& operator=(X x) {
@@ -108,14 +108,13 @@ class Vector : public detail::proxy::Variable<Vector<T, N>> {
   using Base = detail::proxy::Variable<Vector>;
 
  public:
-  Vector(detail::Location at = detail::Location::here()) : Base({}, at) {}
-  Vector(const Vector& other, detail::Location at = detail::Location::here())
-      : Base(Base::initial_value(other, at), at) {}
+  Vector(SourceLocation at = SourceLocation::here()) : Base({}, at) {}
+  Vector(const Vector& other, SourceLocation at = SourceLocation::here()) : Base(Base::initial_value(other, at), at) {}
   Vector& operator=(const Vector&) = default;
   ~Vector() = default;
 
   template <detail::Operand X>
-  Vector(X x, detail::Location at = detail::Location::here()) : Base(Base::initial_value(x, at), at) {}
+  Vector(X x, SourceLocation at = SourceLocation::here()) : Base(Base::initial_value(x, at), at) {}
   template <detail::Operand... X>
   requires(sizeof...(X) > 1) Vector(X... lanes) : Base(detail::record::compose({detail::recorded_as<T>(lanes)...})) {
     static_assert(sizeof...(X) == N,

@@ -18,7 +18,7 @@ constexpr void expect_reinterpretable() {
 
 /// The container's bytes as elements of type `U`, as many as fit. Its first element must be aligned for a `U`.
 template <detail::MaybeConstValueType U, detail::MaybeConstValueType T>
-auto reinterpret(const Slice<T>& container, detail::Location at = detail::Location::here()) {
+auto reinterpret(const Slice<T>& container, SourceLocation at = SourceLocation::here()) {
   using namespace detail;
   expect_reinterpretable<U, std::remove_const_t<T>>();
   return Access::make<Slice<std::conditional_t<std::is_const_v<T>, const U, U>>>(

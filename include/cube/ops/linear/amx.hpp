@@ -28,7 +28,7 @@ inline const auto& splitting_kernel() {
 }
 
 /// Without terms it gives nothing, but still launches the kernel, so that more rows will not have to compile it.
-inline Buffer<u32> split_input(const Queue& on, const TensorView<f32>& x, u32 terms) {
+inline Buffer<u32> split_input(const DeviceOrStream& on, const TensorView<f32>& x, u32 terms) {
   const u64 rows = cube::detail::round_up(x.shape(0), amx::side), steps = terms != 0 ? x.shape(1) / amx::depth : 0;
   Buffer<u32> packed = scratch_buffer<u32>(on, rows * terms * steps * amx::pairs);
   on.launch(splitting_kernel(), {.cubes = terms != 0 ? rows : 1, .units = amx::depth}, terms, steps, x, packed);

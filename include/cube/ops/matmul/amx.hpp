@@ -57,7 +57,8 @@ inline const auto& amx_packing_kernel() {
 }
 
 /// Gives a row of words for each matrix.
-inline TensorView<u32> pack_for_amx(const Queue& on, Role role, bool has_depth_last, const TensorView<bf16>& operand) {
+inline TensorView<u32> pack_for_amx(const DeviceOrStream& on, Role role, bool has_depth_last,
+                                    const TensorView<bf16>& operand) {
   const Shape& shape = shape_of(operand);
   const u64 steps = divide_up(shape[row_axis], amx::side) * divide_up(shape[column_axis], amx::side);
   const u64 all_steps = shape[0] * shape[1] * steps;
@@ -87,9 +88,9 @@ const auto& amx_kernel(Bounds bounds) {
 }
 
 template <class Out, class... Extra>
-void launch_amx(const Queue& on, const Problem& problem, bool has_a_depth_last, const OutputForm<Out, Extra...>& form,
-                const TensorView<bf16>& a, const TensorView<bf16>& b, const TensorView<Out>& out,
-                const TensorView<Extra>&... extras) {
+void launch_amx(const DeviceOrStream& on, const Problem& problem, bool has_a_depth_last,
+                const OutputForm<Out, Extra...>& form, const TensorView<bf16>& a, const TensorView<bf16>& b,
+                const TensorView<Out>& out, const TensorView<Extra>&... extras) {
   const TensorView<u32> left = pack_for_amx(on, Role::a, has_a_depth_last, a);
   const TensorView<u32> right = pack_for_amx(on, Role::b, problem.b.has_depth_last, b);
   const AmxBlock block = AmxBlock::choose(problem.matrices, problem.rows, problem.columns, 1, problem.multiprocessors);

@@ -105,7 +105,7 @@ void for_each_launch(const std::vector<Stack>& stacks, const Use& use) {
 }
 
 template <class Choice, class A, class B, class Out, class... Extra>
-void multiply_stacks(const Queue& on, const Choice& choice, const Function<Out, f32, Extra...>& epilogue,
+void multiply_stacks(const DeviceOrStream& on, const Choice& choice, const Function<Out, f32, Extra...>& epilogue,
                      std::vector<Stack>& stacks, const TensorView<A>& a, const TensorView<B>& b,
                      const TensorView<Out>& out, const TensorView<Extra>&... extras) {
   const bool is_a_turned = stacks[0].is_column_major(), is_b_turned = stacks[1].is_column_major();
@@ -123,7 +123,7 @@ void multiply_stacks(const Queue& on, const Choice& choice, const Function<Out, 
 }
 
 template <class Choice, class A, class B, class Out, class... Extra>
-void multiply_views(const Queue& on, const Choice& choice, const Function<Out, f32, Extra...>& epilogue,
+void multiply_views(const DeviceOrStream& on, const Choice& choice, const Function<Out, f32, Extra...>& epilogue,
                     const TensorView<A>& a, const TensorView<B>& b, const TensorView<Out>& out,
                     const TensorView<Extra>&... extras) {
   const Shape& shape = shape_of(out);

@@ -99,7 +99,7 @@ struct MatmulCall {
     }
   }
 
-  void run_plan(const Queue& on, const Plan& plan, const TensorView<A>& a, const TensorView<B>& b,
+  void run_plan(const DeviceOrStream& on, const Plan& plan, const TensorView<A>& a, const TensorView<B>& b,
                 const TensorView<Out>& out, const TensorView<Extra>&... extras) const {
     const auto launch = [&](const auto&... arguments) { on.launch(arguments...); };
     for_each_pass(plan, launch, scratch_buffer<f32>(on, plan.partial_sums()), a, b, out, extras...);
@@ -107,7 +107,7 @@ struct MatmulCall {
 
   /// With the given tiling, or else with the cheapest. A named target does not tell how many multiprocessors there are,
   /// so for one this compiles the kernels for any number.
-  void run(const Queue& on, bool is_for_named_target, const Tiling* tiling, const TensorView<A>& a,
+  void run(const DeviceOrStream& on, bool is_for_named_target, const Tiling* tiling, const TensorView<A>& a,
            const TensorView<B>& b, const TensorView<Out>& out, const TensorView<Extra>&... extras) const {
     if constexpr (amx_takes<A, B>) {
       if (tiling == nullptr && is_for_amx())
@@ -130,7 +130,7 @@ struct Modelled {
   const Tiling* tiling = nullptr;
 
   template <class Call, class... Views>
-  void operator()(const Queue& on, bool is_for_named_target, const Call& call, const Views&... views) const {
+  void operator()(const DeviceOrStream& on, bool is_for_named_target, const Call& call, const Views&... views) const {
     call.run(on, is_for_named_target, tiling, views...);
   }
 };
@@ -146,7 +146,7 @@ struct Timed {
   }
 
   template <class Call, class... Views>
-  void operator()(const Queue& on, bool is_for_named_target, const Call& call, const Views&... views) const {
+  void operator()(const DeviceOrStream& on, bool is_for_named_target, const Call& call, const Views&... views) const {
     if (call.is_for_amx()) return call.run(on, is_for_named_target, nullptr, views...);
     const auto candidate = [&](std::size_t k, const Stream& stream, Alignment, bool, bool, const Views&... copies) {
       call.run(stream, is_for_named_target, &tilings[k], copies...);
@@ -159,7 +159,7 @@ struct Timed {
 
 /// The operand itself if it has the alignment, or else a copy with padded rows.
 template <class T>
-TensorView<T> aligned_operand(const Queue& on, const TensorView<T>& operand, Alignment needed) {
+TensorView<T> aligned_operand(const DeviceOrStream& on, const TensorView<T>& operand, Alignment needed) {
   if (alignment_of(operand) <= needed) return operand;
   Shape padded = shape_of(operand);
   padded.back() = cube::detail::round_up(padded.back(), full_width<T>);
@@ -174,7 +174,7 @@ inline u32 vector_width_of(const Layout& layout, u32 widest, u32 narrower) {
 }
 
 template <class Choice, class A, class B, class Out, class... Extra>
-void launch_matmul(const Queue& on, const Choice& choice, bool has_a_depth_last, bool has_b_depth_last,
+void launch_matmul(const DeviceOrStream& on, const Choice& choice, bool has_a_depth_last, bool has_b_depth_last,
                    OutputForm<Out, Extra...> output_form, TensorView<A> a, TensorView<B> b, const TensorView<Out>& out,
                    const TensorView<Extra>&... extras) {
   const Shape& shape = shape_of(out);

@@ -60,7 +60,7 @@ class Failures {
       grow().add(WorkLog::latest(Kind::replay, stream, can_fail), {}, {serial, is_whole ? 1U : 0U}, work);
   }
 
-  void note_native(const StreamCore& stream, Span<Touch> touches) {
+  void note_native(const StreamCore& stream, Span<BufferAccess> touches) {
     if (!is_quiet()) grow().add_native(stream, touches);
   }
 

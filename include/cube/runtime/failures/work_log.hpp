@@ -93,8 +93,8 @@ class WorkLog {
   }
 
   /// Native code may read all that it may write, and need not write any of it.
-  void add_native(const StreamCore& stream, Span<Touch> touches) {
-    for (const Touch& touch : touches)
+  void add_native(const StreamCore& stream, Span<BufferAccess> touches) {
+    for (const BufferAccess& touch : touches)
       ranges_.push_back({touch.extent.address, touch.extent.end(), {0, true, touch.writes}});
     steps_.emplace_back(latest(Kind::compute, stream)).ranges = static_cast<u32>(touches.size());
   }

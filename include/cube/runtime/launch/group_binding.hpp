@@ -89,7 +89,7 @@ struct Binding<Var<S>> : GroupBinding {
   static Var<S> proxy(const Argument*, u32 position) {
     std::vector<ir::Value> values(fields_of<S>().size());
     for (ir::Value& value : values) value = record::scalar_parameter(++position);
-    return Access::make<Var<S>>(values, Location());
+    return Access::make<Var<S>>(values, SourceLocation());
   }
 };
 

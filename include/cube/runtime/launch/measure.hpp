@@ -6,7 +6,7 @@
 
 namespace cube::detail {
 
-CUBE_DETAIL_SEAM std::vector<KernelStats> seam::measure(DeviceCore& device, FunctionRef<> body) {
+CUBE_DETAIL_SEAM std::vector<KernelStats> seam::measure(DeviceCore& device, FunctionRef<void()> body) {
   struct Watch {
     DeviceCore& device;
     std::vector<KernelTimer::Row> before = {};

@@ -28,7 +28,7 @@ class Program {
   std::string prefix() const { return message_prefix(name, location); }
 
   const std::string name;
-  const Location location;
+  const SourceLocation location;
   u32 uploaded_bytes = 0;   ///< of launch information, where that does not fit among the parameters
   bool can_report = false;  ///< whether it writes its failures to a log
   u32 id = 0;

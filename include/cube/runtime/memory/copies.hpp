@@ -11,7 +11,7 @@ inline std::string copy_name(const Extent& from) { return text({"a copy from ", 
 inline void copy_within(StreamCore& stream, const Extent& to, const Extent& from) {
   const DeviceCore::Lock lock(stream.device);
   stream.device.refuse_while_recording("copy");
-  const Touch touches[] = {{from, false}, {to, true}};
+  const BufferAccess touches[] = {{from, false}, {to, true}};
   const bool has_waited = stream.follow_all({touches, 2});
   stream.device.advance(stream);
   stream.backend.copy(stream.handle, to.address, from.address, to.bytes);
@@ -23,7 +23,7 @@ inline void copy_within(StreamCore& stream, const Extent& to, const Extent& from
 inline void copy_across(StreamCore& stream, const Extent& to, const Extent& from) {
   DeviceCore& own = stream.device;
   const bool is_outward = &to.allocation->device != &own;
-  const Touch near{is_outward ? from : to, !is_outward}, far{is_outward ? to : from, is_outward};
+  const BufferAccess near{is_outward ? from : to, !is_outward}, far{is_outward ? to : from, is_outward};
   DeviceCore& other = far.extent.allocation->device;
   const DeviceCore::Lock lock(own, other);
   own.refuse_while_recording("copy");

@@ -77,7 +77,7 @@ CUBE_DETAIL_SEAM void* seam::native_pointer(const Extent& extent) {
   return host_pointer(extent.address);
 }
 
-CUBE_DETAIL_SEAM void seam::call_native(StreamCore& stream, Span<Touch> touches, FunctionRef<void*> work) {
+CUBE_DETAIL_SEAM void seam::call_native(StreamCore& stream, Span<BufferAccess> touches, FunctionRef<void(void*)> work) {
   DeviceCore& device = stream.device;
   for (std::size_t i = 0; i < touches.size(); ++i) {
     const Allocation* const allocation = touches[i].extent.allocation;
@@ -95,7 +95,7 @@ CUBE_DETAIL_SEAM void seam::call_native(StreamCore& stream, Span<Touch> touches,
     device.lend(stream, Lending::in_calls);
     stream.refuse_capture();
     has_waited = stream.follow_all(touches);
-    for (const Touch& touch : touches) {
+    for (const BufferAccess& touch : touches) {
       if (touch.writes && touch.extent.bytes != 0) device.backend.expose(touch.extent.address, touch.extent.bytes);
     }
   }

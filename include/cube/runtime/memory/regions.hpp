@@ -13,7 +13,7 @@ namespace cube::detail {
 class Regions {
  public:
   /// For an allocation that has got its memory. `on_new` is given each range that was in no region.
-  void add(Allocation& allocation, FunctionRef<u64, u64> on_new) {
+  void add(Allocation& allocation, FunctionRef<void(u64, u64)> on_new) {
     const u64 begin = allocation.address, end = begin + allocation.bytes;
     auto first = by_end_.upper_bound(begin), after = first, largest = first;
     u64 covered = begin;
@@ -36,7 +36,7 @@ class Regions {
   }
 
   /// `on_gone` is given the range of a region that it was the last of.
-  void remove(Allocation& allocation, FunctionRef<u64, u64> on_gone) {
+  void remove(Allocation& allocation, FunctionRef<void(u64, u64)> on_gone) {
     Region& region = *allocation.region;
     (region.members[allocation.place] = region.members.back())->place = allocation.place;
     region.members.pop_back();

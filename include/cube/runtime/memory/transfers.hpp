@@ -53,7 +53,7 @@ CUBE_DETAIL_SEAM void seam::write(StreamCore& stream, const Extent& to, const vo
 }
 
 /// Waits for the work that writes this memory, or with `touch.writes` for all that uses it.
-inline void wait_for_users(const Touch& touch, const StreamCore* except = nullptr) {
+inline void wait_for_users(const BufferAccess& touch, const StreamCore* except = nullptr) {
   DeviceCore& device = touch.extent.allocation->device;
   std::vector<Use> uses;
   {
@@ -99,7 +99,7 @@ inline void gather(StreamCore& stream, u8* to, const Extent& from, u64 bytes_eac
 }
 
 /// Waits for the writers of the memory. Then, under one lock, it calls `look` and gives the taints of what that saw.
-inline std::vector<TaintedRange> read_values(const Extent& from, FunctionRef<StreamCore&> look) {
+inline std::vector<TaintedRange> read_values(const Extent& from, FunctionRef<void(StreamCore&)> look) {
   DeviceCore& device = from.allocation->device;
   StreamCore& stream = device.default_stream();
   wait_for_users({from, false}, &stream);

@@ -13,7 +13,7 @@
 namespace cube::detail {
 
 /// Runs `lambda` into `function`. `bodies` may be null.
-inline void record_into(ir::Function& function, BodyLog* bodies, FunctionRef<> lambda) {
+inline void record_into(ir::Function& function, BodyLog* bodies, FunctionRef<void()> lambda) {
   Trace trace(function, bodies);
   lambda();
   trace.finish();
@@ -21,7 +21,8 @@ inline void record_into(ir::Function& function, BodyLog* bodies, FunctionRef<> l
 
 class HostVariableCheck {
  public:
-  HostVariableCheck(const ir::Signature& signature, FunctionRef<> lambda) : signature_(signature), lambda_(lambda) {}
+  HostVariableCheck(const ir::Signature& signature, FunctionRef<void()> lambda)
+      : signature_(signature), lambda_(lambda) {}
 
   /// Comes before the first real trace of a lambda that captures, since a variable outside it stays set after that. It
   /// lets branches in from the outermost and from the last, to see the code after a branch before that first runs. It
@@ -65,7 +66,7 @@ class HostVariableCheck {
   };
   struct Finding {
     bool differs = false;
-    Location at;
+    SourceLocation at;
   };
 
   /// For any two bodies at one depth, some plan skips the first and runs the second, and another does the opposite.
@@ -106,17 +107,17 @@ class HostVariableCheck {
     }
     plan.limit = harmful;
     const Trial found = trial(plan);
-    const Location body = found.trace.bodies.last_altered;
+    const SourceLocation body = found.trace.bodies.last_altered;
     refuse(compare(usual, found).at, text({"the device branch or loop at ", body.file, ":", body.line}));
   }
 
-  [[noreturn]] void refuse(Location at, const std::string& body) const {
+  [[noreturn]] void refuse(SourceLocation at, const std::string& body) const {
     fail<TraceError>({message_prefix(signature_.name, at), "this depends on a host variable that is changed inside ",
                       body, ". That change happens once, while tracing, however often the device runs the body. ",
                       "Declare the variable as a Var<T>, or change it outside the body"});
   }
 
-  [[noreturn]] void refuse_unrepeatable(Location at) const {
+  [[noreturn]] void refuse_unrepeatable(SourceLocation at) const {
     fail<TraceError>({message_prefix(signature_.name, at),
                       "this is different each time the lambda is traced: it depends on a host variable that the lambda "
                       "changes, or on a clock or a random number. Count in a Var<T> or a buffer, or pass the value as "
@@ -124,7 +125,7 @@ class HostVariableCheck {
   }
 
   const ir::Signature& signature_;
-  FunctionRef<> lambda_;
+  FunctionRef<void()> lambda_;
   std::vector<Trial> earlier_;
 };
 

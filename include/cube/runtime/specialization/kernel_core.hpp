@@ -19,7 +19,7 @@ class SpecializationCache;
 
 class KernelCore : public std::enable_shared_from_this<KernelCore> {
  public:
-  KernelCore(std::string name, KernelOptions options, Location location)
+  KernelCore(std::string name, KernelOptions options, SourceLocation location)
       : name(std::move(name)), options(options), location(location) {}
   KernelCore(const KernelCore&) = delete;
   KernelCore& operator=(const KernelCore&) = delete;
@@ -36,7 +36,7 @@ class KernelCore : public std::enable_shared_from_this<KernelCore> {
 
   const std::string name;
   const KernelOptions options;
-  const Location location;
+  const SourceLocation location;
 
   const CudaSource* source = nullptr;  ///< in the place of a lambda
   bool may_change = false;             ///< What the lambda captures can differ from one launch to the next.

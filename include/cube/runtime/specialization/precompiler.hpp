@@ -13,7 +13,7 @@
 namespace cube::detail {
 
 /// Calls `work` with each number below `count`, and then throws the error of the lowest that had one.
-inline void in_parallel(std::size_t count, FunctionRef<std::size_t> work) {
+inline void in_parallel(std::size_t count, FunctionRef<void(std::size_t)> work) {
   std::vector<std::exception_ptr> errors(count);
   std::atomic<std::size_t> next = 0;
   const auto worker = [&] {
@@ -49,7 +49,8 @@ class Rehearsal final : public Recorder {
         target_(target != nullptr ? *target : device.target),
         is_for_device_(target == nullptr) {}
 
-  void run(const StreamHandle& self, FunctionRef<const StreamHandle&> body, FunctionRef<Specialization&> compile) {
+  void run(const StreamHandle& self, FunctionRef<void(const StreamHandle&)> body,
+           FunctionRef<void(Specialization&)> compile) {
     {
       const Recording recording(*this);
       body(self);
@@ -70,7 +71,7 @@ class Rehearsal final : public Recorder {
 
   const Target* named_target() const override { return is_for_device_ ? nullptr : &target_; }
 
-  void optionally(FunctionRef<> body) {
+  void optionally(FunctionRef<void()> body) {
     struct Scope {
       std::atomic<int>& depth;
       ~Scope() { --depth; }
@@ -99,7 +100,7 @@ class Rehearsal final : public Recorder {
   void zero(const Extent&) override {}
   void write(const Extent&, const void*) override {}
   void copy(const Extent&, const Extent&) override {}
-  void call_native(Span<Touch>, FunctionRef<void*>) override {}
+  void call_native(Span<BufferAccess>, FunctionRef<void(void*)>) override {}
 
  private:
   struct Found {
@@ -115,7 +116,7 @@ class Rehearsal final : public Recorder {
   std::atomic<int> optional_depth_ = 0;
 };
 
-CUBE_DETAIL_SEAM void seam::precompile_optionally(StreamCore& stream, FunctionRef<> body) {
+CUBE_DETAIL_SEAM void seam::precompile_optionally(StreamCore& stream, FunctionRef<void()> body) {
   static_cast<Rehearsal&>(stream).optionally(body);
 }
 

@@ -41,7 +41,7 @@ class TraceComparison {
   }
 
   bool differs = false;
-  Location at;  ///< of the first op that differs, or else of the last that was compared
+  SourceLocation at;  ///< of the first op that differs, or else of the last that was compared
 
  private:
   using Kind = BodyLog::Kind;

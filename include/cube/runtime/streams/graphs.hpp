@@ -39,7 +39,7 @@ class GraphCore {
   std::vector<Step> steps;
 
   u64 launches = 0, reporting_launches = 0;
-  std::vector<Touch> touches;
+  std::vector<BufferAccess> touches;
   const std::shared_ptr<WorkLog> work = std::make_shared<WorkLog>();  ///< Its launches count from 1.
   std::vector<std::shared_ptr<Program>> programs;
   std::vector<std::shared_ptr<const void>> allocations;
@@ -53,7 +53,7 @@ class Capture final : public Recorder {
   explicit Capture(DeviceCore& device)
       : Recorder(device, device.backend, StreamKind::captures), graph_(std::make_shared<GraphCore>(device)) {}
 
-  std::shared_ptr<const GraphCore> run(const StreamHandle& self, FunctionRef<const StreamHandle&> body) {
+  std::shared_ptr<const GraphCore> run(const StreamHandle& self, FunctionRef<void(const StreamHandle&)> body) {
     const Recording recording(*this);
     try {
       handle = with_room(device, [&] { return backend.open_capture_stream(); });
@@ -137,7 +137,7 @@ class Capture final : public Recorder {
     graph_->work->add_copy(*this, to, from);
   }
 
-  void call_native(Span<Touch> touches, FunctionRef<void*> work) override {
+  void call_native(Span<BufferAccess> touches, FunctionRef<void(void*)> work) override {
     if (!backend.is_queued()) {
       fail<Unsupported>(
           {device.name,
@@ -145,7 +145,7 @@ class Capture final : public Recorder {
     }
     {
       const Guard guard(*this);
-      for (const Touch& each : touches) touch(each);
+      for (const BufferAccess& each : touches) touch(each);
     }
     backend.run_foreign([&] { work(handle); });
     const Guard guard(*this);
@@ -198,7 +198,7 @@ class Capture final : public Recorder {
     }
   }
 
-  void touch(const Touch& made) {
+  void touch(const BufferAccess& made) {
     if (made.extent.bytes == 0) return;
     graph_->touches.push_back(made);
     if (touched_.insert(made.extent.allocation).second)
@@ -206,13 +206,13 @@ class Capture final : public Recorder {
   }
 
   /// Makes one of those that adjoin or overlap, so that a replay has few to order.
-  static void join_touches(std::vector<Touch>& touches) {
-    std::sort(touches.begin(), touches.end(), [](const Touch& a, const Touch& b) {
+  static void join_touches(std::vector<BufferAccess>& touches) {
+    std::sort(touches.begin(), touches.end(), [](const BufferAccess& a, const BufferAccess& b) {
       return a.writes != b.writes ? b.writes : a.extent.address < b.extent.address;
     });
     std::size_t kept = 0;
-    for (const Touch& next : touches) {
-      Touch& last = touches[kept != 0 ? kept - 1 : 0];
+    for (const BufferAccess& next : touches) {
+      BufferAccess& last = touches[kept != 0 ? kept - 1 : 0];
       if (kept != 0 && last.writes == next.writes && last.extent.allocation == next.extent.allocation &&
           next.extent.address <= last.extent.end()) {
         last.extent.bytes = std::max(last.extent.end(), next.extent.end()) - last.extent.address;
@@ -230,7 +230,7 @@ class Capture final : public Recorder {
 };
 
 CUBE_DETAIL_SEAM std::shared_ptr<const GraphCore> seam::capture(DeviceCore& device,
-                                                                FunctionRef<const StreamHandle&> body) {
+                                                                FunctionRef<void(const StreamHandle&)> body) {
   const auto capture = std::make_shared<Capture>(device);
   return capture->run(capture, body);
 }

@@ -21,7 +21,7 @@ struct Use {
   u64 begin, end;
   bool writes;
 
-  bool conflicts_with(const Touch& touch) const {
+  bool conflicts_with(const BufferAccess& touch) const {
     return (writes || touch.writes) && begin < touch.extent.end() && touch.extent.address < end;
   }
 };
@@ -132,7 +132,7 @@ class StreamCore {
   }
 
   /// Makes later work wait for all that it could disturb, or be disturbed by, if it touched this memory.
-  [[gnu::always_inline]] bool follow(const Touch& touch) {
+  [[gnu::always_inline]] bool follow(const BufferAccess& touch) {
     bool has_waited = false;
     if (touch.extent.bytes == 0) return false;
     if (touch.extent.allocation->follows_thread_stream) follow_thread_stream();
@@ -143,7 +143,7 @@ class StreamCore {
   }
 
   /// For the latest work, which has followed what it had to. It takes the place of the uses that it implies.
-  [[gnu::always_inline]] void note(const Touch& touch) {
+  [[gnu::always_inline]] void note(const BufferAccess& touch) {
     if (touch.extent.bytes == 0) return;
     const Use made{this, latest, touch.extent.address, touch.extent.end(), touch.writes};
     std::vector<Use>& uses = touch.extent.allocation->region->uses;
@@ -155,14 +155,14 @@ class StreamCore {
     }
   }
 
-  bool follow_all(Span<Touch> touches) {
+  bool follow_all(Span<BufferAccess> touches) {
     bool has_waited = false;
-    for (const Touch& touch : touches) has_waited |= follow(touch);
+    for (const BufferAccess& touch : touches) has_waited |= follow(touch);
     return has_waited;
   }
 
-  void note_all(Span<Touch> touches, bool has_waited) {
-    for (const Touch& touch : touches) note(touch);
+  void note_all(Span<BufferAccess> touches, bool has_waited) {
+    for (const BufferAccess& touch : touches) note(touch);
     if (has_waited) mark_handover();
   }
 
@@ -285,7 +285,7 @@ class Recorder : public StreamCore {
   virtual void discard(const Extent& /*extent*/) {}
   virtual void write(const Extent& to, const void* from) = 0;
   virtual void copy(const Extent& to, const Extent& from) = 0;
-  virtual void call_native(Span<Touch> touches, FunctionRef<void*> work) = 0;
+  virtual void call_native(Span<BufferAccess> touches, FunctionRef<void(void*)> work) = 0;
   /// That of `precompile(target, ...)`; else null.
   virtual const Target* named_target() const { return nullptr; }
 
