@@ -168,7 +168,7 @@ class Trial {
 
   void sync_plane() {
     const u32 plane = below(3);
-    const Mask mask = below(2) == 0 ? ~Mask{0} : static_cast<Mask>(random_());
+    const Mask mask = below(2) == 0 ? ~u32{0} : static_cast<u32>(random_());
     std::vector<u32> units;
     for_each_unit(mask, [&](u32 u) { units.push_back(plane * 32 + u); });
     clocks_.sync_plane(plane, mask, units.size() == 32), oracle_.meet(units);
@@ -222,7 +222,7 @@ class Trial {
   std::vector<u32> cast_;
   std::vector<Access> habits_[place_count];
   Oracle oracle_;
-  Clocks clocks_{units_per_cube};
+  Clocks clocks_{units_per_cube, 32};
   RaceDetector detector_{clocks_, ordering_};
   u8 memory_[place_count] = {};
   Cell cells_[place_count] = {};

@@ -42,8 +42,8 @@ using Output = std::optional<std::vector<u8>>;
 /// A launch on copies of its buffers, which overlap and are aligned as those are.
 class Replica {
  public:
-  Replica(int architecture, const Invocation& original)
-      : backend_(architecture),
+  Replica(const Target& target, const Invocation& original)
+      : backend_(capabilities_of(target)),
         cubes_(original.cubes),
         arguments_(original.arguments.begin(), original.arguments.end()) {
     for (Argument& argument : arguments_) {
@@ -109,12 +109,11 @@ class Replica {
 /// One launch of one kernel, and its mutants.
 class Trial {
  public:
-  Trial(const ir::Function& function, int architecture, const Invocation& invocation)
-      : function_(function), architecture_(architecture), invocation_(invocation) {}
+  Trial(const ir::Function& function, const Invocation& invocation) : function_(function), invocation_(invocation) {}
 
   /// Whether the launch is clean, without which there is nothing to learn.
   bool run(const std::vector<ir::NodeId>& barriers) {
-    Replica original(architecture_, invocation_);
+    Replica original(function_.signature.target, invocation_);
     Profile profile;
     if (!original.check(function_, &profile).empty()) return false;
     expected_ = *original.output();
@@ -129,7 +128,7 @@ class Trial {
  private:
   void remove(const ir::Node& barrier) {
     const ir::Function mutant = Remover(function_, barrier.id).run();
-    Replica replica(architecture_, invocation_);
+    Replica replica(function_.signature.target, invocation_);
     const std::vector<Failure> failures = replica.check(mutant);
     if (!failures.empty() && has_findings(failures[0])) {
       ++totals.reported;
@@ -171,7 +170,7 @@ class Trial {
   }
 
   Output run(const ir::Function& function, bool backwards) const {
-    return Replica(architecture_, invocation_).run(function, by_units_, backwards);
+    return Replica(function_.signature.target, invocation_).run(function, by_units_, backwards);
   }
 
   bool some_schedule_differs(const ir::Function& mutant) {
@@ -196,7 +195,6 @@ class Trial {
   }
 
   const ir::Function& function_;
-  int architecture_;
   const Invocation& invocation_;
   std::vector<u8> expected_;
   std::vector<Output> originals_;
@@ -221,7 +219,7 @@ class MutatingBackend final : public check::CheckBackend {
   void launch(Program& program, const Invocation& invocation) override {
     auto& subject = static_cast<Subject&>(program);
     if (!subject.barriers.empty() && subject.trials < launches_per_kernel)
-      subject.trials += Trial(subject.function, target().architecture(), invocation).run(subject.barriers) ? 1 : 0;
+      subject.trials += Trial(subject.function, invocation).run(subject.barriers) ? 1 : 0;
     CheckBackend::launch(*subject.loaded, invocation);
   }
 
@@ -255,14 +253,14 @@ struct Verdict {
 }  // namespace mutation
 
 DeviceCore& open_mutating_device(std::string_view name) {
-  static auto* const devices = new std::map<int, DeviceCore>;
+  static auto* const devices = new std::map<std::string, DeviceCore>;
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   const DeviceName parsed = DeviceName::parse(name);
   if (parsed.kind != DeviceName::check)
     fail<DeviceError>({"cannot open ", name, ": mutants run only on the check device"});
-  auto backend = std::make_unique<mutation::MutatingBackend>(parsed.number);
-  return devices->try_emplace(parsed.number, parsed.canonical(), std::move(backend)).first->second;
+  auto backend = std::make_unique<mutation::MutatingBackend>(parsed.imitated());
+  return devices->try_emplace(parsed.canonical(), parsed.canonical(), std::move(backend)).first->second;
 }
 
 }  // namespace cube::detail

@@ -43,10 +43,10 @@ class Schedule {
         machine_(function_, layout_, invocation, {}),
         backwards_(backwards) {
     const u64 units = volume(function.signature.geometry.units);
-    for (u32 unit = 0; unit < units; unit += by_units ? 1 : plane_units) {
-      const check::Mask members = by_units ? check::Mask{1} << unit % plane_units : ~check::Mask{0};
-      backwards ? strands_.emplace_front(machine_, unit / plane_units, members)
-                : strands_.emplace_back(machine_, unit / plane_units, members);
+    for (u32 unit = 0; unit < units; unit += by_units ? 1 : function.plane_dim()) {
+      const check::Mask members = by_units ? check::Mask{1} << unit % function.plane_dim() : ~check::Mask{0};
+      backwards ? strands_.emplace_front(machine_, unit / function.plane_dim(), members)
+                : strands_.emplace_back(machine_, unit / function.plane_dim(), members);
     }
   }
 

@@ -25,12 +25,14 @@ struct DeviceName {
   static constexpr int default_architecture = 90;
 
   enum Kind : u8 { cuda, cpu, check } kind;
-  int number;  ///< the GPU's ordinal, or the architecture that `check` stands in for
+  int number;         ///< the GPU's ordinal, or the architecture that `check` stands in for
+  u32 plane_dim = 0;  ///< N in `check:plane_N`, and otherwise 0
 
   static DeviceName parse(std::string_view name) {
     if (name == "cuda") return {cuda, 0};
     if (name == "cpu") return {cpu, 0};
     if (name == "check" || name == "check:sm_90a") return {check, default_architecture};
+    if (name.starts_with("check:plane_")) return parse_plane(name);
     for (const std::string_view prefix : {"cuda:", "check:sm_"}) {
       if (!name.starts_with(prefix)) continue;
       int number = -1;
@@ -40,11 +42,26 @@ struct DeviceName {
       if (is_number && number >= (is_cuda ? 0 : oldest_architecture)) return {is_cuda ? cuda : check, number};
     }
     fail<DeviceError>({"there is no device named ", quote(name),
-                       ". The names are cuda, cuda:N, cpu, check, and check:sm_N from sm_", oldest_architecture,
-                       " on"});
+                       ". The names are cuda, cuda:N, cpu, check, check:plane_N, and check:sm_N from sm_",
+                       oldest_architecture, " on"});
+  }
+
+  static DeviceName parse_plane(std::string_view name) {
+    for (u32 plane_dim = min_plane_dim; plane_dim <= max_plane_dim; plane_dim *= 2) {
+      if (const DeviceName known{check, default_architecture, plane_dim}; known.canonical() == name) return known;
+    }
+    fail<DeviceError>({"there is no device named ", quote(name), ". In check:plane_N, N is a power of two from ",
+                       min_plane_dim, " to ", max_plane_dim});
+  }
+
+  /// Of the device that a `check` device stands in for.
+  Capabilities imitated() const {
+    const Capabilities gpu = cuda_capabilities(number);
+    return plane_dim != 0 ? check::generic_capabilities(plane_dim, gpu) : gpu;
   }
 
   std::string canonical() const {
+    if (plane_dim != 0) return text({"check:plane_", plane_dim});
     if (kind == cpu) return "cpu";
     return kind == check && number == default_architecture ? "check"
                                                            : text({kind == cuda ? "cuda:" : "check:sm_", number});
@@ -52,7 +69,7 @@ struct DeviceName {
 
   std::unique_ptr<Backend> open() const {
     if (kind == cpu) return std::make_unique<cpu::CpuBackend>();
-    return kind == cuda ? cuda::open_backend(number) : std::make_unique<check::CheckBackend>(number);
+    return kind == cuda ? cuda::open_backend(number) : std::make_unique<check::CheckBackend>(imitated());
   }
 };
 

@@ -41,7 +41,7 @@ class Accessor : public Registers {
       if (object.flights != nullptr) mind_flights(node, object, offsets_[u], type.bytes(), first_unit + u, !is_load);
       if (!is_load) machine.clocks.overwrite(object.data + offsets_[u], type.bytes());
       for (u32 k = 0; k < type.width; ++k) {
-        u64& word = words[k * plane_units + u];
+        u64& word = words[k * plane_dim + u];
         const u64 offset = offsets_[u] + u64{k} * lane_bytes;
         is_load ? load(word, node, object, offset, type.scalar) : store(word, object, offset, type.scalar);
       }
@@ -126,7 +126,7 @@ class Accessor : public Registers {
   }
 
   [[gnu::cold]] void profile(const ir::Node& node, const Object& object, Mask units) const {
-    u64 positions[plane_units];
+    u64 positions[max_plane_dim];
     for_each_unit(units, [&](u32 u) { positions[u] = object.start + offsets_[u]; });
     machine.settings.profiler->access(node, function.type(node.operands[0]), units, positions, node.op == Op::load);
   }
@@ -188,7 +188,7 @@ class Accessor : public Registers {
     return result;
   }
 
-  u64 offsets_[plane_units] = {};
+  u64 offsets_[max_plane_dim] = {};
 };
 
 }  // namespace cube::detail::check

@@ -72,10 +72,10 @@ class AsyncUnit : public MatrixUnit {
   void begin_tensor_ops() { registers_ = 0, awaited_phase_ = 0; }
 
  private:
-  void sync_whole_plane() { machine.clocks.sync_plane(first_unit / plane_units, active, true); }
+  void sync_whole_plane() { machine.clocks.sync_plane(first_unit / plane_dim, active, true); }
 
   [[gnu::cold]] void copy(const ir::Node& node) {
-    u64 offsets[2][plane_units] = {};
+    u64 offsets[2][max_plane_dim] = {};
     Mask reading = 0;
     for_each_unit(expect_defined(node, node.operands[2]), [&](u32 u) {
       if (!is_unmasked(node.operands[0], u)) return;
@@ -209,7 +209,7 @@ class AsyncUnit : public MatrixUnit {
       barrier.expected = node.get<ir::BarrierAttributes>().arrivals;
       const u64 phase = barrier.phase;
       sync_whole_plane();
-      arrive(barrier, first_unit, plane_units);
+      arrive(barrier, first_unit, plane_dim);
       ++machine.steps;
       if (node.get<ir::BarrierAttributes>().only_arrives) return true;
       awaited_phase_ = phase + 1;
@@ -234,17 +234,17 @@ class AsyncUnit : public MatrixUnit {
     }
     if (wanted > own + machine.free_registers) return false;
     machine.free_registers += own - (registers_ = wanted);
-    u64& history = machine.group_histories[first_unit / plane_units];
+    u64& history = machine.group_histories[first_unit / plane_dim];
     history = ir::mix(history, node.id);
     note_register_move(node);
     return true;
   }
 
   void note_register_move(const ir::Node& node) {
-    Machine::RegisterMoves& own = machine.register_moves[first_unit / plane_units];
+    Machine::RegisterMoves& own = machine.register_moves[first_unit / plane_dim];
     const u32 group = first_unit / ir::group_units * ir::group_units;
-    for (u32 unit = group; own.count != 0 && unit < group + ir::group_units; unit += plane_units) {
-      const Machine::RegisterMoves& other = machine.register_moves[unit / plane_units];
+    for (u32 unit = group; own.count != 0 && unit < group + ir::group_units; unit += plane_dim) {
+      const Machine::RegisterMoves& other = machine.register_moves[unit / plane_dim];
       if (other.count >= own.count && machine.clocks.is_before(other.times[(own.count - 1) % 2], unit, first_unit))
         continue;
       machine.findings.plain(node, first_unit,

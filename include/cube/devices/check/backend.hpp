@@ -13,10 +13,25 @@
 
 namespace cube::detail::check {
 
+/// A GPU of no particular make, with planes of this size, the limits of `like`, and none of NVIDIA's own instructions.
+inline Capabilities generic_capabilities(u32 plane_dim, const Capabilities& like) {
+  return {.plane_dim = plane_dim,
+          .max_cube_dim = like.max_cube_dim,
+          .max_units = like.max_units,
+          .max_cubes = like.max_cubes,
+          .max_shared_bytes = like.max_shared_bytes,
+          .max_local_bytes = like.max_local_bytes,
+          .max_parameter_bytes = like.max_parameter_bytes,
+          .types = like.types,
+          .atomic_types = like.atomic_types,
+          .native_atomic_add = like.native_atomic_add,
+          .mma_types = {}};
+}
+
 class CheckBackend : public HostBackend {
  public:
-  /// With the features and limits of this compute capability.
-  explicit CheckBackend(int architecture) : target_(interpreted(cuda_capabilities(architecture))) {}
+  /// With the features and limits of the device that it stands in for.
+  explicit CheckBackend(const Capabilities& capabilities) : target_(interpreted(capabilities)) {}
 
   static Target interpreted(Capabilities capabilities) {
     capabilities.has_ptx = false;
@@ -25,9 +40,12 @@ class CheckBackend : public HostBackend {
   }
 
   Target target() const override { return target_; }
-  std::string model() const override { return "check"; }
+  /// Stored tuning choices are kept apart by model and architecture, so without the latter the model must differ.
+  std::string model() const override {
+    return target_.architecture() != 0 ? "check" : text({"check:plane_", target_.plane_dim()});
+  }
   std::string description() const override {
-    return text({"an interpreter on the CPU, standing in for sm_", target_.architecture()});
+    return text({"an interpreter on the CPU, standing in for ", target_name(target_)});
   }
 
   u64 allocate(void*, u64 bytes, bool zeroed) override { return heap_.allocate(bytes, zeroed); }

@@ -17,7 +17,10 @@ namespace cube::detail::check {
 /// opened. Only atomics, fences and the barriers of parts of planes need vector clocks.
 class Clocks {
  public:
-  explicit Clocks(u32 units) : units_(units) {}
+  Clocks(u32 units, u32 plane_dim)
+      : units_(units), plane_shift_(std::countr_zero(plane_dim)), plane_barriers_(divide_up(units, plane_dim)) {}
+
+  u32 plane_of(u32 unit) const { return unit >> plane_shift_; }
 
   u64 now() const { return now_; }
   u64 cube_began() const { return began_.back(); }
@@ -36,9 +39,9 @@ class Clocks {
 
   /// Whether what `other` did at `time` happens before what `unit` does now.
   bool is_before(u64 time, u32 other, u32 unit) const {
-    const u32 plane = unit / plane_units;
+    const u32 plane = plane_of(unit);
     if (time >= cube_began() &&
-        (other == unit || time < barrier_ || (other / plane_units == plane && time < plane_barriers_[plane]))) {
+        (other == unit || time < barrier_ || (plane_of(other) == plane && time < plane_barriers_[plane]))) {
       return true;
     }
     return !views_.empty() && (has_heard(common_, time, other) || has_heard(views_[unit].known, time, other));
@@ -66,7 +69,7 @@ class Clocks {
     ++now_;
     if (is_whole) plane_barriers_[plane] = now_;
     if (is_whole && views_.empty()) return;
-    const u32 first = plane * plane_units;
+    const u32 first = plane << plane_shift_;
     Knowledge joint;
     for_each_unit(units, [&](u32 u) {
       joint.learn(view_of(first + u).known);
@@ -115,7 +118,7 @@ class Clocks {
   };
 
   // After the units' keys come those of the planes, and that of the whole cube.
-  static constexpr u32 first_plane_key = max_cube_units, cube_key = 2 * max_cube_units - 1;
+  static constexpr u32 first_plane_key = max_tracked_units, cube_key = 2 * max_tracked_units - 1;
 
   static bool acquires(Order order) { return order != Order::relaxed && order != Order::release; }
   static bool releases(Order order) { return order != Order::relaxed && order != Order::acquire; }
@@ -130,7 +133,7 @@ class Clocks {
   bool has_heard(const Knowledge& known, u64 time, u32 other) const {
     if (known.is_empty()) return false;
     const u64 cube = cube_at(time);
-    for (const u32 member : {cube_key, first_plane_key + other / plane_units, other}) {
+    for (const u32 member : {cube_key, first_plane_key + plane_of(other), other}) {
       if (time < known.time_of(key(cube, member))) return true;
     }
     return false;
@@ -142,7 +145,7 @@ class Clocks {
   }
 
   [[gnu::cold]] void release(u32 unit, Message& into, Scope scope) {
-    const u32 plane = unit / plane_units;
+    const u32 plane = plane_of(unit);
     Knowledge all = view_of(unit).known;
     all.learn(common_);
     all.learn({key(unit), ++now_});
@@ -177,8 +180,9 @@ class Clocks {
   }
 
   u32 units_;
+  int plane_shift_;
   u64 now_ = 0, barrier_ = 0;
-  u64 plane_barriers_[max_cube_units / plane_units] = {};
+  std::vector<u64> plane_barriers_;
   std::vector<u64> began_;   // by cube
   Knowledge common_;         // what any unit of the cube knew at its last barrier
   std::vector<View> views_;  // by unit; none until one of the cube needs its own

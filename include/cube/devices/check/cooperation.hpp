@@ -17,7 +17,7 @@ class Cooperator : public Executor {
       if ((row(node.operands[0])[u] & alive) != active)
         machine.findings.plain(node, first_unit + u, "a mask does not name the units that are here");
     });
-    if (node.op == Op::sync_plane) return machine.clocks.sync_plane(first_unit / plane_units, active, active == whole);
+    if (node.op == Op::sync_plane) return machine.clocks.sync_plane(first_unit / plane_dim, active, active == whole);
     if (node.op == Op::shuffle) return shuffle(node);
     fill(node.result(), node.op == Op::ballot ? where(row(node.operands[1]), 1) : reduce(node));
     if (has_undefined()) spread_undefined(node);
@@ -32,12 +32,12 @@ class Cooperator : public Executor {
     expect_defined(node, node.operands[2]);
     fill(out, 0);
     for_each_unit(active, [&](u32 u) {
-      const auto n = static_cast<u32>(row(node.operands[2])[u] % plane_units);
+      const auto n = static_cast<u32>(row(node.operands[2])[u] % plane_dim);
       const u32 wanted = kind == ir::Shuffle::index     ? n
                          : kind == ir::Shuffle::bit_xor ? u ^ n
                          : kind == ir::Shuffle::up      ? u - n
                                                         : u + n;
-      const u32 from = wanted < plane_units ? wanted : u;
+      const u32 from = wanted < plane_dim ? wanted : u;
       for (u32 k = 0; k < function.type(out).width; ++k) {
         (active >> from & 1) != 0 ? copy_word(row(out, k)[u], row(node.operands[1], k)[from])
                                   : undefine(row(out, k)[u], node, from);

@@ -33,7 +33,7 @@ class Executor : public Accessor {
       case Op::insert: return access_lane(node);
       case Op::unit_index:
         return static_cast<void>(
-            std::memcpy(row(out), unit_index_[node.get<ir::AxisAttributes>().axis], sizeof unit_index_[0]));
+            std::memcpy(row(out), unit_index_[node.get<ir::AxisAttributes>().axis], plane_dim * sizeof(u64)));
       case Op::cube_index: return fill(out, machine.cube[node.get<ir::AxisAttributes>().axis]);
       case Op::cube_count: return fill(out, along(machine.invocation.cubes, node.get<ir::AxisAttributes>().axis));
       case Op::info: {
@@ -71,11 +71,11 @@ class Executor : public Accessor {
 
   void become_plane(u32 plane) {
     const Dim3& units = function.signature.geometry.units;
-    first_unit = plane * plane_units;
+    first_unit = plane * plane_dim;
     const u64 count = volume(units) - first_unit;
-    active = count >= plane_units ? ~Mask{0} : (Mask{1} << count) - 1;
+    active = ir::first_units(static_cast<u32>(std::min<u64>(count, plane_dim)));
     const auto along_x = static_cast<u32>(units.x), along_y = static_cast<u32>(units.y);
-    for (u32 u = 0; u < plane_units; ++u) {
+    for (u32 u = 0; u < plane_dim; ++u) {
       unit_index_[0][u] = (first_unit + u) % along_x;
       unit_index_[1][u] = (first_unit + u) / along_x % along_y;
       unit_index_[2][u] = (first_unit + u) / along_x / along_y;
@@ -90,7 +90,7 @@ class Executor : public Accessor {
 
   /// A local array is unwritten each time that its declaration is reached.
   void declare(const ir::Node& node) {
-    for (u32 u = 0; u < plane_units; ++u) row(node.result())[u] = machine.memory.base(node, first_unit + u);
+    for (u32 u = 0; u < plane_dim; ++u) row(node.result())[u] = machine.memory.base(node, first_unit + u);
     const Object& object = machine.memory.object_of(node.id);
     const u64 bytes = object.bytes_per_unit;
     for_each_unit(bytes != 0 ? active : 0,
@@ -148,7 +148,7 @@ class Executor : public Accessor {
     const u64 *const base = row(from), *const index = row(node.operands[1]);
     const u64* const offset = node.op == Op::element ? row(from, ir::slice_field::offset) : nullptr;
     u64* const pointer = row(out);
-    for (u32 u = 0; u < plane_units; ++u) {
+    for (u32 u = 0; u < plane_dim; ++u) {
       const u64 position = (index[u] + (offset != nullptr ? offset[u] : 0)) & wrap;
       pointer[u] = base[u] == Memory::nowhere ? Memory::nowhere : base[u] + position * bytes;
     }
@@ -170,7 +170,7 @@ class Executor : public Accessor {
     // In canonical form a negative index is above every size.
     const u64 *const index = row(node.operands[1]), *const size = row(node.operands[2]);
     Mask outside = 0;
-    for (u32 u = 0; u < plane_units; ++u) outside |= Mask{index[u] >= size[u]} << u;
+    for (u32 u = 0; u < plane_dim; ++u) outside |= Mask{index[u] >= size[u]} << u;
     const Mask faulty = outside & expect_defined(node, node.operands[1]) & expect_defined(node, node.operands[2]);
     if ((outside & active) == 0) return;
     const Bounds mode = mode_of(function, node);
@@ -220,7 +220,7 @@ class Executor : public Accessor {
     });
   }
 
-  u64 unit_index_[3][plane_units] = {};
+  u64 unit_index_[3][max_plane_dim] = {};
 };
 
 }  // namespace cube::detail::check

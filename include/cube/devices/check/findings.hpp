@@ -39,7 +39,7 @@ class Findings {
   }
 
   /// A fault that needs no more than a sentence.
-  [[gnu::cold]] void plain(const ir::Node& node, u32 unit, const char* what) {
+  [[gnu::cold]] void plain(const ir::Node& node, u32 unit, std::string_view what) {
     if (is_new(Kind::plain, node, node, what)) add({prefix(node), what, " (", who(unit), ")"});
   }
 
@@ -146,10 +146,10 @@ class Findings {
   struct Key {
     Kind kind = Kind::once;
     SourceLocation a = {}, b = {};
-    const char* what = nullptr;
+    std::string what = {};
   };
 
-  bool is_new(Kind kind, const ir::Node& first, const ir::Node& second, const char* what = nullptr) {
+  bool is_new(Kind kind, const ir::Node& first, const ir::Node& second, std::string_view what = {}) {
     const SourceLocation a = first.location, b = second.location;
     u32& id = known_.find(ir::mix(static_cast<u64>(kind), a.line + b.line), [&](u32 known) {
       const Key& key = keys_[known];
@@ -157,7 +157,7 @@ class Findings {
     });
     if (id != ir::no_id) return false;
     id = static_cast<u32>(keys_.size());
-    keys_.push_back({kind, a, b, what});
+    keys_.push_back({kind, a, b, std::string(what)});
     return true;
   }
 
@@ -212,7 +212,7 @@ class Findings {
       return "If several units update one element, use an atomic such as atomic_add. Otherwise split the line: read, "
              "sync_cube() or sync_plane(), write, and in a loop synchronize again";
     }
-    return earlier.unit / plane_units == now.unit / plane_units
+    return clocks_.plane_of(earlier.unit) == clocks_.plane_of(now.unit)
                ? "Put a sync_cube() between them, or use atomics for both. Even a plane's units need not run in step; "
                  "if no "
                  "other plane takes part, a sync_plane() is enough"

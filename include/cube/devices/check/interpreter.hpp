@@ -45,7 +45,7 @@ class Interpreter {
     machine_.memory.begin_cube(machine_.clocks);
     machine_.steps = 0;
     ended_.clear();
-    const u64 planes = divide_up(volume(machine_.function.signature.geometry.units), plane_units);
+    const u64 planes = divide_up(volume(machine_.function.signature.geometry.units), machine_.function.plane_dim());
     for (u32 index = 0; index < planes; ++index) {
       Plane& plane = idle_plane();
       plane.meetings = &meetings_;
@@ -88,20 +88,20 @@ class Interpreter {
       }
     }
     meetings_.clear();
-    u64* const histories = machine_.group_histories;
+    std::vector<u64>& histories = machine_.group_histories;
     for (const ir::Node& node : machine_.function.nodes()) {
       if (node.op != ir::Op::group_mma && node.op != ir::Op::group_mma_held && node.op != ir::Op::set_registers)
         continue;
-      for (u32 plane = 0; plane < max_cube_units / plane_units; ++plane) {
+      for (u32 plane = 0; plane < histories.size(); ++plane) {
         if (histories[plane] == histories[plane / 4 * 4]) continue;
-        machine_.findings.plain(node, plane * plane_units,
+        machine_.findings.plain(node, plane * machine_.function.plane_dim(),
                                 "the four planes of a group must do the same multiplies, on the same tiles, and move "
                                 "their registers alike. Branch and pick tiles by unit_pos() / 128");
       }
       break;
     }
-    std::memset(histories, 0, sizeof machine_.group_histories);
-    std::memset(machine_.register_moves, 0, sizeof machine_.register_moves);
+    histories.assign(histories.size(), 0);
+    machine_.register_moves.assign(histories.size(), {});
     machine_.free_registers = 0;
     machine_.clocks.forget(machine_.named_mailboxes[0], sizeof machine_.named_mailboxes);
   }

@@ -38,7 +38,8 @@ class Layout {
   };
 
   [[gnu::cold]] explicit Layout(const ir::Function& function)
-      : first_row_(function.value_count()),
+      : plane_dim(function.plane_dim()),
+        first_row_(function.value_count()),
         waits_(function.region_count()),
         facts_(function.node_count()),
         roots_(find_roots(function)) {
@@ -66,8 +67,8 @@ class Layout {
     for (ir::NodeId id = 0; id < function.node_count(); ++id) facts_[id].is_last = is_last[id] != 0;
   }
 
-  std::size_t words() const { return std::size_t{rows_} * plane_units; }
-  std::size_t first_word(ir::Value value) const { return std::size_t{first_row_[value.id]} * plane_units; }
+  std::size_t words() const { return std::size_t{rows_} * plane_dim; }
+  std::size_t first_word(ir::Value value) const { return std::size_t{first_row_[value.id]} * plane_dim; }
   const Facts& of(const ir::Node& node) const { return facts_[node.id]; }
 
   ir::NodeId root_of(ir::Value pointer) const { return roots_[pointer.id]; }
@@ -82,6 +83,7 @@ class Layout {
     return node.op == ir::Op::loop || (of(node).has_atomic && of(node).is_left_early);
   }
 
+  const u32 plane_dim;
   bool waits_in_loop = false;
   Ordering ordering = Ordering::none;
   bool has_tensor_ops = false;

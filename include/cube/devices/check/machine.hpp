@@ -25,7 +25,8 @@ struct Machine {
   const Settings settings;
 
   Memory memory{function, layout, invocation.arguments, settings.heap};
-  Clocks clocks{static_cast<u32>(volume(function.signature.geometry.units))};
+  const u32 units = static_cast<u32>(volume(function.signature.geometry.units));
+  Clocks clocks{units, function.plane_dim()};
   RaceDetector races{clocks, layout.ordering};
   Findings findings{function, layout, invocation, memory, clocks};
 
@@ -41,9 +42,11 @@ struct Machine {
   };
   u64 access_count = 0;  ///< It numbers the proxy fences, and the accesses that need them.
   std::vector<std::vector<Fence>> proxy_fences{
-      std::vector<std::vector<Fence>>(layout.has_tensor_ops ? max_cube_units : 0)};  ///< by unit
-  RegisterMoves register_moves[max_cube_units / plane_units] = {};                   ///< by plane
-  u64 group_histories[max_cube_units / plane_units] = {};  ///< by plane: a hash of what its group must do alike
+      std::vector<std::vector<Fence>>(layout.has_tensor_ops ? units : 0)};  ///< by unit
+  const u64 grouped_planes = round_up(divide_up(units, function.plane_dim()), 4);
+  std::vector<RegisterMoves> register_moves = std::vector<RegisterMoves>(grouped_planes);  ///< by plane
+  std::vector<u64> group_histories =
+      std::vector<u64>(grouped_planes);  ///< by plane: a hash of what its group must do alike
   u64 free_registers = 0;
   u8 named_mailboxes[16][2] = {};
 };

@@ -7,7 +7,10 @@
 namespace cube::detail::check {
 
 /// One bit for each unit of a plane.
-using Mask = u32;
+using Mask = u64;
+
+/// The shadow memory keeps the position of a unit in 10 bits, so no cube may be larger than this.
+inline constexpr u32 max_tracked_units = 1 << 10;
 
 inline u32 first_of(Mask mask) { return static_cast<u32>(std::countr_zero(mask)); }
 

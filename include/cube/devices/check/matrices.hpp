@@ -22,7 +22,7 @@ class MatrixUnit : public FlightKeeper {
     expect_defined(node, node.operands[2]);
     fill(node.result(), 0);
     for (u32 k = 0; k < 4; ++k) {
-      for (u32 u = 0; u < plane_units; ++u) {
+      for (u32 u = 0; u < plane_dim; ++u) {
         const ir::Position at = ir::lane_table(ir::Role::sum, type).at(u, k);
         row(node.result(), k)[u] =
             ir::add_products(type, row(node.operands[2], k)[u], &a[at.row * depth], &b[at.column * depth], depth);
@@ -36,17 +36,17 @@ class MatrixUnit : public FlightKeeper {
     const auto [count, is_transposed] = node.get<ir::MatricesAttributes>();
     const ir::Value words = is_store ? node.operands[1] : node.result();
     is_store ? static_cast<void>(expect_defined(node, words)) : fill(words, 0);
-    u8* rows[plane_units] = {};
-    u64 offsets[plane_units] = {};
+    u8* rows[max_plane_dim] = {};
+    u64 offsets[max_plane_dim] = {};
     for (u32 u = 0; u < 8 * count; ++u) {
       const Claim access = claim(node, 0, u, is_store);
       offsets[u] = access.offset;
       if (rows[u] = begin_access(access); rows[u] == nullptr) return;
     }
     if (Profiler* const profiler = machine.settings.profiler)
-      profiler->access(node, function.type(node.operands[0]), ir::full_mask >> (32 - 8 * count), offsets, !is_store);
-    for (u32 i = 0; i < 2 * plane_units * count; ++i) {
-      const u32 half = i % 2, u = i / 2 % plane_units, m = i / 2 / plane_units, along = u % 4 * 2 + half;
+      profiler->access(node, function.type(node.operands[0]), ir::first_units(8 * count), offsets, !is_store);
+    for (u32 i = 0; i < 2 * plane_dim * count; ++i) {
+      const u32 half = i % 2, u = i / 2 % plane_dim, m = i / 2 / plane_dim, along = u % 4 * 2 + half;
       u8* const place = is_transposed ? rows[8 * m + along] + u / 4 * 2 : rows[8 * m + u / 4] + along * 2;
       u64& word = row(words, m)[u];
       is_store ? Memory::store(place, Scalar::u16, word >> 16 * half)
@@ -59,7 +59,7 @@ class MatrixUnit : public FlightKeeper {
     const bool holds_a = node.op == Op::group_mma_held;
     const Scalar type = function.type(node.operands[1]).scalar;
     const u32 depth = ir::depth_bytes / bytes_of(type), columns = node.get<ir::GroupMmaAttributes>().columns;
-    u64& history = machine.group_histories[first_unit / plane_units];
+    u64& history = machine.group_histories[first_unit / plane_dim];
     history = ir::mix(history, node.id);
     for (std::size_t k = 1; k < (holds_a ? 2 : 3); ++k) {
       const u64* const tile = row(node.operands[k]);
@@ -68,8 +68,8 @@ class MatrixUnit : public FlightKeeper {
         return machine.findings.plain(node, first_unit, "the units of a plane give different tiles to one multiply");
     }
 
-    u8* sums[plane_units];
-    for (u32 u = 0; u < plane_units; ++u) {
+    u8* sums[max_plane_dim];
+    for (u32 u = 0; u < plane_dim; ++u) {
       Claim access = claim(node, 0, u, true);
       access.bytes = columns / 2 * 4;
       sums[u] = access.object->data + access.offset;
@@ -85,8 +85,8 @@ class MatrixUnit : public FlightKeeper {
       holds_a ? gather(node, node.operands[3 + step], ir::Role::a, a)
               : read_factor(node, ir::Role::a, first_unit % ir::group_units / 2, 16, step, a);
       read_factor(node, ir::Role::b, 0, columns, step, b.data());
-      for (u32 i = 0; i < columns / 2 * plane_units; ++i) {
-        const u32 u = i % plane_units, k = i / plane_units;
+      for (u32 i = 0; i < columns / 2 * plane_dim; ++i) {
+        const u32 u = i % plane_dim, k = i / plane_dim;
         const ir::Position at = ir::lane_table(ir::Role::sum, type).at(u, k % 4) + ir::Position{0, k / 4 * 8};
         const u64 before = Memory::load(sums[u] + 4 * k, ir::sum_type(type));
         Memory::store(sums[u] + 4 * k, Scalar::u32,
@@ -135,8 +135,8 @@ class MatrixUnit : public FlightKeeper {
     const ir::Type type = function.type(fragment);
     const u32 depth = ir::depth_bytes / bytes_of(type.scalar);
     expect_defined(node, fragment);
-    for (u32 i = 0; i < type.width * plane_units; ++i) {
-      const ir::Position at = ir::lane_table(role, type.scalar).at(i % plane_units, i / plane_units);
+    for (u32 i = 0; i < type.width * plane_dim; ++i) {
+      const ir::Position at = ir::lane_table(role, type.scalar).at(i % plane_dim, i / plane_dim);
       out[role == ir::Role::a ? at.row * depth + at.column : at.column * depth + at.row] =
           ir::factor_value(type.scalar, row(fragment)[i]);
     }

@@ -92,7 +92,7 @@ class FlightKeeper : public Cooperator {
   void enqueue(ir::Queue queue, const Claim& access) {
     take_off(access);
     Pending& pending = queues_[static_cast<int>(queue)];
-    pending.claims.push_back({access, pending.committed[access.unit % plane_units]});
+    pending.claims.push_back({access, pending.committed[access.unit % plane_dim]});
   }
 
   void commit(ir::Queue queue) {
@@ -102,7 +102,7 @@ class FlightKeeper : public Cooperator {
   [[gnu::cold]] void wait(ir::Queue queue, u64 left) {
     Pending& pending = queues_[static_cast<int>(queue)];
     std::erase_if(pending.claims, [&](const Queued& queued) {
-      const u32 u = queued.access.unit % plane_units;
+      const u32 u = queued.access.unit % plane_dim;
       const bool is_over = (active >> u & 1) != 0 && queued.group + left < pending.committed[u];
       if (is_over) land(queued.access);
       return is_over;
@@ -118,14 +118,16 @@ class FlightKeeper : public Cooperator {
     for (Pending& pending : queues_) pending.claims.clear();
   }
 
-  /// Whether all 32 units are here. If not, that is a finding.
+  /// Whether all the units of a full plane are here. If not, that is a finding.
   [[gnu::cold]] bool is_whole_plane(const ir::Node& node) {
-    if (active != ir::full_mask) {
+    if (active != function.full_mask()) {
       machine.findings.plain(node, unit_of(active),
-                             "all 32 units of a plane must do this together, and only some are here. Branch by "
-                             "plane_pos(), let no unit exit before it, and give the cube a multiple of 32 units");
+                             text({"all ", plane_dim,
+                                   " units of a plane must do this together, and only some are here. Branch by "
+                                   "plane_pos(), let no unit exit before it, and give the cube a multiple of ",
+                                   plane_dim, " units"}));
     }
-    return active == ir::full_mask;
+    return active == function.full_mask();
   }
 
  private:
@@ -135,7 +137,7 @@ class FlightKeeper : public Cooperator {
   };
   struct Pending {
     std::vector<Queued> claims;
-    u64 committed[plane_units] = {};
+    u64 committed[max_plane_dim] = {};
   };
 
   /// Whether `unit` has had a fence since, or knows of one that the unit of the access has had.

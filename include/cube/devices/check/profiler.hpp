@@ -3,6 +3,7 @@
 
 #include <cube/core/profile.hpp>
 #include <cube/devices/check/mask.hpp>
+#include <cube/ir/function.hpp>
 #include <cube/ir/hash_table.hpp>
 #include <cube/support/span.hpp>
 #include <vector>
@@ -43,7 +44,7 @@ class Profiler {
     const u32 piece = pointer.alignment();
     for (u32 first = 0; first < pointer.bytes(); first += piece) {
       if (pointer.space == ir::Space::global) {
-        u64 sectors[plane_units];
+        u64 sectors[max_plane_dim];
         (is_load ? line.bytes_loaded : line.bytes_stored) += u64{piece} * static_cast<u64>(std::popcount(units));
         (is_load ? line.sectors_loaded : line.sectors_stored) += distinct(units, offsets, first, sector_bytes, sectors);
       } else if (pointer.space == ir::Space::shared) {
@@ -90,9 +91,9 @@ class Profiler {
   static u64 conflicts(Mask units, const u64* offsets, u32 first, u32 piece) {
     const u32 size = piece < bank_bytes ? bank_bytes : piece, together = bank_count * bank_bytes / size;
     u64 extra = 0;
-    for (u32 unit = 0; unit < plane_units; unit += together) {
-      const Mask part = units & ~Mask{0} >> (plane_units - together) << unit;
-      u64 blocks[plane_units];
+    for (u32 unit = 0; unit < static_cast<u32>(std::bit_width(units)); unit += together) {
+      const Mask part = units & ir::first_units(together) << unit;
+      u64 blocks[max_plane_dim];
       u32 requests[bank_count] = {}, passes = 1;
       for (u32 i = distinct(part, offsets, first, size, blocks); i-- > 0;) {
         const u32 own = ++requests[blocks[i] % together];

@@ -89,8 +89,8 @@ class RaceDetector {
   };
 
   void add(Witnesses& witnesses, const Visit& more) const {
-    const u32 group = ordering_ == Ordering::none ? 1 : plane_units;
-    const bool is_apart = witnesses.first != nullptr && witnesses.first->unit / group != more.unit / group;
+    const auto group_of = [&](u32 unit) { return ordering_ == Ordering::none ? unit : clocks_.plane_of(unit); };
+    const bool is_apart = witnesses.first != nullptr && group_of(witnesses.first->unit) != group_of(more.unit);
     witnesses.suffice |= ordering_ != Ordering::atomics && (is_apart || more.time < clocks_.cube_began());
     if (witnesses.first == nullptr) witnesses.first = &more;
   }
@@ -175,7 +175,7 @@ class RaceDetector {
   void thin(Crowd& crowd, Visit now, u64 horizon) const {
     List& list = crowd.by_kind[now.kind];
     std::vector<Visit>& alike = list.visits;
-    u64 latest[max_cube_units] = {};
+    u64 latest[max_tracked_units] = {};
     for (const Visit old : alike) latest[old.unit] = old.time;
     Witnesses witnesses;
     std::size_t kept = 0;

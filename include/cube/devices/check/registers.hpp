@@ -14,7 +14,7 @@ namespace cube::detail::check {
 class Registers {
  public:
   [[gnu::cold]] explicit Registers(Machine& machine)
-      : machine(machine), function(machine.function), words_(machine.layout.words()) {
+      : machine(machine), function(machine.function), plane_dim(function.plane_dim()), words_(machine.layout.words()) {
     for (const ir::Node& node : function.nodes()) {
       if (node.op == ir::Op::constant) fill(node.result(), node.get<ir::ConstantAttributes>().bits);
     }
@@ -23,8 +23,8 @@ class Registers {
  protected:
   using Op = ir::Op;
 
-  u64* row(ir::Value value, u64 k = 0) { return words_.data() + machine.layout.first_word(value) + k * plane_units; }
-  std::size_t word_count(ir::Value value) const { return std::size_t{row_count(function.type(value))} * plane_units; }
+  u64* row(ir::Value value, u64 k = 0) { return words_.data() + machine.layout.first_word(value) + k * plane_dim; }
+  std::size_t word_count(ir::Value value) const { return std::size_t{row_count(function.type(value))} * plane_dim; }
 
   void fill(ir::Value value, u64 bits) {
     u64* const out = row(value);
@@ -32,7 +32,8 @@ class Registers {
     define(value);
   }
 
-  void copy_words(u64* to, const u64* from, std::size_t count = plane_units) {
+  void copy_words(u64* to, const u64* from) { copy_words(to, from, plane_dim); }
+  void copy_words(u64* to, const u64* from, std::size_t count) {
     std::memcpy(to, from, count * sizeof(u64));
     if (has_undefined()) std::memcpy(origin(to), origin(from), count * sizeof(u64));
   }
@@ -43,7 +44,7 @@ class Registers {
   void copy_all(ir::Value to, ir::Value from) { copy_words(row(to), row(from), word_count(to)); }
 
   void copy_active(ir::Value to, ir::Value from) {
-    if (active == ~Mask{0}) return copy_all(to, from);
+    if (active == ir::first_units(plane_dim)) return copy_all(to, from);
     for (u32 k = 0; k < row_count(function.type(to)); ++k) {
       u64* const out = row(to, k);
       const u64* const in = row(from, k);
@@ -79,7 +80,7 @@ class Registers {
 
   [[gnu::cold]] Mask expect_defined(const ir::Node& use, const u64* words, u32 rows = 1) {
     Mask defined = active;
-    for (const u64* origins = origin(words); rows-- > 0; origins += plane_units) {
+    for (const u64* origins = origin(words); rows-- > 0; origins += plane_dim) {
       for_each_unit(active & ~where(origins, 0), [&](u32 u) {
         const ir::Node& source = function.node(static_cast<u32>(origins[u] >> Memory::offset_bits) - 1);
         machine.findings.undefined(use, source, origins[u] % (u64{1} << Memory::offset_bits), first_unit + u);
@@ -93,6 +94,7 @@ class Registers {
 
   Machine& machine;
   const ir::Function& function;
+  const u32 plane_dim;
   Mask active = 0;
   u32 first_unit = 0;
 
