@@ -31,6 +31,7 @@
 #include <cube/runtime/buffer.hpp>
 #include <cube/runtime/compiled.hpp>
 #include <cube/runtime/device.hpp>
+#include <cube/runtime/device_function.hpp>
 #include <cube/runtime/host_buffer.hpp>
 #include <cube/runtime/kernel.hpp>
 #include <cube/runtime/stream.hpp>

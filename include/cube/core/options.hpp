@@ -32,8 +32,10 @@ struct KernelOptions {
   bool wide_usize = false;  ///< Never narrow `usize`: every launch runs the variant that large data needs.
   /// Promise that the lambda records the same code whenever its arguments select the same specialization.
   bool trace_once = false;
-  /// For the kernel library: it stores to every element of each argument that it writes.
-  bool detail_fills_outputs = false;
+  /// Promise that each launch, alone or with the next ones, stores to every element of each argument that it writes.
+  /// Those then stop reporting an earlier launch's failure, even where cube cannot prove that they were overwritten.
+  bool fills_outputs = false;
+  bool detail_fills_outputs = false;  // TRANSITIONAL
 };
 
 }  // namespace cube

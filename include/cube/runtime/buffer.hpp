@@ -13,6 +13,8 @@
 namespace cube {
 
 class Device;
+template <detail::StorableOrStruct T>
+class Buffer;
 
 namespace detail {
 
@@ -84,11 +86,27 @@ struct HostAccess {
 template <detail::StorableOrStruct T>
 class TensorView {
  public:
+  using value_type = T;
+
   int rank() const { return static_cast<int>(contents_.shape.size()); }
   std::size_t shape(detail::Size axis) const { return contents_.shape[contents_.checked_axis(axis)]; }
   std::size_t stride(detail::Size axis) const { return contents_.strides[contents_.checked_axis(axis)]; }
+  const std::vector<u64>& shape() const { return contents_.shape; }
+  const std::vector<u64>& strides() const { return contents_.strides; }
+  /// The number of elements, which is the product of the shape.
+  std::size_t size() const { return detail::View::count_of(contents_.shape); }
 
   Device device() const;
+  /// The memory from the view's first element to its last, including any gaps.
+  [[nodiscard]] Buffer<T> buffer() const { return detail::Access::make<Buffer<T>>(contents_.storage); }
+  /// The device address of the first element, as for a Buffer.
+  u64 address() const { return contents_.storage.extent().address; }
+
+  /// The same bytes as elements of another scalar type of the same size.
+  template <detail::Storable U>
+  requires(detail::Storable<T> && sizeof(U) == sizeof(T)) [[nodiscard]] TensorView<U> reinterpret() const {
+    return detail::Access::make<TensorView<U>>(contents_);
+  }
 
   /// Swaps the last two axes.
   [[nodiscard]] TensorView transpose() const { return TensorView(contents_.transposed()); }
@@ -120,11 +138,16 @@ class TensorView {
 template <detail::StorableOrStruct T>
 class Buffer {
  public:
+  using value_type = T;
+
   /// No elements, on no device in particular.
   Buffer() : Buffer(detail::Storage(sizeof(T))) {}
 
   std::size_t size() const { return contents_.count(); }
   Device device() const;
+  /// The device address of the first element, for telling alignment and overlap. To let other code access the memory,
+  /// use `native_pointer`.
+  u64 address() const { return contents_.extent().address; }
 
   /// Waits for the default stream and for the writers of these elements. Throws if they came from a launch
   /// that has failed.
@@ -158,4 +181,12 @@ class Buffer {
   detail::Storage contents_;
 };
 
+namespace concepts {
+
+/// A `Buffer<T>` or a `TensorView<T>`. Its `value_type` is `T`.
+template <class Handle>
+concept BufferOrView =
+    detail::OneOf<Handle, Buffer<typename Handle::value_type>, TensorView<typename Handle::value_type>>;
+
+}  // namespace concepts
 }  // namespace cube

@@ -25,7 +25,6 @@ class Device : public DeviceOrStream {
   const std::string& name() const { return detail::seam::name_of(core()); }
   /// For people: the GPU's model, say.
   std::string description() const { return detail::seam::description_of(core()); }
-  Target target() const { return detail::seam::target_of(core()); }
   /// How many cubes run side by side if each takes a whole multiprocessor: the size of a persistent launch.
   u32 multiprocessors() const { return detail::seam::multiprocessors_of(core()); }
 
@@ -87,7 +86,9 @@ class Device : public DeviceOrStream {
 /// For people: the versions and paths of the driver and NVRTC, or why they are unavailable, and the cache's folder.
 inline std::string describe_system() { return detail::seam::describe_system(); }
 
-inline Device Stream::device() const { return detail::Access::make<Device>(detail::seam::device_of(*contents_)); }
+inline Device DeviceOrStream::device() const {
+  return detail::Access::make<Device>(detail::seam::device_of(*contents_));
+}
 
 template <detail::StorableOrStruct T>
 Device Buffer<T>::device() const {

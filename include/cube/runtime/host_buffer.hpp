@@ -11,6 +11,8 @@ namespace cube {
 template <detail::StorableOrStruct T>
 class HostBuffer {
  public:
+  using value_type = T;
+
   HostBuffer() : HostBuffer(detail::Storage(sizeof(T))) {}
 
   std::size_t size() const { return contents_.count(); }

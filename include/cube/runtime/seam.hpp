@@ -118,7 +118,8 @@ void check_export(const Extent& extent);
 void launch(StreamCore& stream, const Call& call, Profile* profile);
 Artifacts compile(const Call& call, const Target& target);
 /// Traces `body` on its own. `name` stands for the kernel's in errors.
-Fingerprint fingerprint(const char* name, const Target& target, FunctionRef<void()> body);
+Fingerprint fingerprint(const char* name, const Target& target, FunctionRef<void()> body,
+                        SourceLocation at = SourceLocation::here());
 /// Compiles what the body launches: for the device, or if there is a `target`, for that.
 void precompile(DeviceCore& device, const Target* target, FunctionRef<void(const StreamHandle&)> body);
 /// For a stream that `compiles`: if what the body launches on it does not compile, `precompile` does not throw.

@@ -51,9 +51,25 @@ class Graph {
   std::shared_ptr<const detail::GraphCore> contents_;
 };
 
-/// What a Stream does, and a Device with its default stream. All of it is queued, and none of it waits for the device.
+/// Somewhere to queue work: a Stream, or a Device, which stands for its default stream. Both convert to this, so a
+/// function that takes it accepts either. None of its members waits for the device.
 class DeviceOrStream {
  public:
+  // There is no move, so a handle that was moved from is still valid.
+  DeviceOrStream(const DeviceOrStream&) = default;
+  DeviceOrStream& operator=(const DeviceOrStream&) = default;
+  ~DeviceOrStream() = default;
+
+  Device device() const;
+  /// What launches are compiled for: the device's target, or inside `precompile(target, ...)` that target.
+  Target target() const {
+    const Target* const named = detail::seam::named_target_of(*contents_);
+    return named != nullptr ? *named : detail::seam::target_of(detail::seam::device_of(*contents_));
+  }
+  /// Whether this is the stream of `precompile(target, ...)`. If so, `device()` is not where the kernels will run, and
+  /// their buffers may be on any device.
+  bool is_cross_compiling() const { return detail::seam::named_target_of(*contents_) != nullptr; }
+
   template <detail::StorableRange R>
   Buffer<detail::RangeValue<R>> upload(R&& values) const {
     return detail::with_consecutive(values, [&](const void* data, std::size_t count) {
@@ -75,6 +91,12 @@ class DeviceOrStream {
   template <detail::StorableOrStruct T>
   Buffer<T> empty(detail::Size count) const {
     return detail::Access::make<Buffer<T>>(detail::Storage(*contents_, count, sizeof(T), detail::NewMemory::empty));
+  }
+  /// Like `empty`, for temporaries that are always written before they are read. In a graph, a failure that one replay
+  /// leaves in them does not spread to the next.
+  template <detail::StorableOrStruct T>
+  Buffer<T> scratch(detail::Size count) const {
+    return detail::Access::make<Buffer<T>>(detail::Storage(*contents_, count, sizeof(T), detail::NewMemory::scratch));
   }
 
   /// Traces and compiles the kernel first, if no earlier launch was like this one.
@@ -114,10 +136,6 @@ class DeviceOrStream {
   };
 
   explicit DeviceOrStream(detail::StreamHandle stream) : contents_(std::move(stream)) {}
-  // There is no move, so a handle that was moved from is still whole.
-  DeviceOrStream(const DeviceOrStream&) = default;
-  DeviceOrStream& operator=(const DeviceOrStream&) = default;
-  ~DeviceOrStream() = default;
 
   detail::StreamHandle contents_;
 };
@@ -126,8 +144,6 @@ class DeviceOrStream {
 /// wait. Copies are the same stream, and dropping the last one lets its work run on.
 class Stream : public DeviceOrStream {
  public:
-  Device device() const;
-
   /// Waits for this stream's work, and throws if it has failed, or has used what a failed launch left.
   void sync() const { detail::seam::sync(*contents_); }
 

@@ -133,11 +133,16 @@ class WorkLog {
   Position end() const { return {steps_.size(), ranges_.size(), numbers_.size(), attachments_.size()}; }
 
  private:
-  /// Of an output of the kernel library, which refuses one that names an element twice.
+  /// Whether the view's axes, in some order, step through all the memory between its first and last elements.
   static bool has_no_gaps(const Argument& argument) {
-    u64 elements = 1;
-    for (const u64 extent : argument.shape) elements *= extent;
-    return elements == argument.scalars();
+    u64 covered = 1;
+    for (u64 before = 0; covered != before;) {
+      before = covered;
+      for (std::size_t axis = argument.shape.size(); axis-- > 0;) {
+        if (argument.strides[axis] == covered) covered *= argument.shape[axis];
+      }
+    }
+    return covered * argument.element_bytes() == argument.extent.bytes;
   }
 
   std::vector<Step> steps_;

@@ -52,6 +52,7 @@ struct Argument {
   const void* comptime = nullptr;
   void (*visit_comptime)(KeyVisitor&, const void*) = nullptr;
 
+  u64 element_bytes() const { return struct_bytes != 0 ? struct_bytes : bytes_of(form.scalar); }
   u64 scalars() const { return over(extent.bytes, bytes_of(form.scalar)); }
 
   /// What the op `scalar`, `length`, `skew`, `shape` or `stride` gives for this argument, in canonical form.

@@ -72,8 +72,9 @@ inline void expect_same_trace(const Call& call, const RawTrace& first) {
   }
 }
 
-CUBE_DETAIL_SEAM Fingerprint seam::fingerprint(const char* name, const Target& target, FunctionRef<void()> body) {
-  const ir::Signature signature{.name = name, .location = SourceLocation::here(), .target = target};
+CUBE_DETAIL_SEAM Fingerprint seam::fingerprint(const char* name, const Target& target, FunctionRef<void()> body,
+                                               SourceLocation at) {
+  const ir::Signature signature{.name = name, .location = at, .target = target};
   const bool is_checked = !target.has_ptx() && target.simd_bytes() == 0;
   HostVariableCheck check(signature, body);
   if (is_checked) check.look_ahead();

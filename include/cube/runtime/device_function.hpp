@@ -1,0 +1,78 @@
+// DeviceFunction: a lambda over device values that a kernel takes as a Comptime argument.
+#pragma once
+
+#include <concepts>
+#include <cube/core/location.hpp>
+#include <cube/core/options.hpp>
+#include <cube/core/target.hpp>
+#include <cube/lang/operators.hpp>
+#include <cube/lang/values/variable.hpp>
+#include <cube/runtime/seam.hpp>
+#include <cube/runtime/specialization/comptime_key.hpp>
+#include <cube/runtime/specialization/fingerprint.hpp>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+namespace cube {
+
+template <class Signature>
+requires std::is_function_v<Signature>
+class DeviceFunction;
+
+/// Holds any lambda that takes `Var<A>...` and whose result can be cast to `R`, so one Kernel serves them all.
+///
+/// Two of these select the same specialization if their lambdas are of one type and record the same code. A kernel
+/// with `trace_once` can therefore take one and still not be traced at each launch. Lambdas that differ only in the
+/// host floats that they use come to share a specialization, as a kernel's captures do.
+template <class R, class... A>
+class DeviceFunction<R(A...)> {
+ public:
+  /// Traces `lambda` alone, for `target`, to learn what it computes: neither its type nor its bytes tell that, since
+  /// it may read references and globals. What it reads must not change before the launch that gets the result. Errors
+  /// give `name` where they would give a kernel's.
+  template <std::invocable<const Var<A>&...> F>
+  static DeviceFunction traced(const char* name, const Target& target, F lambda,
+                               SourceLocation at = SourceLocation::here()) {
+    DeviceFunction function(std::make_shared<F>(std::move(lambda)),
+                            [](const void* erased, const Var<A>&... x) -> Var<R> {
+                              return cast<R>((*static_cast<const F*>(erased))(x...));
+                            });
+    const auto call = [&] { function(Var<A>()...); };
+    function.fingerprint_ = detail::seam::fingerprint(name, target, call, at);
+    return function;
+  }
+
+  /// For a lambda that always records the same code: it captures nothing, and reads no global that changes. It is
+  /// known by its type alone, so it is not traced here and nothing is allocated.
+  template <std::invocable<const Var<A>&...> F>
+  requires std::is_empty_v<F> && std::default_initializable<F>
+  static DeviceFunction stateless(F /*lambda*/) {
+    return {nullptr, [](const void*, const Var<A>&... x) -> Var<R> { return cast<R>(F()(x...)); }};
+  }
+
+  /// Records the lambda's code into the kernel that is being traced.
+  Var<R> operator()(const Var<A>&... x) const { return call_(lambda_.get(), x...); }
+
+  /// For a kernel whose own accesses need no checks: `Bounds::report` if a `traced` lambda indexes or divides, and
+  /// otherwise `Bounds::unchecked`.
+  Bounds bounds() const { return fingerprint_.has_checks ? Bounds::report : Bounds::unchecked; }
+
+  /// Adds what identifies the function to a launch's key.
+  void detail_visit(detail::KeyVisitor& visitor) const {
+    visitor.add_opaque(call_);
+    visitor.add_opaque(fingerprint_.code);
+    visitor.add_floats(fingerprint_.floats);
+  }
+
+ private:
+  using Call = Var<R> (*)(const void*, const Var<A>&...);
+
+  DeviceFunction(std::shared_ptr<const void> lambda, Call call) : lambda_(std::move(lambda)), call_(call) {}
+
+  std::shared_ptr<const void> lambda_;
+  Call call_;
+  detail::Fingerprint fingerprint_;
+};
+
+}  // namespace cube
