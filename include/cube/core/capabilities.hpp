@@ -63,6 +63,7 @@ struct Capabilities {
   ScalarSet types;              ///< that a kernel may hold
   ScalarSet atomic_types;       ///< on which there are atomics at all
   ScalarSet native_atomic_add;  ///< that one instruction adds. The others retry a compare-and-swap.
+  ScalarSet fma_types;          ///< for which a fused multiply-add is one instruction
 
   ScalarSet mma_types;  ///< the operand types of the matrix instruction
   u32 mma_rows = 0, mma_columns = 0, mma_depth_bytes = 0;
@@ -76,6 +77,10 @@ struct Capabilities {
   bool has_ptx = false;           ///< inline assembly runs, and not its fallback
   bool has_amx = false;
 
+  /// The units of a plane execute each op together, under a mask that the generated code can read.
+  bool runs_in_lockstep = false;
+  /// A failed check ends the launch at once. Otherwise the unit goes on, and reports the failure when it ends.
+  bool stops_at_first_failure = false;
   /// The trace runs as it is, without passes or generated code.
   bool is_interpreted = false;
   /// If the units of a plane are the lanes of a processor's vectors, the size of those. Otherwise it is 0.

@@ -7,6 +7,8 @@
 namespace cube::detail {
 
 inline constexpr int oldest_architecture = 75;
+/// The bytes of kernel parameters that every supported driver and GPU accepts.
+inline constexpr u32 cuda_parameter_bytes = 4096;
 
 /// The shared memory that one cube can opt in to.
 constexpr u32 cuda_shared_bytes(int architecture) {
@@ -26,10 +28,11 @@ inline Capabilities cuda_capabilities(int architecture) {
                    .max_cubes = {0x7fffffff, 65535, 65535},
                    .max_shared_bytes = cuda_shared_bytes(architecture),
                    .max_local_bytes = 512 * 1024,
-                   .max_parameter_bytes = 4096,
+                   .max_parameter_bytes = cuda_parameter_bytes,
                    .types = ScalarSet::all(),
                    .atomic_types = ScalarSet::all(),
                    .native_atomic_add = ScalarSet::all(),
+                   .fma_types = {Scalar::f32, Scalar::f64},
                    .mma_types = {Scalar::f16},
                    .mma_rows = 16,
                    .mma_columns = 8,

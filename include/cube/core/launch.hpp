@@ -7,16 +7,19 @@
 
 namespace cube {
 
-namespace detail {
+// TRANSITIONAL: this block becomes `namespace proxy`, and the alias goes, when the language's proxies move there.
+namespace proxy = detail::proxy;
+namespace detail::proxy {
 
-/// A count or position that was given as any integer type. A negative one throws `Kind`.
-template <class Kind>
-class Natural {
+/// A parameter that takes a count or a position of any integer type. A negative one throws `Exception`.
+template <class Exception>
+class NonNegative {
  public:
-  template <HostInteger T>
-  constexpr Natural(T value) : value_(Number(value).bits_as(Scalar::u64)) {
-    if (Number(value).is_negative_integer()) {
-      fail<Kind>({"a size, count or position must not be negative, but one is ", static_cast<i64>(value_)});
+  template <concepts::HostInteger T>
+  constexpr NonNegative(T value) : value_(detail::Number(value).bits_as(detail::Scalar::u64)) {
+    if (detail::Number(value).is_negative_integer()) {
+      detail::fail<Exception>(
+          {"a size, count or position must not be negative, but one is ", static_cast<i64>(value_)});
     }
   }
   constexpr operator u64() const { return value_; }
@@ -25,8 +28,18 @@ class Natural {
   u64 value_;
 };
 
-using Count = Natural<LaunchError>;
-using Size = Natural<Error>;
+using LaunchSize = NonNegative<LaunchError>;
+using Size = NonNegative<Error>;
+
+}  // namespace detail::proxy
+
+namespace detail {
+
+// TRANSITIONAL: these go once nothing uses them.
+template <class Exception>
+using Natural = cube::proxy::NonNegative<Exception>;
+using Count = cube::proxy::LaunchSize;
+using Size = cube::proxy::Size;
 
 constexpr u64 divide_up(u64 n, u64 d) { return n / d + (n % d != 0); }
 constexpr u64 round_up(u64 n, u64 multiple) { return divide_up(n, multiple) * multiple; }
@@ -47,17 +60,17 @@ struct Dim3 {
   u64 x = 1, y = 1, z = 1;
 
   constexpr Dim3() = default;
-  template <detail::HostInteger X>
-  constexpr Dim3(X along_x, detail::Count along_y = 1, detail::Count along_z = 1)
-      : x(detail::Count(along_x)), y(along_y), z(along_z) {}
+  template <concepts::HostInteger X>
+  constexpr Dim3(X along_x, proxy::LaunchSize along_y = 1, proxy::LaunchSize along_z = 1)
+      : x(proxy::LaunchSize(along_x)), y(along_y), z(along_z) {}
 
   bool operator==(const Dim3&) const = default;
 };
 
 struct Launch {
   Dim3 cubes = {};
-  Dim3 units = {};                 ///< in each cube
-  detail::Count vector_width = 0;  ///< of `Vector<T>`; 0 lets the launch pick the widest that fits
+  Dim3 units = {};                     ///< in each cube
+  proxy::LaunchSize vector_width = 0;  ///< of `Vector<T>`; 0 lets the launch pick the widest that fits
   detail::Coverage detail_coverage = detail::Coverage::units;
 };
 
@@ -69,7 +82,7 @@ constexpr Launch cover_units(Dim3 extent, Dim3 units = 256) {
 }
 
 /// At least one unit for each vector of `scalars` scalars, in cubes of 256.
-constexpr Launch cover(detail::Count scalars) {
+constexpr Launch cover(proxy::LaunchSize scalars) {
   Launch launch = cover_units(static_cast<u64>(scalars));
   launch.detail_coverage = detail::Coverage::scalars;
   return launch;

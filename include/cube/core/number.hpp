@@ -85,3 +85,20 @@ class Number {
 };
 
 }  // namespace cube::detail
+
+namespace cube {
+
+/// The name of an element type, such as "u8", for messages.
+template <concepts::Storable T>
+constexpr const char* element_name() {
+  return name_of(detail::scalar_of<T>());
+}
+
+/// Whether a kernel accepts `number` where it wants a `T`. An integer type must hold it exactly, and takes no float.
+/// A float type may round it, but not to infinity.
+template <concepts::Storable T, concepts::HostNumber N>
+constexpr bool fits_element(N number) {
+  return detail::Number(number).fits(detail::scalar_of<T>());
+}
+
+}  // namespace cube

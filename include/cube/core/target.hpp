@@ -18,10 +18,8 @@ inline constexpr u32 max_cube_units = 1024;
 inline constexpr u32 max_units[3] = {1024, 1024, 64};
 inline constexpr u32 max_cubes[3] = {0x7fffffff, 65535, 65535};
 inline constexpr u64 max_local_bytes = u64{512} * 1024;
-
-/// The element types that tensor cores multiply.
 template <class T>
-concept Factor = SmallFloat<T> || OneOf<T, f32, i8, u8>;
+concept Factor = MmaOperand<T>;
 
 inline Target make_target(const Capabilities& capabilities);
 inline const Capabilities& capabilities_of(const Target& target);
@@ -50,23 +48,23 @@ class Target {
   u32 max_local_bytes() const { return capabilities_.max_local_bytes; }
 
   /// Whether a kernel may hold values of this type.
-  template <detail::Storable T>
+  template <concepts::Storable T>
   bool has_type() const {
     return capabilities_.types.contains(detail::scalar_of<T>());
   }
   /// Whether the atomics that the language has for this type exist.
-  template <detail::Storable T>
+  template <concepts::Storable T>
   bool has_atomics() const {
     return capabilities_.atomic_types.contains(detail::scalar_of<T>());
   }
 
   /// Whether `multiply_add` takes fragments of this type.
-  template <detail::Factor T>
+  template <concepts::MmaOperand T>
   bool has_mma() const {
     return capabilities_.mma_types.contains(detail::scalar_of<T>());
   }
   /// The sizes of one such instruction, of which a fragment's are multiples. Without one, they are 0.
-  template <detail::Factor T>
+  template <concepts::MmaOperand T>
   MmaShape mma_shape() const {
     if (!has_mma<T>()) return {};
     return {capabilities_.mma_rows, capabilities_.mma_columns, capabilities_.mma_depth_bytes / u32{sizeof(T)}};

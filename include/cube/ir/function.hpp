@@ -95,6 +95,7 @@ class Function {
 
   Type type(Value value) const { return values_[value.id].type; }
   Scalar index_type() const { return signature.index_type; }
+  const detail::Capabilities& capabilities() const { return detail::capabilities_of(signature.target); }
   u32 plane_dim() const { return signature.target.plane_dim(); }
   Type mask_type() const { return plane_mask_type(plane_dim()); }
   u64 full_mask() const { return first_units(plane_dim()); }

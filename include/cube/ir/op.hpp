@@ -273,7 +273,7 @@ inline constexpr u32 terminator = 32;
   X(plane_mask,     "",       value,        any,     none,           convergent)                           \
   X(sync_plane,     "v",      jump,         integer, none,           convergent | ordering)                \
   X(ballot,         "vv",     ballot,       integer, none,           convergent)                           \
-  /* (mask, value, a number below 32). */                                                                  \
+  /* (mask, value, a u32 below the size of a plane). */                                                    \
   X(shuffle,        "vvv",    shuffle,      integer, shuffle,        convergent)                           \
   /* (mask, a 32-bit integer). */                                                                          \
   X(plane_reduce,   "vv",     plane_reduce, integer, reduce,         convergent)                           \

@@ -60,7 +60,6 @@ struct Type {
 };
 
 inline constexpr Type boolean = Type::of(Scalar::boolean);
-/// One bit for each unit of a plane.
 
 /// The type of a set of a plane's units, with one bit for each.
 constexpr Type plane_mask_type(u32 plane_dim) { return Type::of(plane_dim > 32 ? Scalar::u64 : Scalar::u32); }

@@ -11,8 +11,8 @@
 
 namespace cube::ir {
 
-/// The bytes of parameters that every supported driver and GPU accepts.
-inline constexpr u32 max_parameter_bytes = 4096;
+// TRANSITIONAL: this goes once nothing uses it.
+inline constexpr u32 max_parameter_bytes = detail::cuda_parameter_bytes;
 
 /// Fields are sorted by these numbers, and reads with equal ones share a field.
 using InfoOrder = std::array<u32, 6>;
@@ -40,7 +40,7 @@ inline InfoOrder info_order(const Node& read, Scalar type) {
 /// Replaces the ops that read an argument by `info`, and fills in the function's layout. Ranks are
 /// part of a specialization, so every offset is a constant. The struct is a grid constant if it fits into
 /// `parameter_bytes` beside the buffers' addresses, and is otherwise read through a pointer.
-inline void lay_out_launch_info(Function& function, u32 parameter_bytes = max_parameter_bytes) {
+inline void lay_out_launch_info(Function& function, u32 parameter_bytes) {
   InfoLayout layout;
   std::map<InfoOrder, std::vector<NodeId>> reads;
   for (const Node& node : function.nodes()) {

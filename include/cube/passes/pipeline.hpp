@@ -91,7 +91,7 @@ inline Function lower(const Function& traced, Observer observe = nullptr) {
   const bool is_narrowed = traced.index_type() == Scalar::u32;
   Function function =
       is_narrowed ? run_passes(traced, narrowing_pass() + 1, end, observe) : rewrite_trace(traced, end, observe);
-  lay_out_launch_info(function);
+  lay_out_launch_info(function, function.capabilities().max_parameter_bytes);
   if (observe != nullptr) observe("launch information", function);
   return function;
 }

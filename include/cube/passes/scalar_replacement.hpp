@@ -57,7 +57,8 @@ class ScalarReplacer final : public Rewriter {
       }
     }
     // A copy from out of bounds reads no bytes, and so writes zeros.
-    if (has_source) operands[2] = builder.value(Op::select, {has_source, operands[2], builder.zero(mask_type)});
+    if (has_source)
+      operands[2] = builder.value(Op::select, {has_source, operands[2], builder.zero(result.type(operands[2]))});
     if (!in_bounds) return static_cast<void>(copy(node, operands));
     if (node.results.size() == 1 && is_checked(node.result())) {
       define(node.result(), {rebuild(builder, source, node, operands).result(), in_bounds});

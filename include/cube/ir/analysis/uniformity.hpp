@@ -13,8 +13,10 @@ namespace cube::ir {
 /// For a function without slots. It assumes the best of every value, and weakens that until nothing changes.
 class Uniformity {
  public:
-  /// A processor may run fewer units together than a plane has: a power of two.
-  explicit Uniformity(const Function& function, u32 units = detail::plane_units)
+  explicit Uniformity(const Function& function) : Uniformity(function, function.plane_dim()) {}
+
+  /// For a target that runs only `units` units of a plane together, which is a power of two.
+  Uniformity(const Function& function, u32 units)
       : function_(function),
         units_(units),
         spread_(function.value_count()),

@@ -22,7 +22,8 @@ struct Interval {
 
 inline u64 most_cubes(const Function& function, u32 axis) {
   const Geometry& geometry = function.signature.geometry;
-  return std::min<u64>(detail::max_cubes[axis], geometry.largest_size() / detail::volume(geometry.units));
+  return std::min(detail::along(function.capabilities().max_cubes, axis),
+                  geometry.largest_size() / detail::volume(geometry.units));
 }
 
 /// Of a node without operands.

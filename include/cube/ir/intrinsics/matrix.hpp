@@ -10,6 +10,9 @@
 
 namespace cube::ir {
 
+/// The instructions that this file describes run on 32 lanes, so only a target with planes of that size has them.
+inline constexpr u32 mma_lanes = 32;
+
 /// A matrix's part in `sum += a * b`.
 enum class Role : u8 { a, b, sum };
 
@@ -26,7 +29,7 @@ struct LaneTable {
   u32 rows, columns;
   Position by_lane[5], by_element[4];
 
-  constexpr u32 elements() const { return rows * columns / detail::plane_units; }
+  constexpr u32 elements() const { return rows * columns / mma_lanes; }
   constexpr Position at(u32 lane, u32 element) const {
     Position position;
     for (u32 bit = 0; bit < 5; ++bit) position = position + (lane >> bit & 1 ? by_lane[bit] : Position{});
@@ -55,7 +58,7 @@ constexpr const LaneTable& lane_table(Role role, Scalar type) {
 constexpr Scalar sum_type(Scalar factor) { return is_float(factor) ? Scalar::f32 : Scalar::i32; }
 
 /// Four planes multiply together in a `group_mma`, each for 16 rows.
-inline constexpr u32 group_units = 4 * detail::plane_units, group_rows = 64;
+inline constexpr u32 group_units = 4 * mma_lanes, group_rows = 64;
 /// What one instruction takes of each row of `a` and each column of `b`.
 inline constexpr u32 depth_bytes = 32;
 

@@ -20,7 +20,7 @@ class SuspectValues {
  public:
   explicit SuspectValues(const Function& function)
       : function_(function), uniformity_(function), is_suspect_(function.value_count()) {
-    find_shuffles(Function::body, detail::volume(function.signature.geometry.units) % detail::plane_units == 0);
+    find_shuffles(Function::body, detail::volume(function.signature.geometry.units) % function.plane_dim() == 0);
     has_any_ = has_changed_;
     while (std::exchange(has_changed_, false)) spread(Function::body, nullptr);
   }
@@ -154,12 +154,13 @@ class ShuffleChecker final : public Rewriter {
   }
 
   Value derive_shuffled(const Node& node) {
-    const auto number = [&](u64 bits) { return builder.constant(mask_type, bits); };
+    const auto number = [&](u64 bits) { return builder.constant(source.mask_type(), bits); };
     const Value mask = mapped(node.operands[0]), x = node.operands[1];
     const Value sound = suspects_.contains(x) ? op(Op::ballot, mask, negated(undefined(x))) : mask;
     Value from = mapped(node.operands[2]);
     if (node.get<ShuffleAttributes>().kind == Shuffle::bit_xor) from = op(Op::bit_xor, from, builder.unit_position());
-    const Value bit = op(Op::shr, sound, op(Op::rem, from, number(detail::plane_units)));
+    const Value plane_dim = builder.constant(Type::of(Scalar::u32), source.plane_dim());
+    const Value bit = op(Op::shr, sound, op(Op::rem, from, plane_dim));
     return op(Op::equal, op(Op::bit_and, bit, number(1)), number(0));
   }
 

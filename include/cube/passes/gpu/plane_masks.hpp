@@ -63,7 +63,7 @@ class MaskDeriver final : public Rewriter {
     into = {into.asks || more.asks, into.exits || more.exits, into.thins || more.thins};
   }
 
-  Value number(u64 bits) { return builder.constant(mask_type, bits); }
+  Value number(u64 bits) { return builder.constant(source.mask_type(), bits); }
   Value truth(bool holds) { return builder.constant(boolean, holds); }
   Value ballot(Value mask, Value condition) { return builder.value(Op::ballot, {mask, condition}); }
   Value slot(Type type) { return builder.value(Op::slot, type.pointer_in(Space::slot)); }
@@ -72,13 +72,14 @@ class MaskDeriver final : public Rewriter {
 
   Value initial_mask() {
     const Dim3& units = source.signature.geometry.units;
-    const u64 count = detail::volume(units), in_last = count % detail::plane_units;
-    if (in_last == 0) return number(full_mask);
-    const Value partial = number((u64{1} << in_last) - 1);
+    const u64 count = detail::volume(units), in_last = count % source.plane_dim();
+    if (in_last == 0) return number(source.full_mask());
+    const Value partial = number(first_units(in_last));
     if (count == in_last) return partial;
     const Value position = builder.unit_position();
     return builder.value(Op::select,
-                         {builder.value(Op::less, {position, number(count - in_last)}), number(full_mask), partial});
+                         {builder.value(Op::less, {position, builder.constant(result.type(position), count - in_last)}),
+                          number(source.full_mask()), partial});
   }
 
   void rewrite(const Node& node) override {

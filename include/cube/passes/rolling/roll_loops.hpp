@@ -106,7 +106,7 @@ class LoopRoller final : public Rewriter {
       output.column = arrays[output.array].columns++;
       bytes += u64{type.bytes()} * repeat.rounds;
     }
-    if (bytes != 0 && local_bytes_ + bytes > detail::max_local_bytes / 2) return false;
+    if (bytes != 0 && local_bytes_ + bytes > source.capabilities().max_local_bytes / 2) return false;
     local_bytes_ += bytes;
     return true;
   }
