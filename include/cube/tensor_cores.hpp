@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/cube.hpp>
+#include <cube/lang/tensor_cores/amx.hpp>
 #include <cube/lang/tensor_cores/async_copy.hpp>
 #include <cube/lang/tensor_cores/barriers.hpp>
 #include <cube/lang/tensor_cores/fragment.hpp>

@@ -27,6 +27,7 @@ inline ir::Value atomic(Op op, const Place& place, Span<ir::Value> values, Order
         {"an atomic needs global or shared memory, and only this unit can reach a LocalArray or a variable. "
          "Use plain assignment"});
   }
+  require_atomics(trace.type(operands[0]).scalar);
   const Order refused = op == Op::atomic_load ? Order::release : Order::acquire;
   if (info(op).rule != ir::Rule::exchange && (ordering.order == refused || ordering.order == Order::acq_rel)) {
     trace.fail(
@@ -40,14 +41,13 @@ inline ir::Value atomic(Op op, const Place& place, Span<ir::Value> values, Order
   return node.results.size() == 1 ? node.result() : ir::Value{};
 }
 
-/// No GPU has an instruction for the minimum or maximum of floats, and none before sm_90 for a sum of bf16. Those retry
-/// until no other unit has come between.
+/// No GPU has an instruction for the minimum or maximum of floats, and some have none for a sum of bf16. Those updates
+/// are recorded as a compare-and-swap loop.
 inline ir::Value atomic_update(ir::Update update, const Place& place, ir::Value x, Ordering ordering) {
   Trace& trace = Trace::current();
   const ir::Type type = trace.type(x);
-  const bool retries =
-      (is_float(type.scalar) && (update == ir::Update::min || update == ir::Update::max)) ||
-      (update == ir::Update::add && !capabilities_of(trace.signature().target).native_atomic_add.contains(type.scalar));
+  const bool retries = (is_float(type.scalar) && (update == ir::Update::min || update == ir::Update::max)) ||
+                       (update == ir::Update::add && !capabilities().native_atomic_add.contains(type.scalar));
   if (!retries) return atomic(Op::atomic_update, place, {x}, ordering, update);
   const Place seen = variable({type.scalar}, atomic(Op::atomic_load, place, {}, {Order::relaxed, ordering.scope}));
   const auto attempt = [&] {

@@ -1,6 +1,7 @@
 // Reductions and scans over a whole cube, written in the kernel language. Units that have exited take no part.
 #pragma once
 
+#include <algorithm>
 #include <cube/lang/assignment.hpp>
 #include <cube/lang/atomics.hpp>
 #include <cube/lang/bits.hpp>
@@ -10,11 +11,12 @@
 #include <cube/lang/topology.hpp>
 #include <cube/lang/values/containers.hpp>
 #include <cube/lang/values/views.hpp>
+#include <vector>
 
 namespace cube {
 namespace detail {
 
-inline u32 plane_count(SourceLocation at) { return static_cast<u32>(divide_up(cube_dim(at), plane_units)); }
+inline u32 plane_count(SourceLocation at) { return static_cast<u32>(divide_up(cube_dim(at), plane_dim(at))); }
 
 inline void wait_for_planes(SourceLocation at) {
   Trace& trace = Trace::current(at);
@@ -27,21 +29,64 @@ inline void end_exchange(SourceLocation at) {
   if (Trace::current().is_in_loop()) wait_for_planes(at);
 }
 
-/// Bit `k` is set if plane `k` has units here. A plane that has exited cannot say so, which is why those that are here
-/// first clear a byte for every plane, and then set their own.
-inline proxy::Value<u32> wait_for_present_planes(const proxy::Value<bool>& speaks, SourceLocation at) {
-  constexpr u32 gathers_bytes = 0x01020408;  // A product with it has bit 0 of byte k in bit 24 + k.
-  const auto words = static_cast<u32>(divide_up(plane_count(at), sizeof(u32)));
-  const SharedMemory<u32> marks(words, at);
+/// A set of the planes of a cube, as a bit for each in as many 32-bit words as that takes.
+struct PlaneSet {
+  using Word = proxy::Value<u32>;
+  static constexpr u32 word_bits = 32;
+
+  std::vector<Word> words;
+
+  auto contains(u32 plane) const { return (words[plane / word_bits] & 1U << plane % word_bits) != 0; }
+
+  /// The set must not be empty.
+  Word first() const {
+    ir::Value found = recorded(countr_zero(words[0]));
+    for (u32 k = 1; k < words.size(); ++k) {
+      const Word earlier(found);
+      found = recorded(blend(earlier == k * word_bits, earlier + countr_zero(words[k]), earlier));
+    }
+    return Word(found);
+  }
+
+  PlaneSet without_first() const {
+    PlaneSet rest{{evaluated(words[0] & (words[0] - 1))}};
+    if (words.size() == 1) return rest;
+    const Word removed = first();
+    for (u32 k = 1; k < words.size(); ++k)
+      rest.words.push_back(evaluated(blend(removed < k * word_bits, words[k], words[k] & (words[k] - 1))));
+    return rest;
+  }
+
+  /// The members that are less than `plane`. A shift by 32 or more gives 0, which keeps the whole word.
+  PlaneSet below(const Word& plane) const {
+    PlaneSet lower{{evaluated(words[0] & ((1U << plane) - 1))}};
+    for (u32 k = 1; k < words.size(); ++k)
+      lower.words.push_back(evaluated(words[k] & ((1U << saturating_sub(plane, k * word_bits)) - 1)));
+    return lower;
+  }
+};
+
+/// Waits for the other planes, and returns those that have active units. A plane that has exited cannot say so, so the
+/// leaders of the active planes first clear a byte for every plane, and then set their own.
+inline PlaneSet wait_for_present_planes(const proxy::Value<bool>& speaks, SourceLocation at) {
+  constexpr u32 gather_bytes = 0x01020408;  // Multiplying by this moves bit 0 of byte k to bit 24 + k.
+  constexpr u32 flag_words_per_word = PlaneSet::word_bits / sizeof(u32);
+  const auto flag_words = static_cast<u32>(divide_up(plane_count(at), sizeof(u32)));
+  const SharedMemory<u32> flags(flag_words, at);
   if_({speaks, at}, [&] {
-    for (u32 k = 0; k < words; ++k) atomic_store(marks[{k, at}], 0, Order::relaxed, Scope::cube);
+    for (u32 k = 0; k < flag_words; ++k) atomic_store(flags[{k, at}], 0, Order::relaxed, Scope::cube);
   });
   wait_for_planes(at);
-  if_({speaks, at}, [&] { reinterpret<u8>(marks, at).unchecked({plane_pos(at), at}) = 1; });
+  if_({speaks, at}, [&] { reinterpret<u8>(flags, at).unchecked({plane_pos(at), at}) = 1; });
   wait_for_planes(at);
-  Var<u32> present(at);
-  for (u32 k = 0; k < words; ++k) present |= marks[{k, at}] * gathers_bytes >> 24 << 4 * k;
-  return evaluated(present);
+  PlaneSet active;
+  for (u32 first = 0; first < flag_words; first += flag_words_per_word) {
+    Var<u32> word(at);
+    for (u32 k = 0; k < std::min(flag_words_per_word, flag_words - first); ++k)
+      word |= flags[{first + k, at}] * gather_bytes >> 24 << 4 * k;
+    active.words.push_back(evaluated(word));
+  }
+  return active;
 }
 
 /// Records both. Once the trace is complete, `whole` is kept if every unit of the cube is sure to be there.
@@ -78,10 +123,10 @@ proxy::Value<V> combine_planes(const proxy::Value<V>& x, const F& combine, Sourc
   const auto other = [&] {
     const proxy::Value<bool> speaks = plane_elect(at);
     const SharedMemory<V> partial = share_among_planes(x, speaks, at);
-    const proxy::Value<u32> present = wait_for_present_planes(speaks, at), rest = evaluated(present & (present - 1));
-    Var<V> total(partial.unchecked({countr_zero(present), at}), at);
+    const PlaneSet present = wait_for_present_planes(speaks, at), rest = present.without_first();
+    Var<V> total(partial.unchecked({present.first(), at}), at);
     for (u32 plane = 1; plane < planes; ++plane) {
-      if_({(rest & 1U << plane) != 0, at}, [&] { total = combine(evaluated(total), evaluated(partial[{plane, at}])); });
+      if_({rest.contains(plane), at}, [&] { total = combine(evaluated(total), evaluated(partial[{plane, at}])); });
     }
     end_exchange(at);
     return evaluated(total);
@@ -95,7 +140,8 @@ proxy::Value<V> sum_of_earlier_planes(const proxy::Value<V>& inclusive, SourceLo
   const u32 planes = plane_count(at);
   if (planes == 1) return evaluated(Var<V>(at));
   const auto whole = [&] {
-    const SharedMemory<V> partial = share_among_planes(inclusive, evaluated(unit_pos_plane(at) == plane_units - 1), at);
+    const SharedMemory<V> partial =
+        share_among_planes(inclusive, evaluated(unit_pos_plane(at) == plane_dim(at) - 1), at);
     wait_for_planes(at);
     Var<V> before(at);
     for (u32 plane = 0; plane + 1 < planes; ++plane)
@@ -106,10 +152,11 @@ proxy::Value<V> sum_of_earlier_planes(const proxy::Value<V>& inclusive, SourceLo
   const auto other = [&] {
     const proxy::Value<bool> speaks(record::Plane(at).is_last());
     const SharedMemory<V> partial = share_among_planes(inclusive, speaks, at);
-    const proxy::Value<u32> earlier = evaluated(wait_for_present_planes(speaks, at) & ((1U << plane_pos(at)) - 1));
+    const proxy::Value<u32> own_plane = plane_pos(at);
+    const PlaneSet earlier = wait_for_present_planes(speaks, at).below(own_plane);
     Var<V> before(at);
     for (u32 plane = 0; plane + 1 < planes; ++plane)
-      if_({(earlier & 1U << plane) != 0, at}, [&] { before += partial[{plane, at}]; });
+      if_({earlier.contains(plane), at}, [&] { before += partial[{plane, at}]; });
     end_exchange(at);
     return evaluated(before);
   };

@@ -1,7 +1,8 @@
-// print and assert_.
+// Output and checks in a kernel: print, assert_ and check_bounds.
 #pragma once
 
 #include <cube/lang/logic.hpp>
+#include <cube/lang/operators.hpp>
 #include <cube/lang/record/control.hpp>
 #include <cube/support/span.hpp>
 #include <string>
@@ -64,6 +65,15 @@ inline void assertion(ir::Value holds, const std::string& message) {
   jump(Op::exit, trace.value(Op::bit_not, {holds}));
 }
 
+inline void report_bounds(ir::Value is_in_range, ir::Value index, ir::Value size, const std::string& message) {
+  Trace& trace = Trace::current();
+  if (message.find("{}") == std::string::npos) {
+    trace.fail({"the message ", quote(message), " of check_bounds has no place for the index. Write {} in it"});
+  }
+  trace.add(Op::report, {is_in_range, index, trace.cast(size, trace.function().index_type())},
+            ir::CheckAttributes{.text = trace.intern(message), .is_unmaskable = true});
+}
+
 }  // namespace record
 
 namespace proxy {
@@ -92,6 +102,20 @@ void print(detail::proxy::Format format, X... values) {
 /// Bounds and NDEBUG do not turn it off.
 inline void assert_(const detail::proxy::Condition& condition, std::string_view message = {}) {
   detail::record::assertion(condition.value, std::string(message));
+}
+
+/// A bounds check with the author's own message. It returns whether `0 <= index < size`. Where that is false the unit
+/// goes on, and the next `sync` or `download` throws a BoundsError, whatever the kernel's Bounds. In the message, `{}`
+/// stands for the index, and a later `{size}` for the size.
+template <detail::DeviceValue I, detail::Operand N>
+detail::proxy::Value<bool> check_bounds(const I& index, N size, std::string_view message,
+                                        SourceLocation at = SourceLocation::here()) {
+  using namespace detail;
+  const proxy::Value<value_t<I>> position(proxy::Index(index, at).value);
+  const proxy::Value<value_t<N>> limit(proxy::Index(size, at).value);
+  const proxy::Value<bool> is_in_range = position >= 0 && position < limit;
+  record::report_bounds(recorded(is_in_range), recorded(position), recorded(limit), std::string(message));
+  return is_in_range;
 }
 
 }  // namespace cube

@@ -37,7 +37,8 @@ auto plane_vote(const X& x, SourceLocation at) {
     Trace& trace = Trace::current();
     const bool is_all = op == ir::Op::bit_and;
     const ir::Value votes = plane.ballot(is_all ? trace.value(ir::Op::bit_not, {truth}) : truth);
-    return proxy::Value<bool>(trace.value(is_all ? ir::Op::equal : ir::Op::not_equal, {votes, record::count(0)}));
+    return proxy::Value<bool>(
+        trace.value(is_all ? ir::Op::equal : ir::Op::not_equal, {votes, trace.zero(trace.type(votes))}));
   }
 }
 

@@ -105,8 +105,7 @@ inline detail::proxy::Value<usize> cube_count(SourceLocation at = SourceLocation
 
 /// The units in a full plane: a host number.
 inline u32 plane_dim(SourceLocation at = SourceLocation::here()) {
-  detail::Trace::current(at);
-  return detail::plane_units;
+  return detail::Trace::current(at).function().plane_dim();
 }
 
 /// Which plane of its cube the unit is in.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/core/number.hpp>
+#include <cube/lang/record/requirements.hpp>
 #include <cube/lang/record/trace.hpp>
 #include <cube/lang/values/operand_type.hpp>
 
@@ -114,6 +115,7 @@ inline ir::Value divide(Op op, ir::Value x, ir::Value divisor, SourceLocation at
 /// Records a lane-wise op, on operands that are converted and broadcast to suit its result.
 inline ir::Value lane_wise(Op op, Form form, Span<ir::Value> x, SourceLocation at = {}) {
   Trace& trace = Trace::current();
+  require_type(form);
   const ir::Type result = type_of(form);
   const auto wide = [&](ir::Value value) { return trace.broadcast(value, result.width); };
   switch (info(op).rule) {

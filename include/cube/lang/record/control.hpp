@@ -270,7 +270,11 @@ inline bool close_range(ir::RegionId body) {
 
 inline void barrier(Op op, SourceLocation at) {
   Trace& trace = Trace::current(at);
-  op == Op::sync_plane ? trace.add(op, {trace.value(Op::plane_mask, ir::mask_type)}) : trace.add(op, {});
+  if (op == Op::sync_plane) {
+    trace.add(op, {trace.value(Op::plane_mask, trace.function().mask_type())});
+  } else {
+    trace.add(op, {});
+  }
   trace.note_write();
 }
 

@@ -64,6 +64,7 @@ struct Place {
 /// A new variable, which holds zero unless it is given a value.
 inline Place variable(Form form, ir::Value initial = {}, SourceLocation at = {}) {
   Trace& trace = Trace::current(at);
+  require_type(form);
   const ir::Value slot = trace.value(Op::slot, type_of(form).pointer_in(ir::Space::slot));
   if (initial) trace.add(Op::store, {slot, initial});
   return {trace.handle(slot)};

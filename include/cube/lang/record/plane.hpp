@@ -36,8 +36,9 @@ class Plane {
  public:
   explicit Plane(SourceLocation at)
       : trace_(Trace::current(at)),
-        mask_(trace_.value(Op::plane_mask, ir::mask_type)),
-        lane_(op(Op::rem, linear(Op::unit_index), count(plane_units))) {}
+        size_(trace_.function().plane_dim()),
+        mask_(trace_.value(Op::plane_mask, trace_.function().mask_type())),
+        lane_(op(Op::rem, linear(Op::unit_index), count(size_))) {}
 
   ir::Value ballot(ir::Value condition) const { return op(Op::ballot, mask_, condition); }
   ir::Value is_first() const { return op(Op::equal, lane_, trace_.value(Op::countr_zero, {mask_})); }
@@ -51,12 +52,13 @@ class Plane {
   /// From `distance` units up or down. A unit gets its own value if there is no unit there.
   ir::Value shift(ir::Shuffle kind, ir::Value x, ir::Value distance) const {
     const ir::Value wide = saturate(distance, Scalar::u32);
-    const ir::Value steps = pick(op(Op::less, wide, count(plane_units)), wide, count(0));
+    const ir::Value steps = pick(op(Op::less, wide, count(size_)), wide, count(0));
     return by_fullness(
         x, [&] { return shuffle(kind, x, steps); },
         [&] {
           const ir::Value source = op(kind == ir::Shuffle::up ? Op::sub : Op::add, lane_, steps);
-          const ir::Value is_there = op(Op::not_equal, op(Op::bit_and, op(Op::shr, mask_, source), count(1)), count(0));
+          const ir::Value is_there =
+              op(Op::not_equal, op(Op::bit_and, op(Op::shr, mask_, source), mask_of(1)), mask_of(0));
           return shuffle(ir::Shuffle::index, x, pick(is_there, source, lane_));
         });
   }
@@ -67,7 +69,7 @@ class Plane {
     const bool may_differ = !is_symmetric && trace_.signature().options.fuse && is_float(trace_.type(x).scalar);
     const auto butterfly = [&] {
       ir::Value total = x;
-      for (u32 distance = plane_units / 2; distance > 0; distance /= 2) {
+      for (u32 distance = size_ / 2; distance > 0; distance /= 2) {
         total = combine(total, shuffle(ir::Shuffle::bit_xor, total, count(distance)));
       }
       return may_differ ? shuffle(ir::Shuffle::index, total, count(0)) : total;
@@ -98,7 +100,7 @@ class Plane {
   ir::Value inclusive_scan(ir::Value x, Combiner combine) const {
     const auto dense = [&] {
       ir::Value total = x;
-      for (u32 distance = 1; distance < plane_units; distance *= 2) {
+      for (u32 distance = 1; distance < size_; distance *= 2) {
         const ir::Value before = shuffle(ir::Shuffle::up, total, count(distance));
         total = extend(op(Op::less_equal, count(distance), lane_), before, total, combine);
       }
@@ -110,12 +112,13 @@ class Plane {
   /// The value of the unit before each; the first gets zero.
   ir::Value previous(ir::Value x) const {
     const ir::Value source = unit_before();
-    const ir::Value has_one = op(Op::less, source, count(plane_units));
+    const ir::Value has_one = op(Op::less, source, count(size_));
     return pick(has_one, shuffle(ir::Shuffle::index, x, pick(has_one, source, lane_)), trace_.zero(trace_.type(x)));
   }
 
  private:
   ir::Value op(Op which, ir::Value a, ir::Value b) const { return trace_.value(which, {a, b}); }
+  ir::Value mask_of(u64 bits) const { return trace_.constant(trace_.type(mask_), bits); }
   ir::Value shuffle(ir::Shuffle kind, ir::Value x, ir::Value source, bool has_named_source = false) const {
     return trace_.value(Op::shuffle, {mask_, x, source},
                         ir::ShuffleAttributes{.kind = kind, .has_named_source = has_named_source});
@@ -126,15 +129,15 @@ class Plane {
 
   /// The highest unit of a mask; above all units if there is none.
   ir::Value highest_of(ir::Value mask) const {
-    return op(Op::sub, count(plane_units - 1), trace_.value(Op::countl_zero, {mask}));
+    return op(Op::sub, count(bits_of(trace_.type(mask).scalar) - 1), trace_.value(Op::countl_zero, {mask}));
   }
   ir::Value unit_before() const {
-    return highest_of(op(Op::bit_and, mask_, op(Op::sub, op(Op::shl, count(1), lane_), count(1))));
+    return highest_of(op(Op::bit_and, mask_, op(Op::sub, op(Op::shl, mask_of(1), lane_), mask_of(1))));
   }
 
   template <class Full, class Other>
   ir::Value by_fullness(ir::Value like, const Full& full, const Other& other) const {
-    return either(op(Op::equal, mask_, count(ir::full_mask)), trace_.type(like), full, other);
+    return either(op(Op::equal, mask_, mask_of(trace_.function().full_mask())), trace_.type(like), full, other);
   }
 
   /// The user's function sees only values that belong together.
@@ -146,16 +149,17 @@ class Plane {
   /// Each unit knows the one before it, and at each step learns the one that this one knew: twice as far back.
   ir::Value sparse_scan(ir::Value total, Combiner combine) const {
     ir::Value source = unit_before();
-    for (u32 reach = 1; reach < plane_units; reach *= 2) {
-      const ir::Value has_one = op(Op::less, source, count(plane_units)), from = pick(has_one, source, lane_);
+    for (u32 reach = 1; reach < size_; reach *= 2) {
+      const ir::Value has_one = op(Op::less, source, count(size_)), from = pick(has_one, source, lane_);
       const ir::Value before = shuffle(ir::Shuffle::index, total, from);
-      if (2 * reach < plane_units) source = shuffle(ir::Shuffle::index, source, from);
+      if (2 * reach < size_) source = shuffle(ir::Shuffle::index, source, from);
       total = extend(has_one, before, total, combine);
     }
     return total;
   }
 
   Trace& trace_;
+  u32 size_;
   ir::Value mask_, lane_;
 };
 

@@ -1,37 +1,56 @@
-// Records a product on a processor's AMX tiles, for the kernel library. ir/intrinsics/amx.hpp has the layout of the
-// operands.
+// amx_multiply: a matrix product on the tile registers of Intel's AMX, for the `cpu` device.
 #pragma once
 
 #include <cube/ir/intrinsics/amx.hpp>
-#include <cube/lang/tensor_cores/operands.hpp>
+#include <cube/lang/operators.hpp>
+#include <cube/lang/topology.hpp>
 #include <cube/lang/values/containers.hpp>
 #include <cube/lang/values/variable.hpp>
 
-namespace cube::detail {
+namespace cube {
 
-/// Each unit that is here sets its `sums` to a product of at least one step, or adds that to them. The rows of both
-/// halves of `b` are `b_pitch` words apart. The `check` device runs it too, whatever it stands in for.
+/// The sizes of what `amx_multiply` takes. A word is a `u32` that holds two `bf16` which are neighbours along k.
+///
+///     sums   f32   [row][column]
+///     a      word  [step][row][pair]
+///     b      word  [step][pair][column], as a left and a right half of `tile_side` columns each
+struct AmxLayout {
+  static constexpr u32 tile_side = ir::amx::tile_side;    ///< the rows, and the words per row, of a tile register: 16
+  static constexpr u32 side = ir::amx::side;              ///< the rows and the columns of the result: 32
+  static constexpr u32 sum_count = ir::amx::sum_count;    ///< the elements of the result
+  static constexpr u32 depth = ir::amx::depth;            ///< how far one step advances along k: 32
+  static constexpr u32 pairs = ir::amx::pairs;            ///< the same in words
+  static constexpr u32 step_words = ir::amx::step_words;  ///< the words of `a` in one step
+};
+
+/// Each unit that calls this computes `sums = a * b`, or `sums += a * b` if `accumulates`, over `steps` steps along k,
+/// of which there must be at least one. The rows of each half of `b` are `b_pitch` words apart. It needs
+/// `target().has_amx()`, except that the `check` device always runs it.
 inline void amx_multiply(const Slice<f32>& sums, const Slice<const u32>& a, const Slice<const u32>& b_left,
-                         const Slice<const u32>& b_right, u32 b_pitch, const Var<u32>& steps, const Var<bool>& adds,
-                         SourceLocation at = SourceLocation::here()) {
-  namespace amx = ir::amx;
+                         const Slice<const u32>& b_right, u32 b_pitch, const Var<u32>& steps,
+                         const Var<bool>& accumulates, SourceLocation at = SourceLocation::here()) {
+  using namespace detail;
   Trace& trace = Trace::current(at);
-  const Target& target = trace.signature().target;
-  record::require(target.has_amx() || (!target.has_ptx() && target.simd_bytes() == 0), "amx_multiply", "AMX",
-                  "has_amx()");
-  const auto first_of = [&](const record::Window& window, const Var<u64>& count) {
+  if (const Capabilities& device = record::capabilities(); !device.has_amx && !device.is_interpreted)
+    record::fail_unsupported("amx_multiply needs AMX", "has_amx()");
+  const auto checked_start = [&](const record::Window& window, const Var<u64>& count) {
     const ir::Value first = use(window.at(record::count(0), record::Check::on).pointer);
     if (trace.type(first).space == ir::Space::local)
       trace.fail({"amx_multiply cannot take a LocalArray. Use SharedMemory"});
     return window.guarded(first, recorded(count - 1), use(window.reach), record::Check::on);
   };
-  const Var<u64> b_words = (cast<u64>(steps) * amx::pairs - 1) * b_pitch + amx::tile_side;
+  const Var<u64> b_words = (cast<u64>(steps) * AmxLayout::pairs - 1) * b_pitch + AmxLayout::tile_side;
   trace.add(ir::Op::amx_multiply,
-            {first_of(Access::window(sums), amx::sum_count),
-             first_of(Access::window(a), cast<u64>(steps) * amx::step_words), first_of(Access::window(b_left), b_words),
-             first_of(Access::window(b_right), b_words), recorded(steps), recorded(adds)},
+            {checked_start(Access::window(sums), AmxLayout::sum_count),
+             checked_start(Access::window(a), cast<u64>(steps) * AmxLayout::step_words),
+             checked_start(Access::window(b_left), b_words), checked_start(Access::window(b_right), b_words),
+             recorded(steps), recorded(accumulates)},
             ir::AmxAttributes{.b_pitch = b_pitch});
   trace.note_write();
 }
 
-}  // namespace cube::detail
+namespace detail {
+using cube::amx_multiply;  // TRANSITIONAL
+}
+
+}  // namespace cube

@@ -11,12 +11,8 @@ namespace cube {
 namespace detail {
 namespace record {
 
-inline void require_copies(const char* what, SourceLocation at) {
-  require(target(at).has_async_copy(), what, "sm_80", "has_async_copy()");
-}
-
 inline void copy_async(const Place& to, const Place& from, SourceLocation at) {
-  require_copies("copy_async", at);
+  require_async_copy("copy_async", at);
   Trace& trace = Trace::current();
   const ir::Type target = trace.type(use(to.pointer)), source = trace.type(use(from.pointer));
   if (target.space != ir::Space::shared || source.space != ir::Space::global) {
@@ -57,19 +53,19 @@ void copy_async(detail::proxy::Element<T>&& to, detail::proxy::Element<U>&& from
 template <detail::TileElement T, detail::MaybeConst<T> U>
 void copy_async(const SharedTile<T>& tile, const Tensor<U>& tensor, detail::proxy::Corner corner,
                 SourceLocation at = SourceLocation::here()) {
-  detail::record::require_copies("copy_async", at);
+  detail::record::require_async_copy("copy_async", at);
   detail::tile_copy("copy_async", tile, tensor, corner, at).by_units();
 }
 
 /// Makes a group of the unit's calls of `copy_async` since the last, even if there were none.
 inline void commit_copies(SourceLocation at = SourceLocation::here()) {
-  detail::record::require_copies("commit_copies", at);
+  detail::record::require_async_copy("commit_copies", at);
   detail::Trace::current().add(ir::Op::commit_group, {}, ir::QueueAttributes{.queue = ir::Queue::copies});
 }
 
 /// Waits until only the unit's latest `pending` groups may still run. Other units need a barrier after this.
 inline void wait_for_copies(detail::proxy::Count pending = 0, SourceLocation at = SourceLocation::here()) {
-  detail::record::require_copies("wait_for_copies", at);
+  detail::record::require_async_copy("wait_for_copies", at);
   detail::record::wait(ir::Queue::copies, pending);
 }
 
@@ -91,14 +87,14 @@ void store_tile_async(const SharedTile<T>& tile, const Tensor<T>& tensor, detail
 
 /// Waits until only the unit's latest `pending` calls of `store_tile_async` may still read their tiles.
 inline void wait_for_stores(detail::proxy::Count pending = 0, SourceLocation at = SourceLocation::here()) {
-  detail::record::require(target(at).has_tensor_copy(), "wait_for_stores", "sm_90", "has_tensor_copy()");
+  detail::record::require_tensor_copy("wait_for_stores", at);
   detail::record::wait(ir::Queue::stores, pending);
 }
 
 /// Lets tile copies and `multiply_add_async` see this unit's earlier writes, by `copy_async` too, and keeps tile loads
 /// from overtaking its earlier reads. It comes before the barrier that tells the units which begin those.
 inline void fence_for_async(SourceLocation at = SourceLocation::here()) {
-  detail::record::require(target(at).has_tensor_copy(), "fence_for_async", "sm_90", "has_tensor_copy()");
+  detail::record::require_tensor_copy("fence_for_async", at);
   detail::Trace::current().add(ir::Op::proxy_fence, {});
 }
 

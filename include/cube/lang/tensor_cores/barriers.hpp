@@ -41,7 +41,7 @@ class Barriers {
   /// It holds a `sync_cube()`, and stands outside all branches and loops.
   Barriers(detail::proxy::Count count, detail::proxy::Count arrivals, SourceLocation at = SourceLocation::here()) {
     using namespace detail;
-    record::require(target(at).has_async_copy(), "Barriers", "sm_80", "has_async_copy()");
+    record::require_async_copy("Barriers", at);
     Trace& trace = Trace::current();
     if (trace.region != ir::Function::body)
       trace.fail({"Barriers are set up once, by the whole cube. Declare them outside all branches and loops"});
@@ -78,7 +78,9 @@ class NamedBarrier {
   /// `name` is from 0 to 14. It opens whenever `units` units have come.
   NamedBarrier(detail::proxy::Index name, detail::proxy::Count units)
       : name_(detail::keep(detail::recorded(detail::record::pick(name.value, 15, "NamedBarrier") + 1))),
-        units_(units.within("the units at a NamedBarrier", plane_dim(), cube_dim(), plane_dim())) {}
+        units_(units.within("the units at a NamedBarrier", plane_dim(), cube_dim(), plane_dim())) {
+    detail::record::require_tensor_cores("NamedBarrier");
+  }
 
   /// Comes and waits.
   void sync(SourceLocation at = SourceLocation::here()) const { come(false, at); }

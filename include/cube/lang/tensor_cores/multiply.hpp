@@ -24,8 +24,7 @@ inline void expect_product(ir::Position a, ir::Position b, const Matrix& sum, u3
 inline void multiply_add(Scalar type, const Matrix& a, const Matrix& b, const Matrix& sum) {
   Trace& trace = Trace::current();
   const auto has_type = [&](const Capabilities& each) { return each.mma_types.contains(type); };
-  require(has_type(capabilities_of(target())), text({"multiply_add on ", name_of(type)}),
-          oldest_architecture_with(has_type), "has_mma<T>()");
+  require(has_type, text({"multiply_add on ", name_of(type)}), "has_mma<T>()");
   expect_product({a.rows, a.columns}, {b.rows, b.columns}, sum, 1);
   const ir::LaneTable &left = ir::lane_table(Role::a, type), &right = ir::lane_table(Role::b, type);
   for (u32 k = 0; k < a.columns; k += left.columns) {
@@ -55,10 +54,11 @@ inline ir::SharedFactor shared_factor(const Tile& tile, Role role) {
 /// `a` is either a tile or a fragment.
 inline void multiply_add_async(const Tile* shared, const Matrix* held, const Tile& b, const Matrix& sum,
                                SourceLocation at) {
-  constexpr u32 planes = ir::group_units / plane_units, max_columns = 256;
+  constexpr u32 max_columns = 256;
   require_groups("multiply_add_async", at);
   Trace& trace = Trace::current();
-  const u32 step = ir::depth_bytes / bytes_of(b.scalar), depth = b.shape().row;
+  const u32 planes = ir::group_units / plane_dim();
+  const u32 step = capabilities().mma_depth_bytes / bytes_of(b.scalar), depth = b.shape().row;
   expect_product(held != nullptr ? ir::Position{held->rows * planes, held->columns} : shared->shape(), b.shape(), sum,
                  planes);
   const u32 column_step = is_float(b.scalar) || sum.columns == 8 ? 8 : 16;

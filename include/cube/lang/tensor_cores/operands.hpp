@@ -4,6 +4,7 @@
 #include <cube/ir/intrinsics/matrix.hpp>
 #include <cube/lang/operators.hpp>
 #include <cube/lang/topology.hpp>
+#include <cube/support/function_ref.hpp>
 #include <initializer_list>
 #include <string>
 
@@ -48,18 +49,35 @@ using Word = proxy::Value<u32>;
 
 inline Word word(u32 number) { return Word(count(number)); }
 
-inline void require(bool exists, const std::string& what, const std::string& architecture, const char* query) {
-  if (exists) return;
-  const Trace& trace = Trace::current();
-  trace.fail<Unsupported>({what, " needs ", architecture, ", and the target is ", target_name(trace.signature().target),
-                           ". Ask target().", query, ", and do without where it is false"});
+/// Throws Unsupported unless the target's capabilities pass `has_feature`. The message names the oldest GPU that does.
+inline void require(FunctionRef<bool(const Capabilities&)> has_feature, const std::string& what, const char* query,
+                    const char* architecture_suffix = "") {
+  if (has_feature(capabilities())) return;
+  fail_unsupported(text({what, " needs ", oldest_architecture_with(has_feature), architecture_suffix}), query);
+}
+
+/// For what every GPU with tensor cores has, whichever types they multiply.
+inline void require_tensor_cores(const char* what, SourceLocation at = {}) {
+  Trace::current(at);
+  require([](const Capabilities& device) { return device.mma_rows != 0; }, what, "has_mma<f16>()");
+}
+
+inline void require_async_copy(const char* what, SourceLocation at) {
+  Trace::current(at);
+  require([](const Capabilities& device) { return device.has_async_copy; }, what, "has_async_copy()");
+}
+
+inline void require_tensor_copy(const char* what, SourceLocation at = {}) {
+  Trace::current(at);
+  require([](const Capabilities& device) { return device.has_tensor_copy; }, what, "has_tensor_copy()");
 }
 
 inline void require_groups(const char* what, SourceLocation at) {
-  require(target(at).has_group_mma(), what, "sm_90a", "has_group_mma()");
+  const Trace& trace = Trace::current(at);
+  // NVIDIA adds an "a" to an architecture's name for the features that later ones do not inherit.
+  require([](const Capabilities& device) { return device.has_group_mma; }, what, "has_group_mma()", "a");
   if (cube_dim() % ir::group_units == 0) return;
-  Trace::current().fail(
-      {what, " needs groups of 128 units, and a cube has ", cube_dim(), ". Launch a multiple of 128"});
+  trace.fail({what, " needs groups of 128 units, and a cube has ", cube_dim(), ". Launch a multiple of 128"});
 }
 
 /// `x` where `index` is below `size`. Elsewhere it is zero, and the launch fails with `complaint`, in which {} stands

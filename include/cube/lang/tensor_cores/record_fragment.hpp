@@ -7,6 +7,13 @@
 
 namespace cube::detail::record {
 
+/// The rows and columns of one operand of the target's matrix instruction.
+inline ir::Position instruction_shape(ir::Role role, Scalar scalar) {
+  const Capabilities& device = capabilities();
+  const u32 depth = device.mma_depth_bytes / bytes_of(scalar);
+  return {role == ir::Role::b ? depth : device.mma_rows, role == ir::Role::a ? depth : device.mma_columns};
+}
+
 /// A row-major grid of blocks, each the matrix of one instruction. A unit has its share of them in a local array.
 class Matrix {
  public:
@@ -14,15 +21,22 @@ class Matrix {
       : scalar_(scalar), table_(ir::lane_table(role, scalar)) {
     constexpr u32 max_extent = 1024;
     Trace& trace = Trace::current(at);
-    rows = extents.rows.within("the rows of this Fragment", table_.rows, max_extent, table_.rows);
-    columns = extents.columns.within("the columns of this Fragment", table_.columns, max_extent, table_.columns);
+    require_tensor_cores("Fragment");
+    const ir::Position step = instruction_shape(role, scalar);
+    if (step != ir::Position{table_.rows, table_.columns} ||
+        table_.elements() * plane_dim() != step.row * step.column) {
+      trace.fail<InternalError>({"there is no register layout for a matrix instruction of ", step.row, " by ",
+                                 step.column, " over ", plane_dim(), " units"});
+    }
+    rows = extents.rows.within("the rows of this Fragment", step.row, max_extent, step.row);
+    columns = extents.columns.within("the columns of this Fragment", step.column, max_extent, step.column);
     array_ = keep(trace.value(Op::local_array, ir::Type::of(scalar).pointer_in(ir::Space::local), {},
                               ir::ArrayAttributes{.length = size(), .alignment = max_access_bytes}));
   }
 
   u32 rows, columns;
 
-  u32 size() const { return rows * columns / plane_units; }
+  u32 size() const { return rows / table_.rows * (columns / table_.columns) * table_.elements(); }
   std::string shape_text() const { return text({rows, " by ", columns}); }
   ir::Value array() const { return use(array_); }
 
@@ -58,7 +72,7 @@ class Matrix {
     const ir::Position run = tile.stored(table_.by_lane[0]);  // what a unit holds together
     const u32 bytes = bytes_of(scalar_);
     if ((run.row + run.column) * bytes == 4 && (run.column != 0 || bytes == 2) &&
-        (is_load ? capabilities_of(target()).has_matrix_load : capabilities_of(target()).has_matrix_store)) {
+        (is_load ? capabilities().has_matrix_load : capabilities().has_matrix_store)) {
       return exchange_matrices(tile, is_load, run.column == 0);
     }
     const u32 width = run.column != 0 ? run.column : 1;

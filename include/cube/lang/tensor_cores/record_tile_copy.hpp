@@ -66,7 +66,7 @@ class TileCopy {
 
   /// One instruction moves up to 256 rows of a panel. Without a barrier it is a store.
   void by_map(ir::Value barrier = {}) {
-    require(target().has_tensor_copy(), what_, "sm_90", "has_tensor_copy()");
+    require_tensor_copy(what_);
     if (corner_.size() > ir::max_map_rank)
       trace_.fail({what_, " takes tensors of up to rank 5, and this has rank ", corner_.size(), ". Merge some axes"});
     if (!tile_.has_whole_panels()) {

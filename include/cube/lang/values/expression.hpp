@@ -11,6 +11,7 @@
 #include <boost/hana/unpack.hpp>
 #include <cube/lang/record/arithmetic.hpp>
 #include <cube/lang/record/memory.hpp>
+#include <cube/lang/values/host_numbers.hpp>
 #include <cube/lang/values/operand_type.hpp>
 
 namespace cube::detail {
@@ -198,7 +199,7 @@ template <class V>
 class Value : public Immutable<V, Value<V>> {
  public:
   explicit Value(Handle handle) : handle_(handle) {}
-  explicit Value(ir::Value value) : handle_(keep(value)) {}
+  explicit Value(ir::Value value) : handle_(keep(value)) { record::require_type(form_of_value<V>); }
   using Immutable<V, Value>::operator=;
 
   static constexpr int detail_nodes = 1;
