@@ -2,6 +2,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include <cube/devices/cpu/capabilities.hpp>
 #include <list>
 
 #include "support/child.hpp"
@@ -77,6 +78,66 @@ TEST_CASE("a file of choices in format 1 opens") {
 
   CHECK(doublers.tunes(tuner, 2, check));
   CHECK(cache.text().starts_with(fixture));
+}
+
+TEST_CASE("an entry that names the cpu device as sm_89 serves it, and is copied to its own name when it grows") {
+  const TuningFolder cache;
+  const Device cpu = Device::open("cpu");
+  Doublers doublers;
+  const auto tuner = [&] { return WordTuner("stored", {doublers.named("a"), doublers.named("b", 2)}); };
+  CHECK(doublers.tunes(tuner(), 8, cpu));
+  CHECK(occurrences(cache.text(), "\" cpu\n") == 1);
+  CHECK(occurrences(cache.text(), " sm_") == 0);
+
+  cache.rank({"b"});
+  const std::string stored = with_each(cache.text(), "\" cpu\n", "\" sm_89\n");
+  for (const std::string& contents : {with_each(stored, ", AMX\"", "\""), stored}) {
+    cache.set(contents);
+    CHECK(!doublers.tunes(tuner(), 8, cpu));
+    CHECK(tuner().run(cpu, cpu.zeros<u32>(8)) == "b");
+    CHECK(cache.text() == contents);
+  }
+
+  CHECK(doublers.tunes(tuner(), 7, cpu));
+  CHECK(cache.text().starts_with(stored));
+  CHECK(cache.entries() == 2);
+  CHECK(!doublers.tunes(tuner(), 7, cpu));
+  CHECK(tuner().run(cpu, cpu.zeros<u32>(8)) == "b");
+}
+
+TEST_CASE("a processor with AMX also finds the entries whose model does not mention it") {
+  const std::vector<std::string> expected{R"("X, 512-bit vectors, AMX" cpu)", R"("X, 512-bit vectors, AMX" sm_89)",
+                                          R"("X, 512-bit vectors" sm_89)"};
+  CHECK(detail::tuning::device_spellings("X, 512-bit vectors, AMX", detail::cpu::target_with(64, true)) == expected);
+}
+
+TEST_CASE("check devices with different planes keep their choices apart") {
+  const TuningFolder cache;
+  Doublers doublers;
+  for (const bool is_new : {true, false}) {
+    for (const char* name : {"check", "check:plane_8", "check:plane_32", "check:plane_64"})
+      CHECK(doublers.tunes(doublers.pair(), 8, Device::open(name)) == is_new);
+  }
+  CHECK(occurrences(cache.text(), "device \"check\" plane_8\n") == 1);
+}
+
+TEST_CASE("a reference reaches the candidates as it is, and is no part of the key") {
+  const TuningFolder cache;
+  const Device check = Device::open("check");
+  cache.set("cube autotune 1\n" + entry_named("pair"));
+  const std::string* seen = nullptr;
+  const auto work = [&](const Stream&, const std::string& context, const Words&) { seen = &context; };
+  const Tuner<std::reference_wrapper<const std::string>, Words> tuner{"pair", {{"a", work}, {"b", work}}};
+  for (const std::string context : {"first", "second"}) {
+    CHECK(tuner.run(check, std::cref(context), check.zeros<u32>(1)) == "b");
+    CHECK(seen == &context);
+  }
+  CHECK(cache.entries() == 1);
+
+  const std::string while_tuning;
+  tuner.run(check, std::cref(while_tuning), check.zeros<u32>(2));
+  CHECK(seen == &while_tuning);
+  CHECK(occurrences(cache.text(), "arguments (u32[2])\n") == 1);
 }
 
 TEST_CASE("the file of choices reads the same however it was saved, and keeps every byte when it grows") {

@@ -1,11 +1,17 @@
-// Keeps tuners' rankings for later processes, in the text file that docs/autotune.md describes.
+// Loads and saves autotune.txt, which keeps tuners' rankings for later processes. docs/autotune.md describes it.
 #pragma once
 
+#include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <atomic>
+#include <cerrno>
 #include <climits>
 #include <cube/runtime/cache/disk_cache.hpp>
+#include <cube/runtime/cache/files.hpp>
+#include <cube/runtime/environment.hpp>
 #include <cube/tuning/choice_text.hpp>
 #include <optional>
 #include <string>
@@ -13,22 +19,25 @@
 
 namespace cube::detail::tuning {
 
-/// A key is the first five lines of an entry. Trouble with the file is told on stderr, and never thrown.
+/// A key is the first five lines of an entry. Problems with the file are reported on stderr, and never thrown.
 class ChoiceFile {
  public:
-  /// Empty unless there is a sound entry for `key`.
-  static Ranking find(const std::string& key, const std::vector<std::string>& names) {
+  /// The ranking of the first of `keys` that has a valid entry, or an empty one.
+  static Ranking find(const std::vector<std::string>& keys, const std::vector<std::string>& names) {
     const std::string folder = DiskCache::folder();
     struct stat status = {};
     const std::optional<ChoiceText> choices = folder.empty() ? std::nullopt : read(folder, status);
     if (!choices) return {};
-    const ChoiceText::Lookup found = choices->find(key, names);
-    static std::atomic<bool> is_told;
-    if (!found.trouble.empty() && !is_told.exchange(true)) {
-      tell_user({"in ", quote(path_in(folder)), ", ", found.trouble,
-                 ". That entry stays in the file, but is not used until you mend it"});
+    for (const std::string& key : keys) {
+      const ChoiceText::Lookup found = choices->find(key, names);
+      static std::atomic<bool> has_warned;
+      if (!found.problem.empty() && !has_warned.exchange(true)) {
+        tell_user({"in ", quote(path_in(folder)), ", ", found.problem,
+                   ". That entry stays in the file, but is not used until you fix it"});
+      }
+      if (!found.ranking.empty()) return found.ranking;
     }
-    return found.ranking;
+    return {};
   }
 
   /// `reasons` has a text for each candidate that was skipped.
@@ -43,14 +52,14 @@ class ChoiceFile {
     choices->merge(key, names, ranking, reasons);
     choices->shrink(max_kept_bytes, key);
     if (const int error = replace(path_in(folder), status, choices->contents()))
-      tell_once(folder, {"it cannot be written: ", error_text(error)});
+      warn_not_saved(folder, {"it cannot be written: ", error_text(error)});
   }
 
  private:
   static constexpr u64 max_kept_bytes = u64{4} << 20, max_read_bytes = u64{64} << 20;
 
-  /// Keeps processes from dropping each other's entries. The file is whole without it, so a process that has been
-  /// stopped while it holds the lock, or a file system that has none, holds nobody up for long.
+  /// Keeps processes from overwriting each other's entries. The file stays valid without the lock, so this gives up
+  /// after a timeout: the holder may have been stopped, and some file systems have no locks.
   class FolderLock {
    public:
     explicit FolderLock(const std::string& path) : folder_(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
@@ -64,7 +73,7 @@ class ChoiceFile {
     FolderLock& operator=(const FolderLock&) = delete;
     ~FolderLock() {
       if (folder_ < 0) return;
-      flock(folder_, LOCK_UN);  // Closing would not do it if another thread has forked meanwhile.
+      flock(folder_, LOCK_UN);  // Closing does not unlock if another thread has forked meanwhile.
       close(folder_);
     }
 
@@ -74,24 +83,24 @@ class ChoiceFile {
 
   static std::string path_in(const std::string& folder) { return folder + "/autotune.txt"; }
 
-  /// Nothing if the file must be left alone. One that is missing reads as empty, and does not set `status`.
+  /// Returns nothing if the file must not be used or changed. A missing file reads as empty, and leaves `status` unset.
   static std::optional<ChoiceText> read(const std::string& folder, struct stat& status) {
     std::string contents;
     const std::string path = path_in(folder);
     const int error = read_file(path, max_read_bytes, contents, status);
     struct stat link = {};
     if (error != 0 && (error != ENOENT || (lstat(path.c_str(), &link) == 0 && S_ISLNK(link.st_mode)))) {
-      tell_once(folder, {"it cannot be read: ", error == EINVAL ? "it is not a regular file" : error_text(error)});
+      warn_not_saved(folder, {"it cannot be read: ", error == EINVAL ? "it is not a regular file" : error_text(error)});
       return {};
     }
     ChoiceText choices(contents);
-    const std::string obstacle = choices.obstacle();
-    if (obstacle.empty()) return choices;
-    tell_once(folder, {obstacle});
+    const std::string problem = choices.format_problem();
+    if (problem.empty()) return choices;
+    warn_not_saved(folder, {problem});
     return {};
   }
 
-  /// As an editor would, it follows a link, keeps the file's mode, and spares a file that is read-only.
+  /// As an editor would, it follows a link, keeps the file's mode, and does not overwrite a read-only file.
   static int replace(const std::string& path, const struct stat& old, const std::string& contents) {
     if (old.st_mode == 0) return write_file_atomically(path, contents);
     if ((old.st_mode & S_IWUSR) == 0) return EACCES;
@@ -102,10 +111,10 @@ class ChoiceFile {
     return error;
   }
 
-  static void tell_once(const std::string& folder, Pieces trouble) {
-    static std::atomic<bool> is_told;
-    if (is_told.exchange(true)) return;
-    tell_user({"new choices of tuners are not saved in ", quote(path_in(folder)), ", because ", text(trouble),
+  static void warn_not_saved(const std::string& folder, Pieces problem) {
+    static std::atomic<bool> has_warned;
+    if (has_warned.exchange(true)) return;
+    tell_user({"new choices of tuners are not saved in ", quote(path_in(folder)), ", because ", text(problem),
                ". Until that changes, each process will tune again; or set CUBE_CACHE to another folder or to off"});
   }
 };

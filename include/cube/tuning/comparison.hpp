@@ -1,4 +1,4 @@
-// Compares what two candidates have left in an argument.
+// Compares the elements that two candidates have left in an argument.
 #pragma once
 
 #include <bit>
@@ -13,7 +13,7 @@ namespace cube::detail::tuning {
 /// Any two NaNs agree, and an infinity only with itself.
 inline bool agree(Number expected, Number found, const TunerOptions& options) {
   if (!is_float(expected.type())) return expected.bits_as(Scalar::u64) == found.bits_as(Scalar::u64);
-  // By their bits, since the user's program may be built with -ffast-math.
+  // This tests the bits, since the user's program may be built with -ffast-math.
   constexpr u64 infinity = u64{0x7ff} << 52, no_sign = ~u64{0} >> 1;
   const u64 a = expected.bits_as(Scalar::f64), b = found.bits_as(Scalar::f64);
   if (a == b || ((a & no_sign) > infinity && (b & no_sign) > infinity)) return true;
@@ -22,7 +22,7 @@ inline bool agree(Number expected, Number found, const TunerOptions& options) {
   return std::abs(x - y) <= options.absolute_tolerance + options.relative_tolerance * std::abs(x);
 }
 
-/// Tells of the first scalar that differs, or is empty. A struct's padding does not count.
+/// Describes the first scalar that differs, and is empty if none does. A struct's padding is ignored.
 inline std::string first_difference(const TunedArgument& argument, const std::vector<u8>& expected,
                                     const std::vector<u8>& found, const TunerOptions& options) {
   if (expected == found) return {};

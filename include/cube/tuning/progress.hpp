@@ -1,4 +1,4 @@
-// Shows on a terminal how far a tuner has got.
+// Shows a tuner's progress on the terminal.
 #pragma once
 
 #include <sys/ioctl.h>
@@ -10,7 +10,7 @@
 
 namespace cube::detail::tuning {
 
-/// One line of stderr, written over and over. If that is not a terminal, nothing is written.
+/// A status line on stderr that each update overwrites. Nothing is written unless stderr is a terminal.
 class Progress {
  public:
   explicit Progress(const std::string& tuner)
@@ -30,7 +30,7 @@ class Progress {
     std::fputs(text({erase_line, text({prefix_, ": ", text(state)}).substr(0, columns - 1)}).c_str(), stderr);
   }
 
-  /// This line stays.
+  /// Replaces the status by a line that stays.
   void conclude(Pieces outcome) const {
     if (is_shown_) std::fputs(text({erase_line, prefix_, " ", text(outcome), "\n"}).c_str(), stderr);
   }

@@ -1,4 +1,4 @@
-// Copies of a call's buffers, on which candidates can run any number of times.
+// Scratch copies of a call's buffers, on which candidates can run any number of times.
 #pragma once
 
 #include <algorithm>
@@ -17,9 +17,9 @@ class Scratch {
       copies_.push_back(argument.storage != nullptr ? *argument.storage : Storage(1));
     }
     const auto extent = [&](std::size_t i) { return arguments[i].extent(); };
-    std::sort(order.begin(), order.end(), [&](auto a, auto b) { return extent(a).address < extent(b).address; });
+    std::ranges::sort(order, {}, [&](std::size_t i) { return extent(i).address; });
 
-    // Each run of arguments that overlap gets one block.
+    // Arguments that overlap share one allocation.
     for (std::size_t first = 0, after = 0; first < order.size(); first = after) {
       const u64 begin = extent(order[first]).address;
       u64 end = extent(order[first]).end();
@@ -32,10 +32,10 @@ class Scratch {
     }
   }
 
-  /// One for each argument, also for the numbers.
+  /// One for each argument. Those of arguments without memory are empty.
   const Storage* copies() const { return copies_.data(); }
 
-  /// Queues the copying of the caller's elements.
+  /// Queues copies of the caller's elements into the scratch memory.
   void refill() const {
     for (std::size_t i = 0; i < copies_.size(); ++i) seam::copy(stream_, copies_[i].extent(), arguments_[i].extent());
   }

@@ -1,9 +1,13 @@
 // Chooses the candidate for each call of a tuner, and remembers what it has chosen.
 #pragma once
 
-#include <charconv>
+#include <algorithm>
+#include <cube/ir/hash_table.hpp>
 #include <cube/runtime/fork.hpp>
-#include <cube/tuning/race.hpp>
+#include <cube/tuning/benchmark.hpp>
+#include <cube/tuning/choice_file.hpp>
+#include <cube/tuning/key.hpp>
+#include <cube/tuning/tuner_call.hpp>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -13,7 +17,8 @@
 
 namespace cube::detail::tuning {
 
-/// A ranking belongs to a key, which many calls share. Which of its candidates fits is a matter of the exact call.
+/// It has two caches. One maps a key, which similar calls share, to a ranking. The other maps the exact signature of a
+/// call to the first candidate of that ranking that accepts the call.
 class TunerCore {
  public:
   TunerCore(std::string name, std::vector<std::string> names, const TunerOptions& options)
@@ -21,19 +26,19 @@ class TunerCore {
     check_definition();
   }
 
-  /// Gives the candidate that ran.
+  /// Returns the index of the candidate that ran.
   std::size_t run(const Stream& stream, Arguments arguments, Invoke invoke) {
     const StreamCore& core = *HostAccess::contents(stream);
     const StreamKind kind = seam::kind_of(core);
     if (kind == StreamKind::compiles) {
-      Attempt attempt(name, names, stream, arguments, invoke);
-      attempt.offer_all(stream);
-      return attempt.first_that([&](std::size_t i) { return !attempt.is_refused_by(i); });
+      TunerCall call(name, names, stream, arguments, invoke);
+      call.precompile_all(stream);
+      return call.first_not_skipped();
     }
-    std::optional<std::size_t> chosen = chosen_before(seam::device_of(core), arguments);
+    std::optional<std::size_t> chosen = cached_choice(seam::device_of(core), arguments);
     if (!chosen) {
-      Attempt attempt(name, names, stream, arguments, invoke);
-      chosen = choose(attempt, kind == StreamKind::runs);
+      TunerCall call(name, names, stream, arguments, invoke);
+      chosen = choose(call, kind == StreamKind::runs);
     }
     invoke(*chosen, stream, nullptr);
     return *chosen;
@@ -43,142 +48,127 @@ class TunerCore {
   const std::vector<std::string> names;
 
  private:
-  static constexpr std::size_t max_calls = 4096;
+  static constexpr std::size_t max_choices = 4096;
 
-  struct Known {
+  struct Entry {
     Ranking ranking;
     bool is_worth_saving = true;
   };
 
-  struct Call {
-    std::vector<u64> facts;
+  struct Choice {
+    std::vector<u64> signature;
     std::size_t candidate;
   };
 
   void check_definition() const {
-    const std::string prefix = text({"tuner ", quote(name), ": "});
+    const std::string prefix = message_prefix_for(name);
     if (names.empty()) fail<Error>({prefix, "it has no candidates. Give it at least one"});
     for (auto each = names.begin(); each != names.end(); ++each) {
       if (std::find(names.begin(), each, *each) != each)
         fail<Error>({prefix, "two candidates are named ", quote(*each), ". Choices are saved by name, so rename one"});
     }
     for (const f64 tolerance : {options_.relative_tolerance, options_.absolute_tolerance}) {
-      if (!(tolerance >= 0)) fail<Error>({prefix, "a tolerance is ", number_text(tolerance), ". Give 0 or more"});
+      if (!(tolerance >= 0)) fail<Error>({prefix, "a tolerance is ", shortest_text(tolerance), ". Give 0 or added"});
       if (tolerance != 0 && !options_.compare)
-        fail<Error>({prefix, "a tolerance of ", number_text(tolerance), " has no effect. Add .compare = true"});
+        fail<Error>({prefix, "a tolerance of ", shortest_text(tolerance), " has no effect. Add .compare = true"});
     }
   }
 
   static u64 hash_of(const DeviceCore& device, Arguments arguments) {
     u64 hash = 0;
-    for_each_fact(device, arguments, [&](u64 fact) { hash = ir::mix(hash, fact); });
+    visit_signature(device, arguments, [&](u64 word) { hash = ir::mix(hash, word); });
     return hash;
   }
 
-  /// The warm path, which allocates nothing.
-  std::optional<std::size_t> chosen_before(const DeviceCore& device, Arguments arguments) {
+  /// The fast path, for a call that is exactly like an earlier one. It allocates nothing.
+  std::optional<std::size_t> cached_choice(const DeviceCore& device, Arguments arguments) {
     const u64 hash = hash_of(device, arguments);
     const std::lock_guard lock(mutex_);
-    const auto found = calls_.find(hash);
-    if (found == calls_.end()) return std::nullopt;
-    const std::vector<u64>& facts = found->second.facts;
+    const auto found = choices_.find(hash);
+    if (found == choices_.end()) return std::nullopt;
+    const std::vector<u64>& signature = found->second.signature;
     std::size_t count = 0;
     bool is_same = true;
-    for_each_fact(device, arguments, [&](u64 fact) { is_same &= count < facts.size() && facts[count++] == fact; });
-    return is_same && count == facts.size() ? std::optional(found->second.candidate) : std::nullopt;
+    visit_signature(device, arguments,
+                    [&](u64 word) { is_same &= count < signature.size() && signature[count++] == word; });
+    return is_same && count == signature.size() ? std::optional(found->second.candidate) : std::nullopt;
   }
 
-  std::size_t remember(const Attempt& attempt, std::size_t candidate) {
-    if (attempt.lacked_memory) return candidate;  // A better one may fit next time.
-    const DeviceCore& device = seam::device_of(*HostAccess::contents(attempt.stream));
-    Call call{{}, candidate};
-    for_each_fact(device, attempt.arguments, [&](u64 fact) { call.facts.push_back(fact); });
+  std::size_t cache_choice(const TunerCall& call, std::size_t candidate) {
+    if (call.ran_out_of_memory) return candidate;  // A faster one may fit in memory next time.
+    const DeviceCore& device = call.device();
+    Choice choice{{}, candidate};
+    visit_signature(device, call.arguments, [&](u64 word) { choice.signature.push_back(word); });
     const std::lock_guard lock(mutex_);
-    if (calls_.size() >= max_calls) calls_.clear();
-    calls_[hash_of(device, attempt.arguments)] = std::move(call);
+    if (choices_.size() >= max_choices) choices_.clear();
+    choices_[hash_of(device, call.arguments)] = std::move(choice);
     return candidate;
   }
 
-  std::size_t choose(Attempt& attempt, bool may_tune) {
-    const DeviceCore& device = seam::device_of(*HostAccess::contents(attempt.stream));
-    check_devices(attempt, device);
-    const std::string key = key_for(device, attempt.arguments);
-    for (const Timing& timing : known_for(key).ranking) {
-      if (attempt.fits(timing.candidate)) return remember(attempt, timing.candidate);
-    }
-    if (!may_tune) return attempt.first_that([&](std::size_t i) { return attempt.fits(i); });
+  std::size_t choose(TunerCall& call, bool may_tune) {
+    check_devices(call);
+    const std::vector<std::string> keys = entry_keys(name, names, options_, call.device(), call.arguments);
+    if (const auto best = best_that_can_run(call, entry_for(keys).ranking)) return cache_choice(call, *best);
+    if (!may_tune) return call.first_that_can_run();
 
-    // Two races at once would time each other. A candidate may call another tuner.
-    static RecursiveMutex racing;
-    // It guards no data, so a child that was forked during a race does without.
-    const auto lock = racing.is_abandoned() ? std::unique_lock<RecursiveMutex>() : std::unique_lock(racing);
-    Known known = known_for(key);  // Another thread may have tuned meanwhile.
-    for (const Timing& timing : known.ranking) {
-      if (attempt.fits(timing.candidate)) return remember(attempt, timing.candidate);
-    }
-    return remember(attempt, tune(attempt, key, std::move(known)));
+    // Two benchmarks at once would disturb each other's times. It is recursive because a candidate may call a tuner.
+    static RecursiveMutex benchmarking;
+    // It guards no data, so a child that was forked during a benchmark goes on without it.
+    const auto lock = benchmarking.is_abandoned() ? std::unique_lock<RecursiveMutex>() : std::unique_lock(benchmarking);
+    Entry entry = entry_for(keys);  // Another thread may have tuned meanwhile.
+    if (const auto best = best_that_can_run(call, entry.ranking)) return cache_choice(call, *best);
+    return cache_choice(call, tune(call, keys[0], std::move(entry)));
   }
 
-  /// All that are ranked have refused, so this ranks others behind them.
-  std::size_t tune(Attempt& attempt, const std::string& key, Known known) {
-    Ranking more = Race(attempt, options_).run();
-    if (more.empty()) {
-      more.push_back({attempt.first_that([&](std::size_t i) { return !attempt.is_refused_by(i); }), 0});
-      tell_user({attempt.prefix(), "there is no memory for copies of ", key_of(attempt.arguments), ", so ",
-                 quote(names[more[0].candidate]), " runs untimed. To have it tuned, call it while more is free"});
+  static std::optional<std::size_t> best_that_can_run(TunerCall& call, const Ranking& ranking) {
+    for (const Timing& timing : ranking) {
+      if (call.can_run(timing.candidate)) return timing.candidate;
     }
-    known.ranking.insert(known.ranking.end(), more.begin(), more.end());
-    known.is_worth_saving &= !attempt.lacked_memory;
-    if (known.is_worth_saving) ChoiceFile::store(key, names, known.ranking, attempt.reasons);
+    return std::nullopt;
+  }
+
+  /// No ranked candidate accepts the call, so this times the others and appends them to the ranking.
+  std::size_t tune(TunerCall& call, const std::string& key, Entry entry) {
+    Ranking added = Benchmark(call, options_).run();
+    if (added.empty()) {
+      added.push_back({call.first_not_skipped(), 0});
+      tell_user({call.prefix(), "there is no memory for copies of ", key_of(call.arguments), ", so ",
+                 quote(names[added[0].candidate]), " runs untimed. To have it tuned, call it while more is free"});
+    }
+    entry.ranking.insert(entry.ranking.end(), added.begin(), added.end());
+    entry.is_worth_saving &= !call.ran_out_of_memory;
+    if (entry.is_worth_saving) ChoiceFile::store(key, names, entry.ranking, call.skip_reasons);
     const std::lock_guard lock(mutex_);
-    known_[key] = std::move(known);
-    return more[0].candidate;
+    entries_[key] = std::move(entry);
+    return added[0].candidate;
   }
 
-  Known known_for(const std::string& key) {
+  Entry entry_for(const std::vector<std::string>& keys) {
     {
       const std::lock_guard lock(mutex_);
-      if (const auto found = known_.find(key); found != known_.end()) return found->second;
+      if (const auto found = entries_.find(keys[0]); found != entries_.end()) return found->second;
     }
-    Known saved{ChoiceFile::find(key, names)};
+    Entry saved{ChoiceFile::find(keys, names)};
     if (saved.ranking.empty()) return saved;
     const std::lock_guard lock(mutex_);
-    return known_.emplace(key, std::move(saved)).first->second;
+    return entries_.emplace(keys[0], std::move(saved)).first->second;
   }
 
-  static void check_devices(const Attempt& attempt, const DeviceCore& device) {
-    for (std::size_t i = 0; i < attempt.arguments.size(); ++i) {
-      const Allocation* const allocation = attempt.arguments[i].extent().allocation;
+  static void check_devices(const TunerCall& call) {
+    const DeviceCore& device = call.device();
+    for (std::size_t i = 0; i < call.arguments.size(); ++i) {
+      const Allocation* const allocation = call.arguments[i].extent().allocation;
       if (allocation == nullptr || &seam::device_of(*allocation) == &device) continue;
-      fail<LaunchError>({attempt.prefix(), "argument ", i + 1, " is on the device ",
+      fail<LaunchError>({call.prefix(), "argument ", i + 1, " is on the device ",
                          seam::name_of(seam::device_of(*allocation)), ", but the call is on ", seam::name_of(device),
                          ". Copy it to a buffer there first"});
     }
   }
 
-  /// As it stands in the file, so it must not change while the format is 1.
-  std::string key_for(const DeviceCore& device, Arguments arguments) const {
-    std::string key = text({"tuner ", quote(name), " version ", options_.version, "\ncandidates"});
-    for (const std::string& each : names) append(key, {" ", quote(each)});
-    append(key, {"\ncompare ",
-                 options_.compare ? text({"relative ", number_text(options_.relative_tolerance), " absolute ",
-                                          number_text(options_.absolute_tolerance)})
-                                  : "no",
-                 "\ndevice ", quote(seam::model_of(device)), " sm_", seam::target_of(device).architecture(),
-                 "\narguments ", key_of(arguments), "\n"});
-    return key;
-  }
-
-  /// The shortest that tells it from its neighbours, whatever the locale.
-  static std::string number_text(f64 number) {
-    char digits[32];
-    return {digits, std::to_chars(digits, digits + sizeof digits, number).ptr};
-  }
-
   const TunerOptions options_;
-  Mutex mutex_;  // It is never held while a candidate runs or the device is waited for.
-  std::map<std::string, Known> known_;
-  std::unordered_map<u64, Call> calls_;  // by the hash of their facts
+  Mutex mutex_;                              // It is never held while a candidate runs or the device is waited for.
+  std::map<std::string, Entry> entries_;     // by key
+  std::unordered_map<u64, Choice> choices_;  // by the hash of the signature
 };
 
 }  // namespace cube::detail::tuning

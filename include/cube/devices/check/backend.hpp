@@ -40,10 +40,7 @@ class CheckBackend : public HostBackend {
   }
 
   Target target() const override { return target_; }
-  /// Stored tuning choices are kept apart by model and architecture, so without the latter the model must differ.
-  std::string model() const override {
-    return target_.architecture() != 0 ? "check" : text({"check:plane_", target_.plane_dim()});
-  }
+  std::string model() const override { return "check"; }
   std::string description() const override {
     return text({"an interpreter on the CPU, standing in for ", target_name(target_)});
   }
