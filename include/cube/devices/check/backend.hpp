@@ -25,6 +25,7 @@ inline Capabilities generic_capabilities(u32 plane_dim, const Capabilities& like
           .types = like.types,
           .atomic_types = like.atomic_types,
           .native_atomic_add = like.native_atomic_add,
+          .fma_types = like.fma_types,
           .mma_types = {}};
 }
 
