@@ -1,6 +1,7 @@
 # Compiles and runs the C++ in README.md and docs/. extract.cmake says how a block is read.
 
-file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
+file(GLOB_RECURSE pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/docs/*.md")
+list(PREPEND pages "${PROJECT_SOURCE_DIR}/README.md")
 if(NOT dlpack_headers)
   list(FILTER pages EXCLUDE REGEX "/dlpack\\.md$")
 endif()

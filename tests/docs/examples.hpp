@@ -1,6 +1,8 @@
 // Runs the examples that extract.cmake takes from the docs, on the device that CUBE_DEVICE picks.
 #pragma once
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <cube/cube.hpp>
 #include <numeric>
@@ -21,6 +23,37 @@ inline const testing::CaseLog case_log;
 /// While a kernel example is traced: where it leaves the line of a comment that does not hold.
 inline const Array<u32>* false_line = nullptr;
 
+/// What the last example printed to stdout.
+inline std::string printed;
+
+/// While it lives, stdout goes to a file. Its destructor moves the text to `printed`, and shows it after all.
+class StdoutCapture {
+ public:
+  StdoutCapture() {
+    if (file_ == nullptr) throw std::runtime_error("cannot make a temporary file for stdout");
+    std::fflush(stdout);
+    original_ = dup(STDOUT_FILENO);
+    dup2(fileno(file_), STDOUT_FILENO);
+  }
+  StdoutCapture(const StdoutCapture&) = delete;
+  StdoutCapture& operator=(const StdoutCapture&) = delete;
+
+  ~StdoutCapture() {
+    std::fflush(stdout);
+    dup2(original_, STDOUT_FILENO);
+    close(original_);
+    std::rewind(file_);
+    printed.clear();
+    for (int c = std::fgetc(file_); c != EOF; c = std::fgetc(file_)) printed += static_cast<char>(c);
+    std::fclose(file_);
+    std::fputs(printed.c_str(), stdout);
+  }
+
+ private:
+  std::FILE* file_ = std::tmpfile();
+  int original_ = -1;
+};
+
 inline void expect(bool holds, u32 line) {
   if (!holds) throw std::runtime_error("the comment on line " + std::to_string(line) + " does not hold");
 }
@@ -31,16 +64,32 @@ void expect(const auto& holds, u32 line) {
 
 inline std::string place_of(const char* page, int line) { return page + (":" + std::to_string(line)); }
 
-void run(const char* page, int line, const auto& example) {
+/// Runs one block of a page as a test case, which fails by throwing.
+void run_case(const char* page, int line, const auto& test) {
   ++examples;
   try {
-    example(Device::open());
+    test();
     case_log.add(place_of(page, line), testing::Verdict::passed);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s:%d: %s\n", page, line, error.what());
     case_log.add(place_of(page, line), testing::Verdict::failed);
     ++failures;
   }
+}
+
+void run(const char* page, int line, const auto& example) {
+  run_case(page, line, [&] {
+    const StdoutCapture capture;
+    example(Device::open());
+  });
+}
+
+inline void expect_printed(const char* page, int line, const char* quoted) {
+  run_case(page, line, [&] {
+    if (printed.find(quoted) == std::string::npos) {
+      throw std::runtime_error("the example before this block printed something else:\n" + printed);
+    }
+  });
 }
 
 inline void run_with_nvrtc(const char* page, int line, void (*example)(Device)) {

@@ -5,7 +5,11 @@
 #   nvrtc    host statements that are run only where NVRTC is found
 #   file     declarations, with their own includes; an `int main()` among them is run
 #
+# A name such as `sum.cpp` may follow. Messages and profiles then use that name, and count lines from the top of the
+# block, so that the output which a page quotes does not change when the prose around it does.
+#
 # A comment that holds " == " and follows a statement on its line is a condition, which must hold at that point.
+# A block marked `text output` must be part of what the last example printed to stdout.
 cmake_minimum_required(VERSION 3.21)
 
 set(declarations "")
@@ -14,8 +18,9 @@ set(count 0)
 foreach(page IN LISTS PAGES)
   file(READ "${page}" rest)
   set(line 1)
-  while(rest MATCHES "(^|\n)```cpp([^\n]*)\n")
-    string(STRIP "${CMAKE_MATCH_2}" kind)
+  while(rest MATCHES "(^|\n)```(cpp|text output)([^\n]*)\n")
+    set(language "${CMAKE_MATCH_2}")
+    string(STRIP "${CMAKE_MATCH_3}" kind)
     string(LENGTH "${CMAKE_MATCH_0}" fence_length)
     string(FIND "${rest}" "${CMAKE_MATCH_0}" begin)
     math(EXPR begin "${begin} + ${fence_length}")
@@ -31,9 +36,19 @@ foreach(page IN LISTS PAGES)
       message(FATAL_ERROR "${page}:${line}: this block is never closed")
     endif()
     string(SUBSTRING "${rest}" 0 ${length} code)
-    string(REGEX REPLACE "; +// ([^\n]* == [^\n]*)" "; docs::expect(\\1, __LINE__);" code "${code}")
-    set(code "\n#line ${line} \"${page}\"\n${code}\n")
     set(place "\"${page}\", ${line}")
+    if(language STREQUAL "text output")
+      string(APPEND runs "docs::expect_printed(${place}, R\"output(${code})output\");\n")
+      continue()
+    endif()
+
+    set(origin "${line} \"${page}\"")
+    if(kind MATCHES "^([a-z]+ +)?([a-z_]+\\.cpp)$")
+      set(origin "1 \"${CMAKE_MATCH_2}\"")
+      string(STRIP "${CMAKE_MATCH_1}" kind)
+    endif()
+    string(REGEX REPLACE "; +// ([^\n]* == [^\n]*)" "; docs::expect(\\1, __LINE__);" code "${code}")
+    set(code "\n#line ${origin}\n${code}\n")
 
     if(kind STREQUAL "")
       string(APPEND runs "docs::run(${place}, []([[maybe_unused]] Device device) {${code}});\n")
