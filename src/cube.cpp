@@ -1,3 +1,3 @@
 // The library cube::compiled: the back half of cube, built once.
-#define CUBE_DETAIL_SEAM
+#define CUBE_IMPLEMENTATION
 #include <cube/devices/registry.hpp>

@@ -7,6 +7,7 @@
 #include <cube/core/options.hpp>
 #include <cube/core/target.hpp>
 #include <cube/core/types.hpp>
+#include <cube/devices/selection.hpp>
 #include <cube/lang/assignment.hpp>
 #include <cube/lang/atomics.hpp>
 #include <cube/lang/bits.hpp>
@@ -36,7 +37,7 @@
 #include <cube/runtime/kernel.hpp>
 #include <cube/runtime/stream.hpp>
 
-// The CMake target cube::compiled defines this, and holds the passes, the code generators and the devices.
-#ifndef CUBE_DETAIL_COMPILED
+// The passes, the code generators and the devices. devices/selection.hpp describes the macros.
+#if defined(CUBE_IMPLEMENTATION) || !defined(CUBE_SEPARATE_COMPILATION)
 #include <cube/devices/registry.hpp>
 #endif

@@ -257,10 +257,10 @@ DeviceCore& open_mutating_device(std::string_view name) {
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   const DeviceName parsed = DeviceName::parse(name);
-  if (parsed.kind != DeviceName::check)
+  if (&parsed.backend != &check::entry)
     fail<DeviceError>({"cannot open ", name, ": mutants run only on the check device"});
-  auto backend = std::make_unique<mutation::MutatingBackend>(parsed.imitated());
-  return devices->try_emplace(parsed.canonical(), parsed.canonical(), std::move(backend)).first->second;
+  auto backend = std::make_unique<mutation::MutatingBackend>(check::imitated_capabilities(parsed.canonical));
+  return devices->try_emplace(parsed.canonical, parsed.canonical, std::move(backend)).first->second;
 }
 
 }  // namespace cube::detail

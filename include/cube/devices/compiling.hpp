@@ -1,18 +1,38 @@
-// Compiles kernels apart from a launch: to look at them, or to have them ready.
+// Compiles kernels without launching them, for `compile` and `precompile`.
 #pragma once
 
-#include <cube/devices/cuda/backend.hpp>
-#include <cube/devices/cuda/build.hpp>
 #include <cube/ir/printer.hpp>
 #include <cube/runtime/specialization/precompiler.hpp>
+#include <memory>
+#include <utility>
+
+#ifndef CUBE_NO_CUDA
+#include <cube/devices/cuda/build.hpp>
+#endif
+#if !defined(CUBE_NO_CUDA) || !defined(CUBE_NO_CPU)
+#include <cube/passes/pipeline.hpp>
+#endif
 
 namespace cube::detail {
 
+#ifdef CUBE_NO_CUDA
+
+[[noreturn]] inline void throw_no_gpu_compiler() {
+  fail<DeviceError>({"cannot compile for a GPU: this program was built with CUBE_NO_CUDA. Build it without"});
+}
+
+inline void compile_into_cache(const ir::Function& /*traced*/) { throw_no_gpu_compiler(); }
+
+CUBE_DETAIL_SEAM Artifacts seam::compile(const Call& /*call*/, const Target& /*target*/) { throw_no_gpu_compiler(); }
+
+#else
+
+/// Throws unless NVRTC can compile for exactly the signature's target.
 inline const cuda::Nvrtc& nvrtc_for(const ir::Signature& signature) {
-  if (signature.is_for_processor()) {
-    fail<Unsupported>(
-        {message_prefix(signature.name, signature.location),
-         "this compiles for a GPU, and the target is the cpu device's. Pass Target::cuda(90) or another"});
+  if (signature.target.architecture() == 0) {
+    fail<Unsupported>({message_prefix(signature.name, signature.location),
+                       "this compiles for an NVIDIA GPU, and the target is that of ", target_name(signature.target),
+                       ". Pass Target::cuda(90) or another"});
   }
   const cuda::Nvrtc& nvrtc = cuda::Nvrtc::get();
   const int wanted = signature.target.architecture();
@@ -23,6 +43,10 @@ inline const cuda::Nvrtc& nvrtc_for(const ir::Signature& signature) {
   return nvrtc;
 }
 
+inline void compile_into_cache(const ir::Function& traced) {
+  const cuda::Build cached(traced, nvrtc_for(traced.signature), cuda::wants_cubin());
+}
+
 CUBE_DETAIL_SEAM Artifacts seam::compile(const Call& call, const Target& target) {
   const Selected selected = specialize({call, plan_launch(call), target, nullptr, true});
   const ir::Function& traced = *selected.specialization.traced;
@@ -31,6 +55,8 @@ CUBE_DETAIL_SEAM Artifacts seam::compile(const Call& call, const Target& target)
           std::move(build.images.cubin), build.images.registers,       build.images.spilled_bytes};
 }
 
+#endif
+
 CUBE_DETAIL_SEAM void seam::precompile(DeviceCore& device, const Target* target,
                                        FunctionRef<void(const StreamHandle&)> body) {
   const auto rehearsal = std::make_shared<Rehearsal>(device, target);
@@ -38,10 +64,18 @@ CUBE_DETAIL_SEAM void seam::precompile(DeviceCore& device, const Target* target,
     if (target == nullptr) {
       load(device, specialization);
     } else {
-      const cuda::Build cached(*specialization.traced, nvrtc_for(specialization.traced->signature),
-                               cuda::wants_cubin());
+      compile_into_cache(*specialization.traced);
     }
   });
+}
+
+CUBE_DETAIL_SEAM ir::Function seam::lower_until_narrow([[maybe_unused]] const ir::Function& traced,
+                                                       [[maybe_unused]] ir::narrowing::Precondition& precondition) {
+#if !defined(CUBE_NO_CUDA) || !defined(CUBE_NO_CPU)
+  return ir::lower_until_narrow(traced, precondition);
+#else
+  throw_no_gpu_compiler();  // The only device interprets, so this is reached only by `precompile` for a named target.
+#endif
 }
 
 }  // namespace cube::detail

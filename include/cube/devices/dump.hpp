@@ -1,22 +1,21 @@
 // CUBE_DUMP: saves the stages of each specialization in a folder.
 #pragma once
 
-#include <cube/devices/cuda/nvrtc.hpp>
-#include <cube/devices/large_kernels.hpp>
+#include <cube/ir/hash_table.hpp>
 #include <cube/ir/printer.hpp>
-#include <cube/passes/pipeline.hpp>
 #include <cube/runtime/cache/files.hpp>
 #include <cube/runtime/environment.hpp>
 #include <string>
 
 namespace cube::detail {
 
-/// It does nothing unless the variable is set. A file that cannot be written is told on stderr, and the launch goes on.
+/// It does nothing unless the variable is set. A file that cannot be written is reported on stderr, and the launch goes
+/// on.
 class Dump {
  public:
   static std::string folder() { return environment_folder("CUBE_DUMP"); }
 
-  /// Saves the IR and the source, if there is one, before a compiler has had a chance to refuse it.
+  /// Saves the IR and the source, if there is one, so that both are there even if the compiler then fails.
   Dump(const ir::Function& lowered, const std::string& source) : stem_(folder()) {
     if (stem_.empty()) return;
     make_folders(stem_, 0777);
@@ -44,25 +43,5 @@ class Dump {
 
   std::string stem_;
 };
-
-/// For a device that generates no code: dumps what the GPU that it stands in for would get. No GPU has AMX.
-/// A device that stands in for no GPU of NVIDIA's has only its IR to show.
-inline void dump_for_inspection(const ir::Function& traced) {
-  if (Dump::folder().empty() || contains(traced, ir::Op::amx_multiply)) return;
-  const ir::Function lowered = ir::lower(traced);
-  if (traced.signature.target.architecture() == 0) {
-    const Dump only_ir(lowered, {});
-    return;
-  }
-  const codegen::cuda::Source source = codegen::cuda::emit(lowered);
-  const Dump dump(lowered, source.text);
-  if (ir::CompileCost::of(lowered).weight() > max_compile_weight(lowered.signature)) return;
-  const CompileNotice notice(lowered);
-  try {
-    dump.save(".ptx", cuda::Nvrtc::get().find_or_compile(source, lowered.signature, false).ptx);
-  } catch (const DeviceError& error) {
-    tell_user({"CUBE_DUMP leaves out the PTX of ", quote(traced.signature.name), ": ", error.what()});
-  }
-}
 
 }  // namespace cube::detail

@@ -1,4 +1,4 @@
-// Refuses a kernel that is too large to compile, and tells the user of one that takes long.
+// Rejects a kernel that is too large to compile, and tells the user when a compilation takes long.
 #pragma once
 
 #include <pthread.h>
@@ -12,17 +12,18 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <string_view>
 #include <system_error>
 #include <thread>
 
 namespace cube::detail {
 
-/// Of `CompileCost::weight`. A GPU's is lower, since the time of NVRTC and ptxas grows about as its square.
+/// The limit on `CompileCost::weight`. A GPU's is lower, since the time of NVRTC and ptxas grows about as its square.
 inline u64 max_compile_weight(const ir::Signature& signature) {
   return signature.is_for_processor() ? 200'000 : 100'000;
 }
 
-/// The size of a lowered function, where it comes from, and how to make it smaller.
+/// Describes the size of a lowered function, the line that contributes most to it, and how to make it smaller.
 inline std::string describe_size(const ir::Function& lowered) {
   const ir::CompileCost cost = ir::CompileCost::of(lowered);
   constexpr u64 few_ops = 1000;
@@ -30,14 +31,16 @@ inline std::string describe_size(const ir::Function& lowered) {
     return text({"It has only ", cost.ops, " ops; look for a large unroll(n), or a busy machine"});
   std::map<std::pair<std::string_view, u32>, u64> by_line;
   SourceLocation busiest = lowered.signature.location;
-  u64 most = 0;
+  u64 busiest_ops = 0;
   for (const ir::Node& node : lowered.nodes()) {
     if (node.location.line == 0) continue;
-    if (const u64 count = ++by_line[{node.location.file, node.location.line}]; count > most)
-      most = count, busiest = node.location;
+    const u64 count = ++by_line[{node.location.file, node.location.line}];
+    if (count <= busiest_ops) continue;
+    busiest_ops = count;
+    busiest = node.location;
   }
   return text({"It has ", cost.ops, " ops (checks: ", cost.checks, "; branches and loops: ", cost.branches, "), and ",
-               most, " of the ops come from ", busiest.file, ":", busiest.line,
+               busiest_ops, " of the ops come from ", busiest.file, ":", busiest.line,
                ". A C++ loop is unrolled while tracing; loop on the device with range, and unroll that less"});
 }
 
@@ -50,18 +53,18 @@ inline void refuse_if_too_large(const ir::Function& lowered) {
                     describe_size(lowered)});
 }
 
-/// If it lives for longer than `patience`, it says once on stderr what is being compiled.
+/// If it lives for longer than `delay`, it says once on stderr what is being compiled.
 class CompileNotice {
  public:
-  explicit CompileNotice(const ir::Function& lowered, std::chrono::milliseconds patience = std::chrono::seconds(5)) {
+  explicit CompileNotice(const ir::Function& lowered, std::chrono::milliseconds delay = std::chrono::seconds(5)) {
     // The program's signals must not go to this thread.
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     try {
-      watcher_ = std::thread([this, &lowered, patience] {
+      watcher_ = std::thread([this, &lowered, delay] {
         std::unique_lock lock(mutex_);
-        if (!ended_.wait_for(lock, patience, [this] { return has_ended_; })) tell(lowered);
+        if (!ended_.wait_for(lock, delay, [this] { return has_ended_; })) print_notice(lowered);
       });
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): a process out of threads can still compile
     }
@@ -79,7 +82,7 @@ class CompileNotice {
   }
 
  private:
-  static void tell(const ir::Function& lowered) {
+  static void print_notice(const ir::Function& lowered) {
     const ir::Signature& signature = lowered.signature;
     tell_user({message_prefix(signature.name, signature.location), "still compiling for ",
                target_name(signature.target), ". ",

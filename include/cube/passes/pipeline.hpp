@@ -9,8 +9,6 @@
 #include <cube/passes/constant_offsets.hpp>
 #include <cube/passes/cpu/open_loops.hpp>
 #include <cube/passes/fold.hpp>
-#include <cube/passes/gpu/plane_masks.hpp>
-#include <cube/passes/gpu/stop_failed_loops.hpp>
 #include <cube/passes/invariant_division.hpp>
 #include <cube/passes/known_conditions.hpp>
 #include <cube/passes/launch_info.hpp>
@@ -20,6 +18,11 @@
 #include <cube/passes/slots_to_ssa.hpp>
 #include <memory>
 #include <string_view>
+
+#ifndef CUBE_NO_CUDA
+#include <cube/passes/gpu/plane_masks.hpp>
+#include <cube/passes/gpu/stop_failed_loops.hpp>
+#endif
 
 namespace cube::ir {
 
@@ -47,8 +50,10 @@ inline constexpr Pass rewriting_passes[] = {
     {"open loops", open_counted_loops, wants_open_loops},
     {"dead code", remove_dead_code},
     {"barrier checks", check_barriers, may_miss_barrier},
+#ifndef CUBE_NO_CUDA
     {"failed loops", stop_failed_loops, has_loops_that_may_fail},
     {"plane masks", derive_plane_masks, has_plane_mask},
+#endif
 };
 
 /// Is shown the function after each pass. Tests verify and run it there.

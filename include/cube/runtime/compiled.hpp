@@ -44,7 +44,7 @@ Compiled compile(const Kernel<void(P...)>& kernel, const Target& target, const L
 /// runs nothing; it is of the check device, and takes buffers of any.
 template <std::invocable<const Stream&> Body>
 void precompile(const Target& target, const Body& body) {
-  detail::seam::precompile(detail::seam::open_device("check"), &target, detail::with_stream(body));
+  detail::seam::precompile(detail::seam::open_device_for_compiling(), &target, detail::with_stream(body));
 }
 
 }  // namespace cube

@@ -16,8 +16,10 @@
 #include <string_view>
 #include <vector>
 
-// The library cube::compiled defines this as nothing, to give the functions a home.
-#ifndef CUBE_DETAIL_SEAM
+// The one file that compiles the definitions for a whole program must emit them, so there they are not inline.
+#ifdef CUBE_IMPLEMENTATION
+#define CUBE_DETAIL_SEAM
+#else
 #define CUBE_DETAIL_SEAM inline
 #endif
 
@@ -73,6 +75,8 @@ namespace seam {
 
 DeviceCore& open_default_device();
 DeviceCore& open_device(std::string_view name);
+/// For the buffers of a `precompile` for a named target: `check`, unless the build has left that out.
+DeviceCore& open_device_for_compiling();
 std::vector<std::string> device_names();
 std::string describe_system();
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cube/devices/check/interpreter.hpp>
-#include <cube/devices/dump.hpp>
 #include <cube/ir/analysis/array_sizes.hpp>
 #include <cube/runtime/environment.hpp>
 #include <cube/runtime/host_backend.hpp>
@@ -31,8 +30,9 @@ inline Capabilities generic_capabilities(u32 plane_dim, const Capabilities& like
 
 class CheckBackend : public HostBackend {
  public:
-  /// With the features and limits of the device that it stands in for.
-  explicit CheckBackend(const Capabilities& capabilities) : target_(interpreted(capabilities)) {}
+  /// With the features and limits of the device that it stands in for. `on_load` is shown each trace.
+  explicit CheckBackend(const Capabilities& capabilities, void (*on_load)(const ir::Function&) = nullptr)
+      : target_(interpreted(capabilities)), on_load_(on_load) {}
 
   static Target interpreted(Capabilities capabilities) {
     capabilities.has_ptx = false;
@@ -61,7 +61,7 @@ class CheckBackend : public HostBackend {
       fail<Unsupported>({message_prefix(signature.name, signature.location),
                          "it is written in CUDA C++, which the check device cannot run. Use a cuda device"});
     }
-    dump_for_inspection(traced);
+    if (on_load_ != nullptr) on_load_(traced);
     return std::make_shared<Loaded>(std::move(traced));
   }
 
@@ -117,6 +117,7 @@ class CheckBackend : public HostBackend {
   }
 
   Target target_;
+  void (*on_load_)(const ir::Function&);
   Heap heap_;
   std::vector<Failure> failures_;
   std::vector<Profile> profiles_;

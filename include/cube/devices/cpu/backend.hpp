@@ -7,6 +7,7 @@
 #include <cube/devices/cpu/shares.hpp>
 #include <cube/devices/dump.hpp>
 #include <cube/devices/large_kernels.hpp>
+#include <cube/passes/pipeline.hpp>
 #include <cube/runtime/host_backend.hpp>
 #include <cube/runtime/launch/pack_info.hpp>
 #include <memory>

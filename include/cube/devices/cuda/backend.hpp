@@ -1,13 +1,18 @@
-// The `cuda` device: it compiles with NVRTC, launches through the driver, and reads the reports of failed launches.
+// The `cuda` device: implements Backend with the CUDA Driver API.
 #pragma once
 
-#include <sys/mman.h>
-
-#include <cstddef>
-#include <cube/codegen/cuda/reports.hpp>
-#include <cube/devices/cuda/memory.hpp>
+#include <cube/core/cuda_capabilities.hpp>
+#include <cube/devices/cuda/build.hpp>
+#include <cube/devices/cuda/context.hpp>
+#include <cube/devices/cuda/event_pool.hpp>
+#include <cube/devices/cuda/failure_reader.hpp>
+#include <cube/devices/cuda/foreign_objects.hpp>
+#include <cube/devices/cuda/graphs.hpp>
+#include <cube/devices/cuda/memory_pool.hpp>
+#include <cube/devices/cuda/nvrtc.hpp>
 #include <cube/devices/cuda/program.hpp>
 #include <cube/devices/cuda/tensor_map.hpp>
+#include <cube/runtime/backend.hpp>
 #include <cube/runtime/launch/pack_info.hpp>
 #include <cube/runtime/launch/plan.hpp>
 #include <cube/support/span.hpp>
@@ -15,39 +20,39 @@
 #include <string>
 #include <vector>
 
-namespace cube::detail::cuda {
-
-inline bool wants_cubin() { return !environment_chooses("CUBE_CUDA_IMAGE", "ptx", "cubin"); }
-
 #if CUBE_DETAIL_HAS_CUDA
 
-class CudaBackend final : public CudaMemory {
+namespace cube::detail::cuda {
+
+class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(int ordinal)
-      : CudaMemory(ordinal), target_(find_target()), nvrtc_(Nvrtc::get(driver.major_version())) {
-    open_alarm();
-  }
+  explicit CudaBackend(int ordinal) : context_(*this, ordinal) {}
 
   Target target() const override { return target_; }
-  std::string model() const override { return context.model(); }
+  std::string model() const override { return context_.model(); }
   u32 multiprocessors() const override { return multiprocessors_; }
   std::string description() const override {
     return text(
-        {model(), " (sm_", target_.architecture(), ", driver ", driver.version(), ", NVRTC ", nvrtc_.version(), ")"});
+        {model(), " (sm_", target_.architecture(), ", driver ", driver_.version(), ", NVRTC ", nvrtc_.version(), ")"});
   }
+  bool is_queued() const override { return true; }
+
+  // Kernels
 
   std::shared_ptr<Program> load(ir::Function& traced) override {
-    return std::make_shared<CudaProgram>(context, Build(traced, nvrtc_, wants_cubin()),
+    return std::make_shared<CudaProgram>(context_, Build(traced, nvrtc_, wants_cubin()),
                                          traced.signature.source != nullptr);
   }
 
   void launch(Program& erased, const Invocation& invocation) override {
-    const Context::CurrentUnderLock current(context);
+    const Context::CurrentUnderLock current(context_);
     const auto& program = static_cast<const CudaProgram&>(erased);
     const ir::InfoLayout& layout = program.info_layout;
-    u64 own_info[ir::max_parameter_bytes / sizeof(u64)];
-    u64* const info = layout.through_pointer ? reinterpret_cast<u64*>(host_pointer(invocation.pinned_info)) : own_info;
-    pack_info(layout, invocation.arguments, {invocation.log, alarm_on_device_, invocation.serial, program.id, 0}, info);
+    u64 info_on_stack[cuda_parameter_bytes / sizeof(u64)];
+    u64* const info =
+        layout.through_pointer ? reinterpret_cast<u64*>(host_pointer(invocation.pinned_info)) : info_on_stack;
+    pack_info(layout, invocation.arguments,
+              {invocation.log, failures_.flag_on_device(), invocation.serial, program.id, 0}, info);
     if (layout.through_pointer) copy(invocation.stream, invocation.device_info, invocation.pinned_info, layout.bytes);
 
     const void* parameters[max_buffers + 1 + ir::max_tensor_maps];
@@ -57,143 +62,203 @@ class CudaBackend final : public CudaMemory {
     CUtensorMap* map = maps;
     for (const ir::TileSource& source : program.tile_sources) {
       if (!source.has_map()) continue;
-      encode_tensor_map(context, target_, source, invocation.arguments[source.parameter], *map);
+      encode_tensor_map(context_, target_, source, invocation.arguments[source.parameter], *map);
       *next++ = map++;
     }
 
     const Dim3 &cubes = invocation.cubes, &units = invocation.units;
-    const CUresult result = driver.cuLaunchKernel(
+    const CUresult result = driver_.cuLaunchKernel(
         program.function, static_cast<u32>(cubes.x), static_cast<u32>(cubes.y), static_cast<u32>(cubes.z),
         static_cast<u32>(units.x), static_cast<u32>(units.y), static_cast<u32>(units.z), program.dynamic_shared_bytes,
         as_stream(invocation.stream), const_cast<void**>(parameters), nullptr);
     if (result != CUDA_SUCCESS) program.check_launch(result, units);
   }
 
-  u64 log_bytes() const override { return sizeof(ReportLog); }
-  u64 log_capacity() const override { return ReportLog::capacity; }
-  bool has_news() override {
-    return alarm_ != nullptr && !is_forked() && __atomic_load_n(alarm_, __ATOMIC_ACQUIRE) != 0;
+  // Streams and events
+
+  /// A blocking stream, so the driver orders it with the legacy default stream, where cudaMemcpy and most libraries
+  /// work.
+  void* open_stream() override { return create_stream(CU_STREAM_DEFAULT); }
+  /// Capturing a blocking stream would make the legacy stream unusable during the capture.
+  void* open_capture_stream() override { return create_stream(CU_STREAM_NON_BLOCKING); }
+  void close_stream(void* stream) noexcept override { context_.dispose(stream); }
+  void sync_stream(void* stream) override { context_.sync(stream); }
+
+  void* open_event(bool is_timed) override { return events_.take(is_timed); }
+  void close_event(void* event, bool is_timed) noexcept override {
+    if (!is_forked()) events_.put_back(event, is_timed);
+  }
+  void record(void* stream, void* event) override {
+    const CurrentInSameMode current(context_);
+    context_.check(driver_.cuEventRecord(as_event(event), as_stream(stream)), "recording an event");
+  }
+  void wait(void* stream, void* event) override {
+    const CurrentInSameMode current(context_);
+    context_.check(driver_.cuStreamWaitEvent(as_stream(stream), as_event(event), 0), "ordering two streams");
+  }
+  void sync_event(void* event) override {
+    const Current current(context_);
+    context_.check(driver_.cuEventSynchronize(as_event(event)), "waiting for the GPU");
+  }
+  bool is_done(void* event) override {
+    const Current current(context_);
+    const CUresult result = driver_.cuEventQuery(as_event(event));
+    if (result != CUDA_ERROR_NOT_READY) context_.check(result, "querying an event");
+    return result == CUDA_SUCCESS;
+  }
+  f64 seconds_between(void* earlier, void* later) override {
+    const Current current(context_);
+    float milliseconds = 0;
+    context_.check(driver_.elapsed_time(&milliseconds, as_event(earlier), as_event(later)), "reading a time");
+    return 1e-3 * milliseconds;
   }
 
-  void take_failures(void* stream, Span<u64> logs, std::vector<Failure>& found) override {
-    std::vector<ReportLog> room(1);
-    ReportLog& log = room[0];
-    for (const u64 address : logs) {
-      copy(stream, address_of(&log), address, offsetof(ReportLog, entries));
-      finish_copy(stream);
-      if (log.count == 0) continue;
-      copy(stream, address_of(log.entries), address + offsetof(ReportLog, entries),
-           std::min<u64>(log.count, ReportLog::capacity) * sizeof(ReportLog::Entry));
-      finish_copy(stream);
-      zero(stream, address + offsetof(ReportLog, count), sizeof log.count);
-      decode(log, found);
-      finish_copy(stream);
+  // Graphs
+
+  void begin_capture(void* stream) override { cuda::begin_capture(context_, stream); }
+  void* end_capture(void* stream, bool is_wanted) override {
+    return cuda::end_capture(context_, memory_, stream, is_wanted);
+  }
+  void replay(void* stream, void* graph, u64 log, u64 serial) override {
+    cuda::replay(context_, stream, graph, log, serial);
+  }
+  void close_graph(void* graph) noexcept override { context_.dispose(graph); }
+
+  // Memory
+
+  u64 allocate(void* stream, u64 bytes, bool zeroed) override {
+    const u64 address = memory_.allocate(stream, bytes);
+    try {
+      if (zeroed) zero(stream, address, bytes);
+    } catch (const Error&) {
+      quietly([&] { release(stream, address); });
+      throw;
     }
-    *alarm_ = 0;
+    return address;
+  }
+  void release(void* stream, u64 address) override { memory_.release(stream, address); }
+  void trim() override { memory_.trim(); }
+  void describe_memory(MemoryUsage& usage) override { memory_.describe(usage); }
+
+  /// With unified addressing, which every 64-bit Linux has, all GPUs reach it at this same address.
+  u64 allocate_pinned(u64 bytes) override {
+    const Current current(context_);
+    void* memory = nullptr;
+    context_.check_allocation(
+        driver_.cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
+        text({"pinning ", bytes, " bytes of the host's memory"}).c_str());
+    context_.add_user();
+    return address_of(memory);
+  }
+  void release_pinned(u64 address) noexcept override {
+    context_.dispose(Context::Kind::pinned, host_pointer(address));
+    context_.remove_user();
+  }
+
+  void zero(void* stream, u64 address, u64 bytes) override {
+    const Current current(context_);
+    context_.check(driver_.cuMemsetD8Async(address, 0, bytes, as_stream(stream)), "zeroing a buffer");
+  }
+
+  void copy(void* stream, u64 to, u64 from, u64 bytes) override {
+    const Current current(context_);
+    context_.check(driver_.cuMemcpyAsync(to, from, bytes, as_stream(stream)), "copying");
+  }
+
+  void copy_between(void* stream, Backend& to_side, u64 to, Backend& from_side, u64 from, u64 bytes) override {
+    const Current current(context_);
+    context_.check(
+        driver_.cuMemcpyPeerAsync(to, static_cast<CudaBackend&>(to_side).context_.handle, from,
+                                  static_cast<CudaBackend&>(from_side).context_.handle, bytes, as_stream(stream)),
+        "copying between GPUs");
+  }
+
+  void finish_copy(void* stream) override {
+    try {
+      context_.sync(stream);
+    } catch (const Error&) {
+      quietly([&] { context_.sync(stream); });
+      throw;
+    }
+  }
+
+  // Working alongside other CUDA code
+
+  void check_foreign_memory(u64 address, u64 bytes) override { cuda::check_foreign_memory(context_, address, bytes); }
+  void check_foreign_stream(void* stream) override { cuda::check_foreign_stream(context_, stream); }
+  bool is_captured(void* stream) override { return cuda::is_captured(context_, stream); }
+
+  void wait_for_thread_stream(void* stream) override {
+    if (is_captured(CU_STREAM_PER_THREAD)) refuse_foreign_capture();
+    if (thread_event_ == nullptr) thread_event_ = open_event(false);
+    record(CU_STREAM_PER_THREAD, thread_event_);
+    wait(stream, thread_event_);
+  }
+  void make_thread_stream_wait(void* event) override { wait(CU_STREAM_PER_THREAD, event); }
+
+  void run_foreign(FunctionRef<void()> work) override {
+    const CurrentInSameMode current(context_);
+    work();
+  }
+
+  void check_usable() override { context_.check_usable(); }
+
+  // Failures
+
+  u64 log_bytes() const override { return sizeof(FailureReader::ReportLog); }
+  u64 log_capacity() const override { return FailureReader::ReportLog::capacity; }
+  bool has_news() override { return failures_.has_failures(); }
+  void take_failures(void* stream, Span<u64> logs, std::vector<Failure>& found) override {
+    failures_.take(stream, logs, found);
   }
 
   void take_last_failures(Span<u64> logs, std::vector<Failure>& found) override {
     if (!has_news()) return;
-    if (survives_reset()) quietly([&] { read_after_reset(logs, found); });
+    if (memory_.survives_reset()) quietly([&] { failures_.read_after_reset(logs, found); });
     if (!found.empty()) return;
-    fail<DeviceError>({"a launch on cuda:", context.ordinal,
+    fail<DeviceError>({"a launch on cuda:", context_.ordinal,
                        " failed, and a reset of the GPU lost its report. To see it, sync before the reset"});
   }
 
   void shut_down() noexcept override {
-    alarm_ = nullptr;
-    context.close();
+    failures_.shut_down();
+    context_.close();
   }
 
  private:
-  using ReportLog = codegen::cuda::ReportLog;
+  using Current = Context::Current;
+  using CurrentInSameMode = Context::CurrentInSameMode;
 
   Target find_target() const {
-    const int architecture = 10 * context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                             context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    const int architecture = 10 * context_.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                             context_.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     if (architecture < oldest_architecture) {
-      fail<DeviceError>(
-          {"the ", context.model(), " is sm_", architecture, ", and cube needs sm_", oldest_architecture, " or later"});
+      fail<DeviceError>({"the ", context_.model(), " is sm_", architecture, ", and cube needs sm_", oldest_architecture,
+                         " or later"});
     }
     Capabilities gpu = cuda_capabilities(architecture);
-    gpu.max_shared_bytes = static_cast<u32>(context.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
+    gpu.max_shared_bytes = static_cast<u32>(context_.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
     return make_target(gpu);
   }
 
-  /// The page is cube's own and is never unmapped, since it is read without asking whether the GPU has been reset.
-  void open_alarm() {
-    const auto bytes = static_cast<std::size_t>(getpagesize());
-    void* const page = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    if (page == MAP_FAILED) fail<OutOfMemory>({"there was no room for a page of the host's memory"});
-    madvise(page, bytes, MADV_DONTFORK);  // Copying on write would part it from the page that the GPU writes.
-    alarm_ = new (page) u32(0);
-    const Current current(context);
-    context.check_room(driver.cuMemHostRegister(page, bytes, CU_MEMHOSTREGISTER_DEVICEMAP), "pinning a page");
-    context.own(Context::Kind::registered, page);
-    context.check(driver.cuMemHostGetDevicePointer(&alarm_on_device_, page, 0), "mapping a page");
+  void* create_stream(unsigned flags) {
+    const Current current(context_);
+    CUstream stream = nullptr;
+    context_.check_allocation(driver_.cuStreamCreate(&stream, flags), "creating a stream");
+    return context_.own(Context::Kind::stream, stream);
   }
 
-  void read_after_reset(Span<u64> logs, std::vector<Failure>& found) {
-    found.clear();
-    context.in_successor([&] {
-      std::vector<ReportLog> room(1);
-      ReportLog& log = room[0];
-      for (const u64 address : logs) {
-        context.check(driver.cuMemcpyAsync(address_of(&log), address, sizeof log, CU_STREAM_LEGACY), "copying");
-        context.check(driver.cuStreamSynchronize(CU_STREAM_LEGACY), "waiting for the GPU");
-        decode(log, found);
-      }
-    });
-  }
-
-  void decode(const ReportLog& log, std::vector<Failure>& found) {
-    for (u64 i = 0; i < log.count && i < ReportLog::capacity; ++i) {
-      const ReportLog::Entry& entry = log.entries[i];
-      const std::shared_ptr<Program> known = programs.find(entry.program);
-      const auto* const program = static_cast<const CudaProgram*>(known.get());
-      if (program == nullptr || entry.site >= program->sites.size()) {
-        fail<DeviceError>(
-            {"an unchecked access has overwritten the bounds reports. To find it, run with CUBE_DEVICE=check"});
-      }
-      const ir::FaultSite& site = program->sites[entry.site];
-      found.push_back({entry.launch, entry.launch, site.describe(program->name, entry.index, entry.size), site.kind});
-    }
-    if (log.count > ReportLog::capacity) {
-      found.push_back({found.back().last_launch + 1, log.latest,
-                       text({log.count - ReportLog::capacity,
-                             " more launches of one graph failed, too many to tell apart. Capture fewer at a time"})});
-    }
-  }
-
-  Target target_;
-  const u32 multiprocessors_ = static_cast<u32>(context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
-  const Nvrtc& nvrtc_;
-  u32* alarm_ = nullptr;  // A failing launch sets it, so a sync after sound ones need not read any log.
-  CUdeviceptr alarm_on_device_ = 0;
+  Context context_;
+  const Driver& driver_ = context_.driver;
+  EventPool events_{context_};
+  MemoryPool memory_{context_};
+  const Target target_ = find_target();
+  const u32 multiprocessors_ = static_cast<u32>(context_.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
+  const Nvrtc& nvrtc_ = Nvrtc::get(driver_.major_version());
+  FailureReader failures_{*this, context_};
+  void* thread_event_ = nullptr;  // guarded by the device's lock
 };
 
-inline std::unique_ptr<Backend> open_backend(int ordinal) { return std::make_unique<CudaBackend>(ordinal); }
-inline int gpu_count() { return Driver::get().gpu_count(); }
-inline std::string describe_driver() { return text({"CUDA ", Driver::get().version(), ", ", Driver::get().path()}); }
-
-/// The one that launches use on this machine, or without a GPU the newest.
-inline const Nvrtc& usual_nvrtc() {
-  int major = newest_major_version;
-  try {
-    major = Driver::get().major_version();
-  } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch)
-  }
-  return Nvrtc::get(major);
-}
-
-#else
-
-inline std::unique_ptr<Backend> open_backend(int /*ordinal*/) { fail<DeviceError>({built_without_toolkit}); }
-inline int gpu_count() { fail<DeviceError>({built_without_toolkit}); }
-inline std::string describe_driver() { fail<DeviceError>({built_without_toolkit}); }
-inline const Nvrtc& usual_nvrtc() { return Nvrtc::get(); }
+}  // namespace cube::detail::cuda
 
 #endif
-
-}  // namespace cube::detail::cuda

@@ -1,4 +1,4 @@
-// The whole way from a finished trace to code for a GPU.
+// Compiles a finished trace for a GPU: runs the passes, generates CUDA C++ and calls NVRTC.
 #pragma once
 
 #include <cube/codegen/cuda/emit.hpp>
@@ -11,6 +11,10 @@
 
 namespace cube::detail::cuda {
 
+/// Whether launches load a cubin, as they do unless CUBE_CUDA_IMAGE asks for PTX.
+inline bool wants_cubin() { return !environment_chooses("CUBE_CUDA_IMAGE", "ptx", "cubin"); }
+
+/// The stages of one compilation.
 struct Build {
   Build(const ir::Function& traced, const Nvrtc& nvrtc, bool wants_cubin)
       : lowered(traced.signature.source != nullptr ? lower_foreign(traced.signature) : ir::lower(traced)),
@@ -27,7 +31,7 @@ struct Build {
   ir::Function lowered;
   codegen::cuda::Source source;
   Images images;
-  const CompileNotice notice{lowered};  ///< It lasts while a driver compiles the PTX.
+  const CompileNotice notice{lowered};  ///< A member, so that it also covers the driver's compilation of PTX.
 };
 
 }  // namespace cube::detail::cuda

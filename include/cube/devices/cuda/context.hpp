@@ -1,10 +1,12 @@
-// One GPU's primary context, the errors of calls in it, and what has to be given back to the driver at exit.
+// A GPU's primary context: makes it current, turns the driver's errors into exceptions, and destroys its objects at
+// exit.
 #pragma once
 
 #include <atomic>
 #include <cube/devices/cuda/driver.hpp>
 #include <cube/runtime/backend.hpp>
-#include <cube/support/span.hpp>
+#include <cube/runtime/fork.hpp>
+#include <cube/support/function_ref.hpp>
 #include <mutex>
 #include <string>
 #include <utility>
@@ -14,42 +16,46 @@
 
 namespace cube::detail::cuda {
 
+inline CUstream as_stream(void* stream) { return static_cast<CUstream>(stream); }
+inline CUevent as_event(void* event) { return static_cast<CUevent>(event); }
+
 class Context {
-  /// Keeps `close` from destroying anything under a call.
-  class Visit {
+  /// While it lives, `close` destroys nothing.
+  class KeepAlive {
    public:
-    explicit Visit(const Context& context) : context_(context) { context.hold(); }
-    Visit(const Visit&) = delete;
-    Visit& operator=(const Visit&) = delete;
-    ~Visit() { context_.let_go(); }
+    explicit KeepAlive(const Context& context) : context_(context) { context.add_user(); }
+    KeepAlive(const KeepAlive&) = delete;
+    KeepAlive& operator=(const KeepAlive&) = delete;
+    ~KeepAlive() { context_.remove_user(); }
 
    private:
     const Context& context_;
   };
 
-  /// A reset leaves the context's handle as it was and all other handles dangling, so its id is compared first.
-  class Switch {
+  /// Makes the context current while it lives. cudaDeviceReset keeps the context's handle but invalidates all other
+  /// handles, so this also compares the context's id, which a reset changes.
+  class ContextSwitch {
    public:
-    explicit Switch(const Context& context) : context_(context) {
-      context.driver.refuse_child();
+    explicit ContextSwitch(const Context& context) : context_(context) {
+      context.driver.check_not_forked();
       if (likely_current != &context || !context.has_own_id(nullptr)) enter();
     }
-    Switch(const Switch&) = delete;
-    Switch& operator=(const Switch&) = delete;
-    ~Switch() {
+    ContextSwitch(const ContextSwitch&) = delete;
+    ContextSwitch& operator=(const ContextSwitch&) = delete;
+    ~ContextSwitch() {
       if (must_restore_) restore();
     }
 
    private:
-    /// If it is right, one call shows that the context is current and has not been reset.
+    /// A guess. If it is right, one driver call confirms both that the context is current and that it was not reset.
     static inline thread_local const Context* likely_current = nullptr;
 
     void enter() {
-      context_.refuse_if_reset();
+      context_.check_not_reset();
       context_.check(context_.driver.cuCtxGetCurrent(&previous_), "finding the current context");
       if (previous_ != context_.handle) {
         context_.check(context_.driver.cuCtxSetCurrent(context_.handle), "making the GPU's context current");
-        // A thread without a context would get GPU 0 from the runtime API too, so that one may stay, and save calls.
+        // The runtime API would also give GPU 0 to a thread without a context, so that one may stay, which saves calls.
         must_restore_ = previous_ != nullptr || context_.ordinal != 0;
       }
       previous_likely_ = std::exchange(likely_current, &context_);
@@ -57,7 +63,7 @@ class Context {
 
     void restore() const {
       likely_current = previous_likely_;
-      context_.backend_.quietly(
+      context_.quietly(
           [&] { context_.check(context_.driver.cuCtxSetCurrent(previous_), "restoring the thread's context"); });
     }
 
@@ -67,17 +73,17 @@ class Context {
     bool must_restore_ = false;
   };
 
-  /// While other code captures in the global mode, even on another thread, an allocation or a wait would fail and spoil
-  /// its graph. No graph depends on cube's, so the thread's mode is relaxed for them.
-  class Relaxed {
+  /// While other code captures a graph in the global mode, even on another thread, an allocation or a wait would fail
+  /// and invalidate that capture. No such graph depends on cube's calls, so this relaxes the thread's capture mode.
+  class RelaxedCaptureMode {
    public:
-    explicit Relaxed(const Context& context) : context_(context), is_needed_(context.backend_.is_shared) {
+    explicit RelaxedCaptureMode(const Context& context) : context_(context), is_needed_(context.backend_.is_shared) {
       if (is_needed_) exchange();
     }
-    Relaxed(const Relaxed&) = delete;
-    Relaxed& operator=(const Relaxed&) = delete;
-    ~Relaxed() {
-      if (is_needed_) context_.backend_.quietly([&] { exchange(); });
+    RelaxedCaptureMode(const RelaxedCaptureMode&) = delete;
+    RelaxedCaptureMode& operator=(const RelaxedCaptureMode&) = delete;
+    ~RelaxedCaptureMode() {
+      if (is_needed_) context_.quietly([&] { exchange(); });
     }
 
    private:
@@ -91,30 +97,30 @@ class Context {
   };
 
  public:
-  /// Makes the context current on this thread for a while. The program's own CUDA calls find it as they left it.
+  /// Makes the context current on this thread while it lives. The program's own CUDA calls find it as they left it.
   class CurrentInSameMode {
    public:
-    explicit CurrentInSameMode(const Context& context) : visit_(context), switch_(context.if_open()) {}
+    explicit CurrentInSameMode(const Context& context) : keep_alive_(context), switch_(context.if_open()) {}
 
    private:
-    Visit visit_;
-    Switch switch_;
+    KeepAlive keep_alive_;
+    ContextSwitch switch_;
   };
 
-  /// The same for calls that a capture mode may forbid, which are all but those that only queue work.
+  /// The same, and relaxes the capture mode. Every call needs this unless it only queues work.
   class Current {
    public:
     explicit Current(const Context& context) : current_(context), relaxed_(context) {}
 
    private:
     CurrentInSameMode current_;
-    Relaxed relaxed_;
+    RelaxedCaptureMode relaxed_;
   };
 
-  /// The same for a launch. That is under the device's lock, as `close` is, and so saves the time of a visit.
-  class CurrentUnderLock : Switch {
+  /// The fastest form, for a launch. That holds the device's lock, as `close` does, and so needs no KeepAlive.
+  class CurrentUnderLock : ContextSwitch {
    public:
-    explicit CurrentUnderLock(const Context& context) : Switch(context.if_open()) {}
+    explicit CurrentUnderLock(const Context& context) : ContextSwitch(context.if_open()) {}
   };
 
   enum class Kind : u8 { stream, event, module, graph, pool, pinned, registered };
@@ -130,7 +136,7 @@ class Context {
     check(driver.cuDevicePrimaryCtxRetain(&handle, device_), "retaining the primary context");
     if (const CUresult result = driver.cuCtxGetId(handle, &id_); result != CUDA_SUCCESS) {
       release();
-      refuse(result, "identifying the context");
+      throw_driver_error(result, "identifying the context");
     }
   }
   Context(const Context&) = delete;
@@ -138,102 +144,107 @@ class Context {
   ~Context() { close(); }
 
   void check(CUresult result, const char* doing) const {
-    if (result != CUDA_SUCCESS) refuse(result, doing);
+    if (result != CUDA_SUCCESS) throw_driver_error(result, doing);
   }
 
-  /// For a call that has had no effect if memory ran out, so that it can be made again.
-  void check_room(CUresult result, const char* doing) const {
+  /// Throws OutOfMemory where `check` would throw DeviceError. It is for calls that have no effect then, and can be
+  /// retried.
+  void check_allocation(CUresult result, const char* doing) const {
     if (result == CUDA_ERROR_OUT_OF_MEMORY) fail<OutOfMemory>({"there was no room for ", doing});
     check(result, doing);
   }
 
   int attribute(CUdevice_attribute which) const {
-    driver.refuse_child();
+    driver.check_not_forked();
     int value = 0;
     check(driver.cuDeviceGetAttribute(&value, which, device_), "describing the GPU");
     return value;
   }
 
   std::string model() const {
-    driver.refuse_child();
+    driver.check_not_forked();
     char name[256] = {};
     check(driver.cuDeviceGetName(name, sizeof name - 1, device_), "naming the GPU");
     return name;
   }
 
-  /// A static Kernel, Stream or Graph outlives the driver, so what they hold is given back by `close`.
+  /// Registers an object for `close` to destroy, since a static Kernel, Stream or Graph outlives the driver.
   void* own(Kind kind, void* object) {
     const std::lock_guard lock(mutex_);
     owned_.push_back({kind, object});
     return object;
   }
 
-  void give_back(void* object) noexcept {
+  /// Destroys an object that was registered, unless `close` has done so.
+  void dispose(void* object) noexcept {
     if (backend_.is_forked()) return;
-    Owned found{};
+    Kind kind{};
     {
       const std::lock_guard lock(mutex_);
-      for (std::size_t i = owned_.size(); found.object == nullptr && i-- > 0;) {
-        if (owned_[i].object != object) continue;
-        found = owned_[i];
-        owned_.erase(owned_.begin() + i);
-      }
+      std::size_t after = owned_.size();  // The newest objects are the likeliest to go.
+      while (after > 0 && owned_[after - 1].object != object) --after;
+      if (after == 0) return;
+      kind = owned_[after - 1].kind;
+      owned_.erase(owned_.begin() + static_cast<std::ptrdiff_t>(after - 1));
     }
-    if (found.object != nullptr) give_back(found.kind, found.object);
+    dispose(kind, object);
   }
 
-  /// For what `own` was not told of.
-  void give_back(Kind kind, void* object) noexcept {
-    const Visit visit(*this);
-    if (!is_closed_) backend_.quietly([&] { destroy({kind, object}); });
+  /// The same for an object that is not registered.
+  void dispose(Kind kind, void* object) noexcept {
+    const KeepAlive keep_alive(*this);
+    if (!is_closed_) quietly([&] { destroy({kind, object}); });
   }
 
-  /// While anything holds the context, `close` leaves it and all that is in it to the end of the process. Destroying it
-  /// would unmap pinned memory, and no other thread may be in a call meanwhile.
-  void hold() const { ++holders_; }
-  void let_go() const { --holders_; }
+  /// While the context has a user, `close` leaves it and its objects for the end of the process to clean up. Destroying
+  /// it would unmap pinned memory that is still in use, or race with another thread's call.
+  void add_user() const { ++users_; }
+  void remove_user() const { --users_; }
 
   void close() noexcept {
     const std::lock_guard lock(mutex_);
     if (is_closed_.exchange(true)) return;
-    if (holders_ == 0) {
+    if (users_ == 0) {
       for (; !owned_.empty(); owned_.pop_back()) {
         const Owned& last = owned_.back();
-        if (last.kind == Kind::stream) backend_.quietly([&] { wait_for(last.object); });
-        backend_.quietly([&] { destroy(last); });
+        if (last.kind == Kind::stream) quietly([&] { wait_for(last.object); });
+        quietly([&] { destroy(last); });
       }
       release();
     }
     backend_.is_broken = true;
   }
 
+  /// For cleanup that must not throw: see Backend::quietly.
+  void quietly(FunctionRef<void()> cleanup) const noexcept { backend_.quietly(cleanup); }
+
   void sync(void* stream) const {
-    const Visit visit(*this);
+    const KeepAlive keep_alive(*this);
     if_open().wait_for(stream);
   }
 
   /// Pinned memory stays readable after a fault and during exit, but is gone after a reset and in a forked child.
   void check_usable() const {
-    driver.refuse_child();
-    const Visit visit(*this);
+    driver.check_not_forked();
+    const KeepAlive keep_alive(*this);
     if (is_closed_ && !backend_.is_reset) return;
-    refuse_if_reset();
+    check_not_reset();
   }
 
-  /// After a reset: does `work` in the primary context that has taken this one's place.
-  void in_successor(FunctionRef<void()> work) const {
-    struct Visitor {
+  /// After a reset, runs `work` in the new primary context of this GPU.
+  void run_after_reset(FunctionRef<void()> work) const {
+    struct Restorer {
       const Context& context;
-      CUcontext previous = nullptr, successor = nullptr;
-      ~Visitor() {
-        if (successor == nullptr) return;
+      CUcontext previous = nullptr, fresh = nullptr;
+      ~Restorer() {
+        if (fresh == nullptr) return;
         context.driver.cuCtxSetCurrent(previous);
         context.release();
       }
-    } visitor{*this};
-    check(driver.cuCtxGetCurrent(&visitor.previous), "finding the current context");
-    check(driver.cuDevicePrimaryCtxRetain(&visitor.successor, device_), "retaining the primary context");
-    check(driver.cuCtxSetCurrent(visitor.successor), "making the GPU's context current");
+    } restorer{*this};
+    check(driver.cuCtxGetCurrent(&restorer.previous), "finding the current context");
+    check(driver.cuDevicePrimaryCtxRetain(&restorer.fresh, device_), "retaining the primary context");
+    check(driver.cuCtxSetCurrent(restorer.fresh), "making the GPU's context current");
     work();
   }
 
@@ -248,24 +259,24 @@ class Context {
   };
 
   const Context& if_open() const {
-    if (is_closed_) refuse_closed();
+    if (is_closed_) throw_closed();
     return *this;
   }
-  [[noreturn, gnu::cold]] static void refuse_closed() {
+  [[noreturn, gnu::cold]] static void throw_closed() {
     fail<DeviceError>(
         {"the GPU cannot be used any more, as the process is exiting. Finish with it before main returns"});
   }
 
-  /// Null stands for the thread's current context.
+  /// Whether `context` is this one, and has not been reset. Null stands for the thread's current context.
   [[gnu::always_inline]] bool has_own_id(CUcontext context) const {
     unsigned long long id = 0;
     const CUresult result = driver.cuCtxGetId(context, &id);
     if (result == CUDA_SUCCESS) return id == id_;
     if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED || result == CUDA_ERROR_INVALID_CONTEXT) return false;
-    refuse(result, "identifying the context");
+    throw_driver_error(result, "identifying the context");
   }
 
-  void refuse_if_reset() const {
+  void check_not_reset() const {
     if (!backend_.is_reset && has_own_id(handle)) return;
     backend_.is_reset = backend_.is_broken = true;
     fail<DeviceError>({"cuda:", ordinal,
@@ -275,22 +286,22 @@ class Context {
 
   /// It is safe after a reset too.
   void release() const noexcept {
-    backend_.quietly([&] { check(driver.cuDevicePrimaryCtxRelease(device_), "releasing the primary context"); });
+    quietly([&] { check(driver.cuDevicePrimaryCtxRelease(device_), "releasing the primary context"); });
   }
 
   void wait_for(void* stream) const {
-    const Switch current(*this);
-    const Relaxed relaxed(*this);
-    check(driver.cuStreamSynchronize(static_cast<CUstream>(stream)), "waiting for the GPU");
+    const ContextSwitch current(*this);
+    const RelaxedCaptureMode relaxed(*this);
+    check(driver.cuStreamSynchronize(as_stream(stream)), "waiting for the GPU");
   }
 
   void destroy(const Owned& owned) const {
-    const Switch current(*this);
-    const Relaxed relaxed(*this);
+    const ContextSwitch current(*this);
+    const RelaxedCaptureMode relaxed(*this);
     void* const object = owned.object;
     switch (owned.kind) {
-      case Kind::stream: return check(driver.cuStreamDestroy(static_cast<CUstream>(object)), "destroying a stream");
-      case Kind::event: return check(driver.cuEventDestroy(static_cast<CUevent>(object)), "destroying an event");
+      case Kind::stream: return check(driver.cuStreamDestroy(as_stream(object)), "destroying a stream");
+      case Kind::event: return check(driver.cuEventDestroy(as_event(object)), "destroying an event");
       case Kind::module: return check(driver.cuModuleUnload(static_cast<CUmodule>(object)), "unloading a kernel");
       case Kind::graph: return check(driver.cuGraphExecDestroy(static_cast<CUgraphExec>(object)), "destroying a graph");
       case Kind::pool: return check(driver.cuMemPoolDestroy(static_cast<CUmemoryPool>(object)), "destroying the pool");
@@ -299,8 +310,8 @@ class Context {
     }
   }
 
-  /// The errors that cuda.h says leave the process unable to use the context again.
-  static bool is_fault(CUresult result) {
+  /// Whether the error is sticky: cuda.h says that the process cannot use the context again after it.
+  static bool is_sticky(CUresult result) {
     for (const CUresult fault :
          {CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_LAUNCH_TIMEOUT, CUDA_ERROR_ASSERT, CUDA_ERROR_HARDWARE_STACK_ERROR,
           CUDA_ERROR_ILLEGAL_INSTRUCTION, CUDA_ERROR_MISALIGNED_ADDRESS, CUDA_ERROR_INVALID_ADDRESS_SPACE,
@@ -313,13 +324,13 @@ class Context {
     return code == contained || code == tensor_memory_leak || code == mps_client_terminated;
   }
 
-  /// A kernel's fault shows in whichever call comes next, so the error names the kernels that may be behind it.
-  [[noreturn, gnu::cold]] void refuse(CUresult result, const char* doing) const {
+  /// A kernel's fault surfaces in whichever call comes next, so the message names the kernels that may have caused it.
+  [[noreturn, gnu::cold]] void throw_driver_error(CUresult result, const char* doing) const {
     std::string message =
         text({"the CUDA driver failed on cuda:", ordinal, " while ", doing, ": ", driver.describe(result)});
     if (const std::string suspects = backend_.programs.unfinished(); !suspects.empty())
       append(message, {". The kernels that were not known to have ended are ", suspects});
-    if (is_fault(result)) {
+    if (is_sticky(result)) {
       backend_.is_broken = true;
       message +=
           ". This process cannot use the GPU again. To find an unchecked access, run with CUBE_BOUNDS=report or "
@@ -332,7 +343,7 @@ class Context {
   CUdevice device_ = 0;
   unsigned long long id_ = 0;
   std::atomic<bool> is_closed_ = false;
-  mutable std::atomic<u64> holders_ = 0;
+  mutable std::atomic<u64> users_ = 0;
   Mutex mutex_;
   std::vector<Owned> owned_;
 };

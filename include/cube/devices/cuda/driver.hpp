@@ -1,7 +1,9 @@
-// The CUDA Driver API.
+// Loads the CUDA Driver API at run time, and initializes it.
 #pragma once
 
 #include <cube/devices/cuda/library.hpp>
+#include <cube/runtime/fork.hpp>
+#include <mutex>
 #include <string>
 
 #if CUBE_DETAIL_HAS_CUDA
@@ -17,18 +19,18 @@ class Driver {
   const u32 generation_ = Forks::generation();
 
  public:
-  /// Initialized, or a DeviceError that says what is missing.
+  /// The initialized driver. If there is none, a DeviceError says what is missing.
   static const Driver& get() {
     static ForeignLock starting;
     if (starting.is_abandoned()) fail<DeviceError>({cuda_after_fork});
     const std::lock_guard lock(starting);
     static const Driver* const driver = new Driver;  // Never destroyed: buffers may outlive any static.
-    driver->refuse_child();
+    driver->check_not_forked();
     return *driver;
   }
 
-  /// The driver's own locks may be taken in a forked child, so nothing may call it there.
-  [[gnu::always_inline]] void refuse_child() const {
+  /// In a forked child the driver's own locks may be held by threads that are gone, so nothing may call it there.
+  [[gnu::always_inline]] void check_not_forked() const {
     if (generation_ != Forks::generation()) fail<DeviceError>({cuda_after_fork});
   }
 
@@ -112,7 +114,7 @@ class Driver {
   CUBE_DETAIL_IMPORT(cuGraphDestroy);
   CUBE_DETAIL_IMPORT(cuGraphLaunch);
   CUBE_DETAIL_IMPORT(cuGraphExecDestroy);
-  /// cuda.h would ask for a version that came with CUDA 12.8.
+  /// Looked up by its plain name, since cuda.h maps that to a version that only drivers from 12.8 on have.
   decltype(&::cuEventElapsedTime) elapsed_time =
       reinterpret_cast<decltype(elapsed_time)>(library.find("cuEventElapsedTime"));
 

@@ -1,4 +1,5 @@
-// Prepares the user's own CUDA C++ for NVRTC, in the place of the passes and the emitter.
+// Prepares the user's own CUDA C++ (`cuda_kernel`) for NVRTC. For such a kernel this replaces the passes and the
+// emitter.
 #pragma once
 
 #include <unistd.h>
@@ -21,7 +22,7 @@ inline bool has_flag(const CudaOptions& options, const char* name) {
   return false;
 }
 
-/// Whether the code may depend on files. When in doubt it does.
+/// Whether the code may depend on files. When in doubt, the answer is yes.
 inline bool reads_headers(const CudaSource& source) {
   for (const char* option : {"pre-include", "include=", "include ", "use-pch"}) {
     if (has_flag(source.options, option)) return true;
@@ -51,7 +52,8 @@ inline std::string toolkit_headers(const std::string& nvrtc_path) {
   return {};
 }
 
-/// A function without a body. Each scalar has 8 bytes of the launch information, so a launch can point at it there.
+/// Returns a function without a body. Each scalar has 8 bytes of the launch information, so a launch can point at it
+/// there.
 inline ir::Function lower_foreign(const ir::Signature& signature) {
   ir::Function lowered(signature);
   lowered.signature.source = nullptr;
@@ -66,10 +68,10 @@ inline ir::Function lower_foreign(const ir::Signature& signature) {
   return lowered;
 }
 
-/// It follows the user's text, so every name has a prefix that keeps it apart from the macros there. `cube_kind` is
-/// `p` for a pointer, `c` for one to const, `i` for an integer or an enum, `f` for a float, `s` for a struct, and 0
-/// beyond the last parameter. `cube_pointee` describes the type that a pointer points to, if that is a number of 4
-/// bytes or more.
+/// C++ that classifies a kernel's parameters. It is appended to the user's text, so every name has a prefix that keeps
+/// it apart from the macros there. `cube_kind` is `p` for a pointer, `c` for one to const, `i` for an integer or an
+/// enum, `f` for a float, `s` for a struct, and 0 beyond the last parameter. `cube_pointee` describes the type that a
+/// pointer points to, if that is a number of 4 bytes or more.
 inline constexpr const char* parameter_traits = R"(
 
 #line 1 "cube's check of the parameters"
@@ -123,7 +125,7 @@ inline void assert_scalar(std::string& out, u32 number, Scalar type) {
   std::string condition = text({"cube_p::cube_kind == '", kind, "' && cube_p::cube_bytes == ", bytes_of(type)});
   std::string wanted = text({is_float(type) ? "a float of " : "an integer of ", bits_of(type), " bits"});
   if (is_small_float(type)) {
-    // The toolkit's come in pairs of one size. Any struct of that size will do, but for the other of the pair.
+    // The toolkit has two small float types of each size. Any struct of that size is accepted, except the other one.
     constexpr const char* structs[] = {"__half", "__nv_bfloat16", "__nv_fp8_e4m3", "__nv_fp8_e5m2"};
     const int index = static_cast<int>(type) - static_cast<int>(Scalar::f16);
     wanted = structs[index];
@@ -147,8 +149,8 @@ inline void assert_pointee(std::string& out, u32 number, Scalar type) {
       {"must be a pointer to the buffer's type, ", name_of(type), ". To read it as another, take a void*"});
 }
 
-/// The user's text, then static_asserts that its function takes what the signature gives. The entry is the name as C++
-/// spells it, until NVRTC has lowered it.
+/// The user's text, then static_asserts that its function takes what the signature gives. The entry point has its
+/// C++ name here, which NVRTC mangles.
 inline codegen::cuda::Source emit_foreign(const ir::Signature& signature) {
   const CudaSource& given = *signature.source;
   // NVRTC would stop reading there, before the checks.

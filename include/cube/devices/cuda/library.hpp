@@ -6,16 +6,15 @@
 #include <climits>
 #include <cstdlib>
 #include <cube/core/error.hpp>
+#include <cube/devices/selection.hpp>
 #include <cube/runtime/fork.hpp>
+#include <mutex>
 #include <string>
 
-// The toolkit's headers give the prototypes and versioned names. Without them the build has no `cuda` device.
-#if !defined(CUBE_NO_CUDA) && __has_include(<cuda.h>) && __has_include(<nvrtc.h>)
+// The toolkit's headers give the prototypes and the versioned names.
+#if CUBE_DETAIL_HAS_CUDA
 #include <cuda.h>
 #include <nvrtc.h>
-#define CUBE_DETAIL_HAS_CUDA 1
-#else
-#define CUBE_DETAIL_HAS_CUDA 0
 #endif
 
 namespace cube::detail::cuda {
@@ -24,10 +23,10 @@ inline constexpr const char* built_without_toolkit =
     "this program was built without the CUDA toolkit's headers (cuda.h and nvrtc.h). Install the toolkit, 12 or 13, "
     "and build with its include folder on the path";
 
-/// It is never closed: code in it may run until the process ends.
+/// A shared library. It is never closed, since code in it may run until the process ends.
 class Library {
  public:
-  /// Tries to open `path`, unless another is already open.
+  /// Tries to open `path`, unless an earlier call has succeeded.
   void try_open(const std::string& path) {
     if (handle_ != nullptr) return;
     const std::lock_guard lock(loader_lock);
@@ -38,7 +37,7 @@ class Library {
   }
 
   bool is_open() const { return handle_ != nullptr; }
-  /// With its final slash, or empty if the loader's own search found the library.
+  /// The library's folder with its final slash, or empty if the loader's own search found the library.
   std::string folder() const { return path_.substr(0, path_.rfind('/') + 1); }
   const std::string& first_error() const { return first_error_; }
 

@@ -1,6 +1,7 @@
 // Compiles CUDA C++ with NVRTC.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
@@ -15,14 +16,14 @@
 
 namespace cube::detail::cuda {
 
-/// `cubin` is empty if only PTX was asked for.
+/// What NVRTC produces. `cubin` is empty if only PTX was asked for.
 struct Images {
   std::string ptx, cubin;
   std::string entry = {};  ///< the kernel's symbol in both
   /// For each unit, as ptxas reports them; -1 where unknown, as without a cubin. The bytes are those of spill stores.
   int registers = -1, spilled_bytes = -1;
 
-  /// It leads the cache's keys, and must change when `pack` does.
+  /// The start of each key in the disk cache. It must change whenever `pack` does.
   static constexpr const char* format = "CUDA images 1";
 
   std::string pack() const {
@@ -44,7 +45,7 @@ struct Images {
     return true;
   }
 
-  /// The report has a part for each function of the source.
+  /// Takes the counts from the log of ptxas, which has a section for each function of the source.
   void read_report(const std::string& log) {
     const std::size_t part = log.find(text({"Function properties for ", entry, "\n"}));
     const auto number_before = [&](const char* words) {
@@ -86,17 +87,19 @@ class Nvrtc {
   }
 
   std::string version() const { return text({major_, ".", minor_}); }
-  /// Of the library that was loaded, with links resolved.
+  /// The file of the library that was loaded, with links resolved.
   std::string path() const { return library.real_path("nvrtcVersion"); }
 
   /// The newest architecture that NVRTC knows and whose PTX runs on `architecture`; 0 if there is none.
   int nearest_architecture(int architecture) const {
     int nearest = 0;
-    for (const int known : architectures_) nearest = known <= architecture && known > nearest ? known : nearest;
+    for (const int known : architectures_) {
+      if (known <= architecture) nearest = std::max(nearest, known);
+    }
     return nearest;
   }
 
-  /// For an architecture that NVRTC does not know, this can only give PTX, of the nearest that it does.
+  /// For an architecture that NVRTC does not know, this gives only PTX, for the nearest that it does know.
   Images compile(const codegen::cuda::Source& source, const ir::Signature& signature, bool wants_cubin) const {
     const std::vector<std::string> options = options_for(signature, wants_cubin);
     std::vector<const char*> pointers;
@@ -104,13 +107,13 @@ class Nvrtc {
     const bool is_foreign = signature.source != nullptr;
 
     const std::lock_guard lock(in_use_);
-    Session session{*this};
+    ProgramHandle handle{*this};
     const std::string file = text({is_foreign ? identifier(source.entry) : source.entry, ".cu"});
-    check(nvrtcCreateProgram(&session.program, source.text.c_str(), file.c_str(), 0, nullptr, nullptr));
-    if (is_foreign) check(nvrtcAddNameExpression(session.program, source.entry.c_str()));
+    check(nvrtcCreateProgram(&handle.program, source.text.c_str(), file.c_str(), 0, nullptr, nullptr));
+    if (is_foreign) check(nvrtcAddNameExpression(handle.program, source.entry.c_str()));
     ++nvrtc_runs;
-    const nvrtcResult result = nvrtcCompileProgram(session.program, static_cast<int>(pointers.size()), pointers.data());
-    const std::string log = fetch_text(session.program, nvrtcGetProgramLogSize, nvrtcGetProgramLog);
+    const nvrtcResult result = nvrtcCompileProgram(handle.program, static_cast<int>(pointers.size()), pointers.data());
+    const std::string log = fetch_text(handle.program, nvrtcGetProgramLogSize, nvrtcGetProgramLog);
     if (result != NVRTC_SUCCESS) {
       fail<CompileError>({message_prefix(signature.name, signature.location), "NVRTC ", version(),
                           " could not compile it for sm_", signature.target.architecture(), " (",
@@ -124,33 +127,33 @@ class Nvrtc {
     }
 
     const char* entry = source.entry.c_str();
-    if (is_foreign) check(nvrtcGetLoweredName(session.program, source.entry.c_str(), &entry));
-    Images images = {
-        fetch_text(session.program, nvrtcGetPTXSize, nvrtcGetPTX),
-        makes_cubin(signature, wants_cubin) ? fetch(session.program, nvrtcGetCUBINSize, nvrtcGetCUBIN) : "", entry};
+    if (is_foreign) check(nvrtcGetLoweredName(handle.program, source.entry.c_str(), &entry));
+    Images images = {fetch_text(handle.program, nvrtcGetPTXSize, nvrtcGetPTX),
+                     makes_cubin(signature, wants_cubin) ? fetch(handle.program, nvrtcGetCUBINSize, nvrtcGetCUBIN) : "",
+                     entry};
     images.read_report(log);
     return images;
   }
 
-  /// `compile`, through the disk cache. Source that reads headers goes past it, since those may change.
+  /// `compile`, through the disk cache. Source that includes headers bypasses the cache, since those may change.
   Images find_or_compile(const codegen::cuda::Source& source, const ir::Signature& signature, bool wants_cubin) const {
-    const bool may_keep = signature.source == nullptr || !reads_headers(*signature.source);
+    const bool is_cacheable = signature.source == nullptr || !reads_headers(*signature.source);
     std::string key = text({Images::format, "\nNVRTC ", version(), "\n"}), packed;
     for (const std::string& option : options_for(signature, wants_cubin)) append(key, {quote(option), " "});
     append(key, {"\n", quote(source.entry), "\n", source.text});
 
     Images images;
-    if (may_keep && DiskCache::find(key, packed) && images.unpack(packed)) return images;
+    if (is_cacheable && DiskCache::find(key, packed) && images.unpack(packed)) return images;
     images = compile(source, signature, wants_cubin);
-    if (may_keep) DiskCache::store(key, images.pack());
+    if (is_cacheable) DiskCache::store(key, images.pack());
     return images;
   }
 
  private:
-  struct Session {
+  struct ProgramHandle {
     const Nvrtc& nvrtc;
     nvrtcProgram program = nullptr;
-    ~Session() {
+    ~ProgramHandle() {
       if (program != nullptr) nvrtc.nvrtcDestroyProgram(&program);
     }
   };

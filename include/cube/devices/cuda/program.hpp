@@ -1,10 +1,9 @@
-// A specialization that is loaded on a GPU.
+// A compiled kernel that is loaded on a GPU as a CUDA module.
 #pragma once
 
 #include <cube/devices/cuda/build.hpp>
 #include <cube/devices/cuda/context.hpp>
 #include <cube/runtime/launch/program.hpp>
-#include <cube/support/span.hpp>
 #include <string>
 #include <vector>
 
@@ -21,6 +20,7 @@ class CudaProgram final : public Program {
         tile_sources(build.lowered.signature.tile_sources),
         dynamic_shared_bytes(build.source.dynamic_shared_bytes),
         is_foreign(is_foreign),
+        plane_dim_(build.lowered.plane_dim()),
         spilled_bytes_(build.images.spilled_bytes),
         module_{context} {
     uploaded_bytes = info_layout.through_pointer ? info_layout.bytes : 0;
@@ -28,8 +28,8 @@ class CudaProgram final : public Program {
 
     const Context::Current current(context);
     load(build.images.cubin.empty() ? build.images.ptx : build.images.cubin);
-    context.check_room(context.driver.cuModuleGetFunction(&function, module_.handle, build.source.entry.c_str()),
-                       "finding a kernel in its module");
+    context.check_allocation(context.driver.cuModuleGetFunction(&function, module_.handle, build.source.entry.c_str()),
+                             "finding a kernel in its module");
     if (dynamic_shared_bytes == 0) return;
     const CUresult result = context.driver.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                                               static_cast<int>(dynamic_shared_bytes));
@@ -48,32 +48,33 @@ class CudaProgram final : public Program {
     int cubes = 0;
     context.check(
         context.driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(&cubes, function, units, dynamic_shared_bytes),
-        "working out an occupancy");
+        "computing the occupancy");
     stats.registers = attribute(CU_FUNC_ATTRIBUTE_NUM_REGS);
     stats.spilled_bytes = spilled_bytes_;
     stats.local_bytes = attribute(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES);
     stats.shared_bytes = attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES) + static_cast<int>(dynamic_shared_bytes);
-    stats.occupancy = static_cast<f64>(static_cast<u64>(cubes) * round_up(volume(stats.units), plane_units)) /
+    stats.occupancy = static_cast<f64>(static_cast<u64>(cubes) * round_up(volume(stats.units), plane_dim_)) /
                       context.attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
   }
 
-  /// With the context current.
+  /// Throws the error for a launch that has failed with `result`. The context must be current.
   [[gnu::cold]] void check_launch(CUresult result, const Dim3& units) const {
     if (result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES || (result == CUDA_ERROR_INVALID_VALUE && is_foreign)) {
-      if (const int most = attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK); volume(units) > static_cast<u64>(most)) {
+      if (const int limit = attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+          volume(units) > static_cast<u64>(limit)) {
         fail<LaunchError>({prefix(), "a cube has ", volume(units), " units, but its ",
                            attribute(CU_FUNC_ATTRIBUTE_NUM_REGS), " registers for each and its launch bounds allow ",
-                           most, ". Use smaller cubes"});
+                           limit, ". Use smaller cubes"});
       }
     }
-    module_.context.check_room(result, text({"launching ", quote(name)}).c_str());
+    module_.context.check_allocation(result, text({"launching ", quote(name)}).c_str());
   }
 
   const ir::InfoLayout info_layout;
   const std::vector<ir::FaultSite> sites;
   const std::vector<ir::TileSource> tile_sources;
   const u32 dynamic_shared_bytes;
-  const bool is_foreign;  ///< It takes each scalar as a parameter of its own.
+  const bool is_foreign;  ///< It is the user's own CUDA C++, which takes each scalar as a separate parameter.
   CUfunction function = nullptr;
 
  private:
@@ -81,7 +82,7 @@ class CudaProgram final : public Program {
     Context& context;
     CUmodule handle = nullptr;
     ~Module() {
-      if (handle != nullptr) context.give_back(handle);
+      if (handle != nullptr) context.dispose(handle);
     }
   };
 
@@ -102,7 +103,7 @@ class CudaProgram final : public Program {
       fail<DeviceError>({prefix(), "NVRTC is newer than the driver, which supports CUDA ", context.driver.version(),
                          " and cannot read its PTX. Update the driver, or use the NVRTC of that version"});
     }
-    context.check_room(result, text({"loading ", quote(name)}).c_str());
+    context.check_allocation(result, text({"loading ", quote(name)}).c_str());
     module_.handle = static_cast<CUmodule>(context.own(Context::Kind::module, loaded));
   }
 
@@ -112,6 +113,7 @@ class CudaProgram final : public Program {
     return value;
   }
 
+  const u32 plane_dim_;
   const int spilled_bytes_;
   Module module_;
 };

@@ -1,4 +1,4 @@
-// Describes a tensor to the GPU's unit for tiled copies.
+// Encodes the tensor maps through which TMA copies tiles.
 #pragma once
 
 #include <cube/devices/cuda/context.hpp>
@@ -20,7 +20,7 @@ inline void mend_tensor_map(const Target& target, int driver_version, u64 tensor
     map.opaque[bit / 64] &= ~(u64{1} << bit % 64);
 }
 
-/// The driver only does arithmetic for this. It lists the axes from the last to the first.
+/// The driver's call only computes the map, without using the GPU. It takes the axes from the last to the first.
 inline void encode_tensor_map(const Context& context, const Target& target, const ir::TileSource& source,
                               const Argument& tensor, CUtensorMap& map) {
   constexpr CUtensorMapDataType by_size[] = {CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
@@ -31,7 +31,7 @@ inline void encode_tensor_map(const Context& context, const Target& target, cons
   for (u32 i = 0; i < rank; ++i) {
     shape[i] = tensor.shape[rank - 1 - i];
     if (i == 0) continue;
-    // The stride of an axis of one element may be anything, and the driver wants one that it could use.
+    // The stride of an axis of one element may be anything, but the driver checks it like any other.
     strides[i] = shape[i] != 1 ? tensor.strides[rank - 1 - i] * element
                                : round_up(strides[i - 1] * shape[i - 1], max_access_bytes);
   }

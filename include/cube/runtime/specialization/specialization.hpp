@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <cube/passes/pipeline.hpp>
 #include <cube/runtime/backend.hpp>
 #include <cube/runtime/failures/footprint.hpp>
 #include <cube/runtime/launch/narrow_guard.hpp>
@@ -15,6 +14,11 @@
 #include <vector>
 
 namespace cube::detail {
+
+namespace seam {
+/// Calls the function of this name in passes/pipeline.hpp, which a build with only the `check` device does not include.
+ir::Function lower_until_narrow(const ir::Function& traced, ir::narrowing::Precondition& precondition);
+}  // namespace seam
 
 /// It is traced at once, and compiled when it is first needed.
 class Specialization : public std::enable_shared_from_this<Specialization> {
@@ -33,7 +37,7 @@ class Specialization : public std::enable_shared_from_this<Specialization> {
     const bool is_compiled = call.kernel.source == nullptr && !request.is_interpreted();
     if (request.plan.geometry.is_narrow && is_compiled) {
       ir::narrowing::Precondition precondition;
-      function = ir::lower_until_narrow(function, precondition);
+      function = seam::lower_until_narrow(function, precondition);
       narrow_guard.expect(std::move(precondition));
     }
     traced = std::make_unique<ir::Function>(std::move(function));
