@@ -59,7 +59,7 @@ class Registry {
   }
 
   DeviceCore& open(const DeviceName& name) {
-    Selection::check_agreement();
+    DeviceSelection::check_agreement();
     const std::string& canonical = name.canonical;
     if (DeviceCore* const known = find(canonical)) return *known;
     const std::lock_guard lock(mutex_);
@@ -77,7 +77,7 @@ class Registry {
   }
 
   DeviceCore& open_fastest() {
-    Selection::check_agreement();
+    DeviceSelection::check_agreement();
     if (DeviceCore* const chosen = default_) return is_lost(*chosen) ? open(DeviceName::parse(chosen->name)) : *chosen;
     const std::lock_guard lock(choosing_);
     if (default_ == nullptr) default_ = &choose_fastest();

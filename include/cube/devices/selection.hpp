@@ -29,7 +29,7 @@ namespace cube::detail {
 
 /// The linker keeps one copy of each inline function, from any file. If the files had selected different devices, the
 /// program would get an arbitrary mixture. So each file records its selection, and opening a device compares them.
-class Selection {
+class DeviceSelection {
  public:
   static void record(const char* selection) {
     const char* first = nullptr;
@@ -53,7 +53,7 @@ void exactly_one_file_must_define_CUBE_IMPLEMENTATION();
 
 /// Each file has its own copy. The priority runs it before any static object can open a device.
 [[gnu::constructor(101)]] static void record_selection() {
-  Selection::record(
+  DeviceSelection::record(
 #if defined(CUBE_NO_CUDA)
       "{CUBE_NO_CUDA"
 #elif !CUBE_DETAIL_HAS_CUDA
