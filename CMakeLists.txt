@@ -9,6 +9,10 @@ endif()
 
 # A project that embeds cube gets the two targets and nothing else.
 if(PROJECT_IS_TOP_LEVEL)
+  if(NOT (CUBE_WITH_CUDA AND CUBE_WITH_CPU AND CUBE_WITH_CHECK))
+    message(STATUS "cube: no tests, because they need all back ends and a CUBE_WITH_ option is off.")
+    set(BUILD_TESTING OFF)
+  endif()
   include(cmake/install.cmake)
   include(cmake/development.cmake)
   add_subdirectory(samples)

@@ -191,6 +191,7 @@ function(add_packaging_test way family)
 endfunction()
 add_packaging_test(command_line gcc)
 add_packaging_test(installed gcc)
+add_packaging_test(separate gcc)
 add_packaging_test(archive clang)
 add_packaging_test(fetch_content clang)
 

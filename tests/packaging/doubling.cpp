@@ -10,4 +10,4 @@ Kernel<void(Array<Vector<f32>>)> doubling_kernel() {
           }};
 }
 
-Device doubling_device() { return Device::open("check"); }
+Device doubling_device() { return Device::open(); }
