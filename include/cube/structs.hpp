@@ -7,14 +7,14 @@
 
 /// BOOST_HANA_ADAPT_STRUCT, which also lets kernels reach the members by name: `bodies[i].x`. It goes after the struct
 /// and before its first use with cube, in the global namespace.
-#define CUBE_STRUCT(Name, ...)                                                                  \
-  BOOST_HANA_ADAPT_STRUCT(Name, __VA_ARGS__);                                                   \
-  template <class DetailS, class DetailMaker>                                                   \
-  struct cube::detail::proxy::NamedMembers<Name, DetailS, DetailMaker> : StructParts<DetailS> { \
-    CUBE_DETAIL_RESCAN_64(CUBE_DETAIL_MEMBERS(__VA_ARGS__))                                     \
+#define CUBE_STRUCT(Name, ...)                                                          \
+  BOOST_HANA_ADAPT_STRUCT(Name, __VA_ARGS__);                                           \
+  template <class DetailS, class DetailMaker>                                           \
+  struct cube::proxy::NamedMembers<Name, DetailS, DetailMaker> : StructParts<DetailS> { \
+    CUBE_DETAIL_RESCAN_64(CUBE_DETAIL_MEMBERS(__VA_ARGS__))                             \
   }
 
-// The struct goes by the name DetailS here, since its own could mean something else in cube's namespaces.
+// The struct is called DetailS here, since its own name could mean something else in cube's namespaces.
 #define CUBE_DETAIL_MEMBERS(member, ...)                                                         \
   typename DetailMaker::template Proxy<decltype(DetailS::member)> member =                       \
       ::cube::detail::select_member<DetailS, DetailMaker>(this->detail_parts, &DetailS::member); \

@@ -1,5 +1,5 @@
 // Inline PTX. Each statement has a fallback of the same meaning, so every device must give the same results.
-#include "probe.hpp"
+#include "language/probe.hpp"
 
 using namespace cube;
 using namespace testing;

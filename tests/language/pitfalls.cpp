@@ -2,7 +2,7 @@
 #include <clocale>
 #include <locale>
 
-#include "probe.hpp"
+#include "language/probe.hpp"
 
 using namespace cube;
 using namespace testing;

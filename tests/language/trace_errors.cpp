@@ -1,7 +1,7 @@
 // The slips that only tracing can find. Each is a TraceError that gives the user's file and line.
 #include <thread>
 
-#include "probe.hpp"
+#include "language/probe.hpp"
 
 using namespace cube;
 using namespace testing;

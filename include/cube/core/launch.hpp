@@ -7,9 +7,7 @@
 
 namespace cube {
 
-// TRANSITIONAL: this block becomes `namespace proxy`, and the alias goes, when the language's proxies move there.
-namespace proxy = detail::proxy;
-namespace detail::proxy {
+namespace proxy {
 
 /// A parameter that takes a count or a position of any integer type. A negative one throws `Exception`.
 template <class Exception>
@@ -31,7 +29,7 @@ class NonNegative {
 using LaunchSize = NonNegative<LaunchError>;
 using Size = NonNegative<Error>;
 
-}  // namespace detail::proxy
+}  // namespace proxy
 
 namespace detail {
 

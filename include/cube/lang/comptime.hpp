@@ -1,4 +1,4 @@
-// A kernel's parameter whose value is known while tracing.
+// Comptime: a kernel parameter whose value is known while tracing.
 #pragma once
 
 #include <concepts>

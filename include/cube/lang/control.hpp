@@ -4,22 +4,23 @@
 #include <concepts>
 #include <cube/lang/logic.hpp>
 #include <cube/lang/record/control.hpp>
-#include <cube/support/span.hpp>
 #include <initializer_list>
 #include <type_traits>
 #include <vector>
 
 namespace cube {
-namespace detail {
-
-/// A lambda, or another function object, that takes no arguments.
+namespace concepts {
+/// The body of a branch or a loop: a lambda, or another function object, that takes no arguments.
 template <class F>
 concept Block = std::is_class_v<std::remove_reference_t<F>> && std::invocable<F&>;
+}  // namespace concepts
+
+namespace detail {
 
 template <class F>
 record::Body<void> body_of(F& block) {
   if constexpr (std::is_void_v<std::invoke_result_t<F&>>) {
-    return record::Body<void>(&block);
+    return record::Body<void>(block);
   } else {
     static_assert(never<F>,
                   "cube: the value that this lambda returns would be lost. Assign it to a Var, or use select(c, a, b)");
@@ -27,8 +28,11 @@ record::Body<void> body_of(F& block) {
   }
 }
 
+}  // namespace detail
+
 namespace proxy {
 
+/// What `if_` returns, to be continued with `else_if` and `else_`.
 class IfChain {
  public:
   explicit IfChain(const record::Branches& branches) : branches_(branches) {}
@@ -49,12 +53,15 @@ class IfChain {
   record::Branches branches_;
 };
 
-/// The value of a case.
-struct Label : Number {
+/// The value of a case: a host integer of any type.
+struct Label {
   template <HostInteger T>
-  Label(T value) : Number(value) {}
+  Label(T value) : number(value) {}
+
+  Number number;
 };
 
+/// What `switch_` returns, to be continued with `case_` and `default_`.
 class SwitchChain {
  public:
   explicit SwitchChain(ir::Value subject) : switch_(subject) {}
@@ -65,7 +72,9 @@ class SwitchChain {
   }
   template <Block F>
   SwitchChain case_(std::initializer_list<Label> labels, F&& body, SourceLocation at = SourceLocation::here()) const {
-    switch_.add_case(std::vector<Number>(labels.begin(), labels.end()), body_of(body), at);
+    std::vector<Number> numbers;
+    for (const Label& label : labels) numbers.push_back(label.number);
+    switch_.add_case(numbers, body_of(body), at);
     return *this;
   }
 
@@ -79,45 +88,38 @@ class SwitchChain {
 };
 
 }  // namespace proxy
-}  // namespace detail
 
-template <detail::Block F>
-detail::proxy::IfChain if_(const detail::proxy::Condition& condition, F&& body) {
-  return detail::proxy::IfChain({condition.value, detail::body_of(body)});
+template <concepts::Block F>
+proxy::IfChain if_(const proxy::Condition& condition, F&& body) {
+  return proxy::IfChain({condition.value, detail::body_of(body)});
 }
 
 /// Cases do not fall through, and `break_` in one leaves the loop around the switch.
-inline detail::proxy::SwitchChain switch_(detail::proxy::Index subject) {
-  return detail::proxy::SwitchChain(subject.value);
-}
+inline proxy::SwitchChain switch_(proxy::Index subject) { return proxy::SwitchChain(subject.value); }
 
 inline void break_(SourceLocation at = SourceLocation::here()) { detail::record::jump(ir::Op::break_, {}, at); }
 inline void continue_(SourceLocation at = SourceLocation::here()) { detail::record::jump(ir::Op::continue_, {}, at); }
 /// Ends the unit.
 inline void exit_(SourceLocation at = SourceLocation::here()) { detail::record::jump(ir::Op::exit, {}, at); }
 
-inline void break_if(const detail::proxy::Condition& condition) {
-  detail::record::jump(ir::Op::break_, condition.value);
-}
-inline void continue_if(const detail::proxy::Condition& condition) {
-  detail::record::jump(ir::Op::continue_, condition.value);
-}
-inline void exit_if(const detail::proxy::Condition& condition) { detail::record::jump(ir::Op::exit, condition.value); }
+inline void break_if(const proxy::Condition& condition) { detail::record::jump(ir::Op::break_, condition.value); }
+inline void continue_if(const proxy::Condition& condition) { detail::record::jump(ir::Op::continue_, condition.value); }
+inline void exit_if(const proxy::Condition& condition) { detail::record::jump(ir::Op::exit, condition.value); }
 
 /// Repeats `body` until it breaks or exits.
-template <detail::Block F>
+template <concepts::Block F>
 void loop(F&& body, SourceLocation at = SourceLocation::here()) {
   detail::record::loop(detail::body_of(body), at);
 }
 
-template <class Test, detail::Block F>
-requires detail::Block<Test> || detail::Operand<Test>
+template <class Test, concepts::Block F>
+requires concepts::Block<Test> || concepts::Operand<Test>
 void while_(Test&& test, F&& body, SourceLocation at = SourceLocation::here()) {
-  if constexpr (detail::Block<Test>) {
+  if constexpr (concepts::Block<Test>) {
     const auto iteration = [&] {
-      const ir::Value goes_on = detail::proxy::Condition(test(), at).value;
-      detail::record::jump(ir::Op::break_, detail::Trace::current().value(ir::Op::bit_not, {goes_on}));
-      detail::body_of(body)();
+      const ir::Value continues = proxy::Condition(test(), at).value;
+      detail::record::jump(ir::Op::break_, detail::Trace::current().value(ir::Op::bit_not, {continues}));
+      detail::body_of(body).run();
     };
     loop(iteration, at);
   } else {

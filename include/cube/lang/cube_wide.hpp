@@ -24,7 +24,8 @@ inline void wait_for_planes(SourceLocation at) {
   trace.note_write();
 }
 
-/// The next round of a loop writes the same elements.
+/// In a loop, the next iteration overwrites the shared partial results, so it must wait until all planes have read
+/// them.
 inline void end_exchange(SourceLocation at) {
   if (Trace::current().is_in_loop()) wait_for_planes(at);
 }
@@ -68,16 +69,16 @@ struct PlaneSet {
 
 /// Waits for the other planes, and returns those that have active units. A plane that has exited cannot say so, so the
 /// leaders of the active planes first clear a byte for every plane, and then set their own.
-inline PlaneSet wait_for_present_planes(const proxy::Value<bool>& speaks, SourceLocation at) {
+inline PlaneSet wait_for_active_planes(const proxy::Value<bool>& is_leader, SourceLocation at) {
   constexpr u32 gather_bytes = 0x01020408;  // Multiplying by this moves bit 0 of byte k to bit 24 + k.
   constexpr u32 flag_words_per_word = PlaneSet::word_bits / sizeof(u32);
   const auto flag_words = static_cast<u32>(divide_up(plane_count(at), sizeof(u32)));
   const SharedMemory<u32> flags(flag_words, at);
-  if_({speaks, at}, [&] {
+  if_({is_leader, at}, [&] {
     for (u32 k = 0; k < flag_words; ++k) atomic_store(flags[{k, at}], 0, Order::relaxed, Scope::cube);
   });
   wait_for_planes(at);
-  if_({speaks, at}, [&] { reinterpret<u8>(flags, at).unchecked({plane_pos(at), at}) = 1; });
+  if_({is_leader, at}, [&] { reinterpret<u8>(flags, at).unchecked({plane_pos(at), at}) = 1; });
   wait_for_planes(at);
   PlaneSet active;
   for (u32 first = 0; first < flag_words; first += flag_words_per_word) {
@@ -89,30 +90,31 @@ inline PlaneSet wait_for_present_planes(const proxy::Value<bool>& speaks, Source
   return active;
 }
 
-/// Records both. Once the trace is complete, `whole` is kept if every unit of the cube is sure to be there.
-template <class V, class Whole, class Other>
-proxy::Value<V> by_attendance(const Whole& whole, const Other& other) {
+/// Records two versions of an operation. A pass keeps the faster `all_active` if it can prove that every unit of the
+/// cube reaches this point, and `some_active` otherwise.
+template <class V, class AllActive, class SomeActive>
+proxy::Value<V> record_both_versions(const AllActive& all_active, const SomeActive& some_active) {
   using Path = record::Body<ir::Value>;
-  const auto first = [&] { return recorded(whole()); };
-  const auto second = [&] { return recorded(other()); };
+  const auto first = [&] { return recorded(all_active()); };
+  const auto second = [&] { return recorded(some_active()); };
   return proxy::Value<V>(
-      record::choose(recorded(false), form_of_value<V>, Path(&first), Path(&second), ir::Branch::whole_cube));
+      record::choose(recorded(false), declared_type<V>, Path(first), Path(second), ir::Branch::whole_cube));
 }
 
-/// The `x` of the unit that `speaks` for each plane, which can be read after a barrier.
+/// Each plane's leader writes its `x` to shared memory, where it can be read after a barrier.
 template <class V>
-SharedMemory<V> share_among_planes(const proxy::Value<V>& x, const proxy::Value<bool>& speaks, SourceLocation at) {
+SharedMemory<V> share_among_planes(const proxy::Value<V>& x, const proxy::Value<bool>& is_leader, SourceLocation at) {
   SharedMemory<V> partial(plane_count(at), at);
-  if_({speaks, at}, [&] { partial.unchecked({plane_pos(at), at}) = x; });
+  if_({is_leader, at}, [&] { partial.unchecked({plane_pos(at), at}) = x; });
   return partial;
 }
 
-/// `x` holds each plane's total.
+/// Combines the results of all planes, where `x` is the result of the unit's own plane.
 template <class V, class F>
 proxy::Value<V> combine_planes(const proxy::Value<V>& x, const F& combine, SourceLocation at) {
   const u32 planes = plane_count(at);
   if (planes == 1) return x;
-  const auto whole = [&] {
+  const auto all_active = [&] {
     const SharedMemory<V> partial = share_among_planes(x, evaluated(unit_pos_plane(at) == 0), at);
     wait_for_planes(at);
     Var<V> total(partial[{0, at}], at);
@@ -120,18 +122,18 @@ proxy::Value<V> combine_planes(const proxy::Value<V>& x, const F& combine, Sourc
     end_exchange(at);
     return evaluated(total);
   };
-  const auto other = [&] {
-    const proxy::Value<bool> speaks = plane_elect(at);
-    const SharedMemory<V> partial = share_among_planes(x, speaks, at);
-    const PlaneSet present = wait_for_present_planes(speaks, at), rest = present.without_first();
-    Var<V> total(partial.unchecked({present.first(), at}), at);
+  const auto some_active = [&] {
+    const proxy::Value<bool> is_leader = plane_elect(at);
+    const SharedMemory<V> partial = share_among_planes(x, is_leader, at);
+    const PlaneSet active = wait_for_active_planes(is_leader, at), rest = active.without_first();
+    Var<V> total(partial.unchecked({active.first(), at}), at);
     for (u32 plane = 1; plane < planes; ++plane) {
       if_({rest.contains(plane), at}, [&] { total = combine(evaluated(total), evaluated(partial[{plane, at}])); });
     }
     end_exchange(at);
     return evaluated(total);
   };
-  return by_attendance<V>(whole, other);
+  return record_both_versions<V>(all_active, some_active);
 }
 
 /// The sum of the planes before each unit's own. `inclusive` holds the sums within each plane.
@@ -139,7 +141,7 @@ template <class V>
 proxy::Value<V> sum_of_earlier_planes(const proxy::Value<V>& inclusive, SourceLocation at) {
   const u32 planes = plane_count(at);
   if (planes == 1) return evaluated(Var<V>(at));
-  const auto whole = [&] {
+  const auto all_active = [&] {
     const SharedMemory<V> partial =
         share_among_planes(inclusive, evaluated(unit_pos_plane(at) == plane_dim(at) - 1), at);
     wait_for_planes(at);
@@ -149,18 +151,18 @@ proxy::Value<V> sum_of_earlier_planes(const proxy::Value<V>& inclusive, SourceLo
     end_exchange(at);
     return evaluated(before);
   };
-  const auto other = [&] {
-    const proxy::Value<bool> speaks(record::Plane(at).is_last());
-    const SharedMemory<V> partial = share_among_planes(inclusive, speaks, at);
+  const auto some_active = [&] {
+    const proxy::Value<bool> is_leader(record::Plane(at).is_last());
+    const SharedMemory<V> partial = share_among_planes(inclusive, is_leader, at);
     const proxy::Value<u32> own_plane = plane_pos(at);
-    const PlaneSet earlier = wait_for_present_planes(speaks, at).below(own_plane);
+    const PlaneSet earlier = wait_for_active_planes(is_leader, at).below(own_plane);
     Var<V> before(at);
     for (u32 plane = 0; plane + 1 < planes; ++plane)
       if_({earlier.contains(plane), at}, [&] { before += partial[{plane, at}]; });
     end_exchange(at);
     return evaluated(before);
   };
-  return by_attendance<V>(whole, other);
+  return record_both_versions<V>(all_active, some_active);
 }
 
 template <class X>
@@ -175,37 +177,37 @@ auto cube_sums(const X& x, bool is_inclusive, SourceLocation at) {
 
 /// Combines all units' values with `combine(a, b)`, which must be associative and commutative. Each unit gets the
 /// result.
-template <detail::Operand X, detail::Combines<value_t<X>> F>
+template <concepts::Operand X, concepts::Combines<value_t<X>> F>
 auto cube_reduce(X x, const F& combine, SourceLocation at = SourceLocation::here()) {
   return detail::combine_planes(plane_reduce(x, combine, at), combine, at);
 }
 
-template <detail::Operand X>
+template <concepts::Operand X>
 auto cube_sum(X x, SourceLocation at = SourceLocation::here()) {
   return detail::combine_planes(
       plane_sum(x, at), [](const auto& a, const auto& b) { return a + b; }, at);
 }
 
-template <detail::Operand X>
+template <concepts::Operand X>
 auto cube_min(X x, SourceLocation at = SourceLocation::here()) {
   return detail::combine_planes(
       plane_min(x, at), [](const auto& a, const auto& b) { return cube::min(a, b); }, at);
 }
 
-template <detail::Operand X>
+template <concepts::Operand X>
 auto cube_max(X x, SourceLocation at = SourceLocation::here()) {
   return detail::combine_planes(
       plane_max(x, at), [](const auto& a, const auto& b) { return cube::max(a, b); }, at);
 }
 
 /// The sum over the units up to and including this one, in the order of `unit_pos()`.
-template <detail::Operand X>
+template <concepts::Operand X>
 auto cube_inclusive_sum(X x, SourceLocation at = SourceLocation::here()) {
   return detail::cube_sums(x, true, at);
 }
 
 /// The sum over the units before this one.
-template <detail::Operand X>
+template <concepts::Operand X>
 auto cube_exclusive_sum(X x, SourceLocation at = SourceLocation::here()) {
   return detail::cube_sums(x, false, at);
 }

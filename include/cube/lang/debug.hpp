@@ -13,7 +13,7 @@ namespace cube {
 namespace detail {
 namespace record {
 
-/// What CUDA's printf takes in one call.
+/// The most arguments that one call of CUDA's printf takes.
 inline constexpr std::size_t max_printed_numbers = 32;
 
 /// Adds a value's conversions to a printf format, and its lanes, widened to 64 bits, to the operands.
@@ -58,11 +58,12 @@ inline void print(std::string_view pattern, Span<ir::Value> values) {
   trace.add(Op::print, operands, ir::PrintAttributes{.text = trace.intern(format)});
 }
 
-inline void assertion(ir::Value holds, const std::string& message) {
+inline void assertion(ir::Value condition, const std::string& message) {
   Trace& trace = Trace::current();
   const ir::Value none = trace.zero(trace.index_type());
-  trace.add(Op::report, {holds, none, none}, ir::CheckAttributes{.text = trace.intern(message), .is_assertion = true});
-  jump(Op::exit, trace.value(Op::bit_not, {holds}));
+  trace.add(Op::report, {condition, none, none},
+            ir::CheckAttributes{.text = trace.intern(message), .is_assertion = true});
+  jump(Op::exit, trace.value(Op::bit_not, {condition}));
 }
 
 inline void report_bounds(ir::Value is_in_range, ir::Value index, ir::Value size, const std::string& message) {
@@ -76,9 +77,11 @@ inline void report_bounds(ir::Value is_in_range, ir::Value index, ir::Value size
 
 }  // namespace record
 
+}  // namespace detail
+
 namespace proxy {
 
-/// A format, and the user's line.
+/// A format string with the user's line, which a variadic function cannot take as a default argument.
 struct Format {
   template <std::convertible_to<std::string_view> S>
   Format(const S& string, SourceLocation at = SourceLocation::here()) : pattern(string), location(at) {}
@@ -88,28 +91,27 @@ struct Format {
 };
 
 }  // namespace proxy
-}  // namespace detail
 
 /// Each unit that gets here writes `format` to the host's stdout, with a value in the place of each `{}`. The text is
 /// there by the next `sync`.
-template <detail::Operand... X>
-void print(detail::proxy::Format format, X... values) {
+template <concepts::Operand... X>
+void print(proxy::Format format, X... values) {
   detail::Trace::current(format.location);
   detail::record::print(format.pattern, {detail::recorded(values)...});
 }
 
 /// Where the condition is false the unit ends, and the next `sync` or `download` throws an AssertionError. The kernel's
 /// Bounds and NDEBUG do not turn it off.
-inline void assert_(const detail::proxy::Condition& condition, std::string_view message = {}) {
+inline void assert_(const proxy::Condition& condition, std::string_view message = {}) {
   detail::record::assertion(condition.value, std::string(message));
 }
 
 /// A bounds check with the author's own message. It returns whether `0 <= index < size`. Where that is false the unit
 /// goes on, and the next `sync` or `download` throws a BoundsError, whatever the kernel's Bounds. In the message, `{}`
 /// stands for the index, and a later `{size}` for the size.
-template <detail::DeviceValue I, detail::Operand N>
-detail::proxy::Value<bool> check_bounds(const I& index, N size, std::string_view message,
-                                        SourceLocation at = SourceLocation::here()) {
+template <concepts::DeviceValue I, concepts::Operand N>
+proxy::Value<bool> check_bounds(const I& index, N size, std::string_view message,
+                                SourceLocation at = SourceLocation::here()) {
   using namespace detail;
   const proxy::Value<value_t<I>> position(proxy::Index(index, at).value);
   const proxy::Value<value_t<N>> limit(proxy::Index(size, at).value);

@@ -1,9 +1,10 @@
-// Inline PTX.
+// InlineAsm: a statement of inline PTX, with a fallback for the devices that cannot run it.
 #pragma once
 
 #include <cube/lang/assignment.hpp>
 #include <cube/lang/control.hpp>
 #include <cube/lang/record/assembly.hpp>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -17,76 +18,78 @@ class InlineAsm {
   explicit InlineAsm(std::string ptx, SourceLocation at = SourceLocation::here())
       : emission_(at, "this InlineAsm was never emitted. End it with .emit()"), assembly_{std::move(ptx)} {}
 
-  template <detail::Operand X>
+  template <concepts::Operand X>
   InlineAsm& input(X x) {
-    return add({.input = detail::keep(detail::recorded(x))});
+    return add({.input = detail::to_handle(detail::recorded(x))});
   }
 
   /// A variable, a lane or an element that the assembly writes.
-  template <detail::DeviceValue P>
+  template <concepts::DeviceValue P>
   InlineAsm& output(P&& target) {
-    return add({.output = detail::place_to_write<P>(target), .type = detail::record::type_of(detail::form_of<P>())});
+    return add(
+        {.output = detail::writable_lvalue<P>(target), .type = detail::record::ir_type(detail::operand_type<P>())});
   }
 
   /// A variable, a lane or an element that it reads and writes, in the same registers.
-  template <detail::DeviceValue P>
+  template <concepts::DeviceValue P>
   InlineAsm& inout(P&& target) {
     output(static_cast<P&&>(target));
     detail::record::AsmOperand& operand = assembly_.operands.back();
-    operand.input = detail::keep(operand.output.read());
+    operand.input = detail::to_handle(operand.output.read());
     return *this;
   }
 
   /// The address of an element in its own state space, for ld.global, ld.shared or ld.local. It is checked like any
   /// access: where it is out of range the assembly does not run, and its outputs are zero.
-  template <detail::DeviceValue E>
+  template <concepts::DeviceValue E>
   InlineAsm& address(const E& element) {
     if constexpr (detail::IsElement<E>) {
-      const detail::record::Place& place = detail::Access::place(element);
+      const detail::record::LValue& lvalue = detail::Access::lvalue(element);
       if (const detail::Trace& trace = detail::Trace::current();
-          trace.type(detail::use(place.pointer)).space == ir::Space::slot) {
+          trace.type(detail::resolve(lvalue.pointer)).space == ir::Space::slot) {
         trace.fail(
-            {"a variable's ", place.lane.value ? "lane" : "member", " has no address. Keep the data in a LocalArray"});
+            {"a variable's ", lvalue.lane.value ? "lane" : "member", " has no address. Keep the data in a LocalArray"});
       }
-      return add({.input = place.pointer});
+      return add({.input = lvalue.pointer});
     } else {
       static_assert(detail::never<E>,
                     "cube: only an element of a container has an address. Write .address(a[i]), or .input(x)");
     }
   }
 
-  /// It has no effect but its outputs, so it may be merged with its twin and dropped. Needs `nomem` or `readonly`.
+  /// Promises that it has no effect but its outputs, so it may be merged with an identical statement, or removed if
+  /// unused. It needs `nomem` or `readonly` too.
   InlineAsm& pure() {
     assembly_.promises.is_pure = true;
     return *this;
   }
-  /// It neither reads nor writes memory.
+  /// Promises that it neither reads nor writes memory.
   InlineAsm& nomem() {
     assembly_.promises.never_reads = true;
     return readonly();
   }
-  /// It does not write memory.
+  /// Promises that it does not write memory.
   InlineAsm& readonly() {
     assembly_.promises.never_writes = true;
     return *this;
   }
 
   /// What to do instead on a device without PTX.
-  template <detail::Block F>
+  template <concepts::Block F>
   InlineAsm& fallback(F body) {
-    fallback_ = std::make_shared<F>(std::move(body));
-    run_fallback_ = [](void* erased) { detail::body_of (*static_cast<F*>(erased))(); };
+    // The shared_ptr lets a std::function hold a lambda that cannot be copied.
+    fallback_ = [shared = std::make_shared<F>(std::move(body))] { detail::body_of(*shared).run(); };
     return *this;
   }
 
   void emit() {
-    emission_.fulfil();
+    emission_.complete();
     const detail::Trace& trace = detail::Trace::current(emission_.location());
     assembly_.validate();
     if (trace.signature().target.has_ptx()) {
       assembly_.record();
     } else if (fallback_ != nullptr) {
-      run_fallback_(fallback_.get());
+      fallback_();
     } else {
       trace.fail<Unsupported>({"this device cannot run the PTX ", detail::quote(assembly_.source),
                                ". Give the InlineAsm a .fallback([&] { ... }), or run it on the cuda device"});
@@ -99,10 +102,9 @@ class InlineAsm {
     return *this;
   }
 
-  detail::Obligation emission_;
+  detail::CompletionGuard emission_;
   detail::record::Assembly assembly_;
-  std::shared_ptr<void> fallback_;
-  void (*run_fallback_)(void*) = nullptr;
+  std::function<void()> fallback_;
 };
 
 }  // namespace cube

@@ -6,15 +6,8 @@
 
 namespace cube {
 
-#define CUBE_UNARY(name)                   \
-  template <detail::DeviceValue X>         \
-  auto name(const X& x) {                  \
-    return detail::apply<ir::Op::name>(x); \
-  }
-#define CUBE_BINARY(name)         \
-  template <class A, class B>     \
-  requires detail::Operands<A, B> \
-  auto name(A a, B b) { return detail::apply<ir::Op::name>(a, b); }
+#define CUBE_UNARY CUBE_DETAIL_UNARY_FUNCTION
+#define CUBE_BINARY CUBE_DETAIL_BINARY_FUNCTION
 // clang-format off
 CUBE_UNARY(abs)   CUBE_BINARY(min)   CUBE_BINARY(max)     CUBE_BINARY(copysign) CUBE_BINARY(fmod) CUBE_BINARY(remainder)
 CUBE_UNARY(floor) CUBE_UNARY(ceil)   CUBE_UNARY(trunc)    CUBE_UNARY(round)     CUBE_UNARY(rint)
@@ -30,73 +23,74 @@ CUBE_UNARY(isnan) CUBE_UNARY(isinf)  CUBE_UNARY(isfinite) CUBE_UNARY(signbit)
 #undef CUBE_UNARY
 #undef CUBE_BINARY
 
-template <detail::DeviceValue X>
+template <concepts::DeviceValue X>
 auto fabs(const X& x) {
   return cube::abs(x);
 }
 // clang-format on
 
-template <detail::DeviceValue X>
+template <concepts::DeviceValue X>
 auto nearbyint(const X& x) {
   return cube::rint(x);
 }
 
 template <class A, class B>
-requires detail::Operands<A, B>
+requires concepts::Operands<A, B>
 auto fmin(A a, B b) { return detail::apply<ir::Op::min>(a, b); }
 
 template <class A, class B>
-requires detail::Operands<A, B>
+requires concepts::Operands<A, B>
 auto fmax(A a, B b) { return detail::apply<ir::Op::max>(a, b); }
 
 /// `a * b + c`, rounded once whatever the kernel's options.
 template <class A, class B, class C>
-requires detail::Operands<A, B, C>
+requires concepts::Operands<A, B, C>
 auto fma(A a, B b, C c) { return detail::apply<ir::Op::fma>(a, b, c); }
 
 /// `x` times two to the power of `exponent`.
 template <class X, class N>
-requires detail::Operands<X, N>
+requires concepts::Operands<X, N>
 auto ldexp(X x, N exponent) {
   using namespace detail;
-  static_assert(form_of<N>().is_host || widens(form_of<N>(), {Scalar::i32}),
+  static_assert(operand_type<N>().is_host || widens(operand_type<N>(), {Scalar::i32}),
                 "cube: the exponent of ldexp must fit an i32. Write cast<i32>(n)");
-  return apply_count<ir::Op::ldexp>(x, as_operand<Form{Scalar::i32}>(exponent));
+  return apply_count<ir::Op::ldexp>(x, as_operand<OperandType{Scalar::i32}>(exponent));
 }
 
 /// `min(max(x, low), high)`, so NaN gives `low`.
 template <class X, class Low, class High>
-requires detail::Operands<X, Low, High>
+requires concepts::Operands<X, Low, High>
 auto clamp(X x, Low low, High high) {
   using namespace detail;
-  return detail::apply<ir::Op::min>(detail::apply<ir::Op::max>(as_operand<common_form<X, Low, High>>(x), low), high);
+  return detail::apply<ir::Op::min>(detail::apply<ir::Op::max>(as_operand<promoted_type<X, Low, High>>(x), low), high);
 }
 
-// Under `using namespace std`, the standard's templates would win for operands of one type without these.
-template <detail::DeviceValue X>
+// Without these overloads, std::min, std::max and std::clamp would be the better match for operands of one type under
+// `using namespace std`.
+template <concepts::DeviceValue X>
 auto min(const X& a, const X& b) {
   return detail::apply<ir::Op::min>(a, b);
 }
-template <detail::DeviceValue X>
+template <concepts::DeviceValue X>
 auto max(const X& a, const X& b) {
   return detail::apply<ir::Op::max>(a, b);
 }
-template <detail::DeviceValue X>
+template <concepts::DeviceValue X>
 auto clamp(const X& x, const X& low, const X& high) {
   return cube::clamp<X, X, X>(x, low, high);
 }
 
 /// The remainder of a division that rounds down: it has the sign of `b`, as `%` has in Python.
 template <class A, class B>
-requires detail::Operands<A, B>
+requires concepts::Operands<A, B>
 auto mod_floor(A a, B b, SourceLocation at = SourceLocation::here()) {
   using namespace detail;
   Trace::current(at);
-  constexpr Form form = common_form<A, B>;
-  constexpr ir::Op op = is_float(form.scalar) ? ir::Op::fmod : ir::Op::rem;
-  const auto divisor = evaluated(as_operand<form>(b));
+  constexpr OperandType type = promoted_type<A, B>;
+  constexpr ir::Op op = is_float(type.scalar) ? ir::Op::fmod : ir::Op::rem;
+  const auto divisor = evaluated(as_operand<type>(b));
   auto rest = evaluated(detail::apply<op>(a, divisor));
-  if constexpr (is_unsigned(form.scalar)) {
+  if constexpr (is_unsigned(type.scalar)) {
     return rest;
   } else {
     return blend((rest != 0) & ((rest < 0) != (divisor < 0)), rest + divisor, rest);
@@ -107,41 +101,32 @@ namespace detail {
 
 template <ir::Op op, class X>
 auto reduce_lanes(const X& x) {
-  expect_domain<op, form_of<X>().scalar>();
+  expect_domain<op, operand_type<X>().scalar>();
   return proxy::Value<scalar_t<X>>(record::reduce_lanes(op, recorded(x)));
 }
 
 template <ir::Op op, class X>
-auto reduce_truths(const X& x) {
+auto reduce_bool_lanes(const X& x) {
   static_assert(std::same_as<scalar_t<X>, bool>, "cube: lane_all and lane_any need bools. For numbers, write v != 0");
   return reduce_lanes<op>(x);
 }
 
 }  // namespace detail
 
-/// Adds the lanes, from the first to the last.
-template <detail::DeviceValue X>
-auto lane_sum(const X& x) {
-  return detail::reduce_lanes<ir::Op::add>(x);
-}
-template <detail::DeviceValue X>
-auto lane_min(const X& x) {
-  return detail::reduce_lanes<ir::Op::min>(x);
-}
-template <detail::DeviceValue X>
-auto lane_max(const X& x) {
-  return detail::reduce_lanes<ir::Op::max>(x);
-}
-template <detail::DeviceValue X>
-auto lane_all(const X& x) {
-  return detail::reduce_truths<ir::Op::bit_and>(x);
-}
-template <detail::DeviceValue X>
-auto lane_any(const X& x) {
-  return detail::reduce_truths<ir::Op::bit_or>(x);
-}
+// Each combines the lanes of a vector, from the first to the last.
+#define CUBE_LANE_REDUCTION(name, reduce, op) \
+  template <concepts::DeviceValue X>          \
+  auto name(const X& x) {                     \
+    return detail::reduce<ir::Op::op>(x);     \
+  }
+CUBE_LANE_REDUCTION(lane_sum, reduce_lanes, add)
+CUBE_LANE_REDUCTION(lane_min, reduce_lanes, min)
+CUBE_LANE_REDUCTION(lane_max, reduce_lanes, max)
+CUBE_LANE_REDUCTION(lane_all, reduce_bool_lanes, bit_and)
+CUBE_LANE_REDUCTION(lane_any, reduce_bool_lanes, bit_or)
+#undef CUBE_LANE_REDUCTION
 
-template <detail::DeviceValue A, detail::DeviceValue B>
+template <concepts::DeviceValue A, concepts::DeviceValue B>
 auto dot(const A& a, const B& b) {
   return cube::lane_sum(a * b);
 }

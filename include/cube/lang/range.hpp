@@ -6,7 +6,6 @@
 #include <type_traits>
 
 namespace cube {
-namespace detail {
 namespace proxy {
 
 /// The C++ loop runs once: `begin` opens the device loop, the body is recorded in it, and `++` closes it.
@@ -26,13 +25,13 @@ class Range {
     }
 
     Value<T> operator*() const { return Value<T>(loop_.counter); }
-    bool operator==(End) const { return closing_.is_fulfilled(); }
+    bool operator==(End) const { return closing_.is_complete(); }
     void operator++() {
-      if (record::close_range(loop_.body)) closing_.fulfil();
+      if (record::close_range(loop_.body)) closing_.complete();
     }
 
    private:
-    Obligation closing_;
+    CompletionGuard closing_;
     record::OpenLoop loop_;
   };
 
@@ -68,26 +67,31 @@ class Range {
 
 }  // namespace proxy
 
+namespace concepts {
+/// An integer type, or void to have `range` deduce one.
 template <class T>
-concept CounterType = std::is_void_v<T> ||(ElementType<T>&& is_integer(form_of_value<T>.scalar));
+concept CounterType = std::is_void_v<T> ||(ElementType<T>&& is_integer(detail::declared_type<T>.scalar));
+}  // namespace concepts
+
+namespace detail {
 
 template <class T, class Begin, class End, class Step>
-constexpr Form counter_form() {
+constexpr OperandType counter_type() {
   if constexpr (!std::is_void_v<T>) {
-    return form_of_value<T>;
+    return declared_type<T>;
   } else if constexpr (Operands<Begin, End>) {
-    return common_form<Begin, End>;
+    return promoted_type<Begin, End>;
   } else {
-    return DeviceValue<Step> ? form_of<Step>() : Form{Scalar::u32};
+    return DeviceValue<Step> ? operand_type<Step>() : OperandType{Scalar::u32};
   }
 }
 
 template <class X>
-Handle range_bound(const X& x, Form counter) {
+Handle range_bound(const X& x, OperandType counter) {
   if constexpr (DeviceValue<X>) {
-    return keep(record::clamp_to(recorded(x), record::type_of(counter).scalar));
+    return to_handle(record::clamp_to(recorded(x), record::ir_type(counter).scalar));
   } else {
-    const Scalar type = record::type_of(counter).scalar;
+    const Scalar type = record::ir_type(counter).scalar;
     if (const Number bound = x; !bound.fits(type)) {
       const char* const remedy = bound.fits(Scalar::i32) ? "i32" : bound.fits(Scalar::i64) ? "i64" : "u64";
       Trace::current().fail({"this range counts in ", name_of(type), ", which cannot hold its bound ", bound.to_text(),
@@ -99,26 +103,27 @@ Handle range_bound(const X& x, Form counter) {
 
 }  // namespace detail
 
-/// The values from `begin` towards `end`, which is left out, by `step`; a negative step counts down. It counts in `T`,
-/// else in the type of its device bounds, else of its device step, else in `u32`. The bounds are read once, here.
-template <detail::CounterType T = void, detail::Operand Begin, detail::Operand End, detail::Operand Step>
+/// The values from `begin` towards `end`, which is excluded, in steps of `step`. A negative step counts down. The
+/// counter has the type `T` if that is given, else that of the device bounds, else that of a device step, else `u32`.
+/// The bounds are read once, before the loop.
+template <concepts::CounterType T = void, concepts::Operand Begin, concepts::Operand End, concepts::Operand Step>
 auto range(Begin begin, End end, Step step, SourceLocation at = SourceLocation::here()) {
   using namespace detail;
-  constexpr auto is_count = [](Form form) { return is_integer(form.scalar) && !form.is_vector(); };
-  static_assert(is_count(form_of<Begin>()) && is_count(form_of<End>()) && is_count(form_of<Step>()),
+  constexpr auto is_count = [](OperandType type) { return is_integer(type.scalar) && !type.is_vector(); };
+  static_assert(is_count(operand_type<Begin>()) && is_count(operand_type<End>()) && is_count(operand_type<Step>()),
                 "cube: range counts in scalar integers. Count with those, and convert inside: cast<f32>(i)");
-  constexpr Form counter = counter_form<T, Begin, End, Step>();
+  constexpr OperandType counter = counter_type<T, Begin, End, Step>();
   Trace::current(at);
-  return proxy::Range<ValueOf<counter>>({range_bound(begin, counter), range_bound(end, counter), keep(recorded(step))},
-                                        at);
+  return proxy::Range<ValueOf<counter>>(
+      {range_bound(begin, counter), range_bound(end, counter), to_handle(recorded(step))}, at);
 }
 
-template <detail::CounterType T = void, detail::Operand Begin, detail::Operand End>
+template <concepts::CounterType T = void, concepts::Operand Begin, concepts::Operand End>
 auto range(Begin begin, End end, SourceLocation at = SourceLocation::here()) {
   return range<T>(begin, end, 1, at);
 }
 
-template <detail::CounterType T = void, detail::Operand End>
+template <concepts::CounterType T = void, concepts::Operand End>
 auto range(End end, SourceLocation at = SourceLocation::here()) {
   return range<T>(0, end, 1, at);
 }

@@ -1,6 +1,8 @@
-// Records arithmetic. The templates have checked the types; this converts the operands and calls the builder.
+// Records arithmetic. The templates have already checked the types, so this converts the operands and calls the
+// builder.
 #pragma once
 
+#include <algorithm>
 #include <cube/core/number.hpp>
 #include <cube/lang/record/requirements.hpp>
 #include <cube/lang/record/trace.hpp>
@@ -10,32 +12,34 @@ namespace cube::detail::record {
 
 using ir::Op;
 
-/// `form` in the specialization that is being traced.
-inline ir::Type type_of(Form form) {
-  const u32 fixed_width = form.is_vector() ? static_cast<u32>(form.lanes) : 1;
-  return ir::Type::of(form.scalar,
-                      form.lanes == launch_lanes ? Trace::current().signature().geometry.vector_width : fixed_width);
+/// The IR type of an operand in the specialization that is being traced.
+inline ir::Type ir_type(OperandType type) {
+  const u32 fixed_width = type.is_vector() ? static_cast<u32>(type.lanes) : 1;
+  return ir::Type::of(type.scalar,
+                      type.lanes == launch_lanes ? Trace::current().signature().geometry.vector_width : fixed_width);
 }
 
-inline Handle literal(Number number, Form form) {
+/// A constant of the given type. It throws if the number does not fit.
+inline Handle literal(Number number, OperandType wanted) {
   Trace& trace = Trace::current();
-  const ir::Type type = type_of(form);
+  const ir::Type type = ir_type(wanted);
   if (!number.fits(type.scalar)) {
     trace.fail({"the host number ", number.to_text(), " does not fit in ",
-                form.is_usize ? "usize" : name_of(type.scalar),
+                wanted.is_usize ? "usize" : name_of(type.scalar),
                 ". Widen the device value with cast<T>(x), or convert the number first if it is meant to wrap"});
   }
   return trace.handle(trace.literal(type, number.bits_as(type.scalar)));
 }
 
-/// A host operand of `& | ^`: beside an unsigned value, `~3` stands for that type's own complement of 3.
-inline Handle mask_literal(Number number, Form form) {
-  const Scalar type = form.scalar;
+/// A host operand of `&`, `|` or `^`. Next to an unsigned value, the negative `~3` means the complement of 3 in that
+/// type.
+inline Handle mask_literal(Number number, OperandType wanted) {
+  const Scalar type = wanted.scalar;
   const bool is_complement = is_unsigned(type) && !number.fits(type) && number.complement().fits(type);
-  return literal(is_complement ? Number(number.bits_as(type)) : number, form);
+  return literal(is_complement ? Number(number.bits_as(type)) : number, wanted);
 }
 
-inline Handle shift_literal(Number count, Form shifted) {
+inline Handle shift_literal(Number count, OperandType shifted) {
   Trace& trace = Trace::current();
   const u64 bits = count.bits_as(Scalar::u64);
   if (count.is_negative_integer()) trace.fail({"a shift by ", count.to_text(), " has no meaning. Shift the other way"});
@@ -43,7 +47,7 @@ inline Handle shift_literal(Number count, Form shifted) {
     trace.fail({"a shift of a ", name_of(shifted.scalar), " by ", bits, " leaves none of its ", bits_of(shifted.scalar),
                 " bits, as there is no promotion to int. Widen it first: cast<u32>(x) or cast<u64>(x)"});
   }
-  return literal(bits < 64 ? bits : 64, {Scalar::u32});
+  return literal(std::min<u64>(bits, 64), {Scalar::u32});
 }
 
 inline ir::Value convert(ir::Value x, ir::Type to) {
@@ -55,7 +59,7 @@ inline ir::Value convert(ir::Value x, ir::Type to) {
 inline ir::Value compare(Op op, ir::Value a, ir::Value b, u32 width = 1) {
   Trace& trace = Trace::current();
   const auto as = [&](ir::Value x, Scalar type) { return convert(x, ir::Type::of(type, width)); };
-  const auto holds = [&](Scalar type, ir::Value x) {
+  const auto fits = [&](Scalar type, ir::Value x) {
     const Scalar own = trace.type(x).scalar;
     const ir::Function& function = trace.function();
     return widens({own}, {type}) ||
@@ -64,18 +68,20 @@ inline ir::Value compare(Op op, ir::Value a, ir::Value b, u32 width = 1) {
   const Scalar left = trace.type(a).scalar, right = trace.type(b).scalar;
   const Scalar narrow = bytes_of(left) <= bytes_of(right) ? left : right, wide = narrow == left ? right : left;
   for (const Scalar type : {narrow, wide}) {
-    if (holds(type, a) && holds(type, b)) return trace.value(op, {as(a, type), as(b, type)});
+    if (fits(type, a) && fits(type, b)) return trace.value(op, {as(a, type), as(b, type)});
   }
   // One is signed and one is not: either the signed one is negative, or both can be compared as unsigned.
-  const ir::Value with_sign = trace.broadcast(is_signed(left) ? a : b, width), zero = trace.zero(trace.type(with_sign));
+  const ir::Value signed_operand = trace.broadcast(is_signed(left) ? a : b, width),
+                  zero = trace.zero(trace.type(signed_operand));
   const ir::Value as_unsigned = trace.value(op, {as(a, unsigned_type(wide)), as(b, unsigned_type(wide))});
   if (op == Op::not_equal || (op != Op::equal && is_signed(left))) {
-    return trace.value(Op::bit_or, {trace.value(Op::less, {with_sign, zero}), as_unsigned});
+    return trace.value(Op::bit_or, {trace.value(Op::less, {signed_operand, zero}), as_unsigned});
   }
-  return trace.value(Op::bit_and, {trace.value(Op::less_equal, {zero, with_sign}), as_unsigned});
+  return trace.value(Op::bit_and, {trace.value(Op::less_equal, {zero, signed_operand}), as_unsigned});
 }
 
-/// An integer as the type `to`, where any value that is too large becomes the highest. So does a negative one.
+/// Converts an integer to the unsigned type `to`, such that a value which is too large stays too large: when narrowing,
+/// it becomes the highest value, and so does a negative one.
 inline ir::Value saturate(ir::Value x, Scalar to) {
   Trace& trace = Trace::current();
   const ir::Type from = trace.type(x);
@@ -84,7 +90,7 @@ inline ir::Value saturate(ir::Value x, Scalar to) {
   return trace.cast(trace.value(Op::min, {trace.cast(x, wide.scalar), trace.constant(wide, highest(to))}), to);
 }
 
-/// An integer as the nearest value that the type `to` has.
+/// Converts an integer to the nearest value of the type `to`.
 inline ir::Value clamp_to(ir::Value x, Scalar to) {
   Trace& trace = Trace::current();
   const ir::Type from = trace.type(x);
@@ -95,28 +101,28 @@ inline ir::Value clamp_to(ir::Value x, Scalar to) {
 }
 
 /// `x`, valid only in the lanes where `divisor` is not zero.
-inline ir::Value guard_nonzero(ir::Value x, ir::Value divisor, const char* complaint) {
+inline ir::Value guard_nonzero(ir::Value x, ir::Value divisor, const char* message) {
   Trace& trace = Trace::current();
   if (trace.function().is_constant(divisor) && !trace.function().is_constant(divisor, 0)) return x;
-  return trace.value(Op::guard_nonzero, {x, divisor}, ir::CheckAttributes{.text = trace.intern(complaint)});
+  return trace.value(Op::guard_nonzero, {x, divisor}, ir::CheckAttributes{.text = trace.intern(message)});
 }
 
-/// A `div` or a `rem` of integers. It is recorded where it is used, which may be lines after it was written, `at`.
+/// A `div` or a `rem` of integers. It is recorded where it is used, but its errors name `at`, where it was written.
 inline ir::Value divide(Op op, ir::Value x, ir::Value divisor, SourceLocation at = {}) {
-  const SourceLocation use = Trace::current().location;
+  const SourceLocation current_line = Trace::current().location;
   Trace& trace = Trace::current(at);
   const ir::Value result =
       guard_nonzero(trace.value(op, {x, divisor}), divisor,
                     "an integer division by zero. Test the divisor first, as in select(d != 0, a / d, 0)");
-  trace.location = use;
+  trace.location = current_line;
   return result;
 }
 
 /// Records a lane-wise op, on operands that are converted and broadcast to suit its result.
-inline ir::Value lane_wise(Op op, Form form, Span<ir::Value> x, SourceLocation at = {}) {
+inline ir::Value lane_wise(Op op, OperandType type, Span<ir::Value> x, SourceLocation at = {}) {
   Trace& trace = Trace::current();
-  require_type(form);
-  const ir::Type result = type_of(form);
+  require_type(type);
+  const ir::Type result = ir_type(type);
   const auto wide = [&](ir::Value value) { return trace.broadcast(value, result.width); };
   switch (info(op).rule) {
     case ir::Rule::cast: return convert(x[0], result);

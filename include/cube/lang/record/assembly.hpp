@@ -9,14 +9,17 @@
 
 namespace cube::detail::record {
 
-/// An input has only a value, an output only a place, and an in-out has both.
+enum class Direction : u8 { in, out, inout };
+
+/// An input has only `input`, an output has only `output`, and an in-out operand has both.
 struct AsmOperand {
   Handle input = {};
-  Place output = {};
+  LValue output = {};
   ir::Type type = {};
 
   bool is_read() const { return static_cast<bool>(input.value); }
   bool is_written() const { return static_cast<bool>(output.pointer.value); }
+  Direction direction() const { return !is_written() ? Direction::in : is_read() ? Direction::inout : Direction::out; }
 };
 
 struct Assembly {
@@ -24,22 +27,22 @@ struct Assembly {
   std::vector<AsmOperand> operands = {};
   ir::AssemblyAttributes promises = {};
 
-  /// This runs on every device, so that a slip shows without a GPU too.
+  /// This runs on every device, so that a mistake is found without a GPU too.
   void validate() const {
     const Trace& trace = Trace::current();
-    std::vector<u8> named(operands.size());
+    std::vector<bool> is_named(operands.size());
     ir::substitute_placeholders(source, [&](u64 k) {
       if (k >= operands.size()) {
         trace.fail({"the assembly ", quote(source), " names %", k, ", but has ", operands.size(),
                     " operands, numbered from 0 as they are added. Add one, or write %% for a percent sign"});
       }
-      named[k] = 1;
+      is_named[k] = true;
       return "";
     });
     bool has_output = false;
     for (std::size_t k = 0; k < operands.size(); ++k) {
       has_output |= operands[k].is_written();
-      if (named[k] == 0 && !operands[k].is_read()) {
+      if (!is_named[k] && !operands[k].is_read()) {
         trace.fail({"the assembly ", quote(source), " never names its output %", k, ". Write to it, or remove it"});
       }
     }
@@ -53,27 +56,26 @@ struct Assembly {
 
   void record() const {
     Trace& trace = Trace::current();
-    // The IR wants the in-outs, then the other outputs, then the other inputs.
     std::vector<const AsmOperand*> outputs;
     std::vector<ir::Value> inputs;
     std::vector<ir::Type> results;
     std::vector<u32> renumbered(operands.size());
-    u32 next = 0, tied = 0;
-    for (const int group : {0, 1, 2}) {
+    ir::AssemblyAttributes attributes = promises;
+    u32 next = 0;
+    // The IR numbers the operands in this order.
+    for (const Direction direction : {Direction::inout, Direction::out, Direction::in}) {
       for (std::size_t k = 0; k < operands.size(); ++k) {
         const AsmOperand& operand = operands[k];
-        if (group != (!operand.is_written() ? 2 : operand.is_read() ? 0 : 1)) continue;
+        if (operand.direction() != direction) continue;
         renumbered[k] = next++;
-        tied += group == 0;
-        if (operand.is_read()) inputs.push_back(use(operand.input));
+        if (direction == Direction::inout) ++attributes.tied_results;
+        if (operand.is_read()) inputs.push_back(resolve(operand.input));
         if (operand.is_written()) {
           outputs.push_back(&operand);
           results.push_back(operand.type);
         }
       }
     }
-    ir::AssemblyAttributes attributes = promises;
-    attributes.tied_results = static_cast<u32>(tied);
     attributes.text = trace.intern(ir::substitute_placeholders(source, [&](u64 k) {
       return text({"%", renumbered[k]});
     }));

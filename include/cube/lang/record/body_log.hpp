@@ -1,4 +1,5 @@
-// Notes which part of a trace each body of a branch or a loop recorded, and can have bodies skipped or repeated.
+// Logs which nodes each body of a branch or a loop recorded, and can skip or repeat bodies. The `check` device compares
+// such traces to find host variables that a body changes.
 #pragma once
 
 #include <cube/core/location.hpp>
@@ -9,21 +10,22 @@
 
 namespace cube::detail {
 
-/// The bodies that a trace does not run exactly once. By default there are none.
+/// Selects the bodies that a trace skips or repeats. By default it selects none. The depth of a body is the number of
+/// bodies around it, and its index counts the bodies at that depth in order.
 struct BodyPlan {
-  /// Skips the bodies inside this many others whose number there, counted in order, has `bits` under `mask`.
+  /// Skips the bodies at `depth` for which `(index & mask) == bits`.
   u32 depth = ir::no_id, mask = 0, bits = 0;
-  /// Runs the body of each loop twice, except during the second round of another.
+  /// Runs the body of each loop twice, except during the second run of an enclosing loop.
   bool repeats_loops = false;
   /// Skips the branches among the first `branch_count` bodies at this depth, and every branch that lies deeper.
   u32 branch_depth = ir::no_id, branch_count = ~u32{0};
-  /// Stops doing so after this many bodies.
+  /// At most this many bodies are skipped or repeated.
   u32 limit = ~u32{0};
 };
 
 class BodyLog {
  public:
-  /// A body is `begin` or `skip`, then `repeat` if it has a second round, then `end`.
+  /// Each body logs `begin` or `skip`, then `repeat` if it runs a second time, and then `end`.
   enum class Kind : u8 { begin, skip, repeat, end };
   struct Event {
     Kind kind;
@@ -32,29 +34,33 @@ class BodyLog {
 
   explicit BodyLog(const BodyPlan& plan = {}) : plan_(plan) {}
 
-  /// Gives whether to run the body.
+  /// Returns whether to run the body.
   bool begin(ir::NodeId position, SourceLocation at, bool is_loop) {
     const std::size_t depth = open_.size();
     if (depth == counts.size()) counts.push_back(0);
-    const u32 number = counts[depth]++;
-    const bool is_picked = depth == plan_.depth && (number & plan_.mask) == plan_.bits;
-    const bool is_held_back = depth == plan_.branch_depth ? number < plan_.branch_count : depth > plan_.branch_depth;
-    const bool skips = altered < plan_.limit && (is_picked || (is_held_back && !is_loop));
+    const u32 index = counts[depth]++;
+    const bool matches_mask = depth == plan_.depth && (index & plan_.mask) == plan_.bits;
+    const bool is_skipped_if_branch =
+        depth == plan_.branch_depth ? index < plan_.branch_count : depth > plan_.branch_depth;
+    const bool skips = altered < plan_.limit && (matches_mask || (is_skipped_if_branch && !is_loop));
     const bool repeats = altered < plan_.limit && is_loop && plan_.repeats_loops && !is_repeating_;
-    if (skips || repeats) ++altered, last_altered = at;
+    if (skips || repeats) {
+      ++altered;
+      last_altered = at;
+    }
     has_loops |= is_loop;
-    open_.push_back(repeats ? Round::first : Round::only);
+    open_.push_back(repeats ? Run::first : Run::only);
     events.push_back({skips ? Kind::skip : Kind::begin, position});
     return !skips;
   }
 
-  /// Gives whether to run the body once more, and then call this again.
+  /// Returns whether to run the body once more. If so, this must be called again afterwards.
   bool end(ir::NodeId position) {
-    const Round round = std::exchange(open_.back(), Round::second);
-    if (round != Round::only) is_repeating_ = round == Round::first;
-    if (round != Round::first) open_.pop_back();
-    events.push_back({round == Round::first ? Kind::repeat : Kind::end, position});
-    return round == Round::first;
+    const Run run = std::exchange(open_.back(), Run::second);
+    if (run != Run::only) is_repeating_ = run == Run::first;
+    if (run != Run::first) open_.pop_back();
+    events.push_back({run == Run::first ? Kind::repeat : Kind::end, position});
+    return run == Run::first;
   }
 
   std::vector<Event> events;
@@ -64,10 +70,10 @@ class BodyLog {
   SourceLocation last_altered;
 
  private:
-  enum class Round : u8 { only, first, second };
+  enum class Run : u8 { only, first, second };
 
   BodyPlan plan_;
-  std::vector<Round> open_;
+  std::vector<Run> open_;
   bool is_repeating_ = false;
 };
 

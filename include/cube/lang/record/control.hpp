@@ -1,8 +1,10 @@
 // Records branches and loops.
 #pragma once
 
+#include <concepts>
 #include <cube/lang/record/arithmetic.hpp>
 #include <cube/lang/record/trace.hpp>
+#include <cube/support/function_ref.hpp>
 #include <cube/support/span.hpp>
 #include <memory>
 #include <type_traits>
@@ -10,63 +12,56 @@
 
 namespace cube::detail::record {
 
-/// A reference to a lambda, so that what records its region need not be a template.
+/// A reference to the lambda that records a region, so that the functions below need not be templates.
 template <class Result>
-class Body {
- public:
-  /// An arm of a `select` that is just a value has no `user_code`.
+struct Body {
+  template <std::invocable F>
+  explicit Body(F& lambda, bool has_user_code = false)
+      : run(lambda), has_captures(!std::is_empty_v<F>), has_user_code(has_user_code) {}
   template <class F>
-  explicit Body(F* lambda, bool has_user_code = false)
-      : lambda_(const_cast<std::remove_const_t<F>*>(lambda)),
-        call_([](void* erased) -> Result { return (*static_cast<F*>(erased))(); }),
-        captures_(!std::is_empty_v<F>),
-        has_user_code_(has_user_code) {}
+  explicit Body(F* lambda) : Body(*lambda) {}  // TRANSITIONAL
 
-  Result operator()() const { return call_(lambda_); }
-  bool captures() const { return captures_; }
-  bool has_user_code() const { return has_user_code_; }
-
- private:
-  void* lambda_;
-  Result (*call_)(void*);
-  bool captures_, has_user_code_;
+  FunctionRef<Result()> run;
+  bool has_captures;
+  bool has_user_code;  ///< For an arm of `select`: whether the user wrote a lambda, and not a as_unsigned value.
 };
 
-/// Records `body` as the contents of `region`. Gives false if it was skipped.
-inline bool fill(ir::RegionId region, Body<void> body, Op terminator) {
+/// Records `body` as the contents of `region`. Returns false if it was skipped.
+inline bool record_body(ir::RegionId region, Body<void> body, Op terminator) {
   Trace& trace = Trace::current();
   trace.enter(region);
   const bool runs = trace.begin_body(terminator == Op::continue_);
   do {
-    if (runs) body();
+    if (runs) body.run();
   } while (trace.end_body());
   Trace::current().add(terminator, {});
   trace.leave(region);
   return runs;
 }
 
-/// Records an arm of a `select` as the next region of `node`. `yield` ends that with what the arm gives.
+/// Records an arm of a `select` as the next region of `node`. `yield` terminates the region with the arm's result.
 template <class Result, class Yield>
-void fill_choice(ir::Node& node, const Body<Result>& arm, const Yield& yield) {
+void record_select_arm(ir::Node& node, const Body<Result>& arm, const Yield& yield) {
   Trace& trace = Trace::current();
   const ir::RegionId region = trace.add_region(node);
   trace.enter(region);
-  if (!arm.has_user_code() || trace.begin_body()) yield(arm());
-  if (arm.has_user_code()) trace.end_body();
+  if (!arm.has_user_code || trace.begin_body()) yield(arm.run());
+  if (arm.has_user_code) trace.end_body();
   trace.leave(region);
 }
 
-/// Begins `region`, the next part of a chain. Its lambda's captures were made behind the chain, and are moved into it:
-/// they may read and fill new variables, but anything else that lies there is not the lambda's.
-inline void adopt_captures(ir::RegionId region, Mark end_of_last_part, const char* part) {
+/// Begins `region`, which is the next part of an if_ or switch_ chain. Capturing a Var by value has recorded a copy
+/// after the chain's node, and such nodes are moved into the region. They may only read, or initialize new variables.
+/// Any other node there is a statement that the user wrote between two parts of the chain.
+inline void adopt_captures(ir::RegionId region, InsertionPoint end_of_last_part, const char* part) {
   Trace& trace = Trace::current();
   const ir::Function& function = trace.function();
   trace.adopt(region, trace.take_since(end_of_last_part));
   for (const ir::NodeId id : function.region(region).nodes) {
     const ir::Node& node = function.node(id);
-    const bool fills_copy = node.op == Op::store && trace.type(node.operands[0]).space == ir::Space::slot &&
-                            function.scope(node.operands[0]) == region;
-    if (fills_copy || node.op == Op::slot || info(node.op).has(ir::trait::pure)) continue;
+    const bool initializes_copy = node.op == Op::store && trace.type(node.operands[0]).space == ir::Space::slot &&
+                                  function.scope(node.operands[0]) == region;
+    if (initializes_copy || node.op == Op::slot || info(node.op).has(ir::trait::pure)) continue;
     trace.fail({"device code lies between ", part, " and what it continues. Write the whole chain as one expression"});
   }
 }
@@ -76,7 +71,8 @@ class Branches {
  public:
   Branches(ir::Value condition, Body<void> body) { add(condition, body); }
 
-  /// The condition was recorded behind the chain, and is moved to where the conditions before it have failed.
+  /// The nodes of the condition were recorded after the chain. They are moved into the region where all earlier
+  /// conditions are false.
   void else_if(ir::Value condition, Body<void> body) {
     Trace& trace = Trace::current();
     const ir::RegionId outer = otherwise_;
@@ -85,13 +81,13 @@ class Branches {
     add(condition, body);
     trace.add(Op::yield, {});
     trace.leave(outer);
-    end_ = trace.mark();
+    end_ = trace.insertion_point();
   }
 
   void otherwise(Body<void> body, SourceLocation at) const {
     Trace::current(at);
     adopt_captures(otherwise_, end_, "else_");
-    fill_arm(otherwise_, body);
+    record_arm(otherwise_, body);
   }
 
  private:
@@ -101,13 +97,13 @@ class Branches {
     const ir::RegionId then = trace.add_region(node);
     otherwise_ = trace.add_region(node);
     trace.terminate(otherwise_, Op::yield);
-    fill_arm(then, body);
-    end_ = trace.mark();
+    record_arm(then, body);
+    end_ = trace.insertion_point();
   }
 
-  static void fill_arm(ir::RegionId arm, Body<void> body) {
+  static void record_arm(ir::RegionId arm, Body<void> body) {
     Trace& trace = Trace::current();
-    if (fill(arm, body, Op::yield) && !body.captures() && trace.function().region(arm).nodes.size() == 1) {
+    if (record_body(arm, body, Op::yield) && !body.has_captures && trace.function().region(arm).nodes.size() == 1) {
       trace.fail(
           {"this branch does nothing: `return` leaves only its lambda. To end the unit write exit_if(condition); "
            "to leave a loop, break_if or continue_if. A host variable that it should set must become a Var<T>"});
@@ -115,9 +111,10 @@ class Branches {
   }
 
   ir::RegionId otherwise_ = ir::no_id;
-  Mark end_;
+  InsertionPoint end_;
 };
 
+/// A switch_ with its cases. The first region of the node is the default.
 class Switch {
  public:
   explicit Switch(ir::Value subject) {
@@ -126,7 +123,7 @@ class Switch {
     trace.terminate(trace.add_region(node), Op::yield);
     subject_ = trace.handle(subject);
     id_ = node.id;
-    end_ = trace.mark();
+    end_ = trace.insertion_point();
   }
 
   void add_case(Span<Number> labels, Body<void> body, SourceLocation at) const {
@@ -143,34 +140,34 @@ class Switch {
         trace.fail({"this switch_ has two cases for ", label.to_text(), ". Remove one"});
       function.region(region).labels.push_back(function.constant_bits(value));
     }
-    fill(region, body, Op::yield);
+    record_body(region, body, Op::yield);
   }
 
   void add_default(Body<void> body, SourceLocation at) const {
     const ir::RegionId region = resume(at).regions[0];
     adopt_captures(region, end_, "default_");
-    fill(region, body, Op::yield);
+    record_body(region, body, Op::yield);
   }
 
  private:
   ir::Node& resume(SourceLocation at) const {
     Trace& trace = Trace::current(at);
-    trace.use(subject_);  // It must be the same trace.
+    trace.resolve(subject_);  // This throws if the chain was begun in another trace.
     return trace.function().node(id_);
   }
 
   Handle subject_;
   ir::NodeId id_;
   std::shared_ptr<ir::HashTable> labels_ = std::make_shared<ir::HashTable>();
-  Mark end_;
+  InsertionPoint end_;
 };
 
 inline void loop(Body<void> body, SourceLocation at) {
   Trace& trace = Trace::current(at);
-  fill(trace.add_region(trace.add(Op::loop, {})), body, Op::continue_);
+  record_body(trace.add_region(trace.add(Op::loop, {})), body, Op::continue_);
 }
 
-/// break_, continue_ or exit_, where `condition` holds or without one.
+/// Records break_, continue_ or exit_. Without a `condition` it is unconditional.
 inline void jump(Op op, ir::Value condition, SourceLocation at = {}) {
   Trace& trace = Trace::current(at);
   if (op != Op::exit && !trace.is_in_loop()) {
@@ -188,7 +185,7 @@ inline void jump(Op op, ir::Value condition, SourceLocation at = {}) {
 }
 
 /// `left && right` or `left || right`, where all that was recorded after `between` belongs to the right side.
-inline ir::Value short_circuit(Op op, ir::Value left, Mark between, ir::Value right) {
+inline ir::Value short_circuit(Op op, ir::Value left, InsertionPoint between, ir::Value right) {
   Trace& trace = Trace::current();
   const ir::Type type = trace.type(right);
   const std::vector<ir::NodeId> right_side = trace.take_since(between);
@@ -201,11 +198,13 @@ inline ir::Value short_circuit(Op op, ir::Value left, Mark between, ir::Value ri
   return node.result();
 }
 
-inline ir::Value choose(ir::Value condition, Form form, Body<ir::Value> a, Body<ir::Value> b,
+/// Records a branch that yields the result of `a` where the condition holds, and that of `b` elsewhere.
+inline ir::Value choose(ir::Value condition, OperandType type, Body<ir::Value> a, Body<ir::Value> b,
                         ir::Branch kind = ir::Branch::select) {
   Trace& trace = Trace::current();
-  ir::Node& node = trace.add(Op::if_, {condition}, ir::BranchAttributes{.kind = kind}, {type_of(form)});
-  for (const Body<ir::Value>& arm : {a, b}) fill_choice(node, arm, [&](ir::Value x) { trace.add(Op::yield, {x}); });
+  ir::Node& node = trace.add(Op::if_, {condition}, ir::BranchAttributes{.kind = kind}, {ir_type(type)});
+  for (const Body<ir::Value>& arm : {a, b})
+    record_select_arm(node, arm, [&](ir::Value x) { trace.add(Op::yield, {x}); });
   return node.result();
 }
 
@@ -229,37 +228,38 @@ inline OpenLoop open_for(ir::Value begin, ir::Value end, ir::Value step, u32 unr
   return {body, trace.function().region(body).arguments[0]};
 }
 
-/// The IR only counts up. Any other sequence counts its iterations, and works its values out from those.
+/// The IR's for_ only counts up. Any other sequence becomes a loop over the number of iterations, which computes each
+/// value from the iteration's index.
 inline OpenLoop open_range(const Sequence& sequence, SourceLocation at) {
   Trace& trace = Trace::current(at);
   const ir::Function& function = trace.function();
-  const ir::Value begin = use(sequence.begin), end = use(sequence.end), given = use(sequence.step);
+  const ir::Value begin = resolve(sequence.begin), end = resolve(sequence.end), given = resolve(sequence.step);
   if (function.is_constant(given, 0))
     trace.fail({"a range with a step of 0 would never advance. Give it another step"});
   const ir::Value step = guard_nonzero(given, given, "a range has a step of zero. Test the step first");
   const Scalar counter = trace.type(begin).scalar, step_type = trace.type(step).scalar;
-  const ir::Type natural = ir::Type::of(unsigned_type(counter));
+  const ir::Type unsigned_counter = ir::Type::of(unsigned_type(counter));
 
   const bool goes_up =
       !is_signed(step_type) || (function.is_constant(step) && static_cast<i64>(function.constant_bits(step)) > 0);
   const ir::Value length = goes_up ? step : trace.value(Op::abs, {step});
-  const ir::Value stride = saturate(trace.cast(length, unsigned_type(step_type)), natural.scalar);
+  const ir::Value stride = saturate(trace.cast(length, unsigned_type(step_type)), unsigned_counter.scalar);
   if (goes_up && !sequence.is_reversed) return open_for(begin, end, stride, sequence.unroll);
 
   const auto op = [&](Op which, ir::Value a, ir::Value b) { return trace.value(which, {a, b}); };
-  const auto plain = [&](ir::Value x) { return trace.cast(x, natural.scalar); };
-  const ir::Value zero = trace.zero(natural), one = trace.constant(natural, 1);
+  const auto as_unsigned = [&](ir::Value x) { return trace.cast(x, unsigned_counter.scalar); };
+  const ir::Value zero = trace.zero(unsigned_counter), one = trace.constant(unsigned_counter, 1);
   const ir::Value down = op(Op::less, step, trace.zero(trace.type(step)));
   const ir::Value low = trace.value(Op::select, {down, end, begin}), high = trace.value(Op::select, {down, begin, end});
-  const ir::Value last = op(Op::div, op(Op::sub, op(Op::sub, plain(high), plain(low)), one), stride);
+  const ir::Value last = op(Op::div, op(Op::sub, op(Op::sub, as_unsigned(high), as_unsigned(low)), one), stride);
   const ir::Value runs = op(Op::bit_and, op(Op::less, low, high), op(Op::not_equal, stride, zero));
   const OpenLoop loop =
       open_for(zero, trace.value(Op::select, {runs, op(Op::add, last, one), zero}), one, sequence.unroll);
   const ir::Value steps = sequence.is_reversed ? op(Op::sub, last, loop.counter) : loop.counter;
-  return {loop.body, trace.cast(op(Op::add, plain(begin), op(Op::mul, steps, plain(step))), counter)};
+  return {loop.body, trace.cast(op(Op::add, as_unsigned(begin), op(Op::mul, steps, as_unsigned(step))), counter)};
 }
 
-/// Gives false, and leaves the loop open, if its body is to be run again.
+/// Returns false, and leaves the loop open, if its body must be run again.
 inline bool close_range(ir::RegionId body) {
   Trace& trace = Trace::current();
   if (trace.end_body()) return false;

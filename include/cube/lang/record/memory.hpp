@@ -1,4 +1,4 @@
-// Records variables, and reads and writes of whatever can be assigned to.
+// Records variables, bounds checks, and the reads and writes of anything that can be assigned to.
 #pragma once
 
 #include <cube/lang/record/arithmetic.hpp>
@@ -8,7 +8,7 @@ namespace cube::detail::record {
 
 enum class Check : bool { off, on };
 
-/// `x`, valid only where `index` is below `size`. `subject` is a text that says what is being indexed.
+/// Returns `x`, guarded by `index < size`. `subject` is the interned text that names what is indexed, for errors.
 inline ir::Value guard(ir::Value x, ir::Value index, ir::Value size, u32 subject, Check check) {
   Trace& trace = Trace::current();
   const ir::Function& function = trace.function();
@@ -31,7 +31,7 @@ inline ir::Value extract(ir::Value vector, ir::Value lane, Check check) {
 }
 
 /// Something that can be assigned to: what a pointer points to, or one lane of a variable.
-struct Place {
+struct LValue {
   Handle pointer = {};
   Handle lane = {};
   Check check = Check::on;
@@ -40,32 +40,35 @@ struct Place {
   ir::AccessAttributes hint() const { return {.cache = cache}; }
 
   ir::Value read() const {
-    const ir::Value whole = Trace::current().value(Op::load, {use(pointer)}, hint());
-    return lane.value ? extract(whole, use(lane), check) : whole;
+    const ir::Value whole = Trace::current().value(Op::load, {resolve(pointer)}, hint());
+    return lane.value ? extract(whole, resolve(lane), check) : whole;
   }
 
   void write(ir::Value x) const {
     Trace& trace = Trace::current();
-    const ir::Value to = use(pointer);
-    if (lane.value) x = guard_lane(trace.value(Op::insert, {to, use(lane), x}), to, use(lane), check);
+    const ir::Value to = resolve(pointer);
+    if (lane.value) x = guard_lane(trace.value(Op::insert, {to, resolve(lane), x}), to, resolve(lane), check);
     trace.add(Op::store, {to, x}, hint());
     trace.note_write();
   }
 
-  /// In memory a lane has its own address, so that writing it leaves the other lanes to other units.
-  Place lane_at(ir::Value k, Check checked) const {
+  /// In memory, a lane has its own address, so that other units may write the other lanes at the same time.
+  LValue lane_at(ir::Value k, Check lane_check) const {
     Trace& trace = Trace::current();
-    const ir::Value whole = use(pointer);
-    if (trace.type(whole).space == ir::Space::slot) return {pointer, keep(k), checked};
-    return {.pointer = keep(guard_lane(trace.value(Op::lane_pointer, {whole, k}), whole, k, checked)), .cache = cache};
+    const ir::Value whole = resolve(pointer);
+    if (trace.type(whole).space == ir::Space::slot) return {pointer, to_handle(k), lane_check};
+    return {.pointer = to_handle(guard_lane(trace.value(Op::lane_pointer, {whole, k}), whole, k, lane_check)),
+            .cache = cache};
   }
 };
 
+using Place = LValue;  // TRANSITIONAL
+
 /// A new variable, which holds zero unless it is given a value.
-inline Place variable(Form form, ir::Value initial = {}, SourceLocation at = {}) {
+inline LValue variable(OperandType type, ir::Value initial = {}, SourceLocation at = {}) {
   Trace& trace = Trace::current(at);
-  require_type(form);
-  const ir::Value slot = trace.value(Op::slot, type_of(form).pointer_in(ir::Space::slot));
+  require_type(type);
+  const ir::Value slot = trace.value(Op::slot, ir_type(type).pointer_in(ir::Space::slot));
   if (initial) trace.add(Op::store, {slot, initial});
   return {trace.handle(slot)};
 }

@@ -19,7 +19,7 @@ inline const Capabilities& capabilities() { return capabilities_of(Trace::curren
 }
 
 /// Every target has `usize`, which is as wide as its indices.
-inline void require_type(Form type) {
+inline void require_type(OperandType type) {
   if (type.is_usize || capabilities().types.contains(type.scalar)) return;
   const char* const name = name_of(type.scalar);
   fail_unsupported(text({"this value needs a device that has the type ", name}), text({"has_type<", name, ">()"}));

@@ -1,4 +1,4 @@
-// Records containers and slices, and the accesses to them.
+// Records the allocation and slicing of containers, and the bounds checks of their elements.
 #pragma once
 
 #include <cube/lang/record/memory.hpp>
@@ -10,13 +10,13 @@
 
 namespace cube::detail::record {
 
-/// The region in which a container's C++ object was made. Assigning to the object happens while tracing, whatever
-/// the conditions around it, so that is allowed only in the same region.
-class Home {
+/// Remembers the region in which a container's C++ object was declared. Assigning to the object happens while tracing,
+/// whatever the device conditions around it, so an assignment in any other region throws.
+class DeclaringRegion {
  public:
-  Home() : region_(Trace::current().region) {}
-  Home(const Home&) : Home() {}
-  Home& operator=(const Home&) {  // NOLINT(bugprone-unhandled-self-assignment): it copies nothing
+  DeclaringRegion() : region_(Trace::current().region) {}
+  DeclaringRegion(const DeclaringRegion&) : DeclaringRegion() {}
+  DeclaringRegion& operator=(const DeclaringRegion&) {  // NOLINT(bugprone-unhandled-self-assignment): it copies nothing
     if (const Trace& trace = Trace::current(); trace.region != region_) {
       trace.fail(
           {"a Slice was assigned outside its own region, inside a device branch or loop, where the assignment "
@@ -24,46 +24,49 @@ class Home {
     }
     return *this;
   }
-  ~Home() = default;
+  ~DeclaringRegion() = default;
 
  private:
   ir::RegionId region_;
 };
 
-/// What every container is: a run of elements in some memory.
-struct Window {
-  Handle slice;
-  Handle size;   ///< as the author gave it
-  Handle reach;  ///< how many of those elements lie within the parent too
-  u32 subject;
-  Home home = {};
-
-  /// One step from a slice up to what it was cut from.
+/// The untyped state of a container: consecutive elements in some memory.
+struct SliceState {
+  /// A container that this one was sliced from, directly or not.
   struct Parent {
-    Handle begin, reach;
+    Handle begin;  ///< where its child begins in it, as an i64
+    Handle accessible_size;
     u32 subject;
   };
-  /// Shortening `reach` keeps a slice within its parent at no cost to each access, but not if it may begin before it.
-  /// From such a slice on, an access is checked against each parent too.
+
+  Handle slice = {};            ///< the IR's aggregate of base, offset and length
+  Handle size = {};             ///< what `size()` returns
+  Handle accessible_size = {};  ///< how many of those elements lie within the parent too, and so may be accessed
+  u32 subject = 0;              ///< the interned text that names the container in errors
+  DeclaringRegion declared_in = {};
+  /// Clamping `accessible_size` keeps a slice within its parent at no cost per access. That is not enough for a slice
+  /// that may begin before its parent. In such a slice, and in those cut from it, an access is checked against each
+  /// of these too, the nearest first.
   std::vector<Parent> parents = {};
   Cache cache = Cache::normal;
   /// How many of the IR's elements one struct takes. Sizes, indices and the slice's offset count structs.
   u32 chunks = 1;
 
-  static Window over(ir::Value base, ir::Value length, const std::string& subject, u32 chunks = 1) {
+  /// All `length` elements from `base` on.
+  static SliceState over(ir::Value base, ir::Value length, const std::string& subject, u32 chunks = 1) {
     Trace& trace = Trace::current();
     const ir::Value slice = trace.value(Op::aggregate, trace.type(base).with(ir::Kind::slice),
                                         {base, trace.zero(trace.index_type()), length});
-    return {.slice = keep(slice),
-            .size = keep(length),
-            .reach = keep(length),
+    return {.slice = to_handle(slice),
+            .size = to_handle(length),
+            .accessible_size = to_handle(length),
             .subject = trace.intern(subject),
             .chunks = chunks};
   }
 
   ir::Value pointer_to(ir::Value index) const {
     Trace& trace = Trace::current();
-    const ir::Value whole = use(slice);
+    const ir::Value whole = resolve(slice);
     if (chunks == 1) return trace.value(Op::element, {whole, index});
     const ir::Type type = trace.index_type();
     const ir::Value position =
@@ -72,54 +75,60 @@ struct Window {
                                     trace.value(Op::mul, {position, trace.constant(type, chunks)})});
   }
 
-  Place at(ir::Value index, Check check) const {
-    return {.pointer = keep(guarded(pointer_to(index), index, use(reach), check)), .cache = cache};
+  LValue at(ir::Value index, Check check) const {
+    return {.pointer = to_handle(guarded(pointer_to(index), index, resolve(accessible_size), check)), .cache = cache};
   }
 
   ir::Value guarded(ir::Value pointer, ir::Value index, ir::Value limit, Check check) const {
     Trace& trace = Trace::current();
     pointer = guard(pointer, index, limit, subject, check);
     for (const Parent& parent : parents) {
-      const ir::Value begin = use(parent.begin);
+      const ir::Value begin = resolve(parent.begin);
       index = trace.value(Op::add, {trace.cast(index, trace.type(begin).scalar), begin});
-      pointer = guard(pointer, index, use(parent.reach), parent.subject, check);
+      pointer = guard(pointer, index, resolve(parent.accessible_size), parent.subject, check);
     }
     return pointer;
   }
 
-  Window part(ir::Value begin, ir::Value end) const {
+  SliceState subslice(ir::Value begin, ir::Value end) const {
     Trace& trace = Trace::current();
-    const ir::Value whole = use(slice);
+    const ir::Value whole = resolve(slice);
     const ir::Value first = trace.cast(begin, Scalar::u64);
     const ir::Value span = trace.value(Op::sub, {trace.cast(end, Scalar::u64), first});
     const ir::Value count =
         trace.value(Op::select, {compare(Op::less, begin, end), span, trace.zero(trace.index_type())});
     const ir::Function& function = trace.function();
-    const bool is_known_natural = function.is_constant(begin) && static_cast<i64>(function.constant_bits(begin)) >= 0;
-    const bool has_sign = is_signed(trace.type(begin).scalar);
+    const bool is_known_nonnegative =
+        function.is_constant(begin) && static_cast<i64>(function.constant_bits(begin)) >= 0;
+    const bool is_begin_signed = is_signed(trace.type(begin).scalar);
     std::vector<Parent> chain = parents;
     const ir::Value largest = trace.constant(trace.index_type(), highest(Scalar::i64));
-    ir::Value left = largest;
-    if (chain.empty() && (!has_sign || is_known_natural)) {
-      left = trace.value(Op::saturating_sub, {trace.field(whole, ir::slice_field::length), first});
+    ir::Value room = largest;
+    if (chain.empty() && (!is_begin_signed || is_known_nonnegative)) {
+      room = trace.value(Op::saturating_sub, {trace.field(whole, ir::slice_field::length), first});
     } else {
-      const ir::Value from = has_sign ? begin : trace.value(Op::min, {first, largest});
-      chain.insert(chain.begin(), Parent{keep(trace.cast(from, Scalar::i64)), reach, subject});
+      const ir::Value from = is_begin_signed ? begin : trace.value(Op::min, {first, largest});
+      chain.insert(chain.begin(), Parent{to_handle(trace.cast(from, Scalar::i64)), accessible_size, subject});
     }
-    const ir::Value length = trace.value(Op::min, {count, left});
+    const ir::Value length = trace.value(Op::min, {count, room});
     const ir::Value offset = trace.value(Op::add, {trace.field(whole, ir::slice_field::offset), first});
     const ir::Value made =
         trace.value(Op::aggregate, trace.type(whole), {trace.field(whole, ir::slice_field::base), offset, length});
     const std::string& parent = trace.function().texts[subject];
-    return {keep(made),   keep(count),
-            keep(length), parent.starts_with("a slice") ? subject : trace.intern("a slice of " + parent),
-            {},           std::move(chain),
-            cache,        chunks};
+    return {.slice = to_handle(made),
+            .size = to_handle(count),
+            .accessible_size = to_handle(length),
+            .subject = parent.starts_with("a slice") ? subject : trace.intern("a slice of " + parent),
+            .parents = std::move(chain),
+            .cache = cache,
+            .chunks = chunks};
   }
 };
 
+using Window = SliceState;  // TRANSITIONAL
+
 /// A shared or a local array.
-inline Window allocate(ir::Space space, Chunks element, Number count, SourceLocation at) {
+inline SliceState allocate(ir::Space space, Chunks element, Number count, SourceLocation at) {
   Trace& trace = Trace::current(at);
   const char* subject = space == ir::Space::shared ? "a SharedMemory" : "a LocalArray";
   if (count.is_negative_integer() || !count.fits(Scalar::i32)) {
@@ -129,16 +138,16 @@ inline Window allocate(ir::Space space, Chunks element, Number count, SourceLoca
   const ir::ArrayAttributes array{.length = length * element.count,
                                   .struct_elements = static_cast<u16>(element.count > 1 ? element.count : 0)};
   const ir::Value base = trace.value(space == ir::Space::shared ? Op::shared_array : Op::local_array,
-                                     type_of(element.form).pointer_in(space), {}, array);
-  return Window::over(base, trace.constant(trace.index_type(), length), subject, element.count);
+                                     ir_type(element.form).pointer_in(space), {}, array);
+  return SliceState::over(base, trace.constant(trace.index_type(), length), subject, element.count);
 }
 
-inline Window buffer_parameter(u32 position, const std::string& name, u32 chunks) {
+inline SliceState buffer_parameter(u32 position, const std::string& name, u32 chunks) {
   Trace& trace = Trace::current();
   const ir::Type element = trace.signature().parameters[position].type;
   const ir::ArgumentAttributes argument{.parameter = position};
   const ir::Value base = trace.value(Op::buffer, element.pointer_in(ir::Space::global), {}, argument);
-  return Window::over(base, trace.value(Op::length, trace.index_type(), {}, argument), name, chunks);
+  return SliceState::over(base, trace.value(Op::length, trace.index_type(), {}, argument), name, chunks);
 }
 
 }  // namespace cube::detail::record

@@ -1,6 +1,8 @@
-// What Boost.Hana says about a user's struct: its members, whether a device can hold it, and where its scalars lie.
+// Inspects a user's struct through Boost.Hana: its members, whether a device can hold it, and the offsets of its
+// scalars.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <boost/hana/accessors.hpp>
 #include <boost/hana/fwd/pair.hpp>
@@ -12,13 +14,14 @@
 #include <cube/core/target.hpp>
 #include <cube/lang/values/operand_type.hpp>
 #include <cube/support/once.hpp>
+#include <cube/support/span.hpp>
 #include <memory>
 #include <type_traits>
 #include <utility>
 
-namespace cube::detail {
+namespace cube::concepts {
 
-/// Any class is taken for a struct, so that one which cannot serve gets a message from `StructCheck`.
+/// Any class counts as a struct, so that an unsuitable one gets an explanation from `StructCheck`.
 template <class S>
 concept Struct = std::is_class_v<S> && !ValueType<S> && std::same_as<S, std::remove_cv_t<S>>;
 
@@ -28,6 +31,10 @@ template <class T>
 concept MaybeConstValueOrStruct = ValueOrStruct<std::remove_const_t<T>>;
 template <class T>
 concept StorableOrStruct = Storable<T> || Struct<T>;
+
+}  // namespace cube::concepts
+
+namespace cube::detail {
 
 template <class...>
 struct List {};
@@ -41,7 +48,7 @@ struct Member {
   static const Type& of(const S& object) { return Accessor{}(object); }
 };
 
-/// Accessors that give copies, as those of BOOST_HANA_ADAPT_ADT do, tell nothing about the layout.
+/// Accessors that return copies, as those of BOOST_HANA_ADAPT_ADT do, say nothing about the layout and are rejected.
 template <class S, class... Name, class... Accessor>
 requires(std::is_lvalue_reference_v<std::invoke_result_t<Accessor, S&>>&&...)
     List<Member<S, Name, Accessor>...> list_members(const hana::tuple<hana::pair<Name, Accessor>...>&);
@@ -90,7 +97,7 @@ concept HasMoreMembers = std::is_aggregate_v<S> && requires {
   S{AnyMember<S, M>()..., AnyMember<S>()};
 };
 
-/// Whether a device can hold an `S`. If not, the compiler says why, once for each struct.
+/// Whether a device can hold an `S`. If not, a static_assert says why, once for each struct.
 template <class S, class = MemberTypes<S>>
 struct StructCheck;
 
@@ -143,6 +150,7 @@ struct Field {
   u32 offset = 0;
   Scalar scalar = Scalar::boolean;
 
+  /// Its value in a host object.
   Number in(const void* object) const {
     u64 bits = 0;
     std::memcpy(&bits, static_cast<const char*>(object) + offset, bytes_of(scalar));
@@ -180,9 +188,9 @@ void list_fields(const T& part, u32 offset, Field*& next) {
   }
 }
 
-/// An `S` as it starts out, on which offsets are measured too.
+/// A value-initialized `S`. It supplies the initial values of a Var<S>, and the offsets of the members.
 template <class S>
-const S& specimen() {
+const S& default_instance() {
   return detail::made_once([] { return S(); });
 }
 
@@ -190,7 +198,7 @@ const S& specimen() {
 template <class S>
 void expect_every_member([[maybe_unused]] Span<Field> fields) {
 #if __has_builtin(__builtin_clear_padding)
-  S object = specimen<S>();
+  S object = default_instance<S>();
   auto* const bytes = reinterpret_cast<unsigned char*>(std::addressof(object));
   std::memset(bytes, 1, sizeof(S));
   __builtin_clear_padding(std::addressof(object));
@@ -210,7 +218,7 @@ Span<Field> fields_of() {
     const auto& fields = detail::made_once([] {
       std::array<Field, count_fields<S>()> all;
       Field* next = all.data();
-      detail::list_fields(specimen<S>(), 0, next);
+      detail::list_fields(default_instance<S>(), 0, next);
       expect_every_member<S>({all.data(), all.size()});
       return all;
     });
@@ -220,20 +228,20 @@ Span<Field> fields_of() {
   }
 }
 
-/// How elements lie in memory. A struct is a run of chunks as wide as its alignment, so that the GPU's compiler sees
-/// which of its members one access can serve.
+/// How the IR sees an element of a container. A struct is `count` integer vectors, each as wide as the struct's
+/// alignment, so that the GPU's compiler can tell which members one access may cover.
 struct Chunks {
-  Form form;
+  OperandType form;
   u32 count = 1;
 };
 
 template <ValueOrStruct T>
 constexpr Chunks chunks_of() {
   if constexpr (ValueType<T>) {
-    return {form_of_value<T>};
+    return {declared_type<T>};
   } else {
     constexpr u32 bytes = is_storable<T>() && alignof(T) < max_access_bytes ? alignof(T) : max_access_bytes;
-    constexpr u32 word = bytes < sizeof(u32) ? bytes : sizeof(u32);
+    constexpr u32 word = std::min<u32>(bytes, sizeof(u32));
     return {{.scalar = integer_type(false, word), .lanes = bytes / word}, sizeof(T) / bytes};
   }
 }

@@ -7,13 +7,17 @@
 
 namespace cube {
 
-/// The base of every device struct. It is here so that argument-dependent lookup finds `swap` and `select`.
+/// The base of every device struct. It is in this namespace so that argument-dependent lookup finds `swap` and
+/// `select`.
 struct DetailStruct {};
 
-namespace detail {
-
+namespace concepts {
+/// A Var of a struct, or an element of a container of structs.
 template <class X>
 concept DeviceStruct = std::is_base_of_v<DetailStruct, std::remove_cvref_t<X>>;
+}  // namespace concepts
+
+namespace detail {
 
 /// Makes the members of a struct that has been read.
 template <bool is_const>
@@ -26,12 +30,12 @@ struct AsElements {
     if constexpr (Struct<M>) {
       return Access::make<Proxy<M>>(parts);
     } else {
-      return {parts[0].place, use(parts[0].value)};
+      return {parts[0].lvalue, resolve(parts[0].value)};
     }
   }
 };
 
-/// Makes the members of a variable, which are the same slots under other names.
+/// Makes the members of a struct variable, which alias its slots.
 struct AsVariables {
   template <class M>
   using Proxy = Var<M>;
@@ -41,7 +45,7 @@ struct AsVariables {
     if constexpr (Struct<M>) {
       return Access::make<Var<M>>(parts);
     } else {
-      return Access::make<Var<M>>(parts[0].place);
+      return Access::make<Var<M>>(parts[0].lvalue);
     }
   }
 };
@@ -62,7 +66,9 @@ template <class S, class M, class Owner>
 requires std::is_base_of_v<Owner, S>
 struct Selection<S, M Owner::*> {
   using Type = M;
-  static u32 offset(M Owner::*member) { return detail::offset_in(specimen<S>(), specimen<S>().*member); }
+  static u32 offset(M Owner::*member) {
+    return detail::offset_in(default_instance<S>(), default_instance<S>().*member);
+  }
 };
 
 template <class M, std::size_t N, HostInteger Key>
@@ -77,23 +83,6 @@ auto select_member(const record::Parts& whole, const Key& key) {
   return Maker::template make<M>(record::member_parts(whole, Selection<S, Key>::offset(key), sizeof(M)));
 }
 
-namespace proxy {
-
-/// The names in a device struct belong to the user's members, so cube's own all start with `detail`.
-template <class S>
-struct StructParts : DetailStruct {
-  using DetailType = S;
-
-  record::Parts detail_parts;
-};
-
-/// CUBE_STRUCT specializes this for a `Key`, with one proxy from `Maker` for each member of `S`, which is the same
-/// type.
-template <class Key, class S, class Maker>
-struct NamedMembers : StructParts<S> {};
-
-}  // namespace proxy
-
 template <class S, class X>
 constexpr bool expect_struct() {
   constexpr bool converts = std::convertible_to<X, Var<S>>;
@@ -104,4 +93,21 @@ constexpr bool expect_struct() {
 }
 
 }  // namespace detail
+
+namespace proxy {
+
+/// The names in a device struct belong to the user's members, so cube's own all start with `detail`.
+template <class S>
+struct StructParts : DetailStruct {
+  using DetailType = S;
+
+  record::Parts detail_parts;
+};
+
+/// CUBE_STRUCT specializes this on `Key` with one proxy, made by `Maker`, for each member. `S` is the same type as
+/// `Key`, but stays a template parameter, so that the members are instantiated only when they are used.
+template <class Key, class S, class Maker>
+struct NamedMembers : StructParts<S> {};
+
+}  // namespace proxy
 }  // namespace cube

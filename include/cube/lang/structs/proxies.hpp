@@ -1,4 +1,4 @@
-// Structs on the device: elements and variables that are made of one element or variable for each member.
+// Var and Element for structs. Each consists of one variable or element for each member.
 #pragma once
 
 #include <cube/lang/logic.hpp>
@@ -29,14 +29,16 @@ record::Parts variables_from(SourceLocation at, const Var<M>&... members) {
   return record::variables(fields_of<S>(), values, at);
 }
 
-/// A struct that has been refused gets no members, so that its one error stays alone.
+/// A struct that failed `StructCheck` gets no members, so that no further errors follow the first.
 template <class S, class Maker>
 using MembersIfStorable = proxy::NamedMembers<std::conditional_t<is_storable<S>(), S, void>, S, Maker>;
 
+}  // namespace detail
+
 namespace proxy {
 
-/// All members are read when it is made, and the reads of those that are not used are dropped. A member of one without
-/// a name has no name either, and so can be assigned to.
+/// The constructor reads all members, and the reads that are not used are removed later. A member of an rvalue is an
+/// rvalue too, so `a[i].x = 1` assigns.
 template <MaybeConstValueOrStruct T>
 requires Struct<std::remove_const_t<T>>
 class Element<T> : public MembersIfStorable<std::remove_const_t<T>, AsElements<std::is_const_v<T>>> {
@@ -44,12 +46,12 @@ class Element<T> : public MembersIfStorable<std::remove_const_t<T>, AsElements<s
   using DetailMaker = AsElements<std::is_const_v<T>>;
 
  public:
-  explicit Element(const record::Place& start)
+  explicit Element(const record::LValue& start)
       : Element(record::read(record::parts_at(start, fields_of<DetailSelf>()))) {}
   Element(const Element&) = default;
   ~Element() = default;
 
-  // NOLINTBEGIN(misc-unconventional-assign-operator): an assignment gives the value that it wrote
+  // NOLINTBEGIN(misc-unconventional-assign-operator): an assignment returns the value that it wrote
   auto operator=(Var<DetailSelf> x) && {
     expect_writable_element<T>();
     return Access::make<Element<const DetailSelf>>(record::copy(x.detail_parts, this->detail_parts));
@@ -77,7 +79,8 @@ class Element<T> : public MembersIfStorable<std::remove_const_t<T>, AsElements<s
   explicit Element(const record::Parts& parts) : MembersIfStorable<DetailSelf, DetailMaker>{{{}, parts}} {}
 };
 
-/// The constructor of Var that takes one value for each member. It is no template, so that braces can nest.
+/// Gives Var<S> the constructor that takes one value for each member. That constructor is not a template, so that
+/// braces can nest.
 template <class S, class = std::conditional_t<is_storable<S>(), MemberTypes<S>, List<>>>
 class StructVariable;
 
@@ -97,6 +100,8 @@ class StructVariable<S, List<M...>> : public MembersIfStorable<S, AsVariables> {
 
 }  // namespace proxy
 
+namespace detail {
+
 template <class X>
 struct StructIn {};
 template <DeviceStruct X>
@@ -108,7 +113,7 @@ struct StructIn<X> {
   using type = X;
 };
 
-/// The struct that an arm of a `select` gives, be it the host's or the device's.
+/// The struct type that an arm of `select` evaluates to, whether it is a host struct or a device struct.
 template <class Arm>
 using ArmStruct = typename StructIn<typename ArmResult<Arm>::type>::type;
 
@@ -123,26 +128,34 @@ record::Parts recorded_struct_arm(const Arm& arm) {
 
 }  // namespace detail
 
+namespace concepts {
+/// An arm of `select` that is a struct, or a lambda that returns one.
+template <class X>
+concept StructArm = !SelectArm<X> && requires {
+  typename detail::ArmStruct<X>;
+};
+}  // namespace concepts
+
 /// A variable for each member of a struct. They start as those of `S()`: zero, unless the struct initializes them.
-template <detail::Struct S>
-class Var<S> : public detail::proxy::StructVariable<S> {
-  using DetailBase = detail::proxy::StructVariable<S>;
+template <concepts::Struct S>
+class Var<S> : public proxy::StructVariable<S> {
+  using DetailBase = proxy::StructVariable<S>;
 
  public:
   using DetailBase::DetailBase;
-  Var(SourceLocation at = SourceLocation::here()) : Var(detail_values(detail::specimen<S>(), at), at) {}
+  Var(SourceLocation at = SourceLocation::here()) : Var(detail_values(detail::default_instance<S>(), at), at) {}
   Var(const Var& other, SourceLocation at = SourceLocation::here()) : Var(detail_values(other, at), at) {}
   ~Var() = default;
 
-  /// From a struct of the host, or from an element.
-  template <detail::OneOf<S, detail::proxy::Element<S>, detail::proxy::Element<const S>> X>
+  /// From a host struct, or from an element.
+  template <concepts::OneOf<S, proxy::Element<S>, proxy::Element<const S>> X>
   Var(const X& x, SourceLocation at = SourceLocation::here()) : Var(detail_values(x, at), at) {}
 
   Var& operator=(const Var& other) {  // NOLINT(bugprone-unhandled-self-assignment): reads, then writes
     detail::record::copy(other.detail_parts, this->detail_parts);
     return *this;
   }
-  // NOLINTBEGIN(misc-unconventional-assign-operator): these only explain
+  // NOLINTBEGIN(misc-unconventional-assign-operator): these only report the mistake
   template <class X>
   requires(!std::convertible_to<X, Var>) void operator=(const X&) const { detail::expect_struct<S, X>(); }
   void operator=(const Var&) const { detail::refuse_const_variable<S>(); }
@@ -174,11 +187,11 @@ class Var<S> : public detail::proxy::StructVariable<S> {
   }
 };
 
-template <detail::DeviceStruct X>
+template <concepts::DeviceStruct X>
 Var(const X&) -> Var<typename X::DetailType>;
 
 /// Exchanges two variables or elements of one struct.
-template <detail::DeviceStruct A, detail::DeviceStruct B>
+template <concepts::DeviceStruct A, concepts::DeviceStruct B>
 void swap(A&& a, B&& b) {
   using S = typename std::remove_cvref_t<A>::DetailType;
   if constexpr (detail::expect_struct<S, B>()) {
@@ -188,10 +201,9 @@ void swap(A&& a, B&& b) {
   }
 }
 
-/// `select` between two structs of one type, each the host's or the device's.
-template <class A, class B>
-requires(!detail::Arm<A>) && requires { typename detail::ArmStruct<A>; }
-auto select(detail::proxy::Condition condition, A a, B b) {
+/// `select` between two structs of one type, each of which may be a host struct or a device struct.
+template <concepts::StructArm A, class B>
+auto select(proxy::Condition condition, A a, B b) {
   using namespace detail;
   using S = ArmStruct<A>;
   if constexpr (expect_struct<S, typename ArmResult<B>::type>()) {
@@ -199,7 +211,7 @@ auto select(detail::proxy::Condition condition, A a, B b) {
     const auto otherwise = [&] { return recorded_struct_arm<S>(b); };
     using Body = record::Body<record::Parts>;
     return Access::make<proxy::Element<const S>>(record::choose_parts(
-        condition.value, fields_of<S>(), Body(&then, std::invocable<A>), Body(&otherwise, std::invocable<B>)));
+        condition.value, fields_of<S>(), Body(then, std::invocable<A>), Body(otherwise, std::invocable<B>)));
   } else {
     return Var<S>();
   }

@@ -9,10 +9,10 @@
 
 namespace cube::detail::record {
 
-/// One scalar of a struct: where it lives, and in a struct that has been read, what it held.
+/// One scalar of a struct. `value` is set only if the struct has been read.
 struct Part {
   Field field;
-  Place place = {};
+  LValue lvalue = {};
   Handle value = {};
 };
 
@@ -33,11 +33,11 @@ inline std::vector<ir::Value> constants(Span<Field> fields, const void* object) 
   return values;
 }
 
-/// The scalars of the struct whose first chunk is at `start`. Each has its own address, so that writing it leaves the
-/// others to other units.
-inline Parts parts_at(const Place& start, Span<Field> fields) {
+/// The scalars of the struct whose first chunk is at `start`. Each has its own address, so that other units may write
+/// the other members at the same time.
+inline Parts parts_at(const LValue& start, Span<Field> fields) {
   Trace& trace = Trace::current();
-  const ir::Value first = use(start.pointer);
+  const ir::Value first = resolve(start.pointer);
   const u32 chunk_bytes = trace.type(first).bytes();
   Parts parts(fields.size());
   for (std::size_t k = 0; k < parts.size(); ++k) {
@@ -50,20 +50,20 @@ inline Parts parts_at(const Place& start, Span<Field> fields) {
     const ir::Value chunk = trace.value(Op::offset, {first, trace.constant(trace.index_type(), offset / chunk_bytes)});
     const ir::Value lanes = trace.reinterpret(chunk, ir::Type::of(scalar, chunk_bytes / bytes));
     const ir::Value lane = trace.constant(trace.index_type(), offset % chunk_bytes / bytes);
-    parts[k] = {fields[k], {.pointer = keep(trace.value(Op::lane_pointer, {lanes, lane})), .cache = start.cache}};
+    parts[k] = {fields[k], {.pointer = to_handle(trace.value(Op::lane_pointer, {lanes, lane})), .cache = start.cache}};
   }
   return parts;
 }
 
-/// The same parts, with what they hold now.
+/// Reads each part.
 inline Parts read(Parts parts) {
-  for (Part& part : parts) part.value = keep(part.place.read());
+  for (Part& part : parts) part.value = to_handle(part.lvalue.read());
   return parts;
 }
 
-/// Appends what the parts held when they were read, or else what they hold now.
+/// Appends the value of each part. A part that has not been read yet is read now.
 inline void append_values(std::vector<ir::Value>& values, const Parts& parts) {
-  for (const Part& part : parts) values.push_back(part.value.value ? use(part.value) : part.place.read());
+  for (const Part& part : parts) values.push_back(part.value.value ? resolve(part.value) : part.lvalue.read());
 }
 
 inline std::vector<ir::Value> values_of(const Parts& parts) {
@@ -72,17 +72,17 @@ inline std::vector<ir::Value> values_of(const Parts& parts) {
   return values;
 }
 
-/// Reads all of `from` before it writes any of `to`, and gives `to` with the values that it wrote.
+/// Reads all of `from` before it writes any of `to`, and returns `to` with the values that it wrote.
 inline Parts copy(const Parts& from, Parts to) {
   const std::vector<ir::Value> values = values_of(from);
   for (std::size_t k = 0; k < to.size(); ++k) {
-    to[k].place.write(values[k]);
-    to[k].value = keep(values[k]);
+    to[k].lvalue.write(values[k]);
+    to[k].value = to_handle(values[k]);
   }
   return to;
 }
 
-/// Those of the member that takes these bytes of the struct.
+/// The parts of the member that occupies these bytes of the struct.
 inline Parts member_parts(const Parts& whole, u32 offset, std::size_t bytes) {
   Parts parts;
   for (Part part : whole) {
@@ -105,7 +105,8 @@ inline u32 array_position(Number index, std::size_t size) {
   return static_cast<u32>(index.bits_as(Scalar::u64));
 }
 
-/// Members that are given in order would silently change places if the macro's order were not the struct's.
+/// A struct that is built from a list of values would silently get them in the wrong members if the macro listed those
+/// in another order than the struct.
 inline void expect_declared_order(Span<Field> fields) {
   for (std::size_t k = 1; k < fields.size(); ++k) {
     if (fields[k - 1].offset < fields[k].offset) continue;
@@ -115,14 +116,14 @@ inline void expect_declared_order(Span<Field> fields) {
   }
 }
 
-/// `choose` for arms that give structs.
+/// `choose` for arms that return structs.
 inline Parts choose_parts(ir::Value condition, Span<Field> fields, Body<Parts> a, Body<Parts> b) {
   Trace& trace = Trace::current();
   std::vector<ir::Type> types;
   for (const Field& field : fields) types.push_back(ir::Type::of(field.scalar));
   ir::Node& node = trace.add(Op::if_, {condition}, ir::BranchAttributes{.kind = ir::Branch::select}, types);
   for (const Body<Parts>& arm : {a, b})
-    fill_choice(node, arm, [&](const Parts& parts) { trace.add(Op::yield, values_of(parts)); });
+    record_select_arm(node, arm, [&](const Parts& parts) { trace.add(Op::yield, values_of(parts)); });
   std::vector<ir::Value> chosen(fields.size());
   for (u32 k = 0; k < chosen.size(); ++k) chosen[k] = node.results[k];
   return read(variables(fields, chosen, {}));

@@ -33,17 +33,17 @@ inline void amx_multiply(const Slice<f32>& sums, const Slice<const u32>& a, cons
   Trace& trace = Trace::current(at);
   if (const Capabilities& device = record::capabilities(); !device.has_amx && !device.is_interpreted)
     record::fail_unsupported("amx_multiply needs AMX", "has_amx()");
-  const auto checked_start = [&](const record::Window& window, const Var<u64>& count) {
-    const ir::Value first = use(window.at(record::count(0), record::Check::on).pointer);
+  const auto checked_start = [&](const record::SliceState& container, const Var<u64>& count) {
+    const ir::Value first = resolve(container.at(record::u32_constant(0), record::Check::on).pointer);
     if (trace.type(first).space == ir::Space::local)
       trace.fail({"amx_multiply cannot take a LocalArray. Use SharedMemory"});
-    return window.guarded(first, recorded(count - 1), use(window.reach), record::Check::on);
+    return container.guarded(first, recorded(count - 1), resolve(container.accessible_size), record::Check::on);
   };
   const Var<u64> b_words = (cast<u64>(steps) * AmxLayout::pairs - 1) * b_pitch + AmxLayout::tile_side;
   trace.add(ir::Op::amx_multiply,
-            {checked_start(Access::window(sums), AmxLayout::sum_count),
-             checked_start(Access::window(a), cast<u64>(steps) * AmxLayout::step_words),
-             checked_start(Access::window(b_left), b_words), checked_start(Access::window(b_right), b_words),
+            {checked_start(Access::state(sums), AmxLayout::sum_count),
+             checked_start(Access::state(a), cast<u64>(steps) * AmxLayout::step_words),
+             checked_start(Access::state(b_left), b_words), checked_start(Access::state(b_right), b_words),
              recorded(steps), recorded(accumulates)},
             ir::AmxAttributes{.b_pitch = b_pitch});
   trace.note_write();

@@ -1,4 +1,4 @@
-// Copies between global and shared memory that go on while the unit does other work.
+// Asynchronous copies between global and shared memory: cp.async and TMA.
 #pragma once
 
 #include <cube/lang/tensor_cores/barriers.hpp>
@@ -11,10 +11,10 @@ namespace cube {
 namespace detail {
 namespace record {
 
-inline void copy_async(const Place& to, const Place& from, SourceLocation at) {
+inline void copy_async(const LValue& to, const LValue& from, SourceLocation at) {
   require_async_copy("copy_async", at);
   Trace& trace = Trace::current();
-  const ir::Type target = trace.type(use(to.pointer)), source = trace.type(use(from.pointer));
+  const ir::Type target = trace.type(resolve(to.pointer)), source = trace.type(resolve(from.pointer));
   if (target.space != ir::Space::shared || source.space != ir::Space::global) {
     trace.fail({"copy_async goes from a buffer to shared memory, and this goes from ", name_of(source.space), " to ",
                 name_of(target.space), " memory. Give the destination first, or assign"});
@@ -24,75 +24,78 @@ inline void copy_async(const Place& to, const Place& from, SourceLocation at) {
     trace.fail({"copy_async moves 4, 8 or 16 bytes, and a ", to_text(target.element()), " has ", bytes,
                 ". Copy vectors of such a size, or assign"});
   }
-  trace.add(Op::copy_async, {use(to.pointer), use(from.pointer), count(bytes)});
+  trace.add(Op::copy_async, {resolve(to.pointer), resolve(from.pointer), u32_constant(bytes)});
   trace.note_write();
 }
 
 }  // namespace record
 
-template <class T, class U>
-record::TileCopy tile_copy(const char* what, const SharedTile<T>& tile, const Tensor<U>& tensor, proxy::Corner corner,
-                           SourceLocation at) {
+template <class T>
+record::TileCopy tile_copy(const char* what, const SharedTile<T>& tile, const Tensor<const T>& tensor,
+                           proxy::Corner corner, SourceLocation at) {
   Trace::current(at);
-  return {what, Access::window(tile), Access::window(tensor), Access::axes(tensor), corner};
+  return {what, Access::state(tile), Access::state(tensor), Access::axes(tensor), corner};
 }
-
-template <class U, class T>
-concept MaybeConst = std::same_as<std::remove_const_t<U>, T>;
 
 }  // namespace detail
 
+namespace concepts {
+template <class U, class T>
+concept MaybeConst = std::same_as<std::remove_const_t<U>, T>;
+}  // namespace concepts
+
 /// Begins `to = from`, as in `copy_async(shared[i], x[j])`. Both are checked like any other access.
-template <detail::ValueType T, detail::MaybeConst<T> U>
-void copy_async(detail::proxy::Element<T>&& to, detail::proxy::Element<U>&& from,
-                SourceLocation at = SourceLocation::here()) {
-  detail::record::copy_async(detail::Access::place(to), detail::Access::place(from), at);
+template <concepts::ValueType T, concepts::MaybeConst<T> U>
+void copy_async(proxy::Element<T>&& to, proxy::Element<U>&& from, SourceLocation at = SourceLocation::here()) {
+  detail::record::copy_async(detail::Access::lvalue(to), detail::Access::lvalue(from), at);
 }
 
 /// All units of the cube begin their share of filling a tile. What lies outside the tensor is read as zero.
-template <detail::TileElement T, detail::MaybeConst<T> U>
-void copy_async(const SharedTile<T>& tile, const Tensor<U>& tensor, detail::proxy::Corner corner,
+template <concepts::TileElement T>
+void copy_async(const SharedTile<T>& tile, const Tensor<const T>& tensor, proxy::Corner corner,
                 SourceLocation at = SourceLocation::here()) {
   detail::record::require_async_copy("copy_async", at);
-  detail::tile_copy("copy_async", tile, tensor, corner, at).by_units();
+  detail::tile_copy("copy_async", tile, tensor, corner, at).copy_by_units();
 }
 
-/// Makes a group of the unit's calls of `copy_async` since the last, even if there were none.
+/// Closes a group of the unit's calls of `copy_async` since the last commit. The group may be empty.
 inline void commit_copies(SourceLocation at = SourceLocation::here()) {
   detail::record::require_async_copy("commit_copies", at);
   detail::Trace::current().add(ir::Op::commit_group, {}, ir::QueueAttributes{.queue = ir::Queue::copies});
 }
 
 /// Waits until only the unit's latest `pending` groups may still run. Other units need a barrier after this.
-inline void wait_for_copies(detail::proxy::Count pending = 0, SourceLocation at = SourceLocation::here()) {
+inline void wait_for_copies(proxy::Count pending = 0, SourceLocation at = SourceLocation::here()) {
   detail::record::require_async_copy("wait_for_copies", at);
   detail::record::wait(ir::Queue::copies, pending);
 }
 
-/// One unit begins filling a tile, and the barrier's current phase will not end before that has. So the unit arrives
-/// afterwards. What lies outside the tensor is read as zero.
-template <detail::TileElement T, detail::MaybeConst<T> U>
-void load_tile_async(const SharedTile<T>& tile, const Tensor<U>& tensor, detail::proxy::Corner corner,
+/// One unit begins filling a tile, and the barrier's current phase does not end before the data has arrived. The unit
+/// must therefore call `arrive` after this. What lies outside the tensor is read as zero.
+template <concepts::TileElement T>
+void load_tile_async(const SharedTile<T>& tile, const Tensor<const T>& tensor, proxy::Corner corner,
                      const Barrier& barrier, SourceLocation at = SourceLocation::here()) {
-  detail::tile_copy("load_tile_async", tile, tensor, corner, at).by_map(detail::use(detail::Access::window(barrier)));
+  detail::tile_copy("load_tile_async", tile, tensor, corner, at)
+      .copy_by_tensor_map(detail::resolve(detail::Access::state(barrier)));
 }
 
 /// One unit begins writing a tile to a tensor, for later launches to read. What lies outside the tensor is left out.
 /// The tensor's rows must have a multiple of 16 bytes.
-template <detail::TileElement T>
-void store_tile_async(const SharedTile<T>& tile, const Tensor<T>& tensor, detail::proxy::Corner corner,
+template <concepts::TileElement T>
+void store_tile_async(const SharedTile<T>& tile, const Tensor<T>& tensor, proxy::Corner corner,
                       SourceLocation at = SourceLocation::here()) {
-  detail::tile_copy("store_tile_async", tile, tensor, corner, at).by_map();
+  detail::tile_copy("store_tile_async", tile, tensor, corner, at).copy_by_tensor_map();
 }
 
 /// Waits until only the unit's latest `pending` calls of `store_tile_async` may still read their tiles.
-inline void wait_for_stores(detail::proxy::Count pending = 0, SourceLocation at = SourceLocation::here()) {
+inline void wait_for_stores(proxy::Count pending = 0, SourceLocation at = SourceLocation::here()) {
   detail::record::require_tensor_copy("wait_for_stores", at);
   detail::record::wait(ir::Queue::stores, pending);
 }
 
-/// Lets tile copies and `multiply_add_async` see this unit's earlier writes, by `copy_async` too, and keeps tile loads
-/// from overtaking its earlier reads. It comes before the barrier that tells the units which begin those.
+/// Makes this unit's earlier writes, including those of `copy_async`, visible to tile copies and `multiply_add_async`,
+/// and keeps tile loads from overtaking its earlier reads. Put it before the barrier after which other units begin
+/// those operations.
 inline void fence_for_async(SourceLocation at = SourceLocation::here()) {
   detail::record::require_tensor_copy("fence_for_async", at);
   detail::Trace::current().add(ir::Op::proxy_fence, {});

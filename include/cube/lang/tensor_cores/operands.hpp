@@ -1,4 +1,4 @@
-// What the tile operations take, and the checks that they all make of it.
+// The parameter types of the tensor-core operations, and the checks of arguments and of the target that they share.
 #pragma once
 
 #include <cube/ir/intrinsics/matrix.hpp>
@@ -8,11 +8,13 @@
 #include <initializer_list>
 #include <string>
 
-namespace cube::detail {
-
+namespace cube {
+namespace concepts {
 /// What a tile or a fragment can hold.
 template <class T>
 concept TileElement = Storable<T> && !std::same_as<T, bool>;
+
+}  // namespace concepts
 
 namespace proxy {
 
@@ -21,12 +23,13 @@ struct Count {
   template <HostInteger N>
   Count(N given) : number(given) {}
 
-  /// If it is a multiple of `step` from `least` to `most`. `what` begins the message.
-  u32 within(const std::string& what, u32 least, u32 most, u32 step = 1) const {
+  /// Returns the number if it is a multiple of `step` from `min` to `max`, and throws otherwise. `what` begins the
+  /// message.
+  u32 checked(const std::string& what, u32 min, u32 max, u32 step = 1) const {
     const u64 bits = number.bits_as(Scalar::u64);
-    if (number.is_negative_integer() || bits < least || bits > most || bits % step != 0) {
-      Trace::current().fail({what, " must be ", step == 1 ? "" : text({"a multiple of ", step, " "}), "from ", least,
-                             " to ", most, ", and not ", number.to_text()});
+    if (number.is_negative_integer() || bits < min || bits > max || bits % step != 0) {
+      Trace::current().fail({what, " must be ", step == 1 ? "" : text({"a multiple of ", step, " "}), "from ", min,
+                             " to ", max, ", and not ", number.to_text()});
     }
     return static_cast<u32>(bits);
   }
@@ -43,11 +46,11 @@ using Corner = std::initializer_list<Index>;
 
 }  // namespace proxy
 
-namespace record {
+namespace detail::record {
 
 using Word = proxy::Value<u32>;
 
-inline Word word(u32 number) { return Word(count(number)); }
+inline Word word(u32 number) { return Word(u32_constant(number)); }
 
 /// Throws Unsupported unless the target's capabilities pass `has_feature`. The message names the oldest GPU that does.
 inline void require(FunctionRef<bool(const Capabilities&)> has_feature, const std::string& what, const char* query,
@@ -80,35 +83,35 @@ inline void require_groups(const char* what, SourceLocation at) {
   trace.fail({what, " needs groups of 128 units, and a cube has ", cube_dim(), ". Launch a multiple of 128"});
 }
 
-/// `x` where `index` is below `size`. Elsewhere it is zero, and the launch fails with `complaint`, in which {} stands
-/// for the index. A mistake that is known while tracing fails at once.
-inline ir::Value insist(ir::Value x, ir::Value index, u64 size, const std::string& complaint) {
+/// Returns `x` where `index < size`. Elsewhere it returns zero, and the launch fails with `message`, in which {} stands
+/// for the index. A constant index that is out of range throws at once.
+inline ir::Value guard_or_fail(ir::Value x, ir::Value index, u64 size, const std::string& message) {
   Trace& trace = Trace::current();
   if (const ir::Function& function = trace.function(); function.is_constant(index)) {
     if (function.constant_bits(index) < size) return x;
-    const std::size_t gap = complaint.rfind("{}");
-    trace.fail({complaint.substr(0, gap),
+    const std::size_t placeholder = message.rfind("{}");
+    trace.fail({message.substr(0, placeholder),
                 Number::from_bits(trace.type(index).scalar, function.constant_bits(index)).to_text(),
-                complaint.substr(gap + 2)});
+                message.substr(placeholder + 2)});
   }
   const ir::Value limit = trace.constant(trace.index_type(), size);
   const ir::Value safe = trace.value(Op::select, {trace.in_range(index, limit), x, trace.zero(trace.type(x))});
   return trace.value(Op::guard, {safe, index, limit},
-                     ir::CheckAttributes{.text = trace.intern(complaint), .is_unmaskable = true});
+                     ir::CheckAttributes{.text = trace.intern(message), .is_unmaskable = true});
 }
 
-/// The number of one of `size` things.
-inline Word pick(ir::Value index, u32 size, const char* thing) {
-  return Word(insist(Trace::current().cast(index, Scalar::u32), index, size,
-                     text({"there is no ", thing, " {}. Name one from 0 to ", size - 1})));
+/// Checks that `index` names one of `size` things, and converts it to u32.
+inline Word checked_index(ir::Value index, u32 size, const char* thing) {
+  return Word(guard_or_fail(Trace::current().cast(index, Scalar::u32), index, size,
+                            text({"there is no ", thing, " {}. Name one from 0 to ", size - 1})));
 }
 
 inline void wait(ir::Queue queue, proxy::Count pending) {
   Trace& trace = Trace::current();
-  const u32 groups = pending.within("the number left pending", 0, queue == ir::Queue::multiplies ? 7 : 63);
+  const u32 groups = pending.checked("the number left pending", 0, queue == ir::Queue::multiplies ? 7 : 63);
   trace.add(Op::wait_group, {}, ir::QueueAttributes{.queue = queue, .pending = static_cast<u8>(groups)});
   trace.note_write();
 }
 
-}  // namespace record
-}  // namespace cube::detail
+}  // namespace detail::record
+}  // namespace cube

@@ -1,4 +1,4 @@
-// Records where the elements of a swizzled tile lie.
+// Records the address computations of a SharedTile, whose rows are cut into swizzled panels.
 #pragma once
 
 #include <cube/ir/intrinsics/matrix.hpp>
@@ -9,32 +9,34 @@
 
 namespace cube::detail::record {
 
-/// Rows and columns are as stored, except in the arguments of `part` and `at`, and in `shape`.
+/// The untyped state of a SharedTile. Rows and columns refer to the stored matrix, before any transposition, except in
+/// the arguments of `part` and `at` and in the result of `shape`.
 struct Tile {
   static constexpr u32 pattern_rows = 8, max_extent = 1 << 18;
 
   Handle array;
-  Handle start;   ///< in bytes, up to the panel and the row. The swizzle leaves it alone.
-  Handle indent;  ///< in bytes, within that row
+  Handle start;         ///< the byte offset of the first row in the first panel, which the swizzle does not affect
+  Handle column_start;  ///< the byte offset of the first column within that row
   Scalar scalar;
   u32 rows, columns, stages;
-  u32 swizzle, panel_bytes, stage_bytes;
+  u32 swizzle;  ///< the bytes in a row of a panel: 32, 64 or 128
+  u32 panel_bytes, stage_bytes;
   bool is_transposed = false;
-  Home home = {};
+  DeclaringRegion declared_in = {};
 
   static Tile allocate(Scalar scalar, proxy::Extents extents, proxy::Count stage_count, SourceLocation at) {
     Trace& trace = Trace::current(at);
     const u32 step = ir::depth_bytes / bytes_of(scalar);
-    const u32 rows = extents.rows.within("the rows of a SharedTile", pattern_rows, max_extent, pattern_rows);
+    const u32 rows = extents.rows.checked("the rows of a SharedTile", pattern_rows, max_extent, pattern_rows);
     const u32 columns =
-        extents.columns.within(text({"the columns of a SharedTile of ", name_of(scalar)}), step, max_extent, step);
-    const u32 stages = stage_count.within("the stages of a SharedTile", 1, max_extent);
+        extents.columns.checked(text({"the columns of a SharedTile of ", name_of(scalar)}), step, max_extent, step);
+    const u32 stages = stage_count.checked("the stages of a SharedTile", 1, max_extent);
     const u32 row_bytes = columns * bytes_of(scalar), swizzle = row_bytes % 128 == 0 ? 128 : 64 - row_bytes % 64;
     const ir::Value array =
         trace.value(Op::shared_array, ir::Type::of(scalar).pointer_in(ir::Space::shared), {},
                     ir::ArrayAttributes{.length = u64{rows} * columns * stages, .alignment = ir::tile_alignment});
-    const Handle zero = keep(count(0));
-    return {keep(array), zero, zero, scalar, rows, columns, stages, swizzle, rows * swizzle, rows * row_bytes};
+    const Handle zero = to_handle(u32_constant(0));
+    return {to_handle(array), zero, zero, scalar, rows, columns, stages, swizzle, rows * swizzle, rows * row_bytes};
   }
 
   ir::Position stored(ir::Position given) const {
@@ -45,15 +47,15 @@ struct Tile {
   bool has_whole_panels() const { return columns * bytes_of(scalar) % swizzle == 0; }
 
   Tile stage(ir::Value index) const {
-    Tile one = *this;
-    one.start = keep(recorded(Word(start) + pick(index, stages, "stage") * stage_bytes));
-    one.stages = 1;
-    return one;
+    Tile selected = *this;
+    selected.start = to_handle(recorded(Word(start) + checked_index(index, stages, "stage") * stage_bytes));
+    selected.stages = 1;
+    return selected;
   }
 
   Tile part(proxy::Extents extents, ir::Value i, ir::Value j) const {
-    const ir::Position size = stored({extents.rows.within("the rows of a part", 1, shape().row),
-                                      extents.columns.within("the columns of a part", 1, shape().column)});
+    const ir::Position size = stored({extents.rows.checked("the rows of a part", 1, shape().row),
+                                      extents.columns.checked("the columns of a part", 1, shape().column)});
     const u32 bytes = size.column * bytes_of(scalar);
     if (rows % size.row != 0 || columns % size.column != 0 || size.row % pattern_rows != 0 ||
         bytes % max_access_bytes != 0 || (bytes % swizzle != 0 && swizzle % bytes != 0)) {
@@ -63,41 +65,45 @@ struct Tile {
                              " bytes"});
     }
     const ir::Position parts = stored({rows / size.row, columns / size.column});
-    const Word first = pick(i, parts.row, "row of parts"), second = pick(j, parts.column, "column of parts");
-    const auto along = evaluated(Word(indent) + (is_transposed ? first : second) * bytes);
+    const Word first = checked_index(i, parts.row, "row of parts"),
+               second = checked_index(j, parts.column, "column of parts");
+    const auto column_offset = evaluated(Word(column_start) + (is_transposed ? first : second) * bytes);
     Tile made = *this;
-    made.start = keep(recorded(Word(start) + along / swizzle * panel_bytes +
-                               (is_transposed ? second : first) * (size.row * swizzle)));
-    made.indent = bytes % swizzle == 0 ? indent : keep(recorded(along % swizzle));
-    made.rows = size.row, made.columns = size.column;
+    made.start = to_handle(recorded(Word(start) + column_offset / swizzle * panel_bytes +
+                                    (is_transposed ? second : first) * (size.row * swizzle)));
+    made.column_start = bytes % swizzle == 0 ? column_start : to_handle(recorded(column_offset % swizzle));
+    made.rows = size.row;
+    made.columns = size.column;
     return made;
   }
 
-  /// Points to `width` elements. The sum is arranged so that `fixed` becomes the constant of an instruction.
+  /// Points to `width` elements at `{row, column} + fixed`. The terms are arranged so that `fixed` becomes the
+  /// immediate offset of an instruction.
   ir::Value pointer(const Word& row, const Word& column, ir::Position fixed, u32 width) const {
     const u32 bytes = bytes_of(scalar), fixed_byte = fixed.column * bytes;
-    const Word down = evaluated((row + fixed.row % pattern_rows) * swizzle);
-    const Word along = evaluated(Word(indent) + column * bytes + fixed_byte % swizzle);
-    const Word own = evaluated(along / swizzle * panel_bytes + down + (along % swizzle ^ (down >> 3 & (swizzle - 16))));
-    return at_byte(evaluated(own + Word(start)), width,
+    const Word row_offset = evaluated((row + fixed.row % pattern_rows) * swizzle);
+    const Word column_offset = evaluated(Word(column_start) + column * bytes + fixed_byte % swizzle);
+    const Word swizzled = evaluated(column_offset / swizzle * panel_bytes + row_offset +
+                                    (column_offset % swizzle ^ (row_offset >> 3 & (swizzle - 16))));
+    return at_byte(evaluated(swizzled + Word(start)), width,
                    fixed_byte / swizzle * panel_bytes + fixed.row / pattern_rows * pattern_rows * swizzle);
   }
 
-  /// Points to a panel's row, without the swizzle, as the instructions that apply it themselves want.
+  /// The unswizzled address of a row of a panel, for the instructions that apply the swizzle themselves.
   ir::Value origin(u32 panel = 0, u32 row = 0) const {
-    return at_byte(evaluated(Word(start) + Word(indent)), max_access_bytes / bytes_of(scalar),
+    return at_byte(evaluated(Word(start) + Word(column_start)), max_access_bytes / bytes_of(scalar),
                    panel * panel_bytes + row * swizzle);
   }
 
-  Place at(ir::Value i, ir::Value j) const {
+  LValue at(ir::Value i, ir::Value j) const {
     Trace& trace = Trace::current();
     const Word row(trace.cast(is_transposed ? j : i, Scalar::u32)),
         column(trace.cast(is_transposed ? i : j, Scalar::u32));
-    const auto checked = [&](ir::Value place, ir::Value index, u32 size, const char* axis) {
-      return guard(place, index, trace.constant(trace.index_type(), size), trace.intern(axis), Check::on);
+    const auto checked = [&](ir::Value address, ir::Value index, u32 size, const char* axis) {
+      return guard(address, index, trace.constant(trace.index_type(), size), trace.intern(axis), Check::on);
     };
-    const ir::Value place = checked(pointer(row, column, {}, 1), i, shape().row, "the rows of a SharedTile");
-    return {keep(checked(place, j, shape().column, "the columns of a SharedTile"))};
+    const ir::Value address = checked(pointer(row, column, {}, 1), i, shape().row, "the rows of a SharedTile");
+    return {to_handle(checked(address, j, shape().column, "the columns of a SharedTile"))};
   }
 
  private:
@@ -108,8 +114,9 @@ struct Tile {
     const auto advance = [&](ir::Value from, ir::Value elements) {
       return trace.value(Op::offset, {from, trace.cast(elements, trace.index_type().scalar)});
     };
-    const ir::Value place = advance(advance(use(array), recorded(byte / bytes)), count(fixed_bytes / bytes));
-    return width == 1 ? place : trace.reinterpret(place, ir::Type::of(scalar, width));
+    const ir::Value address =
+        advance(advance(resolve(array), recorded(byte / bytes)), u32_constant(fixed_bytes / bytes));
+    return width == 1 ? address : trace.reinterpret(address, ir::Type::of(scalar, width));
   }
 };
 

@@ -1,4 +1,4 @@
-// Records copies between a tile and the matrix that lies at a corner of a tensor.
+// Records copies between a SharedTile and the part of a tensor that begins at a given corner.
 #pragma once
 
 #include <cube/lang/control.hpp>
@@ -11,7 +11,7 @@ namespace cube::detail::record {
 
 class TileCopy {
  public:
-  TileCopy(const char* what, const Tile& tile, const Window& window, const Axes& axes, proxy::Corner corner)
+  TileCopy(const char* what, const Tile& tile, const SliceState& container, const Axes& axes, proxy::Corner corner)
       : what_(what), tile_(tile), axes_(axes), chunk_(max_access_bytes / bytes_of(tile.scalar)) {
     const ir::Function& function = trace_.function();
     if (axes.rank() < 2 || corner.size() != axes.rank()) {
@@ -19,53 +19,60 @@ class TileCopy {
                    " coordinates. It needs a rank of 2 or more, and one coordinate for each axis"});
     }
     // The launch checks the layout of a parameter. That of a view is not known until the kernel runs.
-    if (function.definition(axes.stride(count(axes.rank() - 1))).op != Op::stride)
+    if (function.definition(axes.stride(u32_constant(axes.rank() - 1))).op != Op::stride)
       trace_.fail({what, " needs a Tensor that is a parameter of the kernel. Make the view on the host"});
     if (tile.is_transposed)
       trace_.fail({what, " copies rows as they are stored. Pass the tile itself, and transpose it where it is used"});
-    buffer_ = function.definition(use(window.slice)).operands[0];
+    buffer_ = function.definition(resolve(container.slice)).operands[0];
     for (const proxy::Index& index : corner) corner_.push_back(index.value);
   }
 
-  /// The cube's units share out the 16-byte chunks.
-  void by_units() {
+  /// Copies with cp.async. The 16-byte chunks are distributed over the units of the cube.
+  void copy_by_units() {
     using Size = proxy::Value<usize>;
-    note_source(0, 0);
+    add_source(0, 0);
     const std::size_t last = corner_.size() - 1;
-    const auto shape = [&](std::size_t axis) { return Size(axes_.shape(count(axis))); };
-    // A copy of no bytes may point anywhere that is aligned. Only the stride of an axis of one element may not be.
-    const auto stride = [&](std::size_t axis) { return Size(axes_.stride(count(axis))) / chunk_ * chunk_; };
-    // A negative coordinate wraps to one past any end, and back again within the tile.
+    const auto shape = [&](std::size_t axis) { return Size(axes_.shape(u32_constant(axis))); };
+    // A copy of no bytes may have any source that is aligned. Rounding the strides changes only that of an axis of size
+    // 1, which alone may be misaligned.
+    const auto stride = [&](std::size_t axis) { return Size(axes_.stride(u32_constant(axis))) / chunk_ * chunk_; };
+    // As an unsigned number, a negative coordinate is past the end of any axis. Adding a position in the tile wraps it
+    // back into range.
     const auto start = [&](std::size_t axis) { return Size(trace_.cast(coordinate(axis, Scalar::i64), Scalar::u64)); };
-    ir::Value has_matrix = trace_.constant(ir::boolean, 1), matrix = trace_.zero(trace_.index_type());
+    ir::Value is_in_batch = trace_.constant(ir::boolean, 1), matrix = trace_.zero(trace_.index_type());
     for (std::size_t axis = 0; axis + 1 < last; ++axis) {
-      has_matrix = recorded(proxy::Value<bool>(has_matrix) & (start(axis) < shape(axis)));
+      is_in_batch = recorded(proxy::Value<bool>(is_in_batch) & (start(axis) < shape(axis)));
       matrix = recorded(Size(matrix) + start(axis) * stride(axis));
     }
     const Size top = start(last - 1), left = start(last);
-    const u32 across = tile_.columns / chunk_, chunks = tile_.rows * across, units = cube_dim();
+    const u32 chunks_per_row = tile_.columns / chunk_, chunks = tile_.rows * chunks_per_row, units = cube_dim();
     for (u32 first = 0; first < chunks; first += units) {
       const auto copy = [&] {
-        const u32 fixed_row = first / across;
-        const Word down = evaluated((unit_pos() + first % across) / across);
-        const Word along = evaluated((unit_pos() + first % across) % across * chunk_);
-        const Size row = evaluated(top + down + fixed_row), column = evaluated(left + along);
+        const u32 fixed_row = first / chunks_per_row;
+        const Word tile_row = evaluated((unit_pos() + first % chunks_per_row) / chunks_per_row);
+        const Word tile_column = evaluated((unit_pos() + first % chunks_per_row) % chunks_per_row * chunk_);
+        const Size row = evaluated(top + tile_row + fixed_row), column = evaluated(left + tile_column);
         const auto is_inside =
-            evaluated(proxy::Value<bool>(has_matrix) & (row < shape(last - 1)) & (column < shape(last)));
+            evaluated(proxy::Value<bool>(is_in_batch) & (row < shape(last - 1)) & (column < shape(last)));
         const auto bytes = blend(is_inside, cast<u32>(cube::min(shape(last) - column, chunk_)), 0);
         const auto offset = Size(matrix) + row * stride(last - 1) + column;
         const ir::Value from = trace_.value(Op::offset, {buffer_, recorded(offset)});
-        trace_.add(Op::copy_async, {tile_.pointer(down, along, {fixed_row, 0}, chunk_),
+        trace_.add(Op::copy_async, {tile_.pointer(tile_row, tile_column, {fixed_row, 0}, chunk_),
                                     trace_.reinterpret(from, ir::Type::of(tile_.scalar, chunk_)),
                                     recorded(bytes * bytes_of(tile_.scalar))});
       };
-      first + units <= chunks ? copy() : static_cast<void>(if_(unit_pos() < chunks - first, copy));
+      if (first + units <= chunks) {
+        copy();
+      } else {
+        if_(unit_pos() < chunks - first, copy);
+      }
     }
     trace_.note_write();
   }
 
-  /// One instruction moves up to 256 rows of a panel. Without a barrier it is a store.
-  void by_map(ir::Value barrier = {}) {
+  /// Copies with TMA, where one instruction moves up to 256 rows of a panel. With a barrier it is a load, and without
+  /// one a store.
+  void copy_by_tensor_map(ir::Value barrier = {}) {
     require_tensor_copy(what_);
     if (corner_.size() > ir::max_map_rank)
       trace_.fail({what_, " takes tensors of up to rank 5, and this has rank ", corner_.size(), ". Merge some axes"});
@@ -75,14 +82,15 @@ class TileCopy {
     }
     u32 rows = 256;
     while (tile_.rows % rows != 0) rows -= Tile::pattern_rows;
-    const u32 source = note_source(rows, tile_.swizzle), columns = tile_.swizzle / bytes_of(tile_.scalar);
+    const u32 source = add_source(rows, tile_.swizzle), columns = tile_.swizzle / bytes_of(tile_.scalar);
     if (!barrier) trace_.function().signature.tile_sources[source].is_stored = true;
     std::vector<ir::Value> start;
     for (std::size_t axis = 0; axis < corner_.size(); ++axis) {
       ir::Value own = recorded(cube::min(proxy::Value<i32>(coordinate(axis, Scalar::i32)), ir::max_tile_corner));
       if (!barrier && is_signed(trace_.type(corner_[axis]).scalar)) {
-        own = insist(own, own, ir::max_tile_corner + 1,
-                     "a tile cannot be stored at the coordinate {}. Store a part of it that begins in the tensor");
+        own =
+            guard_or_fail(own, own, ir::max_tile_corner + 1,
+                          "a tile cannot be stored at the coordinate {}. Store a part of it that begins in the tensor");
       }
       start.push_back(own);
     }
@@ -102,20 +110,24 @@ class TileCopy {
   }
 
  private:
-  /// As the nearest value of a signed type. The last begins a chunk.
+  /// A coordinate of the corner, clamped to a signed type. The last one is checked to be the start of a chunk.
   ir::Value coordinate(std::size_t axis, Scalar type) {
-    const ir::Value given = corner_[axis], near = clamp_to(given, type);
-    if (axis + 1 != corner_.size()) return near;
-    const ir::Value aligned = trace_.value(Op::bit_and, {near, trace_.constant(ir::Type::of(type), ~u64{chunk_ - 1})});
+    const ir::Value given = corner_[axis], clamped = clamp_to(given, type);
+    if (axis + 1 != corner_.size()) return clamped;
+    const ir::Value aligned =
+        trace_.value(Op::bit_and, {clamped, trace_.constant(ir::Type::of(type), ~u64{chunk_ - 1})});
     const ir::Function& function = trace_.function();
-    const ir::Value skew = function.is_constant(given) ? count(function.constant_bits(given) % chunk_)
-                                                       : recorded(Word(trace_.cast(given, Scalar::u32)) % chunk_);
-    return insist(aligned, skew, 1,
-                  text({"the column of a tile's corner must be a multiple of ", chunk_,
-                        " elements, which is 16 bytes, and this one is {} past one"}));
+    const ir::Value misalignment = function.is_constant(given)
+                                       ? u32_constant(function.constant_bits(given) % chunk_)
+                                       : recorded(Word(trace_.cast(given, Scalar::u32)) % chunk_);
+    return guard_or_fail(aligned, misalignment, 1,
+                         text({"the column of a tile's corner must be a multiple of ", chunk_,
+                               " elements, which is 16 bytes, and this one is {} past one"}));
   }
 
-  u32 note_source(u32 rows, u32 swizzle) {
+  /// Finds or adds the entry of the signature from which the launch checks the tensor, and makes its tensor map. `rows`
+  /// is 0 for a copy that needs no map.
+  u32 add_source(u32 rows, u32 swizzle) {
     std::vector<ir::TileSource>& sources = trace_.function().signature.tile_sources;
     const u32 parameter = trace_.function().definition(buffer_).get<ir::ArgumentAttributes>().parameter;
     u32 maps = rows != 0;

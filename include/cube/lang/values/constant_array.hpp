@@ -7,30 +7,32 @@
 #include <string>
 
 namespace cube {
-namespace detail {
-
-/// A table passes through the compiler as text, so a larger one is better uploaded.
-inline constexpr u64 max_table_bytes = u64{1} << 20;
-
+namespace concepts {
 template <class R, class T>
 concept RangeOf = requires(const R& values) {
   std::ranges::end(values);
   requires std::same_as<std::iter_value_t<decltype(std::ranges::begin(values))>, T>;
 };
+}  // namespace concepts
+
+namespace detail {
+
+/// A table passes through the compiler as source text, so a larger one is better uploaded.
+inline constexpr u64 max_table_bytes = u64{1} << 20;
 
 namespace record {
 
-inline Window constant_array(Form form, const std::string& bytes, SourceLocation at) {
+inline SliceState constant_array(OperandType element, const std::string& bytes, SourceLocation at) {
   Trace& trace = Trace::current(at);
   if (bytes.size() > max_table_bytes) {
     trace.fail({"a ConstantArray of ", bytes.size(), " bytes is over the limit of ", max_table_bytes,
                 ". Upload it, and pass the Buffer"});
   }
-  const ir::Type type = type_of(form);
+  const ir::Type type = ir_type(element);
   const u64 length = bytes.size() / type.bytes();
   const ir::Value base = trace.value(Op::constant_array, type.pointer_in(ir::Space::global), {},
                                      ir::ConstantArrayAttributes{.length = length, .text = trace.intern(bytes)});
-  return Window::over(base, trace.constant(trace.index_type(), length), "a ConstantArray");
+  return SliceState::over(base, trace.constant(trace.index_type(), length), "a ConstantArray");
 }
 
 }  // namespace record
@@ -44,15 +46,16 @@ std::string bytes_in(const R& values) {
 
 }  // namespace detail
 
-/// A read-only table. The values are copied while tracing, so a specialization keeps those that it was made with.
-template <detail::Storable T>
+/// A read-only table. The values are copied while tracing, so a specialization keeps the values that it was traced
+/// with.
+template <concepts::Storable T>
 class ConstantArray : public Slice<const T> {
  public:
-  template <detail::RangeOf<T> R>
+  template <concepts::RangeOf<T> R>
   explicit ConstantArray(const R& values, SourceLocation at = SourceLocation::here())
-      : Slice<const T>(detail::record::constant_array(detail::form_of_value<T>, detail::bytes_in<T>(values), at)) {}
+      : Slice<const T>(detail::record::constant_array(detail::declared_type<T>, detail::bytes_in<T>(values), at)) {}
   ConstantArray(std::initializer_list<T> values, SourceLocation at = SourceLocation::here())
-      : Slice<const T>(detail::record::constant_array(detail::form_of_value<T>, detail::bytes_in<T>(values), at)) {}
+      : Slice<const T>(detail::record::constant_array(detail::declared_type<T>, detail::bytes_in<T>(values), at)) {}
 };
 
 template <class R>

@@ -1,141 +1,158 @@
-// The containers that a kernel indexes. All are handles, like std::span, and all are a Slice.
+// The containers that a kernel indexes. Like std::span they refer to memory, and all of them derive from Slice.
+//
+// `Slice<T>`, `Array<T>` and `Tensor<T>` each derive from the same template of `const T`, so that a function template
+// which takes a read-only container deduces `T` from a writable one. `Tensor<T>` then reaches `Slice<const T>` by two
+// paths, which is why the slices are virtual bases.
 #pragma once
 
+#include <concepts>
 #include <cube/lang/record/axes.hpp>
 #include <cube/lang/values/element.hpp>
-#include <cube/support/span.hpp>
 #include <initializer_list>
 #include <type_traits>
 #include <vector>
 
 namespace cube {
 
-template <detail::MaybeConstValueOrStruct T>
+template <concepts::MaybeConstValueOrStruct T>
 class Slice;
-template <detail::MaybeConstValueOrStruct T>
+template <concepts::MaybeConstValueOrStruct T>
 class Tensor;
 
-namespace detail::proxy {
+namespace proxy {
 
-struct WindowHolder {
-  explicit WindowHolder(const record::Window& window) : window_(window) {}
-
+/// The data of every container. Constructors assign it, since only the most derived class can initialize a virtual
+/// base.
+struct SliceBase {
  protected:
   friend Access;
-  record::Window window_;
+  record::SliceState state_;
 };
 
-}  // namespace detail::proxy
+struct ArrayBase {};
 
-/// A run of elements in any memory. `Slice<T>` derives from `Slice<const T>`, so that templates deduce `T`.
-template <detail::MaybeConstValueOrStruct T>
-class Slice : public std::conditional_t<std::is_const_v<T>, detail::proxy::WindowHolder, Slice<const T>> {
-  using Base = std::conditional_t<std::is_const_v<T>, detail::proxy::WindowHolder, Slice<const T>>;
-
+struct TensorBase {
  protected:
-  using Index = detail::proxy::Index;
-  using Element = detail::proxy::Element<T>;
+  friend Access;
+  record::Axes axes_;
+};
+
+/// The base class of `Container<T>`: `Container<const T>`, or `Root` if `T` is const already.
+template <template <MaybeConstValueOrStruct> class Container, class T, class Root>
+using ReadOnlyBase = std::conditional_t<std::is_const_v<T>, Root, Container<const T>>;
+
+}  // namespace proxy
+
+/// Consecutive elements in any memory.
+template <concepts::MaybeConstValueOrStruct T>
+class Slice : public virtual proxy::ReadOnlyBase<Slice, T, proxy::SliceBase> {
+  using Index = proxy::Index;
+  using Element = proxy::Element<T>;
 
  public:
-  Element operator[](Index i) const { return Element(this->window_.at(i.value, detail::record::Check::on)); }
-  /// An access that is not checked whatever the kernel's Bounds, except by the `check` device.
-  Element unchecked(Index i) const { return Element(this->window_.at(i.value, detail::record::Check::off)); }
+  // There are no moves, because a virtual base may be assigned twice.
+  Slice(const Slice&) = default;
+  Slice& operator=(const Slice&) = default;
+  ~Slice() = default;
 
-  detail::proxy::Value<usize> size() const { return detail::proxy::Value<usize>(this->window_.size); }
+  Element operator[](Index i) const { return Element(this->state_.at(i.value, detail::record::Check::on)); }
+  /// An access without a bounds check, whatever the kernel's Bounds. Only the `check` device still checks it.
+  Element unchecked(Index i) const { return Element(this->state_.at(i.value, detail::record::Check::off)); }
 
-  /// The elements from `begin` up to `end`; none if `end` is not past `begin`. An access to one that lies outside
-  /// this container is out of bounds.
-  Slice slice(Index begin, Index end) const { return Slice(this->window_.part(begin.value, end.value)); }
+  proxy::Value<usize> size() const { return proxy::Value<usize>(this->state_.size); }
+
+  /// The elements from `begin` up to `end`, or none if `end <= begin`. The slice may extend outside this container, but
+  /// an access there is out of bounds.
+  Slice slice(Index begin, Index end) const { return Slice(this->state_.subslice(begin.value, end.value)); }
 
   /// These elements as a row-major tensor. An access is checked against its shape, and against this container.
   Tensor<T> view(std::initializer_list<Index> shape) const {
     std::vector<ir::Value> extents;
     for (const Index extent : shape) extents.push_back(extent.value);
-    return detail::Access::make<Tensor<T>>(this->window_, detail::record::Axes::row_major(this->window_, extents));
+    return detail::Access::make<Tensor<T>>(this->state_, detail::record::Axes::row_major(this->state_, extents));
   }
 
  protected:
   friend detail::Access;
-  explicit Slice(const detail::record::Window& window) : Base(window) {}
+  Slice() = default;
+  explicit Slice(const detail::record::SliceState& state) { this->state_ = state; }
 };
 
 /// A kernel's parameter for a Buffer.
-template <detail::MaybeConstValueOrStruct T>
-class Array : public Slice<T> {
- public:
-  template <class U>
-  requires std::is_const_v<T> && std::same_as<const U, T> &&(!std::is_const_v<U>)Array(const Array<U>& writable)
-      : Slice<T>(writable) {}
-
- private:
+template <concepts::MaybeConstValueOrStruct T>
+class Array : public virtual Slice<T>, public proxy::ReadOnlyBase<Array, T, proxy::ArrayBase> {
+ protected:
   friend detail::Access;
-  explicit Array(const detail::record::Window& window) : Slice<T>(window) {}
+  Array() = default;
+  explicit Array(const detail::record::SliceState& state) { this->state_ = state; }
 };
 
-/// Elements with a shape and strides. `t[i]` and `size()` concern the storage, from the first element to the last.
-template <detail::MaybeConstValueOrStruct T>
-class Tensor : public Slice<T> {
-  using typename Slice<T>::Index;
-  using typename Slice<T>::Element;
-  using Size = detail::proxy::Value<usize>;
+/// Elements with a shape and strides. `t[i]` and `size()` refer to the storage, from the first element to the last.
+template <concepts::MaybeConstValueOrStruct T>
+class Tensor : public virtual Slice<T>, public proxy::ReadOnlyBase<Tensor, T, proxy::TensorBase> {
+  using Index = proxy::Index;
+  using Element = proxy::Element<T>;
+  using Size = proxy::Value<usize>;
 
  public:
-  template <class U>
-  requires std::is_const_v<T> && std::same_as<const U, T> &&(!std::is_const_v<U>)Tensor(const Tensor<U>& writable)
-      : Slice<T>(writable), axes_(writable.axes_) {}
-
-  int rank() const { return static_cast<int>(axes_.rank()); }
-  Size shape(Index axis) const { return Size(axes_.shape(axis.value)); }
-  Size stride(Index axis) const { return Size(axes_.stride(axis.value)); }
+  int rank() const { return static_cast<int>(this->axes_.rank()); }
+  Size shape(Index axis) const { return Size(this->axes_.shape(axis.value)); }
+  Size stride(Index axis) const { return Size(this->axes_.stride(axis.value)); }
 
   /// The element at these coordinates, each checked against its own axis.
-  template <detail::Operand... Rest>
+  template <concepts::Operand... Rest>
   Element operator()(Index first, Rest... rest) const {
-    return Element(axes_.at(this->window_, {first.value, Index(rest, {}).value...}));
+    return Element(this->axes_.at(this->state_, {first.value, Index(rest, {}).value...}));
   }
-  Element operator()() const { return Element(axes_.at(this->window_, {})); }
+  Element operator()() const { return Element(this->axes_.at(this->state_, {})); }
 
- private:
+ protected:
   friend detail::Access;
-  template <detail::MaybeConstValueOrStruct>
-  friend class Tensor;
-  Tensor(const detail::record::Window& window, detail::record::Axes axes) : Slice<T>(window), axes_(std::move(axes)) {}
-
-  detail::record::Axes axes_;
+  Tensor() = default;
+  Tensor(const detail::record::SliceState& state, const detail::record::Axes& axes) {
+    this->state_ = state;
+    this->axes_ = axes;
+  }
 };
+
+namespace concepts {
+/// A Slice, or any of the containers that derive from it.
+template <class C>
+concept AnySlice = std::derived_from<C, proxy::SliceBase>;
+}  // namespace concepts
 
 namespace detail {
 
-template <class N>
-Number host_size(const N& size) {
+template <class T, class N>
+record::SliceState allocate_array(ir::Space space, N size, SourceLocation at) {
   if constexpr (HostInteger<N>) {
-    return size;
+    return record::allocate(space, chunks_of<T>(), size, at);
   } else {
     static_assert(never<N>,
                   "cube: the size of a SharedMemory or a LocalArray must be a host integer. "
                   "Pass it as a Comptime<int> parameter, or use cube_dim()");
-    return 0;
+    return {};
   }
 }
 
 }  // namespace detail
 
 /// Memory that the units of one cube share. It starts uninitialized.
-template <detail::ValueOrStruct T>
+template <concepts::ValueOrStruct T>
 class SharedMemory : public Slice<T> {
  public:
-  template <detail::Operand N>
+  template <concepts::Operand N>
   explicit SharedMemory(N size, SourceLocation at = SourceLocation::here())
-      : Slice<T>(detail::record::allocate(ir::Space::shared, detail::chunks_of<T>(), detail::host_size(size), at)) {}
+      : Slice<T>(detail::allocate_array<T>(ir::Space::shared, size, at)) {}
 };
 
 /// An array that each unit has to itself. It starts uninitialized.
-template <detail::ValueOrStruct T>
+template <concepts::ValueOrStruct T>
 class LocalArray : public Slice<T> {
  public:
-  template <detail::Operand N>
+  template <concepts::Operand N>
   explicit LocalArray(N size, SourceLocation at = SourceLocation::here())
-      : Slice<T>(detail::record::allocate(ir::Space::local, detail::chunks_of<T>(), detail::host_size(size), at)) {}
+      : Slice<T>(detail::allocate_array<T>(ir::Space::local, size, at)) {}
 };
 
 }  // namespace cube

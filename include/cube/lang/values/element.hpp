@@ -1,10 +1,12 @@
-// An element of a container, or a lane of a variable: a value that can be assigned to while it has no name.
+// Element: an element of a container or a lane of a variable. As an rvalue, as in `a[i] = x`, it can be assigned to.
+// Once it has a name, as in `auto e = a[i]`, it is the value that was read.
 #pragma once
 
 #include <cube/lang/values/expression.hpp>
 #include <type_traits>
 
-namespace cube::detail {
+namespace cube {
+namespace detail {
 
 template <class T>
 void refuse_named_element() {
@@ -20,9 +22,11 @@ constexpr void expect_writable_element() {
       "cube: this writes to a container of const elements. Declare it without const: Array<T>, not Array<const T>");
 }
 
+}  // namespace detail
+
 namespace proxy {
 
-/// `T` is const if the container is. It is read when it is made; if that value is not used, the read is dropped.
+/// `T` is const if the container is. The constructor records the read, which is removed later if the value is not used.
 template <class T>
 class Element : public Value<std::remove_const_t<T>> {
   using V = std::remove_const_t<T>;
@@ -30,12 +34,12 @@ class Element : public Value<std::remove_const_t<T>> {
   using LaneElement = Element<std::conditional_t<std::is_const_v<T>, const Lane, Lane>>;
 
  public:
-  explicit Element(const record::Place& place) : Element(place, place.read()) {}
-  Element(const record::Place& place, ir::Value value) : Value<V>(value), place_(place) {}
+  explicit Element(const record::LValue& lvalue) : Element(lvalue, lvalue.read()) {}
+  Element(const record::LValue& lvalue, ir::Value value) : Value<V>(value), lvalue_(lvalue) {}
   Element(const Element&) = default;
   ~Element() = default;
 
-  // NOLINTBEGIN(misc-unconventional-assign-operator): an assignment gives the value that it wrote
+  // NOLINTBEGIN(misc-unconventional-assign-operator): an assignment returns the value that it wrote
   template <Operand X>
   Value<V> operator=(X x) && {
     return assign(x);
@@ -63,20 +67,20 @@ class Element : public Value<std::remove_const_t<T>> {
   Value<V> assign(const X& x) const {
     detail_expect_writable();
     const ir::Value value = recorded_as<V>(x);
-    place_.write(value);
+    lvalue_.write(value);
     return Value<V>(value);
   }
 
   /// Reads only that lane, unless the element was read earlier and may since have been overwritten.
   LaneElement lane(Index k, record::Check check) const {
     Value<V>::expect_lanes();
-    const record::Place place = place_.lane_at(k.value, check);
+    const record::LValue lvalue = lvalue_.lane_at(k.value, check);
     const ir::Value whole = Access::record(*this);
-    return {place, Trace::current().is_fresh(whole) ? place.read() : record::extract(whole, k.value, check)};
+    return {lvalue, Trace::current().is_up_to_date(whole) ? lvalue.read() : record::extract(whole, k.value, check)};
   }
 
-  record::Place place_;
+  record::LValue lvalue_;
 };
 
 }  // namespace proxy
-}  // namespace cube::detail
+}  // namespace cube

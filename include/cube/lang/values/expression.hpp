@@ -1,23 +1,20 @@
 // Expression templates: immutable trees of arithmetic over leaves that have already been recorded.
 //
-// A read is recorded where it is written, and the tree holds the value that it gave. So an expression means what its
-// operands held at that point and never dangles, although its arithmetic is recorded only where it is used.
+// A read is recorded where it is written, and the tree holds the value that was read. An expression therefore means
+// what its operands held at that point, and never dangles, although its arithmetic is recorded only where it is used.
 //
-// Whatever may be a host number is taken by value. A reference would stop a lambda without captures from using the
-// constexpr variables around it.
+// Any parameter that may be a host number is taken by value. A reference would odr-use it, and so stop a lambda without
+// captures from using the constexpr variables around it.
 #pragma once
 
 #include <boost/hana/basic_tuple.hpp>
 #include <boost/hana/unpack.hpp>
 #include <cube/lang/record/arithmetic.hpp>
 #include <cube/lang/record/memory.hpp>
-#include <cube/lang/values/host_numbers.hpp>
 #include <cube/lang/values/operand_type.hpp>
+#include <utility>
 
-namespace cube::detail {
-
-// The proxies have a namespace of their own, without functions, so that argument-dependent lookup cannot offer
-// cube's internals to a user's calls.
+namespace cube {
 namespace proxy {
 template <class V>
 class Value;
@@ -25,17 +22,21 @@ template <class V>
 class Divisor;
 }  // namespace proxy
 
+namespace concepts {
 template <class X>
-concept DeviceInteger = DeviceValue<X> && is_integer(form_of<X>().scalar);
+concept DeviceInteger = DeviceValue<X> && is_integer(detail::operand_type<X>().scalar);
+}
+
+namespace detail {
 
 template <ir::Op op, class... X>
 auto apply(const X&... x);
-template <ir::Op op, bool gives_old, class P, class X>
+template <ir::Op op, bool returns_old, class P, class X>
 decltype(auto) update(P&& target, const X& x);
 
-/// The way in to the proxies' private parts.
+/// The one friend of the public types, through which the library reaches their private members and constructors.
 struct Access {
-  /// What a tree holds for `x`. For a variable, this is when it is read.
+  /// What an expression tree stores for `x`. For a variable, this records the read.
   template <class X>
   static auto operand(const X& x) {
     return x.operand();
@@ -45,12 +46,22 @@ struct Access {
     return x.record();
   }
   template <class X>
-  static const record::Place& place(const X& x) {
-    return x.place_;
+  static const record::LValue& lvalue(const X& x) {
+    return x.lvalue_;
   }
-  template <class Container>
-  static auto& window(Container& container) {
-    return container.window_;
+  /// The untyped object behind a container, a tile, a fragment or a barrier.
+  template <class X>
+  static auto& state(X& x) {
+    return x.state_;
+  }
+  // TRANSITIONAL: these two go once nothing uses them.
+  template <class X>
+  static auto& window(X& x) {
+    return state(x);
+  }
+  template <class X>
+  static auto& place(const X& x) {
+    return lvalue(x);
   }
   template <class Container>
   static auto& axes(Container& tensor) {
@@ -58,15 +69,9 @@ struct Access {
   }
   template <class T, class... Arguments>
   static T make(Arguments&&... arguments) {
-    return T(static_cast<Arguments&&>(arguments)...);
+    return T(std::forward<Arguments>(arguments)...);
   }
 };
-
-/// A host number as a constant of the type that holds it.
-template <HostNumber X>
-Handle own_literal(X x) {
-  return record::literal(x, {scalar_of<X>()});
-}
 
 /// Records `x` in its own type.
 template <Operand X>
@@ -74,14 +79,14 @@ ir::Value recorded(const X& x) {
   if constexpr (DeviceValue<X>) {
     return Access::record(x);
   } else {
-    return own_literal(x).value;
+    return record::literal(x, {scalar_of<X>()}).value;
   }
 }
 
 /// Records `x` as a `V`, as assignment and initialization do.
 template <class V, class X>
 ir::Value recorded_as(const X& x) {
-  constexpr Form from = form_of<X>(), to = form_of_value<V>;
+  constexpr OperandType from = operand_type<X>(), to = declared_type<V>;
   if constexpr (from.is_host) {
     static_assert(!is_float(from.scalar) || is_float(to.scalar),
                   "cube: a host float cannot become a device integer. Round it on the host first");
@@ -93,18 +98,21 @@ ir::Value recorded_as(const X& x) {
     static_assert(!from.is_vector() || from.lanes == to.lanes,
                   "cube: a vector only fits a destination of the same width. Take one lane with v[k], "
                   "or combine them with lane_sum(v)");
-    return record::convert(Access::record(x), record::type_of(to));
+    return record::convert(Access::record(x), record::ir_type(to));
   }
 }
 
+}  // namespace detail
+
 namespace proxy {
 
-/// An integer of any type, host or device. Being converted to this is how an operator learns the user's line.
+/// An integer of any type, host or device. Operators cannot have default arguments, so they learn the user's line from
+/// the conversion to this type.
 class Index {
  public:
   template <Operand X>
   Index(X x, SourceLocation at = SourceLocation::here()) {
-    static_assert(is_integer(form_of<X>().scalar) && !form_of<X>().is_vector(),
+    static_assert(is_integer(operand_type<X>().scalar) && !operand_type<X>().is_vector(),
                   "cube: an index or a size must be a scalar integer. Convert it with cast<u32>(x)");
     Trace::current(at);
     value = recorded(x);
@@ -113,10 +121,10 @@ class Index {
   ir::Value value;
 };
 
-/// The operators that divide by a device integer of the type `V`. They are friends so that `V` need not be deduced,
-/// which lets the conversion to a Divisor take the user's line.
+/// The operators that divide by a device integer of the type `V`. They are friends so that `V` need not be deduced.
+/// That allows the implicit conversion to a Divisor, which captures the user's line for a division by zero.
 template <class V>
-struct Divides {
+struct DivisionOperators {
   template <Operand A>
   friend auto operator/(A a, const Divisor<V>& b) {
     return detail::apply<ir::Op::div>(a, b);
@@ -135,18 +143,19 @@ struct Divides {
   }
 };
 
-/// What every device value offers. `Self` can record itself.
+/// The members that every device value has. `Self` is the derived class, which has `record()` and `operand()`.
 template <class V, class Self>
-class Readable : public DetailProxy, public Divides<V> {
+class Readable : public DetailProxy, public DivisionOperators<V> {
  protected:
-  static constexpr Form form = form_of_value<V>;
+  static constexpr OperandType static_type = declared_type<V>;
   using Lane = typename ValueTraits<V>::Lane;
 
  public:
   using value_type = V;
 
   static constexpr int width() {
-    return form.lanes == launch_lanes ? record::type_of(form).width : form.is_vector() ? form.lanes : 1;
+    if (static_type.lanes == launch_lanes) return record::ir_type(static_type).width;
+    return static_type.is_vector() ? static_type.lanes : 1;
   }
 
   Value<Lane> operator[](Index k) const { return lane(k, record::Check::on); }
@@ -161,7 +170,7 @@ class Readable : public DetailProxy, public Divides<V> {
 
  protected:
   static constexpr void expect_lanes() {
-    static_assert(form.is_vector(), "cube: this value is a scalar and has no lanes. Use it without [k]");
+    static_assert(static_type.is_vector(), "cube: this value is a scalar and has no lanes. Use it without [k]");
   }
 
  private:
@@ -171,6 +180,7 @@ class Readable : public DetailProxy, public Divides<V> {
   }
 };
 
+/// A device value that cannot be assigned to, and that says so when it is.
 template <class V, class Self>
 class Immutable : public Readable<V, Self> {
  public:
@@ -194,12 +204,12 @@ class Immutable : public Readable<V, Self> {
   }
 };
 
-/// A leaf: something that has been recorded.
+/// A leaf of an expression tree: a value that has been recorded.
 template <class V>
 class Value : public Immutable<V, Value<V>> {
  public:
   explicit Value(Handle handle) : handle_(handle) {}
-  explicit Value(ir::Value value) : handle_(keep(value)) { record::require_type(form_of_value<V>); }
+  explicit Value(ir::Value value) : handle_(to_handle(value)) { record::require_type(declared_type<V>); }
   using Immutable<V, Value>::operator=;
 
   static constexpr int detail_nodes = 1;
@@ -207,7 +217,7 @@ class Value : public Immutable<V, Value<V>> {
  private:
   friend Access;
   Value operand() const { return *this; }
-  ir::Value record() const { return use(handle_); }
+  ir::Value record() const { return resolve(handle_); }
 
   Handle handle_;
 };
@@ -241,11 +251,11 @@ class Expression : public Immutable<V, Expression<V, op, Operands...>> {
   Expression operand() const { return *this; }
   ir::Value record() const {
     return hana::unpack(operands_, [this](const Operands&... x) {
-      return record::lane_wise(op, form_of_value<V>, {Access::record(x)...}, location());
+      return record::lane_wise(op, declared_type<V>, {Access::record(x)...}, location());
     });
   }
 
-  /// Only a division has a line of its own.
+  /// Only a division carries its own source line.
   SourceLocation location() const {
     if constexpr (op == ir::Op::div || op == ir::Op::rem) {
       const auto& divisor = hana::at_c<1>(operands_);
@@ -258,6 +268,8 @@ class Expression : public Immutable<V, Expression<V, op, Operands...>> {
 };
 
 }  // namespace proxy
+
+namespace detail {
 
 /// A larger tree is recorded at once and becomes a leaf. Otherwise `square(square(...))` would double its type's size
 /// with each call.
@@ -274,18 +286,18 @@ auto make_tree(const X&... operands) {
   }
 }
 
-/// `x` as an operand of a tree. A host number becomes a scalar constant of the element type of `beside`.
-template <FormCode beside, class X>
-auto as_operand(const X& x, Handle (*make_literal)(Number, Form) = record::literal) {
+/// Makes `x` an operand of a tree. A host number becomes a scalar constant with the element type of `other`.
+template <TypeCode other, class X>
+auto as_operand(const X& x, Handle (*make_literal)(Number, OperandType) = record::literal) {
   if constexpr (DeviceValue<X>) {
     return Access::operand(x);
   } else {
-    constexpr Form form = form_of_value<ValueOf<beside>>.with_lanes(no_lanes);
-    return proxy::Value<ValueOf<form>>(make_literal(x, form));
+    constexpr OperandType type = declared_type<ValueOf<other>>.with_lanes(no_lanes);
+    return proxy::Value<ValueOf<type>>(make_literal(x, type));
   }
 }
 
-/// `x` as a leaf, for a function that uses it more than once.
+/// Records `x` and returns it as a leaf, for a function that uses it more than once.
 template <Operand X>
 auto evaluated(const X& x) {
   return proxy::Value<value_t<X>>(recorded(x));
@@ -308,21 +320,21 @@ constexpr void expect_domain() {
 /// The tree of an op whose operands all take their common type.
 template <ir::Op op, class... X>
 auto apply(const X&... x) {
-  constexpr Form form = common_form<X...>;
+  constexpr OperandType type = promoted_type<X...>;
   constexpr ir::Rule rule = info(op).rule;
-  constexpr Form result = rule == ir::Rule::test    ? form.with(Scalar::boolean)
-                          : rule == ir::Rule::count ? form.with(Scalar::u32)
-                                                    : form;
+  constexpr OperandType result = rule == ir::Rule::test    ? type.with(Scalar::boolean)
+                                 : rule == ir::Rule::count ? type.with(Scalar::u32)
+                                                           : type;
   constexpr auto make_literal = info(op).domain == ir::Domain::bits ? record::mask_literal : record::literal;
-  expect_domain<op, form.scalar>();
-  return make_tree<ValueOf<result>, op>(as_operand<form>(x, make_literal)...);
+  expect_domain<op, type.scalar>();
+  return make_tree<ValueOf<result>, op>(as_operand<type>(x, make_literal)...);
 }
 
-/// The common form of the arms of a `select`. Host numbers alone keep their C++ type.
+/// The result type of a `select`. If both arms are host numbers, it is their common C++ type.
 template <class A, class B>
-constexpr Form arms_form() {
+constexpr OperandType select_type() {
   if constexpr (Operands<A, B>) {
-    return common_form<A, B>;
+    return promoted_type<A, B>;
   } else {
     return {scalar_of<std::common_type_t<A, B>>()};
   }
@@ -331,10 +343,11 @@ constexpr Form arms_form() {
 /// `select` for each lane, with both arms computed.
 template <class C, class A, class B>
 auto blend(const C& condition, const A& a, const B& b) {
-  constexpr Form arms = arms_form<A, B>();
-  constexpr Form form =
-      common_form<proxy::Value<ValueOf<arms>>, proxy::Value<ValueOf<arms.with_lanes(form_of<C>().lanes)>>>;
-  return make_tree<ValueOf<form>, ir::Op::select>(Access::operand(condition), as_operand<form>(a), as_operand<form>(b));
+  constexpr OperandType arms = select_type<A, B>();
+  constexpr OperandType type =
+      promoted_type<proxy::Value<ValueOf<arms>>, proxy::Value<ValueOf<arms.with_lanes(operand_type<C>().lanes)>>>;
+  return make_tree<ValueOf<type>, ir::Op::select>(Access::operand(condition), as_operand<type>(a), as_operand<type>(b));
 }
 
-}  // namespace cube::detail
+}  // namespace detail
+}  // namespace cube

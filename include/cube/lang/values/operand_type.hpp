@@ -1,4 +1,4 @@
-// The language's type rules, as constant expressions: what an operand is, and which operands mix.
+// The language's type rules, evaluated at compile time: what counts as an operand, and how operand types are promoted.
 #pragma once
 
 #include <boost/hana/at.hpp>
@@ -11,61 +11,80 @@
 
 namespace cube {
 
-/// The base of every device value. It is here so that argument-dependent lookup finds cube's operators and functions.
+/// The base of every device value. It is in this namespace so that argument-dependent lookup finds the operators and
+/// functions of cube.
 struct DetailProxy {};
 
+// The types that the language's functions return or convert their arguments to. Their namespace holds no functions, so
+// argument-dependent lookup cannot offer cube's internals to a user's calls. It ignores using-directives.
+namespace proxy {
+using namespace detail;
+}
+
 namespace detail {
 
+namespace proxy = cube::proxy;  // TRANSITIONAL
 namespace hana = boost::hana;
 
-inline constexpr int launch_lanes = 0;  ///< `Vector<T>`
-inline constexpr int no_lanes = -1;     ///< a scalar
+inline constexpr int launch_lanes = 0;  ///< The lane count of `Vector<T>`, whose width the launch picks.
+inline constexpr int no_lanes = -1;     ///< The lane count of a scalar.
 
-template <class T>
-concept ElementType = Storable<T> || std::same_as<T, usize>;
-
-template <int N>
-concept LaneCount = (N == launch_lanes || N == 1 || N == 2 || N == 4 || N == 8 || N == 16);
-
-}  // namespace detail
-
-template <detail::ElementType T, int N = detail::launch_lanes>
-requires detail::LaneCount<N>
-class Vector;
-
-namespace detail {
-
-/// For a static_assert that fires only if its template is used.
+/// For a static_assert that fires only if its template is instantiated.
 template <class...>
 inline constexpr bool never = false;
 
+}  // namespace detail
+
+namespace concepts {
+
+/// The type of a scalar, or of a vector's lanes.
+template <class T>
+concept ElementType = Storable<T> || std::same_as<T, usize>;
+
+/// A vector's width. 0 leaves it to the launch.
+template <int N>
+concept LaneCount = (N == 0 || N == 1 || N == 2 || N == 4 || N == 8 || N == 16);
+
+/// A variable, an element or an expression of a kernel.
 template <class T>
 concept DeviceValue = std::is_base_of_v<DetailProxy, std::remove_cvref_t<T>>;
+/// A device value or a host number.
 template <class T>
 concept Operand = DeviceValue<T> || HostNumber<std::remove_cvref_t<T>>;
 /// Operands of which at least one is on the device. Calls on host numbers alone are left to the standard library.
 template <class... T>
 concept Operands = (DeviceValue<T> || ...) && (Operand<T> && ...);
 
-/// A device value's Form as a template argument. (g++ 12 crashes on a class there.)
-enum class FormCode : u32 {};
+}  // namespace concepts
 
-/// The type of an operand, as a value.
-struct Form {
+template <concepts::ElementType T, int N = 0>
+requires concepts::LaneCount<N>
+class Vector;
+
+namespace detail {
+
+/// The OperandType of a device value, packed into an integer so that it can be a template argument. g++ 12 crashes on a
+/// class there.
+enum class TypeCode : u32 {};
+
+/// Describes the type of an operand, so that the type rules can be ordinary constexpr functions.
+struct OperandType {
   Scalar scalar = Scalar::boolean;
   bool is_usize = false;
   int lanes = no_lanes;
   bool is_host = false;
 
-  constexpr operator FormCode() const {
+  constexpr operator TypeCode() const {
     const std::size_t element = is_usize ? std::size(scalar_facts) : static_cast<std::size_t>(scalar);
-    return static_cast<FormCode>(element << 8 | static_cast<std::size_t>(lanes - no_lanes));
+    return static_cast<TypeCode>(element << 8 | static_cast<std::size_t>(lanes - no_lanes));
   }
 
   constexpr bool is_vector() const { return lanes != no_lanes; }
-  constexpr Form with(Scalar other) const { return {other, false, lanes}; }
-  constexpr Form with_lanes(int count) const { return {scalar, is_usize, count}; }
-  constexpr bool has_element_of(Form other) const { return scalar == other.scalar && is_usize == other.is_usize; }
+  constexpr OperandType with(Scalar other) const { return {other, false, lanes}; }
+  constexpr OperandType with_lanes(int count) const { return {scalar, is_usize, count}; }
+  constexpr bool has_element_of(OperandType other) const {
+    return scalar == other.scalar && is_usize == other.is_usize;
+  }
 };
 
 template <class V>
@@ -73,35 +92,45 @@ struct ValueTraits {};
 template <ElementType T>
 struct ValueTraits<T> {
   using Lane = T;
-  static constexpr Form form = {scalar_of<std::conditional_t<Storable<T>, T, u64>>(), !Storable<T>};
+  static constexpr OperandType type = {scalar_of<std::conditional_t<Storable<T>, T, u64>>(), !Storable<T>};
 };
 template <class T, int N>
 struct ValueTraits<Vector<T, N>> {
   using Lane = T;
-  static constexpr Form form = ValueTraits<T>::form.with_lanes(N);
+  static constexpr OperandType type = ValueTraits<T>::type.with_lanes(N);
 };
+
+}  // namespace detail
+
+namespace concepts {
 
 /// What a variable or a container can hold: an element type, or a Vector of one.
 template <class V>
 concept ValueType = requires {
-  ValueTraits<V>::form;
+  detail::ValueTraits<V>::type;
 };
 template <class V>
 concept MaybeConstValueType = ValueType<std::remove_const_t<V>>;
 
-template <ValueType V>
-inline constexpr Form form_of_value = ValueTraits<V>::form;
+}  // namespace concepts
 
+namespace detail {
+
+/// Describes `V`, as it is written in `Var<V>`.
+template <ValueType V>
+inline constexpr OperandType declared_type = ValueTraits<V>::type;
+
+/// Describes an operand of the C++ type `X`.
 template <Operand X>
-constexpr Form form_of() {
+constexpr OperandType operand_type() {
   if constexpr (DeviceValue<X>) {
-    return form_of_value<typename std::remove_cvref_t<X>::value_type>;
+    return declared_type<typename std::remove_cvref_t<X>::value_type>;
   } else {
     return {.scalar = scalar_of<std::remove_cvref_t<X>>(), .is_host = true};
   }
 }
 
-/// In the order of Scalar, then usize.
+/// The C++ element types, in the order of the enumerators of Scalar, followed by usize.
 inline constexpr hana::basic_tuple<
     hana::basic_type<bool>, hana::basic_type<i8>, hana::basic_type<i16>, hana::basic_type<i32>, hana::basic_type<i64>,
     hana::basic_type<u8>, hana::basic_type<u16>, hana::basic_type<u32>, hana::basic_type<u64>, hana::basic_type<f32>,
@@ -116,13 +145,14 @@ struct ValueAt {
 template <std::size_t position>
 struct ValueAt<position, no_lanes> : std::remove_cvref_t<decltype(hana::at_c<position>(element_types))> {};
 
-template <FormCode code>
+template <TypeCode code>
 struct Decoded : ValueAt<(static_cast<u32>(code) >> 8), static_cast<u8>(code) + no_lanes> {};
-template <FormCode code>
+/// The inverse of `declared_type`.
+template <TypeCode code>
 using ValueOf = typename Decoded<code>::type;
 
-/// Whether every element of `from` is an element of `to` as well.
-constexpr bool widens(Form from, Form to) {
+/// Whether the element type of `to` can represent every value of that of `from`.
+constexpr bool widens(OperandType from, OperandType to) {
   if (from.has_element_of(to)) return true;
   if (from.is_usize) return to.scalar == Scalar::u64;
   if (to.is_usize) return is_unsigned(from.scalar) && bytes_of(from.scalar) <= 4;
@@ -131,63 +161,70 @@ constexpr bool widens(Form from, Form to) {
   return is_signed(from.scalar) ? is_signed(to.scalar) : is_unsigned(from.scalar) && is_integer(to.scalar);
 }
 
-/// The form in which operands meet, and what is wrong with them if they cannot.
-struct Meeting {
-  Form form = {.is_host = true};
+/// The type to which some operands are promoted, and the reasons why they cannot be, if there are any.
+struct Promotion {
+  OperandType type = {.is_host = true};
   bool mixed_elements = false;
   bool mixed_lanes = false;
   bool host_float = false;
 };
 
-constexpr Meeting meet(std::initializer_list<Form> operands) {
-  Meeting met;
+constexpr Promotion promote(std::initializer_list<OperandType> operands) {
+  Promotion promotion;
   int lanes = no_lanes;
-  for (const Form next : operands) {
+  for (const OperandType next : operands) {
     if (next.is_host) continue;
-    met.mixed_lanes |= next.is_vector() && lanes != no_lanes && next.lanes != lanes;
+    promotion.mixed_lanes |= next.is_vector() && lanes != no_lanes && next.lanes != lanes;
     if (next.is_vector()) lanes = next.lanes;
-    if (met.form.is_host || widens(met.form, next)) {
-      met.form = next;
+    if (promotion.type.is_host || widens(promotion.type, next)) {
+      promotion.type = next;
     } else {
-      met.mixed_elements |= !widens(next, met.form);
+      promotion.mixed_elements |= !widens(next, promotion.type);
     }
   }
-  met.form.lanes = lanes;
-  for (const Form next : operands) {
-    met.host_float |= next.is_host && is_float(next.scalar) && !is_float(met.form.scalar);
+  promotion.type.lanes = lanes;
+  for (const OperandType next : operands) {
+    promotion.host_float |= next.is_host && is_float(next.scalar) && !is_float(promotion.type.scalar);
   }
-  return met;
+  return promotion;
 }
 
-/// The form of the result of combining these operands. With `by_value`, integers of any types may meet.
+/// Promotes these operands, or explains with a static_assert why they do not mix. With `by_value`, which comparisons
+/// use, integers of any types mix.
 template <bool by_value, class... X>
-struct Common {
-  static constexpr Meeting met = meet({form_of<X>()...});
-  static constexpr bool integers = by_value && (is_integer(form_of<X>().scalar) && ...);
+struct CheckedPromotion {
+  static constexpr Promotion promotion = promote({operand_type<X>()...});
+  static constexpr bool integers = by_value && (is_integer(operand_type<X>().scalar) && ...);
 
-  static_assert(!met.mixed_elements || integers,
+  static_assert(!promotion.mixed_elements || integers,
                 "cube: these types do not mix, because neither holds all values of the other. "
                 "Convert one with cast<T>(x)");
-  static_assert(!met.host_float,
+  static_assert(!promotion.host_float,
                 "cube: a host float cannot stand beside a device integer. Write cast<f32>(x) for the integer first");
-  static_assert(!met.mixed_lanes,
+  static_assert(!promotion.mixed_lanes,
                 "cube: these vectors differ in width, and Vector<T> does not mix with Vector<T, N>. "
                 "Give them one width, or take lanes with v[k]");
 
-  static constexpr Form form = met.form;
+  static constexpr OperandType type = promotion.type;
 };
 
 template <class... X>
-inline constexpr Form common_form = Common<false, X...>::form;
+inline constexpr OperandType promoted_type = CheckedPromotion<false, X...>::type;
+
+// TRANSITIONAL: these go once nothing uses them.
+using Form = OperandType;
+template <ValueType V>
+inline constexpr OperandType form_of_value = declared_type<V>;
 
 }  // namespace detail
 
-/// The value type of a device value: `f32`, or `Vector<f32, 4>`. That of a host number is the type that holds it.
-template <detail::Operand X>
-using value_t = detail::ValueOf<detail::form_of<X>()>;
+/// The value type of a device value, such as `f32` or `Vector<f32, 4>`. For a host number, it is the element type that
+/// holds it.
+template <concepts::Operand X>
+using value_t = detail::ValueOf<detail::operand_type<X>()>;
 
 /// The type of one lane of a device value.
-template <detail::Operand X>
+template <concepts::Operand X>
 using scalar_t = typename detail::ValueTraits<value_t<X>>::Lane;
 
 }  // namespace cube

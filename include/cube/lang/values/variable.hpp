@@ -14,20 +14,22 @@ void refuse_const_variable() {
                 "cube: this variable is const. Remove the const, or capture it with [&] where a lambda copies it");
 }
 
+}  // namespace detail
+
 namespace proxy {
 
-/// Copying or moving one makes a new variable, as for an `int`.
+/// The base of Var and Vector. Copying or moving one makes a new variable, as it does for an `int`.
 template <class V>
 class Variable : public Readable<V, Variable<V>> {
   using Base = Readable<V, Variable>;
   using Lane = typename Base::Lane;
 
  public:
-  Variable(const Variable&) = delete;  // Var and Vector have their own, which learn the user's line.
+  Variable(const Variable&) = delete;  // Var and Vector have their own, which capture the user's line.
   ~Variable() = default;
 
   Variable& operator=(const Variable& other) {  // NOLINT(bugprone-unhandled-self-assignment): a read, then a write
-    place_.write(other.record());
+    lvalue_.write(other.record());
     return *this;
   }
 
@@ -39,8 +41,9 @@ class Variable : public Readable<V, Variable<V>> {
   static void detail_refuse_assignment() { refuse_const_variable<V>(); }
 
  protected:
-  explicit Variable(ir::Value initial, SourceLocation at = {}) : place_(record::variable(Base::form, initial, at)) {}
-  explicit Variable(const record::Place& place) : place_(place) {}
+  explicit Variable(ir::Value initial, SourceLocation at = {})
+      : lvalue_(record::variable(Base::static_type, initial, at)) {}
+  explicit Variable(const record::LValue& lvalue) : lvalue_(lvalue) {}
 
   template <class X>
   static ir::Value initial_value(const X& x, SourceLocation at) {
@@ -50,29 +53,28 @@ class Variable : public Readable<V, Variable<V>> {
 
   template <class X>
   void assign(const X& x) {
-    place_.write(recorded_as<V>(x));
+    lvalue_.write(recorded_as<V>(x));
   }
 
  private:
   friend Access;
   Value<V> operand() const { return Value<V>(record()); }
-  ir::Value record() const { return place_.read(); }
+  ir::Value record() const { return lvalue_.read(); }
 
   Element<Lane> lane(Index k, record::Check check) {
     Base::expect_lanes();
-    return Element<Lane>(place_.lane_at(k.value, check));
+    return Element<Lane>(lvalue_.lane_at(k.value, check));
   }
 
-  record::Place place_;
+  record::LValue lvalue_;
 };
 
 }  // namespace proxy
-}  // namespace detail
 
 /// A variable. It starts as zero unless it is given a value.
-template <detail::ValueOrStruct T>
-class Var : public detail::proxy::Variable<T> {
-  using Base = detail::proxy::Variable<T>;
+template <concepts::ValueOrStruct T>
+class Var : public proxy::Variable<T> {
+  using Base = proxy::Variable<T>;
 
  public:
   Var(SourceLocation at = SourceLocation::here()) : Base({}, at) {}
@@ -80,32 +82,32 @@ class Var : public detail::proxy::Variable<T> {
   Var& operator=(const Var&) = default;
   ~Var() = default;
 
-  template <detail::Operand X>
+  template <concepts::Operand X>
   Var(X x, SourceLocation at = SourceLocation::here()) : Base(Base::initial_value(x, at), at) {}
 
-  template <detail::Operand X>
+  template <concepts::Operand X>
   Var& operator=(X x) {
     this->assign(x);
     return *this;
   }
-  template <detail::Operand X>
-  void operator=(const X&) const {  // NOLINT(misc-unconventional-assign-operator): it only explains
+  template <concepts::Operand X>
+  void operator=(const X&) const {  // NOLINT(misc-unconventional-assign-operator): it only reports the mistake
     Base::detail_refuse_assignment();
   }
 
  private:
   friend detail::Access;
-  explicit Var(const detail::record::Place& member) : Base(member) {}
+  explicit Var(const detail::record::LValue& member) : Base(member) {}
 };
 
-template <detail::Operand X>
+template <concepts::Operand X>
 Var(const X&) -> Var<value_t<X>>;
 
-/// A variable of `N` lanes, or without `N` of as many as the launch picks. A scalar goes to every lane.
-template <detail::ElementType T, int N>
-requires detail::LaneCount<N>
-class Vector : public detail::proxy::Variable<Vector<T, N>> {
-  using Base = detail::proxy::Variable<Vector>;
+/// A variable of `N` lanes. Without `N`, the launch picks the number. A scalar is broadcast to every lane.
+template <concepts::ElementType T, int N>
+requires concepts::LaneCount<N>
+class Vector : public proxy::Variable<Vector<T, N>> {
+  using Base = proxy::Variable<Vector>;
 
  public:
   Vector(SourceLocation at = SourceLocation::here()) : Base({}, at) {}
@@ -113,26 +115,26 @@ class Vector : public detail::proxy::Variable<Vector<T, N>> {
   Vector& operator=(const Vector&) = default;
   ~Vector() = default;
 
-  template <detail::Operand X>
+  template <concepts::Operand X>
   Vector(X x, SourceLocation at = SourceLocation::here()) : Base(Base::initial_value(x, at), at) {}
-  template <detail::Operand... X>
+  template <concepts::Operand... X>
   requires(sizeof...(X) > 1) Vector(X... lanes) : Base(detail::record::compose({detail::recorded_as<T>(lanes)...})) {
     static_assert(sizeof...(X) == N,
                   "cube: Vector<T, N> takes N lanes, or one value for all. Vector<T> takes only the latter");
   }
 
-  template <detail::Operand X>
+  template <concepts::Operand X>
   Vector& operator=(X x) {
     this->assign(x);
     return *this;
   }
-  template <detail::Operand X>
-  void operator=(const X&) const {  // NOLINT(misc-unconventional-assign-operator): it only explains
+  template <concepts::Operand X>
+  void operator=(const X&) const {  // NOLINT(misc-unconventional-assign-operator): it only reports the mistake
     Base::detail_refuse_assignment();
   }
 };
 
-template <detail::DeviceValue X>
-Vector(const X&) -> Vector<scalar_t<X>, detail::form_of<X>().lanes>;
+template <concepts::DeviceValue X>
+Vector(const X&) -> Vector<scalar_t<X>, detail::operand_type<X>().lanes>;
 
 }  // namespace cube

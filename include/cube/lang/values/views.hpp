@@ -1,4 +1,4 @@
-// Other ways to reach a container's memory: as another type, or with a hint for the caches.
+// reinterpret and cached: views of a container with another element type, or with a cache hint.
 #pragma once
 
 #include <cube/lang/record/reinterpret.hpp>
@@ -9,7 +9,7 @@ namespace detail {
 
 template <class U, class T>
 constexpr void expect_reinterpretable() {
-  constexpr Form from = form_of_value<T>, to = form_of_value<std::remove_const_t<U>>;
+  constexpr OperandType from = declared_type<T>, to = declared_type<std::remove_const_t<U>>;
   static_assert(from.scalar != Scalar::boolean && to.scalar != Scalar::boolean,
                 "cube: bool has no fixed bits to reinterpret. Keep the data as u8, u32 or u64");
 }
@@ -17,18 +17,18 @@ constexpr void expect_reinterpretable() {
 }  // namespace detail
 
 /// The container's bytes as elements of type `U`, as many as fit. Its first element must be aligned for a `U`.
-template <detail::MaybeConstValueType U, detail::MaybeConstValueType T>
+template <concepts::MaybeConstValueType U, concepts::MaybeConstValueType T>
 auto reinterpret(const Slice<T>& container, SourceLocation at = SourceLocation::here()) {
   using namespace detail;
   expect_reinterpretable<U, std::remove_const_t<T>>();
   return Access::make<Slice<std::conditional_t<std::is_const_v<T>, const U, U>>>(
-      record::reinterpret(Access::window(container), form_of_value<std::remove_const_t<U>>, at));
+      record::reinterpret(Access::state(container), declared_type<std::remove_const_t<U>>, at));
 }
 
-/// The same container, whose reads and writes carry the hint. It changes no result, and only concerns buffers.
-template <std::derived_from<detail::proxy::WindowHolder> Container>
+/// The same container, whose reads and writes carry the hint. A hint changes no result, and affects only buffers.
+template <concepts::AnySlice Container>
 Container cached(Container container, Cache hint) {
-  detail::Access::window(container).cache = hint;
+  detail::Access::state(container).cache = hint;
   return container;
 }
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <array>
 
-#include "probe.hpp"
+#include "language/probe.hpp"
 
 using namespace cube;
 using namespace testing;

@@ -1,5 +1,5 @@
 // if_, switch_ and exit_, with each unit taking its own way.
-#include "probe.hpp"
+#include "language/probe.hpp"
 
 using namespace cube;
 using namespace testing;

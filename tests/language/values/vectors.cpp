@@ -1,5 +1,5 @@
 // Vectors: in variables and in memory, of every width.
-#include "probe.hpp"
+#include "language/probe.hpp"
 
 using namespace cube;
 using namespace testing;

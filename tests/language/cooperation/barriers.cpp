@@ -1,5 +1,5 @@
 // Units that work together, through shared memory and barriers.
-#include "probe.hpp"
+#include "language/probe.hpp"
 
 using namespace cube;
 using namespace testing;

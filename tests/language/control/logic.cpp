@@ -1,5 +1,5 @@
 // &&, || and select, and which reads and effects happen. A read past the end shows that it did, as a BoundsError.
-#include "probe.hpp"
+#include "language/probe.hpp"
 
 using namespace cube;
 using namespace testing;

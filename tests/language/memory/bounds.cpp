@@ -1,5 +1,5 @@
 // Accesses out of range: each Bounds mode, on each kind of container, with each kind of index.
-#include "probe.hpp"
+#include "language/probe.hpp"
 
 using namespace cube;
 using namespace testing;

@@ -1,7 +1,7 @@
 // Arrays, slices, views and tensors, accessed within their bounds.
 #include <array>
 
-#include "probe.hpp"
+#include "language/probe.hpp"
 
 using namespace cube;
 using namespace testing;

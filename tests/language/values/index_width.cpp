@@ -1,5 +1,5 @@
 // usize has 64 bits, whether or not a launch lets it be computed in 32.
-#include "probe.hpp"
+#include "language/probe.hpp"
 
 using namespace cube;
 using namespace testing;

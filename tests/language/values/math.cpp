@@ -1,7 +1,7 @@
 // Each function of math and of bits is the one that its name promises, on scalars and on vectors.
 #include <algorithm>
 
-#include "probe.hpp"
+#include "language/probe.hpp"
 
 using namespace cube;
 using namespace testing;

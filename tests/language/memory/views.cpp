@@ -2,7 +2,7 @@
 #include <array>
 #include <list>
 
-#include "probe.hpp"
+#include "language/probe.hpp"
 
 using namespace cube;
 using namespace testing;

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <utility>
 
-#include "probe.hpp"
+#include "language/probe.hpp"
 
 namespace under_using_std {
 

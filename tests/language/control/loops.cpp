@@ -3,7 +3,7 @@
 #include <array>
 #include <random>
 
-#include "probe.hpp"
+#include "language/probe.hpp"
 
 using namespace cube;
 using namespace testing;

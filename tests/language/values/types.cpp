@@ -1,5 +1,5 @@
 // Which types mix, what a host number becomes beside a device value, and what each type's arithmetic gives.
-#include "probe.hpp"
+#include "language/probe.hpp"
 
 using namespace cube;
 using namespace testing;

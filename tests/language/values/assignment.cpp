@@ -1,5 +1,5 @@
 // Assignment in all its forms, on everything that can be assigned to.
-#include "probe.hpp"
+#include "language/probe.hpp"
 
 using namespace cube;
 using namespace testing;
