@@ -85,7 +85,7 @@ TEST_CASE_TEMPLATE("the identities of integers are not applied to floats", T, f1
   probe(body, {.fuse = false});
 }
 
-TEST_CASE("a plane operation is not merged with its twin across a branch") {
+TEST_CASE("a plane operation is not merged with an identical one across a branch") {
   const auto body = [](Array<u32> a) {
     const auto x = a[unit_pos()];
     Var<u32> digits = plane_min(x);
@@ -93,9 +93,10 @@ TEST_CASE("a plane operation is not merged with its twin across a branch") {
     exit_if(x == 1);
     a[unit_pos()] = digits * 10 + plane_min(x);
   };
-  for (const u32 units : {11, 32}) {
+  const u32 plane = device_plane_dim();
+  for (const u32 units : {11U, plane}) {
     std::vector<u32> want = {1, 112, 112};
-    want.resize(units, 142);
+    for (u32 unit = 3; unit < units; ++unit) want.push_back(unit < plane ? 142 : (unit / plane * plane + 1) * 111);
     CHECK(run_on(iota<u32>(units, 1), body, {}, {.units = units}) == want);
   }
 }

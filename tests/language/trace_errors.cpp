@@ -1,4 +1,4 @@
-// The slips that only tracing can find. Each is a TraceError that gives the user's file and line.
+// The mistakes that only tracing can find. Each is a TraceError that gives the user's file and line.
 #include <thread>
 
 #include "language/probe.hpp"
@@ -232,6 +232,7 @@ TEST_CASE("assembly that cannot be meant is refused") {
 
 TEST_CASE("a proxy cannot be used outside its kernel") {
   check_error<TraceError>([] { Var<f32> x; }, {"trace_errors.cpp:", "outside a kernel"});
+  check_error<TraceError>([] { SharedMemory<f32> x(4); }, {"trace_errors.cpp:", "outside a kernel"});
   check_error<TraceError>([] { absolute_pos(); }, {"trace_errors.cpp:", "outside a kernel"});
 
   std::optional<Var<u32>> kept;

@@ -33,6 +33,9 @@ namespace testing {
 
 inline cube::Device device() { return cube::Device::open(); }
 
+/// What `plane_dim()` is in a kernel on that device.
+inline cube::u32 device_plane_dim() { return device().target().plane_dim(); }
+
 inline const cube::Launch one_unit{.cubes = {1}, .units = {1}};
 
 template <class T>
@@ -42,7 +45,7 @@ std::vector<T> iota(std::size_t count, T first = 0) {
   return values;
 }
 
-/// Runs `body(Array<T>)` over `values`, and gives what it left there.
+/// Runs `body(Array<T>)` over `values`, and returns what it left there.
 template <class T, class Body>
 std::vector<T> run_on(const std::vector<T>& values, Body body, cube::KernelOptions options = {},
                       const cube::Launch& launch = one_unit) {

@@ -69,6 +69,13 @@ TEST_CASE("what the target lacks is Unsupported, with the architecture that has 
   on("check:sm_80", "sm_90", [](Tensor<f16>) { fence_for_async(); });
   on("check:sm_75", "sm_80", [](Tensor<f16> x) { copy_async(Tile(8, 16), x, {0, 0}); });
   on("check:sm_75", "sm_80", [](Tensor<f16>) { Barriers(1, 1); });
+  for (const char* name : {"check:plane_8", "check:plane_32", "check:plane_64"}) {
+    on(name, "sm_75", [](Tensor<f16>) { Sums(16, 8); });
+    on(name, "sm_75", [](Tensor<f16>) { NamedBarrier(0, 64).sync(); });
+    on(name, "sm_80", [](Tensor<f16>) { commit_copies(); });
+    on(name, "sm_90", [](Tensor<f16>) { wait_for_stores(); });
+    on(name, "sm_90a", [](Tensor<f16>) { shrink_registers(24); });
+  }
 }
 
 TEST_CASE("shapes that the hardware cannot take are refused, with the numbers") {
@@ -243,7 +250,7 @@ TEST_CASE("a group must meet between two changes of its registers") {
   CHECK_NOTHROW(run([](Tensor<f16>) { shrink_registers(64), NamedBarrier(0, 128).sync(), grow_registers(72); }));
 }
 
-TEST_CASE("a missing fence, an unwritten tile, and planes or groups that fall apart are found") {
+TEST_CASE("a missing fence, an unwritten tile, and divergent planes or groups are found") {
   expect<CheckError>(
       [](Tensor<f16> x) {
         const Tile tile(8, 16);

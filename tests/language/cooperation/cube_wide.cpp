@@ -1,5 +1,6 @@
 // Cube-wide operations, barriers and shuffles that only some units reach.
 #include <algorithm>
+#include <bit>
 #include <functional>
 
 #include "support/kernels.hpp"
@@ -9,15 +10,17 @@ namespace {
 using namespace cube;
 using namespace testing;
 
-using Attendance = std::function<bool(u32)>;
+using UnitSet = std::function<bool(u32)>;
 
-/// A tail, whole planes, unit 0, every other unit, the last unit of each plane, all but one, and none.
-std::vector<Attendance> attendances() {
+/// The sets that result when these have exited: a tail, whole planes, unit 0, every other unit, the last unit of each
+/// plane, all but one, and none.
+std::vector<UnitSet> active_sets() {
+  const u32 plane = device_plane_dim();
   return {[](u32 unit) { return unit < 44; },
-          [](u32 unit) { return unit / 32 % 2 == 1; },
+          [=](u32 unit) { return unit / plane % 2 == 1; },
           [](u32 unit) { return unit != 0; },
           [](u32 unit) { return unit % 2 == 1; },
-          [](u32 unit) { return unit % 32 < 31; },
+          [=](u32 unit) { return unit % plane < plane - 1; },
           [](u32 unit) { return unit == 97; },
           [](u32) { return true; }};
 }
@@ -29,16 +32,22 @@ TEST_CASE_TEMPLATE("units that have exited take no part in a cube-wide operation
                         const auto own = cast<T>(unit_pos() % 7 + 1);
                         const Vector<T, 2> x{own, -own};
                         const auto first = unit_pos() * results;
-                        out[first] = cube_sum(x), out[first + 1] = cube_min(x);
+                        out[first] = cube_sum(x);
+                        out[first + 1] = cube_min(x);
                         out[first + 2] = cube_reduce(x, [](auto a, auto b) { return max(a, b); });
-                        out[first + 3] = cube_inclusive_sum(x), out[first + 4] = cube_exclusive_sum(x);
+                        out[first + 3] = cube_inclusive_sum(x);
+                        out[first + 4] = cube_exclusive_sum(x);
                       }};
-  for (const Attendance& is_there : attendances()) {
+  for (const UnitSet& is_active : active_sets()) {
     std::vector<u8> stays;
     int total = 0, low = 8, high = 0;
     for (u32 unit = 0; unit < units; ++unit) {
       const int own = static_cast<int>(unit % 7 + 1);
-      if (stays.emplace_back(is_there(unit)) != 0) total += own, low = std::min(low, own), high = std::max(high, own);
+      stays.push_back(is_active(unit));
+      if (!is_active(unit)) continue;
+      total += own;
+      low = std::min(low, own);
+      high = std::max(high, own);
     }
     std::vector<T> want;
     for (int unit = 0, before = 0; unit < static_cast<int>(units); ++unit) {
@@ -53,21 +62,39 @@ TEST_CASE_TEMPLATE("units that have exited take no part in a cube-wide operation
   }
 }
 
-TEST_CASE("any of the 32 planes of the largest cube may have exited") {
-  const auto body = [](Array<u32> a) {
-    exit_if((a[0] >> plane_pos() & 1) == 0);
-    const auto planes = cube_reduce(1U << plane_pos(), [](auto p, auto q) { return p | q; });
-    if_(cube_exclusive_sum(1U) == 0, [&] { a[1] = planes; });
-  };
-  const Kernel kernel{"planes", body};
-  for (const u32 planes : {0x8000'0000U, 0x5a3c'96f1U, ~0U}) {
-    const Buffer<u32> a = device().upload({planes, 0U});
-    device().launch(kernel, {.units = 1024}, a);
-    CHECK(a.download()[1] == planes);
+TEST_CASE("any of the planes of the largest cube may have exited") {
+  static constexpr u32 units = 1024, words = 8;  // a bit for each of up to 256 planes
+  const Kernel kernel{"planes", [](Array<const u32> stays, Array<Vector<u32, words>> seen, Array<u32> ranks) {
+                        exit_if((stays[plane_pos() / 32] >> plane_pos() % 32 & 1) == 0);
+                        Vector<u32, words> own;
+                        own[plane_pos() / 32] = 1U << plane_pos() % 32;
+                        const auto all = cube_reduce(own, [](auto p, auto q) { return p | q; });
+                        const auto rank = cube_exclusive_sum(1U);
+                        ranks[unit_pos()] = rank;
+                        if_(rank == 0, [&] { seen[0] = all; });
+                      }};
+  const u32 plane_size = device_plane_dim(), planes = units / plane_size;
+  const auto is_scattered = [](u32 plane) { return (0x5a3c'96f1U >> plane % 32 & 1) != 0; };
+  const std::function<bool(u32)> plane_sets[] = {[=](u32 plane) { return plane == planes - 1; }, is_scattered,
+                                                 [=](u32 plane) { return plane > planes / 3 && is_scattered(plane); },
+                                                 [](u32) { return true; }};
+  for (const auto& is_active : plane_sets) {
+    std::vector<u32> stays(words), want_ranks(units);
+    u32 rank = 0;
+    for (u32 unit = 0; unit < units; ++unit) {
+      const u32 plane = unit / plane_size;
+      if (!is_active(plane)) continue;
+      stays[plane / 32] |= 1U << plane % 32;
+      want_ranks[unit] = rank++;
+    }
+    const Buffer<u32> seen = device().zeros<u32>(words), ranks = device().zeros<u32>(units);
+    device().launch(kernel, {.units = units}, device().upload(stays), seen, ranks);
+    CHECK(seen.download() == stays);
+    CHECK(ranks.download() == want_ranks);
   }
 }
 
-TEST_CASE("units may exit between the rounds of a loop that holds a cube-wide operation, whatever the Bounds") {
+TEST_CASE("units may exit between the iterations of a loop that holds a cube-wide operation, whatever the Bounds") {
   const auto body = [](Array<u32> a) {
     for (auto round : range(3)) {
       a[unit_pos()] = a[unit_pos()] * 1000 + cube_sum(1U);
@@ -93,7 +120,8 @@ TEST_CASE("units with nothing left to do count as exited") {
       a[i] = cube_sum(1U);
     }
   };
-  want.assign(64, 63), want.resize(104, 39);
+  want.assign(64, 63);
+  want.resize(104, 39);
   want[5] = want[69] = 0;
   CHECK(run_on(std::vector<u32>(104), in_loop, {}, {.units = 64}) == want);
 }
@@ -120,7 +148,7 @@ TEST_CASE("a cube-wide operation or a barrier that live units pass by fails the 
   }
 }
 
-TEST_CASE("a jump parts units only if some of them take it") {
+TEST_CASE("a jump makes units diverge only if some of them take it") {
   const Kernel kernel{"jumps", [](Var<u32> breaker, Var<u32> skipper, Array<u32> a) {
                         for (auto round : range(3)) {
                           if_(unit_pos() % 2 == 1, [&] { break_if(unit_pos() + round == breaker); });
@@ -161,33 +189,34 @@ TEST_CASE("units may exit in another arm than that of a barrier") {
   CHECK(run_on(std::vector<u32>(96), body, {}, {.units = 96}) == want);
 }
 
-TEST_CASE("a plane may wait for another across a branch whose barrier no unit comes to") {
+TEST_CASE("a plane may wait for another across a branch whose barrier no unit reaches") {
   const auto body = [](Array<u32> a) {
     if_(plane_pos() == 0, [&] { loop([&] { break_if(atomic_load(a[0]) != 0); }); });
     if_(unit_pos() >= a.size() * 100, [] { sync_cube(); });
-    if_(unit_pos() == 32, [&] { atomic_store(a[0], 7); });
+    if_(unit_pos() == plane_dim(), [&] { atomic_store(a[0], 7); });
   };
-  CHECK(run_on(std::vector<u32>(1), body, {}, {.units = 64}) == std::vector{7U});
+  CHECK(run_on(std::vector<u32>(1), body, {}, {.units = 2 * device_plane_dim()}) == std::vector{7U});
 }
 
-TEST_CASE("using a value that was shuffled from an absent unit fails the launch") {
+TEST_CASE("using a value that was shuffled from an inactive unit fails the launch") {
   const Kernel kernel{"butterfly", [](Var<u32> count, Var<bool> tests_source, Array<u32> a) {
                         exit_if(unit_pos() >= count);
                         Var<u32> sum = 1;
-                        for (auto step : range(5)) {
+                        for (auto step : range(std::countr_zero(plane_dim()))) {
                           const auto other = plane_shuffle_xor(sum, 1U << step);
                           if_(!tests_source || (unit_pos() ^ 1U << step) < count, [&] { sum += other; });
                         }
                         if_(unit_pos() == 0, [&] { a[0] = sum; });
                       }};
+  const u32 plane = device_plane_dim(), some = plane * 2 / 3;
   const auto run = [&](u32 count, bool tests_source) {
     const Buffer<u32> a = device().zeros<u32>(1);
-    device().launch(kernel, {.units = 32}, count, tests_source, a);
+    device().launch(kernel, {.units = plane}, count, tests_source, a);
     return a.download()[0];
   };
-  CHECK(run(32, false) == 32);
-  CHECK(run(21, true) == 21);
-  check_error<CheckError>([&] { run(21, false); }, {"cube_wide.cpp:", "a lane that is not there"});
+  CHECK(run(plane, false) == plane);
+  CHECK(run(some, true) == some);
+  check_error<CheckError>([&] { run(some, false); }, {"cube_wide.cpp:", "a lane that is not there"});
 
   const auto from_first = [](Array<u32> a) {
     if_(unit_pos() > 0, [&] { a[unit_pos()] = plane_broadcast(unit_pos(), 0); });

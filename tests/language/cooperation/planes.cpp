@@ -9,35 +9,39 @@ namespace {
 using namespace cube;
 using namespace testing;
 
-/// The units that take part in a scene, of a cube of 43: a full plane and one of 11.
+/// Which units are active: all, those that take a branch, or the few of each plane that have not exited.
 enum class Scene { all, branch, exits };
-constexpr u32 scene_units = 43;
-bool takes_part(Scene scene, u32 unit) {
-  return scene == Scene::all || (scene == Scene::branch ? unit % 3 != 0 : unit % 32 < 5);
-}
 
-/// Each unit that takes part replaces its element by `device(element)`. `host(values of its group, its own place in
-/// that)` says what that should be.
+/// A full plane and a partial one: 43 units where a plane has 32.
+u32 scene_units() { return device_plane_dim() + device_plane_dim() / 3 + 1; }
+
+/// Each active unit replaces its element by `on_device(element)`. The expected value is `on_host(the values of the
+/// active units of its plane, its own position among them)`.
 template <class T, class OnDevice, class OnHost>
 void check_plane_op(const std::vector<T>& values, OnDevice on_device, OnHost on_host) {
+  const u32 plane = device_plane_dim(), units = scene_units(), staying = std::min(5U, plane - 1);
   for (const Scene scene : {Scene::all, Scene::branch, Scene::exits}) {
+    const auto is_active = [&](u32 unit) {
+      return scene == Scene::all || (scene == Scene::branch ? unit % 3 != 0 : unit % plane < staying);
+    };
     std::vector<T> want = values;
-    for (u32 unit = 0; unit < scene_units; ++unit) {
+    for (u32 unit = 0; unit < units; ++unit) {
       std::vector<T> group;
       std::size_t own = 0;
-      for (u32 other = unit / 32 * 32; other < std::min(unit / 32 * 32 + 32, scene_units); ++other) {
+      const u32 first = unit / plane * plane;
+      for (u32 other = first; other < std::min(first + plane, units); ++other) {
         if (other == unit) own = group.size();
-        if (takes_part(scene, other)) group.push_back(values[other]);
+        if (is_active(other)) group.push_back(values[other]);
       }
-      if (takes_part(scene, unit)) want[unit] = static_cast<T>(on_host(group, own));
+      if (is_active(unit)) want[unit] = static_cast<T>(on_host(group, own));
     }
     const auto body = [=](Array<T> a) {
       const auto i = unit_pos();
-      if (scene == Scene::exits) exit_if(i % 32 >= 5);
+      if (scene == Scene::exits) exit_if(i % plane_dim() >= staying);
       if_(scene != Scene::branch || i % 3 != 0, [&] { a[i] = cast<T>(on_device(a[i])); });
     };
     CAPTURE(static_cast<int>(scene));
-    CHECK(run_on<T>(values, body, {}, {.cubes = 1, .units = scene_units}) == want);
+    CHECK(run_on<T>(values, body, {}, {.cubes = 1, .units = units}) == want);
   }
 }
 
@@ -45,7 +49,7 @@ void check_plane_op(const std::vector<T>& values, OnDevice on_device, OnHost on_
 template <class T>
 std::vector<T> scene_values() {
   std::vector<T> values;
-  for (u64 unit = 0; unit < scene_units; ++unit)
+  for (u64 unit = 0; unit < scene_units(); ++unit)
     values.push_back(static_cast<T>((unit * 37 % 23 + 1) << (sizeof(T) == 8 ? 35 : 0)));
   return values;
 }
@@ -55,10 +59,10 @@ T sum_of(const std::vector<T>& group, std::size_t count) {
   return std::accumulate(group.begin(), group.begin() + static_cast<std::ptrdiff_t>(count), T{});
 }
 
-TEST_CASE_TEMPLATE("plane reductions and scans see exactly the units that are there", T, i8, u32, u64, f32) {
+TEST_CASE_TEMPLATE("plane reductions and scans see exactly the active units", T, i8, u32, u64, f32) {
   using Group = const std::vector<T>&;
   const std::vector<T> values = scene_values<T>();
-  // min shows a unit that is not there as a zero, which a sum would hide.
+  // min shows an inactive unit as a zero, which a sum would hide.
   check_plane_op(
       values, [](auto x) { return plane_min(x); }, [](Group g, std::size_t) { return std::ranges::min(g); });
   check_plane_op(
@@ -75,7 +79,10 @@ TEST_CASE("plane products, votes, election and the user's own operator") {
       values, [](auto x) { return plane_prod(x | 1) + plane_reduce(x, [](auto a, auto b) { return a ^ b; }); },
       [](Group g, std::size_t) {
         u32 product = 1, parity = 0;
-        for (const u32 x : g) product *= x | 1, parity ^= x;
+        for (const u32 x : g) {
+          product *= x | 1;
+          parity ^= x;
+        }
         return product + parity;
       });
   check_plane_op(
@@ -93,25 +100,50 @@ TEST_CASE("plane products, votes, election and the user's own operator") {
 TEST_CASE("shuffles move whole vectors and all 64 bits, and stop at the plane's ends") {
   const auto body = [](Array<Vector<u64, 2>> a) {
     const auto x = a[unit_pos()];
-    a[unit_pos()] = plane_broadcast(x, 2) + plane_shuffle(x, unit_pos() % 4 + 32) + plane_shuffle_xor(x, 1) +
-                    plane_shuffle_up(x, 3) + plane_shuffle_down(x, unit_pos() % 8) + plane_shuffle_down(x, 32);
+    a[unit_pos()] = plane_broadcast(x, 2) + plane_shuffle(x, unit_pos() % 4 + plane_dim()) + plane_shuffle_xor(x, 1) +
+                    plane_shuffle_up(x, 3) + plane_shuffle_down(x, unit_pos() % 8) + plane_shuffle_down(x, plane_dim());
   };
-  constexpr u32 units = 44;
+  const u32 plane = device_plane_dim(), units = plane + 12;
   const std::vector<u64> values = iota<u64>(std::size_t{2} * units, u64{1} << 40);
   std::vector<u64> want;
   for (u32 i = 0; i < 2 * units; ++i) {
-    const u32 unit = i / 2, first = unit / 32 * 32, end = std::min(first + 32, units);
+    const u32 unit = i / 2, first = unit / plane * plane, end = std::min(first + plane, units);
     const auto of = [&](u32 other) { return values[2 * (other >= first && other < end ? other : unit) + i % 2]; };
     want.push_back(of(first + 2) + of(first + unit % 4) + of(unit ^ 1) + of(unit - 3) + of(unit + unit % 8) + of(unit));
   }
   CHECK(run_on<u64>(values, body, {}, {.cubes = 1, .units = units}) == want);
 }
 
+TEST_CASE("a ballot has the bit of each unit, up to the last of the plane") {
+  const auto body = [](Array<u64> a) {
+    if_(unit_pos() != 1, [&] { a[unit_pos()] = plane_ballot(unit_pos() % 2 == 1); });
+  };
+  const u32 plane = device_plane_dim();
+  std::vector<u64> want(plane, 0xaaaa'aaaa'aaaa'aaa8 & ~u64{0} >> (64 - plane));
+  want[1] = 0;
+  CHECK(run_on(std::vector<u64>(plane), body, {}, {.units = plane}) == want);
+}
+
+TEST_CASE("a shuffle up or down from an inactive unit gives the unit's own value") {
+  const auto is_active = [](auto unit) { return unit % 3 != 0; };
+  const auto body = [=](Array<u32> a) {
+    const auto unit = unit_pos();
+    if_(is_active(unit), [&] { a[unit] = plane_shuffle_up(unit, 1) * 100 + plane_shuffle_down(unit, 2); });
+  };
+  const u32 plane = device_plane_dim();
+  std::vector<u32> want(plane);
+  for (u32 unit = 0; unit < plane; ++unit) {
+    const auto from = [&](u32 source) { return source < plane && is_active(source) ? source : unit; };
+    if (is_active(unit)) want[unit] = from(unit - 1) * 100 + from(unit + 2);
+  }
+  CHECK(run_on(std::vector<u32>(plane), body, {}, {.units = plane}) == want);
+}
+
 TEST_CASE("votes on vectors go lane by lane") {
   const auto body = [](Array<Vector<u32, 2>> a) {
     const Vector<u32, 2> x{unit_pos(), 1};
     const auto votes = cast<u32>(plane_all(x == 1)) + 2 * cast<u32>(plane_any(x == 2));
-    if_(plane_elect(), [&] { a[0] = votes; });
+    if_(plane_elect() && plane_pos() == 0, [&] { a[0] = votes; });
   };
   CHECK(run_on<u32>({0, 0}, body, {}, {.cubes = 1, .units = 7}) == std::vector<u32>{2, 1});
 }
@@ -128,9 +160,12 @@ TEST_CASE("in a loop, a plane operation is over the units that are in the same i
     }
     a[unit] = a[unit] * 10 + plane_sum(1U);
   };
-  // Rounds 0 to 6 have 7, 3, 5, 3, 2, 1 and 1 units.
+  // In one plane, iterations 0 to 6 have 7, 3, 5, 3, 2, 1 and 1 units. With planes of 4, those of the first plane have
+  // 3, 1 and 1, and those of the second 4, 2, 4, 3, 2, 1 and 1.
+  const std::vector<u32> in_one_plane = {8, 78, 78, 7358, 7538, 735328, 758, 73532118};
+  const std::vector<u32> in_two_planes = {4, 34, 34, 3114, 4434, 424324, 444, 42432114};
   CHECK(run_on<u32>(std::vector<u32>(8), body, {}, {.cubes = 1, .units = 8}) ==
-        std::vector<u32>{8, 78, 78, 7358, 7538, 735328, 758, 73532118});
+        (device_plane_dim() >= 8 ? in_one_plane : in_two_planes));
 }
 
 TEST_CASE("cube-wide operations work for any shape of cube, and again in a loop") {
@@ -138,8 +173,11 @@ TEST_CASE("cube-wide operations work for any shape of cube, and again in a loop"
     const Slice<i64> own = a.slice(unit_pos() * 6, unit_pos() * 6 + 6);
     for (auto round : range<i64>(2)) {
       const auto x = cast<i64>(unit_pos()) * round + 3;
-      own[0] = cube_sum(x), own[1] = cube_min(x), own[2] = cube_max(x);
-      own[3] = cube_inclusive_sum(x), own[4] = cube_exclusive_sum(x);
+      own[0] = cube_sum(x);
+      own[1] = cube_min(x);
+      own[2] = cube_max(x);
+      own[3] = cube_inclusive_sum(x);
+      own[4] = cube_exclusive_sum(x);
       own[5] = cube_reduce(x, [](auto p, auto q) { return p ^ q; });
     }
   };
@@ -169,7 +207,8 @@ TEST_CASE("all units get the same sum, also where a product could be fused into 
   const auto check_agreement = [&](auto reduce) {
     const auto body = [=](Array<f32> a) { a[unit_pos()] = reduce(a[unit_pos()] * 1.1f); };
     const std::vector<f32> sums = run_on(values, body, {}, {.cubes = 1, .units = 256});
-    for (std::size_t i = 0; i < sums.size(); ++i) CHECK(sums[i] == sums[i / 32 * 32]);
+    const u32 plane = device_plane_dim();
+    for (std::size_t i = 0; i < sums.size(); ++i) CHECK(sums[i] == sums[i / plane * plane]);
   };
   check_agreement([](auto x) { return plane_sum(x); });
   check_agreement([](auto x) { return plane_reduce(x, [](auto a, auto b) { return a + b; }); });

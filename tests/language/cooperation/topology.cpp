@@ -1,4 +1,4 @@
-// Where each unit finds itself in a launch.
+// The position of each unit in a launch.
 #include <array>
 
 #include "support/kernels.hpp"
@@ -14,7 +14,7 @@ static_assert(std::same_as<value_t<decltype(absolute_pos())>, usize> &&
               std::same_as<value_t<decltype(unit_pos())>, u32>);
 static_assert(std::same_as<decltype(cube_dim()), u32> && std::integral<decltype(plane_dim())>);
 
-TEST_CASE("every unit knows its place, with x fastest") {
+TEST_CASE("every unit knows its position, with x fastest") {
   const Kernel locate{"locate", [](Array<u64> out) {
                         const std::vector<Var<u64>> facts = {
                             unit_pos_x(), unit_pos_y(),     unit_pos_z(),     unit_pos(),       cube_pos_x(),
@@ -24,6 +24,7 @@ TEST_CASE("every unit knows its place, with x fastest") {
                             plane_pos(),  unit_pos_plane()};
                         for (u32 k = 0; k < facts.size(); ++k) out[absolute_pos() * facts.size() + k] = facts[k];
                       }};
+  const u64 plane = device_plane_dim();
   for (const Launch& launch : {Launch{{2, 3, 4}, {5, 3, 3}}, Launch{{3}, {40}}, Launch{{1, 1, 2}, {1, 7}},
                                Launch{{1, 2}, {1, 1, 33}}, one_unit}) {
     const Dim3 &c = launch.cubes, &u = launch.units;
@@ -35,7 +36,8 @@ TEST_CASE("every unit knows its place, with x fastest") {
         const u64 cx = cube % c.x, cy = cube / c.x % c.y, cz = cube / c.x / c.y;
         expected.insert(expected.end(), {ux, uy, uz, unit, cx, cy, cz, cube});
         expected.insert(expected.end(), {u.x, u.y, u.z, units, c.x, c.y, c.z, cubes});
-        expected.insert(expected.end(), {cx * u.x + ux, cy * u.y + uy, cz * u.z + uz, 32, unit / 32, unit % 32});
+        expected.insert(expected.end(),
+                        {cx * u.x + ux, cy * u.y + uy, cz * u.z + uz, plane, unit / plane, unit % plane});
       }
     }
     const Buffer<u64> out = device().zeros<u64>(expected.size());

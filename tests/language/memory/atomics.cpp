@@ -96,20 +96,21 @@ TEST_CASE("a plane can wait for a later one, in every order and scope") {
       fence(Order::release, Scope::system);
       atomic_store(a[3], 1, Order::seq_cst);
     });
-    if_(unit_pos() == 32, [&] {
+    if_(unit_pos() == plane_dim(), [&] {
       a[1] = 41;
       atomic_store(a[0], 1, Order::release, Scope::cube);
       while_([&] { return atomic_add(a[3], 0, Order::seq_cst) == 0; }, [] {});
       a[4] = a[2];
     });
   };
-  CHECK(run_on<u32>(std::vector<u32>(5), body, {}, {.cubes = 1, .units = 64}) == std::vector<u32>{1, 41, 42, 1, 42});
+  CHECK(run_on<u32>(std::vector<u32>(5), body, {}, {.units = 2 * device_plane_dim()}) ==
+        std::vector<u32>{1, 41, 42, 1, 42});
 }
 
 TEST_CASE("a plane can wait for a later one in a counted loop, which it leaves by a break or an exit") {
   const auto body = [](Array<u32> a) {
     for (const u32 plane : {0, 1}) {
-      if_(unit_pos() == 32 * plane, [&] {
+      if_(unit_pos() == plane_dim() * plane, [&] {
         for ([[maybe_unused]] const auto round : range(100'000)) {
           if_(atomic_load(a[2]) != 0, [&] {
             a[plane] = 1;
@@ -118,9 +119,9 @@ TEST_CASE("a plane can wait for a later one in a counted loop, which it leaves b
         }
       });
     }
-    if_(unit_pos() == 64, [&] { atomic_store(a[2], 1); });
+    if_(unit_pos() == 2 * plane_dim(), [&] { atomic_store(a[2], 1); });
   };
-  CHECK(run_on<u32>({0, 0, 0}, body, {}, {.units = 96}) == std::vector<u32>{1, 1, 1});
+  CHECK(run_on<u32>({0, 0, 0}, body, {}, {.units = 3 * device_plane_dim()}) == std::vector<u32>{1, 1, 1});
 }
 
 TEST_CASE("atomics are checked like any access, on lanes too") {

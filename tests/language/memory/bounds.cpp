@@ -57,7 +57,7 @@ auto bounded_access(Bounds bounds) {
 }
 
 template <class Index>
-void check_bounds(Bounds bounds, std::initializer_list<Index> outside) {
+void check_accesses(Bounds bounds, std::initializer_list<Index> outside) {
   constexpr u32 untouched_sum = 5 * 10 + 6 * 28;
   const std::vector<u32> untouched = {7, 1, 2, 3, 4, 7};
   const auto kernel = bounded_access<Index>(bounds);
@@ -93,9 +93,9 @@ void check_bounds(Bounds bounds, std::initializer_list<Index> outside) {
 }
 
 void check_bounds_of_every_index(Bounds bounds) {
-  check_bounds<i8>(bounds, {4, -1, -128});
-  check_bounds<u32>(bounds, {4, 0x40000001, 0xffffffff});
-  check_bounds<i64>(bounds, {4, -1, (i64{1} << 32) + 1, INT64_MIN});
+  check_accesses<i8>(bounds, {4, -1, -128});
+  check_accesses<u32>(bounds, {4, 0x40000001, 0xffffffff});
+  check_accesses<i64>(bounds, {4, -1, (i64{1} << 32) + 1, INT64_MIN});
 }
 
 bool runs_on_check() { return device().name().starts_with("check"); }
@@ -180,6 +180,28 @@ TEST_CASE("host indices, axes, empty containers and compound assignments are che
   }
 }
 
+TEST_CASE("check_bounds fails the launch with the author's message, whatever the Bounds") {
+  const int line = __LINE__ + 2;
+  const auto body = [](Var<i64> row, Array<u32> a) {
+    if_(check_bounds(row, a.size() - 1, "row {} is not one of the {size} rows"), [&] { a[row] = 7; });
+    a[3] = cast<u32>(check_bounds(cast<u8>(row), 256, "byte {}"));
+  };
+  for (const Bounds bounds : {Bounds::report, Bounds::mask, Bounds::unchecked}) {
+    const auto run = [&](i64 row) {
+      const Buffer<u32> a = device().zeros<u32>(4);
+      device().launch(Kernel{"rows", body, {.bounds = bounds}}, one_unit, row, a);
+      return a.download();
+    };
+    CHECK(run(2) == std::vector<u32>{0, 0, 7, 1});
+    for (const i64 row : {i64{3}, i64{-1}, i64{1} << 32}) {
+      check_error<BoundsError>([&] { run(row); }, {"bounds.cpp:" + std::to_string(line),
+                                                   "row " + std::to_string(row) + " is not one of the 3 rows"});
+    }
+  }
+  check_error<TraceError>([] { probe([](Probe& p) { check_bounds(p.data[0], 3, "too large"); }); },
+                          {"bounds.cpp:", "too large", "{}"});
+}
+
 TEST_CASE("an empty buffer has no element") {
   const auto copy = [](Array<Vector<u32>> from, Array<Vector<u32>> to) {
     to[0] = from[0];
@@ -202,13 +224,13 @@ TEST_CASE("a failed read ends a loop that waits for a value, and holds up no bar
     a[0] = i;
   };
   const auto leave = [](Array<u32> a) {
-    if_(unit_pos() == 40, [&] {
+    if_(unit_pos() == plane_dim() + plane_dim() / 4, [&] {
       a[9] = 1;
       exit_();
     });
     sync_cube();
   };
-  const Launch two_planes{.cubes = {1}, .units = {64}};
+  const Launch two_planes{.units = 2 * device_plane_dim()};
   check_error<BoundsError>([&] { run_on<u32>({1, 5, 3}, search, {}, two_planes); }, {"size 3"});
   check_error<BoundsError>([&] { run_on<u32>({1, 5, 3}, leave, {}, two_planes); }, {"index 9"});
 }
@@ -246,10 +268,10 @@ TEST_CASE("a loop that waits for a unit whose access failed still ends") {
 TEST_CASE("a loop ends although the unit whose access failed is waiting behind it") {
   const auto body = [](Array<u32> a) {
     const SharedMemory<u32> step(1);
-    if_(unit_pos() == 32, [&] { step[0] = a[a.size()]; });
+    if_(unit_pos() == plane_dim(), [&] { step[0] = a[a.size()]; });
     sync_cube();
     if_(unit_pos() == 0, [&] { while_([&] { return atomic_add(a[0], step[0]) < 100; }, [] {}); });
     sync_cube();
   };
-  check_error<BoundsError>([&] { run_on<u32>({0, 0}, body, {}, {.units = 64}); }, {"index 2"});
+  check_error<BoundsError>([&] { run_on<u32>({0, 0}, body, {}, {.units = 2 * device_plane_dim()}); }, {"index 2"});
 }

@@ -25,6 +25,35 @@ Var<u32> trace_of(Tensor<const u32> matrix) {
   return trace;
 }
 
+template <class T>
+Var<T> corner_of(const Tensor<const T>& matrix) {
+  return matrix(matrix.shape(0) - 1, matrix.shape(1) - 1);
+}
+
+template <class T>
+Var<T> last_of(Array<const T> values) {
+  return values[values.size() - 1];
+}
+
+template <class T>
+void clear_first(Slice<T> values) {
+  values[0] = 0;
+}
+
+/// A user's class that has a container as its base.
+struct Histogram : SharedMemory<u32> {
+  Histogram() : SharedMemory(4) {}
+};
+
+/// Whether argument-dependent lookup finds a function of `cube::detail`.
+template <class X>
+concept ExposesInternals = requires(const X& x) {
+  evaluated(x);
+};
+static_assert(!ExposesInternals<Var<f32>> && !ExposesInternals<decltype(std::declval<Tensor<f32>>()[0] + 1)>);
+
+static_assert(!std::convertible_to<Tensor<const f32>, Tensor<f32>> && !std::convertible_to<Slice<f32>, Tensor<f32>>);
+static_assert(!std::default_initializable<Slice<f32>> && !std::default_initializable<Tensor<const f32>>);
 static_assert(std::convertible_to<Array<f32>, Array<const f32>> && std::convertible_to<Tensor<f32>, Slice<const f32>>);
 static_assert(!std::convertible_to<Array<const f32>, Slice<f32>> && !std::convertible_to<Array<f32>, Slice<f64>>);
 static_assert(std::same_as<value_t<decltype(std::declval<Array<const f32>>().size())>, usize>);
@@ -46,6 +75,27 @@ TEST_CASE("one helper serves every container") {
     p.equal(trace_of(local.view({2, 2})), 101);
     shared.unchecked(p.opaque(1)) = local.unchecked(1) + p.data.unchecked(p.opaque<u8>(7));
     p.equal(shared[1], 118);
+  });
+}
+
+TEST_CASE("a template that takes a read-only container deduces its element type from a writable one") {
+  probe([](Probe& p) {
+    Tensor<u32> matrix = p.data.view({2, 3});
+    p.equal(corner_of(matrix), 15);
+    p.equal(last_of(p.data), 17);
+    matrix = p.data.slice(1, 8).view({2, 2});
+    clear_first(matrix);
+    const Tensor<const u32> read_only = cached(matrix, Cache::normal);
+    p.equal(corner_of(read_only), 14);
+    p.equal(read_only(0, 0), 0);
+  });
+}
+
+TEST_CASE("a class may derive from a container") {
+  probe([](Probe& p) {
+    const Histogram counts;
+    count_up_in(counts, 1);
+    p.equal(total_of(Histogram(counts)), 10);
   });
 }
 

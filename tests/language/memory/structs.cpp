@@ -351,7 +351,7 @@ TEST_CASE("what only tracing can find wrong with a struct") {
                           {"index 2", "std::array of size 2"});
   // The field stands in for one of a packed struct, which the host could not measure without upsetting sanitizers.
   const auto packed = [](Array<u64> a) {
-    detail::record::parts_at(detail::Access::place(a[0]), {detail::Field{1, detail::Scalar::u32}});
+    detail::record::parts_at(detail::Access::lvalue(a[0]), {detail::Field{1, detail::Scalar::u32}});
   };
   check_error<TraceError>([&] { run_on<u64>({0}, packed); }, {"u32 at byte 1", "packed"});
   check_error<TraceError>([] { run_on<Backwards>({{}}, [](Array<Backwards> a) {

@@ -1,4 +1,5 @@
 // 16- and 8-bit floats in kernels give the bits that the host's classes give.
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <random>
@@ -112,7 +113,8 @@ TEST_CASE_TEMPLATE("16-bit floats are arguments, literals, plane values and atom
                       }};
   const Buffer<T> a = device().upload(std::vector<T>(5, T(1)));
   device().launch(kernel, {.units = 10}, a, T(0.5), 2);
-  check_same_floats(a.download(), {T(1), T(6), T(1), T(17), T(255)});
+  const u32 first_plane = std::min(10U, device_plane_dim());
+  check_same_floats(a.download(), {T(1), T(6), T(1), T(first_plane * 0.5 + (first_plane - 1) + 3), T(255)});
 }
 
 TEST_CASE("a host number that would become infinite in a small float is refused") {

@@ -14,8 +14,9 @@ namespace cube::detail::record {
 /// whatever the device conditions around it, so an assignment in any other region throws.
 class DeclaringRegion {
  public:
-  DeclaringRegion() : region_(Trace::current().region) {}
-  DeclaringRegion(const DeclaringRegion&) : DeclaringRegion() {}
+  /// Outside a kernel this does not throw, and leaves that to the container's constructor, which knows the user's line.
+  DeclaringRegion() : region_(active_trace != nullptr ? active_trace->region : ir::no_id) {}
+  DeclaringRegion(const DeclaringRegion&) : region_(Trace::current().region) {}
   DeclaringRegion& operator=(const DeclaringRegion&) {  // NOLINT(bugprone-unhandled-self-assignment): it copies nothing
     if (const Trace& trace = Trace::current(); trace.region != region_) {
       trace.fail(

@@ -76,11 +76,12 @@ class Barriers {
 /// One of the 15 hardware barriers other than that of `sync_cube()`. A plane must arrive at it with all of its units.
 class NamedBarrier {
  public:
-  /// `name` is from 0 to 14. The waiting units are released per_phase time that `units` units have arrived.
-  NamedBarrier(proxy::Index name, proxy::Count units)
-      : name_(detail::to_handle(detail::recorded(detail::record::checked_index(name.value, 15, "NamedBarrier") + 1))),
-        units_(units.checked("the units at a NamedBarrier", plane_dim(), cube_dim(), plane_dim())) {
-    detail::record::require_tensor_cores("NamedBarrier");
+  /// `name` is from 0 to 14. The waiting units are released each time that `units` units have arrived.
+  NamedBarrier(proxy::Index name, proxy::Count units) {
+    using namespace detail;
+    record::require_tensor_cores("NamedBarrier");
+    name_ = to_handle(recorded(record::checked_index(name.value, 15, "NamedBarrier") + 1));
+    units_ = units.checked("the units at a NamedBarrier", plane_dim(), cube_dim(), plane_dim());
   }
 
   /// Arrives and waits.

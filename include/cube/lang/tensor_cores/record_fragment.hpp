@@ -93,10 +93,12 @@ class FragmentState {
     Trace& trace = Trace::current();
     std::vector<ir::Value> at;
     for (const proxy::Index& index : corner) at.push_back(index.value);
-    if (at.size() < 2) trace.fail({"a corner needs a row and a column. Give a tensor of rank 2 or more, and them all"});
+    if (at.size() < 2)
+      trace.fail(
+          {"a corner needs a row and a column. Give a tensor of rank 2 or more, and a coordinate for each axis"});
     const auto offset_from = [&](ir::Value start, u32 k, u32 ir::Position::*axis) {
-      const Scalar registers = trace.type(start).scalar;
-      const Scalar wide = bytes_of(registers) >= 4 ? registers : Scalar::i32;
+      const Scalar given = trace.type(start).scalar;
+      const Scalar wide = bytes_of(given) >= 4 ? given : Scalar::i32;
       return trace.value(Op::saturating_add,
                          {trace.cast(start, wide), trace.cast(recorded(coordinate(k, axis)), wide)});
     };
