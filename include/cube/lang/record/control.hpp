@@ -23,7 +23,7 @@ struct Body {
 
   FunctionRef<Result()> run;
   bool has_captures;
-  bool has_user_code;  ///< For an arm of `select`: whether the user wrote a lambda, and not a as_unsigned value.
+  bool has_user_code;  ///< For an arm of `select`: whether the user wrote a lambda, and not a plain value.
 };
 
 /// Records `body` as the contents of `region`. Returns false if it was skipped.
