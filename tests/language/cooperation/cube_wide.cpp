@@ -192,7 +192,7 @@ TEST_CASE("units may exit in another arm than that of a barrier") {
 TEST_CASE("a plane may wait for another across a branch whose barrier no unit reaches") {
   const auto body = [](Array<u32> a) {
     if_(plane_pos() == 0, [&] { loop([&] { break_if(atomic_load(a[0]) != 0); }); });
-    if_(unit_pos() >= a.size() * 100, [] { sync_cube(); });
+    if_(unit_pos() >= a.size() * 1000, [] { sync_cube(); });
     if_(unit_pos() == plane_dim(), [&] { atomic_store(a[0], 7); });
   };
   CHECK(run_on(std::vector<u32>(1), body, {}, {.units = 2 * device_plane_dim()}) == std::vector{7U});
