@@ -1,11 +1,12 @@
-// The race detector against happens-before as the manual defines it, worked out from the whole history.
+// The race detector against happens-before as the manual defines it, computed from the whole history.
 #include <doctest/doctest.h>
 
 #include <algorithm>
 #include <bitset>
 #include <cstdlib>
-#include <cube/devices/check/races.hpp>
+#include <cube/devices/check/checks/race_detector.hpp>
 #include <map>
+#include <numeric>
 #include <random>
 #include <sstream>
 #include <vector>
@@ -15,31 +16,32 @@ namespace random_races {
 using namespace cube;
 using namespace cube::detail::check;
 
-constexpr u32 max_accesses = 1024, units_per_cube = 96, place_count = 4;
-using Past = std::bitset<max_accesses>;
+constexpr u32 max_accesses = 1024, units_per_cube = 3 * 64, place_count = 4;
+using AccessSet = std::bitset<max_accesses>;
 
-enum class Act { load, store, atomic_load, atomic_store, atomic_update };
+enum class Operation { load, store, atomic_load, atomic_store, atomic_update };
 
 struct Access {
-  Act act;
+  Operation operation;
   u32 place, unit, site;
   Order order;
   Scope scope;
   u32 cube = 0;
   u64 time = 0;
 
-  bool is_atomic() const { return act != Act::load && act != Act::store; }
-  bool writes() const { return act != Act::load && act != Act::atomic_load; }
-  bool reads_atomically() const { return act == Act::atomic_load || act == Act::atomic_update; }
+  bool is_atomic() const { return operation != Operation::load && operation != Operation::store; }
+  bool writes() const { return operation != Operation::load && operation != Operation::atomic_load; }
+  bool reads_atomically() const { return operation == Operation::atomic_load || operation == Operation::atomic_update; }
   bool is_shared() const { return place == 0; }
-  Touch touch() const {
-    if (!is_atomic()) return writes() ? Touch::write : Touch::read;
-    if (scope == Scope::cube && !is_shared()) return writes() ? Touch::near_write : Touch::near_read;
-    return writes() ? Touch::atomic_write : Touch::atomic_read;
+  AccessKind kind() const {
+    if (!is_atomic()) return writes() ? AccessKind::write : AccessKind::read;
+    if (scope == Scope::cube && !is_shared())
+      return writes() ? AccessKind::cube_atomic_write : AccessKind::cube_atomic_read;
+    return writes() ? AccessKind::atomic_write : AccessKind::atomic_read;
   }
 };
 
-/// Each unit has the set of all accesses that happen before its next.
+/// The reference: each unit holds the set of all the accesses that happen before its next one.
 class Oracle {
  public:
   std::vector<Access> history;
@@ -50,8 +52,8 @@ class Oracle {
     sequences_[0].clear();
   }
 
-  void meet(const std::vector<u32>& units) {
-    Past all;
+  void synchronize(const std::vector<u32>& units) {
+    AccessSet all;
     for (const u32 u : units) all |= units_[u].past;
     for (const u32 u : units) units_[u].past = all;
   }
@@ -62,8 +64,8 @@ class Oracle {
     if (releases(order)) unit.fences.push_back({unit.past, cube_, scope != Scope::cube});
   }
 
-  std::vector<Access> rivals(const Access& now) const {
-    Past past = units_[now.unit].past;
+  std::vector<Access> races(const Access& now) const {
+    AccessSet past = units_[now.unit].past;
     if (now.reads_atomically() && acquires(now.order)) past |= acquired(sequences_[now.place], now.scope);
     std::vector<Access> found;
     for (std::size_t i = 0; i < history.size(); ++i) {
@@ -80,7 +82,7 @@ class Oracle {
     Unit& unit = units_[now.unit];
     std::vector<Release>& sequence = sequences_[now.place];
     const auto narrowed = [&](Release release) {
-      release.is_wide &= now.scope != Scope::cube;
+      release.is_device_scope &= now.scope != Scope::cube;
       return release;
     };
     now.cube = cube_;
@@ -90,7 +92,7 @@ class Oracle {
       for (const Release& release : sequence) unit.seen.push_back(narrowed(release));
       if (acquires(now.order)) unit.past |= acquired(sequence, now.scope);
     }
-    if (now.act == Act::store || now.act == Act::atomic_store) sequence.clear();
+    if (now.operation == Operation::store || now.operation == Operation::atomic_store) sequence.clear();
     if (!now.is_atomic() || !now.writes()) return;
     for (const Release& release : unit.fences) sequence.push_back(narrowed(release));
     if (releases(now.order)) sequence.push_back(narrowed({unit.past, cube_, true}));
@@ -98,22 +100,22 @@ class Oracle {
 
  private:
   struct Release {
-    Past past;
+    AccessSet past;
     u32 cube;
-    bool is_wide;
+    bool is_device_scope;
   };
   struct Unit {
-    Past past;
+    AccessSet past;
     std::vector<Release> fences, seen;
   };
 
   static bool acquires(Order order) { return order == Order::acquire || order >= Order::acq_rel; }
   static bool releases(Order order) { return order == Order::release || order >= Order::acq_rel; }
 
-  Past acquired(const std::vector<Release>& releases, Scope scope) const {
-    Past all;
+  AccessSet acquired(const std::vector<Release>& releases, Scope scope) const {
+    AccessSet all;
     for (const Release& release : releases) {
-      if (release.cube == cube_ || (release.is_wide && scope != Scope::cube)) all |= release.past;
+      if (release.cube == cube_ || (release.is_device_scope && scope != Scope::cube)) all |= release.past;
     }
     return all;
   }
@@ -126,13 +128,14 @@ class Oracle {
 /// Most accesses that would race go to a copy of the detector, so that long histories stay free of races.
 class Trial {
  public:
-  explicit Trial(u32 seed) : random_(seed) {
-    for (u32 i = 0, count = 2 + below(14); i < count; ++i) cast_.push_back(below(3) * 32 + below(8));
-    for (auto& habits : habits_) {
-      for (u32 i = 0, count = 1 + below(3); i < count; ++i) habits.push_back(any_access());
+  Trial(u32 seed, u32 plane_dim) : random_(seed), plane_dim_(plane_dim) {
+    for (u32 i = 0, count = 2 + below(14); i < count; ++i)
+      acting_units_.push_back(below(3) * plane_dim + plane_dim - 1 - below(std::min(plane_dim, 8u)));
+    for (auto& usual : usual_accesses_) {
+      for (u32 i = 0, count = 1 + below(3); i < count; ++i) usual.push_back(any_access());
     }
     // The last place passes messages often enough for cubes to be ordered.
-    habits_[place_count - 1] = {{Act::atomic_update, 0, 0, 0, order(Order::acq_rel), Scope::device}};
+    usual_accesses_[place_count - 1] = {{Operation::atomic_update, 0, 0, 0, order(Order::acq_rel), Scope::device}};
   }
 
   /// What the detector got wrong, or nothing.
@@ -140,16 +143,20 @@ class Trial {
     const u32 cubes = 1 << below(6), barriers = below(8), plane_barriers = below(20), fences = below(20);
     for (u32 step = 0; step < 600 && error_.empty(); ++step) {
       if (step == 0 || below(600) < cubes - 1) {
-        clocks_.begin_cube(), clocks_.forget(memory_, 1), oracle_.begin_cube();
+        clocks_.begin_cube();
+        clocks_.overwrite(memory_, 1);
+        oracle_.begin_cube();
       } else if (below(100) < barriers) {
-        std::vector<u32> all;
-        for (u32 u = 0; u < units_per_cube; ++u) all.push_back(u);
-        clocks_.open_barrier(), oracle_.meet(all);
-      } else if (ordering_ != Ordering::none && below(100) < plane_barriers) {
+        std::vector<u32> all(units_per_cube);
+        std::iota(all.begin(), all.end(), 0);
+        clocks_.sync_cube();
+        oracle_.synchronize(all);
+      } else if (synchronization_ != Synchronization::cube_barriers && below(100) < plane_barriers) {
         sync_plane();
-      } else if (ordering_ == Ordering::atomics && below(100) < fences) {
+      } else if (synchronization_ == Synchronization::release_acquire && below(100) < fences) {
         const Access like = any_access();
-        clocks_.fence(like.unit, like.order, like.scope), oracle_.fence(like.unit, like.order, like.scope);
+        clocks_.fence(like.unit, like.order, like.scope);
+        oracle_.fence(like.unit, like.order, like.scope);
       } else {
         access();
       }
@@ -159,73 +166,80 @@ class Trial {
 
  private:
   u32 below(std::size_t end) { return static_cast<u32>(random_() % end); }
-  Order order(Order wanted) const { return ordering_ == Ordering::atomics ? wanted : Order::relaxed; }
+  Order order(Order wanted) const {
+    return synchronization_ == Synchronization::release_acquire ? wanted : Order::relaxed;
+  }
 
   Access any_access() {
-    return {static_cast<Act>(below(5)),          below(place_count),          cast_[below(cast_.size())], below(5),
-            order(static_cast<Order>(below(5))), static_cast<Scope>(below(3))};
+    return {static_cast<Operation>(below(5)),           below(place_count),
+            acting_units_[below(acting_units_.size())], below(5),
+            order(static_cast<Order>(below(5))),        static_cast<Scope>(below(3))};
   }
 
   void sync_plane() {
     const u32 plane = below(3);
-    const Mask mask = below(2) == 0 ? ~u32{0} : static_cast<u32>(random_());
+    const Mask whole = ~Mask{0} >> (64 - plane_dim_), mask = below(2) == 0 ? whole : whole & random_();
     std::vector<u32> units;
-    for_each_unit(mask, [&](u32 u) { units.push_back(plane * 32 + u); });
-    clocks_.sync_plane(plane, mask, units.size() == 32), oracle_.meet(units);
+    for (const u32 u : EachUnit{mask}) units.push_back(plane * plane_dim_ + u);
+    clocks_.sync_plane(plane, mask, mask == whole);
+    oracle_.synchronize(units);
   }
 
   void access() {
     Access now = any_access();
     if (below(10) != 0) {
-      const Access& habit = habits_[now.place][below(habits_[now.place].size())];
-      now.act = habit.act, now.order = habit.order, now.scope = habit.scope;
-      if (below(4) != 0) now.site = habit.site;
+      const Access& usual = usual_accesses_[now.place][below(usual_accesses_[now.place].size())];
+      now.operation = usual.operation;
+      now.order = usual.order;
+      now.scope = usual.scope;
+      if (below(4) != 0) now.site = usual.site;
     }
-    if (now.act == Act::atomic_load && now.order == Order::release) now.order = Order::acquire;
-    const std::vector<Access> rivals = oracle_.rivals(now);
-    if (!rivals.empty() && below(100) >= racy_) {
+    if (now.operation == Operation::atomic_load && now.order == Order::release) now.order = Order::acquire;
+    const std::vector<Access> races = oracle_.races(now);
+    if (!races.empty() && below(100) >= racy_percent_) {
       const Clocks before = clocks_;
       RaceDetector copy = detector_;
-      Cell cell = cells_[now.place];
-      visit(copy, cell, now, rivals);
+      ShadowCell cell = cells_[now.place];
+      record(copy, cell, now, races);
       clocks_ = before;
       return;
     }
-    visit(detector_, cells_[now.place], now, rivals);
-    has_raced_[now.place] |= !rivals.empty();
+    record(detector_, cells_[now.place], now, races);
+    has_raced_[now.place] |= !races.empty();
     oracle_.access(now);
   }
 
-  void visit(RaceDetector& detector, Cell& cell, Access& now, const std::vector<Access>& rivals) {
+  void record(RaceDetector& detector, ShadowCell& cell, Access& now, const std::vector<Access>& races) {
     const u8* const place = memory_ + now.place;
-    if (now.act == Act::store || now.act == Act::atomic_store) clocks_.overwrite(place, 1);
-    if (now.reads_atomically()) clocks_.read(place, now.unit, now.order, now.scope);
+    if (now.operation == Operation::store || now.operation == Operation::atomic_store) clocks_.overwrite(place, 1);
+    if (now.reads_atomically()) clocks_.atomic_read(place, now.unit, now.order, now.scope);
     now.time = clocks_.now();
-    detector.visit(cell, {now.time, now.unit, static_cast<u64>(now.touch()), now.site},
-                   now.is_shared() ? clocks_.barrier_opened() : 1);
-    if (now.is_atomic() && now.writes()) clocks_.write(place, now.unit, now.order, now.scope);
+    detector.record(cell, {now.time, now.unit, static_cast<u64>(now.kind()), now.site},
+                    now.is_shared() ? clocks_.last_barrier() : 1);
+    if (now.is_atomic() && now.writes()) clocks_.atomic_write(place, now.unit, now.order, now.scope);
 
     const std::string which = " at access " + std::to_string(oracle_.history.size());
-    if (!rivals.empty() && detector.rivals.empty() && !has_raced_[now.place]) error_ = "a missed race" + which;
-    for (const Visit told : std::exchange(detector.rivals, {})) {
+    if (!races.empty() && detector.races.empty() && !has_raced_[now.place]) error_ = "a missed race" + which;
+    for (const AccessRecord reported : std::exchange(detector.races, {})) {
       bool is_true = false;
-      for (const Access& old : rivals)
-        is_true |=
-            old.time == told.time && old.unit == told.unit && old.site == told.site && old.touch() == told.touch();
+      for (const Access& old : races)
+        is_true |= old.time == reported.time && old.unit == reported.unit && old.site == reported.site &&
+                   old.kind() == reported.kind();
       if (!is_true) error_ = "a false alarm" + which;
     }
   }
 
-  std::mt19937 random_;
-  const Ordering ordering_ = static_cast<Ordering>(std::min(below(5), 2u));
-  const u32 racy_ = below(4) == 0 ? 30 : 0;  // the percentage of racing accesses that stay
-  std::vector<u32> cast_;
-  std::vector<Access> habits_[place_count];
+  std::mt19937_64 random_;
+  const u32 plane_dim_;
+  const Synchronization synchronization_ = static_cast<Synchronization>(std::min(below(5), 2u));
+  const u32 racy_percent_ = below(4) == 0 ? 30 : 0;  // the percentage of racing accesses that stay
+  std::vector<u32> acting_units_;
+  std::vector<Access> usual_accesses_[place_count];
   Oracle oracle_;
-  Clocks clocks_{units_per_cube, 32};
-  RaceDetector detector_{clocks_, ordering_};
+  Clocks clocks_{units_per_cube, plane_dim_};
+  RaceDetector detector_{clocks_, synchronization_};
   u8 memory_[place_count] = {};
-  Cell cells_[place_count] = {};
+  ShadowCell cells_[place_count] = {};
   bool has_raced_[place_count] = {};
   std::string error_;
 };
@@ -235,28 +249,30 @@ TEST_CASE("in random histories, each place's first race is found at once, and al
   if (const char* const seeds = std::getenv("CUBE_TEST_SEEDS")) std::istringstream(seeds) >> first >> count;
   for (u32 seed = first; seed < first + count; ++seed) {
     CAPTURE(seed);
-    CHECK(Trial(seed).run() == "");
+    for (const u32 plane_dim : {4, 32, 64}) CHECK_MESSAGE(Trial(seed, plane_dim).run() == "", plane_dim);
   }
 }
 
-TEST_CASE("Knowledge merges as maps do, and leaves its copies alone") {
+TEST_CASE("a vector clock merges as a map does, and leaves its copies alone") {
   std::mt19937_64 random(1);
   std::vector<u64> keys{0, ~u64{0}};
   while (keys.size() < 60) keys.push_back(random() >> random() % 64);
-  std::vector<Knowledge> tries(8);
+  std::vector<VectorClock> clocks(8);
   std::vector<std::map<u64, u64>> maps(8);
   u32 wrong = 0;
   for (u32 step = 0; step < 5000; ++step) {
     const u64 a = random() % 8, b = random() % 8, key = keys[random() % keys.size()], time = 1 + random() % 50;
     if (const u64 choice = random() % 20; choice == 0) {
-      tries[a] = {}, maps[a] = {};
+      clocks[a] = {};
+      maps[a] = {};
     } else if (choice < 14) {
-      tries[a].learn({key, time}), maps[a][key] = std::max(maps[a][key], time);
+      clocks[a].merge({key, time});
+      maps[a][key] = std::max(maps[a][key], time);
     } else {
-      tries[a].learn(tries[b]);
+      clocks[a].merge(clocks[b]);
       for (const auto& entry : maps[b]) maps[a][entry.first] = std::max(maps[a][entry.first], entry.second);
     }
-    for (const u64 each : keys) wrong += tries[b].time_of(each) != maps[b][each];
+    for (const u64 each : keys) wrong += clocks[b].time_of(each) != maps[b][each];
   }
   CHECK(wrong == 0);
 }

@@ -12,8 +12,7 @@ namespace testing {
 using Suspect = std::function<void(cube::Array<cube::u32>)>;
 
 /// The message of the CheckError, or nothing. The kernel gets 4,096 zeros.
-inline std::string findings_of(const cube::Launch& launch, const Suspect& body) {
-  const cube::Device check = cube::Device::open("check");
+inline std::string findings_of(const cube::Device& check, const cube::Launch& launch, const Suspect& body) {
   const auto lambda = [&](cube::Array<cube::u32> a) { body(a); };
   try {
     check.launch(cube::Kernel{"suspect", lambda, {.bounds = cube::Bounds::unchecked}}, launch,
@@ -23,6 +22,10 @@ inline std::string findings_of(const cube::Launch& launch, const Suspect& body) 
     return error.what();
   }
   return "";
+}
+
+inline std::string findings_of(const cube::Launch& launch, const Suspect& body) {
+  return findings_of(cube::Device::open("check"), launch, body);
 }
 
 inline std::string findings_of(int cubes, int units, const Suspect& body) {

@@ -15,9 +15,10 @@ namespace {
 
 constexpr u32 launches_per_kernel = 2;
 constexpr std::size_t mutants_per_launch = 24;
-/// Units that run alone take 32 times the steps of their plane. Past this many, planes stay whole.
+/// Scheduling each unit alone multiplies the steps by the size of a plane. Above this many, whole planes are scheduled.
 constexpr u64 max_steps_by_units = 100'000;
-/// A reported mutant needs no schedules. Up to this many steps it gets them, to show what they can see.
+/// A reported mutant needs no schedules. Up to this many steps they run anyway, to show that they can
+/// expose a missing barrier.
 constexpr u64 max_steps_to_confirm = 10'000;
 
 struct Totals {
@@ -36,7 +37,7 @@ class Remover final : public ir::Rewriter {
   ir::NodeId removed_;
 };
 
-/// The bytes of all of a launch's buffers, or nothing if it did not come to its end.
+/// The bytes of all of a launch's buffers, or nothing if it did not finish.
 using Output = std::optional<std::vector<u8>>;
 
 /// A launch on copies of its buffers, which overlap and are aligned as those are.
@@ -111,7 +112,7 @@ class Trial {
  public:
   Trial(const ir::Function& function, const Invocation& invocation) : function_(function), invocation_(invocation) {}
 
-  /// Whether the launch is clean, without which there is nothing to learn.
+  /// False if the original launch has findings, in which case its mutants would show nothing.
   bool run(const std::vector<ir::NodeId>& barriers) {
     Replica original(function_.signature.target, invocation_);
     Profile profile;
@@ -137,15 +138,15 @@ class Trial {
       totals.confirmed += some_schedule_differs(mutant) ? 1 : 0;
     } else if (!failures.empty() || differs(replica.output()) || some_schedule_differs(mutant)) {
       ++totals.missed;
-      tell(barrier, "MISSED: the output depends on it");
-    } else if (barrier.op == Op::fence && lends_order(barrier)) {
+      print_verdict(barrier, "MISSED: the output depends on it");
+    } else if (barrier.op == Op::fence && may_order_an_atomic(barrier)) {
       ++totals.missed;
-      tell(barrier, "MISSED: an atomic may depend on it");
+      print_verdict(barrier, "MISSED: an atomic may depend on it");
     } else {
       ++totals.harmless;
       totals.harmless_by_planes += by_units_ ? 0 : 1;
       if (environment_chooses("CUBE_TEST_MUTANTS", "list"))
-        tell(barrier, by_units_ ? "harmless" : "harmless with whole planes");
+        print_verdict(barrier, by_units_ ? "harmless" : "harmless with whole planes");
     }
   }
 
@@ -153,9 +154,9 @@ class Trial {
     return failure.kind == ir::FaultKind::finding || failure.message.find("check device found") != std::string::npos;
   }
 
-  /// Memory is sequentially consistent under every schedule, so no output shows that a fence is missing. One is taken
-  /// to matter unless every atomic that it could lend its order to has that order already.
-  bool lends_order(const ir::Node& fence) const {
+  /// Memory is sequentially consistent under every schedule, so no output shows that a fence is missing. A fence
+  /// is assumed to matter unless every atomic that it could order already has that order itself.
+  bool may_order_an_atomic(const ir::Node& fence) const {
     const auto has = [](const ir::Node& node, Order half) {
       const auto order = node.get<ir::AtomicAttributes>().order;
       return order == half || order == Order::acq_rel || order == Order::seq_cst;
@@ -189,7 +190,7 @@ class Trial {
     return false;
   }
 
-  void tell(const ir::Node& barrier, const char* verdict) const {
+  void print_verdict(const ir::Node& barrier, const char* verdict) const {
     const std::string prefix = message_prefix(function_.signature.name, barrier.location);
     std::puts(text({prefix, "no finding without this ", info(barrier.op).name, ". ", verdict}).c_str());
   }
@@ -207,25 +208,25 @@ class MutatingBackend final : public check::CheckBackend {
   using CheckBackend::CheckBackend;
 
   std::shared_ptr<Program> load(ir::Function& traced) override {
-    auto subject = std::make_shared<Subject>(ir::Rewriter(traced).run());
-    for (const ir::Node& node : subject->function.nodes()) {
+    auto mutated = std::make_shared<MutatedProgram>(ir::Rewriter(traced).run());
+    for (const ir::Node& node : mutated->function.nodes()) {
       if (node.op == Op::sync_cube || node.op == Op::sync_plane || node.op == Op::fence)
-        subject->barriers.push_back(node.id);
+        mutated->barriers.push_back(node.id);
     }
-    subject->loaded = CheckBackend::load(traced);
-    return subject;
+    mutated->loaded = CheckBackend::load(traced);
+    return mutated;
   }
 
   void launch(Program& program, const Invocation& invocation) override {
-    auto& subject = static_cast<Subject&>(program);
-    if (!subject.barriers.empty() && subject.trials < launches_per_kernel)
-      subject.trials += Trial(subject.function, invocation).run(subject.barriers) ? 1 : 0;
-    CheckBackend::launch(*subject.loaded, invocation);
+    auto& mutated = static_cast<MutatedProgram&>(program);
+    if (!mutated.barriers.empty() && mutated.trials < launches_per_kernel)
+      mutated.trials += Trial(mutated.function, invocation).run(mutated.barriers) ? 1 : 0;
+    CheckBackend::launch(*mutated.loaded, invocation);
   }
 
  private:
-  struct Subject final : Program {
-    explicit Subject(ir::Function traced) : Program(traced.signature), function(std::move(traced)) {}
+  struct MutatedProgram final : Program {
+    explicit MutatedProgram(ir::Function traced) : Program(traced.signature), function(std::move(traced)) {}
     void describe(KernelStats& stats) const override { loaded->describe(stats); }
     ir::Function function;
     std::vector<ir::NodeId> barriers;
@@ -234,7 +235,7 @@ class MutatingBackend final : public check::CheckBackend {
   };
 };
 
-/// It has the last word on the program's exit status.
+/// Prints the totals at exit, and overrides the program's exit status if the checker missed a mutant.
 struct Verdict {
   ~Verdict() {
     const u64 mutants = totals.reported + totals.harmless + totals.missed;
@@ -244,8 +245,8 @@ struct Verdict {
                     totals.scheduled, " reported ones that they ran"})
                   .c_str());
     std::fflush(nullptr);
-    const bool are_schedules_blind = totals.scheduled != 0 && totals.confirmed == 0;
-    if (mutants == 0 || totals.missed != 0 || are_schedules_blind) std::_Exit(EXIT_FAILURE);
+    const bool schedules_confirm_nothing = totals.scheduled != 0 && totals.confirmed == 0;
+    if (mutants == 0 || totals.missed != 0 || schedules_confirm_nothing) std::_Exit(EXIT_FAILURE);
   }
 } verdict;
 

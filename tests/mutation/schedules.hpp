@@ -1,8 +1,8 @@
-// Runs a launch in other orders than the check device does. It asks the checker nothing: only the output counts.
+// Runs a launch under other schedules than the check device uses. Findings are ignored: only the output counts.
 #pragma once
 
 #include <algorithm>
-#include <cube/devices/check/plane.hpp>
+#include <cube/devices/check/execution/plane.hpp>
 #include <cube/ir/rewriter.hpp>
 #include <deque>
 #include <vector>
@@ -20,7 +20,7 @@ inline bool needs_whole_planes(const ir::Function& function) {
   return false;
 }
 
-/// A Plane stops only at a `sync_cube`, so each `sync_plane` becomes one that bears a mark.
+/// A Plane stops only at a `sync_cube`, so each `sync_plane` is replaced by a marked `sync_cube`.
 class PlaneBarrierMarker final : public ir::Rewriter {
  public:
   using Rewriter::Rewriter;
@@ -33,32 +33,28 @@ class PlaneBarrierMarker final : public ir::Rewriter {
   }
 };
 
-/// Each strand, which is a unit or a plane, runs for as long as it can before the next begins. So of two accesses by
-/// different strands that no barrier divides, each comes first either forwards or backwards.
+/// Each fiber, which is a unit or a plane, runs for as long as it can before the next begins. So of two accesses by
+/// different fibers that no barrier divides, each comes first either forwards or backwards.
 class Schedule {
  public:
   Schedule(const ir::Function& function, const Invocation& invocation, bool by_units, bool backwards)
       : function_(PlaneBarrierMarker(function).run()),
-        layout_(function_),
-        machine_(function_, layout_, invocation, {}),
+        facts_(function_),
+        launch_(function_, facts_, invocation, {}),
         backwards_(backwards) {
     const u64 units = volume(function.signature.geometry.units);
     for (u32 unit = 0; unit < units; unit += by_units ? 1 : function.plane_dim()) {
-      const check::Mask members = by_units ? check::Mask{1} << unit % function.plane_dim() : ~check::Mask{0};
-      backwards ? strands_.emplace_front(machine_, unit / function.plane_dim(), members)
-                : strands_.emplace_back(machine_, unit / function.plane_dim(), members);
+      const check::Mask members = by_units ? check::only_unit(unit % function.plane_dim()) : ~check::Mask{0};
+      backwards ? fibers_.emplace_front(launch_, unit / function.plane_dim(), members)
+                : fibers_.emplace_back(launch_, unit / function.plane_dim(), members);
     }
   }
 
-  /// Whether it came to its end, with no failed check or assertion.
+  /// Whether it finished, with no failed check or assertion.
   bool run() try {
-    const Dim3& cubes = machine_.invocation.cubes;
+    const Dim3& cubes = launch_.invocation.cubes;
     for (u64 i = 0; i < volume(cubes); ++i) {
-      const u64 position = backwards_ ? volume(cubes) - 1 - i : i;
-      machine_.cube[0] = position % cubes.x;
-      machine_.cube[1] = position / cubes.x % cubes.y;
-      machine_.cube[2] = position / cubes.x / cubes.y;
-      if (!run_cube()) return false;
+      if (!run_cube(backwards_ ? volume(cubes) - 1 - i : i)) return false;
     }
     return true;
   } catch (const Failure&) {
@@ -66,76 +62,76 @@ class Schedule {
   }
 
  private:
-  using State = check::PlaneState;
+  using Status = check::PlaneStatus;
 
-  struct Strand : check::Plane {
-    Strand(check::Machine& machine, u32 plane, check::Mask members) : Plane(machine), plane(plane), members(members) {}
+  /// A plane of which only the `members` run.
+  struct Fiber {
+    Fiber(check::LaunchState& launch, u32 position, check::Mask members)
+        : plane(launch), position(position), members(members) {}
 
-    void begin() {
-      start(plane);
-      alive = active &= members;
-      state = State::running;
+    void start() {
+      plane.start(position);
+      plane.state.active &= members;
+      plane.state.alive &= members;
+      status = Status::yielded;
     }
+    bool is_runnable() const { return status != Status::at_barrier && status != Status::done; }
     bool waits_for_plane() const {
-      return state == State::at_barrier && barrier().location.file == +PlaneBarrierMarker::mark;
+      return status == Status::at_barrier && plane.barrier().location.file == +PlaneBarrierMarker::mark;
     }
 
-    u32 plane;
+    check::Plane plane;
+    u32 position;
     check::Mask members;
-    State state = State::done;
+    Status status = Status::done;
   };
 
-  bool run_cube() {
-    machine_.clocks.begin_cube();
-    machine_.memory.begin_cube(machine_.clocks);
-    machine_.steps = 0;
-    meetings_.clear();
-    for (Strand& strand : strands_) strand.meetings = &meetings_, strand.begin();
+  bool run_cube(u64 position) {
+    launch_.begin_cube(position);
+    for (Fiber& fiber : fibers_) fiber.start();
     while (true) {
-      const u64 steps = machine_.steps;
+      const u64 steps = launch_.steps;
       bool any_runs = false;
-      for (auto first = strands_.begin(), last = first; first != strands_.end(); first = last) {
-        while (last != strands_.end() && last->plane == first->plane) ++last;
+      for (auto first = fibers_.begin(), last = first; first != fibers_.end(); first = last) {
+        while (last != fibers_.end() && last->position == first->position) ++last;
         any_runs |= run_plane(first, last);
       }
-      if (any_runs && (machine_.steps > machine_.settings.step_budget || is_deadlocked(steps))) return false;
+      if (any_runs && (launch_.steps > launch_.settings.step_budget || is_deadlocked(steps))) return false;
       if (any_runs) continue;
-      for (Strand& strand : strands_) {
-        if (strand.state == State::at_barrier) strand.state = State::running, any_runs = true;
+      if (std::ranges::count(fibers_, Status::at_barrier, &Fiber::status) == 0) return true;
+      for (Fiber& fiber : fibers_) {
+        if (fiber.status == Status::at_barrier) fiber.status = Status::yielded;
       }
-      if (!any_runs) return true;
-      machine_.clocks.open_barrier();
+      launch_.clocks.sync_cube();
     }
   }
 
   bool is_deadlocked(u64 steps_before) const {
-    const auto is_held = [](const Strand& strand) { return strand.state != State::running || strand.is_stuck; };
-    return machine_.layout.has_tensor_ops && machine_.steps == steps_before && std::ranges::all_of(strands_, is_held);
+    return launch_.steps == steps_before && std::ranges::count(fibers_, Status::yielded, &Fiber::status) == 0;
   }
 
   /// Whether it has more to do before the cube's next barrier. Of several `sync_plane`s, the earliest opens first.
-  static bool run_plane(const std::deque<Strand>::iterator& first, const std::deque<Strand>::iterator& last) {
+  static bool run_plane(const std::deque<Fiber>::iterator& first, const std::deque<Fiber>::iterator& last) {
     while (true) {
       bool any_runs = false;
       ir::NodeId earliest = ir::no_id;
-      for (auto strand = first; strand != last; ++strand) {
-        if (strand->state == State::running) strand->state = strand->resume();
-        any_runs |= strand->state == State::running || strand->state == State::endless;
-        if (strand->waits_for_plane()) earliest = std::min(earliest, strand->barrier().id);
+      for (auto fiber = first; fiber != last; ++fiber) {
+        if (fiber->is_runnable()) fiber->status = fiber->plane.resume();
+        any_runs |= fiber->is_runnable();
+        if (fiber->waits_for_plane()) earliest = std::min(earliest, fiber->plane.barrier().id);
       }
       if (any_runs || earliest == ir::no_id) return any_runs;
-      for (auto strand = first; strand != last; ++strand) {
-        if (strand->waits_for_plane() && strand->barrier().id == earliest) strand->state = State::running;
+      for (auto fiber = first; fiber != last; ++fiber) {
+        if (fiber->waits_for_plane() && fiber->plane.barrier().id == earliest) fiber->status = Status::yielded;
       }
     }
   }
 
   const ir::Function function_;
-  const check::Layout layout_;
-  check::Machine machine_;
+  const check::KernelFacts facts_;
+  check::LaunchState launch_;
   const bool backwards_;
-  std::deque<Strand> strands_;
-  std::vector<check::Meeting> meetings_;
+  std::deque<Fiber> fibers_;
 };
 
 }  // namespace cube::detail::mutation

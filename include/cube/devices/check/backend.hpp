@@ -50,10 +50,10 @@ class CheckBackend : public HostBackend {
   void release(void*, u64 address) override { heap_.release(address); }
   void zero(void*, u64 address, u64 bytes) override {
     std::memset(host_pointer(address), 0, bytes);
-    heap_.note_written(address, bytes);
+    heap_.mark_written(address, bytes);
   }
   void copy(void*, u64 to, u64 from, u64 bytes) override { heap_.copy(to, from, bytes); }
-  void expose(u64 address, u64 bytes) override { heap_.note_written(address, bytes); }
+  void expose(u64 address, u64 bytes) override { heap_.mark_written(address, bytes); }
 
   /// It runs the trace as it is, without any pass, and so is the reference for the devices that optimize.
   std::shared_ptr<Program> load(ir::Function& traced) override {
@@ -75,7 +75,7 @@ class CheckBackend : public HostBackend {
     settings.heap = &heap_;
     settings.profiler = profiler.get();
     try {
-      Interpreter(loaded.function, loaded.layout, invocation, settings).run();
+      Interpreter(loaded.function, loaded.facts, invocation, settings).run();
     } catch (Failure& failure) {
       failures_.push_back(std::move(failure));
     }
@@ -94,11 +94,11 @@ class CheckBackend : public HostBackend {
 
  private:
   struct Loaded final : Program {
-    explicit Loaded(ir::Function traced) : Program(traced.signature), function(std::move(traced)), layout(function) {}
+    explicit Loaded(ir::Function traced) : Program(traced.signature), function(std::move(traced)), facts(function) {}
     void describe(KernelStats& stats) const override { stats.shared_bytes = static_cast<int>(shared_bytes(function)); }
 
     ir::Function function;
-    Layout layout;
+    KernelFacts facts;
   };
 
   static Settings settings_from_environment() {

@@ -1,11 +1,12 @@
-// Counts what a launch asks of a GPU's memory and of its planes.
+// Counts a launch's ops, branches and memory traffic by source line, as a GPU would see them.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cube/core/profile.hpp>
-#include <cube/devices/check/mask.hpp>
+#include <cube/devices/check/units.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/ir/hash_table.hpp>
-#include <cube/support/span.hpp>
 #include <vector>
 
 namespace cube::detail::check {
@@ -13,49 +14,53 @@ namespace cube::detail::check {
 /// Adds to a Profile, which may already hold other launches of the kernel.
 class Profiler {
  public:
-  [[gnu::cold]] Profiler(const ir::Function& function, Profile& profile)
-      : profile_(profile), line_of_(function.node_count()) {
+  Profiler(const ir::Function& function, Profile& profile) : profile_(profile), line_of_(function.node_count()) {
     profile.kernel = function.signature.name;
-    ir::HashTable known;
+    ir::HashTable first_nodes;
     for (const ir::Node& node : function.nodes()) {
       if (node.op == ir::Op::constant) continue;
       const SourceLocation at = node.location;
-      u32& first = known.find(ir::mix(0, at.line), [&](u32 id) { return function.node(id).location == at; });
-      if (first == ir::no_id) line_of_[first = node.id] = find_line(at);
-      line_of_[node.id] = line_of_[first];
+      u32& first = first_nodes.find(ir::mix(0, at.line), [&](u32 id) { return function.node(id).location == at; });
+      if (first == ir::no_id) first = node.id;
+      line_of_[node.id] = first == node.id ? find_or_add_line(at) : line_of_[first];
     }
   }
 
-  void step(const ir::Node& node, Mask active) {
+  void count_step(const ir::Node& node, Mask active) {
     ++counts(node).steps;
     counts(node).active_units += static_cast<u64>(std::popcount(active));
   }
 
-  void branch(const ir::Node& node, bool diverges) {
+  void count_branch(const ir::Node& node, bool diverges) {
     ++counts(node).branches;
     counts(node).divergent_branches += diverges ? 1 : 0;
   }
 
-  /// One op of a plane. `offsets` count from a multiple of every size that matters here.
-  [[gnu::cold]] void access(const ir::Node& node, ir::Type pointer, Mask units, const u64* offsets, bool is_load) {
+  /// One op of a plane. `offsets` has an entry for each of the `units`, counted from an aligned address.
+  void count_access(const ir::Node& node, ir::Type pointer, Mask units, const u64* offsets, bool is_load) {
     Profile::Counts& line = counts(node);
     if (units == 0) return;
-    if (is_atomic_access(node.op)) return static_cast<void>(++line.atomics);
+    if (is_atomic_access(node.op)) {
+      ++line.atomics;
+      return;
+    }
+    // A wide vector takes several instructions, each for `piece` bytes.
     const u32 piece = pointer.alignment();
-    for (u32 first = 0; first < pointer.bytes(); first += piece) {
+    for (u32 start = 0; start < pointer.bytes(); start += piece) {
       if (pointer.space == ir::Space::global) {
         u64 sectors[max_plane_dim];
         (is_load ? line.bytes_loaded : line.bytes_stored) += u64{piece} * static_cast<u64>(std::popcount(units));
-        (is_load ? line.sectors_loaded : line.sectors_stored) += distinct(units, offsets, first, sector_bytes, sectors);
+        (is_load ? line.sectors_loaded : line.sectors_stored) +=
+            list_blocks(units, offsets, start, sector_bytes, sectors);
       } else if (pointer.space == ir::Space::shared) {
         ++line.shared_accesses;
-        line.bank_conflicts += conflicts(units, offsets, first, piece);
+        line.bank_conflicts += bank_conflicts(units, offsets, start, piece);
       }
     }
   }
 
-  /// A piece of a row of a tensor copy.
-  [[gnu::cold]] void bulk(const ir::Node& node, u64 offset, u32 bytes, bool begins_row, bool is_load) {
+  /// One chunk of a row of a tile copy.
+  void count_tile_chunk(const ir::Node& node, u64 offset, u32 bytes, bool begins_row, bool is_load) {
     Profile::Counts& line = counts(node);
     (is_load ? line.bytes_loaded : line.bytes_stored) += bytes;
     (is_load ? line.sectors_loaded : line.sectors_stored) += begins_row || offset % sector_bytes == 0 ? 1 : 0;
@@ -66,46 +71,42 @@ class Profiler {
 
   Profile::Counts& counts(const ir::Node& node) { return profile_.lines[line_of_[node.id]].counts; }
 
-  u32 find_line(SourceLocation at) {
-    auto& lines = profile_.lines;
-    u32 i = 0;
-    while (i < lines.size() && (lines[i].line != static_cast<int>(at.line) || lines[i].file != at.file)) ++i;
-    if (i == lines.size()) lines.push_back({at.file, static_cast<int>(at.line), {}});
-    return i;
+  u32 find_or_add_line(SourceLocation at) {
+    std::vector<Profile::Line>& lines = profile_.lines;
+    const auto number = static_cast<int>(at.line);
+    const auto is_same = [&](const Profile::Line& line) { return line.line == number && line.file == at.file; };
+    const auto index = static_cast<u32>(std::find_if(lines.begin(), lines.end(), is_same) - lines.begin());
+    if (index == lines.size()) lines.push_back({at.file, number, {}});
+    return index;
   }
 
-  /// Lists the blocks of `size` bytes that the units touch, and gives their number.
-  static u32 distinct(Mask units, const u64* offsets, u32 first, u32 size, u64* blocks) {
-    u32 count = 0;
-    for_each_unit(units, [&](u32 u) {
-      const u64 block = (offsets[u] + first) / size;
-      u32 i = count;
-      while (i > 0 && blocks[i - 1] != block) --i;
-      if (i == 0) blocks[count++] = block;
-    });
-    return count;
-  }
-
-  /// Shared memory serves 128 bytes at a time, so wide accesses go half or a quarter of a plane at a time. Each part
-  /// takes as many passes as it asks one bank for different words.
-  static u64 conflicts(Mask units, const u64* offsets, u32 first, u32 piece) {
-    const u32 size = piece < bank_bytes ? bank_bytes : piece, together = bank_count * bank_bytes / size;
-    u64 extra = 0;
-    for (u32 unit = 0; unit < static_cast<u32>(std::bit_width(units)); unit += together) {
-      const Mask part = units & ir::first_units(together) << unit;
-      u64 blocks[max_plane_dim];
-      u32 requests[bank_count] = {}, passes = 1;
-      for (u32 i = distinct(part, offsets, first, size, blocks); i-- > 0;) {
-        const u32 own = ++requests[blocks[i] % together];
-        passes = own > passes ? own : passes;
-      }
-      extra += passes - 1;
+  /// Lists the distinct blocks of `size` bytes that the units touch at `start` past their offsets, and counts them.
+  static u32 list_blocks(Mask units, const u64* offsets, u32 start, u32 size, u64* blocks) {
+    u64* end = blocks;
+    for (const u32 u : EachUnit{units}) {
+      const u64 block = (offsets[u] + start) / size;
+      if (std::find(blocks, end, block) == end) *end++ = block;
     }
-    return extra;
+    return static_cast<u32>(end - blocks);
+  }
+
+  /// Shared memory serves 128 bytes at a time: 32 units, or 16 or 8 if their accesses are wide. Each such group takes
+  /// as many passes as the most different words that it asks of one bank. Every pass after the first is a conflict.
+  static u64 bank_conflicts(Mask units, const u64* offsets, u32 start, u32 piece) {
+    const u32 size = std::max(piece, bank_bytes), group = bank_count * bank_bytes / size;
+    u64 conflicts = 0;
+    for (; units != 0; units >>= group, offsets += group) {
+      u64 blocks[bank_count];
+      u32 requests[bank_count] = {}, passes = 1;
+      const u32 count = list_blocks(units & ir::first_units(group), offsets, start, size, blocks);
+      for (u32 i = 0; i < count; ++i) passes = std::max(passes, ++requests[blocks[i] % group]);
+      conflicts += passes - 1;
+    }
+    return conflicts;
   }
 
   Profile& profile_;
-  std::vector<u32> line_of_;  // by node
+  std::vector<u32> line_of_;  // by node: an index in the profile's lines
 };
 
 }  // namespace cube::detail::check

@@ -1,17 +1,16 @@
-// Which bytes of some memory have been written.
+// Tracks which bytes of some memory have been written, to find reads of uninitialized memory.
 #pragma once
 
 #include <sys/mman.h>
 
 #include <cstring>
 #include <cube/core/error.hpp>
-#include <cube/core/launch.hpp>
-#include <cube/core/target.hpp>
+#include <cube/core/types.hpp>
 #include <utility>
 
 namespace cube::detail::check {
 
-/// Zeroed memory, of which only the pages that are used take any room.
+/// Zeroed virtual memory, of which only the pages that are touched take up RAM.
 class SparseBytes {
  public:
   SparseBytes() = default;
@@ -41,15 +40,15 @@ class SparseBytes {
   u64 bytes_ = 0;
 };
 
-/// One bit for each byte. All memory begins as unwritten, unless this is default-constructed.
-class Written {
+/// A bitmap with one bit for each byte, all unwritten at first. A default-constructed one tracks nothing.
+class WrittenBytes {
  public:
-  Written() = default;
-  explicit Written(u64 bytes) : bits_(bytes / 8 + 1) {}
+  WrittenBytes() = default;
+  explicit WrittenBytes(u64 bytes) : bits_(bytes / 8 + 1) {}
 
   bool is_tracked() const { return bits_.as<u8>() != nullptr; }
 
-  /// Both are for one scalar, which is aligned and so has all its bits in one byte.
+  /// `has` and `add` take one scalar, which is aligned and so has all its bits in one byte.
   bool has(u64 offset, u32 bytes) const { return (~bits_.as<u8>()[offset / 8] & bits_of(offset, bytes)) == 0; }
   void add(u64 offset, u32 bytes) const { bits_.as<u8>()[offset / 8] |= bits_of(offset, bytes); }
 
@@ -62,7 +61,7 @@ class Written {
 
   void remove(u64 offset) const { bits_.as<u8>()[offset / 8] &= static_cast<u8>(~bits_of(offset, 1)); }
 
-  /// Both numbers are multiples of 8.
+  /// `offset` and `bytes` must be multiples of 8.
   void clear(u64 offset, u64 bytes) const { std::memset(bits_.as<u8>() + offset / 8, 0, bytes / 8); }
 
  private:
