@@ -189,15 +189,15 @@ TEST_CASE("child: tunes the first of two entries again" * doctest::skip()) {
   CHECK(!tunes("first"));
 }
 
-TEST_CASE("an entry that cannot be read is told by its line and kept, and the others serve") {
+TEST_CASE("an entry that cannot be read is reported by its line and kept, and the others serve") {
   const TuningFolder cache;
   const struct {
     const char *old, *made, *told;
-  } slips[] = {{"ran \"a\"", "ran \"z\"", "line 9,"},   {"ran \"a\"", "ran \"b\"", "second time"},
+  } typos[] = {{"ran \"a\"", "ran \"z\"", "line 9,"},   {"ran \"a\"", "ran \"b\"", "second time"},
                {"1000 ns", "1e3 ns", "line 8,"},        {"end\n", "", "followed by \"end\""},
                {"device", "devise", "with \"device\""}, {"tuner", "tunr", "line 3,"},
                {"end\n", "fastest\nend\n", "line 10,"}};
-  for (const auto& [old, made, told] : slips) {
+  for (const auto& [old, made, told] : typos) {
     const std::string contents =
         "cube autotune 1\n" + with_each(entry_named("first"), old, made) + entry_named("second");
     cache.set(contents);
@@ -287,7 +287,7 @@ TEST_CASE("child: tunes without privileges" * doctest::skip()) {
 }
 
 TEST_CASE(
-    "a full disk, a read-only folder and an unknown format are told once, and leave the file of choices as it is") {
+    "a full disk, a read-only folder and an unknown format are reported once, and leave the file of choices as it is") {
   const TuningFolder cache;
   Doublers doublers;
   CHECK(doublers.tunes(doublers.pair(), 1, Device::open("check")));

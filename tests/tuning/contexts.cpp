@@ -67,7 +67,7 @@ TEST_CASE("threads that share a tuner tune once, and each call takes effect once
   const TuningFolder cache;
   std::atomic<int> refusals = 0;
   Doublers doublers;
-  // Each race, and nothing else, gets this far with it.
+  // Only a benchmark gets this far with it.
   const auto counted = [&](const Stream& stream, const Words&) {
     call_native(stream, [&](CUstream_st*) { throw Unsupported(std::to_string(++refusals)); });
   };

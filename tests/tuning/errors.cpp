@@ -90,7 +90,7 @@ TEST_CASE("tuning leaves the failure of unrelated work to the stream that it con
   CHECK_THROWS_AS(other.sync(), BoundsError);
 }
 
-TEST_CASE("a tuner refuses a faulty definition, and a buffer of another device") {
+TEST_CASE("a tuner rejects a faulty definition, and a buffer of another device") {
   Doublers doublers;
   check_error<Error>([] { WordTuner("none", {}); }, {"\"none\"", "no candidates"});
   check_error<Error>([&] { WordTuner("t", {doublers.named("a"), doublers.named("a")}); }, {"two candidates", "\"a\""});

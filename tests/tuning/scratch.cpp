@@ -97,7 +97,7 @@ TEST_CASE("child: tunes without room for copies" * doctest::skip()) {
   CHECK(first == 12);
 }
 
-TEST_CASE("without room for copies the first candidate that can run does, which is told and not saved") {
+TEST_CASE("without room for copies the first candidate that can run does, which is reported and not saved") {
   const TuningFolder cache;
   const ChildOutcome outcome = run_child("tunes without room for copies");
   CHECK_MESSAGE(outcome.status == 0, outcome.errors);

@@ -59,7 +59,7 @@ inline bool really_runs(const Stream& stream) {
 struct Doublers {
   std::atomic<int> calls = 0, runs = 0;
 
-  /// It does its work before it turns down a size that is no multiple of `multiple`.
+  /// It does its work before it rejects a size that is no multiple of `multiple`.
   WordTuner::Candidate named(std::string name, std::size_t multiple = 1) {
     return {std::move(name), [this, multiple](const Stream& stream, const Words& x) {
               ++calls;
@@ -73,7 +73,7 @@ struct Doublers {
     return {name, {named("a"), named("b")}, options};
   }
 
-  /// Checks that a call doubles once, and gives whether it timed anything.
+  /// Checks that a call doubles once, and returns whether it timed anything.
   bool tunes(const WordTuner& tuner, std::size_t size, const Device& on = device()) {
     const Words x = on.upload(std::vector<u32>(size, 3));
     runs = 0;

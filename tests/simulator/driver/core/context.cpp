@@ -71,6 +71,8 @@ unsigned checked_flags(unsigned flags) {
 void activate(Context& context) {
   if (context.device->fatal != CUDA_SUCCESS)
     refuse(context.device->fatal, "after a kernel fault only a new process can use this device again");
+  static unsigned long long last_id = 0;
+  context.id = ++last_id;
   context.active = true;
   context.fault = CUDA_SUCCESS;
   context.limits = {{CU_LIMIT_STACK_SIZE, 1024},
@@ -235,7 +237,7 @@ CUresult cuCtxGetFlags(unsigned* flags) {
 }
 
 CUresult cuCtxGetId(CUcontext handle, unsigned long long* id) {
-  return call(__func__, [&] { deref(id) = reinterpret_cast<std::uintptr_t>(given_or_top(handle).handle); });
+  return call(__func__, [&] { deref(id) = given_or_top(handle).id; });
 }
 
 CUresult cuCtxGetApiVersion(CUcontext handle, unsigned* version) {

@@ -18,6 +18,7 @@ struct Stream;
 // Never deallocated: a destroyed context only turns inactive, and a primary one can come back.
 struct Context {
   CUcontext handle = nullptr;
+  unsigned long long id = 0;  // A primary context keeps its handle across a reset, and gets a new id.
   Device* device = nullptr;
   bool active = false;
   unsigned flags = 0, retains = 0;
