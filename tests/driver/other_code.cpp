@@ -293,6 +293,7 @@ TEST_CASE("child: resets with everything alive" * doctest::skip()) {
 
 TEST_CASE("after a reset, destructors and the exit are quiet, and any use is refused") {
   SKIP_UNLESS(is_first_gpu(), "cuda:0");
+  const ScopedVariable quiet("SIMGPU_QUIET", "1");  // It would print the answers that show cube the reset.
   for (const std::string then : {"exit", "restart", "use", "use after restart"}) {
     CAPTURE(then);
     const ScopedVariable variable("CUBE_TEST_AFTER_RESET", then);
