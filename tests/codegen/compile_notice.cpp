@@ -16,7 +16,7 @@ TEST_CASE("child: compile slowly and quickly" * doctest::skip()) {
   std::this_thread::sleep_for(std::chrono::milliseconds(500));
 }
 
-TEST_CASE("a long compilation is told of once, and a short one not at all") {
+TEST_CASE("a long compilation is announced once, and a short one not at all") {
   const ChildOutcome outcome = run_child("compile slowly and quickly");
   INFO(outcome.errors);
   CHECK(outcome.count("in kernel \"k\": still compiling for sm_90") == 1);

@@ -12,8 +12,8 @@ using namespace testing;
 
 #ifdef HAS_TOOLKIT_FLOATS
 
-/// Checks every value one way. The other way, it checks every pattern of an f32's top 20 bits with the low 12 at
-/// their least, just above that, and at their most, which takes in each tie and both its neighbours.
+/// Checks the conversion of every value to f32. From f32, it checks every pattern of the top 20 bits with the low 12 at
+/// 0, 1 and their maximum, which covers each tie and both its neighbours.
 template <class Ours, class Theirs>
 void check_against_toolkit() {
   using Bits = decltype(Ours().bits());

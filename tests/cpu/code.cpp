@@ -1,4 +1,4 @@
-// The code for a processor: that it has the fast forms where it should, and that those mean what the slow ones do.
+// The code generated for the cpu device: it takes the fast paths where it should, and they give what the slow ones do.
 #include <cube/codegen/cpu/emit.hpp>
 #include <cube/devices/cpu/capabilities.hpp>
 #include <cube/devices/cpu/compiler.hpp>
@@ -83,14 +83,14 @@ TEST_CASE_TEMPLATE("an atomic sum is not fused with the product that it is given
 TEST_CASE("units that share an index in runs need no gather") {
   const auto body = [](Array<f32> a) { if_(unit_pos() % 11 < 3, [&] { a[unit_pos()] = a[64 + absolute_pos() / 8]; }); };
   CHECK(occurrences(source_of(body, {.units = 64}), "gather(") == 0);
-  // Only the runs that have a unit here are read, so an unchecked index may be wild in the others.
+  // Only runs with an active unit are read, so an unchecked index may be out of bounds in the others.
   const auto wild = [](Array<u32> a) {
     if_(unit_pos() < 8, [&] { a[unit_pos()] = a[8 + unit_pos() / 8 * 0x10000000]; });
   };
   CHECK(run_on<u32>(iota<u32>(9), wild, {.bounds = Bounds::unchecked}, {.units = 32}) == std::vector<u32>(9, 8));
 }
 
-/// The text of a kernel for a processor that this one need not be, which must compile.
+/// The source of a kernel for an x86 CPU that may differ from the host's. It checks that the source compiles.
 template <class T, class Body>
 std::string compiled_source(const Body& body, u32 simd_bytes, codegen::cpu::Vnni vnni) {
   std::string source;
@@ -134,10 +134,11 @@ TEST_CASE("dot4 takes VNNI where there is one, and else vpmaddubsw") {
   }
 }
 
-/// Integers that are mostly even steps from unit to unit, and that wrap, cross blocks and change their types.
-class Indices {
+/// Random integer expressions. Most are affine in the unit's position, and they wrap, cross powers of two and change
+/// type.
+class RandomIndices {
  public:
-  Indices(u32 seed, const Var<u32>& argument) : random_(seed), argument_(argument) {}
+  RandomIndices(u32 seed, const Var<u32>& argument) : random_(seed), argument_(argument) {}
 
   Var<u32> make(int depth) {  // NOLINT(misc-no-recursion)
     if (depth == 0) {
@@ -196,7 +197,7 @@ TEST_CASE("random indices give the values and reach the elements that they do on
   std::istringstream(detail::environment("CUBE_TEST_SEEDS")) >> first >> count;
   for (u32 seed = first; seed < first + count; ++seed) {
     const auto body = [seed](Var<u32> argument, Array<const u32> table, Array<u32> out) {
-      Indices indices(seed + 1, argument);
+      RandomIndices indices(seed + 1, argument);
       for (u32 k = 0; k < expressions; ++k) {
         const Var<u32> index = indices.make(1 + static_cast<int>(k % 4));
         out[k * cube_count() * cube_dim() + absolute_pos()] = index + table[index];

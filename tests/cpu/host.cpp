@@ -21,7 +21,7 @@ void launch_one() {
 }
 
 /// A compiler that runs `script` first.
-std::string wrapper(const TemporaryFolder& folder, const std::string& name, const std::string& script) {
+std::string compiler_wrapper(const TemporaryFolder& folder, const std::string& name, const std::string& script) {
   std::ofstream(folder / name) << "#!/bin/sh\n" << script << "\nexec c++ \"$@\"\n";
   std::filesystem::permissions(folder / name, std::filesystem::perms::owner_all);
   return folder / name;
@@ -77,9 +77,9 @@ TEST_CASE("settings that cannot work are refused, with the remedy") {
   CHECK(occurrences(with("TMPDIR", folder / "absent"), "Set TMPDIR") == 1);
   for (const char* count : {"0", "-1", "2x", "99999"})
     CHECK(occurrences(with("CUBE_THREADS", count), "whole number from 1") == 1);
-  const std::string broken = with("CUBE_CXX", wrapper(folder, "old", "echo too old; exit 1"));
+  const std::string broken = with("CUBE_CXX", compiler_wrapper(folder, "old", "echo too old; exit 1"));
   for (const char* part : {"\"double\"", "host.cpp", "g++ 12", "too old"}) CHECK(occurrences(broken, part) == 1);
-  CHECK(occurrences(with("CUBE_CXX", wrapper(folder, "killed", "kill -9 $$")), "was ended by signal 9") == 1);
+  CHECK(occurrences(with("CUBE_CXX", compiler_wrapper(folder, "killed", "kill -9 $$")), "was ended by signal 9") == 1);
 }
 
 TEST_CASE("a kernel is compiled once for each compiler, without a shell, and leaves no files") {
@@ -91,11 +91,11 @@ TEST_CASE("a kernel is compiled once for each compiler, without a shell, and lea
     CHECK(run_child("launches").errors == "ran on cpu\n");
     return std::filesystem::file_size(folder / "runs");
   };
-  const std::string first = wrapper(folder, "a $name; with spaces", counts);
+  const std::string first = compiler_wrapper(folder, "a $name; with spaces", counts);
   CHECK(runs_after(first) == 1);
   CHECK(runs_after(first) == 1);
-  CHECK(runs_after(wrapper(folder, "another", counts)) == 2);
-  CHECK(runs_after(wrapper(folder, "another", counts + " # updated")) == 3);
+  CHECK(runs_after(compiler_wrapper(folder, "another", counts)) == 2);
+  CHECK(runs_after(compiler_wrapper(folder, "another", counts + " # updated")) == 3);
   CHECK(std::filesystem::is_empty(temporary.path()));
 }
 
@@ -110,7 +110,7 @@ TEST_CASE("a program that ignores SIGCHLD can compile") {
 }
 
 /// Each of three cubes waits for the others to start, which only three threads can do.
-void meet() {
+void rendezvous() {
   const auto body = [](Array<u32> count) {
     atomic_add(count[0], 1);
     while_([&] { return atomic_load(count[0]) < 3; }, [] {});
@@ -120,24 +120,50 @@ void meet() {
 
 TEST_CASE("child: uses three threads, and forks" * doctest::skip()) {
   CHECK(device().multiprocessors() == 3);
-  meet();
+  rendezvous();
   for (int tries = 0; tries < 1000 && states_of_threads() != "SS"; ++tries)
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   CHECK(states_of_threads() == "SS");
 
   const pid_t child = fork();
   if (child == 0) {
-    meet();
+    rendezvous();
     std::exit(states_of_threads().size() == 2 ? 0 : 1);  // NOLINT(concurrency-mt-unsafe)
   }
   int status = -1;
   CHECK(waitpid(child, &status, 0) == child);
   CHECK(status == 0);
-  meet();
+  rendezvous();
 }
 
 TEST_CASE("the threads run cubes side by side, sleep when idle, and are there again after a fork") {
   check_child_on_threads("uses three threads, and forks", "3");
+}
+
+TEST_CASE("child: starts workers" * doctest::skip()) {
+  const auto is_blocked = [](const std::filesystem::path& task, int signal) {
+    std::ifstream status(task / "status");
+    std::string word;
+    while (status >> word && word != "SigBlk:") continue;
+    u64 mask = 0;
+    REQUIRE(static_cast<bool>(status >> std::hex >> mask));
+    return (mask >> (signal - 1) & 1) != 0;
+  };
+  const bool caller_blocked = is_blocked("/proc/thread-self", SIGTERM);
+  rendezvous();
+  CHECK(is_blocked("/proc/thread-self", SIGTERM) == caller_blocked);
+  int workers = 0;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    if (task.path().filename() == std::to_string(getpid())) continue;
+    ++workers;
+    CHECK(is_blocked(task.path(), SIGTERM));
+    CHECK_FALSE(is_blocked(task.path(), SIGSEGV));
+  }
+  CHECK(workers == 2);
+}
+
+TEST_CASE("the worker threads block the program's signals but not faults") {
+  check_child_on_threads("starts workers", "3");
 }
 
 TEST_CASE("child: has more threads than memory for" * doctest::skip()) {
@@ -178,14 +204,14 @@ TEST_CASE("a cube that waits in a loop with barriers gives up once another has f
   check_child_on_threads("waits for a cube that fails", "2");
 }
 
-TEST_CASE("of several cubes that fail, the lowest is told") {
+TEST_CASE("of several cubes that fail, the lowest is reported") {
   for (int round = 0; round < 20; ++round) {
     const auto body = [](Array<u32> a) { a[absolute_pos()] = 1; };
     check_error<BoundsError>([&] { run_on(std::vector<u32>(70'001), body, {}, cover(1'000'000)); }, {"index 70001 "});
   }
 }
 
-TEST_CASE("kernels round to the nearest whatever the program has chosen, which stays") {
+TEST_CASE("kernels round to the nearest whatever mode the program has set, and leave that mode alone") {
   const auto body = [](Array<f32> a) { a[0] += a[1]; };
   run_on<f32>({0, 0}, body);
   std::fesetround(FE_UPWARD);

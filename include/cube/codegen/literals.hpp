@@ -1,4 +1,4 @@
-// The names of the element types in generated C++, and their constants.
+// Defines the element types in generated C++, and writes literals of them.
 #pragma once
 
 #include <bit>
@@ -6,6 +6,7 @@
 #include <cube/codegen/source_writer.hpp>
 #include <cube/ir/evaluate.hpp>
 #include <string>
+#include <string_view>
 
 namespace cube::codegen {
 
@@ -17,27 +18,27 @@ inline constexpr const char* scalar_definitions =
     "typedef float f32; typedef double f64; typedef u16 f16, bf16; typedef u8 e4m3, e5m2;\n";
 
 inline std::string float_literal(Scalar type, u64 bits) {
-  const bool single = type == Scalar::f32;
+  const bool is_f32 = type == Scalar::f32;
   if (ir::evaluation::magnitude(type, bits) >= ir::evaluation::infinity(type)) {
     return text(
-        {single ? "__uint_as_float(0x" : "__longlong_as_double(0x", detail::hex_text(bits, 2 * bytes_of(type)), ")"});
+        {is_f32 ? "__uint_as_float(0x" : "__longlong_as_double(0x", detail::hex_text(bits, 2 * bytes_of(type)), ")"});
   }
-  char digits[32];  // the shortest that read back as these bits
-  char* const end = single ? std::to_chars(digits, std::end(digits), std::bit_cast<f32>(static_cast<u32>(bits))).ptr
+  char digits[32];  // for the shortest decimal number that parses to the same bits
+  char* const end = is_f32 ? std::to_chars(digits, std::end(digits), std::bit_cast<f32>(static_cast<u32>(bits))).ptr
                            : std::to_chars(digits, std::end(digits), std::bit_cast<f64>(bits)).ptr;
   const std::string_view number(digits, static_cast<std::size_t>(end - digits));
-  return text({number, number.find_first_of(".e") == std::string_view::npos ? ".0" : "", single ? "f" : ""});
+  return text({number, number.find_first_of(".e") == std::string_view::npos ? ".0" : "", is_f32 ? "f" : ""});
 }
 
-/// An expression of exactly this type and these bits.
+/// An expression that has exactly this type and these bits.
 inline std::string literal(Scalar type, u64 bits) {
   if (is_small_float(type)) return text({name_of(type), "(0x", detail::hex_text(bits, 2 * bytes_of(type)), ")"});
   if (is_float(type)) return float_literal(type, bits);
   if (type == Scalar::boolean) return bits != 0 ? "true" : "false";
   if (bytes_of(type) < 4) return text({name_of(type), "(", static_cast<i64>(bits), ")"});
-  const char* const length = bytes_of(type) == 8 ? "ll" : "";
-  if (is_unsigned(type)) return text({bits, "u", length});
-  return bits == lowest(type) ? text({"(-", highest(type), length, " - 1)"}) : text({static_cast<i64>(bits), length});
+  const char* const suffix = bytes_of(type) == 8 ? "ll" : "";
+  if (is_unsigned(type)) return text({bits, "u", suffix});
+  return bits == lowest(type) ? text({"(-", highest(type), suffix, " - 1)"}) : text({static_cast<i64>(bits), suffix});
 }
 
 }  // namespace cube::codegen

@@ -1,15 +1,15 @@
-// The fixed text of a kernel that uses AMX. ir/intrinsics/amx.hpp has the layout of the operands.
+// The helper code of a kernel that uses AMX. ir/intrinsics/amx.hpp describes the layout of the operands.
 #pragma once
 
 namespace cube::codegen::cpu {
 
-/// A thread has one configuration of its tiles, which other libraries set too, some only once. So a `TileScope` loads
-/// its own, with eight tiles of 16 rows of 64 bytes, and puts back what it found. If that was none, the tiles are
-/// released.
+/// A thread has one tile configuration, which other libraries set too, some of them only once. So a `TileScope` loads
+/// its own, with eight tiles of 16 rows of 64 bytes, and afterwards restores the previous one. If there was none, it
+/// releases the tiles.
 ///
-/// Tiles 0 to 3 hold the sums, 4 and 5 `a`, and 6 and 7 `b`. They are not renamed, so a load waits for the last use of
-/// its tile, and the order puts the two as far apart as it can. `a` is loaded with a hint that leaves `b` in the L1
-/// cache.
+/// Tiles 0 to 3 hold the accumulators, 4 and 5 hold `a`, and 6 and 7 hold `b`. The CPU does not rename tile registers,
+/// so a load waits for the last use of its tile, and the instruction order keeps the two as far apart as it can. `a` is
+/// loaded with a non-temporal hint, which leaves `b` in the L1 cache.
 inline constexpr const char* amx_definitions = R"x(#define AMX(text, ...) asm volatile(text : : __VA_ARGS__ : "memory")
 alignas(64) static const struct { u8 palette, start_row, reserved[14]; u16 bytes[16]; u8 rows[16]; } own_tiles = {
     1, 0, {}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};

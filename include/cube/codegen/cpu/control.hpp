@@ -1,215 +1,215 @@
-// Writes branches, loops and waits for a processor. Where units part, a gang takes each way in turn, under a mask.
+// Writes branches, loops and jumps. Where units diverge, a gang runs each path in turn under an execution mask.
 #pragma once
 
-#include <cube/codegen/cpu/cooperation.hpp>
-#include <cube/codegen/cpu/scheduler.hpp>
+#include <cube/codegen/cpu/arithmetic/lane_wise.hpp>
+#include <cube/codegen/cpu/context.hpp>
+#include <string>
+#include <utility>
 #include <vector>
 
 namespace cube::codegen::cpu {
 
-class ControlWriter : public CooperationWriter {
+class ControlWriter {
  public:
-  using CooperationWriter::CooperationWriter;
-  ControlWriter(const ControlWriter&) = delete;
-  ControlWriter& operator=(const ControlWriter&) = delete;
-  virtual ~ControlWriter() = default;
+  using WriteRegion = FunctionRef<void(ir::RegionId)>;
 
- protected:
-  /// Writes any node that is not control flow.
-  virtual void write_plain(const ir::Node& node) = 0;
+  explicit ControlWriter(Context& ctx) : ctx_(ctx) {}
 
-  void write_region(ir::RegionId region) {
-    for (const ir::NodeId id : function.region(region).nodes) {
-      const ir::Node& node = function.node(id);
-      out.location = node.location;
-      switch (node.op) {
-        case Op::if_:
-        case Op::switch_: write_branch(node); break;
-        case Op::loop: write_loop(node); break;
-        case Op::yield: write_yield(node); break;
-        case Op::break_:
-        case Op::continue_: write_jump(node); break;
-        case Op::exit: out.statement({"goto ", lost_, ";"}); break;
-        default: write_plain(node);
+  /// Writes an `if_` or a `switch_`.
+  void write_branch(const ir::Node& node, WriteRegion write_region) {
+    const bool was_all_active = ctx_.all_active, loses_units = may_lose_units(node);
+    const bool is_always_taken = node.op == Op::if_ && ctx_.values.get(node.operands[0])[0] == "true";
+    const std::size_t arms = is_always_taken ? 1 : node.regions.size();
+    const std::size_t default_arm = node.op == Op::if_ ? arms - 1 : 0;
+    declare_results(node);
+    Branch branch{.end = ctx_.out.fresh_name("end"), .diverges = ctx_.uniformity.parts_units(node)};
+    Exprs masks(arms);
+    if (branch.diverges) {
+      std::string remaining = "m";
+      for (std::size_t i = 0; i < arms; ++i) {
+        if (i == default_arm) continue;
+        masks[i] = mask_variable(node, arm_condition(node, i, Layout::bitmask) + " & m");
+        append(remaining, {" ^ ", masks[i]});
       }
+      masks[default_arm] = mask_variable(node, remaining);
+      branch.join_mask = mask_variable(node, loses_units ? "0" : "m");
     }
+
+    Branch* const outer = std::exchange(branch_, &branch);
+    const std::string outer_all_off = all_off_;
+    for (const std::size_t i : arm_order(node, arms, default_arm)) {
+      const std::string next = ctx_.out.fresh_name("next");
+      ctx_.all_active = was_all_active && !branch.diverges;
+      if (branch.diverges) {
+        all_off_ = next;
+        set_mask(masks[i], true);
+      } else if (i != default_arm) {
+        ctx_.out.statement({"if (!", arm_condition(node, i, Layout::scalar), ") goto ", next, ";"});
+      }
+      write_region(node.regions[i]);
+      ctx_.label(next);
+    }
+    branch_ = outer;
+    all_off_ = outer_all_off;
+    ctx_.label(branch.end);
+    if (branch.diverges) set_mask(branch.join_mask, loses_units);
+    ctx_.all_active = branch.diverges ? was_all_active && !loses_units : branch.all_active_at_yields;
   }
 
-  /// Gives the other gangs their turn, unless `condition` is false.
-  void suspend(Turn why, const std::string& condition = "true") {
-    const u32 point = ++resumptions;
-    out.statement({"if (", condition, ") { f.resume = ", point, "; ", is_full ? "" : "f.m = m; ", "return ",
-                   static_cast<int>(why), "; resume", point, ": m = ", is_full ? full_mask() : "f.m", "; }"});
-    label(fresh("resumed"));
+  /// The first arm to yield may overwrite the results of all units, since the later arms then replace their own.
+  void write_yield(const ir::Node& node) {
+    const ir::Node& owner = ctx_.function.node(ctx_.function.region(node.parent).owner);
+    const bool is_masked = std::exchange(branch_->has_yielded, true) && branch_->diverges;
+    for (u32 i = 0; i < owner.results.size(); ++i) {
+      const Exprs& variables = ctx_.values.get(owner.results[i]);
+      assign(variables, blend(owner.results[i], variables, node.operands[i], is_masked));
+    }
+    branch_->all_active_at_yields &= ctx_.all_active;
+    if (!branch_->diverges) return ctx_.out.statement({"goto ", branch_->end, ";"});
+    if (may_lose_units(owner)) ctx_.out.statement({branch_->join_mask, " |= m;"});
   }
 
-  u32 resumptions = 0;
-  bool has_waiting_loop = false;
+  void write_loop(const ir::Node& node, WriteRegion write_region) {
+    constexpr int spins_before_suspending = 16;
+    const ControlFlow::Summary& summary = ctx_.flow[node];
+    const bool diverges = ctx_.uniformity.parts_units(node);
+    const bool continues_divergently = ctx_.uniformity.continues_apart(node);
+    const bool all_active_after = ctx_.all_active && !summary.exits_divergently;
+    const ir::Values carried = carried_arguments(ctx_.function, node);
+    declare_results(node);
+    Loop loop{&node, ctx_.out.fresh_name("head"), ctx_.out.fresh_name("end")};
+    for (u32 i = 0; i < carried.size(); ++i) {
+      ctx_.values.define(carried[i], ctx_.values.get(node.operands[i], ctx_.layouts[carried[i]]));
+      if (continues_divergently)
+        loop.next_values.push_back(
+            ctx_.values.variables_like(carried[i], summary.suspends, ctx_.values.get(carried[i])));
+    }
+    if (diverges) loop.break_mask = mask_variable(node, "0");
+    const std::string latch = ctx_.out.fresh_name("latch"), outer_all_off = all_off_;
+    if (diverges) all_off_ = latch;
+    Loop* const outer = std::exchange(loop_, &loop);
+    ctx_.all_active = all_active_after && !diverges;
+
+    ctx_.label(loop.head);
+    ctx_.out.indent();
+    if (ctx_.flow.may_wait(node)) {
+      ctx_.has_spin_loop = true;
+      ctx_.suspend(GangStatus::waiting, text({"++rounds % ", spins_before_suspending, " == 0"}));
+    }
+    if (continues_divergently) loop.continue_mask = mask_variable(node, "0");
+    ctx_.out.outdent();
+    write_region(node.regions[0]);
+    loop_ = outer;
+    all_off_ = outer_all_off;
+
+    ctx_.label(latch);
+    if (continues_divergently) {
+      for (u32 i = 0; i < carried.size(); ++i) assign(ctx_.values.get(carried[i]), loop.next_values[i]);
+      ctx_.out.statement({"m = ", loop.continue_mask, "; if (m != 0) goto ", loop.head, ";"});
+    }
+    ctx_.label(loop.end);
+    if (diverges) set_mask(loop.break_mask, summary.exits);
+    ctx_.all_active = all_active_after;
+  }
+
+  /// Writes a `break_` or a `continue_`.
+  void write_jump(const ir::Node& node) {
+    const ir::Node& loop = *loop_->node;
+    const bool is_break = node.op == Op::break_;
+    const bool is_masked = is_break ? ctx_.uniformity.parts_units(loop) : ctx_.uniformity.continues_apart(loop);
+    const ir::Values targets = is_break ? loop.results : carried_arguments(ctx_.function, loop);
+    const auto variables = [&](u32 i) {
+      return is_masked && !is_break ? loop_->next_values[i] : ctx_.values.get(targets[i]);
+    };
+    // This is a parallel copy: the new value of one carried variable may be the old value of another.
+    std::vector<Exprs> sources;
+    for (u32 i = 0; i < targets.size(); ++i) {
+      const Exprs source = blend(targets[i], variables(i), node.operands[i], is_masked);
+      sources.push_back(is_break || is_masked ? source : ctx_.values.variables_like(targets[i], false, source));
+    }
+    for (u32 i = 0; i < targets.size(); ++i) assign(variables(i), sources[i]);
+    if (!is_masked) return ctx_.out.statement({"goto ", is_break ? loop_->end : loop_->head, ";"});
+    ctx_.out.statement({is_break ? loop_->break_mask : loop_->continue_mask, " |= m; goto ", all_off_, ";"});
+  }
+
+  void write_exit() { ctx_.out.statement({"goto ", all_off_, ";"}); }
 
  private:
   struct Branch {
-    std::string end = {}, joined = {};
-    bool is_parted = false, has_yielded = false, stays_full = true;
+    std::string end = {};
+    std::string join_mask = {};  // the units that reach the end, if it diverges
+    bool diverges = false, has_yielded = false, all_active_at_yields = true;
   };
 
   struct Loop {
     const ir::Node* node = nullptr;
-    std::string head = {}, end = {}, left = {}, going = {};
-    std::vector<Names> next = {};  // what it carries on, if units continue apart
+    std::string head = {}, end = {};
+    std::string break_mask = {}, continue_mask = {};  // the units that have jumped, if they can do so divergently
+    std::vector<Exprs> next_values = {};              // the carried values of the units in `continue_mask`
   };
 
-  /// The units that are here give `names` the value; the others keep theirs if `is_masked`.
-  Names merged(ir::Value like, const Names& names, ir::Value value, bool is_masked) {
-    const Form form = gang.form(like);
-    const ir::Type type = function.type(like);
-    Names given = in_form(value, form);
-    if (!is_masked || form == Form::scalar) return given;
-    if (form == Form::bits) return {text({"(", given[0], " & m) | (", names[0], " & ~m)"})};
-    const Names where = lanes_of("m", type.width, form);
-    for (u32 k = 0; k < given.size(); ++k) given[k] = blend(type.scalar, true, where[k], given[k], names[k]);
-    return given;
-  }
+  bool may_lose_units(const ir::Node& branch) const { return ctx_.flow[branch].exits || ctx_.flow[branch].jumps; }
 
-  void assign(const Names& names, const Names& values) {
-    for (u32 k = 0; k < names.size(); ++k) out.statement({names[k], " = ", values[k], ";"});
-  }
-
-  /// What some units may not write starts as zero, so that the compiler draws no conclusions from it.
-  void declare_results(const ir::Node& owner) {
-    for (u32 i = 0; i < owner.results.size(); ++i) {
-      const ir::Value result = owner.results[i];
-      gang.uniformity().parts_units(owner) ? define(result, Names(name_count(result), type_of(result) + "{}"))
-                                           : define(result);
-    }
-  }
-
-  /// The units that take an arm, or for a branch that parts none whether they all do.
-  std::string takes(const ir::Node& node, ir::RegionId arm, bool is_parted) {
-    const ir::Value subject = node.operands[0];
-    if (node.op == Op::if_) return is_parted ? in_form(subject, Form::bits)[0] : scalar(subject);
-    std::string any = "(0";
-    for (const u64 label : function.region(arm).labels) detail::append(any, {" | ", bits_where(subject, label)});
-    return any + ")";
-  }
-
-  /// Where units part, arms with a barrier go last, so that those which exit in the others have done so by then.
-  std::vector<std::size_t> order_of_arms(const ir::Node& node, std::size_t count, bool is_parted) const {
+  /// The default arm goes last. In a divergent branch the arms with a barrier do instead, so that the units which exit
+  /// in the other arms have done so by then.
+  std::vector<std::size_t> arm_order(const ir::Node& branch, std::size_t arms, std::size_t default_arm) const {
+    const bool diverges = ctx_.uniformity.parts_units(branch);
     std::vector<std::size_t> order;
     for (const bool is_late : {false, true}) {
-      for (std::size_t i = 0; i < count; ++i) {
-        if (is_late == (is_parted ? gang.has_barrier(node.regions[i]) : i == plain_arm(node, count)))
-          order.push_back(i);
+      for (std::size_t i = 0; i < arms; ++i) {
+        if (is_late == (diverges ? ctx_.flow.has_barrier(branch.regions[i]) : i == default_arm)) order.push_back(i);
       }
     }
     return order;
   }
 
-  /// The one without a condition of its own.
-  static std::size_t plain_arm(const ir::Node& node, std::size_t count) { return node.op == Op::if_ ? count - 1 : 0; }
-
-  void write_branch(const ir::Node& node) {
-    const Gang::Facts facts = gang.facts(node);
-    const bool is_parted = gang.uniformity().parts_units(node), was_full = is_full, loses = facts.exits || facts.jumps;
-    const std::size_t count = node.op == Op::if_ && names_of(node.operands[0])[0] == "true" ? 1 : node.regions.size();
-    const std::size_t plain = plain_arm(node, count);
-    declare_results(node);
-    Branch branch{.end = fresh("end"), .is_parted = is_parted};
-    Names masks(count);
-    if (is_parted) {
-      std::string rest = "m";
-      for (std::size_t i = 0; i < count; ++i) {
-        if (i == plain) continue;
-        masks[i] = variable("u32", facts.suspends, text({takes(node, node.regions[i], true), " & m"}));
-        detail::append(rest, {" ^ ", masks[i]});
-      }
-      masks[plain] = variable("u32", facts.suspends, rest);
-      branch.joined = variable("u32", facts.suspends, loses ? "0" : "m");
-    }
-    Branch* const outer = std::exchange(branch_, &branch);
-    const std::string outer_lost = lost_;
-    for (const std::size_t i : order_of_arms(node, count, is_parted)) {
-      const std::string next = fresh("next");
-      is_full = was_full && !is_parted;
-      if (is_parted) {
-        out.statement({"m = ", masks[i], "; if (m == 0) goto ", lost_ = next, ";"});
-      } else if (i != plain) {
-        out.statement({"if (!", takes(node, node.regions[i], false), ") goto ", next, ";"});
-      }
-      out.indent(), write_region(node.regions[i]), out.outdent();
-      label(next);
-    }
-    branch_ = outer, lost_ = outer_lost;
-    label(branch.end);
-    if (is_parted) out.statement({"m = ", branch.joined, ";", loses ? text({" if (m == 0) goto ", lost_, ";"}) : ""});
-    is_full = is_parted ? was_full && !loses : branch.stays_full;
+  /// A mask that is live throughout a branch or a loop.
+  std::string mask_variable(const ir::Node& owner, const std::string& initial) {
+    return ctx_.values.variable("u32", ctx_.flow[owner].suspends, initial);
   }
 
-  void write_yield(const ir::Node& node) {
-    const ir::Node& owner = function.node(function.region(node.parent).owner);
-    const bool is_masked = std::exchange(branch_->has_yielded, true) && branch_->is_parted;
+  void set_mask(const std::string& mask, bool may_be_empty) {
+    ctx_.out.statement({"m = ", mask, ";", may_be_empty ? text({" if (m == 0) goto ", all_off_, ";"}) : ""});
+  }
+
+  /// `value` in the layout of `target`. If `is_masked`, the inactive units get `old` instead.
+  Exprs blend(ir::Value target, const Exprs& old, ir::Value value, bool is_masked) {
+    const Layout layout = ctx_.layouts[target];
+    const ir::Type type = ctx_.type(target);
+    Exprs blended = ctx_.values.get(value, layout);
+    if (!is_masked || layout == Layout::scalar) return blended;
+    if (layout == Layout::bitmask) return {text({"(", blended[0], " & m) | (", old[0], " & ~m)"})};
+    const Exprs is_active = ctx_.values.from_bitmask("m", type.width, layout);
+    OpPattern select(ctx_.prelude, Op::select, type.scalar, type.scalar, true);
+    for (u32 k = 0; k < blended.size(); ++k) blended[k] = select.fill({is_active[k], blended[k], old[k]});
+    return blended;
+  }
+
+  void assign(const Exprs& variables, const Exprs& sources) {
+    for (u32 k = 0; k < variables.size(); ++k) ctx_.out.statement({variables[k], " = ", sources[k], ";"});
+  }
+
+  /// A result that only some units write starts as zero, since reading an uninitialized one is undefined behaviour.
+  void declare_results(const ir::Node& owner) {
     for (u32 i = 0; i < owner.results.size(); ++i) {
-      const Names& names = names_of(owner.results[i]);
-      assign(names, merged(owner.results[i], names, node.operands[i], is_masked));
+      const ir::Value result = owner.results[i];
+      const u32 zeros = ctx_.uniformity.parts_units(owner) ? ctx_.values.count(result) : 0;
+      ctx_.values.define(result, Exprs(zeros, ctx_.values.type_name(result) + "{}"));
     }
-    branch_->stays_full &= is_full;
-    if (!branch_->is_parted) return out.statement({"goto ", branch_->end, ";"});
-    if (gang.facts(owner).exits || gang.facts(owner).jumps) out.statement({branch_->joined, " |= m;"});
   }
 
-  void write_loop(const ir::Node& node) {
-    constexpr int rounds_in_a_turn = 16;
-    const Gang::Facts facts = gang.facts(node);
-    const bool is_parted = gang.uniformity().parts_units(node), is_apart = gang.uniformity().continues_apart(node);
-    const bool stays_full = is_full && !facts.thins;
-    const ir::Values carried = carried_arguments(function, node);
-    declare_results(node);
-    Loop loop{&node, fresh("head"), fresh("end")};
-    for (u32 i = 0; i < carried.size(); ++i) {
-      define(carried[i], in_form(node.operands[i], gang.form(carried[i])));
-      if (is_apart) loop.next.push_back(variables_like(carried[i], facts.suspends, names_of(carried[i])));
-    }
-    if (is_parted) loop.left = variable("u32", facts.suspends, "0");
-    const std::string latch = fresh("latch"), outer_lost = lost_;
-    if (is_parted) lost_ = latch;
-    Loop* const outer = std::exchange(loop_, &loop);
-    is_full = stays_full && !is_parted;
-    label(loop.head);
-    out.indent();
-    has_waiting_loop |= gang.may_wait(node);
-    if (gang.may_wait(node)) suspend(Turn::waiting, text({"++rounds % ", rounds_in_a_turn, " == 0"}));
-    if (is_apart) loop.going = variable("u32", facts.suspends, "0");
-    write_region(node.regions[0]);
-    out.outdent();
-    loop_ = outer, lost_ = outer_lost;
-    label(latch);
-    if (is_apart) {
-      for (u32 i = 0; i < carried.size(); ++i) assign(names_of(carried[i]), loop.next[i]);
-      out.statement({"m = ", loop.going, "; if (m != 0) goto ", loop.head, ";"});
-    }
-    label(loop.end);
-    if (is_parted) out.statement({"m = ", loop.left, ";", facts.exits ? text({" if (m == 0) goto ", lost_, ";"}) : ""});
-    is_full = stays_full;
+  /// The bitmask of the units that take an arm, or as a scalar whether they all do.
+  std::string arm_condition(const ir::Node& node, std::size_t arm, Layout layout) {
+    if (node.op == Op::if_) return ctx_.values.get(node.operands[0], layout)[0];
+    std::string any = "(0";
+    for (const u64 label : ctx_.function.region(node.regions[arm]).labels)
+      append(any, {" | ", units_equal_to(ctx_, node.operands[0], label)});
+    return any + ")";
   }
 
-  void write_jump(const ir::Node& node) {
-    const ir::Node& loop = *loop_->node;
-    const bool is_break = node.op == Op::break_;
-    const bool is_masked = is_break ? gang.uniformity().parts_units(loop) : gang.uniformity().continues_apart(loop);
-    const ir::Values targets = is_break ? loop.results : carried_arguments(function, loop);
-    const auto names = [&](u32 i) { return is_masked && !is_break ? loop_->next[i] : names_of(targets[i]); };
-    // All change at once, and one's new value may be another's old one.
-    std::vector<Names> values;
-    for (u32 i = 0; i < targets.size(); ++i) {
-      const Names given = merged(targets[i], names(i), node.operands[i], is_masked);
-      values.push_back(is_break || is_masked ? given : variables_like(targets[i], false, given));
-    }
-    for (u32 i = 0; i < targets.size(); ++i) assign(names(i), values[i]);
-    if (!is_masked) return out.statement({"goto ", is_break ? loop_->end : loop_->head, ";"});
-    out.statement({is_break ? loop_->left : loop_->going, " |= m; goto ", lost_, ";"});
-  }
-
-  std::string lost_ = "done";  // where to go when no unit is left
-  Branch* branch_ = nullptr;
+  Context& ctx_;
+  std::string all_off_ = "done";  // the label to jump to when no unit is active any more
+  Branch* branch_ = nullptr;      // the innermost of each
   Loop* loop_ = nullptr;
 };
 

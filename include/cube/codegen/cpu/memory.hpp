@@ -1,279 +1,260 @@
-// Writes arrays, loads and stores for a processor.
+// Writes arrays, loads and stores.
 #pragma once
 
-#include <cube/codegen/cpu/arithmetic.hpp>
-#include <cube/ir/analysis/array_sizes.hpp>
+#include <algorithm>
+#include <cube/codegen/cpu/addresses.hpp>
+#include <cube/codegen/cpu/analysis/run_lengths.hpp>
+#include <string>
 #include <vector>
 
 namespace cube::codegen::cpu {
 
-class MemoryWriter : public ArithmeticWriter {
+class MemoryWriter {
  public:
-  using ArithmeticWriter::ArithmeticWriter;
-
- protected:
-  /// Unit `u` is at `base + u * stride`, plus each term times its scale.
-  struct Address {
-    struct Term {
-      ir::Value index;
-      u64 scale;
-    };
-    std::string base;
-    u64 stride = 0;
-    std::vector<Term> terms = {};
-  };
+  explicit MemoryWriter(Context& ctx) : ctx_(ctx), run_lengths_(find_run_lengths(ctx.function, ctx.gang)) {}
 
   void write_array(const ir::Node& node) {
-    std::string name = fresh(node.op == Op::local_array ? "local" : "table");
+    std::string name = ctx_.out.fresh_name(node.op == Op::local_array ? "local" : "table");
     if (node.op == Op::shared_array) {
       name = text({"shared + ", node.get<ir::ArrayAttributes>().offset});
     } else if (node.op == Op::local_array) {
-      detail::append(frame, {"  alignas(64) char ", name, "[", array_bytes(function, node) * gang.units + 1, "];\n"});
+      const u64 bytes = array_bytes(ctx_.function, node) * ctx_.gang.units;
+      append(ctx_.values.frame, {"  alignas(64) char ", name, "[", bytes + 1, "];\n"});
       name.insert(0, "f.");
     } else {
       std::string bytes;
-      for (const char byte : function.texts[node.get<ir::ConstantArrayAttributes>().text])
-        detail::append(bytes, {static_cast<u8>(byte), ","});
-      name = "(char*)" + prelude.define(name, {"alignas(16) static const u8 ", name, "[] = {", bytes, "0};"});
+      for (const char byte : ctx_.function.texts[node.get<ir::ConstantArrayAttributes>().text])
+        append(bytes, {static_cast<u8>(byte), ","});
+      name = "(char*)" + ctx_.prelude.define(name, {"alignas(16) static const u8 ", name, "[] = {", bytes, "0};"});
     }
-    alias(node.result(), {name});
+    ctx_.values.alias(node.result(), {name});
   }
-
-  /// The index of a unit that is here lies below 2^31. The first unit's may lie a little before 0, so it has a sign.
-  Address address_of(ir::Value pointer) {
-    constexpr i64 max_stride = 1 << 16;
-    const ir::Node& root = gang.root(pointer);
-    const bool is_interleaved = gang.is_interleaved(pointer);
-    const u64 factor = is_interleaved ? gang.units : 1;
-    Address address{names_of(root.result())[0]};
-    if (root.op == Op::local_array)
-      address.stride = is_interleaved ? bytes_of(function.type(pointer).scalar) : array_bytes(function, root);
-    for (const ir::Node* step = &function.definition(pointer); step != &root;
-         step = &function.definition(step->operands[0])) {
-      if (step->op == Op::reinterpret) continue;
-      const ir::Value index = step->operands[1];
-      const u64 scale = function.type(step->result()).bytes() * factor;
-      const i64 stride = gang.uniformity().stride(index);
-      if (gang.form(index) != Form::scalar || stride < 0 || stride > max_stride ||
-          (stride != 0 && step->op != Op::offset)) {
-        address.terms.push_back({index, scale});
-        continue;
-      }
-      address.stride += static_cast<u64>(stride) * scale;
-      detail::append(address.base, {" + ", position(index), " * ", scale});
-    }
-    return address;
-  }
-
-  /// For code that goes through the units one by one.
-  std::string of_unit(const Address& address) {
-    std::string sum = text({"(", address.base, " + u * ", address.stride, "ull"});
-    for (const Address::Term& term : address.terms)
-      detail::append(sum, {" + u64(", of_unit(term.index), ") * ", term.scale});
-    return sum + ")";
-  }
-  using ArithmeticWriter::of_unit;
 
   void write_load(const ir::Node& node) {
     const ir::Value result = node.result();
-    const ir::Type type = function.type(result);
-    const Address address = address_of(node.operands[0]);
-    Names names;
-    if (gang.form(result) == Form::scalar) {
+    const ir::Type type = ctx_.type(result);
+    const Scalar stored = stored_type(type.scalar);
+    const Address address = address_of(ctx_, node.operands[0]);
+    Exprs loaded;
+    if (ctx_.layouts[result] == Layout::scalar) {
       for (u32 k = 0; k < type.width; ++k)
-        names.push_back(text({"((", name_of(stored(type.scalar)), "*)(", address.base, "))[", k, "]"}));
-      return define(result, names);
+        loaded.push_back(text({"((", name_of(stored), "*)(", address.base, "))[", k, "]"}));
+      return ctx_.values.define(result, loaded);
     }
-    for_each_run(node, address, [&](const Address& run, u32 width) {
-      Names own;
-      for (u32 k = 0; k < width * gang.parts(); ++k)
-        own.push_back(variable(Prelude::type_name(stored(type.scalar), true), false));
-      move(run, {stored(type.scalar), own, width, true, gang.avoids_branches(node)});
-      detail::append_range(names, own);
+    for_each_access(node, address, [&](Access access) {
+      for (u32 k = 0; k < access.width * ctx_.gang.vectors(); ++k)
+        access.vectors.push_back(ctx_.values.temporary(vector_type(stored)));
+      write(access);
+      detail::append_range(loaded, access.vectors);
     });
-    if (type.scalar != Scalar::boolean) return borrow(result, names);
-    for (std::string& name : names) name = text({"TO(", name, " != 0, i32v)"});
-    define(result, names);
+    if (type.scalar != Scalar::boolean) return ctx_.values.alias_temporaries(result, loaded);
+    for (std::string& vector : loaded) vector = text({"TO(", vector, " != 0, i32v)"});
+    ctx_.values.define(result, loaded);
   }
 
   void write_store(const ir::Node& node) {
-    const ir::Value value = node.operands[1];
-    const ir::Type type = function.type(value);
-    const Address address = address_of(node.operands[0]);
-    if (address.stride == 0 && address.terms.empty() && gang.uniformity().is_uniform(value)) {
+    const ir::Value pointer = node.operands[0], value = node.operands[1];
+    const ir::Type type = ctx_.type(value);
+    const Address address = address_of(ctx_, pointer);
+    if (address.stride == 0 && address.terms.empty() && ctx_.uniformity.is_uniform(value)) {
       for (u32 k = 0; k < type.width; ++k)
-        out.statement({"((", name_of(type.scalar), "*)(", address.base, "))[", k, "] = ", names_of(value)[k], ";"});
+        ctx_.out.statement(
+            {"((", name_of(type.scalar), "*)(", address.base, "))[", k, "] = ", ctx_.values.get(value)[k], ";"});
       return;
     }
-    Names names = in_form(value, type.width == 1 || gang.is_interleaved(node.operands[0]) ? Form::split : Form::flat);
-    for (std::string& name : names) name = type.scalar == Scalar::boolean ? text({"TO(", name, " & 1, u8v)"}) : name;
-    const std::string* next = names.data();
-    for_each_run(node, address, [&](const Address& run, u32 width) {
-      const std::string* const first = std::exchange(next, next + width * gang.parts());
-      move(run, {stored(type.scalar), Names(first, next), width, false, gang.avoids_branches(node)});
+    const bool is_soa = type.width == 1 || ctx_.layouts.is_interleaved(pointer);
+    const Exprs vectors = ctx_.values.get(value, is_soa ? Layout::soa : Layout::aos);
+    auto next = vectors.begin();
+    for_each_access(node, address, [&](Access access) {
+      for (u32 k = 0; k < access.width * ctx_.gang.vectors(); ++k, ++next)
+        access.vectors.push_back(type.scalar == Scalar::boolean ? text({"TO(", *next, " & 1, u8v)"}) : *next);
+      write(access);
     });
   }
 
  private:
-  /// The flat vectors of `width` consecutive scalars of each unit.
-  struct Cargo {
+  /// A load or a store of `width` consecutive scalars for each unit.
+  struct Access {
+    Address address;
     Scalar scalar;
-    Names names;
     u32 width;
     bool is_load, avoids_branches;
+    Exprs vectors = {};  ///< the destination or the source, in the `aos` layout
+
+    u32 unit_bytes() const { return bytes_of(scalar) * width; }
   };
 
-  /// For shorter runs of one index, a gather is quicker.
-  static constexpr u32 min_run = 4;
+  /// Where fewer units than this share an index, a gather is faster than a scalar load for each run.
+  static constexpr u32 min_run_length = 4;
 
-  static Scalar stored(Scalar type) { return type == Scalar::boolean ? Scalar::u8 : type; }
+  static Scalar stored_type(Scalar type) { return type == Scalar::boolean ? Scalar::u8 : type; }
 
-  /// A constant that is added in 64 bits becomes part of the instruction.
-  std::string position(ir::Value index) {
-    const auto [rest, constant] = gang.displaced(index);
-    return text({function.type(index).bytes() == 4 ? "(i64(i32(" : "(i64((", scalar(rest), ")) + ", constant, ")"});
-  }
-
-  void for_each_run(const ir::Node& access, Address address, detail::FunctionRef<void(const Address&, u32)> use) {
-    const ir::Type type = function.type(access.operands[0]);
-    if (!gang.is_interleaved(access.operands[0])) return use(address, type.width);
+  /// A node is one access, except in an interleaved array, where each component is one.
+  void for_each_access(const ir::Node& node, const Address& address, FunctionRef<void(Access)> visit) const {
+    const ir::Type type = ctx_.type(node.operands[0]);
+    Access access{address, stored_type(type.scalar), type.width, node.op == Op::load, ctx_.flow.avoids_branches(node)};
+    if (!ctx_.layouts.is_interleaved(node.operands[0])) return visit(access);
+    access.width = 1;
     for (u32 k = 0; k < type.width; ++k) {
-      use(address, 1);
-      detail::append(address.base, {" + ", bytes_of(type.scalar) * gang.units});
+      visit(access);
+      append(access.address.base, {" + ", bytes_of(type.scalar) * ctx_.gang.units});
     }
   }
 
-  void move(const Address& address, const Cargo& cargo) {
-    const u32 bytes = bytes_of(cargo.scalar) * cargo.width;
-    if (!address.terms.empty() || address.stride != bytes) return move_scattered(address, cargo);
-    const std::string vector = Prelude::type_name(cargo.scalar, true);
-    const auto each_vector = [&](bool is_masked) {
-      for (u32 k = 0; k < cargo.names.size(); ++k) {
-        const std::string place = text({address.base, " + ", k * gang.lanes * bytes_of(cargo.scalar)}),
-                          &own = cargo.names[k];
-        const std::string whole = text({"AT(", vector, ", ", place, ")"});
-        if (!is_masked) {
-          out.statement({cargo.is_load ? own : whole, " = ", cargo.is_load ? whole : own, ";"});
-        } else {
-          out.statement({cargo.is_load ? own + " = " : "", masked(cargo), "(", place, ", m >> ", k * gang.lanes,
-                         cargo.is_load ? "" : ", " + own, ");"});
-        }
+  void write(const Access& access) {
+    if (!access.address.terms.empty() || access.address.stride != access.unit_bytes()) return write_scattered(access);
+    const Prelude& prelude = ctx_.prelude;
+    const bool can_mask = access.width == 1 && prelude.fits_register(access.scalar) &&
+                          (prelude.has_avx512 || (prelude.has_avx2 && access.unit_bytes() == 4));
+    if (ctx_.all_active || (can_mask && (prelude.has_avx512 || access.avoids_branches)))
+      return write_contiguous(access, !ctx_.all_active);
+    ctx_.out.statement({"if (USUALLY(m == ", ctx_.gang.full_mask(), ")) {"});
+    write_contiguous(access, false);
+    ctx_.out.statement({"} else {"});
+    can_mask ? write_contiguous(access, true) : write_scattered(access);
+    ctx_.out.statement({"}"});
+  }
+
+  void write_contiguous(const Access& access, bool is_masked) {
+    for (u32 k = 0; k < access.vectors.size(); ++k) {
+      const u32 first = k * ctx_.gang.lanes;
+      const std::string& vector = access.vectors[k];
+      const std::string pointer = text({access.address.base, " + ", first * bytes_of(access.scalar)});
+      if (!is_masked) {
+        const std::string memory = text({"AT(", vector_type(access.scalar), ", ", pointer, ")"});
+        ctx_.out.statement({access.is_load ? vector : memory, " = ", access.is_load ? memory : vector, ";"});
+      } else if (access.is_load) {
+        ctx_.out.statement({vector, " = ", masked_move(access), "(", pointer, ", m >> ", first, ");"});
+      } else {
+        ctx_.out.statement({masked_move(access), "(", pointer, ", m >> ", first, ", ", vector, ");"});
       }
-    };
-    const bool has_masks = cargo.width == 1 && prelude.fits_register(cargo.scalar) &&
-                           (prelude.has_avx512 || (prelude.has_avx2 && bytes == 4));
-    if (is_full || (has_masks && (prelude.has_avx512 || cargo.avoids_branches))) return each_vector(!is_full);
-    out.statement({"if (USUALLY(m == ", full_mask(), ")) {"});
-    each_vector(false);
-    out.statement({"} else {"});
-    has_masks ? each_vector(true) : move_scattered(address, cargo);
-    out.statement({"}"});
-  }
-
-  std::string masked(const Cargo& cargo) {
-    const std::string vector = Prelude::type_name(cargo.scalar, true), name = (cargo.is_load           ? "load_"
-                                                                               : cargo.avoids_branches ? "store_apart_"
-                                                                                                       : "store_") +
-                                                                              vector;
-    const std::string where = prelude.has_avx512 ? "\"Yk\"(u16(m))" : "\"x\"(ALL(u32v, m) << (31 - STEPS(u32v)))";
-    const std::string instruction = prelude.has_avx512 ? text({"vmovdqu", bits_of(cargo.scalar)}) : "vmaskmovps";
-    const char* const own = prelude.has_avx512 ? "v" : "x";
-    if (cargo.is_load) {
-      return prelude.define(name, {"INLINE ", vector, " ", name, "(char* p, u32 m) { ", vector, " r; asm(\"",
-                                   instruction, prelude.has_avx512 ? " %1, %0%{%2%}%{z%}" : " %1, %2, %0",
-                                   "\" : \"=", own, "\"(r) : \"m\"(*(char(*)[sizeof r])p), ", where, "); return r; }"});
     }
-    // On AMD's processors AVX2's masked store takes dozens of cycles, whatever the mask.
-    const std::string unless_plain =
-        prelude.has_avx512 ? ""
-                           : text({"m &= ", (u32{1} << gang.lanes) - 1, "; if (m == ", (u32{1} << gang.lanes) - 1,
-                                   ") AT(", vector, ", p) = x; else if (m != 0) "});
-    return prelude.define(
-        name, {cargo.avoids_branches ? "APART void " : "INLINE void ", name, "(char* p, u32 m, ", vector, " x) { ",
-               unless_plain, "asm(\"", instruction, prelude.has_avx512 ? " %1, %0%{%2%}" : " %1, %2, %0",
-               "\" : \"+m\"(*(char(*)[sizeof x])p) : \"", own, "\"(x), ", where, "); }"});
   }
 
-  /// The units go one by one, in a function of their own, unless they turn out to be consecutive or there is a gather.
-  void move_scattered(const Address& address, const Cargo& cargo) {
-    const u32 bytes = bytes_of(cargo.scalar) * cargo.width;
-    const std::string vector = Prelude::type_name(cargo.scalar, true);
-    const bool has_one_term =
-        address.terms.size() == 1 && address.stride == 0 && function.type(address.terms[0].index).bytes() == 4;
-    const Names indices = has_one_term ? in_form(address.terms[0].index, Form::split) : Names();
-    const u64 scale = has_one_term ? address.terms[0].scale : address.stride;
-    if (cargo.is_load && cargo.width == 1 && has_one_term && gang.run_length(address.terms[0].index) >= min_run)
-      return load_runs(address, cargo, indices);
-    if (cargo.is_load && bytes == 4 && cargo.width == 1 && prelude.has_avx2 && address.stride != bytes &&
-        (has_one_term ? scale == 4 : address.terms.empty() && scale % 4 == 0)) {
-      for (u32 k = 0; k < gang.parts(); ++k) {
-        const std::string index =
-            has_one_term ? indices[k] : text({"(STEPS(u32v) + ", k * gang.lanes, ") * ", scale / 4});
-        out.statement({cargo.names[k], " = AS(", gather(), "(", address.base, ", AS(", index, ", u32v), ", mask(),
-                       " >> ", k * gang.lanes, "), ", vector, ");"});
+  /// Defines the function for a masked load or store of one vector.
+  std::string masked_move(const Access& access) {
+    Prelude& prelude = ctx_.prelude;
+    const std::string vector = vector_type(access.scalar);
+    const std::string instruction = prelude.has_avx512 ? text({"vmovdqu", bits_of(access.scalar)}) : "vmaskmovps";
+    const char* const mask = prelude.has_avx512 ? "\"Yk\"(u16(m))" : "\"x\"(ALL(u32v, m) << (31 - STEPS(u32v)))";
+    if (access.is_load) {
+      const std::string name = "load_" + vector;
+      return prelude.define(
+          name, {"INLINE ", vector, " ", name, "(char* p, u32 m) { ", vector, " r; asm(\"", instruction,
+                 prelude.has_avx512 ? " %1, %0%{%2%}%{z%}" : " %1, %2, %0", "\" : \"=", prelude.vector_constraint(),
+                 "\"(r) : \"m\"(*(char(*)[sizeof r])p), ", mask, "); return r; }"});
+    }
+    // On AMD's CPUs, AVX2's masked store takes dozens of cycles even if the mask is full or empty.
+    const u64 all_lanes = ir::first_units(ctx_.gang.lanes);
+    const std::string shortcuts =
+        prelude.has_avx512
+            ? ""
+            : text({"m &= ", all_lanes, "; if (m == ", all_lanes, ") AT(", vector, ", p) = x; else if (m != 0) "});
+    const std::string name = (access.avoids_branches ? "store_apart_" : "store_") + vector;
+    return prelude.define(
+        name, {access.avoids_branches ? "APART void " : "INLINE void ", name, "(char* p, u32 m, ", vector, " x) { ",
+               shortcuts, "asm(\"", instruction, prelude.has_avx512 ? " %1, %0%{%2%}" : " %1, %2, %0",
+               "\" : \"+m\"(*(char(*)[sizeof x])p) : \"", prelude.vector_constraint(), "\"(x), ", mask, "); }"});
+  }
+
+  /// Uses a scalar load for each run of equal indices, or a gather, or else a copy for each unit.
+  void write_scattered(const Access& access) {
+    const Address& address = access.address;
+    const bool is_indexed =
+        address.terms.size() == 1 && address.stride == 0 && ctx_.type(address.terms[0].index).bytes() == 4;
+    const Exprs indices = is_indexed ? ctx_.values.get(address.terms[0].index, Layout::soa) : Exprs();
+    const u64 scale = is_indexed ? address.terms[0].scale : address.stride;
+    const bool loads_scalars = access.is_load && access.width == 1;
+    if (loads_scalars && is_indexed && run_lengths_[address.terms[0].index.id] >= min_run_length)
+      return write_run_loads(access, indices);
+    const bool can_gather = loads_scalars && access.unit_bytes() == 4 && ctx_.prelude.has_avx2 && address.stride != 4 &&
+                            (is_indexed ? scale == 4 : address.terms.empty() && scale % 4 == 0);
+    can_gather ? write_gathers(access, indices) : write_unit_copies(access, indices, scale);
+  }
+
+  /// Runs of units share an index in, for example, the scales of quantized blocks. A run with no active unit is not
+  /// read.
+  void write_run_loads(const Access& access, const Exprs& indices) {
+    const auto [index, scale] = access.address.terms[0];
+    const u32 lanes = ctx_.gang.lanes, run = std::min(run_lengths_[index.id], lanes);
+    const char* const type = name_of(access.scalar);
+    for (u32 k = 0; k < ctx_.gang.vectors(); ++k) {
+      Exprs elements;
+      for (u32 first = 0; first < lanes; first += run) {
+        const u64 run_mask = ir::first_units(run) << (k * lanes + first);
+        const std::string load =
+            text({"*(", type, "*)(", access.address.base, " + u64(u32(", indices[k], "[", first, "])) * ", scale, ")"});
+        elements.resize(
+            first + run,
+            ctx_.values.temporary(type, text({"USUALLY(", ctx_.mask(), " & ", run_mask, "u) ? ", load, " : 0"})));
       }
-      return;
-    }
-    out.statement({"{"});
-    const std::string array = array_of(vector, cargo.is_load ? Names(cargo.names.size(), "{}") : cargo.names);
-    if (has_one_term || address.terms.empty()) {
-      const std::string index =
-          has_one_term ? "(u32*)" + array_of(type_of_index(address.terms[0].index), indices) : "nullptr";
-      out.statement({mover(bytes, cargo.is_load), "((char*)", array, ", ", address.base, ", ", index, ", ", scale, ", ",
-                     mask(), ");"});
-    } else {
-      const std::string far = of_unit(address), own = text({"(char*)", array, " + u * ", bytes});
-      out.statement({"EACH(u, ", mask(), ") __builtin_memcpy(", cargo.is_load ? own : far, ", ",
-                     cargo.is_load ? far : own, ", ", bytes, ");"});
-    }
-    for (u32 k = 0; cargo.is_load && k < cargo.names.size(); ++k)
-      out.statement({cargo.names[k], " = ", array, "[", k, "];"});
-    out.statement({"}"});
-  }
-
-  /// Where runs of units share an index, as for the scales of quantized blocks, each run takes one scalar load.
-  void load_runs(const Address& address, const Cargo& cargo, const Names& indices) {
-    const u32 run = std::min(gang.run_length(address.terms[0].index), gang.lanes);
-    const char* const type = name_of(cargo.scalar);
-    for (u32 k = 0; k < gang.parts(); ++k) {
-      std::string list;
-      for (u32 first = 0; first < gang.lanes; first += run) {
-        const std::string one = variable(
-            type, false,
-            text({"USUALLY(", mask(), " & ", ((u32{1} << run) - 1) << (k * gang.lanes + first), "u) ? *(", type, "*)(",
-                  address.base, " + u64(u32(", indices[k], "[", first, "])) * ", address.terms[0].scale, ") : 0"}));
-        for (u32 i = 0; i < run; ++i) detail::append_item(list, {one});
-      }
-      out.statement({cargo.names[k], " = ", Prelude::type_name(cargo.scalar, true), "{", list, "};"});
+      ctx_.out.statement({access.vectors[k], " = ", vector_type(access.scalar), "{", comma_list(elements), "};"});
     }
   }
 
-  std::string type_of_index(ir::Value index) const { return Prelude::type_name(function.type(index).scalar, true); }
-
-  std::string mover(u32 bytes, bool is_load) {
-    const std::string name = text({is_load ? "collect" : "scatter", bytes});
-    const auto copy = [&](const std::string& own, const char* far, u32 count) {
-      return text({"__builtin_memcpy(", is_load ? own : far, ", ", is_load ? far : own, ", ", count, ");"});
-    };
-    return prelude.define(
-        name, {"APART void ", name,
-               "(char* own, char* base, const u32* index, u64 scale, u32 m) {\n  if (index && scale == ", bytes,
-               " && m == ", full_mask(), ") {\n    i32v differs = {};\n    for (u32 u = 0; u < ", gang.units,
-               "; u += ", gang.lanes, ") differs |= *(u32v*)(index + u) != STEPS(u32v) + (index[0] + u);\n    if (",
-               prelude.bits(), "(differs) == 0) return (void)",
-               copy("own", "base + index[0] * scale", bytes * gang.units), "\n  }\n  EACH(u, m) ",
-               copy(text({"own + u * ", bytes}), "base + (index ? index[u] : u) * scale", bytes), "\n}"});
-  }
-
-  std::string gather() {
-    return prelude.define(
+  /// Without `indices`, the units are a constant stride apart.
+  void write_gathers(const Access& access, const Exprs& indices) {
+    ctx_.prelude.define(
         "gather",
         {"INLINE u32v gather(char* p, u32v index, u32 m) { u32v r = {}; ",
-         prelude.has_avx512
+         ctx_.prelude.has_avx512
              ? R"x(u16 k = m; asm("vpgatherdd (%2,%3,4), %0%{%1%}" : "+&v"(r), "+Yk"(k) : "r"(p), "v"(index))x"
              : R"x(u32v k = ALL(u32v, m) << (31 - STEPS(u32v)); asm("vpgatherdd %1, (%2,%3,4), %0" : "+&x"(r), "+&x"(k) : "r"(p), "x"(index))x",
          " : \"memory\"); return r; }"});
+    for (u32 k = 0; k < ctx_.gang.vectors(); ++k) {
+      const u32 first = k * ctx_.gang.lanes;
+      const std::string index =
+          indices.empty() ? text({"(STEPS(u32v) + ", first, ") * ", access.address.stride / 4}) : indices[k];
+      ctx_.out.statement({access.vectors[k], " = AS(gather(", access.address.base, ", AS(", index, ", u32v), ",
+                          ctx_.mask(), " >> ", first, "), ", vector_type(access.scalar), ");"});
+    }
   }
+
+  /// Copies unit by unit between memory and an array of the vectors.
+  void write_unit_copies(const Access& access, const Exprs& indices, u64 scale) {
+    const Address& address = access.address;
+    ctx_.out.statement({"{"});
+    const std::string array = ctx_.values.declare_array(
+        vector_type(access.scalar), access.is_load ? Exprs(access.vectors.size(), "{}") : access.vectors);
+    if (!indices.empty() || address.terms.empty()) {
+      const std::string index_array =
+          indices.empty()
+              ? "nullptr"
+              : "(u32*)" + ctx_.values.declare_array(vector_type(ctx_.type(address.terms[0].index).scalar), indices);
+      ctx_.out.statement({copy_function(access), "((char*)", array, ", ", address.base, ", ", index_array, ", ", scale,
+                          ", ", ctx_.mask(), ");"});
+    } else {
+      const std::string in_array = text({"(char*)", array, " + u * ", access.unit_bytes()});
+      ctx_.out.statement({"EACH(u, ", ctx_.mask(), ") ", copy(access, in_array, address_of_unit(ctx_, address), 1)});
+    }
+    for (u32 k = 0; access.is_load && k < access.vectors.size(); ++k)
+      ctx_.out.statement({access.vectors[k], " = ", array, "[", k, "];"});
+    ctx_.out.statement({"}"});
+  }
+
+  static std::string copy(const Access& access, const std::string& in_array, const std::string& in_memory, u32 units) {
+    return text({"__builtin_memcpy(", access.is_load ? in_array : in_memory, ", ",
+                 access.is_load ? in_memory : in_array, ", ", access.unit_bytes() * units, ");"});
+  }
+
+  /// Defines an out-of-line loop over the units. It makes a single copy if their indices turn out to be consecutive.
+  std::string copy_function(const Access& access) {
+    const Gang& gang = ctx_.gang;
+    const u32 bytes = access.unit_bytes();
+    const std::string name = text({access.is_load ? "collect" : "scatter", bytes});
+    std::string code = text({"APART void ", name, "(char* own, char* base, const u32* index, u64 scale, u32 m) {\n"});
+    append(code, {"  if (index && scale == ", bytes, " && m == ", gang.full_mask(), ") {\n    i32v differs = {};\n"});
+    append(code, {"    for (u32 u = 0; u < ", gang.units, "; u += ", gang.lanes,
+                  ") differs |= *(u32v*)(index + u) != STEPS(u32v) + (index[0] + u);\n"});
+    append(code, {"    if (", ctx_.prelude.movemask(), "(differs) == 0) return (void)",
+                  copy(access, "own", "base + index[0] * scale", gang.units), "\n  }\n"});
+    append(code,
+           {"  EACH(u, m) ", copy(access, text({"own + u * ", bytes}), "base + (index ? index[u] : u) * scale", 1)});
+    return ctx_.prelude.define(name, {code, "\n}"});
+  }
+
+  Context& ctx_;
+  std::vector<u32> run_lengths_;  // by value
 };
 
 }  // namespace cube::codegen::cpu

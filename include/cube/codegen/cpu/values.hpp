@@ -1,250 +1,271 @@
-// What stands for each value in the text for a processor, and the ways from one form of it to another.
+// Maps IR values to C++ variables, and converts between their scalar, bitmask and vector layouts.
 #pragma once
 
-#include <cube/codegen/cpu/gang.hpp>
-#include <cube/codegen/cpu/spelling.hpp>
-#include <cube/support/function_ref.hpp>
+#include <cube/codegen/cpu/analysis/control_flow.hpp>
+#include <cube/codegen/cpu/analysis/layouts.hpp>
+#include <cube/codegen/cpu/prelude.hpp>
+#include <cube/codegen/source_writer.hpp>
 #include <string>
 #include <vector>
 
 namespace cube::codegen::cpu {
 
-using Names = std::vector<std::string>;
+/// The C++ expressions that hold one IR value: one for each of its scalars or vectors.
+using Exprs = std::vector<std::string>;
 
-/// The text is flat, with labels, and declares variables without initializers: a gang that resumes jumps past them.
-/// `m` has a bit for each unit that is here, and is never zero.
-class ValueWriter {
+/// Variables are declared without initializers and then assigned, because C++ lets a `goto` jump only past those.
+class ValueMap {
  public:
-  ValueWriter(const ir::Function& function, const Processor& processor)
-      : function(function),
-        gang(function),
-        prelude(processor, function.signature.target.simd_bytes(), gang.lanes),
+  ValueMap(const ir::Function& function, const Gang& gang, const Layouts& layouts, const ControlFlow& flow,
+           Prelude& prelude, SourceWriter& out)
+      : function_(function),
+        gang_(gang),
+        layouts_(layouts),
+        flow_(flow),
+        prelude_(prelude),
+        out_(out),
         entries_(function.value_count()) {}
 
- protected:
-  std::string fresh(const char* prefix) { return text({prefix, next_++}); }
+  /// The declarations of the members of the gang's frame, `f`, which holds all that must survive a suspension.
+  std::string frame;
 
-  /// A variable, which is in the gang's frame if it `is_kept`.
-  std::string variable(const std::string& type, bool is_kept, const std::string& initial = {}) {
-    std::string name = fresh("v");
-    if (is_kept) {
-      detail::append(frame, {"  ", type, " ", name, ";\n"});
+  std::string variable(const std::string& type, bool is_in_frame, const std::string& initial = {}) {
+    std::string name = out_.fresh_name();
+    if (is_in_frame) {
+      append(frame, {"  ", type, " ", name, ";\n"});
       name.insert(0, "f.");
-      if (!initial.empty()) out.statement({name, " = ", initial, ";"});
+      if (!initial.empty()) out_.statement({name, " = ", initial, ";"});
     } else {
-      out.statement({type, " ", name, initial.empty() ? "" : text({"; ", name, " = ", initial}), ";"});
+      out_.statement({type, " ", name, initial.empty() ? "" : text({"; ", name, " = ", initial}), ";"});
     }
     return name;
   }
-
-  u32 name_count(ir::Value value) const {
-    return function.type(value).width * (gang.form(value) >= Form::split ? gang.parts() : 1);
-  }
-  std::string type_of(ir::Value value) const {
-    const Form form = gang.form(value);
-    return form == Form::bits ? "u32" : Prelude::type_name(function.type(value).scalar, form != Form::scalar);
+  /// A variable that does not survive a suspension.
+  std::string temporary(const std::string& type, const std::string& initial = {}) {
+    return variable(type, false, initial);
   }
 
-  /// New variables for a value of this one's type and form.
-  Names variables_like(ir::Value value, bool is_kept, const Names& initial) {
-    Names names;
-    for (u32 k = 0; k < name_count(value); ++k)
-      names.push_back(variable(type_of(value), is_kept, initial.empty() ? "" : initial[k]));
+  /// The number of expressions that hold a value, and the type of each.
+  u32 count(ir::Value value) const {
+    return function_.type(value).width * (is_in_vectors(layouts_[value]) ? gang_.vectors() : 1);
+  }
+  std::string type_name(ir::Value value) const {
+    const Layout layout = layouts_[value];
+    return layout == Layout::bitmask ? "u32" : cpu::type_name(function_.type(value).scalar, is_in_vectors(layout));
+  }
+
+  /// New variables with the type and layout of `value`.
+  Exprs variables_like(ir::Value value, bool is_in_frame, const Exprs& initial) {
+    Exprs names;
+    for (u32 k = 0; k < count(value); ++k)
+      names.push_back(variable(type_name(value), is_in_frame, initial.empty() ? "" : initial[k]));
     return names;
   }
-  void define(ir::Value value, const Names& initial = {}) {
-    entries_[value.id].names = variables_like(value, gang.is_kept(value), initial);
-  }
-  /// `value` is these names, which hold as long as it is needed.
-  void alias(ir::Value value, Names names) { entries_[value.id].names = std::move(names); }
-  /// The same for names that only hold until the gang is suspended.
-  void borrow(ir::Value value, const Names& names) { gang.is_kept(value) ? define(value, names) : alias(value, names); }
 
-  const Names& names_of(ir::Value value) {
-    Names& names = entries_[value.id].names;
-    if (names.empty()) {
-      const ir::Type type = function.type(value);
-      names = Names(type.width, literal(type.scalar, function.constant_bits(value)));
+  /// Gives `value` variables of its own.
+  void define(ir::Value value, const Exprs& initial = {}) {
+    alias(value, variables_like(value, flow_.is_in_frame(value), initial));
+  }
+  /// Maps `value` to expressions that stay valid for as long as it is live.
+  void alias(ir::Value value, Exprs exprs) { entries_[value.id].exprs = std::move(exprs); }
+  /// Maps `value` to temporaries, or to copies of them if it is live across a suspension.
+  void alias_temporaries(ir::Value value, const Exprs& exprs) {
+    flow_.is_in_frame(value) ? define(value, exprs) : alias(value, exprs);
+  }
+
+  /// Defines a varying value from a zeroed array of its vectors, which `fill` writes code to fill.
+  void define_through_array(ir::Value value, FunctionRef<void(const std::string&)> fill) {
+    define(value);
+    const std::string array = out_.fresh_name("a");
+    out_.statement({"{ ", type_name(value), " ", array, "[", count(value), "] = {};"});
+    fill(array);
+    for (u32 k = 0; k < count(value); ++k) out_.statement({get(value)[k], " = ", array, "[", k, "];"});
+    out_.statement({"}"});
+  }
+
+  /// The value in its own layout.
+  const Exprs& get(ir::Value value) {
+    Exprs& exprs = entries_[value.id].exprs;
+    if (exprs.empty()) {
+      const ir::Type type = function_.type(value);
+      exprs = Exprs(type.width, literal(type.scalar, function_.constant_bits(value)));
     }
-    return names;
+    return exprs;
   }
 
-  /// The first unit's.
-  std::string scalar(ir::Value value) { return in_form(value, Form::scalar)[0]; }
-
-  Names in_form(ir::Value value, Form wanted) {
-    const Form form = gang.form(value);
-    if (form == wanted) return names_of(value);
-    if (wanted == Form::bits) return {packed(value)};
-    if (wanted == Form::scalar) return {in_form(value, Form::split)[0] + "[0]"};
+  /// The value in the `wanted` layout. A conversion to vectors is reused until the end of the basic block.
+  Exprs get(ir::Value value, Layout wanted) {
+    const Layout layout = layouts_[value];
+    if (layout == wanted) return get(value);
+    if (wanted == Layout::scalar) return {get(value, Layout::soa)[0] + "[0]"};
+    if (wanted == Layout::bitmask)
+      return {layout == Layout::scalar ? broadcast_bit(get(value)[0]) : to_bitmask(get(value))};
     Entry& entry = entries_[value.id];
-    if (entry.block != block_ || entry.other_form != wanted) {
-      entry.other = form == Form::scalar ? spread(value, wanted)
-                    : form == Form::bits ? lanes_of(names_of(value)[0], 1, wanted)
-                                         : transpose(value, wanted);
-      entry.block = block_, entry.other_form = wanted;
+    if (entry.converted_in != block_ || entry.converted_to != wanted) {
+      entry.converted = layout == Layout::scalar    ? broadcast(value, wanted)
+                        : layout == Layout::bitmask ? from_bitmask(get(value)[0], 1, wanted)
+                                                    : transpose(value, wanted);
+      entry.converted_in = block_;
+      entry.converted_to = wanted;
     }
-    return entry.other;
+    return entry.converted;
   }
 
-  /// The vectors of bools that have these bits for the units of a value of `width` components.
-  Names lanes_of(const std::string& bits, u32 width, Form form) {
-    Names names;
-    for (u32 k = 0; k < width * gang.parts(); ++k) {
-      if (form == Form::split && k >= gang.parts()) {
-        names.push_back(names[k - gang.parts()]);
-        continue;
-      }
-      std::string own;
-      for (u32 i = k * gang.lanes; i < (k + 1) * gang.lanes; ++i)
-        detail::append_item(own, {u32{1} << (form == Form::flat ? i / width : i), "u"});
-      names.push_back(variable("i32v", false, text({"(ALL(u32v, ", bits, ") & u32v{", own, "}) != 0"})));
-    }
-    return names;
-  }
+  /// The first unit's value.
+  std::string scalar(ir::Value value) { return get(value, Layout::scalar)[0]; }
+  std::string bitmask(ir::Value value) { return get(value, Layout::bitmask)[0]; }
 
-  /// `source(i)` numbers the lanes of `a` and then those of `b`.
-  template <class Source>
-  std::string shuffled(ir::Value like, const std::string& a, const std::string& b, const Source& source) {
-    std::string list;
-    for (u32 i = 0; i < gang.lanes; ++i) detail::append(list, {", ", source(i)});
-    return variable(Prelude::type_name(function.type(like).scalar, true), false,
-                    text({"__builtin_shufflevector(", a, ", ", b, list, ")"}));
-  }
-
-  /// Where the code that goes through the units one by one finds a component of unit `u`. It stands inside braces.
+  /// One component of unit `u`, for a loop over the units. It may declare an array, so the caller opens a scope first.
   std::string of_unit(ir::Value value, const std::string& component = "0") {
-    const ir::Type type = function.type(value);
-    const Form form = gang.form(value);
-    const Names& names = names_of(value);
-    if (form == Form::bits) return text({"bool(", names[0], " >> u & 1)"});
-    if (form == Form::scalar && type.width == 1) {
-      const i64 stride = gang.uniformity().stride(value);
-      return stride == 0 ? names[0]
-                         : text({name_of(type.scalar), "(", names[0], " + u * ", static_cast<u64>(stride), "ull)"});
+    const ir::Type type = function_.type(value);
+    const Layout layout = layouts_[value];
+    const Exprs& exprs = get(value);
+    if (layout == Layout::bitmask) return text({"bool(", exprs[0], " >> u & 1)"});
+    if (layout == Layout::scalar && type.width == 1) {
+      const auto stride = static_cast<u64>(gang_.uniformity().stride(value));
+      return stride == 0 ? exprs[0] : text({name_of(type.scalar), "(", exprs[0], " + u * ", stride, "ull)"});
     }
-    const std::string array = array_of(type_of(value), names);
-    if (form == Form::scalar) return text({array, "[", component, "]"});
+    const std::string array = declare_array(type_name(value), exprs);
+    if (layout == Layout::scalar) return text({array, "[", component, "]"});
     return text({name_of(type.scalar), "(", element(array, value, component), ")"});
   }
 
-  /// The place of that in an array of the value's vectors.
+  /// The lvalue of one component of unit `u` in an array of the value's vectors.
   std::string element(const std::string& array, ir::Value value, const std::string& component) const {
-    const ir::Type type = function.type(value);
-    const bool is_flat = gang.form(value) == Form::flat;
+    const ir::Type type = function_.type(value);
+    const bool is_aos = layouts_[value] == Layout::aos;
     return text({"((", type.scalar == Scalar::boolean ? "i32" : name_of(type.scalar), "*)", array, ")[u * ",
-                 is_flat ? type.width : 1, " + (", component, ") * ", is_flat ? 1 : gang.units, "]"});
+                 is_aos ? type.width : 1, " + (", component, ") * ", is_aos ? 1 : gang_.units, "]"});
   }
 
-  std::string array_of(const std::string& type, const Names& names) {
-    std::string list, array = fresh("a");
-    for (const std::string& name : names) detail::append_item(list, {name});
-    out.statement({type, " ", array, "[", names.size(), "] = {", list, "};"});
+  std::string declare_array(const std::string& type, const Exprs& elements) {
+    std::string array = out_.fresh_name("a");
+    out_.statement({type, " ", array, "[", elements.size(), "] = {", comma_list(elements), "};"});
     return array;
   }
 
-  /// Gives `write` an array of zeros to put the varying `value` into, inside braces.
-  void define_through_array(ir::Value value, detail::FunctionRef<void(const std::string&)> write) {
-    define(value);
-    const std::string array = fresh("a");
-    out.statement({"{ ", type_of(value), " ", array, "[", name_count(value), "] = {};"});
-    write(array);
-    for (u32 k = 0; k < name_count(value); ++k) out.statement({names_of(value)[k], " = ", array, "[", k, "];"});
-    out.statement({"}"});
+  /// The bitmask of all units if a scalar condition holds, and else of none.
+  std::string broadcast_bit(const std::string& condition) const {
+    return text({"(", condition, " ? ", gang_.full_mask(), " : 0u)"});
   }
 
-  /// Control may arrive here from elsewhere, where other forms of values have not been made.
-  void label(const std::string& name) {
-    out.line({name, ":;"});
-    ++block_;
+  /// The bitmask of a bool that is held in vectors.
+  std::string to_bitmask(const Exprs& vectors) {
+    std::string mask;
+    for (u32 k = 0; k < gang_.vectors(); ++k)
+      append(mask, {k == 0 ? "(" : " | ", prelude_.movemask(), "(", vectors[k], ") << ", k * gang_.lanes});
+    return mask + ")";
   }
 
-  /// The number of the straight run of code that is being written.
+  /// Expands a bitmask to vectors of bools whose lanes match those of a value with `width` components.
+  Exprs from_bitmask(const std::string& mask, u32 width, Layout layout) {
+    Exprs vectors;
+    for (u32 k = 0; k < width * gang_.vectors(); ++k) {
+      if (layout == Layout::soa && k >= gang_.vectors()) {
+        vectors.push_back(vectors[k - gang_.vectors()]);
+        continue;
+      }
+      const std::string bits = comma_list(gang_.lanes, [&](u32 lane) {
+        const u32 unit = (k * gang_.lanes + lane) / (layout == Layout::aos ? width : 1);
+        return text({u32{1} << unit, "u"});
+      });
+      vectors.push_back(temporary("i32v", text({"(ALL(u32v, ", mask, ") & u32v{", bits, "}) != 0"})));
+    }
+    return vectors;
+  }
+
+  /// A vector whose lane `i` is lane `source(i)` of `a` and `b` concatenated.
+  std::string shuffle(Scalar type, const std::string& a, const std::string& b, FunctionRef<u32(u32)> source) {
+    return temporary(vector_type(type),
+                     text({"__builtin_shufflevector(", a, ", ", b, ", ", comma_list(gang_.lanes, source), ")"}));
+  }
+
+  /// Forgets all conversions, since control may reach a new basic block without having run them.
+  void begin_block() { ++block_; }
   u32 block() const { return block_; }
-
-  std::string full_mask() const { return text({"0x", detail::hex_text(gang.full_mask(), gang.units / 4), "u"}); }
-  std::string mask() const { return is_full ? full_mask() : "m"; }
-
-  const ir::Function& function;
-  const Gang gang;
-  Prelude prelude;
-  SourceWriter out;
-  std::string frame;     ///< the members of a gang's frame
-  bool is_full = false;  ///< whether all the gang's units are known to be here
 
  private:
   struct Entry {
-    Names names, other;
-    Form other_form = Form::scalar;
-    u32 block = 0;  // in which `other` was made
+    Exprs exprs, converted;
+    Layout converted_to = Layout::scalar;
+    u32 converted_in = 0;  // a basic block
   };
 
-  std::string packed(ir::Value value) {
-    const Names& names = names_of(value);
-    if (gang.form(value) == Form::scalar) return text({"(", names[0], " ? ", full_mask(), " : 0u)"});
-    std::string joined;
-    for (u32 part = 0; part < gang.parts(); ++part)
-      detail::append(joined, {part == 0 ? "(" : " | ", prelude.bits(), "(", names[part], ") << ", part * gang.lanes});
-    return joined + ")";
-  }
-
-  Names spread(ir::Value value, Form form) {
-    const ir::Type type = function.type(value);
-    const std::string vector = Prelude::type_name(type.scalar, true);
-    const Names& own = names_of(value);
-    const auto stride = static_cast<u64>(gang.uniformity().stride(value));
-    const bool is_mixed = form == Form::flat && own != Names(type.width, own[0]);
-    Names names;
-    for (u32 k = 0; k < type.width * gang.parts(); ++k) {
-      std::string made = Speller::splat(type.scalar, own[form == Form::flat ? 0 : k / gang.parts()]), list;
-      for (u32 i = k * gang.lanes; (is_mixed || stride != 0) && i < (k + 1) * gang.lanes; ++i) {
-        detail::append_item(list, {!is_mixed ? literal(type.scalar, canonical(type.scalar, i * stride))
-                                   : type.scalar == Scalar::boolean ? text({"-i32(", own[i % type.width], ")"})
-                                                                    : own[i % type.width]});
+  /// Converts from the scalar layout to vectors, adding each unit's multiple of the stride.
+  Exprs broadcast(ir::Value value, Layout layout) {
+    const ir::Type type = function_.type(value);
+    const std::string vector = vector_type(type.scalar);
+    const Exprs& components = get(value);
+    const auto stride = static_cast<u64>(gang_.uniformity().stride(value));
+    const bool is_aos = layout == Layout::aos;
+    const bool mixes_components = is_aos && components != Exprs(type.width, components[0]);
+    Exprs vectors;
+    for (u32 k = 0; k < type.width * gang_.vectors(); ++k) {
+      const auto component = [&](u32 lane) {
+        const std::string& scalar = components[(k * gang_.lanes + lane) % type.width];
+        return type.scalar == Scalar::boolean ? text({"-i32(", scalar, ")"}) : scalar;
+      };
+      const auto offset = [&](u32 lane) {
+        return literal(type.scalar, canonical(type.scalar, (k * gang_.lanes + lane) * stride));
+      };
+      const std::string copies = splat(type.scalar, components[is_aos ? 0 : k / gang_.vectors()]);
+      if (mixes_components) {
+        vectors.push_back(temporary(vector, text({vector, "{", comma_list(gang_.lanes, component), "}"})));
+      } else if (stride != 0) {
+        vectors.push_back(temporary(vector, text({copies, " + ", vector, "{", comma_list(gang_.lanes, offset), "}"})));
+      } else {
+        const bool repeats_previous = (is_aos ? k : k % gang_.vectors()) != 0;
+        vectors.push_back(repeats_previous ? vectors.back() : temporary(vector, copies));
       }
-      if (!list.empty()) made = text({is_mixed ? "" : text({made, " + "}), vector, "{", list, "}"});
-      const bool is_repeated = list.empty() && (form == Form::flat ? k : k % gang.parts()) != 0;
-      names.push_back(is_repeated ? names.back() : variable(vector, false, made));
     }
-    return names;
+    return vectors;
   }
 
-  /// The even or odd lanes of `a` and then of `b`. AVX2 picks from two registers only within their halves, and left to
-  /// itself g++ crosses the halves once for each register.
-  std::string every_other(ir::Value like, const std::string& a, const std::string& b, u32 odd) {
+  /// The even or the odd lanes of `a` and then of `b`. AVX2 picks from two registers only within their 128-bit halves.
+  /// Given a single shuffle, g++ would cross the halves once for each register; two shuffles cross them once in all.
+  std::string deinterleave(Scalar type, const std::string& a, const std::string& b, u32 odd) {
     const auto source = [&](u32 i) { return 2 * i + odd; };
-    if (gang.lanes != 8 || bytes_of(function.type(like).scalar) != 4) return shuffled(like, a, b, source);
+    if (gang_.lanes != 8 || bytes_of(type) != 4) return shuffle(type, a, b, source);
     const auto swap_middle = [](u32 i) { return (i & 1) | (i >> 1 & 2) | (i << 1 & 4); };
-    const std::string picked = shuffled(like, a, b, [&](u32 i) { return source(swap_middle(i)); });
-    return shuffled(like, picked, picked, swap_middle);
+    const std::string picked = shuffle(type, a, b, [&](u32 i) { return source(swap_middle(i)); });
+    return shuffle(type, picked, picked, swap_middle);
   }
 
-  /// Each round moves one bit of the component's number between the two ends of an element's number.
-  Names transpose(ir::Value value, Form wanted) {
-    const u32 width = function.type(value).width, lanes = gang.lanes;
-    Names names = names_of(value);
-    const auto half = static_cast<u32>(names.size() / 2);
+  /// Converts between `soa` and `aos` in log2(width) rounds, each of which rotates the bits of an element's position by
+  /// one. All components of a `splat` are equal, so it needs only one round.
+  Exprs transpose(ir::Value value, Layout wanted) {
+    const Scalar type = function_.type(value).scalar;
+    const u32 width = function_.type(value).width, lanes = gang_.lanes;
+    const bool is_splat = function_.definition(value).op == Op::splat;
+    Exprs from = get(value);
+    const auto half = static_cast<u32>(from.size() / 2);
     for (u32 done = 1; done < width; done *= 2) {
-      Names next;
+      Exprs to;
       for (u32 k = 0; k < 2 * half; ++k) {
-        if (function.definition(value).op == Op::splat) {
-          next.push_back(shuffled(value, names[k / width], names[k / width],
-                                  [&](u32 i) { return (k * lanes + i) / width % lanes; }));
-        } else if (wanted == Form::split) {
-          next.push_back(every_other(value, names[k % half * 2], names[k % half * 2 + 1], k / half));
+        if (is_splat) {
+          const auto repeat = [&](u32 i) { return (k * lanes + i) / width % lanes; };
+          to.push_back(shuffle(type, from[k / width], from[k / width], repeat));
+        } else if (wanted == Layout::soa) {
+          to.push_back(deinterleave(type, from[k % half * 2], from[k % half * 2 + 1], k / half));
         } else {
-          next.push_back(shuffled(value, names[k / 2], names[k / 2 + half],
-                                  [&](u32 i) { return i % 2 * lanes + k % 2 * lanes / 2 + i / 2; }));
+          const auto interleave = [&](u32 i) { return i % 2 * lanes + k % 2 * lanes / 2 + i / 2; };
+          to.push_back(shuffle(type, from[k / 2], from[k / 2 + half], interleave));
         }
       }
-      names = std::move(next);
-      if (function.definition(value).op == Op::splat) break;
+      if (is_splat) return to;
+      from = std::move(to);
     }
-    return names;
+    return from;
   }
 
+  const ir::Function& function_;
+  const Gang& gang_;
+  const Layouts& layouts_;
+  const ControlFlow& flow_;
+  Prelude& prelude_;
+  SourceWriter& out_;
   std::vector<Entry> entries_;
-  u32 next_ = 0, block_ = 1;
+  u32 block_ = 1;
 };
 
 }  // namespace cube::codegen::cpu

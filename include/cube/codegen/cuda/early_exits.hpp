@@ -1,7 +1,7 @@
-// Keeps planes and groups whole at the instructions that need all their units, when units leave a failed launch.
+// Keeps a partial plane or warpgroup from reaching a matrix instruction when units exit early from a failed launch.
 #pragma once
 
-#include <cube/codegen/source_writer.hpp>
+#include <cube/codegen/expressions.hpp>
 #include <cube/ir/intrinsics/matrix.hpp>
 #include <cube/ir/reflection.hpp>
 #include <string>
@@ -9,31 +9,33 @@
 
 namespace cube::codegen::cuda {
 
-/// Each unit learns of a failure at its own time, and PTX leaves `mma` undefined for part of a plane, and `wgmma` for
-/// part of a group. So wherever a unit may have left before such an instruction, the rest first count themselves, and
-/// leave too if one is missing. Counting a group is too slow for the usual loop around `wgmma`. In a kernel with
-/// groups, a unit therefore does not leave at a `Barrier`: it stops waiting, arriving and loading tiles, and runs on.
+/// Each unit notices a failure at its own time, and PTX leaves `mma` undefined for part of a plane, and `wgmma` for
+/// part of a warpgroup. So wherever a unit may have exited before such an instruction, a guard counts the remaining
+/// units, and they exit too if one is missing. Counting a warpgroup is too slow for the usual loop around `wgmma`. So
+/// in a kernel with warpgroups, a unit does not exit at a `Barrier`: it stops waiting, arriving and loading tiles, and
+/// runs on.
 class EarlyExits {
  public:
-  enum class Team : u8 { unit, plane, group };
-
   explicit EarlyExits(const ir::Function& function)
-      : function_(function), counted_(function.node_count()), can_leave_(function.node_count()) {
+      : function_(function), guards_(function.node_count()), may_exit_(function.node_count()) {
     bool has_groups = false, has_waits = false;
     for (const ir::Node& node : function.nodes()) {
-      has_groups |= team_of(node.op) == Team::group;
-      has_waits |= node.op == ir::Op::barrier_wait && function.info_layout.has_report_header;
+      has_groups |= participants_of(node.op) == Participants::group;
+      has_waits |= node.op == Op::barrier_wait && function.info_layout.has_report_header;
     }
-    leaves_at_barriers_ = has_waits && !has_groups, skips_barriers_ = has_waits && has_groups;
-    if (find_exits(ir::Function::body)) place_counts(ir::Function::body, {});
+    exits_at_barriers_ = has_waits && !has_groups;
+    skips_barriers_ = has_waits && has_groups;
+    if (find_exits(ir::Function::body)) place_guards(ir::Function::body, {});
   }
 
-  bool leaves_at_barriers() const { return leaves_at_barriers_; }
+  bool exits_at_barriers() const { return exits_at_barriers_; }
   bool skips_barriers() const { return skips_barriers_; }
-  /// A word for each group, in which it counts its units.
-  u64 shared_bytes() const { return counts_groups_ ? sizeof(u32) * detail::max_cube_units / ir::group_units : 0; }
+  /// Each warpgroup counts its units in one word of shared memory.
+  u64 shared_bytes() const {
+    return counts_groups_ ? sizeof(u32) * function_.signature.target.max_cube_dim() / ir::group_units : 0;
+  }
 
-  /// The statements that begin the kernel, where `address` is that of the words.
+  /// The statements that begin the kernel, where `address` is that of those words.
   std::string setup(const std::string& address) const {
     if (!counts_groups_) return {};
     const Dim3& units = function_.signature.geometry.units;
@@ -41,8 +43,9 @@ class EarlyExits {
                  " * threadIdx.z)) / ", ir::group_units, ");\n"});
   }
 
-  /// The low bit of the word says that a unit has left, and the rest counts arrivals. All see the same answer, since
-  /// the count cannot be completed without the unit that has left. A whole plane lets its multiplies end first.
+  /// The low bit of the word says that a unit has exited, and the other bits count arrivals. All units get the same
+  /// answer, since the count cannot complete without the missing unit. A full plane waits for its `wgmma`s before it
+  /// exits.
   const char* definitions() const {
     if (!counts_groups_) return "";
     return "struct Group {\n"
@@ -61,59 +64,69 @@ class EarlyExits {
            "};\n";
   }
 
-  std::string leave_if(const char* condition) const {
-    return text({"if (", condition, counts_groups_ ? ") return group.leave();" : ") return;"});
-  }
+  /// The statement that now and then polls for a failure of the launch, and exits if there is one.
+  std::string exit_if_failed() const { return exit_if("bounds.gives_up()"); }
 
-  /// The statement that must come before a node, if any.
-  std::string before(const ir::Node& node) const {
-    if (counted_[node.id] == Team::unit) return {};
-    return leave_if(counted_[node.id] == Team::group ? "!group.is_whole()" : "__ballot_sync(~0u, true) != ~0u");
+  /// The guard that must precede a node, or an empty string.
+  std::string guard_before(const ir::Node& node) const {
+    if (guards_[node.id] == Participants::unit) return {};
+    return exit_if(guards_[node.id] == Participants::group ? "!group.is_whole()" : "__ballot_sync(~0u, true) != ~0u");
   }
 
  private:
-  /// Which teams may have lost a unit since they were last counted.
+  /// The units that must execute an instruction together.
+  enum class Participants : u8 { unit, plane, group };
+
+  /// Whether the plane, and the warpgroup, may have lost a unit since its last guard.
   struct Losses {
     bool plane = false, group = false;
   };
 
-  static Team team_of(ir::Op op) {
-    if (op == ir::Op::group_mma || op == ir::Op::group_mma_held || op == ir::Op::set_registers) return Team::group;
-    return info(op).has(ir::trait::tensor | ir::trait::convergent) ? Team::plane : Team::unit;
+  std::string exit_if(const char* condition) const {
+    return text({"if (", condition, counts_groups_ ? ") return group.leave();" : ") return;"});
+  }
+
+  static Participants participants_of(Op op) {
+    if (op == Op::group_mma || op == Op::group_mma_held || op == Op::set_registers) return Participants::group;
+    return info(op).has(ir::trait::tensor | ir::trait::convergent) ? Participants::plane : Participants::unit;
   }
 
   bool find_exits(ir::RegionId region) {
     bool found = false;
     for (const ir::NodeId id : function_.region(region).nodes) {
       const ir::Node& node = function_.node(id);
-      bool own = node.op == ir::Op::exit_if_failed || (node.op == ir::Op::barrier_wait && leaves_at_barriers_);
-      for (const ir::RegionId inner : node.regions) own |= find_exits(inner);
-      can_leave_[id] = own, found |= own;
+      bool exits = node.op == Op::exit_if_failed || (node.op == Op::barrier_wait && exits_at_barriers_);
+      for (const ir::RegionId inner : node.regions) exits |= find_exits(inner);
+      may_exit_[id] = exits;
+      found |= exits;
     }
     return found;
   }
 
-  void place_counts(ir::RegionId region, Losses losses) {
+  void place_guards(ir::RegionId region, Losses losses) {
     for (const ir::NodeId id : function_.region(region).nodes) {
       const ir::Node& node = function_.node(id);
-      const Losses after = can_leave_[id] != 0 ? Losses{true, true} : losses;
-      for (const ir::RegionId inner : node.regions) place_counts(inner, is_loop(node.op) ? after : losses);
+      const Losses after = may_exit_[id] != 0 ? Losses{true, true} : losses;
+      for (const ir::RegionId inner : node.regions) place_guards(inner, is_loop(node.op) ? after : losses);
       losses = after;
-      const bool waits_for_multiplies =
-          node.op == ir::Op::wait_group && node.get<ir::QueueAttributes>().queue == ir::Queue::multiplies;
-      const Team team = waits_for_multiplies ? Team::plane : team_of(node.op);
-      if (team == Team::group && losses.group) {
-        counted_[id] = team, counts_groups_ = true, losses = {};
-      } else if (team == Team::plane && losses.plane) {
-        counted_[id] = team, losses.plane = false;
+      const bool waits_for_wgmma =
+          node.op == Op::wait_group && node.get<ir::QueueAttributes>().queue == ir::Queue::multiplies;
+      const Participants participants = waits_for_wgmma ? Participants::plane : participants_of(node.op);
+      if (participants == Participants::group && losses.group) {
+        guards_[id] = participants;
+        counts_groups_ = true;
+        losses = {};
+      } else if (participants == Participants::plane && losses.plane) {
+        guards_[id] = participants;
+        losses.plane = false;
       }
     }
   }
 
   const ir::Function& function_;
-  std::vector<Team> counted_;
-  std::vector<u8> can_leave_;
-  bool leaves_at_barriers_ = false, skips_barriers_ = false, counts_groups_ = false;
+  std::vector<Participants> guards_;
+  std::vector<u8> may_exit_;
+  bool exits_at_barriers_ = false, skips_barriers_ = false, counts_groups_ = false;
 };
 
 }  // namespace cube::codegen::cuda

@@ -1,6 +1,8 @@
-// A generated kernel's parameters: one address for each buffer, the launch information, and the tensor maps.
+// Writes a kernel's declaration. Its parameters are one address for each buffer, the launch information, and the tensor
+// maps.
 #pragma once
 
+#include <algorithm>
 #include <cube/codegen/cuda/prelude.hpp>
 #include <cube/ir/intrinsics/matrix.hpp>
 #include <cube/ir/intrinsics/reciprocal.hpp>
@@ -9,14 +11,14 @@
 
 namespace cube::codegen::cuda {
 
-/// The suffix keeps any name apart from C++'s keywords and CUDA's functions.
+/// The suffix keeps any name from colliding with a C++ keyword or a CUDA function.
 inline std::string entry_name(const ir::Signature& signature) { return detail::identifier(signature.name) + "_kernel"; }
 
 /// Arguments are counted from 1, with structs and lists flattened.
 inline std::string argument_name(u32 position) { return text({"arg", position + 1}); }
 
 inline std::string field_name(const ir::InfoField& field) {
-  if (field.source == ir::Op::reciprocal) {
+  if (field.source == Op::reciprocal) {
     constexpr const char* parts[] = {"factor", "addend", "shift"};
     const auto of = field.attributes.get<ir::ReciprocalAttributes>();
     return text(
@@ -24,8 +26,8 @@ inline std::string field_name(const ir::InfoField& field) {
   }
   const auto [parameter, axis] = field.attributes.get<ir::ArgumentAttributes>();
   std::string name = argument_name(parameter);
-  if (field.source != ir::Op::scalar) detail::append(name, {"_", info(field.source).name});
-  if (field.source == ir::Op::shape || field.source == ir::Op::stride) detail::append(name, {axis});
+  if (field.source != Op::scalar) append(name, {"_", info(field.source).name});
+  if (field.source == Op::shape || field.source == Op::stride) append(name, {axis});
   return name;
 }
 
@@ -38,7 +40,7 @@ inline std::string info_definition(const ir::InfoLayout& layout) {
   std::string out =
       layout.has_report_header ? "struct Info {\n  ReportHeader reports;\n" : "struct __align__(8) Info {\n";
   for (const ir::InfoField& field : layout.fields)
-    detail::append(out, {"  ", name_of(field.type), " ", field_name(field), ";\n"});
+    append(out, {"  ", name_of(field.type), " ", field_name(field), ";\n"});
   return out + "};\n";
 }
 
@@ -46,19 +48,19 @@ inline std::string info_definition(const ir::InfoLayout& layout) {
 /// `__restrict__` would promise that it does not.
 inline bool has_outside_accesses(const ir::Function& function) {
   for (const ir::Node& node : function.nodes()) {
-    if (info(node.op).has(ir::trait::ordering) || (node.op == ir::Op::assembly && reads_memory(node))) return true;
+    if (info(node.op).has(ir::trait::ordering) || (node.op == Op::assembly && reads_memory(node))) return true;
   }
   return false;
 }
 
-/// A cube of up to 256 units fits whatever its registers, and gets the code that hand-written CUDA would. Given a
-/// bound, NVRTC computes addresses anew in each branch.
+/// A cube of up to 256 units fits on a multiprocessor however many registers it uses. It gets no bound, and so the code
+/// that hand-written CUDA would: with a bound, NVRTC recomputes addresses in each branch.
 inline std::string launch_bounds(const ir::Function& function, Prelude& prelude) {
   const u64 units = detail::volume(function.signature.geometry.units);
-  // ptxas ignores setmaxnreg unless it knows with how many registers a unit begins.
-  if (function.signature.max_registers != ~u32{0} || contains(function, ir::Op::set_registers)) {
+  // ptxas ignores setmaxnreg unless it knows how many registers a unit starts with.
+  if (function.signature.max_registers != ~u32{0} || contains(function, Op::set_registers)) {
     const u64 registers = ir::initial_registers(function);
-    const u64 cubes = ir::multiprocessor_registers / (detail::round_up(units, detail::plane_units) * registers);
+    const u64 cubes = ir::multiprocessor_registers / (detail::round_up(units, function.plane_dim()) * registers);
     // The attribute came with CUDA 12.4. Before that, only the number of cubes that must fit can limit registers.
     prelude.require(text({"#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 4\n",
                           "#define __maxnreg__(registers) __launch_bounds__(", units, ", ", cubes, ")\n#endif\n"}));
@@ -67,28 +69,28 @@ inline std::string launch_bounds(const ir::Function& function, Prelude& prelude)
   return units <= 256 ? "" : text({" __launch_bounds__(", units, ")"});
 }
 
-inline std::string declaration(const ir::Function& function, Prelude& prelude) {
+inline std::string kernel_declaration(const ir::Function& function, Prelude& prelude) {
   const ir::Signature& signature = function.signature;
   const bool may_change = has_outside_accesses(function);
-  // NVRTC 13.0 takes one __restrict__ for a promise about the other parameters too, so one overlap rules out all.
-  bool any_overlap = false;
-  for (const ir::Parameter& parameter : signature.parameters) any_overlap |= parameter.aliased;
+  // NVRTC 13.0 treats one __restrict__ as a promise about the other parameters too, so one overlap rules it out for
+  // all.
+  const bool any_overlap = std::any_of(signature.parameters.begin(), signature.parameters.end(),
+                                       [](const ir::Parameter& parameter) { return parameter.aliased; });
   std::string list;
   for (u32 i = 0; i < signature.parameters.size(); ++i) {
     const ir::Parameter& parameter = signature.parameters[i];
     if (!parameter.is_buffer()) continue;
-    const bool is_alone = !any_overlap && !(parameter.writable && may_change);
-    detail::append_item(list, {parameter.writable ? "" : "const ", prelude.type_name(parameter.type),
-                               is_alone ? "* __restrict__ " : "* ", argument_name(i)});
+    const bool is_restrict = !any_overlap && !(parameter.writable && may_change);
+    append_item(list, {parameter.writable ? "" : "const ", prelude.type_name(parameter.type),
+                       is_restrict ? "* __restrict__ " : "* ", argument_name(i)});
   }
   if (const ir::InfoLayout& layout = function.info_layout; layout.bytes != 0) {
-    detail::append_item(
-        list, {layout.through_pointer ? "const Info* __restrict__ info" : "const __grid_constant__ Info info"});
+    append_item(list, {layout.through_pointer ? "const Info* __restrict__ info" : "const __grid_constant__ Info info"});
   }
   for (u32 i = 0; i < signature.tile_sources.size(); ++i) {
     if (!signature.tile_sources[i].has_map()) continue;
     prelude.require("struct __align__(128) TensorMap { u64 opaque[16]; };\n");
-    detail::append_item(list, {"const __grid_constant__ TensorMap map", i});
+    append_item(list, {"const __grid_constant__ TensorMap map", i});
   }
   return text(
       {"extern \"C\" __global__ void", launch_bounds(function, prelude), "\n", entry_name(signature), "(", list, ")"});

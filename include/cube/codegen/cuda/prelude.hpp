@@ -1,15 +1,14 @@
-// The types, literals and helper functions of generated CUDA, which includes no header.
+// The types and helper functions that precede a CUDA kernel, which includes no header.
 #pragma once
 
+#include <cube/codegen/expressions.hpp>
 #include <cube/codegen/literals.hpp>
-#include <cube/codegen/source_writer.hpp>
-#include <cube/ir/evaluate.hpp>
 #include <cube/ir/type.hpp>
 #include <string>
 
 namespace cube::codegen::cuda {
 
-/// PTX has no 8-bit registers, and no constraint for a predicate.
+/// The type in which inline assembly takes a value. It has no 8-bit registers, and no constraint for a predicate.
 inline Scalar register_type(Scalar type) {
   return type == Scalar::boolean ? Scalar::u32 : bytes_of(type) == 1 ? detail::integer_type(is_signed(type), 2) : type;
 }
@@ -18,13 +17,13 @@ inline const char* constraint(Scalar type) {
   return bytes == 2 ? "h" : is_float(type) ? (bytes == 4 ? "f" : "d") : bytes == 4 ? "r" : "l";
 }
 
-/// Whether a vector's lanes are held several to a 32-bit word, as a register holds them. Lane by lane, every branch and
-/// loop would take them apart and put them together again.
+/// Whether a vector's lanes are packed several to a 32-bit word, as a register holds them. If each lane were a
+/// variable, every branch and loop would unpack and repack them.
 constexpr bool is_packed(ir::Type type) {
   return type.scalar != Scalar::boolean && bytes_of(type.scalar) < 4 && type.bytes() >= 4;
 }
 
-/// The definitions in front of a kernel. It holds only those that the kernel uses, each once.
+/// It holds only the definitions that the kernel uses, each once.
 class Prelude {
  public:
   void require(const std::string& definition) {
@@ -44,7 +43,7 @@ class Prelude {
     return name;
   }
 
-  /// The function that makes a word of the lanes of a packed vector.
+  /// Defines the function that packs lanes into a word, and returns its name.
   const char* pack(ir::Type type) {
     require(
         R"(__device__ inline u32 pack(u16 a, u16 b) { u32 w; asm("mov.b32 %0, {%1, %2};" : "=r"(w) : "h"(a), "h"(b)); return w; })"
@@ -58,7 +57,7 @@ class Prelude {
   }
 
   /// Lane `k` of a word.
-  std::string unpacked(Scalar type, const std::string& word, u64 k) {
+  std::string unpack(Scalar type, const std::string& word, u64 k) {
     if (bytes_of(type) == 1)
       return k == 0 ? text({name_of(type), "(", word, ")"}) : text({name_of(type), "(", word, " >> ", 8 * k, ")"});
     require(

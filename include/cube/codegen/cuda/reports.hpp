@@ -1,13 +1,16 @@
-// How a kernel tells the host that an access was out of bounds: the log, and the device code that writes to it.
+// Writes bounds checks and assertions, and defines the log through which a kernel reports a failed one to the host.
 #pragma once
 
-#include <cube/codegen/source_writer.hpp>
-#include <cube/core/scalar.hpp>
+#include <cube/codegen/cuda/context.hpp>
+#include <cube/codegen/cuda/interface.hpp>
+#include <cube/ir/analysis/fault_sites.hpp>
 #include <string>
+#include <utility>
+#include <vector>
 
 namespace cube::codegen::cuda {
 
-/// One to a stream or a graph, in the device's memory. Each launch that fails adds one entry, while there is room.
+/// Each stream and each graph has one, in device memory. Each launch that fails adds one entry, while there is room.
 struct ReportLog {
   static constexpr u32 capacity = 4096;
 
@@ -16,44 +19,81 @@ struct ReportLog {
     u32 program, site;
   };
 
-  u64 base;    ///< added to the number of each launch, which a graph cannot change
+  u64 base;    ///< added to each launch's serial number, since a graph replays its launches with fixed numbers
   u64 latest;  ///< the last launch that failed
   u64 count;   ///< of the launches that failed
   Entry entries[capacity];
 };
 
-/// A check has no branch, since one would stop the loads around it from being issued together. A unit keeps its first
-/// failure in registers, and tells it on its way out. The first unit to raise `latest` speaks for its launch.
-/// Open-ended loops look at that now and then, as they may be waiting for a unit that has failed.
-inline std::string report_definitions(detail::Scalar index_type, detail::Scalar size_type) {
-  const char *const index = name_of(index_type), *const size = name_of(size_type);
-  // NOLINTBEGIN(bugprone-suspicious-missing-comma)
-  // clang-format off
-  return text({
-      "struct ReportEntry { u64 launch, index, size; u32 program, site; };\n"
-      "struct ReportLog { u64 base, latest, count; ReportEntry entries[", ReportLog::capacity, "]; };\n"
-      "struct ReportHeader { ReportLog* log; u32* alarm; u64 launch; u32 program; };\n"
-      "struct Bounds {\n"
-      "  const ReportHeader& to;\n"
-      "  bool ok = true, skips_barriers = false; u32 rounds = 0, site; ", index, " index; ", size, " size;\n"
-      "  __device__ Bounds(const ReportHeader& header) : to(header) {}\n"
-      "  __device__ void check(bool in_bounds, u32 at, ", index, " i, ", size, " n) {\n"
-      "    site = ok ? at : site; index = ok ? i : index; size = ok ? n : size; ok &= in_bounds;\n"
-      "  }\n"
-      "  __device__ u64 launch() { return to.launch + *(volatile u64*)&to.log->base; }\n"
-      "  __device__ bool gives_up() { return ++rounds % 1024 == 0 && (!ok || *(volatile u64*)&to.log->latest >= launch()); }\n"
-      "  __device__ ~Bounds() { tell(); }\n"
-      "  __device__ void tell() {\n"
-      "    if (ok) return;\n"
-      "    const u64 own = launch();\n"
-      "    if (atomicMax(&to.log->latest, own) >= own) return;\n"
-      "    *to.alarm = 1;\n"
-      "    const u64 k = atomicAdd(&to.log->count, 1ull);\n"
-      "    if (k < ", ReportLog::capacity, ") to.log->entries[k] = {own, index, size, to.program, site};\n"
-      "  }\n"
-      "};\n"});
-  // clang-format on
-  // NOLINTEND(bugprone-suspicious-missing-comma)
-}
+/// A check has no branch, since one would keep the loads around it from being issued together. A unit holds its first
+/// failure in registers, and publishes it when it exits. The first unit to raise `latest` writes its launch's entry.
+/// Unbounded loops poll `latest` now and then, since they may be waiting for a unit that has failed.
+class ReportWriter {
+ public:
+  explicit ReportWriter(Context& ctx) : ctx_(ctx) {}
+
+  std::vector<ir::FaultSite> sites;  ///< A failure is reported with an index into these.
+
+  /// The statement that begins the kernel.
+  std::string setup() const {
+    return has_reports_ ? text({"  Bounds bounds(", info_member(ctx_.function.info_layout, "reports"), ");\n"}) : "";
+  }
+
+  void write(const ir::Node& node) {
+    const ir::Value passes = node.operands[0], index = node.operands[1], size = node.operands[2];
+    if (ctx_.type(index).bytes() == 8) widest_index_ = Scalar::u64;
+    ctx_.out.statement({"bounds.check(", ctx_.values.get(passes), ", ", sites.size(), ", ", ctx_.values.get(index),
+                        ", ", ctx_.values.get(size), ");"});
+    sites.push_back(ir::FaultSite::of(ctx_.function, node));
+  }
+
+  /// Publishes a failure before an op that waits for other units, one of which may be in a loop that only ends once it
+  /// sees the failure. It is not repeated within a region unless a check lies between.
+  void publish_before(const ir::Node& wait) {
+    const std::pair here(wait.parent, sites.size());
+    if (polls_for_failure_ && std::exchange(last_published_, here) != here) ctx_.out.statement({"bounds.tell();"});
+  }
+
+  /// The types for the prelude. They depend on the checks, so these must have been written.
+  std::string definitions() const {
+    if (!has_reports_) return {};
+    const char *const index = name_of(widest_index_), *const size = name_of(ctx_.function.index_type());
+    // NOLINTBEGIN(bugprone-suspicious-missing-comma)
+    // clang-format off
+    return text({
+        "struct ReportEntry { u64 launch, index, size; u32 program, site; };\n"
+        "struct ReportLog { u64 base, latest, count; ReportEntry entries[", ReportLog::capacity, "]; };\n"
+        "struct ReportHeader { ReportLog* log; u32* alarm; u64 launch; u32 program; };\n"
+        "struct Bounds {\n"
+        "  const ReportHeader& to;\n"
+        "  bool ok = true, skips_barriers = false; u32 rounds = 0, site; ", index, " index; ", size, " size;\n"
+        "  __device__ Bounds(const ReportHeader& header) : to(header) {}\n"
+        "  __device__ void check(bool in_bounds, u32 at, ", index, " i, ", size, " n) {\n"
+        "    site = ok ? at : site; index = ok ? i : index; size = ok ? n : size; ok &= in_bounds;\n"
+        "  }\n"
+        "  __device__ u64 launch() { return to.launch + *(volatile u64*)&to.log->base; }\n"
+        "  __device__ bool gives_up() { return ++rounds % 1024 == 0 && (!ok || *(volatile u64*)&to.log->latest >= launch()); }\n"
+        "  __device__ ~Bounds() { tell(); }\n"
+        "  __device__ void tell() {\n"
+        "    if (ok) return;\n"
+        "    const u64 own = launch();\n"
+        "    if (atomicMax(&to.log->latest, own) >= own) return;\n"
+        "    *to.alarm = 1;\n"
+        "    const u64 k = atomicAdd(&to.log->count, 1ull);\n"
+        "    if (k < ", ReportLog::capacity, ") to.log->entries[k] = {own, index, size, to.program, site};\n"
+        "  }\n"
+        "};\n"});
+    // clang-format on
+    // NOLINTEND(bugprone-suspicious-missing-comma)
+  }
+
+ private:
+  Context& ctx_;
+  const bool has_reports_ = ctx_.function.info_layout.has_report_header;
+  const bool polls_for_failure_ =
+      contains(ctx_.function, Op::exit_if_failed) || (has_reports_ && contains(ctx_.function, Op::barrier_wait));
+  Scalar widest_index_ = Scalar::u32;
+  std::pair<ir::RegionId, std::size_t> last_published_ = {ir::no_id, 0};  // the region, and the checks before it
+};
 
 }  // namespace cube::codegen::cuda

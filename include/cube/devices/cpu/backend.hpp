@@ -1,10 +1,12 @@
-// The `cpu` device: kernels as native code with explicit vectors, on all cores.
+// The `cpu` device, which compiles kernels to native SIMD code and runs their cubes on all cores.
 #pragma once
 
+#include <algorithm>
+#include <cstring>
 #include <cube/devices/cpu/capabilities.hpp>
-#include <cube/devices/cpu/pool.hpp>
 #include <cube/devices/cpu/program.hpp>
-#include <cube/devices/cpu/shares.hpp>
+#include <cube/devices/cpu/thread_pool.hpp>
+#include <cube/devices/cpu/work_ranges.hpp>
 #include <cube/devices/dump.hpp>
 #include <cube/devices/large_kernels.hpp>
 #include <cube/passes/pipeline.hpp>
@@ -19,19 +21,19 @@ class CpuBackend final : public HostBackend {
  public:
   Target target() const override { return target_with(simd_bytes_, has_amx_); }
   std::string model() const override {
-    return text({processor_model(), ", ", 8 * simd_bytes_, "-bit vectors", has_amx_ ? ", AMX" : ""});
+    return text({cpu_model(), ", ", 8 * simd_bytes_, "-bit vectors", has_amx_ ? ", AMX" : ""});
   }
   u32 multiprocessors() const override { return threads_; }
   std::string description() const override {
     return text({model(), ", ", threads_, threads_ == 1 ? " thread, " : " threads, ", compiler_.path()});
   }
 
-  /// The address that `calloc` gave stands before the aligned one. Large blocks get their zeros only when touched.
+  /// It uses `calloc`, whose large blocks are zeroed only when touched, and stores that address before the aligned one.
   u64 allocate(void*, u64 bytes, bool) override {
     constexpr u64 alignment = 256, huge_page = u64{2} << 20;
     const u64 block = allocate_host(bytes, alignment), address = round_up(block + sizeof block, alignment);
     std::memcpy(host_pointer(address - sizeof block), &block, sizeof block);
-    // Huge pages save a kernel that streams through memory most of its misses in the TLB.
+    // Huge pages avoid most of the TLB misses of a kernel that streams through memory.
     const u64 first = round_up(address, huge_page), last = (address + bytes) / huge_page * huge_page;
     if (first < last) madvise(host_pointer(first), last - first, MADV_HUGEPAGE);
     return address;
@@ -50,7 +52,7 @@ class CpuBackend final : public HostBackend {
                          "it is written in CUDA C++, which the cpu device cannot run. Use a cuda device"});
     }
     const ir::Function lowered = ir::lower(traced);
-    codegen::cpu::Source source = codegen::cpu::emit(lowered, processor_);
+    codegen::cpu::Source source = codegen::cpu::emit(lowered, features_);
     const Dump dump(lowered, source.text);
     refuse_if_too_large(lowered);
     const CompileNotice notice(lowered);
@@ -58,19 +60,20 @@ class CpuBackend final : public HostBackend {
     return std::make_shared<CpuProgram>(lowered, std::move(source), object);
   }
 
-  /// The work is done here and now, but a failure waits for the next sync, as on a GPU.
+  /// The launch is synchronous, but its failure is reported only at the next sync, as on a GPU.
   void launch(Program& program, const Invocation& invocation) override {
     const auto& loaded = static_cast<const CpuProgram&>(program);
     const u64 count = volume(invocation.cubes);
-    // A core prefetches to the end of a page and into the next, which must not be another's.
+    // A core prefetches to the end of a page and into the next, which must not be another thread's.
     constexpr u64 page = 4096;
-    const u64 own_bytes = round_up(loaded.memory_bytes, page) + 2 * page;
-    auto threads = static_cast<u32>(count < threads_ ? count : threads_);
-    while (threads > 1 && threads * own_bytes > max_memory_bytes_) threads /= 2;
-    if (memory_bytes_ < threads * own_bytes) {
-      const u64 larger = allocate(nullptr, threads * own_bytes, false);
+    const u64 thread_bytes = round_up(loaded.memory_bytes, page) + 2 * page;
+    auto threads = static_cast<u32>(std::min<u64>(count, threads_));
+    while (threads > 1 && threads * thread_bytes > max_memory_bytes_) threads /= 2;
+    if (memory_bytes_ < threads * thread_bytes) {
+      const u64 larger = allocate(nullptr, threads * thread_bytes, false);
       if (memory_ != 0) release(nullptr, memory_);
-      memory_ = larger, memory_bytes_ = threads * own_bytes;
+      memory_ = larger;
+      memory_bytes_ = threads * thread_bytes;
     }
     const std::size_t buffers = invocation.arguments.size();
     parameters_.resize(buffers + loaded.info_layout.bytes / sizeof(u64));
@@ -79,21 +82,21 @@ class CpuBackend final : public HostBackend {
 
     const u32 cubes[] = {static_cast<u32>(invocation.cubes.x), static_cast<u32>(invocation.cubes.y),
                          static_cast<u32>(invocation.cubes.z)};
-    Verdict verdict;
+    FirstFailure failure;
     // Cubes that wait for earlier ones must start in order, or a thread would idle until the others had caught up.
-    shares_.divide(count, loaded.may_wait ? 1 : threads, threads);
+    ranges_.divide(count, loaded.may_wait ? 1 : threads, threads);
     pool_.run(threads, [&](u32 thread) {
-      const StandardFloats floats;
-      shares_.take_all(thread, [&](u64 begin, u64 end) {
-        if (begin > verdict.cube) return false;
+      const DefaultFloatMode float_mode;
+      ranges_.take_all(thread, [&](u64 begin, u64 end) {
+        if (begin > failure.cube) return false;
         return loaded.run(parameters_.data(), parameters_.data() + buffers, cubes, begin, end,
-                          host_pointer(memory_ + thread * own_bytes), &verdict);
+                          host_pointer(memory_ + thread * thread_bytes), &failure);
       });
     });
-    if (!verdict.has_failed()) return;
-    const ir::FaultSite& site = loaded.sites[verdict.site];
+    if (!failure.has_failed()) return;
+    const ir::FaultSite& site = loaded.sites[failure.site];
     failures_.push_back(
-        {invocation.serial, invocation.serial, site.describe(loaded.name, verdict.index, verdict.size), site.kind});
+        {invocation.serial, invocation.serial, site.describe(loaded.name, failure.index, failure.size), site.kind});
   }
 
   bool has_news() override { return !failures_.empty(); }
@@ -104,12 +107,12 @@ class CpuBackend final : public HostBackend {
   const u32 simd_bytes_ = simd_bytes(), threads_ = thread_count();
   const Compiler compiler_{simd_bytes_};
   const bool has_amx_ = enable_amx();
-  const codegen::cpu::Processor processor_{
-      is_x86, [](const char* name) { return services::vector_function(name) != nullptr; }, vnni()};
-  // With a barrier, the local arrays of a whole cube are kept, which can be 512 MB for each thread.
+  const codegen::cpu::CpuFeatures features_{
+      is_x86, [](const char* name) { return imports::vector_function(name) != nullptr; }, vnni()};
+  // With a barrier, the local arrays of a whole cube are live at once, which can take 512 MB for each thread.
   const u64 max_memory_bytes_ = host_bytes(_SC_PHYS_PAGES) / 4;
-  Pool pool_;
-  Shares shares_{threads_};
+  ThreadPool pool_;
+  WorkRanges ranges_{threads_};
   u64 memory_ = 0, memory_bytes_ = 0;  // the shared memory and frames of each thread
   std::vector<u64> parameters_;        // the buffers' addresses, and then the launch information
   std::vector<Failure> failures_;

@@ -1,6 +1,7 @@
 // The limits and features of the `cpu` device.
 #pragma once
 
+#include <cube/codegen/cpu/analysis/gang.hpp>
 #include <cube/core/target.hpp>
 
 namespace cube::detail::cpu {
@@ -9,7 +10,7 @@ namespace cube::detail::cpu {
 /// instructions and `copy_async`.
 inline Target target_with(u32 simd_bytes, bool has_amx = false) {
   return make_target(
-      {.plane_dim = 32,
+      {.plane_dim = codegen::cpu::plane_dim,
        .max_cube_dim = 1024,
        .max_units = {1024, 1024, 64},
        .max_cubes = {0x7fffffff, 65535, 65535},

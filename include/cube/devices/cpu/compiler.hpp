@@ -3,35 +3,42 @@
 
 #include <spawn.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
+#include <chrono>
 #include <csignal>
-#include <cube/devices/cpu/processor.hpp>
+#include <cube/devices/cpu/host_cpu.hpp>
 #include <cube/ir/signature.hpp>
 #include <cube/runtime/cache/disk_cache.hpp>
 #include <cube/support/span.hpp>
+#include <filesystem>
+#include <sstream>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace cube::detail::cpu {
 
-/// A private folder, which goes with the files that `file` has named.
-class Scratch {
+/// A temporary folder that only this user can access. It is removed with all that it holds.
+class ScratchFolder {
  public:
-  Scratch() : path_(environment_path("TMPDIR")) {
+  ScratchFolder() : path_(environment_path("TMPDIR")) {
     path_ = text({path_.starts_with('/') ? path_ : "/tmp", "/cube-XXXXXX"});
     if (mkdtemp(path_.data()) == nullptr) refuse(errno);
   }
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() {
-    for (const std::string& name : files_) unlink(name.c_str());
-    rmdir(path_.c_str());
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
   }
 
-  std::string file(const char* name) { return files_.emplace_back(text({path_, "/", name})); }
-  std::string file(const char* name, std::string_view contents) {
-    if (const int error = write_file(file(name), contents)) refuse(error);
-    return files_.back();
+  std::string path_of(const char* name) const { return text({path_, "/", name}); }
+
+  /// Writes a file, and returns its path.
+  std::string write(const char* name, std::string_view contents) const {
+    if (const int error = write_file(path_of(name), contents)) refuse(error);
+    return path_of(name);
   }
 
  private:
@@ -41,12 +48,11 @@ class Scratch {
   }
 
   std::string path_;
-  std::vector<std::string> files_;
 };
 
 class Compiler {
  public:
-  /// It does not run the compiler, which a process whose kernels are all cached never has to.
+  /// This only finds the compiler. A process whose kernels are all cached never runs it.
   explicit Compiler(u32 simd_bytes) : simd_bytes_(simd_bytes) {
     const std::string chosen = environment_path("CUBE_CXX");
     if (!chosen.empty() && !find(chosen))
@@ -58,6 +64,7 @@ class Compiler {
 
   const std::string& path() const { return path_; }
 
+  /// The bytes of the shared object, from the disk cache if it has them.
   std::string find_or_compile(const std::string& source, const ir::Signature& signature) const {
     std::vector<std::string> words = command(source, signature);
     std::string key = identity_, object;
@@ -65,17 +72,17 @@ class Compiler {
     append(key, {"\n", source});
     if (DiskCache::find(key, object)) return object;
 
-    Scratch scratch;
-    const std::string log = scratch.file("log"), output = scratch.file("kernel.so");
-    detail::append_range(words, {scratch.file("kernel.cpp", source), "-o", output});
+    const ScratchFolder scratch;
+    const std::string log = scratch.path_of("log"), output = scratch.path_of("kernel.so");
+    append_range(words, {scratch.write("kernel.cpp", source), "-o", output});
     constexpr u64 max_bytes = u64{1} << 30, max_log = 4000;
     struct stat status = {};
-    const int ending = run(words, log);
-    if (WIFSIGNALED(ending)) {
+    const int exit_status = run(words, log);
+    if (WIFSIGNALED(exit_status)) {
       fail<CompileError>({message_prefix(signature.name, signature.location), quote(path_), " was ended by signal ",
-                          WTERMSIG(ending), ". If it ran out of memory, unroll less; a later launch tries again"});
+                          WTERMSIG(exit_status), ". If it ran out of memory, unroll less; a later launch tries again"});
     }
-    if (ending != 0 || read_file(output, max_bytes, object, status) != 0) {
+    if (exit_status != 0 || read_file(output, max_bytes, object, status) != 0) {
       read_file(log, max_bytes, object, status);
       fail<CompileError>({message_prefix(signature.name, signature.location), quote(path_),
                           " could not compile it. The cpu device needs g++ 12, clang 14 or a later one, which CUBE_CXX "
@@ -88,43 +95,48 @@ class Compiler {
 
  private:
   bool find(const std::string& name) {
-    if (name.find('/') != std::string::npos) return adopt(name);
-    const std::string folders = environment("PATH");
-    for (std::size_t begin = 0, end = 0; end != std::string::npos; begin = end + 1) {
-      end = folders.find(':', begin);
-      if (folders[begin] == '/' && adopt(text({folders.substr(begin, end - begin), "/", name}))) return true;
+    if (name.find('/') != std::string::npos) return select(name);
+    std::istringstream folders(environment("PATH"));
+    for (std::string folder; std::getline(folders, folder, ':');) {
+      if (folder.starts_with('/') && select(text({folder, "/", name}))) return true;
     }
     return false;
   }
 
-  bool adopt(const std::string& path) {
-    struct stat status = {};
-    if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || access(path.c_str(), X_OK) != 0) return false;
-    char folder[4096];
-    path_ = path.starts_with('/') || getcwd(folder, sizeof folder) == nullptr ? path : text({folder, "/", path});
-    identity_ = text({processor_model(), ", ", status.st_size, " bytes of ", status.st_mtime, ":"});
+  /// Takes `path` as the compiler if it is an executable file. Its size and time stand for its version in the cache
+  /// key.
+  bool select(const std::filesystem::path& path) {
+    namespace fs = std::filesystem;
+    std::error_code error;
+    if (!fs::is_regular_file(path, error) || access(path.c_str(), X_OK) != 0) return false;
+    const fs::path absolute = fs::absolute(path, error);
+    path_ = error ? path : absolute;
+    const auto modified =
+        std::chrono::floor<std::chrono::seconds>(std::chrono::file_clock::to_sys(fs::last_write_time(path, error)));
+    identity_ =
+        text({cpu_model(), ", ", fs::file_size(path, error), " bytes of ", modified.time_since_epoch().count(), ":"});
     return true;
   }
 
-  /// Linking nothing saves a third of a small kernel's time. The compiler's own calls go to the program's C library.
+  /// Linking no library saves a third of a small kernel's compile time. Calls that the compiler itself emits, such as
+  /// `memcpy`, resolve to the program's C library.
   std::vector<std::string> command(const std::string& source, const ir::Signature& signature) const {
-    constexpr std::size_t large = 400'000;
+    constexpr std::size_t large_source = 400'000;
     std::vector<std::string> words{path_, signature.options.fuse ? "-ffp-contract=fast" : "-ffp-contract=off"};
-    const std::string options = text(
-        {source.size() < large ? "-O2" : "-O1",
+    std::istringstream options(text(
+        {source.size() < large_source ? "-O2" : "-O1",
          " -std=c++17 -w -pipe -shared -fPIC -nostdlib -fwrapv -fno-strict-aliasing -fno-math-errno -fno-trapping-math "
          "-fno-exceptions -fno-stack-protector -fno-tree-vectorize -Wl,-Bsymbolic -Wl,-z,noexecstack ",
          simd_bytes_ >= 32 ? "-mavx2 -mfma -mf16c -mbmi -mbmi2 -mlzcnt -mpopcnt -mtune=skylake " : "",
-         simd_bytes_ == 64 ? "-mavx512f -mavx512vl -mavx512bw -mavx512dq -mprefer-vector-width=512 " : ""});
-    for (std::size_t begin = 0; begin < options.size(); begin = options.find(' ', begin) + 1)
-      words.push_back(options.substr(begin, options.find(' ', begin) - begin));
+         simd_bytes_ == 64 ? "-mavx512f -mavx512vl -mavx512bw -mavx512dq -mprefer-vector-width=512 " : ""}));
+    for (std::string option; options >> option;) words.push_back(option);
     return words;
   }
 
-  /// Gives the status of `waitpid`.
+  /// Runs the compiler without a shell, and returns the status from `waitpid`.
   int run(std::vector<std::string>& words, const std::string& log) const {
-    // What an older processor has no instruction for is in these.
-    if (simd_bytes_ < 32) detail::append_range(words, {"-lgcc", "-lm"});
+    // These libraries implement the operations for which an older CPU has no instruction.
+    if (simd_bytes_ < 32) append_range(words, {"-lgcc", "-lm"});
     std::vector<char*> arguments;
     for (std::string& word : words) arguments.push_back(word.data());
     arguments.push_back(nullptr);
@@ -146,7 +158,7 @@ class Compiler {
     posix_spawn_file_actions_destroy(&actions);
     if (error != 0)
       fail<DeviceError>({"cannot start ", quote(path_), ": ", error_text(error), ". CUBE_CXX names another compiler"});
-    // If the program reaps children itself there is no status, and only the output tells.
+    // If the program reaps children itself there is no status, and only a missing output shows a failure.
     int status = 0;
     while (waitpid(process, &status, 0) < 0 && errno == EINTR) continue;
     return status;

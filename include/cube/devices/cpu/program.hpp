@@ -1,12 +1,13 @@
-// A specialization that is loaded into the process as machine code.
+// Loads a compiled specialization into the process as a shared object.
 #pragma once
 
 #include <sys/mman.h>
 
 #include <cube/codegen/cpu/emit.hpp>
 #include <cube/devices/cpu/compiler.hpp>
-#include <cube/devices/cpu/services.hpp>
+#include <cube/devices/cpu/imports.hpp>
 #include <cube/runtime/launch/program.hpp>
+#include <string>
 #include <vector>
 
 namespace cube::detail::cpu {
@@ -26,9 +27,9 @@ class CpuProgram final : public Program {
       close_library();
       fail<CompileError>({prefix(), "the compiler's output lacks the kernel. Set CUBE_CXX to g++ or clang++"});
     }
-    std::vector<void*> found;
-    for (const std::string& name : source.imports) found.push_back(services::find(name));
-    reinterpret_cast<void (*)(void* const*)>(take_imports)(found.data());
+    std::vector<void*> addresses;
+    for (const std::string& name : source.imports) addresses.push_back(imports::find(name));
+    reinterpret_cast<void (*)(void* const*)>(take_imports)(addresses.data());
     memory_bytes = reinterpret_cast<u64 (*)()>(size)();
     run = reinterpret_cast<codegen::cpu::Entry>(entry);
   }
@@ -40,13 +41,14 @@ class CpuProgram final : public Program {
 
   const ir::InfoLayout info_layout;
   const std::vector<ir::FaultSite> sites;
-  const bool may_wait;   ///< for another cube
+  const bool may_wait;   ///< whether one cube may wait for another
   u64 memory_bytes = 0;  ///< that each thread needs
   codegen::cpu::Entry run = nullptr;
 
  private:
-  /// From memory, since a temporary folder may be full or may forbid code. The loader gives back an earlier library of
-  /// the same path, so a number that no other has is spelled into it, in slashes and dots.
+  /// Loads from a file in memory if it can, since a temporary folder may be full or mounted `noexec`. `dlopen` returns
+  /// an earlier library that had the same path, so each path is made unique: it encodes a counter, and that counter's
+  /// address, as a sequence of `/` and `./`.
   void* open_library(const std::string& object) const {
     const std::lock_guard lock(loader_lock);
     void* library = nullptr;
@@ -61,7 +63,7 @@ class CpuProgram final : public Program {
         library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
       close(file);
     }
-    if (library == nullptr) library = dlopen(Scratch().file("kernel.so", object).c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (library == nullptr) library = dlopen(ScratchFolder().write("kernel.so", object).c_str(), RTLD_NOW | RTLD_LOCAL);
     if (library != nullptr) return library;
     fail<DeviceError>({prefix(), "its code cannot be loaded: ", dlerror(),  // NOLINT(concurrency-mt-unsafe): per thread
                        ". Set TMPDIR to a folder that allows code, and CUBE_CXX to a compiler for this machine"});

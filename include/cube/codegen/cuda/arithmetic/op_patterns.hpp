@@ -1,26 +1,37 @@
-// How CUDA C++ says each lane-wise op, with the op's own meaning and none of C's undefined cases or promotions.
+// The CUDA C++ expression for each lane-wise op. It has the op's exact meaning, without C++'s undefined behaviour or
+// integer promotions.
 #pragma once
 
-#include <cube/codegen/cuda/prelude.hpp>
-#include <cube/codegen/cuda/small_floats.hpp>
-#include <cube/ir/function.hpp>
+#include <cmath>
+#include <cube/codegen/cuda/arithmetic/small_floats.hpp>
+#include <cube/codegen/cuda/context.hpp>
 #include <string>
+#include <string_view>
+#include <vector>
 
 namespace cube::codegen::cuda {
 
-using ir::Op;
+/// The argument list of a call with all of a node's operands, such as `($0, $1)`.
+inline std::string argument_pattern(const ir::Node& node) {
+  return text({"(", comma_list(node.operands.size(), [](u32 k) { return text({"$", k}); }), ")"});
+}
 
-/// Gives a pattern for one lane, in which $0, $1 and $2 are the operands. It has exactly the result's type.
-class Speller {
+/// The pattern for one lane of a node, in which $0, $1 and $2 are the operands. It has exactly the result's type.
+///
+/// The private functions also use these placeholders, which `expand` replaces:
+///   @T      the result's type
+///   @L, @H  its lowest and its highest value
+///   @U      the unsigned type of the first operand's size
+///   @W      the unsigned type of the register that holds that operand
+///   @N, @M  the number of its bits, and one less
+///   @S      the number of spare bits in its register
+///   @f, @l  the suffixes of CUDA's functions for f32 and for 64-bit integers, if it has that type
+class OpPattern {
  public:
-  Speller(const ir::Function& function, const ir::Node& node, Prelude& prelude)
-      : function_(function),
-        node_(node),
-        prelude_(prelude),
-        type_(function.type(node.operands[0]).scalar),
-        result_(function.type(node.result()).scalar) {}
+  OpPattern(Context& ctx, const ir::Node& node)
+      : ctx_(ctx), node_(node), type_(ctx.type(node.operands[0]).scalar), result_(ctx.type(node.result()).scalar) {}
 
-  std::string pattern() const {
+  std::string str() const {
     const bool only_moves_bits = node_.op == Op::select || node_.op == Op::bit_cast;
     if ((is_small_float(type_) || is_small_float(result_)) && !only_moves_bits) return through_f32();
     switch (node_.op) {
@@ -31,58 +42,49 @@ class Speller {
       case Op::select: return "$0 ? $1 : $2";
       case Op::cast: return expand(cast());
       case Op::bit_cast: return expand(bit_cast());
-      default: return expand(is_float(type_) ? real() : type_ == Scalar::boolean ? logical() : integer());
+      default: return expand(is_float(type_) ? floating_point() : type_ == Scalar::boolean ? logical() : integer());
     }
   }
 
  private:
   /// A small float is converted to f32 and back around the op, unless there is an instruction for it.
   std::string through_f32() const {
-    const SmallFloats helpers(function_.signature, node_, prelude_);
-    if (SmallFloats::is_native(node_.op, type_))
-      return helpers.arithmetic(node_.op, type_, false) + (node_.op == Op::fma ? "($0, $1, $2)" : "($0, $1)");
-    Speller wide = *this;
+    const SmallFloats helpers(ctx_, node_);
+    if (SmallFloats::has_arithmetic(node_.op, type_))
+      return helpers.arithmetic(node_.op, type_, false) + argument_pattern(node_);
+    OpPattern wide = *this;
     if (is_small_float(type_)) wide.type_ = Scalar::f32;
     if (is_small_float(result_)) wide.result_ = Scalar::f32;
     const bool would_round_twice =
         type_ == Scalar::f64 || (is_integer(type_) && bytes_of(type_) >= 4 && result_ == Scalar::bf16);
-    std::string operands[] = {"$0", "$1", "$2"};
+    std::vector<std::string> operands = {"$0", "$1", "$2"};
     for (std::size_t i = 0; i < node_.operands.size(); ++i) {
-      if (is_small_float(function_.type(node_.operands[i]).scalar))
+      if (is_small_float(ctx_.type(node_.operands[i]).scalar))
         operands[i] = text({helpers.widen(type_), "(", operands[i], ")"});
     }
     const std::string computed =
-        fill_pattern(would_round_twice ? helpers.round_to_odd(type_) + "($0)" : wide.pattern(), operands);
+        fill_pattern(would_round_twice ? helpers.round_to_odd(type_) + "($0)" : wide.str(), operands);
     return is_small_float(result_) ? text({helpers.narrow(result_), "(", computed, ")"}) : computed;
   }
 
   bool is_wide() const { return bytes_of(type_) == 8; }
   bool is_narrow() const { return bytes_of(type_) < 4; }
 
-  /// Fills in the types and numbers of the first operand's type. @T is the result's type; @U the unsigned type of the
-  /// operand's size; @W that of the register that holds it; @N its bits, @M one less, @S the register's spare bits;
-  /// @L and @H the result's lowest and highest value; @f and @l the suffixes of CUDA's functions for f32 and 64 bits.
-  std::string expand(std::string_view spelling) const {
-    std::string out;
-    for (std::size_t i = 0; i < spelling.size(); ++i) {
-      if (spelling[i] != '@') {
-        out += spelling[i];
-        continue;
+  std::string expand(std::string_view pattern) const {
+    return expand_placeholders(pattern, [&](char letter) -> std::string {
+      switch (letter) {
+        case 'T': return name_of(result_);
+        case 'L': return literal(result_, lowest(result_));
+        case 'H': return literal(result_, highest(result_));
+        case 'U': return name_of(unsigned_type(type_));
+        case 'W': return is_wide() ? "u64" : "u32";
+        case 'N': return text({bits_of(type_), "u"});
+        case 'M': return text({bits_of(type_) - 1, "u"});
+        case 'S': return text({32 - bits_of(type_)});
+        case 'f': return is_wide() ? "" : "f";
+        default: return is_wide() ? "ll" : "";
       }
-      switch (spelling[++i]) {
-        case 'T': out += name_of(result_); break;
-        case 'U': out += name_of(unsigned_type(type_)); break;
-        case 'W': out += is_wide() ? "u64" : "u32"; break;
-        case 'N': detail::append(out, {bits_of(type_), "u"}); break;
-        case 'M': detail::append(out, {bits_of(type_) - 1, "u"}); break;
-        case 'S': detail::append(out, {32 - bits_of(type_)}); break;
-        case 'L': out += literal(result_, lowest(result_)); break;
-        case 'H': out += literal(result_, highest(result_)); break;
-        case 'f': out += is_wide() ? "" : "f"; break;
-        default: out += is_wide() ? "ll" : ""; break;
-      }
-    }
-    return out;
+    });
   }
 
   const char* logical() const {
@@ -92,9 +94,9 @@ class Speller {
                                      : "!$0";
   }
 
-  /// C promotes narrow operands to `int`, so their result has to be narrowed again.
-  std::string narrowed(std::string_view spelling) const {
-    return is_narrow() ? text({"@T(", spelling, ")"}) : text({spelling});
+  /// C++ promotes narrow operands to `int`, so their result has to be narrowed again.
+  std::string narrowed(std::string_view pattern) const {
+    return is_narrow() ? text({"@T(", pattern, ")"}) : text({pattern});
   }
 
   /// Overflow is defined only for the unsigned types of a whole register.
@@ -114,10 +116,10 @@ class Speller {
       case Op::abs: return has_sign ? "@T($0 < 0 ? -@W($0) : @W($0))" : "$0";
       case Op::min: return narrowed("min($0, $1)");
       case Op::max: return narrowed("max($0, $1)");
-      case Op::bit_and: return narrowed("$0 & $1");
-      case Op::bit_or: return narrowed("$0 | $1");
-      case Op::bit_xor: return narrowed("$0 ^ $1");
-      case Op::bit_not: return narrowed("~$0");
+      case Op::bit_and:
+      case Op::bit_or:
+      case Op::bit_xor:
+      case Op::bit_not: return narrowed(bitwise_pattern(node_.op));
       case Op::shl:
       case Op::shr: return shift();
       case Op::rotl:
@@ -140,23 +142,23 @@ class Speller {
       case Op::popcount: return "u32(__popc@l(@U($0)))";
       case Op::countl_zero: return is_narrow() ? "u32(__clz(@U($0)) - @S)" : "u32(__clz@l($0))";
       case Op::countr_zero: return is_narrow() ? "u32(__clz(__brev($0 | 1u << @N)))" : "u32(__clz@l(__brev@l($0)))";
-      default: detail::fail<ir::InternalError>({info(node_.op).name, " has no CUDA spelling for integers"});
+      default: detail::fail<ir::InternalError>({info(node_.op).name, " has no CUDA code for integers"});
     }
   }
 
   /// CUDA's `__dp4a` has no form for bytes of mixed signs.
   std::string dot4(const char* types) const {
-    const std::string operands[] = {text({info(node_.op).name}), types};
-    prelude_.require(fill_pattern(
+    const std::string name(info(node_.op).name);
+    ctx_.prelude.require(fill_pattern(
         R"(__device__ inline u32 $0(u32 a, u32 b, u32 c) { asm("dp4a.$1 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b)); return c; })"
         "\n",
-        operands));
-    return text({"@T(", operands[0], "($0, $1, $2))"});
+        {name, types}));
+    return text({"@T(", name, "($0, $1, $2))"});
   }
 
   std::string shift() const {
     const ir::Value count = node_.operands[1];
-    const bool is_in_range = function_.is_constant(count) && function_.constant_bits(count) < bits_of(type_);
+    const bool is_in_range = ctx_.function.is_constant(count) && ctx_.function.constant_bits(count) < bits_of(type_);
     if (node_.op == Op::shr && is_signed(type_)) return narrowed(is_in_range ? "$0 >> $1" : "$0 >> min($1, @M)");
     const std::string plain = node_.op == Op::shr               ? narrowed("$0 >> $1")
                               : is_signed(type_) || is_narrow() ? "@T(@W($0) << $1)"
@@ -164,25 +166,24 @@ class Speller {
     return is_in_range ? plain : text({"$1 < @N ? ", plain, " : @T(0)"});
   }
 
-  /// C's division by zero, or of the lowest value by -1, would let the compiler assume anything. PTX's does not.
+  /// Dividing by zero, or the lowest value by -1, is undefined behaviour in C++, but not in PTX.
   std::string division() const {
     const ir::Value divisor = node_.operands[1];
-    const bool is_safe = function_.is_constant(divisor) && !function_.is_constant(divisor, 0) &&
-                         !(is_signed(type_) && function_.is_constant(divisor, ~u64{0}));
+    const bool is_safe = ctx_.function.is_constant(divisor) && !ctx_.function.is_constant(divisor, 0) &&
+                         !(is_signed(type_) && ctx_.function.is_constant(divisor, ~u64{0}));
     if (is_safe) return narrowed(node_.op == Op::div ? "$0 / $1" : "$0 % $1");
     const Scalar held = is_narrow() ? detail::integer_type(is_signed(type_), 4) : type_;
     const std::string type = name_of(held), instruction = text({is_signed(held) ? "div.s" : "div.u", bits_of(held)});
-    const std::string operands[] = {type, instruction, constraint(held)};
-    prelude_.require(fill_pattern(
+    ctx_.prelude.require(fill_pattern(
         R"(__device__ inline $0 divide_$0($0 a, $0 b) { $0 q; asm("$1 %0, %1, %2;" : "=$2"(q) : "$2"(a), "$2"(b)); return q; })"
         "\n",
-        operands));
+        {type, instruction, constraint(held)}));
     const std::string quotient = text({"divide_", type, "($0, $1)"});
     return node_.op == Op::div ? narrowed(quotient) : text({"@T(@W($0) - @W(", quotient, ") * @W($1))"});
   }
 
-  std::string real() const {
-    if (type_ == Scalar::f32 && function_.signature.options.fast_math) {
+  std::string floating_point() const {
+    if (type_ == Scalar::f32 && ctx_.function.signature.options.fast_math) {
       if (std::string fast = approximation(); !fast.empty()) return fast;
     }
     const ir::OpInfo& row = info(node_.op);
@@ -200,15 +201,15 @@ class Speller {
       case Op::max: return "fmax@f($0, $1)";
       default: break;  // The others have the names of CUDA's functions.
     }
-    constexpr const char* arguments[] = {"($0)", "($0, $1)", "($0, $1, $2)"};
     return row.rule == ir::Rule::test ? text({"bool(", row.name, "($0))"})
-                                      : text({row.name, "@f", arguments[node_.operands.size() - 1]});
+                                      : text({row.name, "@f", argument_pattern(node_)});
   }
 
+  /// The pattern under `fast_math`, or an empty one if the op has no faster form.
   std::string approximation() const {
     switch (node_.op) {
       case Op::div: return "__fdividef($0, $1)";
-      case Op::pow: return has_whole_exponent() ? "" : "__powf($0, $1)";
+      case Op::pow: return has_integer_exponent() ? "" : "__powf($0, $1)";
       case Op::exp:
       case Op::log:
       case Op::log2:
@@ -225,17 +226,17 @@ class Speller {
   }
 
   /// The fast pow goes through a logarithm, which would make `pow(x, 3)` NaN for a negative `x`.
-  bool has_whole_exponent() const {
+  bool has_integer_exponent() const {
     const ir::Value exponent = node_.operands[1];
-    if (!function_.is_constant(exponent)) return false;
-    const f64 value = ir::evaluation::decode(true, function_.constant_bits(exponent));
+    if (!ctx_.function.is_constant(exponent)) return false;
+    const f64 value = ir::evaluation::decode(true, ctx_.function.constant_bits(exponent));
     return value == std::trunc(value);
   }
 
   std::string instruction(const char* ptx) const {
     const std::string name = text({"fast_", info(node_.op).name});
-    prelude_.require(text({"__device__ inline f32 ", name, "(f32 x) { f32 y; asm(\"", ptx,
-                           " %0, %1;\" : \"=f\"(y) : \"f\"(x)); return y; }\n"}));
+    ctx_.prelude.require(text({"__device__ inline f32 ", name, "(f32 x) { f32 y; asm(\"", ptx,
+                               " %0, %1;\" : \"=f\"(y) : \"f\"(x)); return y; }\n"}));
     return name + "($0)";
   }
 
@@ -259,9 +260,8 @@ class Speller {
     return is_wide() ? "__longlong_as_double($0)" : "__uint_as_float($0)";
   }
 
-  const ir::Function& function_;
+  Context& ctx_;
   const ir::Node& node_;
-  Prelude& prelude_;
   Scalar type_, result_;
 };
 

@@ -1,15 +1,16 @@
-// What cube knows of the host's processor.
+// Detects the host CPU's instruction sets, model and usable cores, and sets its floating-point mode.
 #pragma once
 
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <cstdlib>
+#include <algorithm>
 #include <cube/codegen/cpu/prelude.hpp>
 #include <cube/core/launch.hpp>
-#include <cube/runtime/cache/files.hpp>
 #include <cube/runtime/environment.hpp>
+#include <fstream>
+#include <locale>
 #include <string>
 
 namespace cube::detail::cpu {
@@ -20,7 +21,9 @@ inline constexpr bool is_x86 = true;
 inline constexpr bool is_x86 = false;
 #endif
 
-/// The tests set CUBE_DETAIL_SIMD_BYTES to try the code for older processors.
+/// The tests set this variable to 16 or 32 to run the code for older CPUs. That turns off VNNI and AMX too.
+inline std::string simd_limit() { return environment("CUBE_DETAIL_SIMD_BYTES"); }
+
 inline u32 simd_bytes() {
   u32 bytes = 16;
 #ifdef __x86_64__
@@ -31,8 +34,8 @@ inline u32 simd_bytes() {
     bytes = 64;
   }
 #endif
-  const std::string most = environment("CUBE_DETAIL_SIMD_BYTES");
-  return most == "16" ? 16 : most == "32" && bytes > 32 ? 32 : bytes;
+  const std::string limit = simd_limit();
+  return limit == "16" ? 16 : limit == "32" ? std::min(bytes, 32U) : bytes;
 }
 
 #ifdef __x86_64__
@@ -44,11 +47,10 @@ struct ExtendedFeatures {
 };
 #endif
 
-/// Code for narrower vectors than the processor has does without, so that the tests reach both kinds.
 inline codegen::cpu::Vnni vnni() {
   using codegen::cpu::Vnni;
 #ifdef __x86_64__
-  if (!environment("CUBE_DETAIL_SIMD_BYTES").empty() || simd_bytes() < 32) return Vnni::none;
+  if (!simd_limit().empty() || simd_bytes() < 32) return Vnni::none;
   if (simd_bytes() == 64) return __builtin_cpu_supports("avx512vnni") ? Vnni::avx512 : Vnni::none;
   constexpr u32 avx_vnni = 1U << 4;
   if ((ExtendedFeatures(1).eax & avx_vnni) != 0) return Vnni::avx;
@@ -56,33 +58,26 @@ inline codegen::cpu::Vnni vnni() {
   return Vnni::none;
 }
 
-/// Whether the processor has AMX for bf16, and Linux agrees to save its registers for this process.
+/// Asks Linux to save AMX's registers for this process. Returns whether it agrees, and the CPU has AMX for bf16.
 inline bool enable_amx() {
 #ifdef __x86_64__
   constexpr u32 amx_bf16 = 1U << 22, amx_tile = 1U << 24;
   constexpr long request_permission = 0x1023, tile_data = 18;  // ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA
-  return environment("CUBE_DETAIL_SIMD_BYTES").empty() && simd_bytes() == 64 &&
-         (~ExtendedFeatures(0).edx & (amx_bf16 | amx_tile)) == 0 &&
+  return simd_limit().empty() && simd_bytes() == 64 && (~ExtendedFeatures(0).edx & (amx_bf16 | amx_tile)) == 0 &&
          syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
 #else
   return false;
 #endif
 }
 
-/// The start of a file whose size is not known beforehand.
-inline std::string read_start(const char* path) {
-  std::string start(4096, '\0');
-  const int file = open(path, O_RDONLY | O_CLOEXEC);
-  const ssize_t size = file < 0 ? 0 : read(file, start.data(), start.size());
-  if (file >= 0) close(file);
-  start.resize(size > 0 ? static_cast<std::size_t>(size) : 0);
-  return start;
-}
-
-inline std::string processor_model() {
-  const std::string facts = read_start("/proc/cpuinfo");
-  const std::size_t colon = facts.find(": ", facts.find(is_x86 ? "model name" : "CPU part"));
-  return colon == std::string::npos ? "a processor" : facts.substr(colon + 2, facts.find('\n', colon) - colon - 2);
+inline std::string cpu_model() {
+  std::ifstream cpuinfo("/proc/cpuinfo");
+  for (std::string line; std::getline(cpuinfo, line);) {
+    const std::size_t colon = line.find(": ");
+    if (line.starts_with(is_x86 ? "model name" : "CPU part") && colon != std::string::npos)
+      return line.substr(colon + 2);
+  }
+  return "a processor";
 }
 
 /// CUBE_THREADS, or the cores that the process may use: those of its affinity, within its control group's quota.
@@ -91,20 +86,21 @@ inline u32 thread_count() {
   if (const u64 chosen = environment_count("CUBE_THREADS", 0, max_threads)) return static_cast<u32>(chosen);
   cpu_set_t cores[max_threads / CPU_SETSIZE];
   const u64 allowed = sched_getaffinity(0, sizeof cores, cores) == 0 ? CPU_COUNT_S(sizeof cores, cores) : 1;
-  const std::string limit = read_start("/sys/fs/cgroup/cpu.max");
-  char* rest = nullptr;
-  const u64 quota = std::strtoull(limit.c_str(), &rest, 10), period = std::strtoull(rest, nullptr, 10);
-  return static_cast<u32>(quota != 0 && period != 0 && quota < allowed * period ? divide_up(quota, period) : allowed);
+  std::ifstream limit("/sys/fs/cgroup/cpu.max");
+  limit.imbue(std::locale::classic());
+  u64 quota = 0, period = 0;
+  limit >> quota >> period;  // Without a limit, the quota is the word "max".
+  return static_cast<u32>(quota != 0 && period != 0 ? std::min(divide_up(quota, period), allowed) : allowed);
 }
 
-/// While it lives, the thread rounds to the nearest, keeps subnormal numbers and does not trap, whatever the program
-/// has chosen. Linking with -ffast-math is enough to choose otherwise.
-class StandardFloats {
+/// Within its scope, the thread rounds to nearest, keeps subnormal numbers and does not trap, whatever mode the program
+/// has set. Merely linking with -ffast-math sets another mode.
+class DefaultFloatMode {
  public:
-  StandardFloats() : before_(get()) { set(is_x86 ? 0x1f80 : 0); }
-  StandardFloats(const StandardFloats&) = delete;
-  StandardFloats& operator=(const StandardFloats&) = delete;
-  ~StandardFloats() { set(before_); }
+  DefaultFloatMode() : previous_(get()) { set(is_x86 ? 0x1f80 : 0); }
+  DefaultFloatMode(const DefaultFloatMode&) = delete;
+  DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
+  ~DefaultFloatMode() { set(previous_); }
 
  private:
 #ifdef __x86_64__
@@ -122,7 +118,7 @@ class StandardFloats {
   static void set(u64) {}
 #endif
 
-  u64 before_;
+  u64 previous_;
 };
 
 }  // namespace cube::detail::cpu

@@ -1,0 +1,54 @@
+// The state that all parts of the cpu code generator share while they write the function of one gang.
+//
+// That function is unstructured code with labels, so that a suspended gang can jump back to where it stopped. Its
+// variable `m` is the execution mask: it has a bit for each active unit, and is never zero.
+#pragma once
+
+#include <cube/codegen/cpu/values.hpp>
+#include <string>
+
+namespace cube::codegen::cpu {
+
+/// What a gang's function returns. The generated code has the same list: see scheduler.hpp.
+enum class GangStatus : u8 { at_barrier, waiting, done, failed };
+
+inline std::string status_literal(GangStatus status) { return text({static_cast<int>(status)}); }
+
+struct Context {
+  Context(const ir::Function& lowered, const CpuFeatures& features)
+      : function(lowered), prelude(features, lowered.signature.target.simd_bytes(), gang.lanes) {}
+
+  const ir::Function& function;
+  const Gang gang{function};
+  const ir::Uniformity& uniformity = gang.uniformity();
+  const Layouts layouts{function, gang};
+  const ControlFlow flow{function, gang};
+
+  Prelude prelude;
+  SourceWriter out;
+  ValueMap values{function, gang, layouts, flow, prelude, out};
+
+  bool all_active = false;     ///< whether all the gang's units are known to be active at the current statement
+  bool has_spin_loop = false;  ///< whether a loop that may wait for another gang or cube has been written
+  u32 resume_points = 0;
+
+  ir::Type type(ir::Value value) const { return function.type(value); }
+
+  /// The execution mask, as a constant where it is known.
+  std::string mask() const { return all_active ? gang.full_mask() : "m"; }
+
+  void label(const std::string& name) {
+    out.line({name, ":;"});
+    values.begin_block();
+  }
+
+  /// Returns to the scheduler if `condition` holds, and resumes here when the gang is next called.
+  void suspend(GangStatus status, const std::string& condition = "true") {
+    const u32 point = ++resume_points;
+    out.statement({"if (", condition, ") { f.resume = ", point, "; ", all_active ? "" : "f.m = m; ", "return ",
+                   status_literal(status), "; resume", point, ": m = ", all_active ? mask() : "f.m", "; }"});
+    label(out.fresh_name("resumed"));
+  }
+};
+
+}  // namespace cube::codegen::cpu
