@@ -71,12 +71,14 @@ endforeach()
 
 # The random kernels are a test of their own. They get fewer seeds where each one costs runs of a compiler.
 add_test_program(passes)
-set_target_properties(test_passes PROPERTIES UNITY_BUILD OFF) # its files use the same names for different helpers
 set(random_kernels */random_kernels.cpp)
 cube_add_device_tests(passes test_passes --source-file-exclude=${random_kernels})
 cube_add_device_tests(random_kernels test_passes --source-file=${random_kernels})
 cube_append_to_tests("random_kernels\\.cpu" ENVIRONMENT "CUBE_TEST_SEEDS=0 8")
 cube_append_to_tests("random_kernels\\.cuda" ENVIRONMENT "CUBE_TEST_SEEDS=0 60")
+foreach(width 8 64)
+  cube_add_test_on(check:plane_${width} random_kernels test_passes --source-file=${random_kernels})
+endforeach()
 
 # The tensor cores and matmul. They run as sm_80 too, where the device can pretend.
 add_test_program(tensor_cores)

@@ -1,4 +1,4 @@
-// The reciprocals that stand in for divisions: of a sample of the 32-bit divisors, or of all with CUBE_TEST_EXHAUSTIVE.
+// The reciprocals that replace divisions: of a sample of the 32-bit divisors, or of all with CUBE_TEST_EXHAUSTIVE.
 #include <doctest/doctest.h>
 
 #include <cstdlib>

@@ -13,14 +13,14 @@ using namespace testing;
 using detail::Scalar;
 using ir::Op;
 
-struct Use {
+struct OpUse {
   Op op;
   Scalar result;
 };
 
 /// All that can be done to a first operand of this type. A cast counts once for each other type.
-std::vector<Use> uses_of(Scalar type, bool exact) {
-  std::vector<Use> uses;
+std::vector<OpUse> uses_of(Scalar type, bool exact) {
+  std::vector<OpUse> uses;
   for (std::size_t code = 0; code < ir::op_count; ++code) {
     const auto op = static_cast<Op>(code);
     const ir::OpInfo& row = info(op);
@@ -45,7 +45,7 @@ u64 second_operand(Op op, Scalar type, u64 bits) {
   return (op == Op::div || op == Op::rem) && is_integer(type) && bits == 0 ? 3 : bits;
 }
 
-ir::Value apply(const Use& use, detail::Span<ir::Value> operands) {
+ir::Value apply(const OpUse& use, detail::Span<ir::Value> operands) {
   return untyped::trace().value(use.op, ir::Type::of(use.result), {operands.begin(), info(use.op).operands.size()});
 }
 
@@ -56,7 +56,7 @@ u64 ulps(Scalar type, u64 a, u64 b) {
   return rank(a) > rank(b) ? rank(a) - rank(b) : rank(b) - rank(a);
 }
 
-void check_result(const Use& use, Scalar type, Triple x, u64 got) {
+void check_result(const OpUse& use, Scalar type, Triple x, u64 got) {
   x[1] = second_operand(use.op, type, x[1]);
   const u64 want = reference::compute(use.op, type, use.result, x[0], x[1], x[2]);
   // A 16-bit result is an f32's rounded again, so the f32's error can move it by one step at most.
@@ -74,14 +74,15 @@ void check_result(const Use& use, Scalar type, Triple x, u64 got) {
 
 /// Each unit applies every use to one triple. The last `constants` of its three operands are literals, so a kernel
 /// with any has its own code for each triple.
-void check_uses(Scalar type, const std::vector<Use>& uses, const std::vector<Triple>& triples, std::size_t constants) {
+void check_uses(Scalar type, const std::vector<OpUse>& uses, const std::vector<Triple>& triples,
+                std::size_t constants) {
   std::vector<u64> operands;
   for (const Triple& x : triples) {
-    for (const Use& use : uses) operands.insert(operands.end(), {x[0], second_operand(use.op, type, x[1]), x[2]});
+    for (const OpUse& use : uses) operands.insert(operands.end(), {x[0], second_operand(use.op, type, x[1]), x[2]});
   }
   const auto body = [&](Array<const u64> in, Array<u64> out) {
     for (std::size_t k = 0; k < (constants == 0 ? uses.size() : operands.size() / 3); ++k) {
-      const Use& use = uses[k % uses.size()];
+      const OpUse& use = uses[k % uses.size()];
       const auto item = absolute_pos() * (constants == 0 ? uses.size() : 0) + k;
       ir::Value x[3];
       for (std::size_t i = 0; i < 3; ++i) {
@@ -126,8 +127,8 @@ TEST_CASE("exact ops give plain C++'s bits for every pair of edge values") {
 
 TEST_CASE("exact ops give the same bits beside a literal") {
   for (const Scalar type : reference::all_types) {
-    std::vector<Use> uses = uses_of(type, true);
-    std::erase_if(uses, [](const Use& use) {
+    std::vector<OpUse> uses = uses_of(type, true);
+    std::erase_if(uses, [](const OpUse& use) {
       return info(use.op).operands.size() == 1 || use.op == Op::fmod || use.op == Op::remainder;
     });
     check_uses(type, uses, some_pairs(type), 2);
@@ -148,8 +149,8 @@ TEST_CASE("the other functions are within 8 ULP, the gamma functions within 16, 
       return detail::Number(value).bits_as(type);
     };
     for (int i = 0; i < 200; ++i) triples.push_back({sample(), sample(), 0});
-    std::vector<Use> uses = uses_of(type, false);
-    std::erase_if(uses, [](const Use& use) { return use.op == Op::lgamma; });
+    std::vector<OpUse> uses = uses_of(type, false);
+    std::erase_if(uses, [](const OpUse& use) { return use.op == Op::lgamma; });
     check_uses(type, uses, triples, 0);
     // lgamma has roots among the negative numbers, near which CUDA states no bound.
     for (Triple& x : triples) x[0] = reference::compute(Op::abs, type, type, x[0]);

@@ -41,8 +41,9 @@ TEST_CASE("the range of an op holds what the op gives") {
       const Range b = row.operands.size() == 1 ? a : draw(row.rule == ir::Rule::shift ? Scalar::u32 : from, y);
       if (row.has(ir::trait::partial) && y == 0) continue;
       ir::evaluate(op, {from, to, 1, &out, &x, &y, &y});
-      if (ir::narrowing::range_of_op(op, to, a, b).contains(Range::exactly(static_cast<i64>(out)))) continue;
-      FAIL_CHECK(row.name, " on ", std::string(name_of(from)), " gives ", out, " for ", x, " and ", y);
+      const Range range = ir::narrowing::range_of_op(op, to, a, b);
+      CHECK_MESSAGE(range.contains(Range::exactly(static_cast<i64>(out))), row.name, " on ", std::string(name_of(from)),
+                    " gives ", out, " for ", x, " and ", y);
     }
   }
 }

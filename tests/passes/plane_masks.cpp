@@ -1,5 +1,7 @@
 // Uniformity and the masks of plane operations. That the masks are right is tested on random kernels; this tests that
 // they cost nothing where they need not.
+#include <bit>
+
 #include "support/ir.hpp"
 
 namespace {
@@ -8,9 +10,9 @@ using namespace cube;
 using namespace testing;
 
 template <class Body>
-ir::Function lowered_on(Dim3 units, Body body) {
-  return lower_verified(
-      trace(Kernel{"k", body, {.bounds = Bounds::unchecked}}, {.cubes = 2, .units = units}, checker().zeros<f32>(16)));
+ir::Function lowered_on(Dim3 units, Body body, const Target& target = Target::cuda(90)) {
+  return lower_verified(trace_for(target, Kernel{"k", body, {.bounds = Bounds::unchecked}},
+                                  {.cubes = 2, .units = units}, checker().zeros<f32>(16)));
 }
 
 /// Whether a sum under `condition()` is the five bare shuffles of a full plane.
@@ -43,7 +45,24 @@ TEST_CASE("plane masks: any other condition, and a partial plane, do not") {
   CHECK(!is_bare_under(48, [](Array<f32> a) { return cube_pos() < a.size(); }));
 }
 
-TEST_CASE("plane masks: units rejoin after a loop that parts them, and a uniform loop needs no vote") {
+TEST_CASE("plane masks: what is uniform, and the type of a mask, follow the size of the plane") {
+  for (const u32 plane_dim : {4, 8, 16, 64}) {
+    CAPTURE(plane_dim);
+    const auto sum_below = [&](u32 limit) {
+      const auto body = [=](Array<f32> a) { if_(unit_pos() < limit, [&] { a[0] = plane_sum(a[1]); }); };
+      return lowered_on(2 * plane_dim, body, target_with_planes(plane_dim));
+    };
+    const ir::Function whole = sum_below(plane_dim);
+    CHECK(count(whole, Op::ballot) == 0);
+    CHECK(count(whole, Op::shuffle) == std::countr_zero(plane_dim));
+    const ir::Value mask = first(whole, Op::shuffle).operands[0];
+    CHECK(whole.type(mask).scalar == (plane_dim == 64 ? Scalar::u64 : Scalar::u32));
+    CHECK(whole.is_constant(mask, plane_dim == 64 ? ~u64{0} : (u64{1} << plane_dim) - 1));
+    CHECK(count(sum_below(plane_dim / 2), Op::ballot) > 0);
+  }
+}
+
+TEST_CASE("plane masks: units rejoin after a divergent loop, and a uniform loop needs no vote") {
   const ir::Function function = lowered_on(64, [](Array<f32> a) {
     for (auto row : range(cube_pos(), a.size(), cube_count())) {
       Var<f32> sum;

@@ -1,6 +1,7 @@
 // Plain C++, the trace, the IR after each pass and the device all agree on random kernels, bit for bit.
 //
-// CUBE_TEST_SEEDS="first count" runs other seeds than the usual ones.
+// On `check:plane_N`, the passes run for planes of that size. CUBE_TEST_SEEDS="first count" runs other seeds than the
+// usual ones.
 #include <bit>
 #include <cstring>
 #include <sstream>
@@ -14,9 +15,11 @@ using namespace cube;
 using namespace testing;
 namespace rk = testing::random_kernel;
 
+bool is_interpreted() { return device().name().starts_with("check"); }
+
 constexpr u32 dumped_lanes = rk::variable_count * rk::vector_lanes;
 
-/// The bits of each buffer's scalars: the common arrays, the three that units have runs of, and the variables.
+/// The bits of each buffer's scalars: the common arrays, the three that units have slices of, and the variables.
 enum Position : u32 { first_words = rk::argument_arrays, second_words, vectors, variables, buffer_count };
 using Contents = std::array<std::vector<u64>, buffer_count>;
 
@@ -62,8 +65,10 @@ class Trial {
       const rk::PerUnit values = lane.run(state, finished);
       rk::for_units(finished, [&](u32 unit) { after_[variables][unit * dumped_lanes + position] = values[unit][0]; });
     });
-    bounds_ = seed % 3 == 1 ? Bounds::report : seed % 3 == 0 || state.has_strayed ? Bounds::mask : Bounds::unchecked;
-    must_fail_ = bounds_ == Bounds::report && state.has_strayed;
+    bounds_ = seed % 3 == 1                             ? Bounds::report
+              : seed % 3 == 0 || state.has_failed_check ? Bounds::mask
+                                                        : Bounds::unchecked;
+    must_fail_ = bounds_ == Bounds::report && state.has_failed_check;
   }
 
   void run() const {
@@ -73,7 +78,7 @@ class Trial {
                Array<const u32> input, Tensor<const u32> table, Array<u32> output, Array<i32> i32_totals,
                Array<u64> u64_totals, Array<f32> f32_totals, Array<f16> f16_totals, Array<bf16> bf16_totals, Var<i8> a,
                Var<i16> b, Var<i32> c, Var<i64> d, Var<u8> e, Var<u16> f, Var<u32> g, Var<u64> h, Var<usize> size) {
-          rk::Scope scope{.memory = {own_run(first), own_run(second), own_run(vectors)}, .table = &table};
+          rk::Scope scope{.memory = {own_slice(first), own_slice(second), own_slice(vectors)}, .table = &table};
           for (const auto& window :
                {window_of(input), window_of(table), window_of(output), window_of(i32_totals), window_of(u64_totals),
                 window_of(f32_totals), window_of(f16_totals), window_of(bf16_totals)})
@@ -93,11 +98,12 @@ class Trial {
       }
       return "";
     });
-    if (device().name() != "check") return;
+    if (!is_interpreted()) return;
+    const Target target = device().target().plane_dim() == 32 ? Target::cuda(90) : device().target();
     std::optional<ir::Function> function;
     const auto interpreted = [&](const auto&... arguments) {
       if (!function) {
-        function = trace(kernel, arguments...);
+        function = trace_for(target, kernel, arguments...);
         ir::narrowing::Precondition precondition;
         if (ir::can_narrow_indices(*function)) lower_until_narrow(*function, precondition);
         function->signature.geometry.is_narrow = meets(precondition, kernel, arguments...);
@@ -115,7 +121,7 @@ class Trial {
 
  private:
   bool has_wide_usize() const { return seed_ % 5 == 0; }
-  u32 own_elements() const { return generator_.units() * rk::run_length; }
+  u32 own_elements() const { return generator_.units() * rk::slice_length; }
 
   template <class T>
   static detail::record::Window window_of(const Slice<const T>& slice) {
@@ -123,8 +129,8 @@ class Trial {
   }
 
   template <class T>
-  static detail::record::Window own_run(const Slice<const T>& all) {
-    return window_of(all.slice(unit_pos() * rk::run_length, (unit_pos() + 1) * rk::run_length));
+  static detail::record::Window own_slice(const Slice<const T>& all) {
+    return window_of(all.slice(unit_pos() * rk::slice_length, (unit_pos() + 1) * rk::slice_length));
   }
 
   template <class... X>
@@ -133,10 +139,10 @@ class Trial {
   }
 
   void record(rk::Scope& scope, const Array<u64>& dump) const {
-    scope.memory.push_back(own_run(SharedMemory<f64>(own_elements())));
-    scope.memory.push_back(window_of(LocalArray<i8>(rk::run_length)));
+    scope.memory.push_back(own_slice(SharedMemory<f64>(own_elements())));
+    scope.memory.push_back(window_of(LocalArray<i8>(rk::slice_length)));
     for (const u32 array : {rk::shared, rk::local}) {
-      for (u32 i = 0; i < rk::run_length; ++i)
+      for (u32 i = 0; i < rk::slice_length; ++i)
         rk::assign(array, rk::constant(Workbench::word, i), {}, 1, rk::constant(rk::element_of[array], 0))
             .record(scope);
     }
@@ -158,7 +164,7 @@ class Trial {
   }
 
   rk::State initial_state() {
-    rk::State state{.is_aliased = seed_ % 2 == 0};
+    rk::State state{.plane_dim = device().target().plane_dim(), .is_aliased = seed_ % 2 == 0};
     state.variables.resize(rk::variable_count);
     for (const u32 array : {rk::first_words, rk::second_words, rk::vectors}) {
       const ir::Type type = rk::element_of[array];
@@ -185,7 +191,7 @@ class Trial {
     }
     for (const u32 array : {rk::first_words, rk::second_words, rk::vectors}) {
       for (u32 i = 0; i < own_elements(); ++i) {
-        const rk::Lanes& lanes = *state.element(array, i / rk::run_length, i % rk::run_length);
+        const rk::Lanes& lanes = *state.element(array, i / rk::slice_length, i % rk::slice_length);
         for (u32 k = 0; k < rk::element_of[array].width; ++k) contents[first_words + array].push_back(lanes[k]);
       }
     }
@@ -241,7 +247,7 @@ class Trial {
 };
 
 TEST_CASE("random kernels mean the same in plain C++, after every pass and on the device") {
-  u64 first = 0, count = device().name() == "check" ? 200 : device().name() == "cpu" ? 4 : 20;
+  u64 first = 0, count = is_interpreted() ? 200 : device().name() == "cpu" ? 4 : 20;
   std::istringstream(detail::environment("CUBE_TEST_SEEDS")) >> first >> count;
   for (u64 seed = first; seed < first + count; ++seed) Trial(seed).run();
 }

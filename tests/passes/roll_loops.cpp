@@ -1,4 +1,4 @@
-// Rolling host loops up again: what it may and may not roll, and that the kernel does the same afterwards.
+// Loop rerolling: what it may and may not roll, and that the kernel does the same afterwards.
 #include <cube/passes/rolling/roll_loops.hpp>
 #include <random>
 
@@ -8,7 +8,7 @@ namespace {
 
 using namespace cube;
 using namespace testing;
-using ir::rolling::Means;
+using ir::rolling::Strategy;
 
 /// One host loop, whose body the seed puts together from pieces that each try another rule of the pass.
 void record_host_loop(u32 seed, const Array<u32>& a) {
@@ -61,9 +61,9 @@ TEST_CASE("a rolled kernel computes the same and fails alike") {
     ir::Function function = trace(kernel, launch, checker().upload(input));
     const auto expected = outcome(function);
     const u32 before = function.node_count();
-    for (const Means means : {Means::counter, Means::tables, Means::memory, Means::memory}) {
-      INFO("seed ", seed, ", means ", static_cast<int>(means));
-      function = roll_loops(function, means, 1 + seed % 3 * 10);
+    for (const Strategy strategy : {Strategy::counter, Strategy::tables, Strategy::memory, Strategy::memory}) {
+      INFO("seed ", seed, ", strategy ", static_cast<int>(strategy));
+      function = roll_loops(function, strategy, 1 + seed % 3 * 10);
       verify(function);
       CHECK(outcome(function) == expected);
     }
@@ -89,14 +89,14 @@ TEST_CASE("only a kernel that is slow to compile is rolled") {
   CHECK(loops(1000, false) == 1);
 }
 
-TEST_CASE("units may still pass a barrier by in the last branch of a rolled kernel") {
+TEST_CASE("units may still bypass a barrier in the last branch of a rolled kernel") {
   const Kernel kernel{"k", [](Array<u32> a) {
                         for (u32 k = 0; k < 10; ++k)
                           if_(unit_pos() + 4 * k < a.size(), [&] { sync_cube(), a[unit_pos() + 4 * k] = k; });
                       }};
   const Launch launch{.cubes = 1, .units = 4};
   const Buffer<u32> a = checker().zeros<u32>(38);
-  const ir::Function rolled = roll_loops(trace(kernel, launch, a), Means::counter, 1);
+  const ir::Function rolled = roll_loops(trace(kernel, launch, a), Strategy::counter, 1);
   CHECK(count(rolled, Op::for_) == 1);
   CHECK(interpret(lower_verified(rolled), kernel, launch, a) == "");
   CHECK(a.download().back() == 9);
@@ -104,10 +104,10 @@ TEST_CASE("units may still pass a barrier by in the last branch of a rolled kern
 
 TEST_CASE("rolling leaves a small array's indices, and divisors, constant") {
   const auto body = [](Array<u32> a) {
-    const LocalArray<u32> sums(3);
-    for (u32 k = 0; k < 3; ++k) sums[k] = 0;
-    for (u32 k = 0; k < 1000; ++k) sums[k % 3] += a[unit_pos() + k] / (3 + k % 2 * 2);
-    a[0] = sums[0] ^ sums[1] ^ sums[2];
+    const LocalArray<u32> totals(3);
+    for (u32 k = 0; k < 3; ++k) totals[k] = 0;
+    for (u32 k = 0; k < 1000; ++k) totals[k % 3] += a[unit_pos() + k] / (3 + k % 2 * 2);
+    a[0] = totals[0] ^ totals[1] ^ totals[2];
   };
   const ir::Function lowered = lower_verified(trace_body(body, Bounds::report));
   CHECK(count(lowered, Op::report) < 150);

@@ -8,10 +8,10 @@ namespace {
 using namespace cube;
 using namespace testing;
 
-using Use = std::function<void()>;
+using ArrayUse = std::function<void()>;
 
 /// Whether two arrays share their memory when `arrange` places their uses. `n` is the same for all units.
-bool is_reused(const std::function<void(const Use& a, const Use& b, const Var<u32>& n)>& arrange) {
+bool is_reused(const std::function<void(const ArrayUse& a, const ArrayUse& b, const Var<u32>& n)>& arrange) {
   const Kernel kernel{"k", [&](Array<u32> out, Var<u32> n) {
                         const SharedMemory<u32> a(64), b(64);
                         arrange([&] { out[0] += a[unit_pos()]++; }, [&] { out[1] += b[unit_pos()]++; }, n);
@@ -19,7 +19,8 @@ bool is_reused(const std::function<void(const Use& a, const Use& b, const Var<u3
   return shared_bytes(trace(kernel, {.cubes = 2, .units = 64}, checker().zeros<u32>(2), 1)) == 64 * sizeof(u32);
 }
 
-#define REUSED(...) is_reused([](const Use& a, const Use& b, [[maybe_unused]] const Var<u32>& n) { __VA_ARGS__; })
+#define REUSED(...) \
+  is_reused([](const ArrayUse& a, const ArrayUse& b, [[maybe_unused]] const Var<u32>& n) { __VA_ARGS__; })
 
 TEST_CASE("shared memory is reused across a barrier that all live units reach") {
   CHECK(REUSED(a(), sync_cube(), b()));

@@ -87,13 +87,13 @@ int count_merged(Op op, Body body) {
   return count(run_through(ir::merge_common_subexpressions, trace_body(body)), op);
 }
 
-TEST_CASE("common subexpressions: twins merge, in either order if they commute") {
+TEST_CASE("common subexpressions: equal nodes merge, in either order if they commute") {
   CHECK(count_merged(Op::mul, [](Array<u32> a) { a[0] = (unit_pos() * 3) ^ (3 * unit_pos()); }) == 1);
   CHECK(count_merged(Op::sub, [](Array<u32> a) { a[0] = (unit_pos() - 3) ^ (3 - unit_pos()); }) == 2);
   CHECK(count_merged(Op::cast, [](Array<u32> a) { a[0] = cast<u8>(unit_pos()) + cast<u16>(unit_pos()); }) == 4);
 }
 
-TEST_CASE("common subexpressions: a twin must be in scope") {
+TEST_CASE("common subexpressions: the earlier node must be in scope") {
   CHECK(count_merged(Op::mul, [](Array<u32> a) {
           a[0] = unit_pos() * 3;
           if_(unit_pos() > 1, [&] { a[1] = unit_pos() * 3; });

@@ -20,16 +20,27 @@ using ir::Op;
 
 inline cube::Device checker() { return cube::Device::open("check"); }
 
-/// The finished trace of a launch, for sm_90 with inline assembly.
+/// A target that has planes of `plane_dim` units, and that the passes treat as a GPU.
+inline cube::Target target_with_planes(cube::u32 plane_dim) {
+  return cube::Device::open("check:plane_" + std::to_string(plane_dim)).target();
+}
+
+/// The finished trace of a launch.
 template <class K, class... A>
-ir::Function trace(const K& kernel, const cube::Launch& launch, const A&... arguments) {
+ir::Function trace_for(const cube::Target& target, const K& kernel, const cube::Launch& launch, const A&... arguments) {
   std::optional<ir::Function> traced;
   const auto record = [&](const cube::detail::Call& call) {
-    traced = trace_call(call, plan_launch(call).geometry, cube::Target::cuda(90));
+    traced = trace_call(call, plan_launch(call).geometry, target);
   };
   cube::detail::with_call(kernel, launch, record, arguments...);
   verify(*traced);
   return std::move(*traced);
+}
+
+/// The same for sm_90, with inline assembly.
+template <class K, class... A>
+ir::Function trace(const K& kernel, const cube::Launch& launch, const A&... arguments) {
+  return trace_for(cube::Target::cuda(90), kernel, launch, arguments...);
 }
 
 /// Whether the launch meets a narrowed kernel's precondition.

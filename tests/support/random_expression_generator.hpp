@@ -23,8 +23,8 @@ enum Uniform : u32 {
 
 class ExpressionGenerator {
  public:
-  /// With `strays`, indices into a unit's own arrays and vectors may be out of range.
-  ExpressionGenerator(u64 seed, bool strays) : random_(seed), strays_(strays) {
+  /// With `may_be_out_of_range`, indices into a unit's own arrays and vectors may be out of range.
+  ExpressionGenerator(u64 seed, bool may_be_out_of_range) : random_(seed), may_be_out_of_range_(may_be_out_of_range) {
     for (const Scalar type : reference::all_types) edges_[type] = reference::edge_values(type);
     for (u32 i = 0; i < variable_count; ++i) variables_.push_back(any_type());
     for (u32 i = 0; i < integer_arguments; ++i) uniforms_[i] = value(uniform_type(i).scalar);
@@ -82,10 +82,10 @@ class ExpressionGenerator {
   /// An integer of any type from 0 up to `limit`, which is a power of two; or now and then just outside.
   Expression index(u32 limit, int depth) {
     const Type type = Type::of(any_integer());
-    const bool strays = strays_ && one_in(4);
-    if (one_in(3)) return constant(type, below(limit + strays));
+    const bool may_be_out_of_range = may_be_out_of_range_ && one_in(4);
+    if (one_in(3)) return constant(type, below(limit + may_be_out_of_range));
     const Expression inside = apply(Op::bit_and, type, {expression(type, depth), constant(type, limit - 1)});
-    return strays ? apply(one_in(2) ? Op::add : Op::sub, type, {inside, constant(type, 1)}) : inside;
+    return may_be_out_of_range ? apply(one_in(2) ? Op::add : Op::sub, type, {inside, constant(type, 1)}) : inside;
   }
 
   Expression leaf(Type type) {
@@ -93,7 +93,7 @@ class ExpressionGenerator {
     switch (below(7)) {
       case 0: return constant(type, value(type.scalar));
       case 1: return converted(unit_position(), type);
-      case 2: return fitted(load(below(memory_count), constant(Type::of(Scalar::u32), position % run_length)), type);
+      case 2: return fitted(load(below(memory_count), constant(Type::of(Scalar::u32), position % slice_length)), type);
       case 3: return converted(uniform_at(below(uniform_count)), type);
       default: return fitted(variable(position, variables_[position]), type);
     }
@@ -120,7 +120,7 @@ class ExpressionGenerator {
         x.push_back(expression(type.with(untyped::operand_type(op, from, i)), depth));
       if (op == Op::bit_cast) x[0] = without_nan(x[0]);
       // An expression may be unused, and then no divisor is reported. So only a kernel that masks gets zeros here.
-      if (row.has(ir::trait::partial) && is_integer(from) && !strays_)
+      if (row.has(ir::trait::partial) && is_integer(from) && !may_be_out_of_range_)
         x[1] = apply(Op::bit_or, type, {x[1], constant(type, 1)});
       if (row.rule == ir::Rule::shift && !one_in(4))
         x[1] = apply(Op::bit_and, x[1].type, {x[1], constant(x[1].type, 63)});
@@ -149,7 +149,8 @@ class ExpressionGenerator {
     Expression x = expression(in, depth);
     if (one_in(2)) x = apply(Op::bit_xor, in, {x, constant(in, canonical(in.scalar, random_()))});
     const Expression result = apply(op, in, {x, converted(divisor, in)}), zero = constant(in.lane(), 0);
-    if ((strays_ || canonical(in.scalar, uniforms_[position]) != 0) && !one_in(8)) return converted(result, type);
+    if ((may_be_out_of_range_ || canonical(in.scalar, uniforms_[position]) != 0) && !one_in(8))
+      return converted(result, type);
     return converted(choose(compare(Op::not_equal, divisor, zero), result, leaf(in)), type);
   }
 
@@ -159,7 +160,7 @@ class ExpressionGenerator {
       case 0: return leaf(type);
       case 1: {
         const u32 array = below(memory_count);
-        return fitted(load(array, index(run_length, depth)), type);
+        return fitted(load(array, index(slice_length, depth)), type);
       }
       case 2: {
         const std::vector<Expression> x = {condition(depth), expression(type, depth), expression(type, depth)};
@@ -188,7 +189,7 @@ class ExpressionGenerator {
   }
 
   std::mt19937_64 random_;
-  bool strays_;
+  bool may_be_out_of_range_;
   static constexpr Type size_type_ = Type::of(Scalar::u64);
   std::vector<Type> variables_;
 

@@ -19,28 +19,29 @@ using ir::Type;
 namespace record = detail::record;
 
 /// A launch is one cube.
-inline constexpr u32 max_units = 64, run_length = 4, vector_lanes = 4, variable_count = 6;
+inline constexpr u32 max_units = 64, slice_length = 4, vector_lanes = 4, variable_count = 6;
 using Mask = u64;
 using Lanes = std::array<u64, vector_lanes>;
 using PerUnit = std::array<Lanes, max_units>;
 
-/// The arrays of which each unit has its own run, so that nothing races. The first two are `u32` arguments, which may
+/// The arrays of which each unit has its own slice, so that nothing races. The first two are `u32` arguments, which may
 /// be one buffer.
 enum Memory : u32 { first_words, second_words, vectors, shared, local, memory_count };
 inline constexpr Type element_of[] = {Type::of(Scalar::u32), Type::of(Scalar::u32), Type::of(Scalar::i16, vector_lanes),
                                       Type::of(Scalar::f64), Type::of(Scalar::i8)};
 
-/// What running in plain C++ works on. The units go in step, under masks.
+/// What running in plain C++ works on. The units run in lockstep, under masks.
 struct State {
-  std::array<std::array<PerUnit, run_length>, memory_count> memory = {};
+  std::array<std::array<PerUnit, slice_length>, memory_count> memory = {};
   std::vector<std::vector<Lanes>> common = {};  // the arrays that all units can reach
+  u32 plane_dim = 0;
   bool is_aliased = false;
-  bool has_strayed = false;             // outside a common array, or by a divisor of zero
+  bool has_failed_check = false;        // An access was outside a common array, or a divisor was zero.
   std::vector<PerUnit> variables = {};  // and then the counters of the loops in progress
   Mask broken = 0, continued = 0;
 
   Lanes* element(u32 array, u32 unit, u64 index) {
-    return index < run_length ? &memory[is_aliased && array == second_words ? 0 : array][index][unit] : nullptr;
+    return index < slice_length ? &memory[is_aliased && array == second_words ? 0 : array][index][unit] : nullptr;
   }
 };
 
@@ -53,7 +54,7 @@ struct Scope {
   const Tensor<const u32>* table = nullptr;
 };
 
-/// Pieces capture their parts, so copying one must not copy those.
+/// Expressions and statements capture their parts, so copying one must not copy those.
 template <class Result, class... Arguments>
 class SharedFunction {
  public:
@@ -125,7 +126,7 @@ inline Expression apply(Op op, Type type, const std::vector<Expression>& operand
         return divides ? record::divide(op, x[0], x[1]) : untyped::trace().value(op, type, x);
       },
       [=](State& state, Operands x, u32 unit, u32 k) {
-        state.has_strayed |= divides && x[1][unit][k] == 0;
+        state.has_failed_check |= divides && x[1][unit][k] == 0;
         const auto operand = [&](std::size_t i) { return i < x.size() ? x[i][unit][k] : 0; };
         return reference::compute(op, from, type.scalar, operand(0), operand(1), operand(2));
       });
@@ -217,42 +218,46 @@ inline Expression choose(const Expression& condition, const Expression& a, const
 
 enum class PlaneOp { elect, ballot, sum, inclusive_sum, previous, min, max, first, partner, up, down, count };
 
-/// `run` works a plane operation out from the units of the mask, one by one. So a sum must be of integers.
+/// `run` computes a plane operation from the units of the mask, one by one. So a sum must be of integers.
 inline Expression plane_op(PlaneOp which, const Expression& operand, u32 distance) {
-  const Type type = which == PlaneOp::ballot ? ir::mask_type : which == PlaneOp::elect ? ir::boolean : operand.type;
+  const Type type = which == PlaneOp::ballot  ? Type::of(Scalar::u64)
+                    : which == PlaneOp::elect ? ir::boolean
+                                              : operand.type;
   const auto make = [=](Scope& scope) {
     const ir::Value x = operand.record(scope);
     const record::Plane plane({});
-    const auto present = [&] { return detail::proxy::Value<u32>(plane.ballot(untyped::constant(Scalar::boolean, 1))); };
+    const auto ballot = [&](ir::Value votes) { return untyped::to_bits(plane.ballot(votes)); };
+    const auto present = [&] { return ballot(untyped::constant(Scalar::boolean, 1)); };
     switch (which) {
       case PlaneOp::sum: return plane.reduce(x, Op::add);
       case PlaneOp::min: return plane.reduce(x, Op::min);
       case PlaneOp::max: return plane.reduce(x, Op::max);
       case PlaneOp::first: return plane.read(ir::Shuffle::index, x, detail::recorded(countr_zero(present())));
       case PlaneOp::partner: {
-        const auto is_there = (present() >> (unit_pos_plane() ^ distance % 32) & 1) != 0;
-        return plane.read(ir::Shuffle::bit_xor, x, detail::recorded(select(is_there, distance % 32, 0U)));
+        const u32 flipped = distance % target().plane_dim();
+        const auto is_there = (present() >> (unit_pos_plane() ^ flipped) & 1) != 0;
+        return plane.read(ir::Shuffle::bit_xor, x, detail::recorded(select(is_there, flipped, 0U)));
       }
       case PlaneOp::inclusive_sum: return plane.inclusive_scan(x, record::Combiner(&detail::sum_of_values));
       case PlaneOp::previous: return plane.previous(x);
       case PlaneOp::elect: return plane.is_first();
-      case PlaneOp::ballot: return plane.ballot(x);
+      case PlaneOp::ballot: return detail::recorded(ballot(x));
       default:
         return plane.shift(which == PlaneOp::up ? ir::Shuffle::up : ir::Shuffle::down, x, record::count(distance));
     }
   };
-  const auto step = [=](u64 so_far, u32 unit, u32 other, bool is_first, u64 value) {
+  const auto step = [=](u32 plane_dim, u64 so_far, u32 unit, u32 other, bool is_first, u64 value) {
     const auto with = [&](Op op) { return reference::compute(op, type.scalar, type.scalar, so_far, value); };
     switch (which) {
       case PlaneOp::sum: return with(Op::add);
       case PlaneOp::min: return with(Op::min);
       case PlaneOp::max: return with(Op::max);
       case PlaneOp::first: return is_first ? value : so_far;
-      case PlaneOp::partner: return other == (unit ^ distance % 32) ? value : so_far;
+      case PlaneOp::partner: return other == (unit ^ distance % plane_dim) ? value : so_far;
       case PlaneOp::inclusive_sum: return other <= unit ? with(Op::add) : so_far;
       case PlaneOp::previous: return other < unit ? value : so_far;
       case PlaneOp::elect: return other < unit ? 0 : so_far;
-      case PlaneOp::ballot: return so_far | value << other % 32;
+      case PlaneOp::ballot: return so_far | value << other % plane_dim;
       default: return other == (which == PlaneOp::up ? unit - distance : unit + distance) ? value : so_far;
     }
   };
@@ -261,11 +266,11 @@ inline Expression plane_op(PlaneOp which, const Expression& operand, u32 distanc
             PerUnit out = which >= PlaneOp::min ? x : PerUnit{};
             for_units(mask, [&](u32 unit) {
               if (which == PlaneOp::elect) out[unit][0] = 1;
-              const Mask group = mask & Mask{ir::full_mask} << (unit / 32 * 32);
+              const Mask group = mask & ir::first_units(state.plane_dim) << (unit - unit % state.plane_dim);
               for_units(group, [&](u32 other) {
                 const bool is_first = group % (Mask{1} << other) == 0;
                 for (u32 k = 0; k < type.width; ++k)
-                  out[unit][k] = step(out[unit][k], unit, other, is_first, x[other][k]);
+                  out[unit][k] = step(state.plane_dim, out[unit][k], unit, other, is_first, x[other][k]);
               });
             });
             return out;

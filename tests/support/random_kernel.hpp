@@ -78,9 +78,9 @@ class Generator : public StatementGenerator {
   }
 
   /// Two kinds of array outlive what looks like their last use: one from before the loop that only the top of the body
-  /// reads, and one that each round fills for the next.
+  /// reads, and one that each iteration fills for the next.
   Phase uniform_loop(int depth, std::vector<CommonArray>& live) {
-    const Expression rounds = small_uniform(), round = variable(variables_.size(), word);
+    const Expression iterations = small_uniform(), iteration = variable(variables_.size(), word);
     const bool is_open = one_in(4);  // and then counts from 1
     variables_.push_back(word);
     Phase body;
@@ -93,13 +93,14 @@ class Generator : public StatementGenerator {
       const CommonArray carried = new_array();
       early_declarations_.push_back(declare_shared(carried));
       Phase first = read(carried);
-      first.statement = branch(compare(Op::less, constant(word, is_open), round), first.statement, sequence({}));
+      first.statement = branch(compare(Op::less, constant(word, is_open), iteration), first.statement, sequence({}));
       body = one_in(2) ? first.then(body).then(fill(carried)) : first.then(fill(carried)).then(body);
     }
     variables_.pop_back();
     body = body.repeatable();
     if (is_open) return {open_loop(body.statement), body.head, body.tail, body.always_waits};
-    return {counted_loop(constant(word, 0), rounds, constant(word, 1), false, body.statement), body.head, body.tail};
+    return {counted_loop(constant(word, 0), iterations, constant(word, 1), false, body.statement), body.head,
+            body.tail};
   }
 
   Phase uniform_branch(int depth, const std::vector<CommonArray>& live) {

@@ -22,7 +22,7 @@ struct CommonArray {
   record::Place at(Scope& scope, ir::Value index) const { return scope.common.at(id).at(index, record::Check::on); }
 
   Lanes* at(State& state, u64 index) const {
-    state.has_strayed |= index >= size;
+    state.has_failed_check |= index >= size;
     return index < size ? &state.common[id][index] : nullptr;
   }
 };
@@ -122,7 +122,7 @@ struct Phase {
 
   static Phase of(const Statement& statement, Accesses accesses) { return {statement, accesses, accesses}; }
 
-  /// In plain C++ the units go in step anyway.
+  /// In plain C++ the units run in lockstep anyway.
   static Phase barrier() {
     return {{[](Scope&) { sync_cube(); }, [](State&, Mask mask) { return mask; }}, {}, {}, true};
   }

@@ -10,7 +10,7 @@ namespace testing::random_kernel {
 
 class StatementGenerator : public ExpressionGenerator {
  public:
-  StatementGenerator(u64 seed, bool strays) : ExpressionGenerator(seed, strays) {
+  StatementGenerator(u64 seed, bool may_be_out_of_range) : ExpressionGenerator(seed, may_be_out_of_range) {
     for (u32 id = first_total; id < argument_arrays; ++id) total_updates_.push_back(any_update(scalar_of[id]));
   }
 
@@ -43,7 +43,7 @@ class StatementGenerator : public ExpressionGenerator {
   /// Adds `x` to a word of a buffer, so that what it reads is neither dropped nor lost.
   Statement keep(const Expression& x) {
     const Type word = element_of[first_words];
-    const Expression at = constant(word, below(run_length));
+    const Expression at = constant(word, below(slice_length));
     Expression sum = load(first_words, at);
     const Scalar scalar = x.type.scalar;
     const Expression bits =
@@ -82,7 +82,7 @@ class StatementGenerator : public ExpressionGenerator {
     const u32 target = below(to_memory ? memory_count : variable_count);
     const Type type = to_memory ? element_of[target] : variables_[target];
     std::optional<Expression> element, lane;
-    if (to_memory) element = index(run_length, 1);
+    if (to_memory) element = index(slice_length, 1);
     if (type.width > 1 && one_in(2)) lane = index(type.width, 1);
     const Expression x = expression(lane ? type.lane() : type, 3);
     return assign(target, element, lane, type.width, to_memory ? without_nan(x) : x);
@@ -115,7 +115,7 @@ class StatementGenerator : public ExpressionGenerator {
     if (one_in(3))
       step = apply(Op::bit_or, step_type,
                    {apply(Op::sub, step_type, {index_of(step_type, 8), constant(step_type, 3)}),
-                    constant(step_type, strays_ ? 0 : 1)});
+                    constant(step_type, may_be_out_of_range_ ? 0 : 1)});
     const Expression middle = one_in(2) ? constant(type, value(type.scalar)) : expression(type, 1);
     const Expression low = apply(Op::saturating_sub, type, {middle, index_of(type, 4)});
     const Expression high = apply(Op::saturating_add, type, {middle, index_of(type, 4)});
@@ -135,7 +135,7 @@ class StatementGenerator : public ExpressionGenerator {
         const Type word = element_of[first_words];
         const u32 array = below(2), kind = below(8);
         const auto order = static_cast<Order>(one_in(2) ? 0 : below(5));
-        const Expression at = index(run_length, 1), x = expression(word, 1);
+        const Expression at = index(slice_length, 1), x = expression(word, 1);
         const Expression old = kind == 7
                                    ? own_atomic(array, {}, order, {at, one_in(2) ? load(array, at) : leaf(word), x})
                                    : own_atomic(array, updates[kind], order, {at, x});
@@ -162,7 +162,7 @@ class StatementGenerator : public ExpressionGenerator {
   }
 
   /// A kernel that does not mask its accesses must mostly get through, or its results could not be compared.
-  bool slips() { return one_in(strays_ ? 3 : 10); }
+  bool slips() { return one_in(may_be_out_of_range_ ? 3 : 10); }
 
   /// The tests that an author would write before using `i + offset` as an index below `length`. Now and then one is
   /// off by one or missing, and any may be undone by wrapping: only the run in plain C++ tells whether they hold.

@@ -87,10 +87,10 @@ inline Mask iterate(State& state, Mask mask, const std::array<std::vector<u64>, 
                     const Statement& body) {
   const Mask outer_broken = std::exchange(state.broken, 0), outer_continued = state.continued;
   state.variables.emplace_back();
-  for (std::size_t round = 0; mask != 0; ++round) {
+  for (std::size_t iteration = 0; mask != 0; ++iteration) {
     for_units(mask, [&](u32 unit) {
-      if (round < values[unit].size()) {
-        state.variables.back()[unit][0] = values[unit][round];
+      if (iteration < values[unit].size()) {
+        state.variables.back()[unit][0] = values[unit][iteration];
       } else {
         state.broken |= Mask{1} << unit;
       }
@@ -132,13 +132,13 @@ inline Statement counted_loop(const Expression& begin, const Expression& end, co
           }};
 }
 
-/// A `loop` that breaks by itself after three rounds.
+/// A `loop` that breaks by itself after three iterations.
 inline Statement open_loop(const Statement& body) {
   return {[=](Scope& scope) {
-            Var<u32> round;
+            Var<u32> iteration;
             loop([&] {
-              break_if(round++ == 3);
-              scope.variables.push_back(detail::Access::place(Var<u32>(round)));
+              break_if(iteration++ == 3);
+              scope.variables.push_back(detail::Access::place(Var<u32>(iteration)));
               body.record(scope);
               scope.variables.pop_back();
             });

@@ -1,8 +1,10 @@
 // The exceptions that cube throws.
 #pragma once
 
+#include <cube/core/types.hpp>
 #include <cube/support/text.hpp>
 #include <stdexcept>
+#include <string>
 
 namespace cube {
 
@@ -55,6 +57,7 @@ class DeviceError : public Error {
   using Error::Error;
 };
 
+/// The device or the host has no room for an allocation.
 class OutOfMemory : public Error {
  public:
   using Error::Error;
@@ -74,9 +77,9 @@ class InternalError : public Error {
   explicit InternalError(const std::string& what) : Error(text({"a bug in cube, please report it: ", what})) {}
 };
 
-template <class Kind>
-[[noreturn, gnu::cold]] void fail(Pieces message) {
-  throw Kind(text(message));
+template <class Exception>
+[[noreturn, gnu::cold]] void fail(TextParts message) {
+  throw Exception(text(message));
 }
 
 }  // namespace detail

@@ -48,7 +48,7 @@ constexpr u64 saturating_product(u64 a, u64 b) {
   return __builtin_mul_overflow(a, b, &product) ? ~u64{0} : product;
 }
 
-/// What the cubes along x were counted for. If for scalars, the launch divides them by its vector width.
+/// What the number of cubes along x was computed for. For `scalars`, the launch divides it by its vector width.
 enum class Coverage : u8 { units, scalars };
 
 }  // namespace detail

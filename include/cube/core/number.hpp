@@ -38,7 +38,7 @@ class Number {
     if (target == Scalar::f32) return type_ != Scalar::f64 || !is_finite(bits_) || magnitude() < 0x1.ffffffp127;
     if (target == Scalar::f64) return true;
     if (is_small_float(target)) {
-      // Halfway from the largest number to the one that would follow it, rounding goes up.
+      // Rounding overflows from half an ULP above the largest finite number.
       const u32 largest = format_of(target).largest;
       const f64 limit = 1.5 * decode_small(target, largest) - 0.5 * decode_small(target, largest - 1);
       const Number wide = as<f64>();
@@ -60,11 +60,12 @@ class Number {
   /// An integer with all the bits of its own type flipped.
   constexpr Number complement() const { return from_bits(type_, canonical(type_, ~bits_)); }
 
-  /// A float gets `precision` digits, or else as many as tell it from its neighbours.
+  /// A float gets `precision` digits, or else enough to distinguish it from every other float.
   std::string to_text(int precision = 0) const {
     if (!is_float(type_)) return is_signed(type_) ? text({static_cast<i64>(bits_)}) : text({bits_});
+    if (precision == 0) precision = type_ == Scalar::f64 ? 17 : 9;
     char digits[32];
-    std::snprintf(digits, sizeof digits, "%.*g", precision != 0 ? precision : type_ == Scalar::f64 ? 17 : 9, as<f64>());
+    std::snprintf(digits, sizeof digits, "%.*g", precision, as<f64>());
     return digits;
   }
 

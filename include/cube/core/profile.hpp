@@ -1,9 +1,12 @@
-// What a launch asks of a GPU, line by line, as the `check` device counts it.
+// Profile: the memory traffic and the divergence of a launch for each source line, as the `check` device counts them.
 #pragma once
 
+#include <algorithm>
+#include <cube/core/launch.hpp>
 #include <cube/core/types.hpp>
 #include <cube/support/text.hpp>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace cube {
@@ -16,12 +19,12 @@ inline constexpr u32 sector_bytes = 32;
 struct Profile {
   /// Accesses, branches and steps count once for a plane, however many of its units take part.
   struct Counts {
-    u64 bytes_loaded = 0, sectors_loaded = 0;  ///< what the units asked of buffers, and what had to move for it
+    u64 bytes_loaded = 0, sectors_loaded = 0;  ///< what the units requested, and the sectors that it took
     u64 bytes_stored = 0, sectors_stored = 0;
     u64 shared_accesses = 0;
     u64 bank_conflicts = 0;  ///< the passes through shared memory beyond the fewest possible
     u64 atomics = 0;
-    u64 branches = 0, divergent_branches = 0;  ///< A counted loop branches before each round and after the last.
+    u64 branches = 0, divergent_branches = 0;  ///< A counted loop branches before each iteration and after the last.
     u64 steps = 0;                             ///< ops of any kind
     u64 active_units = 0;                      ///< added up over the steps
   };
@@ -52,77 +55,73 @@ struct Profile {
   /// line has any of them.
   const Line* worst() const {
     const Line* found = nullptr;
-    u64 most = 0, most_divergent = 0;
+    std::pair<u64, u64> highest_cost;
     for (const Line& line : lines) {
-      const u64 waste = detail_needless_sectors(line.counts) + line.counts.bank_conflicts;
-      if (waste < most || (waste == most && line.counts.divergent_branches <= most_divergent)) continue;
-      found = &line, most = waste, most_divergent = line.counts.divergent_branches;
+      const std::pair cost(needless_sectors(line.counts) + line.counts.bank_conflicts, line.counts.divergent_branches);
+      if (cost <= highest_cost) continue;
+      found = &line;
+      highest_cost = cost;
     }
     return found;
   }
 
-  /// For people: the lines that access memory or branch, and what to do about the worst.
-  std::string table() const;
+  /// A table to print: the lines that access memory or branch, and what to do about the worst.
+  std::string table() const {
+    const Line* const marked = worst();
+    const auto label = [&](const Line& line) {
+      return detail::text({&line == marked ? "> " : "  ", line.file.substr(line.file.rfind('/') + 1), ":", line.line});
+    };
+    std::size_t width = 8;
+    for (const Line& line : lines) width = std::max(width, label(line).size() + 1);
 
-  static u64 detail_needless_sectors(const Counts& counts) {
+    std::string out = detail::text({"profile of kernel ", detail::quote(kernel), "\n"});
+    out +=
+        row("  line", width, {"bytes asked", "bytes moved", "shared", "conflicts", "atomics", "divergent", "active"});
+    for (const Line& line : lines) {
+      const Counts& c = line.counts;
+      if (c.bytes_loaded + c.bytes_stored + c.shared_accesses + c.atomics + c.branches != 0)
+        out += row_of_counts(label(line), width, c);
+    }
+    out += row_of_counts("  total", width, total());
+    if (marked != nullptr)
+      detail::append(out, {"The worst line is ", marked->file, ":", marked->line, ", with ", advice(marked->counts)});
+    return out;
+  }
+
+ private:
+  static u64 needless_sectors(const Counts& counts) {
     const auto excess = [](u64 sectors, u64 bytes) {
-      const u64 fewest = (bytes + detail::sector_bytes - 1) / detail::sector_bytes;
-      return sectors > fewest ? sectors - fewest : 0;
+      return sectors - std::min(sectors, detail::divide_up(bytes, detail::sector_bytes));
     };
     return excess(counts.sectors_loaded, counts.bytes_loaded) + excess(counts.sectors_stored, counts.bytes_stored);
   }
+
+  static std::string row(std::string label, std::size_t label_width, detail::TextParts cells) {
+    constexpr std::size_t cell_width = 13;
+    std::string out = std::move(label);
+    out.resize(label_width, ' ');
+    for (const detail::TextPart& part : cells) {
+      const std::string cell = detail::text({part});
+      out.append(cell.size() < cell_width ? cell_width - cell.size() : 1, ' ').append(cell);
+    }
+    return out + '\n';
+  }
+
+  static std::string row_of_counts(std::string label, std::size_t label_width, const Counts& c) {
+    return row(std::move(label), label_width,
+               {c.bytes_loaded + c.bytes_stored, (c.sectors_loaded + c.sectors_stored) * detail::sector_bytes,
+                c.shared_accesses, c.bank_conflicts, c.atomics, detail::text({c.divergent_branches, "/", c.branches}),
+                c.steps == 0 ? 0 : (c.active_units + c.steps / 2) / c.steps});
+  }
+
+  static std::string advice(const Counts& counts) {
+    const u64 sectors = needless_sectors(counts), conflicts = counts.bank_conflicts;
+    if (sectors + conflicts == 0)
+      return detail::text({counts.divergent_branches, " divergent branches. Let whole planes go the same way.\n"});
+    if (sectors >= conflicts)
+      return detail::text({sectors, " needless sectors. Let neighbouring units access neighbouring elements.\n"});
+    return detail::text({conflicts, " bank conflicts. Pad each row of the shared array by one element.\n"});
+  }
 };
-
-namespace detail {
-
-[[gnu::cold]] inline void append_row(std::string& out, Pieces cells, std::size_t first_width) {
-  for (std::size_t i = 0; i < cells.size(); ++i) {
-    const std::string cell = text({cells[i]});
-    const std::size_t width = i == 0 ? first_width : 13, gap = cell.size() < width ? width - cell.size() : 1;
-    i == 0 ? out.append(cell).append(gap, ' ') : out.append(gap, ' ').append(cell);
-  }
-  out += '\n';
-}
-
-[[gnu::cold]] inline void append_counts(std::string& out, const std::string& name, const Profile::Counts& c,
-                                        std::size_t first_width) {
-  append_row(out,
-             {name, c.bytes_loaded + c.bytes_stored, (c.sectors_loaded + c.sectors_stored) * detail::sector_bytes,
-              c.shared_accesses, c.bank_conflicts, c.atomics, text({c.divergent_branches, "/", c.branches}),
-              c.steps == 0 ? 0 : (c.active_units + c.steps / 2) / c.steps},
-             first_width);
-}
-
-}  // namespace detail
-
-[[gnu::cold]] inline std::string Profile::table() const {
-  const auto name_of = [&](const Line& line) {
-    return detail::text(
-        {&line == worst() ? "> " : "  ", line.file.c_str() + (line.file.rfind('/') + 1), ":", line.line});
-  };
-  std::size_t width = 8;
-  for (const Line& line : lines) width = name_of(line).size() >= width ? name_of(line).size() + 1 : width;
-  std::string out = detail::text({"profile of kernel ", detail::quote(kernel), "\n"});
-  detail::append_row(
-      out, {"  line", "bytes asked", "bytes moved", "shared", "conflicts", "atomics", "divergent", "active"}, width);
-  for (const Line& line : lines) {
-    const Counts& c = line.counts;
-    if (c.bytes_loaded + c.bytes_stored + c.shared_accesses + c.atomics + c.branches != 0)
-      detail::append_counts(out, name_of(line), c, width);
-  }
-  detail::append_counts(out, "  total", total(), width);
-  const Line* const line = worst();
-  if (line == nullptr) return out;
-  const u64 sectors = detail_needless_sectors(line->counts), conflicts = line->counts.bank_conflicts;
-  detail::append(out,
-                 {"The worst line is ", line->file, ":", line->line, ", with ",
-                  sectors + conflicts == 0 ? line->counts.divergent_branches
-                  : sectors >= conflicts   ? sectors
-                                           : conflicts,
-                  sectors + conflicts == 0 ? " divergent branches. Let whole planes go the same way.\n"
-                  : sectors >= conflicts   ? " needless sectors. Let neighbouring units access neighbouring elements.\n"
-                                           : " bank conflicts. Pad each row of the shared array by one element.\n"});
-  return out;
-}
 
 }  // namespace cube

@@ -38,12 +38,14 @@ constexpr Scalar integer_type(bool has_sign, u32 bytes) {
 }
 constexpr Scalar unsigned_type(Scalar s) { return integer_type(false, bytes_of(s)); }
 
-/// Every element is held in 64 bits: integers extended by their sign, floats as their own bits, bool as 0 or 1.
-/// This gives that form of the low bits of `bits`.
+/// The *canonical form* of an element has 64 bits: a signed integer is sign-extended, an unsigned integer or the bits
+/// of a float are zero-extended, and a bool is 0 or 1. This converts the low bits of `bits` to that form.
 constexpr u64 canonical(Scalar s, u64 bits) {
   const u32 spare = 64 - bits_of(s);
   return is_signed(s) ? static_cast<u64>(static_cast<i64>(bits << spare) >> spare) : bits << spare >> spare;
 }
+
+/// The limits of an integer type or of bool, in canonical form.
 constexpr u64 highest(Scalar s) { return s == Scalar::boolean ? 1 : ~u64{0} >> (64 - bits_of(s) + is_signed(s)); }
 constexpr u64 lowest(Scalar s) { return is_signed(s) ? ~highest(s) : 0; }
 

@@ -1,4 +1,4 @@
-// What a device tells about its memory and its kernels.
+// Statistics of a device's memory and of its kernels.
 #pragma once
 
 #include <cube/core/launch.hpp>
@@ -10,10 +10,10 @@ namespace cube {
 /// All in bytes.
 struct MemoryUsage {
   u64 used = 0;      ///< by the buffers that cube has allocated and that are alive
-  u64 peak = 0;      ///< the most that `used` has been
-  u64 reserved = 0;  ///< what cube holds of the device: `used`, and what its pool keeps for later
-  u64 pinned = 0;    ///< of the host's memory, in use or kept for later
-  u64 free = 0;      ///< of the device, which other programs may share
+  u64 peak = 0;      ///< the highest value of `used` so far
+  u64 reserved = 0;  ///< the device memory that cube holds: `used`, and the free blocks of its pool
+  u64 pinned = 0;    ///< page-locked host memory, in use or pooled
+  u64 free = 0;      ///< on the whole device, which other programs may share
   u64 total = 0;
 };
 

@@ -38,12 +38,12 @@ class Target {
 
   /// The units in a full plane.
   u32 plane_dim() const { return capabilities_.plane_dim; }
-  /// The most units in one cube, in all and along each axis.
+  /// The limit on the units of one cube, in all and along each axis.
   u32 max_cube_dim() const { return capabilities_.max_cube_dim; }
   Dim3 max_units() const { return capabilities_.max_units; }
-  /// The most cubes in one launch, along each axis.
+  /// The limit on the cubes of one launch, along each axis.
   Dim3 max_cubes() const { return capabilities_.max_cubes; }
-  /// The most `SharedMemory` of one cube, and the most `LocalArray` of one unit.
+  /// The limits on the `SharedMemory` of one cube, and on the `LocalArray`s of one unit.
   u32 max_shared_bytes() const { return capabilities_.max_shared_bytes; }
   u32 max_local_bytes() const { return capabilities_.max_local_bytes; }
 

@@ -17,7 +17,7 @@ using u64 = std::uint64_t;
 using f32 = float;
 using f64 = double;
 
-/// The type of positions and sizes inside a kernel. It has 64 bits, and is computed in 32 where that gives the same.
+/// The type of positions and sizes inside a kernel. It has 64 bits, and is computed in 32 where the result is equal.
 struct usize {
   usize() = delete;
 };

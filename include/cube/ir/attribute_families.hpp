@@ -15,14 +15,14 @@ namespace cube::ir {
 
 struct RoundingAttributes {
   static constexpr Family family = Family::rounding;
-  bool is_unfused = false;  ///< The sum rounds by itself, even in a kernel that may fuse.
+  bool is_unfused = false;  ///< The addition must not become part of an fma, even where the kernel allows that.
 };
 
 struct ConstantAttributes {
   static constexpr Family family = Family::constant;
   u64 bits = 0;                ///< of every lane, in canonical form
-  u32 host_float_index = 0;    ///< how many uses of the host's floats came before this one
-  bool is_host_float = false;  ///< In a trace that is not finished, it is one use of a float of the host's.
+  u32 host_float_index = 0;    ///< numbers those uses in the order of the trace
+  bool is_host_float = false;  ///< Only in an unfinished trace: it is one use of a host float, and is not shared.
   u8 padding[3] = {};
 };
 
@@ -89,13 +89,13 @@ struct AccessAttributes {
 struct CheckAttributes {
   static constexpr Family family = Family::check;
   u32 text = 0;               ///< names what is indexed. For a guard_nonzero, it is the message.
-  bool is_unchecked = false;  ///< The author vouches for this guard, so only the `check` device looks.
-  /// Skipping an access cannot mend it. The text is a whole message, with {} in the place of the index, and perhaps
-  /// {size} after that.
+  bool is_unchecked = false;  ///< The author has turned this guard off, so only the `check` device tests it.
+  /// Skipping the access cannot make it right, so Bounds::mask reports it too. The text is a whole message, with {} in
+  /// the place of the index, and perhaps {size} after that.
   bool is_unmaskable = false;
   bool is_assertion = false;       ///< This report is an `assert_`, and its text is the author's message.
-  bool is_finding = false;         ///< The `check` device finds this report's fault by itself, so it is a CheckError.
-  bool is_whole_message = false;   ///< This report's text says it all, and it has no index or size.
+  bool is_finding = false;         ///< This report is of a fault that `check` detects, so it throws a CheckError.
+  bool is_whole_message = false;   ///< This report's text is the whole message. It has no index or size.
   bool is_index_narrowed = false;  ///< This report's index is a `u64` that has been narrowed.
   u16 padding = 0;
 };
@@ -146,7 +146,7 @@ enum class Shuffle : u8 { index, bit_xor, up, down };
 struct ShuffleAttributes {
   static constexpr Family family = Family::shuffle;
   Shuffle kind = Shuffle::index;
-  bool has_named_source = false;  ///< The author chose its source, which may not be there.
+  bool has_named_source = false;  ///< The author chose the source unit, which may be inactive.
 };
 
 struct ReduceAttributes {
@@ -162,7 +162,7 @@ struct MatricesAttributes {
   bool is_transposed = false;
 };
 
-/// Where a `group_mma` finds a factor, from the unswizzled address of its first element.
+/// The layout of a `group_mma` operand in shared memory, relative to the unswizzled address of its first element.
 struct SharedFactor {
   u16 panel_rows = 0;
   u8 swizzle = 0;  ///< the bytes in a row of a panel
@@ -179,10 +179,10 @@ struct SharedFactor {
 
 struct GroupMmaAttributes {
   static constexpr Family family = Family::group_mma;
-  SharedFactor a = {};  ///< unless it is held in a fragment
+  SharedFactor a = {};  ///< unless it is in registers
   SharedFactor b = {};
   u32 columns = 0;
-  u32 steps = 0;  ///< along the depth, one instruction each
+  u32 steps = 0;  ///< along k, one instruction each
 };
 
 struct AmxAttributes {
@@ -201,7 +201,7 @@ enum class Queue : u8 { copies, stores, multiplies };
 struct QueueAttributes {
   static constexpr Family family = Family::queue;
   Queue queue = Queue::copies;
-  u8 pending = 0;  ///< how many of the latest groups need not have ended after a wait
+  u8 pending = 0;  ///< how many of the latest groups may still be in flight after a wait
 };
 
 struct BarrierAttributes {
@@ -234,8 +234,7 @@ struct AssemblyAttributes {
 enum class Branch : u32 {
   plain,
   select,      ///< Reads that only one arm uses belong in that arm.
-  whole_cube,  ///< The first arm is quicker and does the same as the second, but only if all the cube's units are
-               ///< there.
+  whole_cube,  ///< The first arm is a fast path for the second. It needs every unit of the cube.
 };
 
 struct BranchAttributes {
@@ -248,7 +247,7 @@ struct LoopAttributes {
   static constexpr Family family = Family::loop;
   u32 unroll = 0;               ///< Zero leaves it to the compiler.
   bool has_plain_step = false;  ///< The step of this for_ is not zero, and adding it to the counter cannot wrap.
-  bool is_counted = false;      ///< This loop stands for a for_ that has no break.
+  bool is_counted = false;      ///< This loop was made from a for_ that has no break.
   u16 padding = 0;
 };
 

@@ -109,10 +109,10 @@ class AttributePrinter {
     number("count", matrices.count);
     flag("transposed", matrices.is_transposed);
   }
-  void add(const char* name, SharedFactor factor) {
-    if (factor.swizzle == 0) return;
-    detail::append_item(out_, {name, " {panel_rows ", factor.panel_rows, ", swizzle ", factor.swizzle,
-                               factor.is_depth_contiguous ? ", depth_contiguous}" : "}"});
+  void add(const char* name, SharedFactor operand) {
+    if (operand.swizzle == 0) return;
+    detail::append_item(out_, {name, " {panel_rows ", operand.panel_rows, ", swizzle ", operand.swizzle,
+                               operand.is_depth_contiguous ? ", depth_contiguous}" : "}"});
   }
   void add(GroupMmaAttributes multiply) {
     add("a", multiply.a);

@@ -36,7 +36,7 @@ class Attributes {
   /// Throws an InternalError if they are of another family.
   template <FamilyAttributes A>
   A get() const {
-    if (family_ != A::family) refuse(A::family);
+    if (family_ != A::family) fail_wrong_family(A::family);
     A attributes;
     std::memcpy(static_cast<void*>(&attributes), words_.data(), sizeof(A));
     return attributes;
@@ -79,7 +79,7 @@ class Attributes {
   bool operator==(const Attributes&) const = default;
 
  private:
-  [[noreturn]] void refuse(Family wanted) const {
+  [[noreturn]] void fail_wrong_family(Family wanted) const {
     detail::fail<InternalError>({"attributes of the family ", name_of(family_), " are read as ", name_of(wanted)});
   }
 

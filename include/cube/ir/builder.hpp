@@ -5,8 +5,8 @@
 #include <cube/ir/function.hpp>
 #include <cube/ir/hash_table.hpp>
 #include <cube/ir/type_rule.hpp>
-#include <cube/support/span.hpp>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace cube::ir {
@@ -27,7 +27,7 @@ class Builder {
   /// Without attributes, the node gets the defaults of the op's family.
   Node& add(Op op, Span<Value> operands, const Attributes& given = {}, Span<Type> declared = {}) {
     const Attributes attributes = given.or_defaults(op);
-    if (attributes.family() != info(op).family) refuse(op, attributes.family());
+    if (attributes.family() != info(op).family) fail_wrong_family(op, attributes.family());
     for (std::size_t i = 0; i < operands.size(); ++i) {
       if (type(operands[i]).is_address() && wants_value(op, i)) {
         std::vector<Value> loaded(operands.begin(), operands.end());
@@ -38,7 +38,7 @@ class Builder {
       }
     }
     const Typing typing = apply_rule(function_, op, operands, attributes, declared);
-    if (!typing.valid) refuse(op, operands);
+    if (!typing.valid) fail_type_rule(op, operands);
     const Span<Type> inferred(&typing.result, typing.result.kind == Kind::none ? 0 : 1);
     Node& node = function_.make_node(op, operands, attributes, declares_results(info(op).rule) ? declared : inferred,
                                      region, location);
@@ -53,7 +53,7 @@ class Builder {
     return add(op, operands, attributes, {result}).result();
   }
 
-  /// The one value with this type and these bits in every lane.
+  /// A constant with these bits in every lane. Equal constants are the same value.
   Value constant(Type type, u64 bits) {
     bits = canonical(type.scalar, bits);
     const u64 hash = mix(bits, static_cast<u64>(type.scalar) << 8 | type.width);
@@ -84,7 +84,7 @@ class Builder {
     return function_.is_constant(x) ? constant(to, function_.constant_bits(x)) : value(Op::splat, to, {x});
   }
 
-  /// Whether `0 <= index < size`, by value. A size never has its top bit set, so one unsigned comparison tells.
+  /// Whether `0 <= index < size`, by value. A size never has its top bit set, so one unsigned comparison does it.
   Value in_range(Value index, Value size) {
     return value(Op::less, {cast(index, Scalar::u64), cast(size, Scalar::u64)});
   }
@@ -98,7 +98,7 @@ class Builder {
     return all;
   }
 
-  /// The unit's place in its cube, with x fastest.
+  /// The unit's linear index in its cube, with x varying fastest.
   Value unit_position() {
     const Type word = Type::of(Scalar::u32);
     Value position = zero(word);
@@ -126,22 +126,26 @@ class Builder {
 
   /// Gives `owner` one more region, with the arguments that its op prescribes.
   RegionId add_region(Node& owner) {
-    std::vector<Type> arguments;
-    if (owner.op == Op::for_) arguments.push_back(type(owner.operands[0]));
-    for (u32 i = 0; is_loop(owner.op) && i < owner.results.size(); ++i) arguments.push_back(type(owner.results[i]));
+    std::vector<Type> arguments = types_of(function_, is_loop(owner.op) ? owner.results : Values{});
+    if (owner.op == Op::for_) arguments.insert(arguments.begin(), type(owner.operands[0]));
     return function_.make_region(owner, arguments);
+  }
+
+  /// Calls `write` with `other` as the current region.
+  template <class Write>
+  void inside(RegionId other, const Write& write) {
+    const RegionId current = std::exchange(region, other);
+    write();
+    region = current;
   }
 
   /// Appends a terminator to a region other than the current one.
   void terminate(RegionId other, Op terminator, Span<Value> operands = {}) {
-    const RegionId current = std::exchange(region, other);
-    add(terminator, operands);
-    region = current;
+    inside(other, [&] { add(terminator, operands); });
   }
 
   bool is_terminated() const {
-    const Span<NodeId> nodes = function_.region(region).nodes;
-    return !nodes.empty() && info(function_.node(nodes.back()).op).has(trait::terminator);
+    return !function_.region(region).nodes.empty() && info(function_.terminator(region).op).has(trait::terminator);
   }
 
   /// The index of `text` among the function's texts. Equal texts have equal indices.
@@ -161,14 +165,14 @@ class Builder {
     return (row.is_variadic() || operand < row.fixed_operands()) && row.operand_kind(operand) == 'v';
   }
 
-  [[noreturn, gnu::cold]] void refuse(Op op, Span<Value> operands) const {
+  [[noreturn]] void fail_type_rule(Op op, Span<Value> operands) const {
     std::string types;
     for (const Value operand : operands) detail::append_item(types, {to_text(type(operand))});
     detail::fail<InternalError>({detail::message_prefix(function_.signature.name, location), info(op).name, "(", types,
                                  ") breaks its type rule"});
   }
 
-  [[noreturn]] void refuse(Op op, Family given) const {
+  [[noreturn]] void fail_wrong_family(Op op, Family given) const {
     detail::fail<InternalError>({detail::message_prefix(function_.signature.name, location), info(op).name,
                                  " takes attributes of the family ", name_of(info(op).family), ", not ",
                                  name_of(given)});

@@ -3,6 +3,7 @@
 
 #include <math.h>  // NOLINT(modernize-deprecated-headers): for lgamma_r
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cube/core/error.hpp>
@@ -38,35 +39,35 @@ constexpr bool is_nan(Scalar type, u64 bits) {
 }
 
 // An f32 op is computed in f64 and rounded again. For + - * / and sqrt that is known to give the exact f32 result.
-inline f64 decode(bool single, u64 bits) {
-  return single ? std::bit_cast<f32>(static_cast<u32>(bits)) : std::bit_cast<f64>(bits);
+inline f64 decode(bool is_f32, u64 bits) {
+  return is_f32 ? std::bit_cast<f32>(static_cast<u32>(bits)) : std::bit_cast<f64>(bits);
 }
-inline u64 encode(bool single, f64 value) {
-  if (!single) return std::bit_cast<u64>(value);
+inline u64 encode(bool is_f32, f64 value) {
+  if (!is_f32) return std::bit_cast<u64>(value);
   const u64 bits = std::bit_cast<u32>(static_cast<f32>(value));
   return is_nan(Scalar::f32, bits) ? f32_nan : bits;
 }
 
-/// The loop for the ops that kernels are mostly made of: each gets its own copy.
+/// For the common ops, each of which gets its own copy of the loop.
 template <class Compute>
-void each(const Batch& batch, Compute compute) {
+void map_inline(const Batch& batch, Compute compute) {
   const auto [from, to, count, out, a, b, c] = batch;
   for (std::size_t i = 0; i < count; ++i) out[i] = compute(a[i], b[i]);
 }
 
-/// The loops for all other ops are shared, to keep the build quick.
-inline void each_call(const Batch& batch, u64 (*compute)(Scalar, u64, u64)) {
-  each(batch, [&](u64 a, u64 b) { return compute(batch.operand_type, a, b); });
+/// All other ops share these three loops, which keeps the code small.
+inline void map_call(const Batch& batch, u64 (*compute)(Scalar, u64, u64)) {
+  map_inline(batch, [&](u64 a, u64 b) { return compute(batch.operand_type, a, b); });
   if (!is_integer(batch.result_type)) return;
   for (std::size_t i = 0; i < batch.count; ++i) batch.out[i] = canonical(batch.result_type, batch.out[i]);
 }
-inline void each_call(const Batch& batch, f64 (*compute)(f64)) {
-  const bool single = batch.operand_type == Scalar::f32;
-  each(batch, [=](u64 a, u64) { return encode(single, compute(decode(single, a))); });
+inline void map_call(const Batch& batch, f64 (*compute)(f64)) {
+  const bool is_f32 = batch.operand_type == Scalar::f32;
+  map_inline(batch, [=](u64 a, u64) { return encode(is_f32, compute(decode(is_f32, a))); });
 }
-inline void each_call(const Batch& batch, f64 (*compute)(f64, f64)) {
-  const bool single = batch.operand_type == Scalar::f32;
-  each(batch, [=](u64 a, u64 b) { return encode(single, compute(decode(single, a), decode(single, b))); });
+inline void map_call(const Batch& batch, f64 (*compute)(f64, f64)) {
+  const bool is_f32 = batch.operand_type == Scalar::f32;
+  map_inline(batch, [=](u64 a, u64 b) { return encode(is_f32, compute(decode(is_f32, a), decode(is_f32, b))); });
 }
 
 /// Flipping these bits makes unsigned comparison order the type's values.
@@ -79,15 +80,16 @@ inline u64 divide(Scalar type, u64 a, u64 b) {
 }
 
 inline u64 shift_right(Scalar type, u64 a, u64 count) {
-  if (is_signed(type)) return static_cast<u64>(static_cast<i64>(a) >> (count < 64 ? count : 63));
+  if (is_signed(type)) return static_cast<u64>(static_cast<i64>(a) >> std::min<u64>(count, 63));
   return count < 64 ? a >> count : 0;
 }
 
-inline u64 own_bits(Scalar type, u64 a) { return canonical(unsigned_type(type), a); }
+/// The type's own bits, without the sign extension of the canonical form.
+inline u64 low_bits(Scalar type, u64 a) { return canonical(unsigned_type(type), a); }
 
 inline u64 rotate_left(Scalar type, u64 a, u64 count) {
   count %= bits_of(type);
-  return count == 0 ? a : a << count | own_bits(type, a) >> (bits_of(type) - count);
+  return count == 0 ? a : a << count | low_bits(type, a) >> (bits_of(type) - count);
 }
 
 __extension__ using Wide = __int128;
@@ -119,11 +121,11 @@ inline u64 dot_bytes(Op op, u64 a, u64 b) {
 }
 
 /// As on a GPU, one NaN is ignored and -0 is below +0.
-inline u64 float_extreme(Scalar type, u64 a, u64 b, bool greatest) {
+inline u64 float_min_or_max(Scalar type, u64 a, u64 b, bool is_max) {
   if (is_nan(type, a)) return is_nan(type, b) && type == Scalar::f32 ? f32_nan : b;
   if (is_nan(type, b)) return a;
   const auto rank = [&](u64 x) { return (x & sign_bit(type)) != 0 ? ~magnitude(type, x) : x; };
-  return (static_cast<i64>(rank(a)) > static_cast<i64>(rank(b))) == greatest ? a : b;
+  return (static_cast<i64>(rank(a)) > static_cast<i64>(rank(b))) == is_max ? a : b;
 }
 
 inline u64 convert(Scalar from, Scalar to, u64 a) {
@@ -138,10 +140,10 @@ inline u64 convert(Scalar from, Scalar to, u64 a) {
   return is_signed(to) ? static_cast<u64>(static_cast<i64>(value)) : static_cast<u64>(value);
 }
 
-inline u64 fused(bool single, u64 a, u64 b, u64 c) {
-  const f64 x = decode(single, a), y = decode(single, b), z = decode(single, c);
-  return encode(single,
-                single ? std::fmaf(static_cast<f32>(x), static_cast<f32>(y), static_cast<f32>(z)) : std::fma(x, y, z));
+inline u64 fused_multiply_add(bool is_f32, u64 a, u64 b, u64 c) {
+  const f64 x = decode(is_f32, a), y = decode(is_f32, b), z = decode(is_f32, c);
+  return encode(is_f32,
+                is_f32 ? std::fmaf(static_cast<f32>(x), static_cast<f32>(y), static_cast<f32>(z)) : std::fma(x, y, z));
 }
 
 inline f64 log_gamma(f64 x) {
@@ -156,42 +158,43 @@ inline void evaluate_integer(Op op, const Batch& batch) {
   const auto wrap = [=](u64 x) { return ((x & mask) ^ sign) - sign; };
   // clang-format off
   switch (op) {
-    case Op::add: return each(batch, [=](u64 a, u64 b) { return wrap(a + b); });
-    case Op::sub: return each(batch, [=](u64 a, u64 b) { return wrap(a - b); });
-    case Op::mul: return each(batch, [=](u64 a, u64 b) { return wrap(a * b); });
-    case Op::min: return each(batch, [=](u64 a, u64 b) { return (a ^ bias) < (b ^ bias) ? a : b; });
-    case Op::max: return each(batch, [=](u64 a, u64 b) { return (a ^ bias) < (b ^ bias) ? b : a; });
-    case Op::bit_and: return each(batch, [](u64 a, u64 b) { return a & b; });
-    case Op::bit_or: return each(batch, [](u64 a, u64 b) { return a | b; });
-    case Op::bit_xor: return each(batch, [](u64 a, u64 b) { return a ^ b; });
-    case Op::bit_not: return each(batch, [=](u64 a, u64) { return wrap(~a); });
-    case Op::equal: return each(batch, [](u64 a, u64 b) { return a == b; });
-    case Op::not_equal: return each(batch, [](u64 a, u64 b) { return a != b; });
-    case Op::less: return each(batch, [=](u64 a, u64 b) { return (a ^ bias) < (b ^ bias); });
-    case Op::less_equal: return each(batch, [=](u64 a, u64 b) { return (a ^ bias) <= (b ^ bias); });
-    case Op::shl: return each(batch, [=](u64 a, u64 b) { return b < 64 ? wrap(a << b) : 0; });
-    case Op::shr: return each_call(batch, shift_right);
-    case Op::rotl: return each_call(batch, rotate_left);
-    case Op::div: return each_call(batch, divide);
-    case Op::rem: return each_call(batch, [](Scalar t, u64 a, u64 b) { return a - divide(t, a, b) * b; });
-    case Op::neg: return each_call(batch, [](Scalar, u64 a, u64) { return 0 - a; });
-    case Op::abs: return each_call(batch, [](Scalar t, u64 a, u64) { return widen(t, a) < 0 ? 0 - a : a; });
-    case Op::mul_hi: return each_call(batch, multiply_high);
+    case Op::add: return map_inline(batch, [=](u64 a, u64 b) { return wrap(a + b); });
+    case Op::sub: return map_inline(batch, [=](u64 a, u64 b) { return wrap(a - b); });
+    case Op::mul: return map_inline(batch, [=](u64 a, u64 b) { return wrap(a * b); });
+    case Op::min: return map_inline(batch, [=](u64 a, u64 b) { return (a ^ bias) < (b ^ bias) ? a : b; });
+    case Op::max: return map_inline(batch, [=](u64 a, u64 b) { return (a ^ bias) < (b ^ bias) ? b : a; });
+    case Op::bit_and: return map_inline(batch, [](u64 a, u64 b) { return a & b; });
+    case Op::bit_or: return map_inline(batch, [](u64 a, u64 b) { return a | b; });
+    case Op::bit_xor: return map_inline(batch, [](u64 a, u64 b) { return a ^ b; });
+    case Op::bit_not: return map_inline(batch, [=](u64 a, u64) { return wrap(~a); });
+    case Op::equal: return map_inline(batch, [](u64 a, u64 b) { return a == b; });
+    case Op::not_equal: return map_inline(batch, [](u64 a, u64 b) { return a != b; });
+    case Op::less: return map_inline(batch, [=](u64 a, u64 b) { return (a ^ bias) < (b ^ bias); });
+    case Op::less_equal: return map_inline(batch, [=](u64 a, u64 b) { return (a ^ bias) <= (b ^ bias); });
+    case Op::shl: return map_inline(batch, [=](u64 a, u64 b) { return b < 64 ? wrap(a << b) : 0; });
+    case Op::shr: return map_call(batch, shift_right);
+    case Op::rotl: return map_call(batch, rotate_left);
+    case Op::div: return map_call(batch, divide);
+    case Op::rem: return map_call(batch, [](Scalar t, u64 a, u64 b) { return a - divide(t, a, b) * b; });
+    case Op::neg: return map_call(batch, [](Scalar, u64 a, u64) { return 0 - a; });
+    case Op::abs: return map_call(batch, [](Scalar t, u64 a, u64) { return widen(t, a) < 0 ? 0 - a : a; });
+    case Op::mul_hi: return map_call(batch, multiply_high);
     case Op::saturating_add:
-      return each_call(batch, [](Scalar t, u64 a, u64 b) { return saturate(t, widen(t, a) + widen(t, b)); });
+      return map_call(batch, [](Scalar t, u64 a, u64 b) { return saturate(t, widen(t, a) + widen(t, b)); });
     case Op::saturating_sub:
-      return each_call(batch, [](Scalar t, u64 a, u64 b) { return saturate(t, widen(t, a) - widen(t, b)); });
+      return map_call(batch, [](Scalar t, u64 a, u64 b) { return saturate(t, widen(t, a) - widen(t, b)); });
     case Op::dot4_uu: case Op::dot4_us: case Op::dot4_ss:
-      for (std::size_t i = 0; i < batch.count; ++i) batch.out[i] = wrap(dot_bytes(op, batch.a[i], batch.b[i]) + batch.c[i]);
+      for (std::size_t i = 0; i < batch.count; ++i)
+        batch.out[i] = wrap(dot_bytes(op, batch.a[i], batch.b[i]) + batch.c[i]);
       return;
-    case Op::reverse_bits: return each_call(batch, [](Scalar t, u64 a, u64) { return reverse(t, a, 1); });
-    case Op::byteswap: return each_call(batch, [](Scalar t, u64 a, u64) { return reverse(t, a, 8); });
+    case Op::reverse_bits: return map_call(batch, [](Scalar t, u64 a, u64) { return reverse(t, a, 1); });
+    case Op::byteswap: return map_call(batch, [](Scalar t, u64 a, u64) { return reverse(t, a, 8); });
     case Op::popcount:
-      return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return std::popcount(own_bits(t, a)); });
+      return map_call(batch, [](Scalar t, u64 a, u64) -> u64 { return std::popcount(low_bits(t, a)); });
     case Op::countl_zero:
-      return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return bits_of(t) - std::bit_width(own_bits(t, a)); });
+      return map_call(batch, [](Scalar t, u64 a, u64) -> u64 { return bits_of(t) - std::bit_width(low_bits(t, a)); });
     case Op::countr_zero:
-      return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return a == 0 ? bits_of(t) : std::countr_zero(a); });
+      return map_call(batch, [](Scalar t, u64 a, u64) -> u64 { return a == 0 ? bits_of(t) : std::countr_zero(a); });
     default: detail::fail<InternalError>({info(op).name, " has no meaning for integers"});
   }
   // clang-format on
@@ -200,37 +203,40 @@ inline void evaluate_integer(Op op, const Batch& batch) {
 inline void evaluate_float(Op op, const Batch& batch) {
   using Unary = f64 (*)(f64);
   using Binary = f64 (*)(f64, f64);
-  const bool single = batch.operand_type == Scalar::f32;
-  const auto real = [=](u64 bits) { return decode(single, bits); };
+  const bool is_f32 = batch.operand_type == Scalar::f32;
+  const auto to_f64 = [=](u64 bits) { return decode(is_f32, bits); };
   // clang-format off
   switch (op) {
-    case Op::add: return each(batch, [=](u64 a, u64 b) { return encode(single, real(a) + real(b)); });
-    case Op::sub: return each(batch, [=](u64 a, u64 b) { return encode(single, real(a) - real(b)); });
-    case Op::mul: return each(batch, [=](u64 a, u64 b) { return encode(single, real(a) * real(b)); });
-    case Op::div: return each(batch, [=](u64 a, u64 b) { return encode(single, real(a) / real(b)); });
-    case Op::equal: return each(batch, [=](u64 a, u64 b) { return real(a) == real(b); });
-    case Op::not_equal: return each(batch, [=](u64 a, u64 b) { return real(a) != real(b); });
-    case Op::less: return each(batch, [=](u64 a, u64 b) { return real(a) < real(b); });
-    case Op::less_equal: return each(batch, [=](u64 a, u64 b) { return real(a) <= real(b); });
-    case Op::neg: return each_call(batch, [](Scalar t, u64 a, u64) { return a ^ sign_bit(t); });
-    case Op::abs: return each_call(batch, [](Scalar t, u64 a, u64) { return magnitude(t, a); });
-    case Op::min: return each_call(batch, [](Scalar t, u64 a, u64 b) { return float_extreme(t, a, b, false); });
-    case Op::max: return each_call(batch, [](Scalar t, u64 a, u64 b) { return float_extreme(t, a, b, true); });
+    case Op::add: return map_inline(batch, [=](u64 a, u64 b) { return encode(is_f32, to_f64(a) + to_f64(b)); });
+    case Op::sub: return map_inline(batch, [=](u64 a, u64 b) { return encode(is_f32, to_f64(a) - to_f64(b)); });
+    case Op::mul: return map_inline(batch, [=](u64 a, u64 b) { return encode(is_f32, to_f64(a) * to_f64(b)); });
+    case Op::div: return map_inline(batch, [=](u64 a, u64 b) { return encode(is_f32, to_f64(a) / to_f64(b)); });
+    case Op::equal: return map_inline(batch, [=](u64 a, u64 b) { return to_f64(a) == to_f64(b); });
+    case Op::not_equal: return map_inline(batch, [=](u64 a, u64 b) { return to_f64(a) != to_f64(b); });
+    case Op::less: return map_inline(batch, [=](u64 a, u64 b) { return to_f64(a) < to_f64(b); });
+    case Op::less_equal: return map_inline(batch, [=](u64 a, u64 b) { return to_f64(a) <= to_f64(b); });
+    case Op::neg: return map_call(batch, [](Scalar t, u64 a, u64) { return a ^ sign_bit(t); });
+    case Op::abs: return map_call(batch, [](Scalar t, u64 a, u64) { return magnitude(t, a); });
+    case Op::min: return map_call(batch, [](Scalar t, u64 a, u64 b) { return float_min_or_max(t, a, b, false); });
+    case Op::max: return map_call(batch, [](Scalar t, u64 a, u64 b) { return float_min_or_max(t, a, b, true); });
     case Op::copysign:
-      return each_call(batch, [](Scalar t, u64 a, u64 b) { return magnitude(t, a) | (b & sign_bit(t)); });
-    case Op::isnan: return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return is_nan(t, a); });
-    case Op::isinf: return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return magnitude(t, a) == infinity(t); });
+      return map_call(batch, [](Scalar t, u64 a, u64 b) { return magnitude(t, a) | (b & sign_bit(t)); });
+    case Op::isnan: return map_call(batch, [](Scalar t, u64 a, u64) -> u64 { return is_nan(t, a); });
+    case Op::isinf: return map_call(batch, [](Scalar t, u64 a, u64) -> u64 { return magnitude(t, a) == infinity(t); });
     case Op::isfinite:
-      return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return is_finite(t, a); });
-    case Op::signbit: return each_call(batch, [](Scalar t, u64 a, u64) -> u64 { return (a & sign_bit(t)) != 0; });
+      return map_call(batch, [](Scalar t, u64 a, u64) -> u64 { return is_finite(t, a); });
+    case Op::signbit: return map_call(batch, [](Scalar t, u64 a, u64) -> u64 { return (a & sign_bit(t)) != 0; });
     case Op::ldexp:
-      return each(batch, [=](u64 a, u64 b) { return encode(single, std::ldexp(real(a), static_cast<int>(b))); });
+      return map_inline(batch, [=](u64 a, u64 b) {
+        return encode(is_f32, std::ldexp(to_f64(a), static_cast<int>(b)));
+      });
     case Op::fma:
-      for (std::size_t i = 0; i < batch.count; ++i) batch.out[i] = fused(single, batch.a[i], batch.b[i], batch.c[i]);
+      for (std::size_t i = 0; i < batch.count; ++i)
+        batch.out[i] = fused_multiply_add(is_f32, batch.a[i], batch.b[i], batch.c[i]);
       return;
-    case Op::rsqrt: return each_call(batch, [](f64 x) { return 1 / std::sqrt(x); });
-    case Op::lgamma: return each_call(batch, log_gamma);
-#define CUBE_LIBM(Arity, name) case Op::name: return each_call(batch, static_cast<Arity>(::name));
+    case Op::rsqrt: return map_call(batch, [](f64 x) { return 1 / std::sqrt(x); });
+    case Op::lgamma: return map_call(batch, log_gamma);
+#define CUBE_LIBM(Arity, name) case Op::name: return map_call(batch, static_cast<Arity>(::name));
     CUBE_LIBM(Unary, sqrt) CUBE_LIBM(Unary, cbrt) CUBE_LIBM(Binary, hypot) CUBE_LIBM(Binary, pow)
     CUBE_LIBM(Unary, floor) CUBE_LIBM(Unary, ceil) CUBE_LIBM(Unary, trunc) CUBE_LIBM(Unary, round)
     CUBE_LIBM(Unary, rint) CUBE_LIBM(Binary, fmod) CUBE_LIBM(Binary, remainder)
@@ -247,10 +253,10 @@ inline void evaluate_float(Op op, const Batch& batch) {
   // clang-format on
 }
 
-/// `a * b + c` for 16-bit floats. The product is exact; if the sum is not, it is made odd, so that rounding it again
-/// gives what rounding once would have.
-inline u64 fused_small(Scalar type, u64 a, u64 b, u64 c) {
-  // Volatile, or -ffast-math in the user's build would find the error to be zero.
+/// `a * b + c` for 16-bit floats. The product is exact; if the sum is not, it is rounded to odd, so that the second
+/// rounding gives the same result as a single one.
+inline u64 fused_multiply_add_small(Scalar type, u64 a, u64 b, u64 c) {
+  // Volatile, because -ffast-math in the user's build would simplify the error to zero.
   const volatile f64 product = decode_small(type, a) * decode_small(type, b), addend = decode_small(type, c);
   const volatile f64 sum = product + addend, from_addend = sum - product, from_product = sum - from_addend;
   const volatile f64 product_error = product - from_product, addend_error = addend - from_addend;
@@ -269,7 +275,7 @@ inline void evaluate_small(Op op, const Batch& batch) {
               b = op == Op::ldexp ? batch.b[i] : convert(type, Scalar::f32, batch.b[i]);
     u64& out = batch.out[i];
     if (op == Op::fma) {
-      out = fused_small(type, batch.a[i], batch.b[i], batch.c[i]);
+      out = fused_multiply_add_small(type, batch.a[i], batch.b[i], batch.c[i]);
     } else {
       evaluate_float(op,
                      {Scalar::f32, batch.result_type == type ? Scalar::f32 : batch.result_type, 1, &out, &a, &b, &b});
@@ -286,9 +292,9 @@ inline void evaluate(Op op, const Batch& batch) {
   if (op == Op::select) {
     for (std::size_t i = 0; i < batch.count; ++i) batch.out[i] = batch.a[i] != 0 ? batch.b[i] : batch.c[i];
   } else if (op == Op::bit_cast || (op == Op::cast && is_integer(from) && is_integer(to))) {
-    evaluation::each(batch, [=](u64 a, u64) { return canonical(to, a); });
+    evaluation::map_inline(batch, [=](u64 a, u64) { return canonical(to, a); });
   } else if (op == Op::cast) {
-    evaluation::each(batch, [=](u64 a, u64) { return evaluation::convert(from, to, a); });
+    evaluation::map_inline(batch, [=](u64 a, u64) { return evaluation::convert(from, to, a); });
   } else if (is_small_float(from)) {
     evaluation::evaluate_small(op, batch);
   } else if (is_float(from)) {

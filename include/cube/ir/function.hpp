@@ -1,4 +1,4 @@
-// A kernel in structured SSA form: uniform nodes in an arena, some of which own regions of further nodes.
+// A kernel in structured SSA form: nodes of one C++ type in an arena, some of which own regions of further nodes.
 #pragma once
 
 #include <cube/core/location.hpp>
@@ -7,7 +7,6 @@
 #include <cube/ir/signature.hpp>
 #include <cube/ir/storage.hpp>
 #include <cube/ir/type.hpp>
-#include <cube/support/span.hpp>
 #include <string>
 #include <utility>
 #include <vector>
@@ -28,17 +27,30 @@ struct Value {
 
 /// Values with consecutive ids.
 struct Values {
+  struct Iterator {
+    u32 id;
+
+    Value operator*() const { return {id}; }
+    void operator++() { ++id; }
+    bool operator==(const Iterator&) const = default;
+  };
+
   u32 first = 0;
   u32 count = 0;
 
   u32 size() const { return count; }
+  Iterator begin() const { return {first}; }
+  Iterator end() const { return {first + count}; }
+  /// At least `size()` for a value that is not among these.
+  u32 index_of(Value value) const { return value.id - first; }
+  bool contains(Value value) const { return index_of(value) < count; }
   Value operator[](std::size_t i) const { return {first + static_cast<u32>(i)}; }
 };
 
 struct Node {
   Op op = Op::exit;
   NodeId id = no_id;
-  RegionId parent = no_id;  ///< which a constant does not have
+  RegionId parent = no_id;  ///< `no_id` for a constant
   Values results;
   Attributes attributes;
   SourceLocation location;
@@ -75,7 +87,7 @@ class Function {
  public:
   static constexpr RegionId body = 0;
 
-  explicit Function(Signature launches) : signature(std::move(launches)) { regions_.grow(); }
+  explicit Function(Signature signature) : signature(std::move(signature)) { regions_.push_back({}); }
   Function(Function&&) = default;
   Function& operator=(Function&&) = default;
 
@@ -99,7 +111,7 @@ class Function {
   u32 plane_dim() const { return signature.target.plane_dim(); }
   Type mask_type() const { return plane_mask_type(plane_dim()); }
   u64 full_mask() const { return first_units(plane_dim()); }
-  /// The node that gives `value`, or that owns the region whose argument it is.
+  /// The node that defines `value`, or that owns the region whose argument it is.
   const Node& definition(Value value) const { return nodes_[values_[value.id].node]; }
   bool is_constant(Value value) const { return definition(value).op == Op::constant; }
   u64 constant_bits(Value value) const { return definition(value).get<ConstantAttributes>().bits; }
@@ -107,20 +119,33 @@ class Function {
 
   /// The region in which `value` can be used, with those inside it. It is `no_id` for a constant.
   RegionId scope(Value value) const {
-    const Node& owner = definition(value);
-    return value.id - owner.results.first < owner.results.count ? owner.parent : owner.regions[0];
+    const Node& node = definition(value);
+    return node.results.contains(value) ? node.parent : node.regions[0];
+  }
+
+  /// The branch or loop that a region belongs to. The body has none.
+  const Node& owner(RegionId id) const { return node(region(id).owner); }
+  const Node& terminator(RegionId id) const { return node(region(id).nodes.back()); }
+  /// Whether an arm falls through to the code after its branch.
+  bool yields(RegionId arm) const { return terminator(arm).op == Op::yield; }
+
+  /// The branch that a yield leaves, or the innermost loop around a break or a continue.
+  const Node& jump_target(const Node& jump) const {
+    const Node* target = &owner(jump.parent);
+    while (jump.op != Op::yield && !is_loop(target->op)) target = &owner(target->parent);
+    return *target;
   }
 
   /// Makes a node without checking it and without placing it in its parent. The Builder does both.
   Node& make_node(Op op, Span<Value> operands, const Attributes& attributes, Span<Type> results, RegionId parent,
                   SourceLocation at) {
     const NodeId id = node_count();
-    return nodes_.grow() = {op, id, parent, make_values(id, results), attributes, at, IdList<Value>(operands), {}};
+    return nodes_.push_back({op, id, parent, make_values(id, results), attributes, at, IdList<Value>(operands), {}});
   }
 
   RegionId make_region(Node& owner, Span<Type> arguments) {
     owner.regions.push_back(region_count());
-    regions_.grow() = {owner.id, make_values(owner.id, arguments), {}, {}};
+    regions_.push_back({owner.id, make_values(owner.id, arguments), {}, {}});
     return owner.regions.back();
   }
 
@@ -141,13 +166,23 @@ class Function {
   std::vector<Definition> values_;
 };
 
-/// How many of a loop's operands come before those that it carries.
+/// How many operands of a loop come before its loop-carried values: the begin, end and step of a `for_`.
 constexpr u32 bound_count(Op loop) { return loop == Op::for_ ? 3 : 0; }
 
-/// The arguments of a loop's body that hold what it carries.
+inline Value counter_of(const Function& function, const Node& for_loop) {
+  return function.region(for_loop.regions[0]).arguments[0];
+}
+
+/// The arguments of a loop's body that hold the loop-carried values.
 inline Values carried_arguments(const Function& function, const Node& loop) {
   const Values all = function.region(loop.regions[0]).arguments;
   return {all.first + all.count - loop.results.count, loop.results.count};
+}
+
+inline std::vector<Type> types_of(const Function& function, Values values) {
+  std::vector<Type> types;
+  for (const Value value : values) types.push_back(function.type(value));
+  return types;
 }
 
 }  // namespace cube::ir

@@ -1,8 +1,7 @@
-// A flat hash set of ids, whose keys live in the function that the ids refer to.
+// Hash functions, and a hash set of ids whose keys are stored elsewhere, usually in a function.
 #pragma once
 
 #include <cube/ir/function.hpp>
-#include <cube/support/span.hpp>
 #include <string_view>
 #include <vector>
 
@@ -25,7 +24,8 @@ constexpr u64 hash_text(std::string_view text) {
   return hash;
 }
 
-/// A node-based std::unordered_map would cost an allocation and a cache miss for each op of a kernel.
+/// It uses open addressing, since a std::unordered_map would cost an allocation and a cache miss for each op of a
+/// kernel.
 class HashTable {
  public:
   /// The entry whose id `matches`, or else a new one that holds `no_id` for the caller to fill.

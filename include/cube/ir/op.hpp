@@ -43,7 +43,7 @@ enum class Rule : u8 {
   shuffle,
   plane_reduce,
   // Tensor cores.
-  product,
+  mma,
   matrices,
   // Control.
   branch,
@@ -54,8 +54,15 @@ enum class Rule : u8 {
   assembly,
 };
 
-/// The element types that an op's first operand may have.
-enum class Domain : u8 { any, number, integer, word, bits, real };
+/// The element types that an op's first operand may have. The 8-bit floats have no arithmetic, so only `any` has them.
+enum class Domain : u8 {
+  any,
+  number,  ///< integers and floats
+  integer,
+  word,  ///< 32-bit integers
+  bits,  ///< integers and bool
+  real,  ///< floats
+};
 
 constexpr bool contains(Domain domain, detail::Scalar s) {
   switch (domain) {
@@ -111,23 +118,23 @@ constexpr const char* name_of(Family family) {
 
 namespace trait {
 inline constexpr u32 none = 0;
-/// It does nothing but give results, which follow from its operands, attributes and the memory that it reads.
+/// It has no side effects, and its results depend only on its operands, its attributes and the memory that it reads.
 inline constexpr u32 pure = 1;
 /// Pure, and rounded alike on every device, so it may be folded.
 inline constexpr u32 exact = 2 | pure;
 inline constexpr u32 commutative = 4;
-/// It goes wrong for some operands, so where it runs matters even though it is pure.
+/// It fails for some operands, so it must not be executed speculatively even though it is pure.
 inline constexpr u32 partial = 8;
 /// Units run it together, so it matters which of them reach it.
 inline constexpr u32 convergent = 16;
-/// Through it, a unit may publish its writes to any memory and see those of others.
-inline constexpr u32 ordering = 64;
-/// It is for the tensor cores, or for the units that feed them. If it is convergent, it needs a whole plane.
-inline constexpr u32 tensor = 128;
-/// The memory that it reaches is pinned until a later wait.
-inline constexpr u32 async = 256 | tensor | ordering;
 /// It ends its region.
 inline constexpr u32 terminator = 32;
+/// Through it, a unit may publish its writes to any memory and see those of others.
+inline constexpr u32 ordering = 64;
+/// It is for the tensor cores, or for the copy engines that feed them. If it is convergent, it needs a whole plane.
+inline constexpr u32 tensor = 128;
+/// It goes on using its memory until a later wait.
+inline constexpr u32 async = 256 | tensor | ordering;
 }  // namespace trait
 
 // A row is: enumerator, operand kinds, type rule, domain, family of attributes, traits. The operand kinds are
@@ -216,7 +223,7 @@ inline constexpr u32 terminator = 32;
   X(erfc,           "v",      same,         real,    none,           pure)                                 \
   X(tgamma,         "v",      same,         real,    none,           pure)                                 \
   X(lgamma,         "v",      same,         real,    none,           pure)                                 \
-  /* A lane that is not there is extracted as zero, and inserting it changes nothing. */                   \
+  /* Extracting a lane that is out of range gives zero, and inserting one changes nothing. */              \
   X(splat,          "v",      splat,        any,     none,           pure)                                 \
   X(compose,        "v*",     compose,      any,     none,           pure)                                 \
   X(extract,        "vv",     extract,      any,     none,           pure)                                 \
@@ -226,7 +233,7 @@ inline constexpr u32 terminator = 32;
   X(unit_index,     "",       value,        any,     axis,           pure)                                 \
   X(cube_index,     "",       value,        any,     axis,           pure)                                 \
   X(cube_count,     "",       value,        any,     axis,           pure)                                 \
-  /* These read an argument. All count the parameter's own elements, which may be vectors. */              \
+  /* These read an argument. Sizes and strides count the parameter's elements, which may be vectors. */    \
   X(buffer,         "",       pointer,      any,     argument,       pure)                                 \
   X(scalar,         "",       value,        any,     argument,       pure)                                 \
   X(length,         "",       value,        any,     argument,       pure)                                 \
@@ -234,12 +241,12 @@ inline constexpr u32 terminator = 32;
   X(skew,           "",       value,        any,     argument,       pure)                                 \
   X(shape,          "",       value,        any,     argument,       pure)                                 \
   X(stride,         "",       value,        any,     argument,       pure)                                 \
-  /* Of one of those; see reciprocal.hpp. */                                                               \
+  /* A part of the reciprocal of one of those numbers; see intrinsics/reciprocal.hpp. */                   \
   X(reciprocal,     "",       value,        any,     reciprocal,     pure)                                 \
   /* A field of the function's launch information. */                                                      \
   X(info,           "",       value,        any,     field,          pure)                                 \
   X(constant_array, "",       pointer,      any,     constant_array, pure)                                 \
-  /* Each of these is fresh memory. */                                                                     \
+  /* Each of these allocates memory. */                                                                    \
   X(slot,           "",       pointer,      any,     none,           none)                                 \
   X(local_array,    "",       pointer,      any,     array,          none)                                 \
   X(shared_array,   "",       pointer,      any,     array,          none)                                 \
@@ -269,7 +276,7 @@ inline constexpr u32 terminator = 32;
   X(sync_cube,      "",       jump,         any,     sync,           convergent | ordering)                \
   /* The same, and whether a bool is true for any of the units that wait there. */                         \
   X(sync_cube_any,  "v",      vote,         any,     none,           convergent | ordering)                \
-  /* One bit for each unit of the plane that is here. It is the first operand of the four ops below. */    \
+  /* One bit for each active unit of the plane. It is the first operand of the four ops below. */          \
   X(plane_mask,     "",       value,        any,     none,           convergent)                           \
   X(sync_plane,     "v",      jump,         integer, none,           convergent | ordering)                \
   X(ballot,         "vv",     ballot,       integer, none,           convergent)                           \
@@ -277,14 +284,14 @@ inline constexpr u32 terminator = 32;
   X(shuffle,        "vvv",    shuffle,      integer, shuffle,        convergent)                           \
   /* (mask, a 32-bit integer). */                                                                          \
   X(plane_reduce,   "vv",     plane_reduce, integer, reduce,         convergent)                           \
-  /* (a, b, sum), as matrix.hpp shares them out over a plane. */                                           \
-  X(mma,            "vvv",    product,      any,     none,           tensor | convergent)                  \
+  /* (a, b, accumulator), distributed over a plane as intrinsics/matrix.hpp says. */                       \
+  X(mma,            "vvv",    mma,          any,     none,           tensor | convergent)                  \
   X(load_matrices,  "r",      matrices,     any,     matrices,       tensor | convergent)                  \
   X(store_matrices, "wv",     jump,         any,     matrices,       tensor | convergent)                  \
-  /* (sum, b, a). If a is a fragment, what it holds for each step follows. It commits itself. */           \
+  /* (accumulator, b, a). If a is in registers, its values for each step follow. It commits a group. */    \
   X(group_mma,      "mrr",    jump,         any,     group_mma,      async | convergent)                   \
   X(group_mma_held, "mrrv*",  jump,         any,     group_mma,      async | convergent)                   \
-  /* (sums, a, b's left half, b's right half, steps, whether to add to the sums); see amx.hpp. */          \
+  /* (accumulator, a, b's left half, b's right half, steps, whether to accumulate); see amx.hpp. */        \
   X(amx_multiply,   "mrrrvv", jump,         any,     amx,            tensor)                               \
   /* (to, from, the bytes to read). The rest becomes zeros. */                                             \
   X(copy_async,     "wrv",    jump,         any,     none,           async)                                \
@@ -298,10 +305,10 @@ inline constexpr u32 terminator = 32;
   X(barrier_arrive, "m",      jump,         any,     none,           async)                                \
   /* (barrier, the parity of the phase). */                                                                \
   X(barrier_wait,   "mv",     jump,         any,     none,           async)                                \
-  /* (name). */                                                                                            \
+  /* (the barrier's number). */                                                                            \
   X(named_barrier,  "v",      jump,         any,     barrier,        tensor | ordering | convergent)       \
   X(set_registers,  "",       jump,         any,     registers,      tensor | convergent)                  \
-  /* See assembly.hpp. Its attributes take the place of its traits. */                                     \
+  /* See intrinsics/assembly.hpp. Its attributes take the place of its traits. */                          \
   X(assembly,       "a*",     assembly,     any,     assembly,       none)                                 \
   /* Regions: then, else. */                                                                               \
   X(if_,            "v",      branch,       any,     branch,         none)                                 \
@@ -317,7 +324,7 @@ inline constexpr u32 terminator = 32;
   X(continue_,      "v*",     jump,         any,     none,           terminator)                           \
   X(break_,         "v*",     jump,         any,     none,           terminator)                           \
   X(exit,           "",       jump,         any,     none,           terminator)                           \
-  /* Sooner or later, ends the unit if the launch fails. */                                                \
+  /* Ends the unit if the launch has failed. It may test that only from time to time. */                   \
   X(exit_if_failed, "",       jump,         any,     none,           none)
 // clang-format on
 
@@ -355,12 +362,12 @@ inline constexpr OpInfo table[] = {
 }  // namespace trait
 #undef CUBE_OPS
 
-inline constexpr std::size_t op_count = sizeof trait::table / sizeof(OpInfo);
+inline constexpr std::size_t op_count = std::size(trait::table);
 
 constexpr const OpInfo& info(Op op) { return trait::table[static_cast<std::size_t>(op)]; }
 /// Whether the op is a check that the kernel's Bounds govern.
 constexpr bool is_guard(Op op) { return op == Op::guard || op == Op::guard_nonzero; }
-/// Whether the op gives a number that the host works out from an argument.
+/// Whether the op gives a number that the host computes from an argument.
 constexpr bool is_launch_info(Op op) {
   return op == Op::scalar || op == Op::length || op == Op::skew || op == Op::shape || op == Op::stride ||
          op == Op::reciprocal;
@@ -378,6 +385,9 @@ constexpr bool moves_lanes(Op op) {
 constexpr bool is_dot4(Op op) { return op == Op::dot4_uu || op == Op::dot4_us || op == Op::dot4_ss; }
 constexpr bool is_cube_barrier(Op op) { return op == Op::sync_cube || op == Op::sync_cube_any; }
 constexpr bool is_loop(Op op) { return op == Op::for_ || op == Op::loop; }
+constexpr bool is_loop_jump(Op op) { return op == Op::break_ || op == Op::continue_; }
+/// Whether the op passes its operands to an enclosing branch or loop.
+constexpr bool is_jump(Op op) { return op == Op::yield || is_loop_jump(op); }
 /// The atomics with which a unit can wait for another.
 constexpr bool is_atomic_read(Op op) {
   return op == Op::atomic_update || op == Op::atomic_compare || op == Op::atomic_load;

@@ -4,7 +4,6 @@
 #include <cube/core/number.hpp>
 #include <cube/ir/attribute_printer.hpp>
 #include <cube/ir/function.hpp>
-#include <cube/support/span.hpp>
 #include <cube/support/text.hpp>
 #include <string>
 #include <vector>
@@ -42,9 +41,7 @@ class Printer {
 
   std::string declarations(Values values) {
     std::string list;
-    for (u32 i = 0; i < values.size(); ++i) {
-      detail::append_item(list, {name(values[i]), ": ", to_text(function_.type(values[i]))});
-    }
+    for (const Value value : values) detail::append_item(list, {name(value), ": ", to_text(function_.type(value))});
     return list;
   }
 

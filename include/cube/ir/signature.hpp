@@ -1,4 +1,4 @@
-// All that a kernel's code may take for granted about its launches.
+// The signature of a kernel: its target, its parameters, and everything else that holds for all its launches.
 #pragma once
 
 #include <cstring>
@@ -9,7 +9,6 @@
 #include <cube/ir/attributes.hpp>
 #include <cube/ir/op.hpp>
 #include <cube/ir/type.hpp>
-#include <cube/support/span.hpp>
 #include <string>
 #include <vector>
 
@@ -32,7 +31,7 @@ struct Parameter {
   bool is_usize = false;
 
   bool is_buffer() const { return kind == ParameterKind::array || kind == ParameterKind::tensor; }
-  /// Each launch does this for each argument. It has no padding, so two words are compared in place of nine members.
+  /// Every launch compares each of its parameters. The struct has no padding, so comparing two words is enough.
   bool operator==(const Parameter& other) const {
     static_assert(std::has_unique_object_representations_v<Parameter>);
     return std::memcmp(this, &other, sizeof other) == 0;
@@ -48,12 +47,13 @@ struct Geometry {
   bool one_cube_in_y = false;
   bool one_cube_in_z = false;
 
-  /// A bound on those numbers.
+  /// An upper bound on those numbers.
   u64 largest_size() const { return highest(is_narrow ? Scalar::i32 : Scalar::i64); }
   bool operator==(const Geometry&) const = default;
 };
 
-/// A tensor of which tiles are copied. With a map, they are boxes of `rows` rows of `swizzle` bytes.
+/// A tensor argument that tiles are copied from or to. If it has a tensor map (TMA), the box of that map is `rows` rows
+/// of `swizzle` bytes.
 struct TileSource {
   u32 parameter, rows, swizzle;
   SourceLocation location;
@@ -75,8 +75,7 @@ struct Signature {
   std::vector<TileSource> tile_sources = {};
   u32 max_registers = ~u32{0};  ///< of a unit, if the author has limited them
 
-  /// Whether a plane's units are the lanes of a processor's vectors. They then run in step, know which of them are
-  /// there, and stop at the first failed check.
+  /// Whether the kernel becomes SIMD C++, which the host's compiler compiles.
   bool is_for_processor() const { return target.simd_bytes() != 0; }
 };
 
@@ -88,12 +87,12 @@ struct InfoField {
   u32 offset = 0;
 };
 
-/// Where a launch tells its reports to go. It leads the launch information of a kernel that can report.
+/// Says where a launch reports a failed check. It comes first in the launch information of a kernel that has checks.
 struct ReportHeader {
   u64 log;      ///< the address of a ReportLog
   u64 alarm;    ///< the address of a word in the host's memory, which a launch that fails sets
-  u64 launch;   ///< grows with each launch
-  u32 program;  ///< tells the host whose sites a report refers to
+  u64 launch;   ///< a serial number
+  u32 program;  ///< identifies the compiled kernel, whose fault sites a report refers to
   u32 padding;
 };
 

@@ -1,5 +1,5 @@
-// The two containers that a function is made of. They keep its nodes small and next to each other, without which the
-// time for each op would grow with the size of the kernel.
+// The containers of the IR. An unrolled kernel has hundreds of thousands of nodes and every pass copies them, so these
+// keep nodes small and adjacent, and avoid an allocation for each.
 #pragma once
 
 #include <bit>
@@ -12,8 +12,8 @@
 
 namespace cube::ir {
 
-/// A list of 32-bit ids in 16 bytes, which allocates only for more than three.
-/// It is aligned as a pointer is, since a leak checker does not see the address of its block otherwise.
+/// A small vector of 32-bit ids in 16 bytes, which allocates only for more than three.
+/// It is aligned like a pointer, since a leak checker would not find the address of its heap block otherwise.
 template <class Id>
 class alignas(void*) IdList {
   static_assert(sizeof(Id) == 4 && std::is_trivially_copyable_v<Id>);
@@ -39,7 +39,6 @@ class alignas(void*) IdList {
   Id operator[](std::size_t i) const { return begin()[i]; }
   Id& operator[](std::size_t i) { return (size_ <= in_place ? ids_ : block())[i]; }
   Id back() const { return end()[-1]; }
-  operator detail::Span<Id>() const { return {begin(), size_}; }
 
   void push_back(Id id) {
     if (size_ == capacity()) grow();
@@ -49,7 +48,7 @@ class alignas(void*) IdList {
 
   void truncate(std::size_t size) {
     if (size <= in_place) {
-      *this = IdList({begin(), size});
+      *this = IdList(detail::Span<Id>(begin(), size));
     } else {
       size_ = static_cast<u32>(size);
     }
@@ -84,16 +83,24 @@ class alignas(void*) IdList {
   Id ids_[in_place] = {};  // or else the block's capacity and address
 };
 
-/// A sequence that only grows, and whose items never move.
+/// A sequence that only grows, and whose items never move. It is a std::deque with larger chunks, whose iterators stay
+/// valid while it grows.
 template <class T>
 class Arena {
  public:
   struct Iterator {
-    const Arena* arena;
-    u32 position;
+    using value_type = T;
+    using difference_type = std::ptrdiff_t;
+
+    const Arena* arena = nullptr;
+    u32 position = 0;
 
     const T& operator*() const { return (*arena)[position]; }
-    void operator++() { ++position; }
+    Iterator& operator++() {
+      ++position;
+      return *this;
+    }
+    Iterator operator++(int) { return {arena, position++}; }
     bool operator==(const Iterator&) const = default;
   };
 
@@ -103,11 +110,9 @@ class Arena {
   const T& operator[](u32 i) const { return chunks_[i / chunk_size][i % chunk_size]; }
   T& operator[](u32 i) { return chunks_[i / chunk_size][i % chunk_size]; }
 
-  /// Appends a default item.
-  T& grow() {
-    if (size_ % chunk_size == 0) chunks_.emplace_back().reserve(chunk_size);
-    chunks_.back().resize(size_ % chunk_size + 1);
-    return (*this)[size_++];
+  T& push_back(T item) {
+    if (size_++ % chunk_size == 0) chunks_.emplace_back().reserve(chunk_size);
+    return chunks_.back().emplace_back(std::move(item));
   }
 
  private:
@@ -115,6 +120,20 @@ class Arena {
 
   std::vector<std::vector<T>> chunks_;
   u32 size_ = 0;
+};
+
+/// A set of the ids of one function's nodes, values or regions.
+class IdSet {
+ public:
+  explicit IdSet(std::size_t id_count) : flags_(id_count) {}
+
+  bool contains(u32 id) const { return flags_[id] != 0; }
+  /// Returns whether the id is new.
+  bool insert(u32 id) { return std::exchange(flags_[id], 1) == 0; }
+  void erase(u32 id) { flags_[id] = 0; }
+
+ private:
+  std::vector<u8> flags_;
 };
 
 }  // namespace cube::ir

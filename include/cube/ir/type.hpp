@@ -1,13 +1,13 @@
 // The types of the IR's values.
 #pragma once
 
+#include <algorithm>
 #include <cube/core/error.hpp>
 #include <cube/core/scalar.hpp>
 #include <cube/core/target.hpp>
 #include <cube/support/span.hpp>
 #include <cube/support/text.hpp>
 #include <string>
-#include <vector>
 
 namespace cube::ir {
 
@@ -42,6 +42,7 @@ struct Type {
 
   constexpr bool is_value() const { return kind == Kind::value; }
   constexpr bool is_scalar() const { return is_value() && width == 1; }
+  /// Whether it is a scalar integer of any size.
   constexpr bool is_index() const { return is_scalar() && is_integer(scalar); }
   constexpr bool is_address() const { return kind == Kind::pointer || kind == Kind::checked; }
   constexpr bool is_aggregate() const { return kind == Kind::slice || kind == Kind::checked; }
@@ -54,7 +55,7 @@ struct Type {
 
   /// Of one element in memory.
   constexpr u32 bytes() const { return bytes_of(scalar) * width; }
-  constexpr u32 alignment() const { return bytes() < detail::max_access_bytes ? bytes() : detail::max_access_bytes; }
+  constexpr u32 alignment() const { return std::min(bytes(), detail::max_access_bytes); }
 
   bool operator==(const Type&) const = default;
 };
@@ -70,7 +71,7 @@ constexpr u64 first_units(u32 units) { return ~u64{0} >> (64 - units); }
 inline constexpr Type mask_type = Type::of(Scalar::u32);
 inline constexpr u32 full_mask = ~u32{0};
 
-// The destructuring interface: an aggregate is made from its fields by Op::aggregate, and Op::field takes one out.
+// An aggregate is made from its fields by Op::aggregate, and Op::field takes one out.
 
 namespace slice_field {
 inline constexpr u32 base = 0, offset = 1, length = 2;

@@ -1,6 +1,7 @@
 // The type rules of the op table, which the builder and the verifier both apply.
 #pragma once
 
+#include <algorithm>
 #include <cube/ir/function.hpp>
 #include <cube/ir/intrinsics/matrix.hpp>
 #include <cube/ir/op.hpp>
@@ -8,7 +9,7 @@
 
 namespace cube::ir {
 
-/// Whether a node with this rule must be told its result types. The others work out their single result, if any.
+/// Whether a node with this rule must be given its result types. The other rules infer their single result, if any.
 constexpr bool declares_results(Rule rule) {
   return rule == Rule::cast || rule == Rule::bit_cast || rule == Rule::splat || rule == Rule::value ||
          rule == Rule::pointer || rule == Rule::aggregate || rule == Rule::branch || rule == Rule::multiway ||
@@ -17,7 +18,7 @@ constexpr bool declares_results(Rule rule) {
 
 struct Typing {
   bool valid = false;
-  Type result = {};  ///< if the rule works one out
+  Type result = {};  ///< if the rule infers one
 };
 
 namespace typing {
@@ -35,10 +36,7 @@ inline bool kinds_match(const Function& function, const OpInfo& row, Span<Value>
 }
 
 inline bool all_are(const Function& function, Span<Value> operands, Type type) {
-  for (const Value operand : operands) {
-    if (function.type(operand) != type) return false;
-  }
-  return true;
+  return std::ranges::all_of(operands, [&](Value operand) { return function.type(operand) == type; });
 }
 
 inline bool are_fields(const Function& function, Span<Value> operands, Type aggregate) {
@@ -48,6 +46,7 @@ inline bool are_fields(const Function& function, Span<Value> operands, Type aggr
   return aggregate.is_aggregate() && operands.size() == field_count(aggregate);
 }
 
+/// Whether the operands from `first` on have the types `results`.
 inline bool carries(const Function& function, Span<Value> operands, std::size_t first, Span<Type> results) {
   if (operands.size() != first + results.size()) return false;
   for (std::size_t i = 0; i < results.size(); ++i) {
@@ -56,12 +55,7 @@ inline bool carries(const Function& function, Span<Value> operands, std::size_t 
   return true;
 }
 
-inline bool all_values(Span<Type> types) {
-  for (const Type type : types) {
-    if (!type.is_value()) return false;
-  }
-  return true;
-}
+inline bool all_values(Span<Type> types) { return std::ranges::all_of(types, &Type::is_value); }
 
 }  // namespace typing
 
@@ -115,7 +109,7 @@ inline Typing apply_rule(const Function& function, Op op, Span<Value> operands, 
     case Rule::ballot: return {a == function.mask_type() && b == boolean, a};
     case Rule::shuffle: return {a == function.mask_type() && c == Type::of(Scalar::u32), b};
     case Rule::plane_reduce: return {a == function.mask_type() && b.is_index() && b.bytes() == 4, b};
-    case Rule::product:
+    case Rule::mma:
       return {a.bytes() == 16 && b.bytes() == 8 && a.scalar == b.scalar && c == Type::of(sum_type(a.scalar), 4), c};
     case Rule::matrices:
       return {a.space == Space::shared && a.bytes() == 16,

@@ -4,7 +4,6 @@
 #include <cube/ir/function.hpp>
 #include <cube/ir/reflection.hpp>
 #include <cube/ir/type_rule.hpp>
-#include <cube/support/span.hpp>
 #include <vector>
 
 namespace cube::ir {
@@ -41,7 +40,7 @@ class Verifier {
   }
 
   void set_visible(Values values, bool visible) {
-    for (u32 i = 0; i < values.size(); ++i) visible_[values[i].id] = visible;
+    for (const Value value : values) visible_[value.id] = visible;
   }
 
   void verify_types(const Node& node) const {
@@ -49,8 +48,7 @@ class Verifier {
       require(operand.id < visible_.size() && (visible_[operand.id] != 0 || function_.is_constant(operand)), node,
               "uses a value that is not in scope");
     }
-    std::vector<Type> results;
-    append_types(results, function_, node.results);
+    const std::vector<Type> results = types_of(function_, node.results);
     const Typing typing = apply_rule(function_, node.op, node.operands, node.attributes, results);
     const bool agrees =
         typing.result.kind == Kind::none ? results.empty() : results == std::vector<Type>{typing.result};
@@ -76,9 +74,8 @@ class Verifier {
 
   void verify_jump(const Node& jump, const Node* target) const {
     require(target != nullptr, jump, "has nowhere to go");
-    std::vector<Type> results;
-    append_types(results, function_, target->results);
-    require(typing::carries(function_, jump.operands, 0, results), jump, "does not pass what its target expects");
+    require(typing::carries(function_, jump.operands, 0, types_of(function_, target->results)), jump,
+            "does not pass what its target expects");
   }
 
   void verify_regions(const Node& node, const Node* loop) {

@@ -1,10 +1,9 @@
-// Merges each pure node with an earlier twin that is in scope.
+// Common subexpression elimination: replaces a pure node by an equal one that dominates it.
 #pragma once
 
 #include <cube/ir/analysis/effects.hpp>
 #include <cube/ir/hash_table.hpp>
 #include <cube/ir/rewriter.hpp>
-#include <cube/support/span.hpp>
 #include <vector>
 
 namespace cube::ir {
@@ -12,20 +11,17 @@ namespace cube::ir {
 class SubexpressionMerger final : public Rewriter {
  public:
   explicit SubexpressionMerger(const Function& function)
-      : Rewriter(function), effects_(find_effects(function)), is_open_(function.region_count()) {}
+      : Rewriter(function), effects_(find_effects(function)), open_regions_(function.region_count()) {}
 
  private:
   void rewrite_region(RegionId region) override {
-    is_open_[builder.region] = 1;
+    open_regions_.insert(builder.region);
     Rewriter::rewrite_region(region);
-    is_open_[builder.region] = 0;
+    open_regions_.erase(builder.region);
   }
 
   void rewrite(const Node& node) override {
-    if (is_pure(node)) {
-      merge(node);
-      return;
-    }
+    if (is_pure(node)) return merge(node);
     // A write anywhere in a loop comes before the reads of its next iteration.
     if (is_loop(node.op) ? (effects_[node.id] & effect::writes) != 0 : writes_memory(node)) {
       last_write_ = result.node_count();
@@ -35,9 +31,9 @@ class SubexpressionMerger final : public Rewriter {
 
   void merge(const Node& node) {
     const std::vector<Value>& operands = mapped_operands(node);
-    u32& known = seen_.find(hash(node, operands), [&](NodeId id) { return is_twin(node, operands, result.node(id)); });
-    const bool is_available =
-        known != no_id && is_open_[result.node(known).parent] != 0 && (!reads_memory(node) || known >= last_write_);
+    u32& known = seen_.find(hash(node, operands), [&](NodeId id) { return is_equal(node, operands, result.node(id)); });
+    const bool is_available = known != no_id && open_regions_.contains(result.node(known).parent) &&
+                              (!reads_memory(node) || known >= last_write_);
     if (is_available) {
       map(node.results, result.node(known).results);
     } else {
@@ -45,6 +41,7 @@ class SubexpressionMerger final : public Rewriter {
     }
   }
 
+  /// The terms are added, so that the order of the operands of a commutative op does not matter.
   static u64 hash(const Node& node, Span<Value> operands) {
     const u64 seed = mix(static_cast<u64>(node.op), node.attributes);
     u64 sum = seed;
@@ -53,19 +50,19 @@ class SubexpressionMerger final : public Rewriter {
     return sum;
   }
 
-  bool is_twin(const Node& node, Span<Value> operands, const Node& other) const {
+  bool is_equal(const Node& node, Span<Value> operands, const Node& other) const {
     if (node.op != other.op || node.attributes != other.attributes || node.results.size() != other.results.size()) {
       return false;
     }
     for (u32 i = 0; i < node.results.size(); ++i) {
       if (source.type(node.results[i]) != result.type(other.results[i])) return false;
     }
-    return operands == other.operands ||
+    return operands == Span<Value>(other.operands) ||
            (is_commutative(node) && operands[0] == other.operands[1] && operands[1] == other.operands[0]);
   }
 
   std::vector<u8> effects_;
-  std::vector<u8> is_open_;
+  IdSet open_regions_;  // of the result: the builder's region and those around it
   HashTable seen_;
   NodeId last_write_ = 0;  // A read that was made before this node is stale.
 };

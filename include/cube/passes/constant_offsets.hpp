@@ -1,8 +1,7 @@
-// Brings the constants of an element's position to the outside, where an instruction can hold them.
+// Reassociates the index of an access so that its constant part is added last, and can become an immediate offset.
 #pragma once
 
 #include <cube/ir/rewriter.hpp>
-#include <cube/support/span.hpp>
 #include <vector>
 
 namespace cube::ir {
@@ -10,12 +9,12 @@ namespace cube::ir {
 class OffsetSeparator final : public Rewriter {
  public:
   explicit OffsetSeparator(const Function& function)
-      : Rewriter(function), is_position_(function.value_count()), sums_(function.value_count()) {
+      : Rewriter(function), index_terms_(function.value_count()), sums_(function.value_count()) {
     for (NodeId id = source.node_count(); id-- > 0;) {
       const Node& node = source.node(id);
-      if (node.op == Op::offset) is_position_[node.operands[1].id] = 1;
-      if (!is_linear(node) || is_position_[node.result().id] == 0) continue;
-      for (const Value operand : node.operands) is_position_[operand.id] = 1;
+      if (node.op == Op::offset) index_terms_.insert(node.operands[1].id);
+      if (!is_linear(node) || !index_terms_.contains(node.result().id)) continue;
+      for (const Value operand : node.operands) index_terms_.insert(operand.id);
     }
   }
 
@@ -39,32 +38,35 @@ class OffsetSeparator final : public Rewriter {
   void rewrite(const Node& node) override {
     if (node.op == Op::offset && sums_[node.operands[1].id].constant != 0) {
       const Sum sum = sum_of(node.operands[1]);
-      copy(node, {mapped(node.operands[0]), builder.value(Op::add, {sum.rest, number(sum.constant)})});
+      copy(node, {mapped(node.operands[0]), builder.value(Op::add, {sum.rest, index_constant(sum.constant)})});
       return;
     }
     copy(node);
-    if (!is_linear(node) || is_position_[node.result().id] == 0) return;
+    if (!is_linear(node) || !index_terms_.contains(node.result().id)) return;
     const Sum a = sum_of(node.operands[0]), b = sum_of(node.operands[1]);
-    const u64 constant = canonical(source.index_type(), node.op == Op::add   ? a.constant + b.constant
-                                                        : node.op == Op::sub ? a.constant - b.constant
-                                                                             : a.constant * b.constant);
-    if (constant != 0 && (a.rest || b.rest)) sums_[node.result().id] = {combine(node.op, a, b), constant};
+    const u64 constant = canonical(source.index_type(), combine_constants(node.op, a.constant, b.constant));
+    if (constant != 0 && (a.rest || b.rest)) sums_[node.result().id] = {combine_rests(node.op, a, b), constant};
   }
 
-  Value number(u64 bits) { return builder.constant(builder.index_type(), bits); }
+  static u64 combine_constants(Op op, u64 a, u64 b) {
+    if (op == Op::mul) return a * b;
+    return op == Op::add ? a + b : a - b;
+  }
 
-  Value combine(Op op, Sum a, Sum b) {
-    if (op == Op::mul) return builder.value(op, {a.rest ? a.rest : b.rest, number(a.rest ? b.constant : a.constant)});
+  Value combine_rests(Op op, Sum a, Sum b) {
+    if (op == Op::mul)
+      return builder.value(op, {a.rest ? a.rest : b.rest, index_constant(a.rest ? b.constant : a.constant)});
     if (a.rest && b.rest) return builder.value(op, {a.rest, b.rest});
-    return a.rest ? a.rest : op == Op::add ? b.rest : builder.value(Op::neg, {b.rest});
+    if (a.rest) return a.rest;
+    return op == Op::add ? b.rest : builder.value(Op::neg, {b.rest});
   }
 
-  std::vector<u8> is_position_;  // by value: it is a term of the position that an `offset` is given
+  IdSet index_terms_;  // the values that are terms of the index of an `offset`
   std::vector<Sum> sums_;
 };
 
 /// `row + (x + 1)` becomes `(row + x) + 1`, so that neighbouring accesses share one address. The target's compiler does
-/// this for C's signed indices, but may not for ours, which wrap. It leaves twins and dead code behind.
+/// this for C's signed indices, but must not for ours, which wrap. The pass leaves duplicates and dead code behind.
 inline Function separate_constant_offsets(const Function& function) { return OffsetSeparator(function).run(); }
 
 }  // namespace cube::ir

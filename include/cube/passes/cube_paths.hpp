@@ -1,10 +1,10 @@
-// Keeps one of the two paths with which each cube-wide operation is recorded.
+// Chooses between the fast path and the general path with which each cube-wide operation is recorded.
 #pragma once
 
 #include <cube/ir/analysis/cube_uniformity.hpp>
 #include <cube/ir/rewriter.hpp>
 #include <cube/passes/slots_to_ssa.hpp>
-#include <cube/support/span.hpp>
+#include <utility>
 #include <vector>
 
 namespace cube::ir {
@@ -16,27 +16,26 @@ inline bool is_cube_path_choice(const Node& node) {
 class CubePathChooser final : public Rewriter {
  public:
   /// Each choice has its own id as its `origin`, by which it is found in a copy without slots.
-  explicit CubePathChooser(const Function& function) : Rewriter(function), is_whole_(function.node_count()) {
+  explicit CubePathChooser(const Function& function) : Rewriter(function), reached_by_all_(function.node_count()) {
     const Function promoted = slots_to_ssa(function);
     const CubeUniformity uniformity(promoted);
     for (const Node& node : promoted.nodes()) {
-      if (is_cube_path_choice(node))
-        is_whole_[node.get<BranchAttributes>().origin] = uniformity.is_reached_by_all(node);
+      if (is_cube_path_choice(node) && uniformity.is_reached_by_all(node))
+        reached_by_all_.insert(node.get<BranchAttributes>().origin);
     }
   }
 
  private:
   void rewrite(const Node& node) override {
-    if (!is_cube_path_choice(node)) return static_cast<void>(copy(node));
-    const Span<NodeId> path = source.region(node.regions[is_whole_[node.id] != 0 ? 0 : 1]).nodes;
-    rewrite_nodes({path.begin(), path.size() - 1});
-    map(node.result(), mapped(source.node(path.back()).operands[0]));
+    if (!is_cube_path_choice(node)) return keep(node);
+    const std::vector<Value> yielded = inline_arm(node.regions[reached_by_all_.contains(node.id) ? 0 : 1]);
+    if (!yielded.empty()) map(node.result(), yielded[0]);
   }
 
-  std::vector<u8> is_whole_;
+  IdSet reached_by_all_;
 };
 
-/// The short path needs every unit of the cube. Only a whole trace shows whether they all arrive, since an exit or a
+/// The fast path needs every unit of the cube. Only a whole trace shows whether they all arrive, since an exit or a
 /// break may follow in the same loop. This comes before the trace is finished, so that every device takes the same
 /// path, and the other one takes no shared memory.
 inline Function choose_cube_paths(Function function) {

@@ -1,7 +1,7 @@
-// Fuses a product with a sum where a constant or a scalar argument takes part in either.
+// Contracts a multiplication and an addition into an fma, if a constant or a scalar argument is an operand of either.
 //
 // Left to itself, a compiler decides by whether such a number is a constant, and by its sign. The same launch would
-// then round differently once a float has become an argument.
+// then round differently once a float constant has been turned into an argument.
 #pragma once
 
 #include <cube/ir/rewriter.hpp>
@@ -15,11 +15,11 @@ class FmaMaker final : public Rewriter {
  private:
   void rewrite(const Node& node) override {
     const bool is_sum = (node.op == Op::add && !node.get<RoundingAttributes>().is_unfused) || node.op == Op::sub;
-    if (!is_sum || !has_instruction(source.type(node.result()).scalar)) return void(copy(node));
+    if (!is_sum || !has_instruction(source.type(node.result()).scalar)) return keep(node);
     const Node *const left = product_in(node.operands[0]), *const right = product_in(node.operands[1]);
     const Node* const product = left != nullptr ? left : right;
     if (product == nullptr || !(uses_host_number(&node) || uses_host_number(left) || uses_host_number(right)))
-      return void(copy(node));
+      return keep(node);
 
     const std::size_t side = left != nullptr ? 0 : 1;
     const auto is_subtracted = [&](std::size_t k) { return node.op == Op::sub && k == 1; };
@@ -30,11 +30,9 @@ class FmaMaker final : public Rewriter {
     map(node.result(), builder.value(Op::fma, {factor, mapped(product->operands[1]), addend}));
   }
 
-  /// For a processor, an explicit `fma` of f64 would be computed lane by lane.
+  /// The interpreter rounds after every op, even where the device that it imitates would fuse.
   bool has_instruction(Scalar type) const {
-    const Target& target = source.signature.target;
-    return target.has_ptx() ? type == Scalar::f32 || type == Scalar::f64
-                            : type == Scalar::f32 && target.simd_bytes() >= 32;
+    return source.capabilities().fma_types.contains(type) && !source.capabilities().is_interpreted;
   }
 
   /// The product that `value` is, or is the negative of. Null if there is none.
@@ -46,11 +44,11 @@ class FmaMaker final : public Rewriter {
 
   bool uses_host_number(const Node* node) const {
     for (std::size_t k = 0; node != nullptr && k < node->operands.size(); ++k) {
-      const Node* made = &source.definition(node->operands[k]);
+      const Node* definition = &source.definition(node->operands[k]);
       for (const Op wrapper : {Op::splat, Op::cast, Op::neg}) {
-        if (made->op == wrapper) made = &source.definition(made->operands[0]);
+        if (definition->op == wrapper) definition = &source.definition(definition->operands[0]);
       }
-      if (made->op == Op::constant || made->op == Op::scalar) return true;
+      if (definition->op == Op::constant || definition->op == Op::scalar) return true;
     }
     return false;
   }

@@ -1,9 +1,9 @@
-// Folds constants, identities, and branches that need not be branches.
+// Folds constants and identities, removes branches on constants, and turns tiny branches into selects.
 #pragma once
 
+#include <algorithm>
 #include <cube/ir/rewriter.hpp>
 #include <cube/passes/simplify.hpp>
-#include <cube/support/span.hpp>
 #include <vector>
 
 namespace cube::ir {
@@ -13,24 +13,18 @@ class Folder final : public Rewriter {
   explicit Folder(const Function& function) : Rewriter(function), simplifier_(builder) {}
 
  private:
-  /// An arm of up to so many cheap ops is computed whether it is chosen or not.
+  /// An arm of at most this many cheap ops is executed speculatively.
   static constexpr std::size_t max_flattened_ops = 4;
 
   void rewrite(const Node& node) override {
-    if (node.op == Op::if_ || node.op == Op::switch_) {
-      rewrite_branch(node);
-      return;
-    }
+    if (node.op == Op::if_ || node.op == Op::switch_) return rewrite_branch(node);
     const std::vector<Value>& operands = mapped_operands(node);
     if (node.op == Op::report && result.is_constant(operands[0], 1)) return;
-    if (is_unit_stride(node)) return map(node.result(), builder.constant(builder.index_type(), 1));
+    if (is_unit_stride(node)) return map(node.result(), index_constant(1));
     const bool is_arithmetic = info(node.op).has(trait::pure) && node.results.size() == 1;
-    if (const Value simpler =
-            is_arithmetic ? simplifier_.simplify(node.op, operands, source.type(node.result())) : Value{}) {
-      map(node.result(), simpler);
-    } else {
-      copy(node, operands);
-    }
+    const Value simpler = is_arithmetic ? simplifier_.simplify(node.op, operands, source.type(node.result())) : Value{};
+    if (simpler) return map(node.result(), simpler);
+    copy(node, operands);
   }
 
   bool is_unit_stride(const Node& node) const {
@@ -43,10 +37,10 @@ class Folder final : public Rewriter {
   void rewrite_branch(const Node& node) {
     const Value subject = mapped(node.operands[0]);
     if (result.is_constant(subject)) {
-      const std::vector<Value> results = splice(taken_region(node, result.constant_bits(subject)));
+      const std::vector<Value> results = inline_arm(taken_region(node, result.constant_bits(subject)));
       for (std::size_t i = 0; i < results.size(); ++i) map(node.results[i], results[i]);
     } else if (node.op == Op::if_ && is_cheap(node.regions[0]) && is_cheap(node.regions[1])) {
-      const std::vector<Value> then = splice(node.regions[0]), otherwise = splice(node.regions[1]);
+      const std::vector<Value> then = inline_arm(node.regions[0]), otherwise = inline_arm(node.regions[1]);
       builder.location = node.location;
       for (std::size_t i = 0; i < then.size(); ++i) {
         const Type type = result.type(then[i]);
@@ -54,24 +48,21 @@ class Folder final : public Rewriter {
             simplifier_.make(Op::select, {builder.broadcast(subject, type.width), then[i], otherwise[i]}, type));
       }
     } else {
-      forward_agreed_results(node, copy(node));
+      forward_common_results(node, copy(node));
     }
   }
 
   RegionId taken_region(const Node& node, u64 subject) const {
     if (node.op == Op::if_) return node.regions[subject != 0 ? 0 : 1];
     for (const RegionId region : node.regions) {
-      for (const u64 label : source.region(region).labels) {
-        if (label == subject) return region;
-      }
+      if (std::ranges::count(source.region(region).labels, subject) != 0) return region;
     }
     return node.regions[0];
   }
 
   bool is_cheap(RegionId region) const {
-    const Span<NodeId> nodes = source.region(region).nodes;
     std::size_t cost = 0;
-    for (const NodeId id : nodes) {
+    for (const NodeId id : source.region(region).nodes) {
       const Op op = source.node(id).op;
       const OpInfo& row = info(op);
       if (op == Op::yield || (row.rule == Rule::value && row.has(trait::pure))) continue;
@@ -81,26 +72,18 @@ class Folder final : public Rewriter {
     return true;
   }
 
-  /// Rewrites an arm in the place of its branch, and gives what it yields. If it jumps instead, nothing follows it.
-  std::vector<Value> splice(RegionId arm) {
-    const Span<NodeId> nodes = source.region(arm).nodes;
-    const Node& last = source.node(nodes.back());
-    rewrite_nodes({nodes.begin(), nodes.size() - (last.op == Op::yield ? 1 : 0)});
-    return builder.is_terminated() ? std::vector<Value>() : mapped_operands(last);
-  }
-
-  /// A result for which all arms that yield give one value from outside is that value.
-  void forward_agreed_results(const Node& node, const Node& made) {
-    for (u32 i = 0; i < made.results.size(); ++i) {
-      Value agreed;
-      bool agree = true;
-      for (const RegionId arm : made.regions) {
-        const Node& last = result.node(result.region(arm).nodes.back());
+  /// If every arm that yields gives a result the same value from outside the branch, the result is that value.
+  void forward_common_results(const Node& node, const Node& replacement) {
+    for (u32 i = 0; i < replacement.results.size(); ++i) {
+      Value common;
+      bool is_common = true;
+      for (const RegionId arm : replacement.regions) {
+        const Node& last = result.terminator(arm);
         if (last.op != Op::yield) continue;
-        agree = agree && result.scope(last.operands[i]) != arm && (!agreed || agreed == last.operands[i]);
-        agreed = last.operands[i];
+        is_common = is_common && result.scope(last.operands[i]) != arm && (!common || common == last.operands[i]);
+        common = last.operands[i];
       }
-      if (agree && agreed) map(node.results[i], agreed);
+      if (is_common && common) map(node.results[i], common);
     }
   }
 

@@ -1,6 +1,7 @@
 // Turns a division by a number that is fixed for the launch into a multiplication.
 #pragma once
 
+#include <algorithm>
 #include <cube/ir/intrinsics/reciprocal.hpp>
 #include <cube/ir/rewriter.hpp>
 
@@ -10,12 +11,12 @@ namespace cube::ir {
 /// most. Null for any other node.
 inline const Node* invariant_divisor(const Function& function, const Node& node) {
   if ((node.op != Op::div && node.op != Op::rem) || !is_integer(function.type(node.result()).scalar)) return nullptr;
-  const Node* made = &function.definition(node.operands[1]);
+  const Node* definition = &function.definition(node.operands[1]);
   for (const Op step : {Op::splat, Op::cast}) {
-    if (made->op == step) made = &function.definition(made->operands[0]);
+    if (definition->op == step) definition = &function.definition(definition->operands[0]);
   }
-  const bool is_read = is_launch_info(made->op) && made->op != Op::reciprocal;
-  return is_read && function.type(made->result()).is_index() ? made : nullptr;
+  const bool is_read = is_launch_info(definition->op) && definition->op != Op::reciprocal;
+  return is_read && function.type(definition->result()).is_index() ? definition : nullptr;
 }
 
 class DivisionReplacer final : public Rewriter {
@@ -25,24 +26,23 @@ class DivisionReplacer final : public Rewriter {
  private:
   void rewrite(const Node& node) override {
     const Node* const read = invariant_divisor(source, node);
-    if (read == nullptr) return static_cast<void>(copy(node));
+    if (read == nullptr) return keep(node);
     const Value x = mapped(node.operands[0]), d = mapped(node.operands[1]);
     const Type type = result.type(x);
     Value quotient;
     if (is_signed(type.scalar)) {
       const Value magnitude = builder.cast(builder.value(Op::abs, {x}), unsigned_type(type.scalar));
-      const Value size = builder.cast(divide(magnitude, *read, type.scalar), type.scalar);
-      const Value is_negative = op(Op::less, op(Op::bit_xor, x, d), builder.zero(type));
-      quotient = builder.value(Op::select, {is_negative, builder.value(Op::neg, {size}), size});
+      const Value unsigned_quotient = builder.cast(divide(magnitude, *read, type.scalar), type.scalar);
+      const Value is_negative = binary(Op::less, binary(Op::bit_xor, x, d), builder.zero(type));
+      quotient =
+          builder.value(Op::select, {is_negative, builder.value(Op::neg, {unsigned_quotient}), unsigned_quotient});
     } else {
       quotient = builder.cast(divide(x, *read, type.scalar), type.scalar);
     }
-    map(node.result(), node.op == Op::div ? quotient : op(Op::sub, x, op(Op::mul, quotient, d)));
+    map(node.result(), node.op == Op::div ? quotient : binary(Op::sub, x, binary(Op::mul, quotient, d)));
   }
 
-  Value op(Op which, Value a, Value b) { return builder.value(which, {a, b}); }
-
-  /// An unsigned `x` over the magnitude of what `read` gives as a `divisor_type`.
+  /// Divides the unsigned `x` by the magnitude of the divisor, which is the value of `read` as a `divisor_type`.
   Value divide(Value x, const Node& read, Scalar divisor_type) {
     const bool is_wide = bytes_of(divisor_type) == 8;
     const u32 width = result.type(x).width;
@@ -53,23 +53,23 @@ class DivisionReplacer final : public Rewriter {
     };
     x = builder.cast(x, Scalar::u64);
     const Value factor = builder.cast(part(Reciprocal::factor, is_wide ? Scalar::u64 : Scalar::u32), Scalar::u64);
-    const Value addend = part(Reciprocal::addend, Scalar::u64), low = op(Op::add, op(Op::mul, x, factor), addend);
+    const Value addend = part(Reciprocal::addend, Scalar::u64),
+                low = binary(Op::add, binary(Op::mul, x, factor), addend);
     const Value high =
-        is_wide ? op(Op::add, op(Op::mul_hi, x, factor), builder.cast(op(Op::less, low, addend), Scalar::u64))
-                : builder.cast(op(Op::shr, low, builder.constant(Type::of(Scalar::u32, width), 32)), Scalar::u32);
-    return op(Op::shr, high, part(Reciprocal::shift, Scalar::u32));
+        is_wide
+            ? binary(Op::add, binary(Op::mul_hi, x, factor), builder.cast(binary(Op::less, low, addend), Scalar::u64))
+            : builder.cast(binary(Op::shr, low, builder.constant(Type::of(Scalar::u32, width), 32)), Scalar::u32);
+    return binary(Op::shr, high, part(Reciprocal::shift, Scalar::u32));
   }
 };
 
 inline bool has_invariant_division(const Function& function) {
-  for (const Node& node : function.nodes()) {
-    if (invariant_divisor(function, node) != nullptr) return true;
-  }
-  return false;
+  return std::ranges::any_of(function.nodes(),
+                             [&](const Node& node) { return invariant_divisor(function, node) != nullptr; });
 }
 
-/// A GPU has no instruction that divides integers. The host works out a reciprocal for each launch, and with that a
-/// quotient of 32 bits takes two. It belongs after the passes that learn from a quotient's range.
+/// A GPU has no instruction that divides integers. The host computes a reciprocal for each launch, and with that a
+/// 32-bit quotient takes two instructions. The pass must come after those that learn from a quotient's range.
 inline Function replace_invariant_division(const Function& function) { return DivisionReplacer(function).run(); }
 
 }  // namespace cube::ir

@@ -1,12 +1,13 @@
-// Gathers the scalars, lengths, shapes and strides that a kernel reads into one struct.
+// Lays out the launch information: gathers the scalars, lengths, shapes and strides that a kernel reads into one
+// struct.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cube/ir/function.hpp>
 #include <cube/ir/intrinsics/matrix.hpp>
-#include <cube/support/span.hpp>
 #include <map>
+#include <utility>
 #include <vector>
 
 namespace cube::ir {
@@ -24,7 +25,7 @@ inline InfoOrder info_order(const Node& read, Scalar type) {
   if (read.op == Op::reciprocal) {
     constexpr std::array sources{Op::scalar, Op::length, Op::skew, Op::shape, Op::stride};
     const auto of = read.get<ReciprocalAttributes>();
-    const auto source = static_cast<u32>(std::find(sources.begin(), sources.end(), of.source) - sources.begin());
+    const auto source = static_cast<u32>(std::ranges::find(sources, of.source) - sources.begin());
     return {reciprocals, of.argument.parameter,    of.argument.axis, static_cast<u32>(of.type),
             source,      static_cast<u32>(of.part)};
   }
@@ -37,9 +38,9 @@ inline InfoOrder info_order(const Node& read, Scalar type) {
   }
 }
 
-/// Replaces the ops that read an argument by `info`, and fills in the function's layout. Ranks are
-/// part of a specialization, so every offset is a constant. The struct is a grid constant if it fits into
-/// `parameter_bytes` beside the buffers' addresses, and is otherwise read through a pointer.
+/// Replaces the ops that read an argument by `info`, and fills in the function's layout. Ranks are part of a
+/// specialization, so every offset is a constant. The struct is a grid constant if it fits into `parameter_bytes`
+/// beside the buffers' addresses, and is otherwise read through a pointer.
 inline void lay_out_launch_info(Function& function, u32 parameter_bytes) {
   InfoLayout layout;
   std::map<InfoOrder, std::vector<NodeId>> reads;

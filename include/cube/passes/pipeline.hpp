@@ -7,12 +7,12 @@
 #include <cube/passes/checks/shuffles.hpp>
 #include <cube/passes/common_subexpressions.hpp>
 #include <cube/passes/constant_offsets.hpp>
-#include <cube/passes/cpu/open_loops.hpp>
 #include <cube/passes/fold.hpp>
 #include <cube/passes/invariant_division.hpp>
 #include <cube/passes/known_conditions.hpp>
 #include <cube/passes/launch_info.hpp>
 #include <cube/passes/narrowing/narrow_indices.hpp>
+#include <cube/passes/open_loops.hpp>
 #include <cube/passes/rolling/roll_if_slow.hpp>
 #include <cube/passes/scalar_replacement.hpp>
 #include <cube/passes/slots_to_ssa.hpp>
@@ -29,10 +29,11 @@ namespace cube::ir {
 struct Pass {
   const char* name;
   Function (*run)(const Function&);
-  bool (*is_needed)(const Function&) = nullptr;  ///< Without one, it always is.
+  bool (*is_needed)(const Function&) = nullptr;  ///< If null, the pass always runs.
 };
 
-/// These do what the target's compiler cannot know to do. The rest is left to it.
+/// These lower cube's own abstractions, and use what only cube knows. The usual optimizations are left to the target's
+/// compiler.
 inline constexpr Pass rewriting_passes[] = {
     {"bounds checks", insert_bounds_checks},
     {"scalar replacement", replace_aggregates},
@@ -56,7 +57,7 @@ inline constexpr Pass rewriting_passes[] = {
 #endif
 };
 
-/// Is shown the function after each pass. Tests verify and run it there.
+/// Is called after each pass. Tests verify and run the function there.
 using Observer = void (*)(const char* pass, const Function&);
 
 constexpr const Pass* narrowing_pass() {
@@ -76,7 +77,7 @@ inline Function run_passes(const Function& start, const Pass* first, const Pass*
   return function;
 }
 
-/// Rolls a finished trace's host loops up if that pays, and runs the passes up to `end`.
+/// Rerolls a finished trace's unrolled loops if it would be slow to compile, and runs the passes up to `end`.
 inline Function rewrite_trace(const Function& traced, const Pass* end, Observer observe = nullptr) {
   const std::unique_ptr<Function> rolled = roll_if_slow_to_compile(
       traced, [](const Function& trial) { return run_passes(trial, rewriting_passes, std::end(rewriting_passes)); });
@@ -90,7 +91,7 @@ inline Function lower_until_narrow(const Function& traced, narrowing::Preconditi
   return narrow_indices(rewrite_trace(traced, narrowing_pass()), precondition);
 }
 
-/// It takes a finished trace, or goes on from `lower_until_narrow`.
+/// Runs all the passes on a finished trace, or the remaining ones on the result of `lower_until_narrow`.
 inline Function lower(const Function& traced, Observer observe = nullptr) {
   const Pass* const end = std::end(rewriting_passes);
   const bool is_narrowed = traced.index_type() == Scalar::u32;

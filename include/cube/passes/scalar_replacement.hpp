@@ -1,6 +1,7 @@
-// Replaces slices and checked pointers by their fields.
+// Scalar replacement of aggregates: replaces slices and checked pointers by their fields.
 #pragma once
 
+#include <algorithm>
 #include <cube/ir/rewriter.hpp>
 #include <cube/support/span.hpp>
 #include <vector>
@@ -21,7 +22,7 @@ class ScalarReplacer final : public Rewriter {
       const Value slice = node.operands[0], index = builder.cast(mapped(node.operands[1]), source.index_type());
       const Value position = builder.value(Op::add, {field(slice, slice_field::offset), index});
       map(node.result(), builder.value(Op::offset, {field(slice, slice_field::base), position}));
-    } else if (has_checked_operand(node)) {
+    } else if (std::ranges::any_of(node.operands, [&](Value operand) { return is_checked(operand); })) {
       rewrite_checked(node);
     } else {
       copy(node);
@@ -35,52 +36,46 @@ class ScalarReplacer final : public Rewriter {
   Value field(Value aggregate, u32 index) const { return fields_[first_field_[aggregate.id] + index]; }
 
   bool is_checked(Value value) const { return source.type(value).kind == Kind::checked; }
-  bool has_checked_operand(const Node& node) const {
-    for (const Value operand : node.operands) {
-      if (is_checked(operand)) return true;
-    }
-    return false;
-  }
 
-  /// An op that derives a pointer passes the condition on. Any other runs only in bounds, and else gives zeros.
+  /// An op that derives a pointer passes the condition on. Any other op runs only if it holds, and otherwise gives
+  /// zeros.
   void rewrite_checked(const Node& node) {
     std::vector<Value> operands;
-    Value in_bounds, has_source;
+    Value in_bounds, source_in_bounds;
     for (const Value operand : node.operands) {
       operands.push_back(is_checked(operand) ? field(operand, checked_field::pointer) : mapped(operand));
       if (!is_checked(operand)) continue;
       const Value own = field(operand, checked_field::in_bounds);
       if (node.op == Op::copy_async && operands.size() == 2) {
-        has_source = own;
+        source_in_bounds = own;
       } else {
         in_bounds = in_bounds ? builder.value(Op::bit_and, {in_bounds, own}) : own;
       }
     }
     // A copy from out of bounds reads no bytes, and so writes zeros.
-    if (has_source)
-      operands[2] = builder.value(Op::select, {has_source, operands[2], builder.zero(result.type(operands[2]))});
-    if (!in_bounds) return static_cast<void>(copy(node, operands));
+    if (source_in_bounds)
+      operands[2] = builder.value(Op::select, {source_in_bounds, operands[2], builder.zero(result.type(operands[2]))});
+    if (!in_bounds) {
+      copy(node, operands);
+      return;
+    }
     if (node.results.size() == 1 && is_checked(node.result())) {
       define(node.result(), {rebuild(builder, source, node, operands).result(), in_bounds});
       return;
     }
-    std::vector<Type> types;
-    append_types(types, source, node.results);
+    const std::vector<Type> types = types_of(source, node.results);
     Node& branch = builder.add(Op::if_, {in_bounds}, {}, types);
-    const RegionId outer = std::exchange(builder.region, builder.add_region(branch));
-    const Values accessed = rebuild(builder, source, node, operands).results;
     std::vector<Value> results, zeros;
-    for (u32 i = 0; i < accessed.size(); ++i) {
-      results.push_back(accessed[i]);
-      zeros.push_back(builder.zero(types[i]));
-    }
-    builder.add(Op::yield, results);
-    builder.region = outer;
+    builder.inside(builder.add_region(branch), [&] {
+      for (const Value value : rebuild(builder, source, node, operands).results) results.push_back(value);
+      builder.add(Op::yield, results);
+    });
+    for (const Type type : types) zeros.push_back(builder.zero(type));
     builder.terminate(builder.add_region(branch), Op::yield, zeros);
     map(node.results, branch.results);
   }
 
-  std::vector<u32> first_field_;
+  std::vector<u32> first_field_;  // by aggregate: where its fields start in `fields_`
   std::vector<Value> fields_;
 };
 

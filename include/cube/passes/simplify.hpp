@@ -1,18 +1,17 @@
-// The rules by which one op on values becomes a constant, one of its operands, or something simpler.
+// Peephole rules that replace one op by a constant, by one of its operands, or by simpler ops.
 #pragma once
 
 #include <cube/ir/builder.hpp>
 #include <cube/ir/evaluate.hpp>
-#include <utility>
 
 namespace cube::ir {
 
-/// Each rule gives the bits that running the op would. So no integer identity is applied to floats.
+/// Every rule is exact to the bit, so no integer identity is applied to floats.
 class Simplifier {
  public:
   explicit Simplifier(Builder& builder) : builder_(builder), function_(builder.function()) {}
 
-  /// What stands for `op` on these operands, or nothing if no rule applies. `type` is that of its result.
+  /// The replacement of `op` on these operands, or no value if no rule applies. `type` is that of its result.
   Value simplify(Op op, Span<Value> x, Type type) {
     if (const Value folded = evaluate_constants(op, x, type)) return folded;
     if (op == Op::select) return select(x[0], x[1], x[2]);
@@ -43,7 +42,7 @@ class Simplifier {
       bits[i] = function_.constant_bits(x[i]);
     }
     evaluate(op, {function_.type(x[0]).scalar, type.scalar, 1, &out, &bits[0], &bits[1], &bits[2]});
-    // Which NaN arithmetic gives is up to the device.
+    // The payload of a NaN that arithmetic produces depends on the device.
     const bool is_new_nan = is_float(type.scalar) && op != Op::bit_cast && evaluation::is_nan(type.scalar, out);
     return is_new_nan ? Value{} : builder_.constant(type, out);
   }

@@ -1,101 +1,111 @@
-// Turns variables into results of branches and values that loops carry.
+// Promotes variables to SSA values (mem2reg): they become results of branches and loop-carried values.
 #pragma once
 
 #include <cube/ir/rewriter.hpp>
-#include <cube/support/span.hpp>
 #include <utility>
 #include <vector>
 
 namespace cube::ir {
 
-class SlotPromoter final : public Rewriter {
+/// For each branch and loop, the slots from outside it that it stores to.
+class StoredSlots {
  public:
-  explicit SlotPromoter(const Function& function)
-      : Rewriter(function), changed_in_(function.region_count()), held_(function.value_count()) {
-    std::vector<u32> last_store(function.value_count()), entered(function.region_count());
-    u32 clock = 0;
-    find_changes(Function::body, clock, last_store, entered);
+  explicit StoredSlots(const Function& function)
+      : function_(function),
+        slots_(function.region_count()),
+        last_store_time_(function.value_count()),
+        entry_time_(function.region_count()) {
+    visit(Function::body);
   }
 
- private:
-  /// The slots from outside that a branch or loop stores to.
-  std::vector<Value>& changed_in(const Node& owner) { return changed_in_[owner.regions[0]]; }
+  Span<Value> in(const Node& owner) const { return slots_[owner.regions[0]]; }
 
-  void find_changes(RegionId region, u32& clock, std::vector<u32>& last_store, std::vector<u32>& entered) {
-    for (const NodeId id : source.region(region).nodes) {
-      const Node& node = source.node(id);
-      const u32 now = ++clock;
+ private:
+  void visit(RegionId region) {
+    for (const NodeId id : function_.region(region).nodes) {
+      const Node& node = function_.node(id);
+      const u32 now = ++clock_;
       for (const RegionId inner : node.regions) {
-        entered[inner] = now;
-        find_changes(inner, clock, last_store, entered);
+        entry_time_[inner] = now;
+        visit(inner);
       }
-      const Value slot = accessed_slot(source, node);
+      const Value slot = accessed_slot(function_, node);
       if (!slot || node.op != Op::store) continue;
-      // An owner that was entered before the slot's previous store knows of the slot, as do all around it.
-      const u32 previous = std::exchange(last_store[slot.id], now);
-      for (RegionId step = region; step != source.scope(slot) && entered[step] > previous;) {
-        const Node& owner = source.node(source.region(step).owner);
-        changed_in(owner).push_back(slot);
-        step = owner.parent;
+      // An owner that was entered before the slot's previous store has the slot already, as do all around it.
+      const u32 previous = std::exchange(last_store_time_[slot.id], now);
+      for (RegionId outer = region; outer != function_.scope(slot) && entry_time_[outer] > previous;) {
+        const Node& owner = function_.owner(outer);
+        slots_[owner.regions[0]].push_back(slot);
+        outer = owner.parent;
       }
     }
   }
 
+  const Function& function_;
+  std::vector<std::vector<Value>> slots_;  // by the owner's first region
+  std::vector<u32> last_store_time_, entry_time_;
+  u32 clock_ = 0;
+};
+
+class SlotPromoter final : public Rewriter {
+ public:
+  explicit SlotPromoter(const Function& function)
+      : Rewriter(function), stored_(function), current_(function.value_count()) {}
+
+ private:
   void rewrite(const Node& node) override {
     const Value slot = accessed_slot(source, node);
     if (node.op == Op::slot) {
-      held_[node.result().id] = builder.zero(source.type(node.result()).element());
+      current_[node.result().id] = builder.zero(source.type(node.result()).element());
     } else if (slot && node.op == Op::store) {
-      held_[slot.id] = mapped(node.operands[1]);
+      current_[slot.id] = mapped(node.operands[1]);
     } else if (slot) {
-      map(node.result(), held_[slot.id]);
+      map(node.result(), current_[slot.id]);
     } else if (!node.regions.empty()) {
       rewrite_owner(node);
-    } else if (is_terminator(node) && node.op != Op::exit) {
-      const Node& target = node.op == Op::yield ? source.node(source.region(node.parent).owner) : *loop_;
-      copy(node, with_held(mapped_operands(node), changed_in(target)));
+    } else if (is_jump(node.op)) {
+      std::vector<Value>& operands = mapped_operands(node);
+      append_current(operands, stored_.in(source.jump_target(node)));
+      copy(node, operands);
     } else {
       copy(node);
     }
   }
 
-  std::vector<Value>& with_held(std::vector<Value>& values, Span<Value> slots) const {
-    for (const Value slot : slots) values.push_back(held_[slot.id]);
-    return values;
-  }
-
-  /// The slots now hold the last so many of `values`.
-  void hold(Span<Value> slots, Values values) {
-    for (std::size_t i = 0; i < slots.size(); ++i) held_[slots[i].id] = values[values.size() - slots.size() + i];
-  }
-
+  /// The node gets one more result for each slot that it stores to, and a loop one more carried value.
   void rewrite_owner(const Node& node) {
-    const Span<Value> slots = changed_in(node);
-    std::vector<Type> types;
-    append_types(types, source, node.results);
+    const Span<Value> slots = stored_.in(node);
+    std::vector<Type> types = types_of(source, node.results);
     for (const Value slot : slots) types.push_back(source.type(slot).element());
     std::vector<Value> before;
-    with_held(before, slots);
+    append_current(before, slots);
 
-    const Node* const outer_loop = loop_;
-    if (is_loop(node.op)) loop_ = &node;
-    Node& made = builder.add(node.op, with_held(mapped_operands(node), is_loop(node.op) ? slots : Span<Value>()),
-                             node.attributes, types);
+    std::vector<Value>& operands = mapped_operands(node);
+    if (is_loop(node.op)) detail::append_range(operands, before);
+    Node& replacement = builder.add(node.op, operands, node.attributes, types);
     for (const RegionId region : node.regions) {
-      const RegionId twin = add_twin(made, region);
-      map(source.region(region).arguments, result.region(twin).arguments);
-      for (std::size_t i = 0; i < slots.size(); ++i) held_[slots[i].id] = before[i];
-      if (is_loop(node.op)) hold(slots, result.region(twin).arguments);
-      rewrite_into(twin, region);
+      const RegionId new_region = add_region_like(replacement, region);
+      const Values arguments = result.region(new_region).arguments;
+      map(source.region(region).arguments, arguments);
+      is_loop(node.op) ? assign_last(slots, arguments) : assign_last(slots, before);
+      rewrite_into(new_region, region);
     }
-    loop_ = outer_loop;
-    map(node.results, made.results);
-    hold(slots, made.results);
+    map(node.results, replacement.results);
+    assign_last(slots, replacement.results);
   }
 
-  std::vector<std::vector<Value>> changed_in_;
-  std::vector<Value> held_;
-  const Node* loop_ = nullptr;
+  void append_current(std::vector<Value>& values, Span<Value> slots) const {
+    for (const Value slot : slots) values.push_back(current_[slot.id]);
+  }
+
+  /// Assigns the last `slots.size()` of `values` to the slots.
+  template <class List>
+  void assign_last(Span<Value> slots, const List& values) {
+    for (std::size_t i = 0; i < slots.size(); ++i) current_[slots[i].id] = values[values.size() - slots.size() + i];
+  }
+
+  const StoredSlots stored_;
+  std::vector<Value> current_;  // by slot: the value that it holds where the builder is
 };
 
 /// Afterwards there are no slots.

@@ -2,70 +2,76 @@
 #pragma once
 
 #include <concepts>
-#include <cube/core/types.hpp>
+#include <cstdint>
 #include <cube/support/span.hpp>
 #include <string>
 #include <string_view>
-#include <vector>
+#include <type_traits>
 
 namespace cube::detail {
 
-/// A string or an integer. It only refers to a string, so it belongs in an argument list.
-class Piece {
+/// One part of a text: a string or an integer. It does not own a string, so it belongs in an argument list.
+class TextPart {
  public:
-  Piece(const char* string) : data_(string), value_(std::char_traits<char>::length(string)) {}
-  Piece(std::string_view string) : data_(string.empty() ? "" : string.data()), value_(string.size()) {}
-  Piece(const std::string& string) : data_(string.data()), value_(string.size()) {}
+  TextPart(const char* string) : data_(string), value_(std::char_traits<char>::length(string)) {}
+  TextPart(std::string_view string) : data_(string.empty() ? "" : string.data()), value_(string.size()) {}
+  TextPart(const std::string& string) : data_(string.data()), value_(string.size()) {}
   template <std::integral T>
-  Piece(T number) : value_(static_cast<u64>(number)), has_sign_(std::is_signed_v<T>) {}
+  TextPart(T number) : value_(static_cast<std::uint64_t>(number)), has_sign_(std::is_signed_v<T>) {}
 
   void append_to(std::string& out) const {
     if (data_ != nullptr) {
       out.append(data_, value_);
     } else {
-      out += has_sign_ ? std::to_string(static_cast<i64>(value_)) : std::to_string(value_);
+      out += has_sign_ ? std::to_string(static_cast<std::int64_t>(value_)) : std::to_string(value_);
     }
   }
 
  private:
-  const char* data_ = nullptr;
-  u64 value_;
+  const char* data_ = nullptr;  // null for an integer
+  std::uint64_t value_;         // the string's length, or the integer
   bool has_sign_ = false;
 };
 
-using Pieces = Span<Piece>;
+using TextParts = Span<TextPart>;
 
-inline void append(std::string& out, Pieces pieces) {
-  for (const Piece& piece : pieces) piece.append_to(out);
+// TRANSITIONAL: these go once nothing uses them.
+using Piece = TextPart;
+using Pieces = TextParts;
+
+inline void append(std::string& out, TextParts parts) {
+  for (const TextPart& part : parts) part.append_to(out);
 }
 
-inline std::string text(Pieces pieces) {
+inline std::string text(TextParts parts) {
   std::string out;
-  append(out, pieces);
+  append(out, parts);
   return out;
 }
 
 /// Appends one more item to a list that is separated by commas.
-inline void append_item(std::string& list, Pieces item) {
+inline void append_item(std::string& list, TextParts item) {
   if (!list.empty()) list += ", ";
   append(list, item);
 }
 
-inline std::string list_text(Span<u64> numbers) {
+/// As in "[2, 3]".
+inline std::string list_text(Span<std::uint64_t> numbers) {
   std::string list;
-  for (const u64 number : numbers) append_item(list, {number});
+  for (const std::uint64_t number : numbers) append_item(list, {number});
   return text({"[", list, "]"});
 }
 
-inline std::string hex_text(u64 bits, u32 digits) {
+/// The lowest `digits` hexadecimal digits, without a prefix.
+inline std::string hex_text(std::uint64_t bits, std::size_t digits) {
   std::string out(digits, '0');
-  for (u32 i = digits; i-- > 0; bits >>= 4) out[i] = "0123456789abcdef"[bits & 15];
+  for (std::size_t i = digits; i-- > 0; bits >>= 4) out[i] = "0123456789abcdef"[bits & 15];
   return out;
 }
 
 inline char lower_case(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
 
-/// `raw` as a C string literal. Whatever it holds stays text.
+/// `raw` as a C string literal. Quotes and control characters are escaped, so it is safe in generated code.
 inline std::string quote(std::string_view raw) {
   std::string out = "\"";
   for (const char c : raw) {

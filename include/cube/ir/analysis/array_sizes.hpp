@@ -27,12 +27,12 @@ inline u64 shared_alignment(const Function& function) {
   return alignment;
 }
 
-/// Once the shared arrays have been laid out, which lets some of them overlap.
+/// The shared memory of one cube. It needs the arrays to be laid out, since that lets some of them overlap.
 inline u64 shared_bytes(const Function& function) {
   u64 end = 0;
   for (const Node& node : function.nodes()) {
-    const u64 own = node.op == Op::shared_array ? node.get<ArrayAttributes>().offset + array_bytes(function, node) : 0;
-    end = own > end ? own : end;
+    if (node.op == Op::shared_array)
+      end = std::max(end, node.get<ArrayAttributes>().offset + array_bytes(function, node));
   }
   return end;
 }

@@ -1,4 +1,4 @@
-// How much work a function is for a target's compiler.
+// Estimates how long the target's compiler takes for a function.
 #pragma once
 
 #include <algorithm>
@@ -14,8 +14,7 @@ struct CompileCost {
     CompileCost cost;
     for (const Node& node : function.nodes()) {
       cost.ops += node.op != Op::constant;
-      const bool is_guard = node.op == Op::guard || node.op == Op::guard_nonzero;
-      cost.checks += node.op == Op::report || (is_guard && mode_of(function, node) != Bounds::unchecked);
+      cost.checks += node.op == Op::report || (is_guard(node.op) && mode_of(function, node) != Bounds::unchecked);
       cost.branches += !node.regions.empty();
     }
     return cost;

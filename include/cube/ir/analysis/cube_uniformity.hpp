@@ -1,142 +1,143 @@
-// Finds the values that are the same for all the units of a cube, and the places that they all reach together.
+// Divergence analysis within a cube: finds the nodes that all its units reach together.
 #pragma once
 
+#include <algorithm>
 #include <cube/ir/function.hpp>
 #include <cube/ir/reflection.hpp>
-#include <cube/support/span.hpp>
-#include <utility>
 #include <vector>
 
 namespace cube::ir {
 
-/// For a function without slots. It assumes the best of every value, and weakens that until nothing changes.
+/// For a function without slots. It starts from the optimistic answer, and weakens that to a fixed point.
 ///
 /// A load from one address gives all units one value, since a write between two of their loads would be a data race.
-/// So what a cube passes around through shared memory is uniform, as the result of `cube_sum` is.
+/// So a value that a cube broadcasts through shared memory, such as the result of `cube_sum`, is uniform.
 class CubeUniformity {
  public:
   explicit CubeUniformity(const Function& function)
       : function_(function),
-        varies_(function.value_count()),
-        continued_(function.value_count()),
-        facts_(function.node_count()) {
+        varying_(function.value_count()),
+        first_continued_(function.value_count()),
+        flags_(function.node_count()) {
     do {
-      has_changed_ = has_lost_units_ = false;
-      Round none;
-      visit(Function::body, none, false);
+      has_changed_ = false;
+      has_divergent_exit_ = false;
+      Iteration outside_loops;
+      visit(Function::body, outside_loops, false);
     } while (has_changed_);
   }
 
   /// Whether units may take different arms of a branch, or have different bounds in a counted loop.
-  bool parts_units(const Node& owner) const { return has(owner, parted); }
+  bool has_varying_operands(const Node& owner) const { return has(owner, varying_operands); }
   /// Whether some units may leave a loop before others.
-  bool is_left_apart(const Node& loop) const { return has(loop, parted | breaks_apart); }
-  /// Whether some units may go on to a loop's next round before others.
-  bool is_continued_apart(const Node& loop) const { return has(loop, continues_apart); }
-  /// Whether all the units that have not exited reach the node, or none does.
-  bool is_reached_together(const Node& node) const { return !has(node, apart); }
-  /// Whether, besides, no unit has exited by then.
-  bool is_reached_by_all(const Node& node) const { return !has(node, apart | after_exits); }
+  bool has_divergent_end(const Node& loop) const { return has(loop, varying_operands | divergent_break); }
+  /// Whether some units may go on to a loop's next iteration before others.
+  bool has_divergent_continue(const Node& loop) const { return has(loop, divergent_continue); }
+  /// Whether either all the units that have not exited reach the node, or none does.
+  bool is_reached_together(const Node& node) const { return !has(node, under_divergence); }
+  /// Whether the same holds, and no unit has exited by then.
+  bool is_reached_by_all(const Node& node) const { return !has(node, under_divergence | after_divergent_exit); }
 
  private:
-  static constexpr u8 parted = 1, breaks_apart = 2, continues_apart = 4, loses_units = 8, apart = 16, after_exits = 32;
-
-  /// A round of the nearest loop.
-  struct Round {
-    const Node* loop = nullptr;
-    bool begins_apart = false;
-    bool is_skipped = false;  // Some units may have gone on to the next round.
+  enum Flag : u8 {
+    varying_operands = 1,
+    divergent_break = 2,
+    divergent_continue = 4,
+    divergent_exit = 8,  // of a loop: one lies in it or before it
+    under_divergence = 16,
+    after_divergent_exit = 32,
   };
 
-  bool has(const Node& node, u8 facts) const { return (facts_[node.id] & facts) != 0; }
-  void note(const Node& node, u8 fact, bool holds) {
-    if (!holds || has(node, fact)) return;
-    facts_[node.id] |= fact;
+  /// The state of an iteration of the innermost loop.
+  struct Iteration {
+    bool starts_diverged = false;
+    bool is_after_divergent_continue = false;
+  };
+
+  bool has(const Node& node, u8 flags) const { return (flags_[node.id] & flags) != 0; }
+  void set_if(bool condition, const Node& node, Flag flag) {
+    if (!condition || has(node, flag)) return;
+    flags_[node.id] |= flag;
     has_changed_ = true;
   }
 
-  bool varies(Value value) const { return varies_[value.id] != 0; }
-  void weaken(Value value, bool to_varying) {
-    if (to_varying && std::exchange(varies_[value.id], 1) == 0) has_changed_ = true;
-  }
+  bool varies(Value value) const { return varying_.contains(value.id); }
+  void vary_if(bool condition, Value value) { has_changed_ |= condition && varying_.insert(value.id); }
 
-  /// `is_parted` says whether a branch between here and the round's loop parts units.
-  void visit(RegionId region, Round& round, bool is_parted) {
+  /// `has_diverged` says whether a divergent branch lies between the region and the innermost loop around it.
+  void visit(RegionId region, Iteration& iteration, bool has_diverged) {
     for (const NodeId id : function_.region(region).nodes) {
       const Node& node = function_.node(id);
-      const bool is_apart_in_round = is_parted || round.is_skipped;
-      note(node, apart, round.begins_apart || is_apart_in_round);
-      note(node, after_exits, has_lost_units_);
+      const bool has_diverged_in_iteration = has_diverged || iteration.is_after_divergent_continue;
+      set_if(iteration.starts_diverged || has_diverged_in_iteration, node, under_divergence);
+      set_if(has_divergent_exit_, node, after_divergent_exit);
       for (std::size_t i = 0; !node.regions.empty() && i < info(node.op).fixed_operands(); ++i)
-        note(node, parted, varies(node.operands[i]));
+        set_if(varies(node.operands[i]), node, varying_operands);
       if (is_loop(node.op)) {
         visit_loop(node);
       } else if (!node.regions.empty()) {
-        for (const RegionId arm : node.regions) visit(arm, round, is_parted || parts_units(node));
+        for (const RegionId arm : node.regions) visit(arm, iteration, has_diverged || has_varying_operands(node));
       } else if (node.op == Op::yield) {
-        const Node& owner = function_.node(function_.region(region).owner);
-        for (u32 i = 0; i < owner.results.size(); ++i)
-          weaken(owner.results[i], parts_units(owner) || varies(node.operands[i]));
-      } else if (node.op == Op::break_ || node.op == Op::continue_) {
-        visit_jump(node, *round.loop, is_apart_in_round);
-        round.is_skipped |= node.op == Op::continue_ && is_parted;
+        const Node& branch = function_.owner(region);
+        for (u32 i = 0; i < branch.results.size(); ++i)
+          vary_if(has_varying_operands(branch) || varies(node.operands[i]), branch.results[i]);
+      } else if (is_loop_jump(node.op)) {
+        visit_loop_jump(node, has_diverged_in_iteration);
+        iteration.is_after_divergent_continue |= node.op == Op::continue_ && has_diverged;
       } else if (node.op == Op::exit) {
-        has_lost_units_ |= has(node, apart);
+        has_divergent_exit_ |= has(node, under_divergence);
       } else {
-        for (u32 i = 0; i < node.results.size(); ++i) weaken(node.results[i], !gives_uniform(node));
+        for (const Value result : node.results) vary_if(!is_result_uniform(node), result);
       }
     }
   }
 
   void visit_loop(const Node& loop) {
     const Values carried = carried_arguments(function_, loop);
-    for (u32 i = 0; i < carried.size(); ++i) weaken(carried[i], varies(loop.operands[bound_count(loop.op) + i]));
-    if (loop.op == Op::for_)
-      weaken(function_.region(loop.regions[0]).arguments[0], varies(loop.operands[0]) || varies(loop.operands[2]));
-    // An exit late in one round comes before all of the next.
-    has_lost_units_ |= has(loop, loses_units);
-    Round round{&loop, has(loop, apart) || is_left_apart(loop)};
-    visit(loop.regions[0], round, false);
-    note(loop, loses_units, has_lost_units_);
+    for (u32 i = 0; i < carried.size(); ++i) vary_if(varies(loop.operands[bound_count(loop.op) + i]), carried[i]);
+    if (loop.op == Op::for_) vary_if(varies(loop.operands[0]) || varies(loop.operands[2]), counter_of(function_, loop));
+    // An exit late in one iteration comes before all of the next.
+    has_divergent_exit_ |= has(loop, divergent_exit);
+    Iteration iteration{.starts_diverged = has(loop, under_divergence) || has_divergent_end(loop)};
+    visit(loop.regions[0], iteration, false);
+    set_if(has_divergent_exit_, loop, divergent_exit);
     for (u32 i = 0; i < carried.size(); ++i)
-      weaken(loop.results[i], is_left_apart(loop) || (loop.op == Op::for_ && varies(carried[i])));
+      vary_if(has_divergent_end(loop) || (loop.op == Op::for_ && varies(carried[i])), loop.results[i]);
   }
 
-  void visit_jump(const Node& jump, const Node& loop, bool is_apart) {
-    note(loop, jump.op == Op::break_ ? breaks_apart : continues_apart, is_apart);
+  void visit_loop_jump(const Node& jump, bool has_diverged) {
+    const Node& loop = function_.jump_target(jump);
+    set_if(has_diverged, loop, jump.op == Op::break_ ? divergent_break : divergent_continue);
     for (u32 i = 0; i < jump.operands.size(); ++i) {
-      const Value given = jump.operands[i], carried = carried_arguments(function_, loop)[i];
+      const Value passed = jump.operands[i], carried = carried_arguments(function_, loop)[i];
       if (jump.op == Op::break_) {
-        weaken(loop.results[i], varies(given));
+        vary_if(varies(passed), loop.results[i]);
         continue;
       }
-      Value& first = continued_[carried.id];
-      if (!first) first = given;
-      weaken(carried, varies(given) || (has(loop, continues_apart) && given != first));
+      Value& first = first_continued_[carried.id];
+      if (!first) first = passed;
+      vary_if(varies(passed) || (has_divergent_continue(loop) && passed != first), carried);
     }
   }
 
-  bool gives_uniform(const Node& node) const {
+  bool is_result_uniform(const Node& node) const {
     if (node.op == Op::shared_array || node.op == Op::sync_cube_any) return true;
     if (node.op == Op::shuffle) return !varies(node.operands[1]);
     if (!is_pure(node) || node.op == Op::assembly || node.op == Op::unit_index) return false;
-    // A plane's vote on a uniform condition has one outcome, whichever of its units are there.
+    // Whether a ballot on a uniform condition is zero does not depend on which units of the plane are active.
     if ((node.op == Op::equal || node.op == Op::not_equal) && function_.is_constant(node.operands[1], 0)) {
       const Node& votes = function_.definition(node.operands[0]);
       if (votes.op == Op::ballot) return !varies(votes.operands[1]);
     }
-    for (const Value operand : node.operands) {
-      if (varies(operand)) return false;
-    }
-    return true;
+    return std::ranges::none_of(node.operands, [&](Value operand) { return varies(operand); });
   }
 
   const Function& function_;
-  std::vector<u8> varies_;
-  std::vector<Value> continued_;  // by carried value: what the loop's first `continue_` gives it
-  std::vector<u8> facts_;
+  IdSet varying_;
+  std::vector<Value> first_continued_;  // by carried value: what the loop's first `continue_` passes to it
+  std::vector<u8> flags_;               // by node
   bool has_changed_ = false;
-  bool has_lost_units_ = false;  // before the node that is being visited
+  bool has_divergent_exit_ = false;  // before the node that is being visited
 };
 
 }  // namespace cube::ir

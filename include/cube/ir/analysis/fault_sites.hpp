@@ -11,10 +11,10 @@ namespace cube::ir {
 enum class FaultKind : u8 {
   bounds,
   assertion,
-  finding,  ///< of the `check` device, or one of those that the other devices look for too
+  finding,  ///< a fault that the `check` device detects. The other devices detect some of those too.
 };
 
-/// What becomes of a guard. What masking cannot mend, such as a misaligned slice, is reported.
+/// The Bounds that apply to one guard. A fault that masking cannot repair, such as a misaligned slice, is reported.
 inline Bounds mode_of(const Function& function, const Node& guard) {
   const auto check = guard.get<CheckAttributes>();
   const Bounds mode = check.is_unchecked ? Bounds::unchecked : function.signature.options.bounds;
@@ -23,29 +23,31 @@ inline Bounds mode_of(const Function& function, const Node& guard) {
 
 struct FaultSite {
   SourceLocation location;
-  std::string subject;
+  std::string subject;  ///< the check's text: what is indexed, or a message
   Scalar index_type;
   FaultKind kind;
   bool is_unmaskable;
-  bool is_of_u64 = false;
+  bool is_index_narrowed = false;
   bool is_whole_message = false;
 
   /// Of a guard or a report.
   static FaultSite of(const Function& function, const Node& check) {
     const auto attributes = check.get<CheckAttributes>();
-    const bool is_unchecked = mode_of(function, check) == Bounds::unchecked;
-    const FaultKind of_report = attributes.is_assertion ? FaultKind::assertion
-                                : attributes.is_finding ? FaultKind::finding
-                                                        : FaultKind::bounds;
     return {check.location,
             function.texts[attributes.text],
             function.type(check.operands[1]).scalar,
-            check.op == Op::report ? of_report
-            : is_unchecked         ? FaultKind::finding
-                                   : FaultKind::bounds,
+            kind_of(function, check),
             attributes.is_unmaskable,
             attributes.is_index_narrowed,
             check.op == Op::guard_nonzero || attributes.is_whole_message};
+  }
+
+  static FaultKind kind_of(const Function& function, const Node& check) {
+    if (is_guard(check.op))
+      return mode_of(function, check) == Bounds::unchecked ? FaultKind::finding : FaultKind::bounds;
+    const auto report = check.get<CheckAttributes>();
+    if (report.is_assertion) return FaultKind::assertion;
+    return report.is_finding ? FaultKind::finding : FaultKind::bounds;
   }
 
   std::string describe(const std::string& kernel, u64 index_bits, u64 size) const {
@@ -54,13 +56,13 @@ struct FaultSite {
       return detail::text({prefix, "an assertion failed", subject.empty() ? "" : ": ", subject});
     if (is_whole_message) return prefix + subject;
     const auto index =
-        detail::Number::from_bits(is_of_u64 ? Scalar::u64 : index_type, canonical(index_type, index_bits));
+        detail::Number::from_bits(is_index_narrowed ? Scalar::u64 : index_type, canonical(index_type, index_bits));
     if (is_unmaskable) {
-      const std::size_t gap = subject.rfind("{}");
-      std::string rest = subject.substr(gap + 2);
+      const std::size_t placeholder = subject.rfind("{}");
+      std::string rest = subject.substr(placeholder + 2);
       if (const std::size_t place = rest.find("{size}"); place != std::string::npos)
         rest.replace(place, std::strlen("{size}"), detail::text({size}));
-      return detail::text({prefix, subject.substr(0, gap), index.to_text(), rest});
+      return detail::text({prefix, subject.substr(0, placeholder), index.to_text(), rest});
     }
     return detail::text({prefix, "index ", index.to_text(), " is out of bounds for ", subject, ", of size ", size,
                          ". Guard the access, as in if_(i < size, ...)",

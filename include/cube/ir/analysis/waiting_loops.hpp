@@ -3,7 +3,6 @@
 
 #include <cube/ir/function.hpp>
 #include <cube/ir/reflection.hpp>
-#include <vector>
 
 namespace cube::ir {
 
@@ -11,12 +10,10 @@ namespace cube::ir {
 /// planes in turns must let the others run from time to time in such a loop. The function may be lowered or not.
 class WaitingLoops {
  public:
-  explicit WaitingLoops(const Function& function) : may_wait_(function.node_count()) {
-    visit(function, Function::body);
-  }
+  explicit WaitingLoops(const Function& function) : loops_(function.node_count()) { visit(function, Function::body); }
 
   /// False for a node that is not a loop.
-  bool contains(const Node& node) const { return may_wait_[node.id] != 0; }
+  bool contains(const Node& node) const { return loops_.contains(node.id); }
 
  private:
   /// What a region holds, at any depth. The breaks of an inner loop do not count.
@@ -33,7 +30,7 @@ class WaitingLoops {
       all.exits |= node.op == Op::exit;
       for (const RegionId inner : node.regions) {
         const Contents inside = visit(function, inner);
-        if (is_loop(node.op)) may_wait_[id] = inside.polls && !runs_to_its_count(node, inside);
+        if (is_loop(node.op) && inside.polls && !runs_to_its_count(node, inside)) loops_.insert(id);
         all.polls |= inside.polls;
         all.breaks |= inside.breaks && !is_loop(node.op);
         all.exits |= inside.exits;
@@ -47,7 +44,7 @@ class WaitingLoops {
     return !body.exits && (loop.op == Op::for_ ? !body.breaks : loop.get<LoopAttributes>().is_counted);
   }
 
-  std::vector<u8> may_wait_;  // by node
+  IdSet loops_;
 };
 
 }  // namespace cube::ir

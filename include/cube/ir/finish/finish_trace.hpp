@@ -9,7 +9,7 @@
 
 namespace cube::ir {
 
-/// Afterwards the only reads left are those that the kernel's author would say happen.
+/// Afterwards a read or a division runs, and so can fail, only on the paths where its result may be used.
 inline Function finish_trace(const Function& raw) {
   Function function = forward_variables(raw);
   function = remove_dead_code(function);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cube/ir/rewriter.hpp>
-#include <cube/support/span.hpp>
 #include <vector>
 
 namespace cube::ir {
@@ -10,30 +9,30 @@ namespace cube::ir {
 class VariableForwarder final : public Rewriter {
  public:
   explicit VariableForwarder(const Function& function)
-      : Rewriter(function), stays_(function.value_count()), held_(function.value_count()) {
+      : Rewriter(function), stored_elsewhere_(function.value_count()), current_(function.value_count()) {
     for (const Node& node : source.nodes()) {
       const Value slot = accessed_slot(source, node);
-      if (slot && node.op == Op::store && node.parent != source.scope(slot)) stays_[slot.id] = 1;
+      if (slot && node.op == Op::store && node.parent != source.scope(slot)) stored_elsewhere_.insert(slot.id);
     }
   }
 
  private:
   void rewrite(const Node& node) override {
     const Value slot = node.op == Op::slot ? node.result() : accessed_slot(source, node);
-    if (!slot || stays_[slot.id] != 0) {
+    if (!slot || stored_elsewhere_.contains(slot.id)) {
       copy(node);
     } else if (node.op == Op::store) {
-      held_[slot.id] = mapped(node.operands[1]);
+      current_[slot.id] = mapped(node.operands[1]);
     } else if (node.op == Op::load) {
-      map(node.result(), held_[slot.id] ? held_[slot.id] : builder.zero(source.type(node.result())));
+      map(node.result(), current_[slot.id] ? current_[slot.id] : builder.zero(source.type(node.result())));
     }
   }
 
-  std::vector<u8> stays_;
-  std::vector<Value> held_;
+  IdSet stored_elsewhere_;      // the slots that a nested region stores to
+  std::vector<Value> current_;  // by slot: the value that was stored last
 };
 
-/// Afterwards a read that passed through a helper's parameter is tied directly to its uses.
+/// It connects a read that was passed as a helper's parameter directly to its uses, so that it can be dropped or sunk.
 inline Function forward_variables(const Function& function) { return VariableForwarder(function).run(); }
 
 }  // namespace cube::ir

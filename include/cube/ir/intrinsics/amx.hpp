@@ -1,9 +1,9 @@
-// What the op `amx_multiply` computes: a 32 by 32 block of f32 sums, from bf16 operands that are laid out for AMX.
+// The meaning of the op `amx_multiply`: it adds a product of bf16 operands to a 32 by 32 block of f32 accumulators.
 //
-// One unit does it all, from memory to memory. A word holds two neighbours along k, and a step takes 16 such pairs.
-//   sums  [row][column]
-//   a     [step][row][pair]
-//   b     [step][pair][column], in two halves of 16 columns, whose rows are a fixed number of words apart
+// One unit runs the op, from memory to memory. A word holds two neighbours along k, and a step takes 16 such pairs.
+//   accumulators  [row][column]
+//   a             [step][row][pair]
+//   b             [step][pair][column], in two halves of 16 columns, whose rows are a fixed number of words apart
 #pragma once
 
 #include <bit>
@@ -21,9 +21,9 @@ using Sums = f32[side][side];
 struct Step {
   u32 a[side][pairs], b[pairs][side];
 
-  /// As Intel's manual defines TDPBF16PS: the even and the odd products are summed apart, and subnormal numbers are
-  /// zero.
-  void add_to(Sums& sums) const {
+  /// As Intel's manual defines TDPBF16PS: the even and the odd products are summed separately, and subnormal numbers
+  /// are flushed to zero.
+  void add_to(Sums& accumulators) const {
     const auto flushed = [](f32 x) { return x > -0x1p-126F && x < 0x1p-126F ? x * 0 : x; };
     const auto half = [&](u32 word, u32 k) { return flushed(std::bit_cast<f32>(word >> 16 * k << 16)); };
     for (u32 row = 0; row < side; ++row) {
@@ -32,7 +32,7 @@ struct Step {
         for (u32 k = 0; k < depth; ++k)
           parts[k % 2] =
               flushed(__builtin_fmaf(half(a[row][k / 2], k % 2), half(b[k / 2][column], k % 2), parts[k % 2]));
-        sums[row][column] = flushed(flushed(sums[row][column]) + flushed(parts[0] + parts[1]));
+        accumulators[row][column] = flushed(flushed(accumulators[row][column]) + flushed(parts[0] + parts[1]));
       }
     }
   }

@@ -13,8 +13,13 @@ namespace cube::ir {
 /// The instructions that this file describes run on 32 lanes, so only a target with planes of that size has them.
 inline constexpr u32 mma_lanes = 32;
 
-/// A matrix's part in `sum += a * b`.
-enum class Role : u8 { a, b, sum };
+/// A matrix's role in `accumulator += a * b`.
+enum class Role : u8 {
+  a,
+  b,
+  accumulator,
+  sum = accumulator,  // TRANSITIONAL
+};
 
 struct Position {
   u32 row = 0, column = 0;
@@ -23,8 +28,8 @@ struct Position {
   bool operator==(const Position&) const = default;
 };
 
-/// How the units of a plane share out the matrix of one instruction. Each bit of a unit's number, and of the number of
-/// an element within the unit, moves the position by a step of its own.
+/// The fragment layout of one matrix: which lane holds which element. It is linear, so each bit of the lane's index,
+/// and each bit of the element's index within the lane, adds a fixed step to the position.
 struct LaneTable {
   u32 rows, columns;
   Position by_lane[5], by_element[4];
@@ -39,7 +44,7 @@ struct LaneTable {
 };
 
 // clang-format off
-/// By the role, and for a factor by the size of its elements: 1, 2 or 4 bytes.
+/// Indexed by the role, and for `a` and `b` then by the size of its elements: 1, 2 or 4 bytes.
 inline constexpr LaneTable lane_tables[] = {
     {16, 32, {{0, 4}, {0, 8}, {1, 0}, {2, 0}, {4, 0}}, {{0, 1}, {0, 2}, {8, 0}, {0, 16}}},
     {16, 16, {{0, 2}, {0, 4}, {1, 0}, {2, 0}, {4, 0}}, {{0, 1}, {8, 0}, {0, 8}}},
@@ -52,20 +57,20 @@ inline constexpr LaneTable lane_tables[] = {
 // clang-format on
 
 constexpr const LaneTable& lane_table(Role role, Scalar type) {
-  return lane_tables[3 * static_cast<u32>(role) + (role == Role::sum ? 0 : bytes_of(type) / 2)];
+  return lane_tables[3 * static_cast<u32>(role) + (role == Role::accumulator ? 0 : bytes_of(type) / 2)];
 }
 
-constexpr Scalar sum_type(Scalar factor) { return is_float(factor) ? Scalar::f32 : Scalar::i32; }
+constexpr Scalar sum_type(Scalar operand) { return is_float(operand) ? Scalar::f32 : Scalar::i32; }
 
 /// Four planes multiply together in a `group_mma`, each for 16 rows.
 inline constexpr u32 group_units = 4 * mma_lanes, group_rows = 64;
-/// What one instruction takes of each row of `a` and each column of `b`.
+/// The k of one instruction, in bytes.
 inline constexpr u32 depth_bytes = 32;
 
 /// A tile in shared memory is cut into panels whose rows take `swizzle` bytes: 32, 64 or 128. This permutes the 16-byte
 /// chunks of each row, so that those of one column in 8 rows lie in different banks.
 constexpr u32 swizzled(u32 offset, u32 swizzle) { return offset ^ (offset >> 3 & (swizzle - 16)); }
-/// The hardware swizzles addresses and not offsets, so a tile starts where the pattern does.
+/// The hardware swizzles addresses and not offsets, so a tile must be aligned to the period of the pattern.
 inline constexpr u32 tile_alignment = 1024;
 
 inline constexpr u32 max_map_rank = 5, max_tensor_maps = 16, tensor_map_bytes = 128;
@@ -74,11 +79,11 @@ inline constexpr u32 max_tile_corner = 0x7fff0000;
 
 inline constexpr u64 multiprocessor_registers = 65536;
 
-/// What each unit begins with, in a kernel that limits its registers or moves them between its planes. If it grows
-/// them, ptxas allots no more than the largest number that it names.
+/// The registers that each unit starts with, in a kernel that limits them or that uses setmaxnreg. If the kernel grows
+/// its registers, ptxas allots no more than the largest count that any setmaxnreg names.
 inline u64 initial_registers(const Function& function) {
   const u64 units = detail::volume(function.signature.geometry.units);
-  const u64 most = units > 256 ? multiprocessor_registers / detail::round_up(units, group_units) / 8 * 8 : 248;
+  const u64 available = units > 256 ? multiprocessor_registers / detail::round_up(units, group_units) / 8 * 8 : 248;
   u64 largest = 0;
   bool grows = false;
   for (const Node& node : function.nodes()) {
@@ -87,7 +92,7 @@ inline u64 initial_registers(const Function& function) {
     largest = std::max<u64>(largest, registers.count);
     grows |= registers.grows;
   }
-  return std::min({most, u64{function.signature.max_registers}, grows ? largest : most});
+  return std::min({available, u64{function.signature.max_registers}, grows ? largest : available});
 }
 
 }  // namespace cube::ir

@@ -1,61 +1,74 @@
-// Finds the barriers that generated code checks, and the jumps and exits that may pass them by.
+// Decides which barriers the generated code checks, and finds the jumps and exits that may bypass them.
 #pragma once
 
 #include <algorithm>
 #include <cube/ir/analysis/cube_uniformity.hpp>
 #include <cube/ir/analysis/effects.hpp>
-#include <cube/support/span.hpp>
+#include <cube/ir/analysis/waiting_loops.hpp>
 #include <vector>
 
 namespace cube::ir {
 
-/// The barriers of a cube-wide operation are always checked. A `sync_cube` is checked if the kernel's Bounds ask for
-/// checks, and if no vote can keep a plane from what another one is waiting for.
-class BarrierSurvey {
+/// The barriers of a cube-wide operation are always checked. A `sync_cube` is checked only if the kernel's Bounds ask
+/// for checks, and if planes wait for each other in no other way. A check votes at a barrier of its own, which could
+/// then deadlock.
+class BarrierAnalysis {
  public:
-  /// What a node or a region holds. A loop holds its own jumps, and the region around it does not.
-  struct Holds {
-    NodeId last_checked = 0;  ///< barrier, or 0
-    bool barrier = false, break_ = false, continue_ = false, exit = false;
-    bool poll = false;  ///< an op with which a loop may wait for another plane
+  /// What a node or a region holds, at any depth. A loop holds its own jumps, but the region around it does not.
+  struct Contents {
+    NodeId last_checked_barrier = 0;  ///< 0 if there is none
+    bool has_barrier = false, breaks = false, continues = false, exits = false;
 
-    bool checks() const { return last_checked != 0; }
-    bool jumps() const { return break_ || continue_; }
+    bool has_check() const { return last_checked_barrier != 0; }
+    bool jumps() const { return breaks || continues; }
+
+    void operator|=(Contents more) {
+      last_checked_barrier = std::max(last_checked_barrier, more.last_checked_barrier);
+      has_barrier |= more.has_barrier;
+      breaks |= more.breaks;
+      continues |= more.continues;
+      exits |= more.exits;
+    }
   };
 
-  explicit BarrierSurvey(const Function& function)
+  explicit BarrierAnalysis(const Function& function)
       : uniformity(function),
         function_(function),
         is_last_(find_last_nodes(function)),
-        is_checked_(function.node_count()),
+        checked_(function.node_count()),
         nodes_(function.node_count()),
         regions_(function.region_count()) {
-    for (const Node& node : function.nodes()) is_checked_[node.id] = node.op == Op::sync_cube;
-    survey(Function::body);
-    if (function.signature.options.bounds == Bounds::unchecked || has_other_waits_) drop_checks(false);
+    const bool checks_all = function.signature.options.bounds != Bounds::unchecked && !has_other_waits(function);
+    for (const Node& node : function.nodes()) {
+      if (checks_all ? node.op == Op::sync_cube : is_cube_wide(node)) checked_.insert(node.id);
+    }
+    find_contents(Function::body);
   }
 
-  /// Stops checking each `sync_cube` that units may pass by on their way to an exit, since a vote counts them as live.
-  void keep_exact_checks() { drop_checks(true); }
+  /// Stops checking each `sync_cube` that units may bypass on their way to an exit, since a vote counts them as live.
+  void drop_inexact_checks() {
+    drop_inexact_checks_in(Function::body, true);
+    find_contents(Function::body);
+  }
 
-  Holds of(const Node& node) const { return nodes_[node.id]; }
-  Holds of(RegionId region) const { return regions_[region]; }
+  Contents of(const Node& node) const { return nodes_[node.id]; }
+  Contents of(RegionId region) const { return regions_[region]; }
 
   /// Whether the node is a checked barrier that only some of the live units may reach.
   bool may_be_missed(const Node& node) const {
-    return is_checked_[node.id] != 0 && !uniformity.is_reached_together(node);
+    return checked_.contains(node.id) && !uniformity.is_reached_together(node);
   }
-  /// Whether a unit that is past the node does nothing more but end.
+  /// Whether nothing but the unit's exit follows the node.
   bool is_last(const Node& node) const { return is_last_[node.id] != 0; }
   /// Whether all the units that take an arm exit there, and none comes to a barrier first.
-  bool ends_units(RegionId arm) const {
-    return !of(arm).barrier && !of(arm).jumps() && function_.node(function_.region(arm).nodes.back()).op == Op::exit;
+  bool always_exits(RegionId arm) const {
+    return !of(arm).has_barrier && !of(arm).jumps() && function_.terminator(arm).op == Op::exit;
   }
 
   /// Whether a checked barrier lies between the end of `node` and the end of the region of `outer` that holds it.
   bool is_followed_by_check(const Node& node, const Node& outer) const {
-    for (const Node* step = &node; step != &outer; step = &function_.node(function_.region(step->parent).owner)) {
-      if (of(step->parent).last_checked > std::max(step->id, of(*step).last_checked)) return true;
+    for (const Node* inner = &node; inner != &outer; inner = &function_.owner(inner->parent)) {
+      if (of(inner->parent).last_checked_barrier > std::max(inner->id, of(*inner).last_checked_barrier)) return true;
     }
     return false;
   }
@@ -63,68 +76,54 @@ class BarrierSurvey {
   const CubeUniformity uniformity;
 
  private:
-  static Holds merged(Holds a, Holds b) {
-    return {std::max(a.last_checked, b.last_checked),
-            a.barrier || b.barrier,
-            a.break_ || b.break_,
-            a.continue_ || b.continue_,
-            a.exit || b.exit,
-            a.poll || b.poll};
+  /// Whether a plane may wait for another one anywhere but at a barrier of the whole cube.
+  static bool has_other_waits(const Function& function) {
+    const WaitingLoops waiting_loops(function);
+    return std::ranges::any_of(function.nodes(), [&](const Node& node) {
+      return node.op == Op::barrier_wait || node.op == Op::named_barrier || node.op == Op::set_registers ||
+             waiting_loops.contains(node);
+    });
   }
 
-  /// Whether a plane may wait at the node for another plane. A loop's counter may only limit such a wait.
-  static bool is_other_wait(const Node& node, Holds own) {
-    if (!is_loop(node.op))
-      return node.op == Op::barrier_wait || node.op == Op::named_barrier || node.op == Op::set_registers;
-    const bool breaks_early = own.break_ && !(node.op == Op::loop && node.get<LoopAttributes>().is_counted);
-    return own.poll && (breaks_early || own.exit);
-  }
-
-  Holds survey(RegionId region) {
-    Holds all;
+  Contents find_contents(RegionId region) {
+    Contents all;
     for (const NodeId id : function_.region(region).nodes) {
       const Node& node = function_.node(id);
-      Holds own{is_checked_[id] != 0 ? id : 0, node.op == Op::sync_cube,
-                node.op == Op::break_,         node.op == Op::continue_,
-                node.op == Op::exit,           is_atomic_read(node.op) || (node.op == Op::assembly && !is_pure(node))};
-      for (const RegionId inner : node.regions) own = merged(own, survey(inner));
+      Contents own{.last_checked_barrier = checked_.contains(id) ? id : 0,
+                   .has_barrier = node.op == Op::sync_cube,
+                   .breaks = node.op == Op::break_,
+                   .continues = node.op == Op::continue_,
+                   .exits = node.op == Op::exit};
+      for (const RegionId inner : node.regions) own |= find_contents(inner);
       nodes_[id] = own;
-      has_other_waits_ |= is_other_wait(node, own);
-      if (is_loop(node.op)) own.break_ = own.continue_ = false;
-      all = merged(all, own);
+      if (is_loop(node.op)) own.breaks = own.continues = false;
+      all |= own;
     }
     return regions_[region] = all;
   }
 
-  void drop_checks(bool keeps_exact) {
-    drop_checks_in(Function::body, keeps_exact);
-    survey(Function::body);
-  }
-
-  void drop_checks_in(RegionId region, bool keeps) {
+  void drop_inexact_checks_in(RegionId region, bool is_exact) {
     for (const NodeId id : function_.region(region).nodes) {
       const Node& node = function_.node(id);
-      if (!keeps && !is_cube_wide(node)) is_checked_[id] = 0;
+      if (!is_exact && !is_cube_wide(node)) checked_.erase(id);
       for (const RegionId inner : node.regions) {
-        if (of(inner).checks()) drop_checks_in(inner, keeps && !may_be_passed_to_exit(node, inner));
+        if (of(inner).has_check()) drop_inexact_checks_in(inner, is_exact && !may_be_bypassed_to_exit(node, inner));
       }
     }
   }
 
-  /// Whether units that take another arm, or skip ahead in a loop, may or may not have work left after that.
-  bool may_be_passed_to_exit(const Node& owner, RegionId region) const {
-    if (is_loop(owner.op)) return uniformity.is_continued_apart(owner) && (is_last(owner) || of(owner).exit);
-    for (const RegionId other : owner.regions) {
-      if (other != region && !ends_units(other) && (is_last(owner) || of(other).exit))
-        return uniformity.parts_units(owner);
-    }
-    return false;
+  /// Whether units that take another arm, or that continue early in a loop, may or may not exit soon after.
+  bool may_be_bypassed_to_exit(const Node& owner, RegionId region) const {
+    if (is_loop(owner.op)) return uniformity.has_divergent_continue(owner) && (is_last(owner) || of(owner).exits);
+    return uniformity.has_varying_operands(owner) && std::ranges::any_of(owner.regions, [&](RegionId other) {
+             return other != region && !always_exits(other) && (is_last(owner) || of(other).exits);
+           });
   }
 
   const Function& function_;
-  std::vector<u8> is_last_, is_checked_;  // by node
-  std::vector<Holds> nodes_, regions_;
-  bool has_other_waits_ = false;
+  std::vector<u8> is_last_;  // by node
+  IdSet checked_;
+  std::vector<Contents> nodes_, regions_;
 };
 
 }  // namespace cube::ir

@@ -14,17 +14,14 @@ class BoundsChecker final : public Rewriter {
  private:
   void rewrite(const Node& node) override {
     if (node.op == Op::guard_nonzero) return check_nonzero(node);
-    if (node.op != Op::guard) {
-      copy(node);
-      return;
-    }
+    if (node.op != Op::guard) return keep(node);
     const Value guarded = mapped(node.operands[0]), index = mapped(node.operands[1]), size = mapped(node.operands[2]);
     const Bounds mode = mode_of(source, node);
     map(node.result(), guarded);
     if (mode == Bounds::unchecked) return;
     const Value in_bounds = builder.in_range(index, size);
     if (mode == Bounds::report) builder.add(Op::report, {in_bounds, index, size}, node.attributes);
-    if (mode == Bounds::report && source.signature.is_for_processor()) return;
+    if (mode == Bounds::report && source.capabilities().stops_at_first_failure) return;
     // A guarded value needs no mask: the ops that give one are already zero, or do nothing, out of range.
     if (result.type(guarded).is_address()) map(node.result(), restrict_to(guarded, in_bounds));
   }
@@ -35,13 +32,13 @@ class BoundsChecker final : public Rewriter {
     const Bounds mode = mode_of(source, node);
     map(node.result(), guarded);
     if (mode == Bounds::unchecked) return;
-    const Node& made = result.definition(divisor);
-    const Value lanes = made.op == Op::splat ? made.operands[0] : divisor;
-    const Value is_valid = builder.value(Op::not_equal, {lanes, builder.zero(result.type(lanes))});
+    const Node& definition = result.definition(divisor);
+    const Value tested = definition.op == Op::splat ? definition.operands[0] : divisor;
+    const Value is_valid = builder.value(Op::not_equal, {tested, builder.zero(result.type(tested))});
     if (mode == Bounds::report) builder.report(builder.all_lanes(is_valid), {.text = node.get<CheckAttributes>().text});
-    // A GPU goes on after a failure, and an arbitrary quotient could keep a loop running for minutes. A reciprocal
-    // gives zero by itself.
-    const bool is_harmless = source.signature.is_for_processor() ||
+    // Where a unit goes on after a failure, an arbitrary quotient could keep a loop running for minutes. A division
+    // by a reciprocal gives zero by itself.
+    const bool is_harmless = source.capabilities().stops_at_first_failure ||
                              invariant_divisor(source, source.definition(node.operands[0])) != nullptr;
     if (guarded == divisor || (mode == Bounds::report && is_harmless)) return;
     map(node.result(),

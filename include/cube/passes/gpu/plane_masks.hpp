@@ -1,8 +1,8 @@
-// Works out, from the structured control flow, which units of a plane are at each plane operation.
+// Computes the active mask of each plane operation from the structured control flow.
 //
-// A GPU does not say: __activemask() gives the units that happen to run together, not those that reach the same point.
-// So the kernel keeps track itself, with a ballot wherever units may part or some may have left. Where the uniformity
-// analysis shows that neither can happen, the mask stays what it was, which in a cube of whole planes is a constant.
+// A GPU cannot tell: __activemask() gives the units that happen to run together, not those that reach the same point.
+// So the kernel keeps track itself, with a ballot wherever units may diverge or some may have exited. Where the
+// uniformity analysis rules out both, the mask stays what it was, which in a cube of whole planes is a constant.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +13,6 @@
 #include <cube/passes/common_subexpressions.hpp>
 #include <cube/passes/fold.hpp>
 #include <cube/passes/slots_to_ssa.hpp>
-#include <cube/support/span.hpp>
 #include <utility>
 #include <vector>
 
@@ -22,224 +21,221 @@ namespace cube::ir {
 class MaskDeriver final : public Rewriter {
  public:
   explicit MaskDeriver(const Function& function)
-      : Rewriter(function), uniformity_(function), effects_(find_effects(function)), facts_(function.node_count()) {
-    survey(Function::body);
+      : Rewriter(function), uniformity_(function), effects_(find_effects(function)), contents_(function.node_count()) {
+    find_contents(Function::body);
     mask_ = initial_mask();
   }
 
  private:
-  struct Facts {
-    bool asks = false;   // It holds a plane_mask.
-    bool exits = false;  // It holds an exit,
-    bool thins = false;  // which only some of the units that enter it may take.
+  /// What a node is or holds, at any depth.
+  struct Contents {
+    bool uses_mask = false;
+    bool exits = false;
+    bool exits_divergently = false;  // Only some of the units that enter the node may exit.
+
+    void operator|=(Contents more) {
+      uses_mask |= more.uses_mask;
+      exits |= more.exits;
+      exits_divergently |= more.exits_divergently;
+    }
   };
 
-  /// A loop whose units may leave it or skip ahead at different times. All of them come back to its head, where
-  /// they vote on who goes on. What it carries is kept in slots.
+  /// The slots of a loop whose units may break or continue at different times. Every jump goes to the loop's head,
+  /// where the units vote on which of them run another iteration.
   struct VotingLoop {
     std::vector<Value> carried;
-    Value goes_on, has_jumped;
-    bool is_gathering = false;  // A jump only leaves the branch that is being gathered.
+    Value is_running, has_jumped;
+    bool defers_jumps = false;  // The builder is in a block of `rewrite_with_deferred_jumps`.
   };
 
-  Facts survey(RegionId region) {
-    Facts all;
+  Contents find_contents(RegionId region) {
+    Contents all;
     for (const NodeId id : source.region(region).nodes) {
       const Node& node = source.node(id);
-      Facts own{.asks = node.op == Op::plane_mask,
-                .exits = node.op == Op::exit || node.op == Op::exit_if_failed,
-                .thins = node.op == Op::exit_if_failed};
-      for (const RegionId inner : node.regions) merge(own, survey(inner));
-      own.thins |= own.exits && !node.regions.empty() && uniformity_.parts_units(node);
-      if (own.asks && (node.op == Op::plane_mask || is_loop(node.op))) {
-        horizon_ = std::max(horizon_, is_loop(node.op) ? source.region(node.regions[0]).nodes.back() : id);
-      }
-      merge(all, facts_[id] = own);
+      Contents& own = contents_[id];
+      own = {.uses_mask = node.op == Op::plane_mask,
+             .exits = node.op == Op::exit || node.op == Op::exit_if_failed,
+             .exits_divergently = node.op == Op::exit_if_failed};
+      for (const RegionId inner : node.regions) own |= find_contents(inner);
+      own.exits_divergently |= own.exits && !node.regions.empty() && uniformity_.parts_units(node);
+      if (own.uses_mask && (node.op == Op::plane_mask || is_loop(node.op)))
+        last_mask_use_ = std::max(last_mask_use_, last_node_in(node));
+      all |= own;
     }
     return all;
   }
 
-  static void merge(Facts& into, Facts more) {
-    into = {into.asks || more.asks, into.exits || more.exits, into.thins || more.thins};
+  NodeId last_node_in(const Node& node) const {
+    return node.regions.empty() ? node.id : source.terminator(node.regions.back()).id;
+  }
+  bool jumps(NodeId id) const { return (effects_[id] & effect::jumps) != 0; }
+  bool uses_mask(RegionId region) const {
+    return std::ranges::any_of(source.region(region).nodes, [&](NodeId id) { return contents_[id].uses_mask; });
   }
 
-  Value number(u64 bits) { return builder.constant(source.mask_type(), bits); }
-  Value truth(bool holds) { return builder.constant(boolean, holds); }
   Value ballot(Value mask, Value condition) { return builder.value(Op::ballot, {mask, condition}); }
-  Value slot(Type type) { return builder.value(Op::slot, type.pointer_in(Space::slot)); }
-  Value load(Value from) { return builder.value(Op::load, {from}); }
-  void store(Value to, Value value) { builder.add(Op::store, {to, value}); }
 
+  /// Only the last plane of a cube can be partial.
   Value initial_mask() {
-    const Dim3& units = source.signature.geometry.units;
-    const u64 count = detail::volume(units), in_last = count % source.plane_dim();
-    if (in_last == 0) return number(source.full_mask());
-    const Value partial = number(first_units(in_last));
-    if (count == in_last) return partial;
+    const u64 units = detail::volume(source.signature.geometry.units);
+    const auto in_last_plane = static_cast<u32>(units % source.plane_dim());
+    const Value full = builder.constant(source.mask_type(), source.full_mask());
+    if (in_last_plane == 0) return full;
+    const Value partial = builder.constant(source.mask_type(), first_units(in_last_plane));
+    if (units == in_last_plane) return partial;
     const Value position = builder.unit_position();
-    return builder.value(Op::select,
-                         {builder.value(Op::less, {position, builder.constant(result.type(position), count - in_last)}),
-                          number(source.full_mask()), partial});
+    const Value is_full = binary(Op::less, position, builder.constant(result.type(position), units - in_last_plane));
+    return builder.value(Op::select, {is_full, full, partial});
   }
 
   void rewrite(const Node& node) override {
-    const Facts facts = facts_[node.id];
-    const bool jumps = (effects_[node.id] & effect::jumps) != 0 && loop_ != nullptr;
-    const Value before = mask_;
+    const Contents contents = contents_[node.id];
+    const bool leaves_voting_loop = jumps(node.id) && loop_ != nullptr;
     if (node.op == Op::plane_mask) return map(node.result(), mask_);
-    if (jumps && node.regions.empty()) return jump(node);
+    if (leaves_voting_loop && node.regions.empty()) return rewrite_jump(node);
 
     if (is_loop(node.op)) {
-      rewrite_loop(node, facts.asks && (uniformity_.parts_units(node) || facts.thins));
-      mask_ = before;
+      rewrite_loop(node);
     } else if (node.regions.empty()) {
       copy(node);
-    } else if (before && jumps && !is_plain_guard(node)) {
-      return gather(node);
+    } else if (mask_ && leaves_voting_loop && !is_conditional_jump(node)) {
+      return rewrite_with_deferred_jumps(node);
     } else {
       rewrite_branch(node);
     }
     // Units that have exited are not waited for, and do not vote.
-    if (mask_ && facts.thins && is_asked_after(node)) mask_ = ballot(mask_, truth(true));
+    if (mask_ && contents.exits_divergently && last_node_in(node) < last_mask_use_)
+      mask_ = ballot(mask_, bool_constant(true));
   }
 
-  bool is_asked_after(const Node& node) const {
-    const NodeId last = node.regions.empty() ? node.id : source.region(node.regions.back()).nodes.back();
-    return last < horizon_;
+  /// Whether it is an `if` whose condition alone says which units go on after it: each arm either never jumps, or never
+  /// reaches its end.
+  bool is_conditional_jump(const Node& branch) const {
+    const auto may_jump_or_yield = [&](RegionId arm) {
+      return source.yields(arm) && std::ranges::any_of(source.region(arm).nodes, [&](NodeId id) { return jumps(id); });
+    };
+    return branch.op == Op::if_ && std::ranges::none_of(branch.regions, may_jump_or_yield);
   }
 
-  bool yields(RegionId arm) const { return source.node(source.region(arm).nodes.back()).op == Op::yield; }
-
-  /// An `if` whose own condition says who goes on after it: each arm either never jumps, or never reaches its end.
-  bool is_plain_guard(const Node& branch) const {
-    for (const RegionId arm : branch.regions) {
-      for (const NodeId id : source.region(arm).nodes) {
-        if (yields(arm) && (effects_[id] & effect::jumps) != 0) return false;
-      }
-    }
-    return branch.op == Op::if_;
-  }
-
-  bool asks(RegionId region) const {
-    for (const NodeId id : source.region(region).nodes) {
-      if (facts_[id].asks) return true;
-    }
-    return false;
-  }
-
-  Value takes(const Node& branch, RegionId arm) {
-    return takes_arm(builder, source, branch, mapped(branch.operands[0]), arm);
-  }
-
-  /// Where nothing asks for the mask there is none, and nothing is added.
+  /// An arm gets a mask only if something uses it: the arm itself, or what follows if the other arm jumps.
   void rewrite_branch(const Node& node) {
     const Value before = mask_;
-    const bool parts = uniformity_.parts_units(node);
-    const bool sheds = before && parts && node.op == Op::if_ && (effects_[node.id] & effect::jumps) != 0 &&
-                       loop_ != nullptr && yields(node.regions[0]) != yields(node.regions[1]);
-    std::vector<Value> masks;
+    const bool diverges = uniformity_.parts_units(node);
+    const bool loses_units = before && diverges && node.op == Op::if_ && jumps(node.id) && loop_ != nullptr &&
+                             source.yields(node.regions[0]) != source.yields(node.regions[1]);
+    std::vector<Value> arm_masks;
     Value after = before;
     for (const RegionId arm : node.regions) {
-      const bool remains = sheds && yields(arm);
-      masks.push_back(!asks(arm) && !remains ? Value{} : parts ? ballot(before, takes(node, arm)) : before);
-      if (remains) after = masks.back();
+      const bool remains = loses_units && source.yields(arm);
+      Value mask;
+      if (uses_mask(arm) || remains) mask = diverges ? ballot(before, takes_arm(node, arm)) : before;
+      if (remains) after = mask;
+      arm_masks.push_back(uses_mask(arm) ? mask : Value{});
     }
-    Node& made = rebuild(builder, source, node, mapped_operands(node));
-    map(node.results, made.results);
-    for (std::size_t i = 0; i < masks.size(); ++i) {
-      mask_ = asks(node.regions[i]) ? masks[i] : Value{};
-      rewrite_into(add_twin(made, node.regions[i]), node.regions[i]);
+    Node& replacement = rebuild(builder, source, node, mapped_operands(node));
+    map(node.results, replacement.results);
+    for (std::size_t i = 0; i < arm_masks.size(); ++i) {
+      mask_ = arm_masks[i];
+      rewrite_into(add_region_like(replacement, node.regions[i]), node.regions[i]);
     }
     mask_ = after;
   }
 
-  /// A unit that jumps from deep inside a branch must still tell the others so. The branch is put into a loop that
-  /// runs once, and a jump breaks that; behind it all units vote, and then those that jumped go their way.
-  void gather(const Node& node) {
+  /// A unit that jumps from deep inside a branch must still take part in the ballot after it. So the branch goes into
+  /// a block, and a jump only leaves that. Behind the block all units vote, and then those that jumped complete the
+  /// jump.
+  void rewrite_with_deferred_jumps(const Node& branch) {
     const Value before = mask_;
-    std::vector<Value> results;
-    for (u32 i = 0; i < node.results.size(); ++i) results.push_back(slot(source.type(node.results[i])));
-    const RegionId outer = std::exchange(builder.region, builder.add_region(builder.add(Op::loop, {})));
-    const bool was_gathering = std::exchange(loop_->is_gathering, true);
-    rewrite_branch(node);
-    for (u32 i = 0; i < node.results.size(); ++i) store(results[i], mapped(node.results[i]));
-    builder.add(Op::break_, {});
-    loop_->is_gathering = was_gathering;
-    builder.region = outer;
+    const std::vector<Value> results = make_slots(branch.results);
+    const bool is_nested = std::exchange(loop_->defers_jumps, true);
+    add_block([&] {
+      rewrite_branch(branch);
+      for (u32 i = 0; i < results.size(); ++i) store(results[i], mapped(branch.results[i]));
+    });
+    loop_->defers_jumps = is_nested;
 
-    const Value stays = builder.value(Op::bit_not, {load(loop_->has_jumped)});
+    const Value stays = logical_not(load(loop_->has_jumped));
     mask_ = ballot(before, stays);
-    unless(stays, was_gathering ? Op::break_ : Op::continue_);
-    for (u32 i = 0; i < node.results.size(); ++i) map(node.results[i], load(results[i]));
+    jump_unless(stays, is_nested ? Op::break_ : Op::continue_);
+    for (u32 i = 0; i < results.size(); ++i) map(branch.results[i], load(results[i]));
   }
 
-  void unless(Value condition, Op terminator) {
-    Node& branch = builder.add(Op::if_, {builder.value(Op::bit_not, {condition})});
-    builder.terminate(builder.add_region(branch), terminator);
-    builder.terminate(builder.add_region(branch), Op::yield);
+  void jump_unless(Value condition, Op jump) {
+    add_if(logical_not(condition), [&] { builder.add(jump, {}); });
   }
 
-  void jump(const Node& node) {
-    for (std::size_t i = 0; i < node.operands.size(); ++i) store(loop_->carried[i], mapped(node.operands[i]));
-    if (node.op == Op::break_) store(loop_->goes_on, truth(false));
-    store(loop_->has_jumped, truth(true));
-    builder.add(loop_->is_gathering ? Op::break_ : Op::continue_, {});
+  void rewrite_jump(const Node& jump) {
+    for (std::size_t i = 0; i < jump.operands.size(); ++i) store(loop_->carried[i], mapped(jump.operands[i]));
+    if (jump.op == Op::break_) store(loop_->is_running, bool_constant(false));
+    store(loop_->has_jumped, bool_constant(true));
+    builder.add(loop_->defers_jumps ? Op::break_ : Op::continue_, {});
   }
 
-  void rewrite_loop(const Node& node, bool votes) {
+  void rewrite_loop(const Node& node) {
+    const Contents contents = contents_[node.id];
+    const bool votes = contents.uses_mask && (uniformity_.parts_units(node) || contents.exits_divergently);
     VotingLoop loop;
     VotingLoop* const outer = std::exchange(loop_, votes ? &loop : nullptr);
-    if (!facts_[node.id].asks) mask_ = {};
-    votes ? rewrite_voting_loop(node) : static_cast<void>(copy(node));
+    const Value before = std::exchange(mask_, contents.uses_mask ? mask_ : Value{});
+    votes ? rewrite_voting_loop(node) : keep(node);
+    mask_ = before;
     loop_ = outer;
   }
 
-  void rewrite_voting_loop(const Node& node) {
-    const std::vector<Value> x = mapped_operands(node);
-    const auto initialized = [&](Value value) {
-      const Value made = slot(result.type(value));
-      store(made, value);
-      return made;
-    };
-    for (std::size_t i = bound_count(node.op); i < x.size(); ++i) loop_->carried.push_back(initialized(x[i]));
-    const bool is_counted = node.op == Op::for_;
-    const Value counter = is_counted ? initialized(x[0]) : Value{}, mask = initialized(mask_);
-    loop_->goes_on = initialized(
-        !is_counted
-            ? truth(true)
-            : builder.value(Op::bit_and, {builder.value(Op::less, {x[0], x[1]}),
-                                          builder.value(Op::not_equal, {x[2], builder.zero(result.type(x[2]))})}));
+  Value slot_holding(Value value) {
+    const Value slot = make_slot(result.type(value));
+    store(slot, value);
+    return slot;
+  }
 
-    const RegionId outer = std::exchange(
-        builder.region,
-        builder.add_region(builder.add(Op::loop, {}, LoopAttributes{.unroll = node.get<LoopAttributes>().unroll})));
-    loop_->has_jumped = slot(boolean);
-    store(mask, mask_ = ballot(load(mask), load(loop_->goes_on)));
-    unless(load(loop_->goes_on), Op::break_);
+  void rewrite_voting_loop(const Node& node) {
+    const std::vector<Value> operands = mapped_operands(node);
+    for (std::size_t i = bound_count(node.op); i < operands.size(); ++i)
+      loop_->carried.push_back(slot_holding(operands[i]));
+    const bool is_counted = node.op == Op::for_;
+    const Value counter = is_counted ? slot_holding(operands[0]) : Value{}, mask = slot_holding(mask_);
+    Value runs = bool_constant(true);
     if (is_counted) {
-      const Value i = load(counter);
-      const Scalar type = result.type(i).scalar, natural = unsigned_type(type);
-      const Value left = builder.value(Op::sub, {builder.cast(x[1], natural), builder.cast(i, natural)});
-      store(loop_->goes_on, builder.value(Op::less, {x[2], left}));
-      store(counter, builder.value(Op::add, {i, builder.cast(x[2], type)}));
-      map(source.region(node.regions[0]).arguments[0], i);
+      const Value begin = operands[0], end = operands[1], step = operands[2];
+      const Value has_range = binary(Op::less, begin, end);
+      runs = binary(Op::bit_and, has_range, binary(Op::not_equal, step, builder.zero(result.type(step))));
     }
-    for (u32 i = 0; i < node.results.size(); ++i) map(carried_arguments(source, node)[i], load(loop_->carried[i]));
-    rewrite_region(node.regions[0]);
-    builder.region = outer;
+    loop_->is_running = slot_holding(runs);
+
+    Node& loop = builder.add(Op::loop, {}, LoopAttributes{.unroll = node.get<LoopAttributes>().unroll});
+    builder.inside(builder.add_region(loop), [&] {
+      loop_->has_jumped = make_slot(boolean);
+      const Value is_running = load(loop_->is_running);
+      mask_ = ballot(load(mask), is_running);
+      store(mask, mask_);
+      jump_unless(is_running, Op::break_);
+      if (is_counted) map(counter_of(source, node), advance(counter, operands[1], operands[2]));
+      for (u32 i = 0; i < node.results.size(); ++i) map(carried_arguments(source, node)[i], load(loop_->carried[i]));
+      rewrite_region(node.regions[0]);
+    });
     for (u32 i = 0; i < node.results.size(); ++i) map(node.results[i], load(loop_->carried[i]));
+  }
+
+  /// Steps the counter in a slot, notes whether another iteration follows, and returns the counter's old value.
+  Value advance(Value counter, Value end, Value step) {
+    const Value i = load(counter);
+    const Scalar type = result.type(i).scalar, step_type = unsigned_type(type);
+    const Value remaining = builder.value(Op::sub, {builder.cast(end, step_type), builder.cast(i, step_type)});
+    store(loop_->is_running, binary(Op::less, step, remaining));
+    store(counter, binary(Op::add, i, builder.cast(step, type)));
+    return i;
   }
 
   Uniformity uniformity_;
   std::vector<u8> effects_;
-  std::vector<Facts> facts_;
-  NodeId horizon_ = 0;  // Nothing asks for the mask once control has passed this node.
-  Value mask_;          // of the units that are where the builder is
-  VotingLoop* loop_ = nullptr;
+  std::vector<Contents> contents_;  // by node
+  NodeId last_mask_use_ = 0;        // Nothing uses the mask once control has passed this node.
+  Value mask_;                      // where the builder is, unless nothing uses it there
+  VotingLoop* loop_ = nullptr;      // the innermost loop, if it votes
 };
 
 inline bool has_plane_mask(const Function& function) {
-  return !function.signature.is_for_processor() && contains(function, Op::plane_mask);
+  return !function.capabilities().runs_in_lockstep && contains(function, Op::plane_mask);
 }
 
 /// Afterwards there is no plane_mask, and where a plane is known to be full only the code for that case is left.

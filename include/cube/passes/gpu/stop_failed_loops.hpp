@@ -11,18 +11,19 @@ class FailedLoopStopper final : public Rewriter {
 
  private:
   void rewrite_region(RegionId region) override {
-    const NodeId owner = source.region(region).owner;
-    if (owner != no_id && source.node(owner).op == Op::loop) builder.add(Op::exit_if_failed, {});
+    if (region != Function::body && source.owner(region).op == Op::loop) builder.add(Op::exit_if_failed, {});
     Rewriter::rewrite_region(region);
   }
 };
 
 inline bool has_loops_that_may_fail(const Function& function) {
-  return !function.signature.is_for_processor() && contains(function, Op::report) && contains(function, Op::loop);
+  return !function.capabilities().stops_at_first_failure && contains(function, Op::report) &&
+         contains(function, Op::loop);
 }
 
-/// A failed read gives zero and is told only when the unit ends. So without this, a search for a non-zero element would
-/// run off the end for ever, and so would a loop that waits for the unit that failed. A counted loop ends by itself.
+/// A failed read gives zero and is reported only when the unit ends. So without this, a search for a non-zero element
+/// would run off the end forever, and so would a loop that waits for the unit that failed. A counted loop ends by
+/// itself.
 inline Function stop_failed_loops(const Function& function) { return FailedLoopStopper(function).run(); }
 
 }  // namespace cube::ir

@@ -4,7 +4,6 @@
 #include <cube/ir/rewriter.hpp>
 #include <cube/passes/narrowing/widths.hpp>
 #include <cube/passes/simplify.hpp>
-#include <cube/support/span.hpp>
 #include <vector>
 
 namespace cube::ir {
@@ -24,14 +23,14 @@ class IndexNarrower final : public Rewriter {
 
   Value low_bits(Value old) { return builder.cast(mapped(old), halved(source.type(old)).scalar); }
 
-  /// The value in as few bits as it is computed in: 64, or 32 with the sign that extends it.
+  /// The value in the width that it is computed in. If that is 32 bits, the type is signed if it must be sign-extended.
   /// It looks through casts, so that later passes still see a launch's number in a divisor.
   Value exact(Value old) {
     while (narrowing::is_64_bit_index(source.type(old)) && narrowing::is_integer_cast(source, source.definition(old)))
       old = source.definition(old).operands[0];
-    const Value now = mapped(old);
-    if (result.type(now) == source.type(old)) return now;
-    return builder.cast(now, widths.is_sign_extended(old) ? Scalar::i32 : Scalar::u32);
+    const Value replacement = mapped(old);
+    if (result.type(replacement) == source.type(old)) return replacement;
+    return builder.cast(replacement, widths.is_sign_extended(old) ? Scalar::i32 : Scalar::u32);
   }
 
   Value all_bits(Value old) { return builder.cast(exact(old), source.type(old).scalar); }
@@ -48,14 +47,20 @@ class IndexNarrower final : public Rewriter {
     std::vector<Value> operands;
     for (const Value old : node.operands) {
       const bool is_lane = (node.op == Op::extract || node.op == Op::insert) && operands.size() == 1;
-      const bool is_capped = !is_wide && narrowing::is_distant_bound(source, node, old);
-      operands.push_back(is_lane ? exact(old) : is_capped ? highest_word() : operand(old, is_wide));
+      const bool is_mask = node.op == Op::shuffle && operands.empty();
+      if (is_lane) {
+        operands.push_back(exact(old));
+      } else if (!is_wide && narrowing::is_unreachable_bound(source, node, old)) {
+        operands.push_back(max_u32());
+      } else {
+        operands.push_back(operand(old, is_wide || is_mask));
+      }
     }
-    if (is_wide) return static_cast<void>(copy(node, operands));
-    map(node.result(), narrowed(node, operands));
+    if (!is_wide) return map(node.result(), narrowed(node, operands));
+    copy(node, operands);
   }
 
-  Value highest_word() { return builder.constant(builder.index_type(), highest(Scalar::u32)); }
+  Value max_u32() { return index_constant(highest(Scalar::u32)); }
 
   Value narrowed(const Node& node, Span<Value> operands) {
     const Type type = halved(source.type(node.result()));
@@ -65,34 +70,29 @@ class IndexNarrower final : public Rewriter {
     return simpler ? simpler : builder.value(node.op, type, operands, node.attributes);
   }
 
-  /// Only its message has these two numbers. A size that needs more bits belongs to no memory of this launch.
+  /// A report's index and size only go into its message. The size is clamped to 32 bits, since no memory of a narrow
+  /// launch is larger.
   void rewrite_report(const Node& node) {
     const auto shortest = [&](Value old) {
       const bool is_small = source.is_constant(old) && source.constant_bits(old) <= highest(Scalar::u32) &&
                             narrowing::is_64_bit_index(source.type(old));
-      const Value now = is_small ? builder.cast(mapped(old), Scalar::u32) : exact(old);
-      return result.type(now).bytes() == 8 ? all_bits(old) : now;
+      const Value replacement = is_small ? builder.cast(mapped(old), Scalar::u32) : exact(old);
+      return result.type(replacement).bytes() == 8 ? all_bits(old) : replacement;
     };
     const Value index = shortest(node.operands[1]);
     Value size = shortest(node.operands[2]);
-    if (result.type(size).bytes() == 8)
-      size = builder.value(Op::min, {size, builder.cast(highest_word(), Scalar::u64)});
-    Node& made = copy(node, {mapped(node.operands[0]), index, builder.cast(size, Scalar::u32)});
+    if (result.type(size).bytes() == 8) size = builder.value(Op::min, {size, builder.cast(max_u32(), Scalar::u64)});
+    Node& report = copy(node, {mapped(node.operands[0]), index, builder.cast(size, Scalar::u32)});
     if (source.type(node.operands[1]).scalar == Scalar::u64)
-      made.attributes.set(&CheckAttributes::is_index_narrowed, true);
+      report.attributes.set(&CheckAttributes::is_index_narrowed, true);
   }
 
   void rewrite_jump(const Node& jump) {
     std::vector<Value> operands;
-    RegionId region = jump.parent;
-    while (!jump.operands.empty() && jump.op != Op::yield && !is_loop(owner_of(region).op))
-      region = owner_of(region).parent;
     for (u32 i = 0; i < jump.operands.size(); ++i)
-      operands.push_back(operand(jump.operands[i], widths.is_wide(owner_of(region).results[i])));
+      operands.push_back(operand(jump.operands[i], widths.is_wide(source.jump_target(jump).results[i])));
     builder.add(jump.op, operands);
   }
-
-  const Node& owner_of(RegionId region) const { return source.node(source.region(region).owner); }
 
   void rewrite_owner(const Node& node) {
     const std::size_t fixed = info(node.op).fixed_operands();
@@ -102,11 +102,9 @@ class IndexNarrower final : public Rewriter {
       const bool is_wide = i < fixed ? widths.is_wide(node) : widths.is_wide(node.results[i - fixed]);
       operands.push_back(operand(node.operands[i], is_wide));
     }
-    for (u32 i = 0; i < node.results.size(); ++i) {
-      const Type type = source.type(node.results[i]);
-      types.push_back(widths.is_wide(node.results[i]) ? type : halved(type));
-    }
-    stand_in(node, builder.add(node.op, operands, node.attributes, types));
+    for (const Value value : node.results)
+      types.push_back(widths.is_wide(value) ? source.type(value) : halved(source.type(value)));
+    replace(node, builder.add(node.op, operands, node.attributes, types));
   }
 
   Simplifier simplifier_;

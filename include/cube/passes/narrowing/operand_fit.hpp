@@ -33,7 +33,7 @@ inline std::optional<Fit> operand_fit(const Function& function, const Node& node
 }
 
 /// Whether an operand is a bound, such as the largest size, that no number of 32 bits reaches.
-inline bool is_distant_bound(const Function& function, const Node& node, Value operand) {
+inline bool is_unreachable_bound(const Function& function, const Node& node, Value operand) {
   return (node.op == Op::less || node.op == Op::min) && function.type(operand).scalar == Scalar::u64 &&
          function.is_constant(operand) && static_cast<i64>(function.constant_bits(operand)) > i64{0xffffffff};
 }

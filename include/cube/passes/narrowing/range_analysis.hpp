@@ -1,10 +1,9 @@
-// Follows a kernel's branches and loops to write the program that bounds its integers, given a launch's numbers.
+// Walks a kernel's control flow to build the range program, which bounds its integers given the numbers of a launch.
 #pragma once
 
 #include <cube/ir/reflection.hpp>
 #include <cube/passes/narrowing/operand_fit.hpp>
 #include <cube/passes/narrowing/value_terms.hpp>
-#include <cube/support/span.hpp>
 #include <vector>
 
 namespace cube::ir::narrowing {
@@ -21,9 +20,9 @@ class RangeAnalysis {
   }
 
   const std::vector<Term>& terms() const { return terms_.terms(); }
-  /// Of a scalar integer that is not a constant.
+  /// The term of a scalar integer that is not a constant.
   TermId term_of(Value value) const { return values_.defined(value); }
-  /// Of all the operands of a node that has an `operand_fit`.
+  /// The union of the ranges of the 64-bit operands, for a node that has an `operand_fit`.
   TermId operands_of(const Node& node) const { return operands_[node.id]; }
   /// The size of each buffer that is reinterpreted, in elements of the new type.
   const std::vector<TermId>& reinterpreted_sizes() const { return reinterpreted_sizes_; }
@@ -43,12 +42,12 @@ class RangeAnalysis {
   TermId all_operands(const Node& node) {
     const u32 depth = info(node.op).rule == Rule::test ? 0 : ValueTerms::max_depth;
     TermId all = no_id;
-    bool has_distant_bound = false;
+    bool has_unreachable_bound = false;
     for (std::size_t i = 0; i < info(node.op).fixed_operands(); ++i) {
       const Value operand = node.operands[i];
       if (!is_64_bit_index(function_.type(operand))) continue;
-      if (is_distant_bound(function_, node, operand)) {
-        has_distant_bound = true;
+      if (is_unreachable_bound(function_, node, operand)) {
+        has_unreachable_bound = true;
       } else if (node.op == Op::for_ && i == 2) {  // A step has no sign, even where the counter has one.
         all = terms_.either(
             all, terms_.apply(Op::saturating_sub, Scalar::u64, values_.term(operand, depth), terms_.number(0)));
@@ -56,8 +55,8 @@ class RangeAnalysis {
         all = terms_.either(all, values_.term(operand, depth));
       }
     }
-    if (!has_distant_bound) return all;
-    // The highest u32 will stand in for the bound, so the other operand must lie below that.
+    if (!has_unreachable_bound) return all;
+    // The highest u32 will replace the bound, so the other operand must lie below that.
     const TermId largest = terms_.number(Range::of(Scalar::u32).high);
     return all == no_id
                ? terms_.fixed(Range::of(Scalar::u64))
@@ -68,19 +67,18 @@ class RangeAnalysis {
     for (const NodeId id : function_.region(region).nodes) {
       const Node& node = function_.node(id);
       if (operand_fit(function_, node)) operands_[id] = all_operands(node);
-      if (node.op == Op::reinterpret) note_reinterpretation(node);
+      if (node.op == Op::reinterpret) add_reinterpreted_size(node);
       if (is_loop(node.op)) {
         visit_loop(node);
       } else if (!node.regions.empty()) {
         visit_branch(node, loop);
       } else if (node.op == Op::yield) {
-        pass_on(node.operands, function_.node(function_.region(region).owner), true);
-      } else if (node.op == Op::break_ || node.op == Op::continue_) {
-        pass_on(node.operands, loop->node, node.op == Op::break_ || loop->node.op == Op::for_);
-        if (node.op == Op::continue_) carry(node, *loop);
+        add_incoming(node.operands, function_.owner(region), true);
+      } else if (is_loop_jump(node.op)) {
+        add_incoming(node.operands, loop->node, node.op == Op::break_ || loop->node.op == Op::for_);
+        if (node.op == Op::continue_) visit_continue(node, *loop);
       } else {
-        for (u32 i = 0; i < node.results.size(); ++i) {
-          const Value result = node.results[i];
+        for (const Value result : node.results) {
           if (is_index(result))
             values_.define(result,
                            node.results.size() == 1 ? values_.compute(node) : terms_.fixed(Range::of(scalar(result))));
@@ -89,7 +87,7 @@ class RangeAnalysis {
     }
   }
 
-  void note_reinterpretation(const Node& node) {
+  void add_reinterpreted_size(const Node& node) {
     const Node& root = function_.node(roots_[node.result().id]);
     if (root.op != Op::buffer) return;
     const TermId bytes = terms_.input(Op::buffer, root.get<ArgumentAttributes>(), {0, Range::of(Scalar::i64).high});
@@ -97,7 +95,7 @@ class RangeAnalysis {
         terms_.apply(Op::div, Scalar::u64, bytes, terms_.number(function_.type(node.result()).bytes())));
   }
 
-  void pass_on(Span<Value> values, const Node& owner, bool are_results) {
+  void add_incoming(Span<Value> values, const Node& owner, bool are_results) {
     for (u32 i = 0; i < owner.results.size(); ++i) {
       const Value result = owner.results[i];
       if (!is_index(result)) continue;
@@ -106,25 +104,22 @@ class RangeAnalysis {
     }
   }
 
-  /// A result that nothing gives is used only by code that no unit reaches.
+  /// A result without any incoming value is used only by unreachable code, so its range is empty.
   void finish_results(const Node& owner) {
-    for (u32 i = 0; i < owner.results.size(); ++i) {
-      if (term_of(owner.results[i]) == no_id) values_.define(owner.results[i], terms_.fixed({}));
+    for (const Value result : owner.results) {
+      if (term_of(result) == no_id) values_.define(result, terms_.fixed({}));
     }
   }
 
   void visit_branch(const Node& node, Loop* loop) {
-    const auto yields = [&](RegionId arm) {
-      return function_.node(function_.region(arm).nodes.back()).op == Op::yield;
-    };
     for (const RegionId arm : node.regions) {
       const ValueTerms::Scope scope(values_);
       if (node.op == Op::if_) values_.assume(node.operands[0], arm == node.regions[0]);
       visit(arm, loop);
     }
     finish_results(node);
-    if (node.op == Op::if_ && yields(node.regions[0]) != yields(node.regions[1]))
-      values_.assume(node.operands[0], yields(node.regions[0]));
+    if (node.op == Op::if_ && function_.yields(node.regions[0]) != function_.yields(node.regions[1]))
+      values_.assume(node.operands[0], function_.yields(node.regions[0]));
   }
 
   void visit_loop(const Node& node) {
@@ -132,7 +127,7 @@ class RangeAnalysis {
     const Span<Value> initial(node.operands.begin() + bound_count(node.op), carried.size());
     Loop loop{node, std::vector<TermId>(carried.size(), terms_.fixed({})),
               std::vector<TermId>(carried.size(), terms_.number(0))};
-    pass_on(initial, node, node.op == Op::for_);
+    add_incoming(initial, node, node.op == Op::for_);
     for (u32 i = 0; i < carried.size(); ++i) {
       if (is_index(carried[i]))
         values_.define(carried[i], terms_.carried(scalar(carried[i]), values_.term(initial[i])));
@@ -143,17 +138,18 @@ class RangeAnalysis {
     for (u32 i = 0; i < carried.size(); ++i) {
       if (!is_index(carried[i])) continue;
       const TermId id = term_of(carried[i]);
-      // A sum would grow without end in the evaluation, which does not count iterations.
-      const bool is_sum = trips != no_id && loop.steps[i] != no_id;
-      const TermId next = is_sum ? terms_.apply(Op::add, scalar(carried[i]), terms()[id].a,
-                                                terms_.apply(Op::mul, Scalar::i64, loop.steps[i], trips))
-                                 : loop.next[i];
+      // The evaluator does not count iterations, so it would widen an induction variable to its whole type.
+      // It is bounded by first + step * iterations instead.
+      const bool is_induction = trips != no_id && loop.steps[i] != no_id;
+      const TermId next = is_induction ? terms_.apply(Op::add, scalar(carried[i]), terms()[id].a,
+                                                      terms_.apply(Op::mul, Scalar::i64, loop.steps[i], trips))
+                                       : loop.next[i];
       terms_.set_next(id, next);
     }
     finish_results(node);
   }
 
-  void carry(const Node& jump, Loop& loop) {
+  void visit_continue(const Node& jump, Loop& loop) {
     const Values carried = carried_arguments(function_, loop.node);
     for (u32 i = 0; i < carried.size(); ++i) {
       if (!is_index(carried[i])) continue;

@@ -1,8 +1,10 @@
 // A small program that computes the ranges of a kernel's integers from the numbers of one launch.
 #pragma once
 
+#include <algorithm>
 #include <cube/passes/narrowing/range.hpp>
 #include <cube/support/span.hpp>
+#include <utility>
 #include <vector>
 
 namespace cube::ir::narrowing {
@@ -15,8 +17,8 @@ struct Term {
     fixed,    ///< `range`
     input,    ///< what `op` gives for parameter `a` and axis `b`, which lies in `range`; for `buffer`, its bytes
     op,       ///< `op` on `a` and `b`
-    hull,     ///< `a` or `b`
-    both,     ///< `a` and `b`, which bound one value
+    hull,     ///< the union of `a` and `b`
+    both,     ///< the intersection of `a` and `b`
     below,    ///< `a`, where it is at least `gap` below `b`
     above,    ///< `a`, where it is at least `gap` above `b`
     carried,  ///< by a loop: first `a`, and then `b`
@@ -46,10 +48,11 @@ class RangeEvaluator {
   /// The caller has put the ranges of the inputs into `ranges`, and this fills in the others.
   RangeEvaluator(Span<Term> terms, std::vector<Range>& ranges) : terms_(terms), ranges_(ranges) {}
 
-  /// With loops, the carried ranges grow until they hold, by ever larger steps, and then shrink to what that proves.
+  /// The ranges that loops carry are found by abstract interpretation: widening, by ever larger steps, up to a fixed
+  /// point, and then a few plain iterations that shrink them again.
   void run() {
     u32 round = 0;
-    while (grow(round)) ++round;
+    while (widen_all(round)) ++round;
     for (u32 k = 0; round != 0 && k < shrinking_rounds; ++k) {
       for (TermId id = 0; id < terms_.size(); ++id) compute(id);
     }
@@ -64,8 +67,8 @@ class RangeEvaluator {
     if (term.has_operands()) ranges_[id] = term.apply(ranges_[term.a], ranges_[term.b]);
   }
 
-  /// Gives whether another round is needed.
-  bool grow(u32 round) {
+  /// Returns whether another round is needed.
+  bool widen_all(u32 round) {
     bool has_grown = false;
     for (TermId id = 0; id < terms_.size(); ++id) {
       const Term& term = terms_[id];
@@ -125,22 +128,18 @@ struct Precondition {
       if (is_needed[id] != 0) kept.terms.push_back(all[id]);
     }
     for (Term& term : kept.terms) {
-      if (term.has_operands()) term.a = renumbered[term.a], term.b = renumbered[term.b];
+      if (!term.has_operands()) continue;
+      term.a = renumbered[term.a];
+      term.b = renumbered[term.b];
     }
-    for (Requirement requirement : requirements) {
-      requirement.term = renumbered[requirement.term];
-      kept.requirements.push_back(requirement);
-    }
+    for (const auto [term, fit] : requirements) kept.requirements.push_back({renumbered[term], fit});
     return kept;
   }
 
   /// `ranges` has a place for each term, and those of the inputs are filled in.
   bool holds(std::vector<Range>& ranges) const {
     RangeEvaluator(terms, ranges).run();
-    for (const Requirement& requirement : requirements) {
-      if (!fits(ranges[requirement.term], requirement.fit)) return false;
-    }
-    return true;
+    return std::ranges::all_of(requirements, [&](Requirement each) { return fits(ranges[each.term], each.fit); });
   }
 };
 

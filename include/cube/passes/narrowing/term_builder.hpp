@@ -4,7 +4,6 @@
 #include <cube/ir/function.hpp>
 #include <cube/ir/hash_table.hpp>
 #include <cube/passes/narrowing/range_program.hpp>
-#include <cube/support/span.hpp>
 #include <vector>
 
 namespace cube::ir::narrowing {
@@ -32,7 +31,7 @@ class TermBuilder {
   TermId fixed(Range range) { return make({.range = range}); }
   TermId number(i64 value) { return fixed(Range::exactly(value)); }
   TermId apply(Op op, Scalar type, TermId a, TermId b) { return make({Kind::op, op, type, 0, a, b}); }
-  /// `a` may be `no_id`, for nothing.
+  /// The union of two ranges. `a` may be `no_id`, which stands for the empty range.
   TermId either(TermId a, TermId b) { return a == no_id ? b : make({.kind = Kind::hull, .a = a, .b = b}); }
 
   /// What `op` reads from a launch. A cube_count has only an axis.

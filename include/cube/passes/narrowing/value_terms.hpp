@@ -1,38 +1,35 @@
-// The term that bounds each integer of a kernel, and what the conditions around one place add to that.
+// Maps each integer of a kernel to the term that gives its range, and refines that by the conditions on the path.
 #pragma once
 
-#include <cube/ir/analysis/difference_bounds.hpp>
+#include <cube/ir/analysis/path_conditions.hpp>
 #include <cube/ir/analysis/value_ranges.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/passes/narrowing/term_builder.hpp>
-#include <cube/support/span.hpp>
-#include <utility>
 #include <vector>
 
 namespace cube::ir::narrowing {
 
-/// It is shown the nodes in the order of the program. *Here* is the place that it has come to.
+/// RangeAnalysis calls it for the nodes in program order. "Here" is the node that the analysis has reached.
 class ValueTerms {
  public:
-  /// How far an operand's definition is looked into, for conditions that came after it.
+  /// How many definitions deep an operand is recomputed, so that it benefits from conditions that came after it.
   static constexpr u32 max_depth = 3;
 
   /// Forgets the conditions that were assumed during its life.
   class Scope {
    public:
     explicit Scope(ValueTerms& values)
-        : values_(values), refinements_(values.undo_.size()), gaps_(values.gaps_.mark()) {}
+        : values_(values), refinements_(values.undo_.mark()), differences_(values.differences_.mark()) {}
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
     ~Scope() {
-      for (auto& undo = values_.undo_; undo.size() > refinements_; undo.pop_back())
-        values_.refined_[undo.back().first.id] = undo.back().second;
-      values_.gaps_.forget_since(gaps_);
+      values_.undo_.roll_back(refinements_);
+      values_.differences_.roll_back(differences_);
     }
 
    private:
     ValueTerms& values_;
-    std::size_t refinements_, gaps_;
+    std::size_t refinements_, differences_;
   };
 
   ValueTerms(const Function& function, TermBuilder& terms)
@@ -41,11 +38,12 @@ class ValueTerms {
         defined_(function.value_count(), no_id),
         refined_(function.value_count(), no_id) {}
 
-  /// Of a scalar integer that is not a constant, wherever it is used. It is `no_id` until it has been defined.
+  /// The term of a scalar integer that is not a constant, valid wherever that is used. It is `no_id` until it has been
+  /// defined.
   TermId defined(Value value) const { return defined_[value.id]; }
   void define(Value value, TermId id) { defined_[value.id] = id; }
 
-  /// Of a value, here.
+  /// The term of a value, refined by the conditions that hold here.
   TermId term(Value value) {
     if (function_.is_constant(value)) return terms_.number(static_cast<i64>(function_.constant_bits(value)));
     return refined_[value.id] != no_id ? refined_[value.id] : defined_[value.id];
@@ -58,13 +56,13 @@ class ValueTerms {
     return depth != 0 && is_arithmetic && refined_[value.id] == no_id ? arithmetic(node, depth - 1) : term(value);
   }
 
-  /// Of the one result of a node without regions.
+  /// Makes the term for the one result of a node without regions.
   TermId compute(const Node& node) {
     if (info(node.op).rule == Rule::value) return source(node);
     // It comes from another unit, for which the conditions here need not hold.
     if (node.op == Op::shuffle && !function_.is_constant(node.operands[1])) return defined_[node.operands[1].id];
     if (!info(node.op).is_lane_wise()) return terms_.fixed(Range::of(scalar(node.result())));
-    note_order(node);
+    record_order(node);
     if (node.op != Op::select) return arithmetic(node, 0);
     TermId both = no_id;
     for (const bool holds : {true, false}) {
@@ -77,33 +75,27 @@ class ValueTerms {
 
   /// The condition has this truth from here on.
   void assume(Value condition, bool truth) {
-    std::vector<std::pair<Value, bool>> pending = {{condition, truth}};
-    // The bound keeps the analysis linear where many branches test one long conjunction.
-    for (int budget = 32; budget > 0 && !pending.empty(); --budget) {
-      const auto [value, holds] = pending.back();
-      pending.pop_back();
+    for_each_implied(function_, condition, truth, [&](Value value, bool holds) {
       const Node& node = function_.definition(value);
-      if (node.op == Op::bit_not || node.op == (holds ? Op::bit_and : Op::bit_or)) {
-        for (std::size_t i = node.operands.size(); i-- > 0;)
-          pending.push_back({node.operands[i], holds != (node.op == Op::bit_not)});
-      } else if (node.op == Op::less && is_index(node.operands[0])) {
-        order(node.operands[holds ? 0 : 1], node.operands[holds ? 1 : 0], holds);
+      if (node.op == Op::less && is_index(node.operands[0])) {
+        assume_ordered(node.operands[holds ? 0 : 1], node.operands[holds ? 1 : 0], holds);
       } else if (node.op == (holds ? Op::not_equal : Op::equal) && is_unsigned(scalar(node.operands[0])) &&
                  function_.is_constant(node.operands[1], 0)) {
-        order(node.operands[1], node.operands[0], 1);
+        assume_ordered(node.operands[1], node.operands[0], 1);
       }
-    }
+      return true;
+    });
   }
 
   /// Defines the counter of a `for_`, and gives a term for the number of iterations before the present one.
   TermId bound_counter(const Node& loop) {
-    const Value counter = function_.region(loop.regions[0]).arguments[0];
+    const Value counter = counter_of(function_, loop);
     const Scalar type = scalar(counter);
     const TermId begin = term(loop.operands[0], max_depth), end = term(loop.operands[1], max_depth);
     const TermId below_end = terms_.make({Kind::below, {}, type, 1, terms_.fixed(Range::of(type)), end});
     defined_[counter.id] = terms_.make({Kind::above, {}, type, 0, below_end, begin});
-    gaps_.note(counter, loop.operands[1], 1);
-    gaps_.note(loop.operands[0], counter, 0);
+    differences_.assume(counter, loop.operands[1], 1);
+    differences_.assume(loop.operands[0], counter, 0);
     refine(loop.operands[1], Kind::above, begin, 1);
     const TermId distance =
         terms_.apply(is_signed(type) ? Op::sub : Op::saturating_sub, Scalar::u64, defined_[counter.id], begin);
@@ -122,8 +114,8 @@ class ValueTerms {
     const Range size{0, Range::of(Scalar::i32).high};
     const auto cubes = [&] {
       const u32 axis = node.get<AxisAttributes>().axis;
-      const auto most = static_cast<i64>(most_cubes(function_, axis));
-      return terms_.input(Op::cube_count, {.axis = axis}, {1, most});
+      const auto max_count = static_cast<i64>(max_cube_count(function_, axis));
+      return terms_.input(Op::cube_count, {.axis = axis}, {1, max_count});
     };
     switch (node.op) {
       case Op::unit_index:
@@ -173,9 +165,9 @@ class ValueTerms {
     if (minuend.op == Op::add && (minuend.operands[0] == y || minuend.operands[1] == y))
       return term(minuend.operands[minuend.operands[0] == y ? 1 : 0]);
     if (const Value d = rounding_divisor(y, x)) return terms_.apply(Op::rem, type, term(x, depth), term(d, depth));
-    if (is_unsigned(type) && gaps_.is_at_least(y, x, 0)) {
+    if (is_unsigned(type) && differences_.proves(y, x, 0)) {
       const TermId difference = terms_.apply(Op::saturating_sub, type, term(x, depth), term(y, depth));
-      return terms_.make({Kind::above, {}, type, gaps_.is_at_least(y, x, 1), difference, terms_.number(0)});
+      return terms_.make({Kind::above, {}, type, differences_.proves(y, x, 1), difference, terms_.number(0)});
     }
     const TermId plain = terms_.apply(Op::sub, type, term(x, depth), term(y, depth));
     if (minuend.op != Op::min || is_inside_min) return plain;
@@ -184,27 +176,28 @@ class ValueTerms {
         {.kind = Kind::both, .a = plain, .b = terms_.either(left, subtraction(minuend.operands[1], y, 0, true))});
   }
 
-  /// So that a later difference, such as `n - min(i, n)`, is known not to wrap.
-  void note_order(const Node& node) {
+  /// Records how a result compares with its operands, so that a later difference, such as `n - min(i, n)`, is known not
+  /// to wrap.
+  void record_order(const Node& node) {
     const Value result = node.result();
     if (!is_unsigned(scalar(result))) return;
     const bool is_at_most_both = node.op == Op::min || node.op == Op::bit_and;
     if (is_at_most_both || node.op == Op::div || node.op == Op::rem || node.op == Op::shr)
-      gaps_.note(result, node.operands[0], 0);
-    if (is_at_most_both) gaps_.note(result, node.operands[1], 0);
-    for (std::size_t i = 0; node.op == Op::max && i < 2; ++i) gaps_.note(node.operands[i], result, 0);
+      differences_.assume(result, node.operands[0], 0);
+    if (is_at_most_both) differences_.assume(result, node.operands[1], 0);
+    for (std::size_t i = 0; node.op == Op::max && i < 2; ++i) differences_.assume(node.operands[i], result, 0);
   }
 
   void refine(Value value, Kind kind, TermId limit, u8 gap) {
     if (function_.is_constant(value)) return;
     const TermId tighter = terms_.make({kind, {}, scalar(value), gap, term(value), limit});
-    undo_.push_back({value, std::exchange(refined_[value.id], tighter)});
+    undo_.save(refined_[value.id]) = tighter;
   }
 
   /// `smaller + gap <= larger` holds from here on.
-  void order(Value smaller, Value larger, u8 gap) {
+  void assume_ordered(Value smaller, Value larger, u8 gap) {
     const TermId low = term(smaller), high = term(larger);
-    gaps_.note(smaller, larger, gap);
+    differences_.assume(smaller, larger, gap);
     refine(smaller, Kind::below, high, gap);
     refine(larger, Kind::above, low, gap);
     // A narrower value is compared with a size through a cast, but may be used without it.
@@ -215,9 +208,9 @@ class ValueTerms {
 
   const Function& function_;
   TermBuilder& terms_;
-  std::vector<TermId> defined_, refined_;       // by value
-  std::vector<std::pair<Value, TermId>> undo_;  // each refined value with what it was before
-  Gaps gaps_;
+  std::vector<TermId> defined_, refined_;  // by value
+  UndoLog<TermId> undo_;
+  DifferenceBounds differences_;
 };
 
 }  // namespace cube::ir::narrowing

@@ -4,6 +4,7 @@
 #include <cube/ir/finish/dead_code.hpp>
 #include <cube/passes/narrowing/range_analysis.hpp>
 #include <cube/support/span.hpp>
+#include <optional>
 #include <vector>
 
 namespace cube::ir::narrowing {
@@ -53,26 +54,27 @@ class Widths {
       : function_(function),
         ranges_(function),
         liveness_(function),
-        is_wide_value_(function.value_count()),
-        is_wide_node_(function.node_count()),
+        wide_results_(function.value_count()),
+        wide_nodes_(function.node_count()),
         extension_(function.value_count()) {
     for (const Node& node : function.nodes()) {
       const std::optional<Fit> fit = operand_fit(function, node);
       if (fit ? !is_likely(ranges_.operands_of(node), *fit) : !keeps_low_bits(function, node)) widen(node);
+      // Only the shuffled value may be narrowed. The mask of a plane of 64 units is a 64-bit integer too.
+      if (node.op == Op::shuffle && liveness_.is_live(node)) worklist_.push_back(node.operands[0]);
     }
-    while (!pending_.empty()) {
-      const Value value = pending_.back();
-      pending_.pop_back();
-      supply_all_bits(value);
+    while (!worklist_.empty()) {
+      const Value value = worklist_.back();
+      worklist_.pop_back();
+      provide_high_bits(value);
     }
   }
 
-  bool is_live(const Node& node) const { return liveness_.is_live(node); }
-  /// Whether the node takes all 64 bits of its operands. Of a loop, that means its bounds.
-  bool is_wide(const Node& node) const { return is_wide_node_[node.id] != 0; }
+  /// Whether the node takes all 64 bits of its operands. For a loop, that means its bounds.
+  bool is_wide(const Node& node) const { return wide_nodes_.contains(node.id); }
   /// Whether a result of a branch or a loop has 64 bits.
-  bool is_wide(Value result) const { return is_wide_value_[result.id] != 0; }
-  /// How a narrowed value gives a wide node its high bits.
+  bool is_wide(Value result) const { return wide_results_.contains(result.id); }
+  /// Whether a narrowed value is sign-extended for a wide node that uses it, and not zero-extended.
   bool is_sign_extended(Value value) const { return extension_[value.id] == Fit::sign_extended; }
 
   Precondition precondition() const {
@@ -85,7 +87,7 @@ class Widths {
     };
     for (const Node& node : function_.nodes()) {
       const std::optional<Fit> fit = operand_fit(function_, node);
-      if (fit && is_live(node) && !is_wide(node)) require(ranges_.operands_of(node), *fit);
+      if (fit && liveness_.is_live(node) && !is_wide(node)) require(ranges_.operands_of(node), *fit);
     }
     for (const TermId size : ranges_.reinterpreted_sizes()) require(size, Fit::sign_extended);
     for (u32 id = 0; id < function_.value_count(); ++id) {
@@ -95,8 +97,8 @@ class Widths {
   }
 
  private:
-  /// In a launch whose sizes, strides and scalars are all `number`, and which has more units than that, as one that
-  /// rounds up does. Without a number, in any launch.
+  /// The ranges in an example launch whose sizes, strides and scalars are all `number`. It has more units than that, as
+  /// a launch that rounds up does. Without a number, they are the ranges over all launches.
   std::vector<Range> evaluate(std::optional<i64> number) const {
     std::vector<Range> ranges;
     for (const Term& term : ranges_.terms()) {
@@ -108,23 +110,23 @@ class Widths {
   }
 
   bool is_certain(TermId term, Fit fit) const { return fits(in_any_launch_[term], fit); }
-  /// Whether a requirement is worth having: a launch of middling size meets it, or a tiny one has room to grow.
+  /// Whether a requirement is worth having: a launch of medium size meets it, or a tiny one has room to grow.
   bool is_likely(TermId term, Fit fit) const {
     const Range tiny = in_tiny_launch_[term];
-    return is_certain(term, fit) || fits(in_middling_launch_[term], fit) ||
+    return is_certain(term, fit) || fits(in_medium_launch_[term], fit) ||
            (fits(tiny, fit) && tiny.magnitude() < 1 << 24);
   }
 
-  /// The result that has the type of a value, if that is the argument of a loop's body; else the value itself.
+  /// For a loop-carried argument, the loop's result, which has the same width. Any other value is returned as it is.
   Value result_for(Value value) const {
     const Node& node = function_.definition(value);
-    const u32 position = is_loop(node.op) ? value.id - carried_arguments(function_, node).first : no_id;
+    const u32 position = is_loop(node.op) ? carried_arguments(function_, node).index_of(value) : no_id;
     return position < node.results.size() ? node.results[position] : value;
   }
 
   bool is_result_of_regions(Value value) const {
     const Node& node = function_.definition(value);
-    return !node.regions.empty() && value.id - node.results.first < node.results.size();
+    return !node.regions.empty() && node.results.contains(value);
   }
 
   bool is_computed_wide(Value value) const {
@@ -133,16 +135,16 @@ class Widths {
   }
 
   void widen(const Node& node) {
-    if (std::exchange(is_wide_node_[node.id], 1) != 0 || !is_live(node)) return;
-    detail::append_range(pending_,
+    if (!wide_nodes_.insert(node.id) || !liveness_.is_live(node)) return;
+    detail::append_range(worklist_,
                          {node.operands.begin(), node.op == Op::for_ ? bound_count(node.op) : node.operands.size()});
   }
 
-  void supply_all_bits(Value value) {
+  void provide_high_bits(Value value) {
     if (!is_64_bit_index(function_.type(value)) || function_.is_constant(value)) return;
     if (extension_[value.id] || is_computed_wide(value)) return;
     if (const Node& node = function_.definition(value); is_integer_cast(function_, node))
-      return static_cast<void>(pending_.push_back(node.operands[0]));
+      return worklist_.push_back(node.operands[0]);
     // Where either would do, the sign allows for launches in which a difference is negative.
     const TermId term = ranges_.term_of(value);
     if (!is_certain(term, Fit::zero_extended) && is_likely(term, Fit::sign_extended)) {
@@ -150,8 +152,8 @@ class Widths {
     } else if (is_likely(term, Fit::zero_extended)) {
       extension_[value.id] = Fit::zero_extended;
     } else if (const Value result = result_for(value); is_result_of_regions(result)) {
-      is_wide_value_[result.id] = 1;
-      detail::append_range(pending_, ranges_.incoming(result));
+      wide_results_.insert(result.id);
+      detail::append_range(worklist_, ranges_.incoming(result));
     } else {
       widen(function_.definition(value));
     }
@@ -160,10 +162,10 @@ class Widths {
   const Function& function_;
   RangeAnalysis ranges_;
   Liveness liveness_;
-  std::vector<Range> in_any_launch_ = evaluate({}), in_tiny_launch_ = evaluate(8), in_middling_launch_ = evaluate(1024);
-  std::vector<u8> is_wide_value_, is_wide_node_;
+  std::vector<Range> in_any_launch_ = evaluate({}), in_tiny_launch_ = evaluate(8), in_medium_launch_ = evaluate(1024);
+  IdSet wide_results_, wide_nodes_;
   std::vector<std::optional<Fit>> extension_;
-  std::vector<Value> pending_;  // values of which all 64 bits are needed
+  std::vector<Value> worklist_;  // values of which all 64 bits are needed
 };
 
 }  // namespace cube::ir::narrowing

@@ -1,4 +1,4 @@
-// Decides whether a kernel's host loops are rolled up again, and by which means.
+// Decides whether a kernel's unrolled loops are rerolled, and with which strategy.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,8 @@
 
 namespace cube::ir {
 
-/// Checks take the time that grows fastest, above all on a processor. Under Bounds::mask they become branches.
+/// Estimates compile time. The time for checks grows fastest, above all in the host's compiler. Under Bounds::mask they
+/// become branches.
 inline u64 rolling_weight(const Function& function) {
   const CompileCost cost = CompileCost::of(function);
   const bool masks = function.signature.options.bounds == Bounds::mask;
@@ -17,25 +18,28 @@ inline u64 rolling_weight(const Function& function) {
          (function.signature.is_for_processor() ? 100 : 30) * std::max(cost.checks, masks ? cost.branches : 0);
 }
 
-/// A finished trace with its host loops rolled up, or null if it compiles in a second or two as it is. Only the other
-/// passes show how many checks are left, so `rewrite` runs them on each candidate. The means that cost more at run time
-/// come later.
+/// A finished trace with its loops rerolled, or null if it compiles in a second or two as it is. Only the other
+/// passes show how many checks are left, so `rewrite` runs them on each candidate. The strategies that cost more at run
+/// time come later.
 inline std::unique_ptr<Function> roll_if_slow_to_compile(const Function& traced, Function (*rewrite)(const Function&)) {
   constexpr u64 slow = 24'000;
   std::unique_ptr<Function> best;
   u64 weight = rolling_weight(traced);
   bool is_estimate = true;
-  for (const rolling::Means means : {rolling::Means::counter, rolling::Means::tables, rolling::Means::memory}) {
-    // On a processor, what does not fit the registers is in memory anyway.
-    u64 bearable = means == rolling::Means::memory && !traced.signature.is_for_processor() ? 4 * slow : slow;
-    while (weight > bearable) {
+  for (const rolling::Strategy strategy :
+       {rolling::Strategy::counter, rolling::Strategy::tables, rolling::Strategy::memory}) {
+    // On a CPU, what does not fit the registers is in memory anyway.
+    u64 limit = strategy == rolling::Strategy::memory && !traced.signature.is_for_processor() ? 4 * slow : slow;
+    while (weight > limit) {
       const Function& before = best != nullptr ? *best : traced;
-      auto rolled = std::make_unique<Function>(roll_loops(before, means));
+      auto rolled = std::make_unique<Function>(roll_loops(before, strategy));
       if (rolled->node_count() > before.node_count() / 10 * 9) break;
       if (std::exchange(is_estimate, false)) weight = rolling_weight(rewrite(traced));
-      const u64 now = weight > bearable ? rolling_weight(rewrite(*rolled)) : weight;
-      if (now > weight / 10 * 9) break;
-      best = std::move(rolled), weight = now, bearable = slow;
+      const u64 rolled_weight = weight > limit ? rolling_weight(rewrite(*rolled)) : weight;
+      if (rolled_weight > weight / 10 * 9) break;
+      best = std::move(rolled);
+      weight = rolled_weight;
+      limit = slow;
     }
   }
   return best;
