@@ -95,7 +95,7 @@ TEST_CASE_TEMPLATE("multiply_add adds the product of two fragments", T, f16, bf1
   CHECK(doubles_of(c) == expected.values);
 }
 
-TEST_CASE("an f32 factor is multiplied as tf32") {
+TEST_CASE("an f32 operand is multiplied as tf32") {
   SKIP_UNLESS(device().target().has_mma<f32>(), "tensor cores for tf32");
   const auto body = [](Array<f32> x) {
     Fragment<Role::a, f32> a(16, 8);
@@ -109,7 +109,7 @@ TEST_CASE("an f32 factor is multiplied as tf32") {
   CHECK(run_on<f32>({1 + 0x1p-10f + 0x1.8p-11f, 0}, body, {}, one_cube(32))[1] == 8 * (1 + 0x1p-10f));
 }
 
-TEST_CASE("sums become a 16-bit factor element by element, and a copy is a fragment of its own") {
+TEST_CASE("an accumulator becomes a 16-bit operand element by element, and a copy is a fragment of its own") {
   const Kernel kernel{"chain", [](Tensor<const f16> a, Tensor<const f16> b, Tensor<f32> c) {
                         Fragment<Role::a, f16> left(32, 32);
                         Fragment<Role::b, f16> right(32, 32);

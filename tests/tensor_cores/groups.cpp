@@ -47,7 +47,7 @@ void check_product(const Case& how) {
   CHECK(doubles_of(c) == (a * b).values);
 }
 
-TEST_CASE_TEMPLATE("multiply_add_async takes every factor type", T, f16, bf16, f32, i8, u8, e4m3, e5m2) {
+TEST_CASE_TEMPLATE("multiply_add_async takes every operand type", T, f16, bf16, f32, i8, u8, e4m3, e5m2) {
   SKIP_UNLESS(device().target().has_group_mma(), "wgmma");
   check_product<T>({16, 64});
   check_product<T>({8, 32, true});
@@ -82,7 +82,7 @@ TEST_CASE("a failed check leaves no part of a group at a multiply") {
                         }
                         if (*how == Stuck::before_multiply) while_([&] { return flag == 0; }, [] {});
                         if (*how == Stuck::around_multiply) {
-                          // The planes count their rounds towards giving up from different numbers.
+                          // The planes count their iterations towards giving up from different numbers.
                           Var<u32> k;
                           while_([&] { return k < 1016 + plane_pos(); }, [&] { ++k; });
                           while_([&] { return x[0] + flag != 0; }, multiply);

@@ -178,12 +178,12 @@ TEST_CASE("the user is told if ptxas serializes multiplies") {
 
 TEST_CASE("one multiply stays in flight in the usual loops, however the accumulators begin") {
   SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
-  enum class Form : u8 { zeros, loaded, open_ended };
-  const Kernel kernel{"usual", [](Comptime<Form> form, Tensor<const bf16> x, Tensor<f32> out) {
+  enum class Variant : u8 { zeros, loaded, open_ended };
+  const Kernel kernel{"usual", [](Comptime<Variant> variant, Tensor<const bf16> x, Tensor<f32> out) {
                         const SharedTile<bf16> tile(64, 64, 2);
                         const Barriers full(2, 1);
                         Fragment<Role::sum, f32> sum(16, 64);
-                        if (*form == Form::loaded) sum.load(out, {16 * plane_pos(), 0});
+                        if (*variant == Variant::loaded) sum.load(out, {16 * plane_pos(), 0});
                         const auto step = [&](const Var<usize>& k) {
                           if_(unit_pos() == 0, [&] {
                             load_tile_async(tile.stage(k % 2), x, {0, 64 * k}, full[k % 2]);
@@ -194,7 +194,7 @@ TEST_CASE("one multiply stays in flight in the usual loops, however the accumula
                           wait_for_multiplies(1);
                           sync_cube();
                         };
-                        if (*form == Form::open_ended) {
+                        if (*variant == Variant::open_ended) {
                           Var<usize> k;
                           while_([&] { return k < x.shape(1) / 64; }, [&] { step(k), ++k; });
                         } else {
@@ -204,10 +204,10 @@ TEST_CASE("one multiply stays in flight in the usual loops, however the accumula
                         sum.store(out, {16 * plane_pos(), 0});
                       }};
   const Device check = Device::open("check");
-  for (const Form form : {Form::zeros, Form::loaded, Form::open_ended}) {
-    const Compiled compiled = compile(kernel, Target::cuda(90), {.cubes = 1, .units = 128}, form,
+  for (const Variant variant : {Variant::zeros, Variant::loaded, Variant::open_ended}) {
+    const Compiled compiled = compile(kernel, Target::cuda(90), {.cubes = 1, .units = 128}, variant,
                                       check.empty<bf16>(4096).view({64, 64}), check.empty<f32>(4096).view({64, 64}));
-    CHECK((occurrences(compiled.source(), "group.is_whole()") > 0) == (form == Form::open_ended));
+    CHECK((occurrences(compiled.source(), "group.is_whole()") > 0) == (variant == Variant::open_ended));
     const std::string sass = sass_of(compiled);
     SKIP_UNLESS_INSTALLED(!sass.empty(), "nvdisasm, to look at the instructions");
     CHECK(occurrences(sass, " HGMMA") > 0);

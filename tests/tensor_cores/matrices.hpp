@@ -1,4 +1,4 @@
-// Matrices of small whole numbers, which every factor type holds and whose products are exact.
+// Matrices of small whole numbers, which every operand type holds and whose products are exact.
 #pragma once
 
 #include <cube/tensor_cores.hpp>

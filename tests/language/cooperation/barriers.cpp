@@ -1,4 +1,4 @@
-// Units that work together, through shared memory and barriers.
+// Barriers, and the shared memory through which units work together.
 #include "language/probe.hpp"
 
 using namespace cube;

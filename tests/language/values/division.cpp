@@ -76,7 +76,7 @@ TEST_CASE("an unchecked division by zero does not crash, and check finds it") {
   }
 }
 
-TEST_CASE("a range whose device step is zero is reported, or masked to no rounds") {
+TEST_CASE("a range whose device step is zero is reported, or masked to no iterations") {
   const int first_line = __LINE__ + 4;
   const auto body = [](Var<u32> form, Array<i32> a) {
     // clang-format off

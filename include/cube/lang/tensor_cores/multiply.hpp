@@ -43,7 +43,7 @@ inline ir::SharedFactor shared_operand(const Tile& tile, Role role) {
   const bool is_depth_contiguous = tile.is_transposed == (role == Role::b);
   const char* const name = role == Role::a ? "a" : "b";
   if (!is_depth_contiguous && bytes_of(tile.scalar) != 2) {
-    Trace::current().fail({"only 16-bit factors can be stored either way round, and ", name, " is of ",
+    Trace::current().fail({"only 16-bit operands can be stored either way round, and ", name, " is of ",
                            name_of(tile.scalar), ". Store a as m by k, and b as n by k, and pass b.transpose()"});
   }
   if (!is_depth_contiguous && !tile.has_whole_panels()) {
