@@ -68,7 +68,7 @@ class TunerCore {
         fail<Error>({prefix, "two candidates are named ", quote(*each), ". Choices are saved by name, so rename one"});
     }
     for (const f64 tolerance : {options_.relative_tolerance, options_.absolute_tolerance}) {
-      if (!(tolerance >= 0)) fail<Error>({prefix, "a tolerance is ", shortest_text(tolerance), ". Give 0 or added"});
+      if (!(tolerance >= 0)) fail<Error>({prefix, "a tolerance is ", shortest_text(tolerance), ". Give 0 or more"});
       if (tolerance != 0 && !options_.compare)
         fail<Error>({prefix, "a tolerance of ", shortest_text(tolerance), " has no effect. Add .compare = true"});
     }

@@ -37,7 +37,8 @@ inline const Nvrtc& usual_nvrtc() {
 
 #else
 
-// The headers are missing by accident perhaps, so unlike under CUBE_NO_CUDA, the default device says why it is no GPU.
+// The headers may be missing by accident. So the device keeps its name, and Device::open() reports why it cannot open
+// it.
 inline std::unique_ptr<Backend> open_backend(std::string_view /*name*/) { fail<DeviceError>({built_without_toolkit}); }
 inline int gpu_count() { fail<DeviceError>({built_without_toolkit}); }
 inline std::string describe_driver() { fail<DeviceError>({built_without_toolkit}); }
