@@ -1,5 +1,4 @@
-// Writes atomics, as a loop over the active units. One thread runs a whole cube, so in shared memory they are plain
-// accesses.
+// Writes atomics as loops over the active units. A cube has one thread, so in shared memory they are plain accesses.
 #pragma once
 
 #include <cube/codegen/cpu/addresses.hpp>

@@ -146,10 +146,9 @@ class MemoryWriter {
     }
     // On AMD's CPUs, AVX2's masked store takes dozens of cycles even if the mask is full or empty.
     const u64 all_lanes = ir::first_units(ctx_.gang.lanes);
-    const std::string shortcuts =
-        prelude.has_avx512
-            ? ""
-            : text({"m &= ", all_lanes, "; if (m == ", all_lanes, ") AT(", vector, ", p) = x; else if (m != 0) "});
+    std::string shortcuts;
+    if (!prelude.has_avx512)
+      shortcuts = text({"m &= ", all_lanes, "; if (m == ", all_lanes, ") AT(", vector, ", p) = x; else if (m != 0) "});
     const std::string name = (access.avoids_branches ? "store_apart_" : "store_") + vector;
     return prelude.define(
         name, {access.avoids_branches ? "APART void " : "INLINE void ", name, "(char* p, u32 m, ", vector, " x) { ",
@@ -172,8 +171,7 @@ class MemoryWriter {
     can_gather ? write_gathers(access, indices) : write_unit_copies(access, indices, scale);
   }
 
-  /// Runs of units share an index in, for example, the scales of quantized blocks. A run with no active unit is not
-  /// read.
+  /// Runs of units share an index into the scales of quantized blocks, say. A run with no active unit is not read.
   void write_run_loads(const Access& access, const Exprs& indices) {
     const auto [index, scale] = access.address.terms[0];
     const u32 lanes = ctx_.gang.lanes, run = std::min(run_lengths_[index.id], lanes);
@@ -184,9 +182,8 @@ class MemoryWriter {
         const u64 run_mask = ir::first_units(run) << (k * lanes + first);
         const std::string load =
             text({"*(", type, "*)(", access.address.base, " + u64(u32(", indices[k], "[", first, "])) * ", scale, ")"});
-        elements.resize(
-            first + run,
-            ctx_.values.temporary(type, text({"USUALLY(", ctx_.mask(), " & ", run_mask, "u) ? ", load, " : 0"})));
+        const std::string guarded = text({"USUALLY(", ctx_.mask(), " & ", run_mask, "u) ? ", load, " : 0"});
+        elements.insert(elements.end(), run, ctx_.values.temporary(type, guarded));
       }
       ctx_.out.statement({access.vectors[k], " = ", vector_type(access.scalar), "{", comma_list(elements), "};"});
     }
@@ -217,10 +214,10 @@ class MemoryWriter {
     const std::string array = ctx_.values.declare_array(
         vector_type(access.scalar), access.is_load ? Exprs(access.vectors.size(), "{}") : access.vectors);
     if (!indices.empty() || address.terms.empty()) {
-      const std::string index_array =
-          indices.empty()
-              ? "nullptr"
-              : "(u32*)" + ctx_.values.declare_array(vector_type(ctx_.type(address.terms[0].index).scalar), indices);
+      std::string index_array = "nullptr";
+      if (!indices.empty())
+        index_array =
+            "(u32*)" + ctx_.values.declare_array(vector_type(ctx_.type(address.terms[0].index).scalar), indices);
       ctx_.out.statement({copy_function(access), "((char*)", array, ", ", address.base, ", ", index_array, ", ", scale,
                           ", ", ctx_.mask(), ");"});
     } else {

@@ -1,5 +1,4 @@
-// Writes the code around a kernel's body: the coroutine of one gang, and the loop that schedules the gangs of each
-// cube.
+// Writes the code around a kernel's body: the coroutine of one gang, and the loop that schedules a cube's gangs.
 #pragma once
 
 #include <cube/codegen/cpu/context.hpp>
@@ -63,9 +62,8 @@ inline constexpr const char* sequential = R"(    for (u32 g = 0; g < gangs; ++g)
     }
 )";
 
-/// A barrier opens after a round in which no gang was waiting for anything else. A loop that waits for another cube may
-/// contain barriers, and then its gangs may never suspend as `waiting`, so such a kernel also pauses by the round
-/// count.
+/// A barrier opens after a round in which no gang was waiting for anything else. If a loop that waits for another cube
+/// contains barriers, its gangs may never suspend as `waiting`, so such a kernel also pauses by the round count.
 inline constexpr const char* round_robin = R"(    for (u32 g = 0; g < gangs; ++g) frames[g].resume = frames[g].turn = 0;
     for (u32 left = gangs, waits = 0, rounds = 0; left != 0;) {
       const bool is_open = waits == 0;

@@ -10,10 +10,9 @@
 namespace cube::codegen::cuda {
 
 /// Each unit notices a failure at its own time, and PTX leaves `mma` undefined for part of a plane, and `wgmma` for
-/// part of a warpgroup. So wherever a unit may have exited before such an instruction, a guard counts the remaining
-/// units, and they exit too if one is missing. Counting a warpgroup is too slow for the usual loop around `wgmma`. So
-/// in a kernel with warpgroups, a unit does not exit at a `Barrier`: it stops waiting, arriving and loading tiles, and
-/// runs on.
+/// part of a warpgroup. So wherever a unit may have exited before such an instruction, a guard counts the others, and
+/// they exit too if one is missing. Counting a warpgroup is too slow for the usual loop around `wgmma`. So with
+/// warpgroups, a unit does not exit at a `Barrier`: it stops waiting, arriving and loading tiles, and runs on.
 class EarlyExits {
  public:
   explicit EarlyExits(const ir::Function& function)
@@ -44,8 +43,7 @@ class EarlyExits {
   }
 
   /// The low bit of the word says that a unit has exited, and the other bits count arrivals. All units get the same
-  /// answer, since the count cannot complete without the missing unit. A full plane waits for its `wgmma`s before it
-  /// exits.
+  /// answer, since the count cannot complete without the missing unit. A full plane first waits for its `wgmma`s.
   const char* definitions() const {
     if (!counts_groups_) return "";
     return "struct Group {\n"

@@ -1,5 +1,4 @@
-// Writes a kernel's declaration. Its parameters are one address for each buffer, the launch information, and the tensor
-// maps.
+// Writes a kernel's declaration, whose parameters are the buffers, the launch information and the tensor maps.
 #pragma once
 
 #include <algorithm>
@@ -72,8 +71,7 @@ inline std::string launch_bounds(const ir::Function& function, Prelude& prelude)
 inline std::string kernel_declaration(const ir::Function& function, Prelude& prelude) {
   const ir::Signature& signature = function.signature;
   const bool may_change = has_outside_accesses(function);
-  // NVRTC 13.0 treats one __restrict__ as a promise about the other parameters too, so one overlap rules it out for
-  // all.
+  // NVRTC 13.0 treats one __restrict__ as a promise about the other parameters too, so any overlap rules out all.
   const bool any_overlap = std::any_of(signature.parameters.begin(), signature.parameters.end(),
                                        [](const ir::Parameter& parameter) { return parameter.aliased; });
   std::string list;

@@ -88,8 +88,7 @@ class MemoryWriter {
     is_only_yielded ? ctx_.values.alias(node.result(), read) : ctx_.values.declare(node.result(), read);
   }
 
-  /// The load in a branch, if the branch is the bounds check around a read of a whole element of a read-only buffer.
-  /// Otherwise it returns null.
+  /// The load in a branch that is only the bounds check of a whole element of a read-only buffer, or else null.
   const ir::Node* predicable_load(const ir::Node& branch) const {
     const Span<ir::NodeId> then = ctx_.function.region(branch.regions[0]).nodes;
     const Span<ir::NodeId> otherwise = ctx_.function.region(branch.regions[1]).nodes;
@@ -120,10 +119,9 @@ class MemoryWriter {
            ctx_.type(access.operands[0]).space == ir::Space::global;
   }
 
-  /// The subscript for an `offset`. To NVRTC an address has 64 bits, so a constant becomes an instruction's
-  /// displacement only if it is added in 64 bits. That gives the same as a 32-bit sum, since the index of an access
-  /// that is carried out is below 2^31: with a constant from -1 up, the other term fits an i32, and with a lower one a
-  /// u32.
+  /// To NVRTC an address has 64 bits, so a constant becomes an instruction's displacement only if it is added in 64
+  /// bits. That gives the same as a 32-bit sum, since the index of an access that is carried out is below 2^31: with a
+  /// constant from -1 up, the other term fits an i32, and with a lower one a u32.
   std::string subscript(const ir::Node& offset) {
     const ir::Value index = offset.operands[1];
     if (!is_widening_offset(ctx_.function, offset)) return ctx_.values.repeatable(index);

@@ -122,8 +122,7 @@ class TensorOpWriter {
     ptx.write_quoted(text({detail::quote(head), " TILE_SPACE ", detail::quote(tail)}));
   }
 
-  /// Makes the next statement conditional. A unit that has stopped waiting for phases would overflow a barrier's
-  /// counts.
+  /// Makes the next statement conditional. A unit that has stopped waiting would overflow a barrier's counts.
   void guard_barrier_update() {
     if (ctx_.exits.skips_barriers()) ctx_.out.statement({"if (!bounds.skips_barriers)"});
   }
@@ -212,8 +211,7 @@ class TensorOpWriter {
     if (queue != ir::Queue::multiplies)
       return ptx.write({queue_name(node), ".wait_group", queue == ir::Queue::stores ? ".read " : " ", pending, ";"});
     ptx.write({"wgmma.wait_group.sync.aligned ", pending, ";"});
-    // The compiler believes that a `wgmma` has its results at once. This keeps it from moving their uses above the
-    // wait.
+    // To the compiler a `wgmma` has its results at once. This keeps it from moving their uses above the wait.
     pin_accumulators(node, false);
   }
 

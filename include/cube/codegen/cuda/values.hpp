@@ -17,8 +17,7 @@ inline bool is_widening_offset(const ir::Function& function, const ir::Node& nod
          !function.is_constant(node.operands[1]);
 }
 
-/// The `add` that gives the index of such an `offset`, if it adds a constant, or null. Its terms are widened
-/// separately.
+/// The index of such an `offset` if it is a sum with a constant, or else null. Its terms are widened separately.
 inline const ir::Node* sum_with_constant(const ir::Function& function, const ir::Node& node) {
   if (!is_widening_offset(function, node)) return nullptr;
   const ir::Node& sum = function.definition(node.operands[1]);

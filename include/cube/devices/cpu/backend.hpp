@@ -1,6 +1,8 @@
 // The `cpu` device, which compiles kernels to native SIMD code and runs their cubes on all cores.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 #include <cube/devices/cpu/capabilities.hpp>
@@ -69,12 +71,7 @@ class CpuBackend final : public HostBackend {
     const u64 thread_bytes = round_up(loaded.memory_bytes, page) + 2 * page;
     auto threads = static_cast<u32>(std::min<u64>(count, threads_));
     while (threads > 1 && threads * thread_bytes > max_memory_bytes_) threads /= 2;
-    if (memory_bytes_ < threads * thread_bytes) {
-      const u64 larger = allocate(nullptr, threads * thread_bytes, false);
-      if (memory_ != 0) release(nullptr, memory_);
-      memory_ = larger;
-      memory_bytes_ = threads * thread_bytes;
-    }
+    reserve_memory(threads * thread_bytes);
     const std::size_t buffers = invocation.arguments.size();
     parameters_.resize(buffers + loaded.info_layout.bytes / sizeof(u64));
     for (std::size_t k = 0; k < buffers; ++k) parameters_[k] = invocation.arguments[k].extent.address;
@@ -104,6 +101,14 @@ class CpuBackend final : public HostBackend {
   void shut_down() noexcept override { pool_.stop(); }
 
  private:
+  void reserve_memory(u64 bytes) {
+    if (memory_bytes_ >= bytes) return;
+    const u64 larger = allocate(nullptr, bytes, false);
+    if (memory_ != 0) release(nullptr, memory_);
+    memory_ = larger;
+    memory_bytes_ = bytes;
+  }
+
   const u32 simd_bytes_ = simd_bytes(), threads_ = thread_count();
   const Compiler compiler_{simd_bytes_};
   const bool has_amx_ = enable_amx();

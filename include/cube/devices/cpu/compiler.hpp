@@ -103,8 +103,7 @@ class Compiler {
     return false;
   }
 
-  /// Takes `path` as the compiler if it is an executable file. Its size and time stand for its version in the cache
-  /// key.
+  /// Takes `path` as the compiler if it is executable. In the cache key, its size and time stand for its version.
   bool select(const std::filesystem::path& path) {
     namespace fs = std::filesystem;
     std::error_code error;

@@ -1,5 +1,4 @@
-// The host functions that generated code imports: failure reports, printing, vector math, and ops that it has no code
-// for.
+// The host functions that generated code imports: failure reports, printing, vector math and emulated ops.
 #pragma once
 
 #include <dlfcn.h>
@@ -15,8 +14,7 @@
 
 namespace cube::detail::cpu {
 
-/// The failure of a launch, which its threads share. The one in the lowest cube wins, so that every run reports the
-/// same.
+/// The failure of a launch, shared by its threads. The lowest cube's is kept, so that every run reports the same.
 struct FirstFailure {
   static constexpr u64 no_cube = ~u64{0};
 
@@ -71,8 +69,7 @@ inline void evaluate(int op, int from, int to, u32 lanes, u8* out, const void* a
   }
 }
 
-/// Emulates an `mma` of 16 x 8. Each operand holds its first element for all units of the plane, then its second, and
-/// so on.
+/// Emulates an `mma` of 16 x 8. Each operand holds its first element for all units, then its second, and so on.
 inline void multiply(int operand_type, u32* out, const void* a, const void* b, const void* c) {
   const auto type = static_cast<Scalar>(operand_type);
   const u32 depth = ir::depth_bytes / bytes_of(type);

@@ -1,8 +1,12 @@
 // Loads a compiled specialization into the process as a shared object.
 #pragma once
 
+#include <dlfcn.h>
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <cube/codegen/cpu/emit.hpp>
 #include <cube/devices/cpu/compiler.hpp>
 #include <cube/devices/cpu/imports.hpp>

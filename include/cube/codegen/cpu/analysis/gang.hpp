@@ -15,8 +15,7 @@ namespace cube::codegen::cpu {
 
 using detail::Scalar;
 
-/// The generated code holds a set of units in a `u32`, with one bit for each. That fixes the size of the device's
-/// plane.
+/// The generated code holds a set of units in a `u32`, with one bit for each, and that fixes the size of a plane.
 inline constexpr u32 plane_dim = 32;
 
 class Gang {

@@ -1,5 +1,4 @@
-// Finds the values that are constant within aligned runs of a gang's units, as `absolute_pos() / 8` is within runs
-// of 8.
+// Finds the values that are constant within aligned runs of a gang's units, such as `absolute_pos() / 8`.
 #pragma once
 
 #include <algorithm>

@@ -1,9 +1,8 @@
 // Writes `dot4` on vectors, with the best instructions that the CPU has for it.
 //
 // VNNI has one instruction for it. AVX2 has only `vpmaddubsw`, which adds pairs of products and saturates at 16 bits.
-// That is exact if the unsigned bytes are small, and the smaller they are, the more results can be accumulated in 16
-// bits before they must be widened. So full bytes are split into nibbles, and a chain of up to eight `dot4`s is widened
-// once.
+// That is exact if the unsigned bytes are small, and the smaller they are, the more results fit in 16 bits before they
+// must be widened. So full bytes are split into nibbles, and a chain of up to eight `dot4`s is widened once.
 #pragma once
 
 #include <algorithm>
@@ -78,8 +77,7 @@ class DotProductWriter {
     return results;
   }
 
-  /// The addition is assembly too. Otherwise g++ would delay all additions to the chain's end, and run out of
-  /// registers.
+  /// The addition is assembly too, or g++ would delay all additions to the chain's end and run out of registers.
   void add_products(NarrowSums& sums, u32 largest, const char* bytes_pattern, Span<Exprs> operands) {
     Exprs next;
     for (std::size_t k = 0; k < operands[0].size(); ++k) {
@@ -124,16 +122,14 @@ class DotProductWriter {
     return sum + ";";
   }
 
-  /// Multiplies the even bytes and the odd ones separately, extended to 16 bits. Both operands have the same
-  /// signedness.
+  /// Multiplies the even and the odd bytes separately, extended to 16 bits. The operands have the same signedness.
   std::string by_halves(Op op) {
     return text({"typedef ", op == Op::dot4_ss ? "i16" : "u16", " H __attribute__((vector_size(sizeof a))); ",
                  "const H x = H(a), y = H(b); return c + (", dot2(), "(i32v(x << 8 >> 8), i32v(y << 8 >> 8)) + ",
                  dot2(), "(i32v(x >> 8), i32v(y >> 8)));"});
   }
 
-  /// VNNI multiplies unsigned bytes by signed ones. Flipping a byte's top bit changes its signedness and offsets it by
-  /// 128.
+  /// VNNI multiplies unsigned bytes by signed ones. Flipping the top bit converts one to the other, offset by 128.
   std::string by_vnni(Op op) {
     const char* const reg = prelude_.vector_constraint();
     prelude_.define("vpdpbusd", {"INLINE i32v vpdpbusd(i32v a, i32v b, i32v c) { asm(\"",

@@ -1,5 +1,4 @@
-// The CUDA C++ expression for each lane-wise op. It has the op's exact meaning, without C++'s undefined behaviour or
-// integer promotions.
+// The CUDA C++ expression for each lane-wise op, free of C++'s undefined behaviour and integer promotions.
 #pragma once
 
 #include <cmath>
