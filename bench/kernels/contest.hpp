@@ -34,7 +34,7 @@ class Contest {
       : device(device),
         has_gpu(device.name().starts_with("cuda")),
         folder_(std::move(folder)),
-        target_(cube::Target::cuda(device.name() == "cpu" ? 90 : device.target().architecture())),
+        target_(cube::Target::cuda(device.target().architecture() != 0 ? device.target().architecture() : 90)),
         cubin_(nvcc_cubin("bench/kernels/twins.cu", target_.architecture())) {
     if (has_gpu) twins_.emplace(device, cubin_);
   }

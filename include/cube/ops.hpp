@@ -7,7 +7,7 @@
 #include <cube/ops/linear.hpp>
 #include <cube/ops/map.hpp>
 #include <cube/ops/matmul.hpp>
-#include <cube/ops/normalize.hpp>
+#include <cube/ops/norm.hpp>
 #include <cube/ops/random.hpp>
 #include <cube/ops/reduce.hpp>
 #include <cube/ops/rotary.hpp>

@@ -32,7 +32,7 @@ Doubles linear_on_amx(const Doubles& x, const Doubles& weights, u64 m, u64 n, u6
   const ops::detail::Packing packing{ops::WeightFormat::bf16, 16};
   ops::detail::launch_linear(device(), {packing, ops::detail::LinearPath::cpu_amx},
                              {n, k, packing, device().upload(words)}, in.view,
-                             ops::detail::Function<f32, f32>::fixed([](const auto& sum) { return sum; }), out.view);
+                             DeviceFunction<f32(f32)>::stateless([](const auto& sum) { return sum; }), out.view);
   return out.values();
 }
 
@@ -40,7 +40,7 @@ Doubles linear_on_amx(const Doubles& x, const Doubles& weights, u64 m, u64 n, u6
 void multiply_steps(const Buffer<f32>& sums, const Buffer<u32>& words, u32 steps, Bounds bounds = Bounds::report,
                     u32 units = 1) {
   const auto body = [](Array<f32> to, Array<const u32> from, Var<u32> count) {
-    detail::amx_multiply(to, from, from, from.slice(16, from.size()), 32, count, true);
+    amx_multiply(to, from, from, from.slice(16, from.size()), 32, count, true);
   };
   device().launch(Kernel{"amx", body, {.bounds = bounds}}, {.units = units}, sums, words, steps);
 }
@@ -108,15 +108,18 @@ TEST_CASE("on AMX, the small terms of a long k still count after a large one") {
   // Beside 2^24, a float has steps of 2. Each later block of k has one term of 1, which alone does not count.
   const u64 m = 6, block = 16384, k = 2 * block + 1;
   Doubles x(m * k);
-  for (u64 row = 0; row < m; ++row) x[row * k] = 1 << 24, x[row * k + block] = x[row * k + 2 * block] = 1;
+  for (u64 row = 0; row < m; ++row) {
+    x[row * k] = 1 << 24;
+    x[row * k + block] = x[row * k + 2 * block] = 1;
+  }
   CHECK(linear_on_amx<bf16>(x, Doubles(k, 1), m, 1, k) == Doubles(m, (1 << 24) + 2));
 }
 
 /// Takes AMX for any shape, and on `check` too.
 struct OnAmx {
   template <class Call, class... Views>
-  void operator()(const DeviceOrStream& on, bool, const Call& call, const Views&... views) const {
-    ops::detail::gemm::launch_amx(on, call.problem, call.a_form.has_depth_last, call.output_form, views...);
+  void operator()(const DeviceOrStream& on, const Call& call, const Views&... views) const {
+    call.run_on_amx(on, views...);
   }
 };
 
@@ -192,7 +195,8 @@ TEST_CASE("a launch leaves the thread's tiles configured as another library had 
   SKIP_UNLESS_AVAILABLE(device().target().has_amx(), "the cpu device on a processor with AMX");
   using Configuration = std::array<u8, 64>;
   Configuration small{1};
-  small[16] = 8, small[48] = 2;
+  small[16] = 8;
+  small[48] = 2;
   for (const Configuration& before : {small, Configuration{}}) {
     const Buffer<f32> sums = device().zeros<f32>(1024);
     Configuration after{};

@@ -45,41 +45,45 @@ TEST_CASE("scans take any size, strides and types") {
   check_scan<i8, i64>({9001}, false);
 }
 
-TEST_CASE("a scan spans several teams of tiles") { check_scan<i8, i64>({34 * 4096 + 5}, true); }
+TEST_CASE("a scan spans several groups of tiles") {
+  check_scan<i8, i64>({(std::max(device().target().plane_dim(), 32U) + 2) * 4096 + 5}, true);
+}
 
-TEST_CASE("the look-back gives the same floats from whichever team it starts") {
-  constexpr u32 teams = 35, tiles = 32 * teams;
+TEST_CASE("the look-back gives the same floats from whichever group it starts") {
+  // A group has a tile for each unit of a plane, and there are more groups than one plane can poll.
+  const u32 group_size = device().target().plane_dim(), groups = group_size + 3, tiles = group_size * groups;
   const Doubles values = random_steps(tiles, 0.1);
   const Buffer<f32> totals = device().upload(std::vector<f32>(values.begin(), values.end()));
   const Buffer<f32> before = device().empty<f32>(tiles);
-  const Buffer<u64> state = device().zeros<u64>(ops::detail::LookBack<f32>::words_for(tiles));
-  device().launch(look_back<f32>, Launch{tiles, 32}, totals, before, state);
+  const Buffer<u64> state = device().zeros<u64>(ops::detail::LookBack<f32>::state_words(device().target(), tiles));
+  device().launch(look_back<f32>, Launch{tiles, group_size}, totals, before, state);
   const std::vector<f32> first = before.download();
   check_values({first.begin(), first.end()}, running_sums(values, false), 0, 1e-3);
 
-  // Devices that run cubes in turn always find the sum through the team just before. So here the last team is run
-  // again, at a moment when some teams before it have told only their own totals.
+  // Devices that run cubes in turn always find the inclusive prefix of the group just before. So here the last group is
+  // run again, at a moment when some groups before it have published only their aggregates.
   const std::vector<u64> finished = state.download();
-  const std::size_t first_team = finished.size() - teams, first_tile = first_team - tiles;
-  const auto team_total = [&](u32 team) {
-    std::array<f32, 32> lanes{};
-    for (u32 k = 0; k < 31; ++k) lanes[k] = static_cast<f32>(values[32 * team + k]);
-    for (u32 half = 16; half > 0; half /= 2) {
+  const std::size_t first_group = finished.size() - groups, first_tile = first_group - tiles;
+  const auto aggregate = [&](u32 group) {
+    std::vector<f32> lanes(group_size);
+    for (u32 k = 0; k + 1 < group_size; ++k) lanes[k] = static_cast<f32>(values[group_size * group + k]);
+    for (u32 half = group_size / 2; half > 0; half /= 2) {
       for (u32 k = 0; k < half; ++k) lanes[k] += lanes[k + half];
     }
-    return lanes[0] + static_cast<f32>(values[32 * team + 31]);
+    return lanes[0] + static_cast<f32>(values[group_size * (group + 1) - 1]);
   };
-  for (const u32 late : {1, 7, 31}) {
-    // A launch of 32 cubes keeps the teams' entries 32 past the first tile's. The last team's tiles come after those.
+  for (const u32 late : {1U, group_size / 4 - 1, group_size - 1}) {
+    // The groups' entries follow those of a launch's cubes, and this launch has only one group of them.
     std::vector<u64> midway(finished.size());
-    midway[0] = tiles - 32;
-    for (u32 team = 0; team + 1 < teams; ++team) {
-      midway[first_tile + 32 + team] =
-          team + 1 + late < teams ? finished[first_team + team] : u64{1} << 32 | std::bit_cast<u32>(team_total(team));
+    midway[0] = tiles - group_size;
+    for (u32 group = 0; group + 1 < groups; ++group) {
+      const u64 only_aggregate = u64{1} << 32 | std::bit_cast<u32>(aggregate(group));
+      midway[first_tile + group_size + group] =
+          group + 1 + late < groups ? finished[first_group + group] : only_aggregate;
     }
     ops::fill(0, before);
-    device().launch(look_back<f32>, Launch{32, 32}, totals, before, device().upload(midway));
-    CHECK(before.slice(tiles - 32, tiles).download() == std::vector(first.end() - 32, first.end()));
+    device().launch(look_back<f32>, Launch{group_size, group_size}, totals, before, device().upload(midway));
+    CHECK(before.slice(tiles - group_size, tiles).download() == std::vector(first.end() - group_size, first.end()));
   }
 }
 

@@ -118,6 +118,7 @@ TEST_SUITE_BEGIN("traffic");
 TEST_CASE("the operations move few sectors, in wide accesses and without bank conflicts") {
   const bool is_profiled = device().name().starts_with("check");
   SKIP_UNLESS(is_profiled || has_driver_log(), "the check device, or the simulator's log");
+  SKIP_UNLESS(device().target().plane_dim() == 32, "planes of 32, for which the limits on sectors hold");
   for (const Load& load : loads()) {
     const Traffic traffic = is_profiled ? profiled_traffic(load.work) : logged_traffic(load.work);
     const u64 fewest = detail::divide_up(load.fewest_bytes, detail::sector_bytes);

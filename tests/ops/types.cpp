@@ -67,21 +67,22 @@ TEST_CASE("fill and reduce take infinities, and fill the 16-bit floats") {
 
 namespace {
 
+// The overload that explains a wrong call returns a marker type, and only the real ones return void.
 template <class In, class Out>
 concept HasSoftmax = requires(Buffer<In> in, Buffer<Out> out) {
-  ops::softmax(in, out);
+  { ops::softmax(in, out) } -> std::same_as<void>;
 };
 template <class Out>
 concept HoldsPositions = requires(Buffer<f32> in, Buffer<Out> out) {
-  ops::argmax(in, out);
+  { ops::argmax(in, out) } -> std::same_as<void>;
 };
 template <class N, class Out>
 concept Fills = requires(N number, Buffer<Out> out) {
-  ops::fill(number, out);
+  { ops::fill(number, out) } -> std::same_as<void>;
 };
 template <class... Input>
 concept Adds = requires(Input... in, Buffer<f32> out, Var<f32> (*add)(Var<f32>, Var<f32>)) {
-  ops::map(add, in..., out);
+  { ops::map(add, in..., out) } -> std::same_as<void>;
 };
 
 static_assert(HasSoftmax<f16, f32> && !HasSoftmax<i32, f32> && !HasSoftmax<f32, i32>);

@@ -36,7 +36,8 @@ void with_launch(const Tiling& tiling, Variant variant, const Use& use) {
   const gemm::MatmulCall<T, T, T, T> call{
       {Target::cuda(90), 1, 1, tiling.rows, tiling.columns, depth, sizeof(T), sizeof(T), {variant.is_b_turned, width}},
       {!variant.is_a_turned, width},
-      {ops::detail::Function<T, f32, T>::fixed(gelu), {{{false, true}}}, 4, true}};
+      DeviceFunction<T(f32, T)>::stateless(gelu),
+      {{{false, true}}, 4, true}};
   gemm::Plan plan(call.problem, tiling, tiling.rows, tiling.columns, splits);
   plan.is_long = variant.is_split_and_long;
   const auto matrix = [](u32 rows, u32 columns, bool is_turned = false) {
@@ -254,7 +255,7 @@ TEST_CASE("matmul is compiled ahead for the target that is named, and not for th
   const ScopedVariable cache("CUBE_CACHE", "off");
   const auto work = [](const Stream& stream) {
     const TensorView<bf16> x = stream.empty<bf16>(64).view({8, 8});
-    ops::detail::run_matmul(stream, gemm::Modelled(), x, x, stream.empty<bf16>(64).view({8, 8}));
+    ops::detail::run_matmul(stream, gemm::ByCostModel(), x, x, stream.empty<bf16>(64).view({8, 8}));
   };
   // The check device would take a path that this target lacks.
   CHECK_NOTHROW(precompile(Target::cuda(75), work));

@@ -22,8 +22,8 @@ struct Forced {
   u64 splits = 1;
 
   template <class Call, class... Views>
-  void operator()(const DeviceOrStream& on, bool, const Call& call, const Views&... views) const {
-    if (tiling == nullptr) return gemm::Modelled()(on, false, call, views...);
+  void operator()(const DeviceOrStream& on, const Call& call, const Views&... views) const {
+    if (tiling == nullptr) return gemm::ByCostModel()(on, call, views...);
     REQUIRE(call.problem.allows(*tiling));
     const gemm::Plan plan(call.problem, *tiling, tiling->rows, tiling->columns, splits);
     REQUIRE(plan.is_split() == (splits > 1));
@@ -37,10 +37,11 @@ const Tiling& tiling_named(const std::string& name) {
 }
 
 bool is_thin(const Tiling& tiling) { return tiling.is_gemv() || (tiling.is_for_cpu() && tiling.path != Path::cpu); }
-bool needs_turned_b(const Tiling& tiling) { return tiling.path == Path::dot || tiling.path == Path::cpu_dot; }
+bool needs_transposed_b(const Tiling& tiling) { return tiling.path == Path::dot || tiling.path == Path::cpu_dot; }
 
 bool can_run(const Tiling& tiling) {
-  return gemm::Problem{device().target(), 1, 1, 1, 1, 1, 2, 2, {needs_turned_b(tiling), 8}, gemm::Alignment::tensor_map}
+  return gemm::Problem{device().target(),          1, 1, 1, 1, 1, 2, 2, {needs_transposed_b(tiling), 8},
+                       gemm::Alignment::tensor_map}
       .allows(tiling);
 }
 
@@ -64,42 +65,44 @@ Doubles reference(const double* a, const double* b, u64 m, u64 n, u64 k) {
   return sums;
 }
 
-/// A matrix whose rows are padded, or with `is_turned` whose columns are.
+/// A matrix that is stored row-major, or with `is_transposed` column-major.
 template <class T>
 struct Matrix {
-  Matrix(u64 rows, u64 columns, bool is_turned, Place place, const Doubles& given = {})
-      : stored(is_turned ? Shape{columns, rows} : Shape{rows, columns}, place,
-               is_turned ? turned(given, columns) : given),
-        view(is_turned ? stored.view.transpose() : stored.view),
-        rows_if_turned(is_turned ? rows : 0) {}
+  Matrix(u64 rows, u64 columns, bool is_transposed, Place place, const Doubles& given = {})
+      : stored(is_transposed ? Shape{columns, rows} : Shape{rows, columns}, place,
+               is_transposed ? transposed(given, columns) : given),
+        view(is_transposed ? stored.view.transpose() : stored.view),
+        rows_if_transposed(is_transposed ? rows : 0) {}
 
-  static Doubles turned(const Doubles& values, u64 columns) {
+  static Doubles transposed(const Doubles& values, u64 columns) {
     Doubles other(values.size());
     for (u64 i = 0; i < values.size(); ++i) other[i % columns * (values.size() / columns) + i / columns] = values[i];
     return other;
   }
-  Doubles values() const { return rows_if_turned != 0 ? turned(stored.values(), rows_if_turned) : stored.values(); }
+  Doubles values() const {
+    return rows_if_transposed != 0 ? transposed(stored.values(), rows_if_transposed) : stored.values();
+  }
 
   Placed<T> stored;
   TensorView<T> view;
-  u64 rows_if_turned;
+  u64 rows_if_transposed;
 };
 
 struct MatmulCase {
   u64 m, n, k;
-  int turned = 0;  ///< a bit for each of a, b and the output
+  int transposed = 0;  ///< a bit for each of a, b and the output
   Place inputs = Place::padded, output = Place::padded;
 };
 
 /// The sums are exact in f32, so only the output's type rounds.
 template <class A, class Out, class B = A>
 void check_product(const MatmulCase& how, Forced forced = {}) {
-  INFO(how.m, " by ", how.n, " by ", how.k, ", turned ", how.turned, ", ",
+  INFO(how.m, " by ", how.n, " by ", how.k, ", transposed ", how.transposed, ", ",
        std::string(forced.tiling != nullptr ? forced.tiling->name : "by cost"), ", splits ", forced.splits);
   const Doubles left = random_steps(how.m * how.k, 0.125, 1), right = random_steps(how.k * how.n, 0.125, 2);
-  const Matrix<A> a(how.m, how.k, how.turned & 1, how.inputs, left);
-  const Matrix<B> b(how.k, how.n, how.turned & 2, how.inputs, right);
-  const Matrix<Out> out(how.m, how.n, how.turned & 4, how.output);
+  const Matrix<A> a(how.m, how.k, how.transposed & 1, how.inputs, left);
+  const Matrix<B> b(how.k, how.n, how.transposed & 2, how.inputs, right);
+  const Matrix<Out> out(how.m, how.n, how.transposed & 4, how.output);
   ops::detail::run_matmul(device(), forced, a.view, b.view, out.view);
   Doubles expected = reference(left.data(), right.data(), how.m, how.n, how.k);
   for (double& value : expected) value = static_cast<double>(static_cast<Out>(value));
@@ -122,7 +125,7 @@ TEST_CASE("each tiling multiplies awkward shapes, with the operands stored eithe
 TEST_CASE("each tiling for a few rows multiplies awkward shapes, with wide loads and with narrow ones") {
   for (const Tiling& tiling : gemm::tilings) {
     if (!can_run(tiling) || !is_thin(tiling)) continue;
-    const int b = needs_turned_b(tiling) ? 2 : 0;
+    const int b = needs_transposed_b(tiling) ? 2 : 0;
     check_product<bf16, bf16>({tiling.rows + 1, tiling.columns + 24, tiling.depth + 8, b}, {&tiling});
     check_product<f32, f32>({3, 37, 131, b + 1, Place::shifted, Place::spread}, {&tiling});
   }
@@ -130,7 +133,7 @@ TEST_CASE("each tiling for a few rows multiplies awkward shapes, with wide loads
 
 TEST_CASE("k is split on each path, for all tiles or for those of the last wave") {
   for (const Tiling* const tiling : one_tiling_of_each_path()) {
-    const int b = needs_turned_b(*tiling) ? 2 : 0;
+    const int b = needs_transposed_b(*tiling) ? 2 : 0;
     check_product<bf16, bf16>({5, 20, tiling->depth * 2 + 8, b}, {tiling, 3});
     const u64 wave = u64{device().multiprocessors()} * tiling->resident;
     check_product<bf16, bf16>({3, wave * tiling->columns + 4, tiling->depth + 8, b}, {tiling, 2});
@@ -201,7 +204,7 @@ TEST_CASE("after a large term, the small ones of later blocks still count on eac
     Doubles x(2 * k), y(k * n, 1);
     for (u64 i = 0; i < x.size(); i += tiling.block) x[i] = 1;
     x[0] = 1 << 24, x[k] = infinity;
-    const Matrix<bf16> a(2, k, false, Place::dense, x), b(k, n, needs_turned_b(tiling), Place::dense, y);
+    const Matrix<bf16> a(2, k, false, Place::dense, x), b(k, n, needs_transposed_b(tiling), Place::dense, y);
     const Matrix<f32> out(2, n, false, Place::dense);
     ops::detail::run_matmul(device(), Forced{&tiling}, a.view, b.view, out.view);
     Doubles expected(n, (1 << 24) + 4);
@@ -221,7 +224,7 @@ TEST_CASE("twenty million terms add up to within a few roundings") {
   const Buffer<f32> ones = device().upload(std::vector<f32>(k + 1, 1));
   for (const Tiling* const tiling : one_tiling_of_each_path()) {
     INFO(std::string(tiling->name));
-    const TensorView<f32> b = needs_turned_b(*tiling) ? ones.view({k, 2}, {1, 0}) : ones.view({k, 2}, {0, 1});
+    const TensorView<f32> b = needs_transposed_b(*tiling) ? ones.view({k, 2}, {1, 0}) : ones.view({k, 2}, {0, 1});
     const Placed<f32> out({1, 2});
     ops::detail::run_matmul(device(), Forced{tiling}, ones.view({1, k}, {k, 1}), b, out.view);
     check_values(out.values(), {2e7, 2e7});
@@ -267,7 +270,7 @@ TEST_CASE("batches are broadcast, merged and walked") {
   check_batch({2, 3}, {2, 1}, {2, 3}, nullptr);
   check_batch({2, 1, 2}, {2, 1}, {2, 2, 2}, nullptr);
   for (const Tiling* const tiling : one_tiling_of_each_path()) {
-    if (!needs_turned_b(*tiling)) check_batch({2, 1}, {3}, {2, 3}, tiling);
+    if (!needs_transposed_b(*tiling)) check_batch({2, 1}, {3}, {2, 3}, tiling);
   }
 }
 
@@ -294,7 +297,7 @@ TEST_CASE("an epilogue gets each sum once, with its broadcast inputs, of which o
     const Doubles bias = random_steps(n, 1, 4), scale = random_steps(m, 1, 5);
     Doubles expected = reference(x.data(), y.data(), m, n, k);
     for (u64 i = 0; i < m * n; ++i) expected[i] = std::max(expected[i] + bias[i % n], 0.0) * scale[i / n] + old[i];
-    const Matrix<bf16> a(m, k, false, Place::dense, x), b(k, n, needs_turned_b(*tiling), Place::dense, y);
+    const Matrix<bf16> a(m, k, false, Place::dense, x), b(k, n, needs_transposed_b(*tiling), Place::dense, y);
     const Placed<bf16> biases({n}, Place::spread, bias);
     const Placed<f32> scales({m, 1}, Place::dense, scale);
     for (const u64 splits : {1, 2}) {

@@ -26,7 +26,8 @@ Problem on_h100(u64 m, u64 n, u64 k, u32 bytes = 2) {
 }
 
 Problem on(Problem problem, const Target& target, u32 multiprocessors) {
-  problem.target = target, problem.multiprocessors = multiprocessors;
+  problem.target = target;
+  problem.multiprocessors = multiprocessors;
   return problem;
 }
 
@@ -60,7 +61,7 @@ TEST_CASE("on an H100, a few rows are one launch that reads b as it is stored") 
     Problem one = on_h100(1, 4096, 4096, bytes), four = on_h100(4, 4096, 4096, bytes);
     CHECK(described(one) == "dot 1x8");
     CHECK(described(four) == "dot 4x16");
-    one.b.has_depth_last = four.b.has_depth_last = false;
+    one.b.is_k_major = four.b.is_k_major = false;
     CHECK(described(one) == "axpy 1x32");
     CHECK(described(four) == "axpy 4x32");
   }
@@ -97,7 +98,7 @@ TEST_CASE("every plan covers the product with parts that are not empty, and need
   for (int round = 0; round < 2000; ++round) {
     Problem problem = on(on_h100(1 + up_to(16), 1 + up_to(16), up_to(32), round % 2 == 0 ? 2 : 4), targets[round % 5],
                          static_cast<u32>(1 + up_to(8)));
-    problem.b.has_depth_last = round % 3 == 0;
+    problem.b.is_k_major = round % 3 == 0;
     INFO("round ", round);
     const Plan plan = plan_for(problem);
     REQUIRE(problem.allows(*plan.tiling));

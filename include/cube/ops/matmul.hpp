@@ -1,89 +1,111 @@
-// matmul: products of matrices, on the tensor cores where the target and the arguments allow.
+// The public functions matmul and tuned_matmul: matrix products, on the tensor cores where the target and the
+// arguments allow.
 #pragma once
 
-#include <cube/ops/epilogue.hpp>
-#include <cube/ops/matmul/arrange.hpp>
-#include <cube/ops/placement.hpp>
+#include <cube/ops/map/overlap.hpp>
+#include <cube/ops/matmul/batching.hpp>
 #include <vector>
 
 namespace cube::ops {
 namespace detail {
 
-template <class A, class B, class Out>
-concept Multiplies = RealData<A> && RealData<B> && RealData<Out>;
+/// The shape of `a` times `b`.
+inline Shape product_shape(const Shape& a, const Shape& b) {
+  const auto refuse_both = [&](const char* reason) {
+    refuse("matmul", "a has the shape ", a, " and b has ", b, ". ", reason);
+  };
+  if (a.size() < 2 || b.size() < 2) refuse_both("Each needs a rank of 2 or more: write buffer.view({rows, columns})");
+  if (a.back() != b.end()[-2]) refuse_both("The columns of a must be as many as the rows of b");
+  const Shape a_batch(a.begin(), a.end() - 2), b_batch(b.begin(), b.end() - 2);
+  Shape shape = common_shape({a_batch, b_batch});
+  if (!broadcasts_to(a_batch, shape) || !broadcasts_to(b_batch, shape))
+    refuse_both("Before the last two axes, their extents must be equal or 1");
+  shape.insert(shape.end(), {a.end()[-2], b.back()});
+  return shape;
+}
 
-/// Nothing, or a lambda that takes a sum and an element of each input that follows it.
-template <class... Epilogue>
-inline constexpr bool is_epilogue = sizeof...(Epilogue) == 0;
-template <class F, Data... Extra>
-inline constexpr bool is_epilogue<F, Extra...> = Computes<F, f32, element_t<Extra>...>;
-
-/// The output, once all shapes are known to fit.
-template <class Out>
-auto product_output(const Shape& a, const Shape& b, const Out& out, const std::vector<Shape>& extras) {
-  const Shape shape = gemm::product_shape(a, b);
+/// The output as a view, after checking the devices and the shapes of all arguments.
+template <class A, class B, class Out, class... Extra>
+auto matmul_output(const DeviceOrStream& on, const A& a, const B& b, const Out& out, const Extra&... extras) {
+  [[maybe_unused]] int input = 0;
+  check_devices("matmul", on,
+                {{"a", a.device()},
+                 {"b", b.device()},
+                 {"the output", out.device()},
+                 {message("input ", ++input, " of the epilogue"), extras.device()}...});
+  const Shape a_shape = shape_of_argument(a), b_shape = shape_of_argument(b), shape = product_shape(a_shape, b_shape);
   auto view = output_view("matmul", out, shape);
-  if (shape_of(view) != shape) {
-    refuse("matmul", {list_text(a), " times ", list_text(b), " has the shape ", list_text(shape),
-                      ", and the output has ", shape_text(view), ". Give it the product's shape"});
+  if (view.shape() != shape) {
+    refuse("matmul", a_shape, " times ", b_shape, " has the shape ", shape, ", and the output has ", view.shape(),
+           ". Give it the product's shape");
   }
-  check_epilogue_shapes("matmul", extras, shape);
+  check_broadcasts("matmul", {shape_of_argument(extras)...}, shape, " of the epilogue");
   return view;
 }
 
-template <class Choice, class A, class B, class Out>
-void run_matmul(const DeviceOrStream& on, const Choice& choice, const A& a, const B& b, const Out& out) {
-  check_placement("matmul", on, {{"a", a.device()}, {"b", b.device()}, {"the output", out.device()}});
-  const auto to = product_output(input_shape(a), input_shape(b), out, {});
-  if (count_of(shape_of(to)) == 0) return;
-  gemm::multiply_views(on, choice, Function<element_t<Out>, f32>::fixed([](const auto& sum) { return sum; }),
-                       apart_from(on, as_view(a), to), apart_from(on, as_view(b), to), to);
+/// `choose` picks the tiling and launches it: see matmul/launch.hpp.
+template <class Chooser, class A, class B, class Out>
+void run_matmul(const DeviceOrStream& on, const Chooser& choose, const A& a, const B& b, const Out& out) {
+  const auto to = matmul_output(on, a, b, out);
+  if (to.size() == 0) return;
+  gemm::multiply_batched(on, choose, Epilogue<element_t<Out>>::stateless([](const auto& sum) { return sum; }),
+                         unaliased(on, as_view(a), to), unaliased(on, as_view(b), to), to);
 }
 
-template <class Choice, class A, class B, class Out, class F, class... Extra>
-void run_matmul(const DeviceOrStream& on, const Choice& choice, const A& a, const B& b, const Out& out,
+template <class Chooser, class A, class B, class Out, class F, class... Extra>
+void run_matmul(const DeviceOrStream& on, const Chooser& choose, const A& a, const B& b, const Out& out,
                 const F& epilogue, const Extra&... extras) {
-  [[maybe_unused]] int input = 0;
-  check_placement("matmul", on,
-                  {{"a", a.device()},
-                   {"b", b.device()},
-                   {"the output", out.device()},
-                   {cube::detail::text({"input ", ++input, " of the epilogue"}), extras.device()}...});
-  const auto to = product_output(input_shape(a), input_shape(b), out, {input_shape(extras)...});
-  if (count_of(shape_of(to)) == 0) return;
-  const auto on_stored = on_stored_inputs<element_t<Extra>...>(epilogue);
-  using Erased = Function<element_t<Out>, f32, stored_t<element_t<Extra>>...>;
-  gemm::multiply_views(on, choice, Erased::traced("ops_matmul", out.device().target(), on_stored),
-                       apart_from(on, as_view(a), to), apart_from(on, as_view(b), to), to,
-                       apart_or_in_place(on, stored(extras), to)...);
+  const auto to = matmul_output(on, a, b, out, extras...);
+  if (to.size() == 0) return;
+  using Erased = Epilogue<element_t<Out>, stored_t<element_t<Extra>>...>;
+  gemm::multiply_batched(on, choose,
+                         Erased::traced("ops_matmul", on.target(), on_stored_inputs<element_t<Extra>...>(epilogue)),
+                         unaliased(on, as_view(a), to), unaliased(on, as_view(b), to), to,
+                         unaliased_or_in_place(on, as_stored(extras), to)...);
 }
 
 }  // namespace detail
 
-/// `out = a * b` for the last two axes, summed in f32. The axes before those count matrices, and are broadcast.
+/// `out = a * b` for the last two axes, accumulated in f32. The axes before those count matrices, and are broadcast.
 ///
 /// `matmul(a, b, out, f, inputs...)` writes `f(sum, elements...)` instead, with the inputs broadcast to the output.
-template <class A, class B, class Out, class... Epilogue>
-requires detail::Multiplies<A, B, Out> && detail::is_epilogue<Epilogue...>
+template <concepts::ProductData A, concepts::ProductData B, concepts::ProductData Out, class... Epilogue>
+requires concepts::EpilogueArguments<Epilogue...>
 void matmul(const DeviceOrStream& on, const A& a, const B& b, const Out& out, const Epilogue&... epilogue) {
-  detail::run_matmul(on, detail::gemm::Modelled(), a, b, out, epilogue...);
+  detail::run_matmul(on, detail::gemm::ByCostModel(), a, b, out, epilogue...);
 }
-template <class A, class B, class Out, class... Epilogue>
-requires detail::Multiplies<A, B, Out> && detail::is_epilogue<Epilogue...>
+template <concepts::ProductData A, concepts::ProductData B, concepts::ProductData Out, class... Epilogue>
+requires concepts::EpilogueArguments<Epilogue...>
 void matmul(const A& a, const B& b, const Out& out, const Epilogue&... epilogue) {
-  detail::run_matmul(out.device(), detail::gemm::Modelled(), a, b, out, epilogue...);
+  ops::matmul(out.device(), a, b, out, epilogue...);
 }
 
-/// The same, with the tiling that is the fastest for such arguments on this device, as a Tuner finds it.
-template <class A, class B, class Out, class... Epilogue>
-requires detail::Multiplies<A, B, Out> && detail::is_epilogue<Epilogue...>
-void tuned_matmul(const DeviceOrStream& on, const A& a, const B& b, const Out& out, const Epilogue&... epilogue) {
-  detail::run_matmul(on, detail::gemm::Timed(), a, b, out, epilogue...);
+template <class Unused = void>
+detail::WrongArguments matmul(CUBE_DETAIL_ANY_ARGUMENTS) {
+  static_assert(detail::never<Unused>,
+                "cube: ops::matmul takes (a, b, out [, f, inputs...]): TensorViews of f16, bf16 or f32. The lambda "
+                "takes the sum and one value for each input, and returns a scalar");
+  return {};
 }
-template <class A, class B, class Out, class... Epilogue>
-requires detail::Multiplies<A, B, Out> && detail::is_epilogue<Epilogue...>
+
+/// The same, with the tiling that a Tuner finds to be the fastest for such arguments on this device.
+template <concepts::ProductData A, concepts::ProductData B, concepts::ProductData Out, class... Epilogue>
+requires concepts::EpilogueArguments<Epilogue...>
+void tuned_matmul(const DeviceOrStream& on, const A& a, const B& b, const Out& out, const Epilogue&... epilogue) {
+  detail::run_matmul(on, detail::gemm::ByTuner(), a, b, out, epilogue...);
+}
+template <concepts::ProductData A, concepts::ProductData B, concepts::ProductData Out, class... Epilogue>
+requires concepts::EpilogueArguments<Epilogue...>
 void tuned_matmul(const A& a, const B& b, const Out& out, const Epilogue&... epilogue) {
-  detail::run_matmul(out.device(), detail::gemm::Timed(), a, b, out, epilogue...);
+  ops::tuned_matmul(out.device(), a, b, out, epilogue...);
+}
+
+template <class Unused = void>
+detail::WrongArguments tuned_matmul(CUBE_DETAIL_ANY_ARGUMENTS) {
+  static_assert(detail::never<Unused>,
+                "cube: ops::tuned_matmul takes (a, b, out [, f, inputs...]): TensorViews of f16, bf16 or f32. The "
+                "lambda takes the sum and one value for each input, and returns a scalar");
+  return {};
 }
 
 }  // namespace cube::ops

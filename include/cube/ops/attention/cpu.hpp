@@ -1,10 +1,11 @@
-// The attention kernels for a processor, where the units of a cube are the lanes of one or two vectors.
+// The attention kernels for `cpu`, where the units of a cube are the lanes of one or two vectors.
 //
-// Units exchange values through shared memory. Its barriers are free in so small a cube, while a plane operation would
-// make every value 32 lanes wide.
+// Units exchange values through shared memory. Barriers are free in so small a cube, while a plane operation would make
+// every value as wide as a plane.
 #pragma once
 
-#include <cube/ops/attention/split.hpp>
+#include <algorithm>
+#include <cube/ops/attention/split_kv.hpp>
 #include <vector>
 
 namespace cube::ops::detail {
@@ -12,7 +13,7 @@ namespace cube::ops::detail {
 /// A head as strips of one element for each unit. The last strip may reach past its end.
 class Strips {
  public:
-  explicit Strips(u32 head_size) : count(static_cast<u32>(divide_up(head_size, cube_dim()))), head_size_(head_size) {}
+  explicit Strips(u32 head_size) : count(divide_up(head_size, cube_dim())), head_size_(head_size) {}
 
   static Var<u32> column(const Var<u32>& strip) { return strip * cube_dim() + unit_pos(); }
   Var<bool> is_inside(const Var<u32>& strip) const {
@@ -25,8 +26,8 @@ class Strips {
         is_inside(strip), [&] { return tensor.read(row, column(strip)); }, 0);
   }
 
-  /// The most strips, up to `limit`, that divide their number.
-  u32 at_once(u32 limit) const {
+  /// The largest divisor of the number of strips, up to `limit`.
+  u32 largest_divisor(u32 limit) const {
     while (count % limit != 0) --limit;
     return limit;
   }
@@ -48,22 +49,23 @@ Var<f32> fold_units(const Var<f32>& own, Var<f32> result, const F& f) {
   return result;
 }
 
-/// The weighted sums of values, for each row. Here the units lie along the head, so a weight is one scalar for all.
-class ValueSums {
+/// The accumulators for the weighted sum of values, for each row. The units lie along the head, so a weight is one
+/// scalar for all of them.
+class ValueAccumulators {
  public:
-  ValueSums(const Strips& strips, u32 rows) : strips_(strips), sums_(rows * strips.count) {
-    for (auto i : range(sums_.size())) sums_[i] = 0;
+  ValueAccumulators(const Strips& strips, u32 rows) : strips_(strips), accumulators_(rows * strips.count) {
+    for (auto i : range(accumulators_.size())) accumulators_[i] = 0;
   }
 
-  Var<f32> at(const Var<u32>& row, const Var<u32>& strip) const { return sums_[row * strips_.count + strip]; }
+  Var<f32> at(const Var<u32>& row, const Var<u32>& strip) const { return accumulators_[row * strips_.count + strip]; }
 
-  /// Rescales `height` rows from `top` on and adds a block of keys, in register tiles of `height` by `width` strips.
-  /// The block is added up on its own, so that its terms are not rounded to the size of a long sum.
+  /// Rescales `height` rows from `top` on and adds a block of keys, in register tiles of `height` rows by `width`
+  /// strips. The block is summed on its own first, so that its terms are not rounded to the precision of a long sum.
   template <class Weight, class Value>
   void add(const Var<u32>& top, u32 height, u32 width, const Slice<const f32>& factors, const Var<u32>& keys,
            const Weight& weight, const Value& value) const {
     for (auto left : range(0, strips_.count, width)) {
-      Lanes<f32> tile(height * width);
+      Vars<f32> tile(height * width);
       for (auto key : range(keys)) {
         for (u32 j = 0; j < width; ++j) {
           const Var<f32> element = value(key, left, j);
@@ -72,17 +74,18 @@ class ValueSums {
       }
       for (u32 i = 0; i < height * width; ++i) {
         const Var<u32> row = top + i / width, strip = left + i % width;
-        sums_[row * strips_.count + strip] = at(row, strip) * factors[row] + tile[i];
+        accumulators_[row * strips_.count + strip] = at(row, strip) * factors[row] + tile[i];
       }
     }
   }
 
  private:
   const Strips& strips_;
-  LocalArray<f32> sums_;
+  LocalArray<f32> accumulators_;
 };
 
-/// For the scores each unit has a row, so an element of k is one scalar, and the softmax needs no work across lanes.
+/// For the scores, each unit has one row. So an element of k is a broadcast scalar, and the softmax needs no reduction
+/// across lanes.
 template <class Operands>
 void prefill_on_cpu(const Operands& in) {
   const AttentionPlan& plan = in.plan;
@@ -98,14 +101,14 @@ void prefill_on_cpu(const Operands& in) {
   const LocalArray<f32> q(plan.head_size);
   for (auto column : range(plan.head_size)) q[column] = in.q.read(q_row, column) * in.scale;
 
-  // Keys and values are first copied here as f32. In the cache they may lie a multiple of 1 KiB apart, and would then
-  // evict each other.
+  // Keys and values are first copied here as f32. In the KV cache their rows may lie a multiple of 1 KiB apart, and
+  // would then evict each other from the processor's cache.
   const SharedMemory<f32> staged(block * pitch), weights(block * rows), per_row(rows);
   const auto stage = [&](const auto& tensor, const Var<usize>& first, const Var<u32>& count) {
     sync_cube();
     for (auto key : range(count)) {
       const Var<usize> row = tensor.row(in.kv_head, min(first + key, tile.key_limit - 1));
-      const u32 width = strips.at_once(4);
+      const u32 width = strips.largest_divisor(4);
       for (auto left : range(0, strips.count, width)) {
         for (u32 j = 0; j < width; ++j)
           staged[key * pitch + Strips::column(left + j)] = strips.read(tensor, row, left + j);
@@ -114,25 +117,25 @@ void prefill_on_cpu(const Operands& in) {
     sync_cube();
   };
 
-  const ValueSums sums(strips, rows);
+  const ValueAccumulators accumulators(strips, rows);
   const LocalArray<f32> bias(plan.has_mask ? block : 1);
   Var<f32> maximum = no_maximum, total_weight;
   for (auto start : range(0, tile.key_limit, block)) {
     const Var<u32> keys = cast<u32>(min(tile.key_limit - start, block));
     const Var<u32> padded_keys = (keys + (keys_at_once - 1)) / keys_at_once * keys_at_once;
     if (plan.has_mask) {
-      Var<f32> highest = hidden_score;
+      Var<f32> highest = masked_score;
       for (auto key : range(padded_keys)) {
-        bias[key] = select(in.is_unmasked(own, start + min(key, keys - 1)), 0.0f, hidden_score);
-        highest = raised(highest, bias[key]);
+        bias[key] = select(in.is_unmasked(own, start + min(key, keys - 1)), 0.0f, masked_score);
+        highest = fast_max(highest, bias[key]);
       }
-      continue_if(fold_units(highest, hidden_score, raised) != 0);
+      continue_if(fold_units(highest, masked_score, fast_max) != 0);
     }
 
     stage(in.k, start, padded_keys);
     const Var<f32> old_maximum = maximum;
     for (auto first : range(0, keys, keys_at_once)) {
-      Lanes<f32> scores(keys_at_once);
+      Vars<f32> scores(keys_at_once);
       for (auto column : range(plan.head_size)) {
         const Var<u32> at = first * pitch + column;
         for (u32 i = 0; i < keys_at_once; ++i) scores[i] += staged[at + i * pitch] * q[column];
@@ -141,10 +144,10 @@ void prefill_on_cpu(const Operands& in) {
     }
     for (auto key : range(keys)) {
       Var<f32> score = weights[Strips::column(key)];
-      score = score_if_seen(start + key < own_limit, score);
-      if (plan.has_mask) score = select(bias[key] == 0, score, hidden_score);
+      score = score_if_visible(start + key < own_limit, score);
+      if (plan.has_mask) score = select(bias[key] == 0, score, masked_score);
       weights[Strips::column(key)] = score;
-      maximum = raised(maximum, score);
+      maximum = fast_max(maximum, score);
     }
 
     const Var<f32> factor = softmax_weight(plan, old_maximum - maximum);
@@ -159,7 +162,7 @@ void prefill_on_cpu(const Operands& in) {
 
     stage(in.v, start, keys);
     for (auto top : range(0, tile.count, rows_at_once)) {
-      sums.add(
+      accumulators.add(
           top, rows_at_once, 1, per_row, keys,
           [&](const Var<u32>& key, u32 i) -> Var<f32> { return weights[key * rows + top + i]; },
           [&](const Var<u32>& key, const Var<u32>& strip, u32) -> Var<f32> {
@@ -169,7 +172,7 @@ void prefill_on_cpu(const Operands& in) {
   }
 
   sync_cube();
-  per_row[unit_pos()] = final_weight(total_weight, maximum);
+  per_row[unit_pos()] = softmax_denominator(total_weight, maximum);
   sync_cube();
   for (auto number : range(tile.count)) {
     const QueryRow row = tile.row(number);
@@ -177,15 +180,15 @@ void prefill_on_cpu(const Operands& in) {
     const Var<f32> total = per_row[number];
     for (auto strip : range(strips.count)) {
       if_(strips.is_inside(strip),
-          [&] { in.out.write(out_row, Strips::column(strip), weighted_mean(sums.at(number, strip), total)); });
+          [&] { in.out.write(out_row, Strips::column(strip), weighted_mean(accumulators.at(number, strip), total)); });
     }
   }
   in.check_position(own.query);
 }
 
-/// Takes `vectors * cube_dim()` runs of `cube_dim()` floats from the start of `memory`, and leaves their sums after
-/// those. Adding neighbours, round by round, takes fewer shuffles than summing each run alone. Gives where the sums
-/// are.
+/// The start of `memory` holds `vectors * cube_dim()` runs of `cube_dim()` floats. This sums each run, leaves the sums
+/// further on in `memory`, and returns their offset. Adding neighbours, round by round, takes fewer shuffles than
+/// reducing each run alone.
 inline u32 sum_runs(const SharedMemory<f32>& memory, const Var<u32>& vectors, u32 max_vectors) {
   const auto pairs = reinterpret<Vector<f32, 2>>(memory);
   u32 from = 0;
@@ -199,10 +202,10 @@ inline u32 sum_runs(const SharedMemory<f32>& memory, const Var<u32>& vectors, u3
   return from;
 }
 
-/// Reads one element from each cache line of a block of k and v, which brings many lines on their way at once. The
-/// products alone would wait for them nearly one by one, since a processor does not foresee rows that lie far apart.
+/// Reads one element from each cache line of a block of k and v, so that many lines are in flight at once. The products
+/// alone would wait for them nearly one by one, since the hardware does not prefetch rows that lie far apart.
 template <class Operands>
-void preload(const Operands& in, const Var<usize>& start, const Var<u32>& keys) {
+void prefetch(const Operands& in, const Var<usize>& start, const Var<u32>& keys) {
   using Element = value_t<decltype(in.k.element(0, 0))>;
   using Bits = std::conditional_t<sizeof(Element) == 2, u16, u32>;
   constexpr u32 line_bytes = 64;
@@ -218,8 +221,8 @@ void preload(const Operands& in, const Var<usize>& start, const Var<u32>& keys) 
   unused[unit_pos()] = all;
 }
 
-/// The units lie along the head for both products, so k and v are read once, straight from the cache. For the softmax
-/// between them each unit has a key.
+/// The units lie along the head for both products, so k and v are read once, straight from the KV cache. For the
+/// softmax between the products, each unit has one key.
 template <class Operands>
 void decode_on_cpu(const Operands& in, const KeySplit<Operands>& split) {
   const AttentionPlan& plan = in.plan;
@@ -237,24 +240,24 @@ void decode_on_cpu(const Operands& in, const KeySplit<Operands>& split) {
 
   // The products are laid out as [run of `lanes` keys][head][key][lane], so those of a short block come first.
   const SharedMemory<f32> products(2 * heads * block * lanes), weights(heads * block), factors(heads);
-  const ValueSums sums(strips, heads);
+  const ValueAccumulators accumulators(strips, heads);
   for (auto start : range(split.begin, split.end, block)) {
     const Var<u32> keys = cast<u32>(min(split.end - start, block)), runs = (keys + (lanes - 1)) / lanes;
-    const auto is_seen = [&](const Var<u32>& head, const Var<u32>& key) -> Var<bool> {
+    const auto is_visible = [&](const Var<u32>& head, const Var<u32>& key) -> Var<bool> {
       if (!plan.has_mask) return key < keys;
       return key < keys && in.is_unmasked(split.row(head), start + key);
     };
     if (plan.has_mask) {
       Var<f32> any;
-      for (auto i : range(runs * heads)) any = select(is_seen(i % heads, Strips::column(i / heads)), 1, any);
-      continue_if(fold_units(any, 0.0f, raised) == 0);
+      for (auto i : range(runs * heads)) any = select(is_visible(i % heads, Strips::column(i / heads)), 1, any);
+      continue_if(fold_units(any, 0.0f, fast_max) == 0);
     }
 
-    preload(in, start, keys);
+    prefetch(in, start, keys);
     for (auto first : range(0, runs * lanes, keys_at_once)) {
       std::vector<Var<usize>> rows;
       for (u32 i = 0; i < keys_at_once; ++i) rows.push_back(in.k.row(in.kv_head, start + min(first + i, keys - 1)));
-      Lanes<f32> tile(heads * keys_at_once);
+      Vars<f32> tile(heads * keys_at_once);
       for (auto strip : range(strips.count)) {
         for (u32 i = 0; i < keys_at_once; ++i) {
           const Var<f32> element = strips.read(in.k, rows[i], strip);
@@ -271,11 +274,11 @@ void decode_on_cpu(const Operands& in, const KeySplit<Operands>& split) {
     for (auto head : range(heads)) {
       const auto score = [&](const Var<u32>& run) -> Var<f32> {
         const Var<f32> product = products[scores + Strips::column(run * heads + head)];
-        return score_if_seen(is_seen(head, Strips::column(run)), product);
+        return score_if_visible(is_visible(head, Strips::column(run)), product);
       };
       Var<f32> highest = maxima[head], block_weight;
-      for (auto run : range(runs)) highest = raised(highest, score(run));
-      const Var<f32> maximum = fold_units(highest, no_maximum, raised);
+      for (auto run : range(runs)) highest = fast_max(highest, score(run));
+      const Var<f32> maximum = fold_units(highest, no_maximum, fast_max);
       for (auto run : range(runs)) {
         const Var<f32> weight = softmax_weight(plan, score(run) - maximum);
         weights[head * block + Strips::column(run)] = weight;
@@ -288,8 +291,8 @@ void decode_on_cpu(const Operands& in, const KeySplit<Operands>& split) {
     }
     sync_cube();
 
-    sums.add(
-        0, heads, strips.at_once(std::min(12 / heads, 8u)), factors, keys,
+    accumulators.add(
+        0, heads, strips.largest_divisor(std::min(12 / heads, 8u)), factors, keys,
         [&](const Var<u32>& key, u32 head) -> Var<f32> { return weights[key + head * block]; },
         [&](const Var<u32>& key, const Var<u32>& left, u32 j) {
           return strips.read(in.v, in.v.row(in.kv_head, start + key), left + j);
@@ -299,7 +302,8 @@ void decode_on_cpu(const Operands& in, const KeySplit<Operands>& split) {
   for (auto head : range(heads)) {
     const Var<usize> at = split.partials.offset(split.part, head);
     for (auto strip : range(strips.count))
-      if_(strips.is_inside(strip), [&] { split.partials.memory[at + Strips::column(strip)] = sums.at(head, strip); });
+      if_(strips.is_inside(strip),
+          [&] { split.partials.memory[at + Strips::column(strip)] = accumulators.at(head, strip); });
     const Var<f32> total = fold_units(total_weights[head], 0.0f, [](auto a, auto b) { return a + b; });
     if_(unit_pos() == 0, [&] { split.partials.write_weights(at, maxima[head], total); });
   }

@@ -2,13 +2,13 @@
 #pragma once
 
 #include <cube/ops/attention/plan.hpp>
-#include <cube/ops/lanes.hpp>
+#include <cube/ops/common/access.hpp>
 #include <type_traits>
 #include <utility>
 
 namespace cube::ops::detail {
 
-/// The last three axes of a tensor, at one place in the batch: heads, rows and columns.
+/// The last three axes of a tensor, for one sequence of the batch: heads, rows and columns.
 template <class T>
 class Heads {
  public:
@@ -19,7 +19,7 @@ class Heads {
   Var<usize> heads() const { return tensor_.shape(axis_); }
   Var<usize> rows() const { return tensor_.shape(axis_ + 1); }
 
-  /// Where a row starts, for the functions below.
+  /// The offset of a row, which the functions below take as `row`.
   Var<usize> row(const Var<usize>& head, const Var<usize>& number) const {
     return first_ + head * tensor_.stride(axis_) + number * tensor_.stride(axis_ + 1);
   }
@@ -85,10 +85,11 @@ struct AttentionOperands {
     return mask.element(mask.row(row.head, row.query), key) != 0;
   }
 
-  /// Kernels end with this, since a unit that might have left would slow down the plane operations after it.
+  /// Reports a position past the last key. Kernels call it last, since a unit that might have exited would slow down
+  /// the plane operations after it.
   void check_position(const Var<usize>& query) const {
     if (!plan.has_positions) return;
-    expect_below(
+    check_bounds(
         Var(position(query)), k.rows(),
         "ops::attention: position {} is past the last of the {size} keys. Give k and v a row for each position");
   }
@@ -102,8 +103,8 @@ struct AttentionOperands {
   }
 };
 
-/// The rows of a cube in prefill. The heads of a group lie side by side, so they share the loads of k and v, and the
-/// tile spans few queries, so it computes little beyond the diagonal.
+/// The rows of a cube in prefill. The heads that share a KV head are neighbours in it, so they share the loads of k and
+/// v. The tile then also spans few queries, so under a causal mask it computes little beyond the diagonal.
 class QueryTile {
  public:
   template <class Operands>
@@ -125,7 +126,7 @@ class QueryTile {
   }
 
   Var<u32> count;
-  Var<usize> key_limit;  ///< the largest of its queries'
+  Var<usize> key_limit;  ///< the largest among its queries
 
  private:
   Var<usize> group_, first_head_, first_;

@@ -6,33 +6,35 @@
 
 namespace cube::ops::detail {
 
-inline constexpr f32 hidden_score = -std::numeric_limits<f32>::infinity();
-/// The maximum before any score. It is finite, so that a hidden score less the maximum is never NaN.
+inline constexpr f32 masked_score = -std::numeric_limits<f32>::infinity();
+/// The maximum before any score. It is finite, so that a masked score minus the maximum is never NaN.
 inline constexpr f32 no_maximum = std::numeric_limits<f32>::lowest();
 
-/// A score that has overflowed to minus infinity must not pass for a hidden one. A NaN stays.
-inline Var<f32> score_if_seen(const Var<bool>& is_seen, const Var<f32>& score) {
-  return select(is_seen, select(score < no_maximum, no_maximum, score), hidden_score);
+/// A visible score that has overflowed to minus infinity is clamped, so that it is not mistaken for a masked one. A NaN
+/// stays.
+inline Var<f32> score_if_visible(const Var<bool>& is_visible, const Var<f32>& score) {
+  return select(is_visible, select(score < no_maximum, no_maximum, score), masked_score);
 }
 
-/// `max` without its care for the sign of zero, which takes a processor several instructions. A NaN score is ignored.
-inline Var<f32> raised(const Var<f32>& maximum, const Var<f32>& score) {
+/// `max` without its handling of signed zeros, which takes several instructions on `cpu`. A NaN score is ignored.
+inline Var<f32> fast_max(const Var<f32>& maximum, const Var<f32>& score) {
   return select(score > maximum, score, maximum);
 }
 
 /// 2 to a power that is not positive.
 inline Var<f32> softmax_weight(const AttentionPlan& plan, const Var<f32>& power) {
   if (!plan.is_for_cpu()) {
-    // A GPU's exp2 is this instruction, and three more for subnormal results, which a weight can do without.
+    // A GPU's exp2 is this instruction, plus three more for subnormal results, which a weight does not need.
     Var<f32> weight;
-    const auto in_language = [&] { weight = exp2(power); };
-    InlineAsm("ex2.approx.ftz.f32 %0, %1;").output(weight).input(power).pure().nomem().fallback(in_language).emit();
+    const auto portable = [&] { weight = exp2(power); };
+    InlineAsm("ex2.approx.ftz.f32 %0, %1;").output(weight).input(power).pure().nomem().fallback(portable).emit();
     return weight;
   }
-  // A processor's exp2 is a call, and a slow one for minus infinity. An exponent field of 0 gives the weight 0, and
-  // using it early keeps subnormal numbers, which are slow too, out of the products.
+  // On `cpu`, exp2 is a call, and a slow one for minus infinity, so this is a polynomial instead. A power of -127 makes
+  // an exponent field of 0, and so the weight 0. Switching to it at -100 keeps subnormal numbers, which are slow too,
+  // out of the products.
   const Var<f32> x = select(power < -100, -127, power);
-  // The sum is rounded to a whole number, which is left in its low bits with the exponent's bias added.
+  // Adding this rounds to an integer, and leaves that in the low bits of the sum, with the exponent's bias added.
   constexpr f32 shifter = 0x1.8p23f + 127;
   const Var<f32> shifted = x + shifter, fraction = x - (shifted - shifter);
   Var<f32> series = 1.5353362e-4f;
@@ -41,8 +43,9 @@ inline Var<f32> softmax_weight(const AttentionPlan& plan, const Var<f32>& power)
   return series * bit_cast<f32>(bit_cast<u32>(shifted) << 23);
 }
 
-/// NaN for a query whose scores have all overflowed to minus infinity, since nothing tells which is the largest.
-inline Var<f32> final_weight(const Var<f32>& total_weight, const Var<f32>& maximum) {
+/// The softmax's denominator. It is NaN for a query whose scores have all overflowed to minus infinity, since nothing
+/// tells which of them is the largest.
+inline Var<f32> softmax_denominator(const Var<f32>& total_weight, const Var<f32>& maximum) {
   return select((maximum == no_maximum) & (total_weight != 0), std::numeric_limits<f32>::quiet_NaN(), total_weight);
 }
 

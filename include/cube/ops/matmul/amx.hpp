@@ -1,8 +1,10 @@
-// The bf16 matmul for a processor with AMX. It packs both operands once, for all threads, and then multiplies blocks.
+// The path `amx`, for bf16 on a CPU with Intel's AMX. It packs both operands once, for all threads, and then multiplies
+// blocks.
 #pragma once
 
-#include <cube/ops/amx.hpp>
-#include <cube/ops/matmul/output.hpp>
+#include <algorithm>
+#include <cube/ops/common/amx.hpp>
+#include <cube/ops/matmul/common/output.hpp>
 
 namespace cube::ops::detail::gemm {
 
@@ -11,74 +13,78 @@ inline constexpr bool amx_takes = std::is_same_v<A, bf16>&& std::is_same_v<B, bf
 
 /// A smaller product would be mostly padding, or would take longer to pack than to multiply with vectors.
 inline bool suits_amx(const Problem& problem) {
-  return problem.target.has_amx() && std::min({problem.rows, problem.columns, problem.depth}) > amx::tile_side;
+  return problem.target.has_amx() && std::min({problem.rows, problem.columns, problem.depth}) > AmxLayout::tile_side;
 }
 
-/// Transposes the step of `rows` rows that is in the first half of `halves`. Zipping the upper and the lower half of a
-/// matrix with 2^n rows, n times over, does that.
+/// Transposes the step of `rows` rows that is in the first half of `halves`. Interleaving the upper and the lower half
+/// of a matrix with 2^n rows, n times over, transposes it.
 inline void transpose_step(const Slice<u32>& halves, u32 rows, const Slice<u32>& to) {
-  for (u32 from = 0; rows > 1; rows /= 2, from = amx::step_words - from) {
-    const Slice<u32> next = rows == 2 ? to : halves.slice(amx::step_words - from, halves.size());
+  for (u32 from = 0; rows > 1; rows /= 2, from = AmxLayout::step_words - from) {
+    const Slice<u32> next = rows == 2 ? to : halves.slice(AmxLayout::step_words - from, halves.size());
     sync_cube();
-    for (auto start : range(0, amx::step_words / 2, cube_dim())) {
+    for (auto start : range(0, AmxLayout::step_words / 2, cube_dim())) {
       const auto i = start + unit_pos();
-      reinterpret<Vector<u32, 2>>(next)[i] = Vector<u32, 2>{halves[from + i], halves[from + amx::step_words / 2 + i]};
+      reinterpret<Vector<u32, 2>>(next)[i] =
+          Vector<u32, 2>{halves[from + i], halves[from + AmxLayout::step_words / 2 + i]};
     }
   }
 }
 
-/// A cube packs one step of one strip, and its units lie along the axis that is consecutive in memory.
+/// A cube packs one step of one strip, and its units lie along the axis that is contiguous in memory.
 inline const auto& amx_packing_kernel() {
-  const auto body = [](Comptime<Role> role, Comptime<bool> has_depth_last, Tensor<const bf16> in, Array<u32> packed) {
-    const Var<usize> down = (in.shape(row_axis) + (amx::side - 1)) / amx::side;
-    const Var<usize> across = (in.shape(column_axis) + (amx::side - 1)) / amx::side;
+  const auto body = [](Comptime<Role> role, Comptime<bool> is_k_major, Tensor<const bf16> in, Array<u32> packed) {
+    const Var<usize> down = (in.shape(row_axis) + (AmxLayout::side - 1)) / AmxLayout::side;
+    const Var<usize> across = (in.shape(column_axis) + (AmxLayout::side - 1)) / AmxLayout::side;
     const Var<usize> matrix = cube_pos() / across / down, y = cube_pos() / across % down, x = cube_pos() % across;
-    const Coordinate corner{matrix / in.shape(1), matrix % in.shape(1), y * amx::side, x * amx::side + unit_pos()};
+    const Coordinate corner{matrix / in.shape(1), matrix % in.shape(1), y * AmxLayout::side,
+                            x * AmxLayout::side + unit_pos()};
     const auto read = [&](const Var<u32>& line) {
       const Coordinate at = corner.moved(line, 0);
       const auto is_inside = (at.row < in.shape(row_axis)) & (at.column < in.shape(column_axis));
       return Var<u16>(select(is_inside, reinterpret<u16>(in.slice(0, in.size()))[offset_in(in, at)], 0));
     };
-    const Var<usize> step = *has_depth_last ? Var<usize>(cube_pos()) : Var<usize>((matrix * across + x) * down + y);
-    const Slice<u32> to = packed.slice(step * amx::step_words, packed.size());
+    const Var<usize> step = *is_k_major ? Var<usize>(cube_pos()) : Var<usize>((matrix * across + x) * down + y);
+    const Slice<u32> to = packed.slice(step * AmxLayout::step_words, packed.size());
 
-    // With k last, a step comes out as `a` needs it, and else as `b` does.
-    const bool is_upright = *has_depth_last == (*role == Role::a);
-    const Slice<u32> first = is_upright ? to : SharedMemory<u32>(2 * amx::step_words);
-    if (*has_depth_last) {
-      for (auto line : range(amx::side)) reinterpret<u16>(first)[line * amx::depth + unit_pos()] = read(line);
+    // A k-major step comes out as `a` needs it, and any other as `b` does. The opposite cases need a transpose.
+    const bool is_oriented = *is_k_major == (*role == Role::a);
+    const Slice<u32> first = is_oriented ? to : SharedMemory<u32>(2 * AmxLayout::step_words);
+    if (*is_k_major) {
+      for (auto line : range(AmxLayout::side))
+        reinterpret<u16>(first)[line * AmxLayout::depth + unit_pos()] = read(line);
     } else {
-      for (auto pair : range(amx::pairs))
-        first[pair * amx::side + unit_pos()] = cast<u32>(read(2 * pair)) | cast<u32>(read(2 * pair + 1)) << 16;
+      for (auto pair : range(AmxLayout::pairs))
+        first[pair * AmxLayout::side + unit_pos()] = cast<u32>(read(2 * pair)) | cast<u32>(read(2 * pair + 1)) << 16;
     }
-    if (!is_upright) transpose_step(first, *has_depth_last ? amx::side : amx::pairs, to);
+    if (!is_oriented) transpose_step(first, *is_k_major ? AmxLayout::side : AmxLayout::pairs, to);
   };
   return kernel_of("ops_matmul_pack", body);
 }
 
-/// Gives a row of words for each matrix.
-inline TensorView<u32> pack_for_amx(const DeviceOrStream& on, Role role, bool has_depth_last,
+/// The result has a row of words for each matrix.
+inline TensorView<u32> pack_for_amx(const DeviceOrStream& on, Role role, bool is_k_major,
                                     const TensorView<bf16>& operand) {
-  const Shape& shape = shape_of(operand);
-  const u64 steps = divide_up(shape[row_axis], amx::side) * divide_up(shape[column_axis], amx::side);
+  const Shape& shape = operand.shape();
+  const u64 steps = divide_up(shape[row_axis], AmxLayout::side) * divide_up(shape[column_axis], AmxLayout::side);
   const u64 all_steps = shape[0] * shape[1] * steps;
-  const Buffer<u32> packed = scratch_buffer<u32>(on, all_steps * amx::step_words);
-  on.launch(amx_packing_kernel(), {.cubes = all_steps, .units = amx::side}, role, has_depth_last, operand, packed);
-  return packed.view({shape[0], shape[1], steps * amx::step_words});
+  const Buffer<u32> packed = on.scratch<u32>(all_steps * AmxLayout::step_words);
+  on.launch(amx_packing_kernel(), {.cubes = all_steps, .units = AmxLayout::side}, role, is_k_major, operand, packed);
+  return packed.view({shape[0], shape[1], steps * AmxLayout::step_words});
 }
 
 template <class Out, class... Extra>
 const auto& amx_kernel(Bounds bounds) {
-  const auto body = [](Comptime<OutputForm<Out, Extra...>> form, Var<usize> steps, Var<u32> block_rows,
+  const auto body = [](Comptime<OutputConfig<Out, Extra...>> config, Var<usize> steps, Var<u32> block_rows,
                        Var<u32> block_columns, Var<usize> blocks, Tensor<const u32> a, Tensor<const u32> b,
                        Tensor<Out> out, Tensor<const Extra>... extras) {
-    const Output<Out> output(*form, out, extras...);
+    const Output<Out> output(*config, out, extras...);
     const Var<usize> matrix = cube_pos() / blocks, outer = matrix / out.shape(1), inner = matrix % out.shape(1);
-    const auto own = [&](const Tensor<const u32>& all) {
+    const auto own_matrix = [&](const Tensor<const u32>& all) {
       return all.slice(clamped(all, 0, outer) * all.stride(0) + clamped(all, 1, inner) * all.stride(1), all.size());
     };
-    const AmxProduct product{own(a), own(b), amx::side,  out.shape(row_axis), out.shape(column_axis),
-                             steps,  1,      block_rows, block_columns};
+    const AmxProduct product{
+        own_matrix(a), own_matrix(b), AmxLayout::side, out.shape(row_axis), out.shape(column_axis), steps, 1,
+        block_rows,    block_columns};
     product.multiply_block(cube_pos() % blocks,
                            [&](const Var<usize>& row, const Var<usize>& column, const Var<f32>& sum) {
                              output.destination().store({outer, inner, row, column}, {sum});
@@ -88,16 +94,17 @@ const auto& amx_kernel(Bounds bounds) {
 }
 
 template <class Out, class... Extra>
-void launch_amx(const DeviceOrStream& on, const Problem& problem, bool has_a_depth_last,
-                const OutputForm<Out, Extra...>& form, const TensorView<bf16>& a, const TensorView<bf16>& b,
+void launch_amx(const DeviceOrStream& on, const Problem& problem, bool is_a_k_major,
+                const OutputConfig<Out, Extra...>& config, const TensorView<bf16>& a, const TensorView<bf16>& b,
                 const TensorView<Out>& out, const TensorView<Extra>&... extras) {
-  const TensorView<u32> left = pack_for_amx(on, Role::a, has_a_depth_last, a);
-  const TensorView<u32> right = pack_for_amx(on, Role::b, problem.b.has_depth_last, b);
+  const TensorView<u32> packed_a = pack_for_amx(on, Role::a, is_a_k_major, a);
+  const TensorView<u32> packed_b = pack_for_amx(on, Role::b, problem.b.is_k_major, b);
   const AmxBlock block = AmxBlock::choose(problem.matrices, problem.rows, problem.columns, 1, problem.multiprocessors);
   const u64 blocks = block.count_in(problem.rows, problem.columns);
-  on.launch(amx_kernel<Out, Extra...>(form.epilogue.bounds()),
-            {.cubes = problem.matrices * blocks, .units = amx::tile_side}, form, divide_up(problem.depth, amx::depth),
-            block.rows, block.columns, blocks, left, right, out, extras...);
+  on.launch(amx_kernel<Out, Extra...>(config.first.bounds()),
+            {.cubes = problem.matrices * blocks, .units = AmxLayout::tile_side}, config,
+            divide_up(problem.depth, AmxLayout::depth), block.rows, block.columns, blocks, packed_a, packed_b, out,
+            extras...);
 }
 
 }  // namespace cube::ops::detail::gemm

@@ -1,40 +1,41 @@
-// The matmuls for a few rows on `cpu`. Packing `b` would cost more than using it, so they read it where it lies, a few
-// of its rows side by side.
+// The paths `cpu dot` and `cpu axpy`, for a few rows on `cpu`. Packing `b` would cost more than using it, so they read
+// it in place, a few of its rows side by side.
 #pragma once
 
-#include <cube/ops/matmul/cpu_packing.hpp>
-#include <cube/ops/matmul/cpu_tile.hpp>
+#include <cube/ops/matmul/common/cpu_packing.hpp>
+#include <cube/ops/matmul/common/cpu_tile.hpp>
 #include <vector>
 
 namespace cube::ops::detail::gemm {
 
-/// `b` is stored n by k. The units share out k, so each result is a vector until the end.
+/// `b` is stored n by k. The units divide k among themselves, so each result is a vector until the final reduction.
 template <class A, class B>
 void multiply_cpu_dot(const Product<A, B>& product) {
   const Tiling& tiling = product.tiling;
   const u32 units = cube_dim(), max_results = tiling.rows * tiling.columns;
   const CpuTile tile(product, max_results);
-  const Work& work = tile.work;
+  const WorkItem& work = tile.work;
   const u32 height = tile.registers.rows, width = tile.registers.vectors;
   const auto rows = (tile.rows + (height - 1)) / height * height;
-  // The columns that go together lie this far apart. So each continues where the last one ended, in one long run.
+  // The columns of a register tile lie this far apart. So in the next tile each continues where it ended, and memory
+  // sees a few long streams.
   const auto spacing = (tile.columns + (width - 1)) / width;
 
   tile.for_each_step(rows * spacing * width, [&](const Var<usize>& k, const Var<u32>& depth) {
     for (auto first : range(spacing)) {
       for (auto top : range(0, rows, height)) {
         const Coordinate corner = work.corner.moved(top, first);
-        std::vector<Var<usize>> of_a, of_b;
-        for (u32 i = 0; i < height; ++i) of_a.push_back(product.left.clamped_offset(corner.moved(i, 0), k));
-        for (u32 j = 0; j < width; ++j) of_b.push_back(product.right.clamped_offset(corner.moved(0, j * spacing), k));
-        Lanes<f32> sums(height * width);
-        const auto add_vector = [&](const Var<u32>& own, const Var<bool>& is_wanted) {
-          Lanes<f32> right;
+        std::vector<Var<usize>> a_offsets, b_offsets;
+        for (u32 i = 0; i < height; ++i) a_offsets.push_back(product.a.clamped_offset(corner.moved(i, 0), k));
+        for (u32 j = 0; j < width; ++j) b_offsets.push_back(product.b.clamped_offset(corner.moved(0, j * spacing), k));
+        Vars<f32> accumulators(height * width);
+        const auto add_vector = [&](const Var<u32>& own, const Var<bool>& is_valid) {
+          Vars<f32> b_values;
           for (u32 j = 0; j < width; ++j)
-            right.push_back(product.right.read(of_b[j] + own * product.right.depth_stride(), is_wanted));
+            b_values.push_back(product.b.read(b_offsets[j] + own * product.b.depth_stride(), is_valid));
           for (u32 i = 0; i < height; ++i) {
-            const Var<f32> left = product.left.read(of_a[i] + own * product.left.depth_stride(), is_wanted);
-            for (u32 j = 0; j < width; ++j) sums[i * width + j] += left * right[j];
+            const Var<f32> a_value = product.a.read(a_offsets[i] + own * product.a.depth_stride(), is_valid);
+            for (u32 j = 0; j < width; ++j) accumulators[i * width + j] += a_value * b_values[j];
           }
         };
         // The vectors of one round share the arithmetic for their addresses.
@@ -44,7 +45,7 @@ void multiply_cpu_dot(const Product<A, B>& product) {
           for (u32 n = 0; n < round; n += units) add_vector(start + unit_pos() + n, true);
         }
         for (auto start : range(whole, depth, units)) add_vector(start + unit_pos(), start + unit_pos() < depth);
-        tile.add(k, (first * rows + top) * width, sums);
+        tile.add(k, (first * rows + top) * width, accumulators);
       }
     }
   });
@@ -58,8 +59,8 @@ void multiply_cpu_dot(const Product<A, B>& product) {
         lanes[(i * pitch + j * spacing + first) * units + unit_pos()] = tile.result((first * rows + i) * width + j);
     }
   }
-  for (u32 left = units / 2; left != 0; left /= 2) {
-    for (auto start : range(0, tile.rows * pitch * left, units)) {
+  for (u32 length = units / 2; length != 0; length /= 2) {
+    for (auto start : range(0, tile.rows * pitch * length, units)) {
       sync_cube();
       const Var<f32> sum = lane_sum(reinterpret<Vector<f32, 2>>(lanes)[start + unit_pos()]);
       sync_cube();
@@ -83,32 +84,33 @@ void multiply_cpu_axpy(const Product<A, B>& product) {
   const Tiling& tiling = product.tiling;
   const u32 units = cube_dim();
   const CpuTile tile(product, tiling.rows * tiling.columns / units);
-  const Work& work = tile.work;
+  const WorkItem& work = tile.work;
   const u32 height = tile.registers.rows, width = tile.registers.vectors;
-  const PackedRows left(product.left, tiling.rows, tiling.depth);
+  const PackedRows packed_a(product.a, tiling.rows, tiling.depth);
   const auto vectors = (tile.columns + (width * units - 1)) / (width * units) * width;
   const auto rows = (tile.rows + (height - 1)) / height * height;
 
   tile.for_each_step(rows * vectors, [&](const Var<usize>& k, const Var<u32>& depth) {
-    left.pack(work.corner, rows, k, depth);
-    // As above, the rows that go together lie far apart, so that each continues a long run.
+    packed_a.pack(work.corner, rows, k, depth);
+    // As in `multiply_cpu_dot`, the rows of one sweep lie far apart, so that each continues a long stream.
     const auto spacing = (max(depth, 1) + (sweep_depth - 1)) / sweep_depth;
     for (auto start : range(spacing)) {
       for (auto first : range(0, vectors, width)) {
         const Coordinate own = work.corner.moved(0, first * units + unit_pos());
         for (auto top : range(0, rows, height)) {
           const auto sweep = [&](bool is_at_edge) {
-            Lanes<f32> sums(height * width);
+            Vars<f32> accumulators(height * width);
             for (auto n : range(start, depth, spacing)) {
-              Lanes<f32> right;
+              Vars<f32> b_values;
               for (u32 j = 0; j < width; ++j) {
                 const Coordinate at = own.moved(0, j * units);
-                right.push_back(product.right.read(product.right.offset(at, k + n),
-                                                   !is_at_edge || at.column < product.shape.column));
+                b_values.push_back(
+                    product.b.read(product.b.offset(at, k + n), !is_at_edge || at.column < product.shape.column));
               }
-              for (u32 i = 0; i < sums.size(); ++i) sums[i] += left(top + i / width, n) * right[i % width];
+              for (u32 i = 0; i < accumulators.size(); ++i)
+                accumulators[i] += packed_a(top + i / width, n) * b_values[i % width];
             }
-            tile.add(k + start, first * rows + top * width, sums);
+            tile.add(k + start, first * rows + top * width, accumulators);
           };
           if_((first + width) * units <= tile.columns, [&] { sweep(false); }).else_([&] { sweep(true); });
         }

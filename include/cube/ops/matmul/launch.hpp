@@ -1,6 +1,7 @@
-// Plans and launches a matmul whose arguments have rank 4.
+// The one Kernel behind matmul, and its launches for arguments of rank 4.
 #pragma once
 
+#include <algorithm>
 #include <cube/autotune.hpp>
 #include <cube/ops/map.hpp>
 #include <cube/ops/matmul/amx.hpp>
@@ -12,8 +13,8 @@
 #include <cube/ops/matmul/simt.hpp>
 #include <cube/ops/matmul/split_k.hpp>
 #include <cube/ops/matmul/wgmma.hpp>
-#include <cube/ops/placement.hpp>
-#include <string>
+#include <functional>
+#include <utility>
 #include <vector>
 
 namespace cube::ops::detail::gemm {
@@ -27,24 +28,24 @@ enum class MatmulPass : u8 { multiply, add_partial_sums };
 /// One Kernel serves all paths and both passes, since each further one would lengthen the user's build.
 template <class A, class B, class Out, class... Extra>
 const auto& matmul_kernel(Bounds bounds) {
-  const auto body = [](Comptime<MatmulPass> pass, Comptime<KernelForm> form,
-                       Comptime<OutputForm<Out, Extra...>> output_form, Tensor<const A> a, Tensor<const B> b,
+  const auto body = [](Comptime<MatmulPass> pass, Comptime<KernelConfig> config,
+                       Comptime<OutputConfig<Out, Extra...>> output_config, Tensor<const A> a, Tensor<const B> b,
                        Tensor<Out> out, Array<f32> partial_sums, Var<usize> tile_rows, Var<usize> tile_columns,
                        Var<usize> whole_tiles, Var<usize> split_tiles, Var<usize> splits, Var<usize> split_depth,
                        Tensor<const Extra>... extras) {
-    const Output<Out> output(*output_form, out, extras...);
-    const Product<A, B> product{*form,
-                                {Role::a, form->a, a},
-                                {Role::b, form->b, b},
+    const Output<Out> output(*output_config, out, extras...);
+    const Product<A, B> product{*config,
+                                {Role::a, config->a_layout, a},
+                                {Role::b, config->b_layout, b},
                                 {tile_rows, tile_columns, whole_tiles, split_tiles, splits, split_depth, partial_sums},
                                 {out.shape(0), out.shape(1), out.shape(row_axis), out.shape(column_axis)},
                                 output.destination()};
     if (*pass == MatmulPass::add_partial_sums) return add_partial_sums(product);
     if constexpr (suits_tensor_cores<A, B>) {
-      if (form->tiling.path == Path::wgmma) return multiply_wgmma(product, output);
-      if (form->tiling.path == Path::mma) return multiply_mma(product);
+      if (config->tiling.path == Path::wgmma) return multiply_wgmma(product, output);
+      if (config->tiling.path == Path::mma) return multiply_mma(product);
     }
-    switch (form->tiling.path) {
+    switch (config->tiling.path) {
       case Path::dot: return multiply_dot(product);
       case Path::axpy: return multiply_axpy(product);
       case Path::cpu: return multiply_cpu(product);
@@ -56,155 +57,161 @@ const auto& matmul_kernel(Bounds bounds) {
   return kernel_of("ops_matmul", body, bounds);
 }
 
-/// Without the facts that its path does not use, which would only multiply the specializations.
-inline KernelForm kernel_form(const Plan& plan, OperandForm a, OperandForm b) {
+/// It drops vector widths that the plan's path does not use, since they would only add specializations.
+inline KernelConfig kernel_config(const Plan& plan, OperandLayout a, OperandLayout b) {
   const u32 max_width = plan.tiling->is_gemv() ? 8 : plan.tiling->path == Path::simt ? 4 : 1;
-  a.vector_width = std::min(a.vector_width, max_width), b.vector_width = std::min(b.vector_width, max_width);
+  a.vector_width = std::min(a.vector_width, max_width);
+  b.vector_width = std::min(b.vector_width, max_width);
   return {*plan.tiling, a, b, plan.is_split(), plan.is_long};
 }
 
 inline Launch launch_of(const Problem& problem, const Plan& plan, MatmulPass pass) {
   const Tiling& tiling = *plan.tiling;
   if (pass == MatmulPass::add_partial_sums) {
-    return {
-        .cubes = divide_up(plan.tile_rows * plan.tile_columns, adding_units * adding_width(tiling)) * plan.split_tiles,
-        .units = adding_units};
+    const u64 cubes_per_tile = divide_up(plan.tile_rows * plan.tile_columns, split_k_cube_dim * split_k_width(tiling));
+    return {.cubes = cubes_per_tile * plan.split_tiles, .units = split_k_cube_dim};
   }
+  // The cubes of `wgmma` are persistent: one wave of them loops over all items.
   const u64 items = plan.whole_tiles + plan.split_items();
   return {.cubes = tiling.path == Path::wgmma ? std::min(items, plan.wave(problem)) : items,
-          .units = problem.is_on_cpu() ? RegisterTile(tiling, problem.target).units : tiling.units};
+          .units = cube_dim_of(tiling, problem.target)};
 }
 
-/// A matmul that lacks only its plan.
+/// Everything about a matmul except its plan and its tensors.
 template <class A, class B, class Out, class... Extra>
 struct MatmulCall {
   Problem problem;
-  OperandForm a_form;
-  OutputForm<Out, Extra...> output_form;
+  OperandLayout a_layout;
+  Epilogue<Out, Extra...> epilogue;
+  OutputLayout output_layout;
+  bool is_for_named_target = false;
 
   bool is_for_amx() const { return amx_takes<A, B> && suits_amx(problem); }
 
-  /// Gives `use` the kernel, the Launch and the arguments of each pass.
-  template <class Use>
-  void for_each_pass(const Plan& plan, const Use& use, const Buffer<f32>& partial_sums, const TensorView<A>& a,
+  /// Calls `launch` with the kernel, the Launch and the arguments of each pass.
+  template <class Launcher>
+  void for_each_pass(const Plan& plan, const Launcher& launch, const Buffer<f32>& partial_sums, const TensorView<A>& a,
                      const TensorView<B>& b, const TensorView<Out>& out, const TensorView<Extra>&... extras) const {
-    OutputForm<Out, Extra...> used = output_form;
+    OutputConfig<Out, Extra...> output_config{epilogue, output_layout};
+    OutputLayout& used = output_config.second;
     used.has_tensor_map &= plan.tiling->path == Path::wgmma;
     if (plan.tiling->is_gemv() || plan.tiling->is_for_cpu()) used.vector_width = 1;
     for (const MatmulPass pass : {MatmulPass::multiply, MatmulPass::add_partial_sums}) {
-      use(matmul_kernel<A, B, Out, Extra...>(used.epilogue.bounds()), launch_of(problem, plan, pass), pass,
-          kernel_form(plan, a_form, problem.b), used, a, b, out, partial_sums, plan.tile_rows, plan.tile_columns,
-          plan.whole_tiles, plan.split_tiles, plan.splits, plan.split_depth, extras...);
+      launch(matmul_kernel<A, B, Out, Extra...>(epilogue.bounds()), launch_of(problem, plan, pass), pass,
+             kernel_config(plan, a_layout, problem.b), output_config, a, b, out, partial_sums, plan.tile_rows,
+             plan.tile_columns, plan.whole_tiles, plan.split_tiles, plan.splits, plan.split_depth, extras...);
       if (!plan.is_split()) return;
     }
   }
 
-  void run_plan(const DeviceOrStream& on, const Plan& plan, const TensorView<A>& a, const TensorView<B>& b,
-                const TensorView<Out>& out, const TensorView<Extra>&... extras) const {
+  template <class... Views>
+  void run_plan(const DeviceOrStream& on, const Plan& plan, const Views&... views) const {
     const auto launch = [&](const auto&... arguments) { on.launch(arguments...); };
-    for_each_pass(plan, launch, scratch_buffer<f32>(on, plan.partial_sums()), a, b, out, extras...);
+    for_each_pass(plan, launch, on.scratch<f32>(plan.partial_sums()), views...);
   }
 
-  /// With the given tiling, or else with the cheapest. A named target does not tell how many multiprocessors there are,
-  /// so for one this compiles the kernels for any number.
-  void run(const DeviceOrStream& on, bool is_for_named_target, const Tiling* tiling, const TensorView<A>& a,
-           const TensorView<B>& b, const TensorView<Out>& out, const TensorView<Extra>&... extras) const {
+  template <class... Views>
+  void run_on_amx(const DeviceOrStream& on, const Views&... views) const {
+    launch_amx(on, problem, a_layout.is_k_major, OutputConfig<Out, Extra...>{epilogue, output_layout}, views...);
+  }
+
+  /// Runs the given tiling, or the cheapest if that is null. A target that is only named has no known number of
+  /// multiprocessors, so for one this compiles the kernels that any number could need.
+  template <class... Views>
+  void run(const DeviceOrStream& on, const Tiling* tiling, const Views&... views) const {
     if constexpr (amx_takes<A, B>) {
-      if (tiling == nullptr && is_for_amx())
-        return launch_amx(on, problem, a_form.has_depth_last, output_form, a, b, out, extras...);
+      if (tiling == nullptr && is_for_amx()) return run_on_amx(on, views...);
     }
-    if (tiling != nullptr && !problem.allows(*tiling)) {
-      cube::detail::fail<Unsupported>(
-          {"ops::matmul: ", tiling->name, " does not suit this target, shape, type or alignment"});
-    }
+    if (tiling != nullptr && !problem.allows(*tiling))
+      throw Unsupported(message("ops::matmul: ", tiling->name, " does not suit this target, shape, type or alignment"));
     if (is_for_named_target) {
-      for (const Plan& plan : possible_plans(problem, tiling)) run_plan(on, plan, a, b, out, extras...);
+      for (const Plan& plan : possible_plans(problem, tiling)) run_plan(on, plan, views...);
     } else {
-      run_plan(on, tiling != nullptr ? plan_for(problem, *tiling) : plan_for(problem), a, b, out, extras...);
+      run_plan(on, tiling != nullptr ? plan_for(problem, *tiling) : plan_for(problem), views...);
     }
   }
 };
 
-/// How the tiling is found: by the cost model, unless one is given.
-struct Modelled {
-  const Tiling* tiling = nullptr;
-
+/// Chooses the tiling by the cost model.
+struct ByCostModel {
   template <class Call, class... Views>
-  void operator()(const DeviceOrStream& on, bool is_for_named_target, const Call& call, const Views&... views) const {
-    call.run(on, is_for_named_target, tiling, views...);
+  void operator()(const DeviceOrStream& on, const Call& call, const Views&... views) const {
+    call.run(on, nullptr, views...);
   }
 };
 
-/// Or by timing them all. It is a type of its own, so that only its users compile the tuner.
-struct Timed {
-  static cube::detail::tuning::TunerCore& tuner() {
-    return made_once([] {
-      std::vector<std::string> names;
-      for (const Tiling& tiling : tilings) names.emplace_back(tiling.name);
-      return cube::detail::tuning::TunerCore("ops::matmul", names, {});
+/// Chooses it by timing all tilings. As a type of its own, it costs build time only in programs that use it.
+struct ByTuner {
+  template <class Call, class... Views>
+  void operator()(const DeviceOrStream& on, const Call& call, const Views&... views) const {
+    if (call.is_for_amx()) return call.run(on, nullptr, views...);
+    // The alignment and the operands' orientations are arguments only so that they become part of the key. Users'
+    // autotune.txt files hold that key, so their order must not change.
+    using MatmulTuner = Tuner<std::reference_wrapper<const Call>, Alignment, bool, bool, Views...>;
+    const MatmulTuner& tuner = made_once([] {
+      std::vector<typename MatmulTuner::Candidate> candidates;
+      for (const Tiling& tiling : tilings) {
+        candidates.push_back(
+            {tiling.name, [&tiling](const Stream& stream, const Call& given, Alignment, bool, bool,
+                                    const Views&... copies) { given.run(stream, &tiling, copies...); }});
+      }
+      return MatmulTuner("ops::matmul", std::move(candidates));
     });
-  }
-
-  template <class Call, class... Views>
-  void operator()(const DeviceOrStream& on, bool is_for_named_target, const Call& call, const Views&... views) const {
-    if (call.is_for_amx()) return call.run(on, is_for_named_target, nullptr, views...);
-    const auto candidate = [&](std::size_t k, const Stream& stream, Alignment, bool, bool, const Views&... copies) {
-      call.run(stream, is_for_named_target, &tilings[k], copies...);
-    };
-    // What the sizes do not tell is part of the key as well.
-    cube::detail::tuning::run(tuner(), on, candidate, call.problem.alignment, call.a_form.has_depth_last,
-                              call.problem.b.has_depth_last, views...);
+    tuner.run(on, std::cref(call), call.problem.alignment, call.a_layout.is_k_major, call.problem.b.is_k_major,
+              views...);
   }
 };
 
-/// The operand itself if it has the alignment, or else a copy with padded rows.
+/// The operand itself if it has the alignment, and otherwise a copy with padded rows.
 template <class T>
 TensorView<T> aligned_operand(const DeviceOrStream& on, const TensorView<T>& operand, Alignment needed) {
   if (alignment_of(operand) <= needed) return operand;
-  Shape padded = shape_of(operand);
-  padded.back() = cube::detail::round_up(padded.back(), full_width<T>);
-  const TensorView<T> copy = scratch<T>(on, padded).slice(column_axis, 0, shape_of(operand).back());
+  Shape padded = operand.shape();
+  padded.back() = round_up(padded.back(), full_width<T>);
+  const TensorView<T> copy = scratch_tensor<T>(on, padded).slice(column_axis, 0, operand.shape().back());
   ops::copy(on, operand, copy);
   return copy;
 }
 
-/// The widest of `widest`, `narrower` and 1 of which the layout has aligned vectors.
+/// The first of `widest`, `narrower` and 1 for which the layout consists of aligned vectors.
 inline u32 vector_width_of(const Layout& layout, u32 widest, u32 narrower) {
   return layout.has_vectors(widest) ? widest : layout.has_vectors(narrower) ? narrower : 1;
 }
 
-template <class Choice, class A, class B, class Out, class... Extra>
-void launch_matmul(const DeviceOrStream& on, const Choice& choice, bool has_a_depth_last, bool has_b_depth_last,
-                   OutputForm<Out, Extra...> output_form, TensorView<A> a, TensorView<B> b, const TensorView<Out>& out,
-                   const TensorView<Extra>&... extras) {
-  const Shape& shape = shape_of(out);
-  Problem problem{.target = queue_target(on),
+/// Describes the problem, and lets `choose` run it.
+template <class Chooser, class A, class B, class Out, class... Extra>
+void launch_matmul(const DeviceOrStream& on, const Chooser& choose, bool is_a_k_major, bool is_b_k_major,
+                   const Epilogue<Out, Extra...>& epilogue, const std::vector<ExtraLayout>& extra_layouts,
+                   TensorView<A> a, TensorView<B> b, const TensorView<Out>& out, const TensorView<Extra>&... extras) {
+  Problem problem{.target = on.target(),
                   .multiprocessors = out.device().multiprocessors(),
-                  .matrices = shape[0] * shape[1],
-                  .rows = shape[row_axis],
-                  .columns = shape[column_axis],
-                  .depth = shape_of(a)[has_a_depth_last ? column_axis : row_axis],
+                  .matrices = out.shape(0) * out.shape(1),
+                  .rows = out.shape(row_axis),
+                  .columns = out.shape(column_axis),
+                  .depth = a.shape(is_a_k_major ? column_axis : row_axis),
                   .a_bytes = sizeof(A),
                   .b_bytes = sizeof(B),
-                  .b = {has_b_depth_last, 1}};
+                  .b = {is_b_k_major, 1}};
   if constexpr (suits_tensor_cores<A, B>) {
-    // From this size on, copying an operand costs less than doing without the tensor cores.
-    constexpr u64 worth_copying = 128;
-    if (problem.target.has_async_copy() && !problem.is_on_cpu() &&
-        std::min({problem.rows, problem.columns, problem.depth}) >= worth_copying) {
+    // From this size on, copying a misaligned operand costs less than doing without the tensor cores.
+    constexpr u64 min_size_to_copy = 128;
+    if (problem.has_mma_path() && std::min({problem.rows, problem.columns, problem.depth}) >= min_size_to_copy) {
       const Alignment needed = problem.target.has_group_mma() ? Alignment::tensor_map : Alignment::rows;
-      a = aligned_operand(on, a, needed), b = aligned_operand(on, b, needed);
+      a = aligned_operand(on, a, needed);
+      b = aligned_operand(on, b, needed);
     }
     problem.alignment = std::max(alignment_of(a), alignment_of(b));
   }
   problem.b.vector_width = vector_width_of(Layout(b), full_width<B>, 4);
   const Layout of_out(out);
-  output_form.vector_width = vector_width_of(of_out, 4, 2);
-  output_form.has_tensor_map =
+  const bool has_tensor_map =
       alignment_of(of_out, full_width<Out>) == Alignment::tensor_map && of_out.has_whole_runs(full_width<Out>);
-  const MatmulCall<A, B, Out, Extra...> call{
-      problem, {has_a_depth_last, vector_width_of(Layout(a), full_width<A>, 4)}, std::move(output_form)};
-  choice(on, named_target_of(on) != nullptr, call, a, b, out, extras...);
+  const MatmulCall<A, B, Out, Extra...> call{problem,
+                                             {is_a_k_major, vector_width_of(Layout(a), full_width<A>, 4)},
+                                             epilogue,
+                                             {extra_layouts, vector_width_of(of_out, 4, 2), has_tensor_map},
+                                             on.is_cross_compiling()};
+  choose(on, call, a, b, out, extras...);
 }
 
 }  // namespace cube::ops::detail::gemm

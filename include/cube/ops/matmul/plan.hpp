@@ -1,7 +1,6 @@
-// The cost model that picks a matmul's tiling, and how far to split k.
+// The cost model that picks a matmul's tiling, and into how many parts to split k.
 //
-// Costs are in cycles. They only have to rank the plans, so one set of constants serves all GPUs, and one all
-// processors.
+// Costs are in cycles. They only have to rank the plans, so one set of constants serves all GPUs, and one all CPUs.
 #pragma once
 
 #include <algorithm>
@@ -14,14 +13,15 @@ namespace cube::ops::detail::gemm {
 /// The scratch memory for partial sums, for each multiprocessor.
 inline constexpr u64 max_partial_bytes = u64{128} << 10;
 
-/// The work of one launch, as a list of items. The first are whole tiles. The remaining tiles, which would leave most
-/// multiprocessors idle, are each split into several items along k, and a second launch adds up their partial sums.
+/// The work of one launch, as a list of items. The first are whole tiles. The tiles of the last wave, which would leave
+/// most multiprocessors idle, may each be split along k into several items. A second launch then adds up their partial
+/// sums.
 struct Plan {
   const Tiling* tiling = nullptr;
   u64 tile_rows = 0, tile_columns = 0;
   u64 whole_tiles = 0, split_tiles = 0;
   u64 splits = 1, split_depth = 0;
-  bool is_long = false;  ///< An item has more of k than one accumulator should take.
+  bool is_long = false;  ///< An item's range of k is so long that its accumulators must be flushed.
   double cycles = INFINITY;
 
   Plan() = default;
@@ -45,7 +45,7 @@ struct Plan {
   bool has_kernel_of(const Plan& other) const {
     return tiling == other.tiling && is_split() == other.is_split() && is_long == other.is_long;
   }
-  /// The most parts into which the tiles of an unsplit plan's last wave can be cut, and still be one wave.
+  /// For a plan without splits: the most parts into which the tiles of its last wave can be cut and still be one wave.
   u64 max_splits(const Problem& problem) const { return wave(problem) / last_wave(problem, whole_tiles); }
 
  private:
@@ -60,30 +60,31 @@ inline double gpu_cycles(const Problem& problem, const Plan& plan) {
   constexpr double memory_bytes = 14;        // its share of the bandwidth of memory: 3.3 TB/s over 132
   constexpr double partials_in_flight = 32;  // the partial sums that a unit adds in the time of one such load
   const Tiling& tiling = *plan.tiling;
-  const auto real = [](u64 count) { return static_cast<double>(count); };
+  const auto as_double = [](u64 count) { return static_cast<double>(count); };
 
-  // A gemv kernel's step is so many loads, and so is shorter if they are narrow. It waits for them in each step.
+  // A gemv kernel's step is a fixed number of loads, so it covers less of k if they are narrow. It waits for them in
+  // each step.
   const u64 step = tiling.is_gemv() ? tiling.depth * problem.b.vector_width / 8 : tiling.depth;
   const double step_latency = tiling.is_gemv() ? latency : latency / (tiling.stages - 1);
-  const double area = real(plan.tile_rows * plan.tile_columns);
-  const double step_bytes = real(step * (std::min(plan.tile_rows, problem.rows) * problem.a_bytes +
-                                         std::min(plan.tile_columns, problem.columns) * problem.b_bytes));
-  // Two costs that overlap, though never perfectly, take a little longer than the larger: hence hypot.
-  const double step_cycles = std::hypot(area * real(step) / tiling.rate, step_bytes / cache_bytes);
+  const double area = as_double(plan.tile_rows * plan.tile_columns);
+  const double step_bytes = as_double(step * (std::min(plan.tile_rows, problem.rows) * problem.a_bytes +
+                                              std::min(plan.tile_columns, problem.columns) * problem.b_bytes));
+  // Two costs that overlap imperfectly take a little longer than the larger, which `hypot` models.
+  const double step_cycles = std::hypot(area * as_double(step) / tiling.rate, step_bytes / cache_bytes);
   const auto busiest_multiprocessor = [&](u64 items, u64 depth) {
-    const double own = real(divide_up(items, problem.multiprocessors)), steps = real(divide_up(depth, step));
+    const double own = as_double(divide_up(items, problem.multiprocessors)), steps = as_double(divide_up(depth, step));
     const double waves = std::ceil(own / tiling.resident);
     return std::max(own * steps * step_cycles, waves * steps * step_latency) + waves * latency +
            own * area * sizeof(f32) / cache_bytes;
   };
-  const double bytes = real(problem.matrices) * real(problem.depth) *
-                       real(problem.rows * problem.a_bytes + problem.columns * problem.b_bytes);
+  const double bytes = as_double(problem.matrices) * as_double(problem.depth) *
+                       as_double(problem.rows * problem.a_bytes + problem.columns * problem.b_bytes);
   const double product = std::hypot(busiest_multiprocessor(plan.whole_tiles, problem.depth) +
                                         busiest_multiprocessor(plan.split_items(), plan.split_depth),
                                     bytes / (memory_bytes * problem.multiprocessors));
   if (!plan.is_split()) return product;
-  return product + launch + real(plan.partial_sums() * sizeof(f32)) / (memory_bytes * problem.multiprocessors) +
-         real(plan.splits) / partials_in_flight * latency;
+  return product + launch + as_double(plan.partial_sums() * sizeof(f32)) / (memory_bytes * problem.multiprocessors) +
+         as_double(plan.splits) / partials_in_flight * latency;
 }
 
 /// The constants are those of a Zen 3 core.
@@ -92,19 +93,19 @@ inline double cpu_cycles(const Problem& problem, const Plan& plan) {
   constexpr double packing = 0.5;       // for an element that is copied to a panel
   constexpr double transposing = 1.25;  // for one of `b` that is transposed on the way
   constexpr double reading = 0.25;      // for an element of `b` that is used where it lies
-  constexpr double run = 16;            // for each row of `b` in a tile, before the hardware prefetches the rest
+  constexpr double row_start = 16;      // for each row of `b` in a tile, before the hardware prefetches the rest
   const Tiling& tiling = *plan.tiling;
   const auto rows = static_cast<double>(plan.tile_rows), columns = static_cast<double>(plan.tile_columns);
   // Two vectors of multiply-adds in a cycle. The thin kernels load more for each, and reach two thirds of that.
   const double multiplying = rows * columns / (2.0 * problem.target.simd_bytes() / sizeof(f32));
-  const double each_k = (tiling.path == Path::cpu ? multiplying + packing * rows +
-                                                        (problem.b.has_depth_last ? transposing : packing) * columns
-                                                  : std::max(1.5 * multiplying, reading * columns)) +
-                        (problem.b.has_depth_last ? 0 : run);
+  const double cycles_per_k = (tiling.path == Path::cpu ? multiplying + packing * rows +
+                                                              (problem.b.is_k_major ? transposing : packing) * columns
+                                                        : std::max(1.5 * multiplying, reading * columns)) +
+                              (problem.b.is_k_major ? 0 : row_start);
   const u64 depth = divide_up(plan.whole_tiles, problem.multiprocessors) * (problem.depth + 1) +
                     (plan.is_split() ? plan.split_depth : 0);
   const bool wakes_threads = problem.multiprocessors > 1 && plan.whole_tiles + plan.split_items() > 1;
-  return each_k * static_cast<double>(depth) + (wakes_threads ? launch : 0) +
+  return cycles_per_k * static_cast<double>(depth) + (wakes_threads ? launch : 0) +
          (plan.is_split() ? launch + static_cast<double>(plan.partial_sums()) : 0);
 }
 
@@ -121,22 +122,26 @@ inline Plan plan_for(const Problem& problem, const Tiling& tiling) {
     }
     return whole.whole_tiles;
   };
-  if (!problem.is_on_cpu()) return try_tiles(tiling.rows, tiling.columns), best;
+  if (!problem.is_on_cpu()) {
+    try_tiles(tiling.rows, tiling.columns);
+    return best;
+  }
 
-  // From the largest tiles on, the longer side is cut into ever more pieces, until each thread has had two more.
+  // On `cpu` the tiles can shrink. Starting from the largest, the longer side is cut into ever more pieces, until each
+  // further thread has added two tiles.
   const RegisterTile registers(tiling, problem.target);
   u64 down = divide_up(problem.rows, tiling.rows), across = divide_up(problem.columns, tiling.columns);
   const u64 enough = problem.matrices * down * across + 2 * (problem.multiprocessors - 1);
   for (;;) {
-    const u64 rows = cube::detail::round_up(divide_up(problem.rows, down), registers.rows);
-    const u64 columns = cube::detail::round_up(divide_up(problem.columns, across), registers.columns);
+    const u64 rows = round_up(divide_up(problem.rows, down), registers.rows);
+    const u64 columns = round_up(divide_up(problem.columns, across), registers.columns);
     const bool can_cut_rows = rows > registers.rows, can_cut_columns = columns > registers.columns;
     if (try_tiles(rows, columns) >= enough || (!can_cut_rows && !can_cut_columns)) return best;
     ++(can_cut_rows && (rows > columns || !can_cut_columns) ? down : across);
   }
 }
 
-/// The cheapest plan of all. The output must not be empty.
+/// The cheapest plan with any tiling. The output must not be empty.
 inline Plan plan_for(const Problem& problem) {
   Plan best;
   for (const Tiling& tiling : tilings) {
@@ -146,7 +151,7 @@ inline Plan plan_for(const Problem& problem) {
   return best;
 }
 
-/// One plan for each kernel that a GPU with some number of multiprocessors would get.
+/// One plan for each kernel that the problem could need, over all numbers of multiprocessors.
 inline std::vector<Plan> possible_plans(Problem problem, const Tiling* only = nullptr) {
   constexpr u32 max_multiprocessors = 256;
   std::vector<Plan> found;

@@ -1,39 +1,40 @@
 // The second launch of a matmul whose k is split: it adds each tile's partial sums in order, and applies the epilogue.
 #pragma once
 
-#include <cube/ops/matmul/long_sum.hpp>
+#include <cube/ops/common/kahan.hpp>
+#include <cube/ops/matmul/common/product.hpp>
 
 namespace cube::ops::detail::gemm {
 
-inline constexpr u32 adding_units = 128;
+inline constexpr u32 split_k_cube_dim = 128;
 
 /// The columns that a unit adds.
-constexpr u32 adding_width(const Tiling& tiling) { return tiling.rows < 64 || tiling.is_for_cpu() ? 1 : 4; }
+constexpr u32 split_k_width(const Tiling& tiling) { return tiling.rows < 64 || tiling.is_for_cpu() ? 1 : 4; }
 
 /// Consecutive cubes have the same elements of different tiles.
 template <class A, class B>
 void add_partial_sums(const Product<A, B>& product) {
   constexpr u32 loads_in_flight = 16;
   const Schedule& schedule = product.schedule;
-  const u32 width = adding_width(product.tiling);
+  const u32 width = split_k_width(product.tiling);
   const auto area = product.tile_rows() * product.tile_columns();
   const auto tile = cube_pos() % schedule.split_tiles;
-  const auto element = (cube_pos() / schedule.split_tiles * adding_units + unit_pos()) * width;
+  const auto element = (cube_pos() / schedule.split_tiles * split_k_cube_dim + unit_pos()) * width;
   const Coordinate at =
       product.corner_of(schedule.whole_tiles + tile)
           .moved(cast<u32>(element / product.tile_columns()), cast<u32>(element % product.tile_columns()));
   exit_if(element >= area || !product.is_inside(at));
 
-  Lanes<f32> sums(width), totals(width);
+  Vars<f32> accumulators(width), totals(width);
   for (auto split : range(schedule.splits).unroll(loads_in_flight / width)) {
     const auto offset = (split * schedule.split_tiles + tile) * area + element;
     if (width == 1) {
-      sums[0] += schedule.partial_sums[offset];
+      accumulators[0] += schedule.partial_sums[offset];
     } else {
-      const auto part = reinterpret<Vector<f32, 4>>(schedule.partial_sums)[offset / 4];
-      for (u32 i = 0; i < width; ++i) sums[i] += part[i];
+      const auto part = reinterpret<Float4>(schedule.partial_sums)[offset / 4];
+      for (u32 i = 0; i < width; ++i) accumulators[i] += part[i];
     }
-    for (u32 i = 0; i < width; ++i) carry(sums[i], totals[i]);
+    for (u32 i = 0; i < width; ++i) kahan_flush(accumulators[i], totals[i]);
   }
   product.output.store(at, totals);
 }

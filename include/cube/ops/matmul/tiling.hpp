@@ -1,20 +1,22 @@
-// The matmul kernels and their tile sizes, and which of them can compute a given product.
+// The matmul kernels (*paths*) with their tile sizes, and which of them can compute a given product.
+//
+// The output is m × n, and `depth` is a length along k.
 #pragma once
 
 #include <algorithm>
-#include <cube/ops/layout.hpp>
+#include <cube/ops/common/layout.hpp>
 
 namespace cube::ops::detail::gemm {
 
 enum class Path : u8 {
   wgmma,     ///< tile loads and `multiply_add_async`
   mma,       ///< `copy_async` and `multiply_add`
-  simt,      ///< no tensor cores
+  simt,      ///< register tiles, without the tensor cores
   dot,       ///< a few rows times a `b` that is stored n by k
   axpy,      ///< a few rows times a `b` that is stored k by n
-  cpu,       ///< packed operands
-  cpu_dot,   ///< as `dot`
-  cpu_axpy,  ///< as `axpy`
+  cpu,       ///< packed operands, for the `cpu` device
+  cpu_dot,   ///< `dot` for the `cpu` device
+  cpu_axpy,  ///< `axpy` for the `cpu` device
 };
 
 /// A cube computes a tile of `rows` by `columns`, in steps of `depth` along k. On `cpu`, a tile may be smaller.
@@ -22,20 +24,21 @@ struct Tiling {
   const char* name;
   Path path;
   u32 rows, columns, depth;
-  u32 block;       ///< the length of k that an accumulator takes before it is carried into a total (long_sum.hpp)
-  u32 stages = 0;  ///< in shared memory; for `dot` and `axpy`, the loads of `b` that a unit has in flight
-  u32 units = 0;
+  u32 block;         ///< the length of k after which the accumulators are flushed (common/kahan.hpp)
+  u32 stages = 0;    ///< in shared memory; for `dot` and `axpy`, the loads of `b` that a unit has in flight
+  u32 units = 0;     ///< in a cube; but see `cube_dim_of`
   u32 resident = 1;  ///< the cubes that fit a multiprocessor together
   u32 rate = 0;      ///< the multiply-adds that a multiprocessor can do in a cycle, if memory keeps up
 
-  bool is_for_cpu() const { return path >= Path::cpu; }
-  bool uses_tensor_cores() const { return path <= Path::mma; }
+  bool is_for_cpu() const { return path == Path::cpu || path == Path::cpu_dot || path == Path::cpu_axpy; }
+  bool uses_tensor_cores() const { return path == Path::wgmma || path == Path::mma; }
   bool is_gemv() const { return path == Path::dot || path == Path::axpy; }
   bool operator==(const Tiling&) const = default;
 };
 
 /// The rates are estimates from an H100's peaks, which are 2048 for `wgmma` and 128 for FMA. Narrow tiles get less, as
-/// they load more from shared memory, or convert more, for each multiply-add.
+/// they load more from shared memory, or convert more, for each multiply-add. Users' autotune.txt files hold the names,
+/// in this order.
 // clang-format off
 inline constexpr Tiling tilings[] = {
     // name, path, rows, columns, depth, block, stages, units, resident, rate
@@ -65,31 +68,42 @@ inline constexpr Tiling tilings[] = {
 };
 // clang-format on
 
-/// An output with so few rows is thin. One with so few columns is transposed first.
+/// An output with at most this many rows is *thin*. One with so few columns is transposed first.
 inline constexpr u64 thin_rows = 32;
 
-/// The accumulators that a kernel for `cpu` keeps in registers, of which a processor has 16, or 32 with AVX-512.
+/// The accumulators that a kernel for `cpu` keeps in vector registers, of which there are 16, or 32 with AVX-512.
 struct RegisterTile {
   u32 units;          ///< in a cube: the lanes of one vector, or of two
-  u32 rows, vectors;  ///< A unit has so many accumulators down and across.
+  u32 rows, vectors;  ///< A unit has this many accumulators down and across.
   u32 columns;        ///< of the output
 
   RegisterTile(const Tiling& tiling, const Target& target) {
-    const u32 lanes = target.simd_bytes() / sizeof(f32), scale = target.simd_bytes() == 64 ? 2 : 1;
+    const u32 lanes = simd_lanes_of(target), scale = target.simd_bytes() == 64 ? 2 : 1;
     if (tiling.path == Path::cpu) {
-      units = 2 * lanes, rows = 6 * scale, vectors = 1;
+      units = 2 * lanes;
+      rows = 6 * scale;
+      vectors = 1;
     } else {
-      units = lanes, rows = std::min(tiling.rows, 4U),
+      units = lanes;
+      rows = std::min(tiling.rows, 4U);
       vectors = rows == 1 ? (tiling.path == Path::cpu_dot ? 4 : 8) : 3 * scale;
     }
     columns = tiling.path == Path::cpu_dot ? vectors : vectors * units;
   }
 };
 
-/// How a matrix lies in memory, from the best case to the worst.
+/// The path `dot` divides a tile's columns among this many planes, whatever their size.
+inline constexpr u32 dot_planes = 4;
+
+inline u32 cube_dim_of(const Tiling& tiling, const Target& target) {
+  if (tiling.is_for_cpu()) return RegisterTile(tiling, target).units;
+  return tiling.path == Path::dot ? dot_planes * target.plane_dim() : tiling.units;
+}
+
+/// How a matrix lies in memory, from the best case to the worst. Users' autotune.txt files hold these numbers.
 enum class Alignment : u8 {
   tensor_map,  ///< as `rows`, and each stride spans the axes after it, as a tensor map needs
-  rows,        ///< Its rows are consecutive, and begin at multiples of 16 bytes.
+  rows,        ///< Its rows are contiguous, and begin at multiples of 16 bytes.
   none,
 };
 
@@ -110,12 +124,12 @@ Alignment alignment_of(const TensorView<T>& view) {
   return alignment_of(Layout(view), full_width<T>);
 }
 
-/// An operand is passed as it is stored, with its consecutive axis last.
-struct OperandForm {
-  bool has_depth_last;  ///< `a` is m by k, or `b` is n by k.
-  u32 vector_width;     ///< It is made of aligned vectors of this many elements: 1, 4 or 8.
+/// An operand is passed as it is stored, with its contiguous axis last.
+struct OperandLayout {
+  bool is_k_major;   ///< k is that axis: `a` is stored m by k, or `b` n by k.
+  u32 vector_width;  ///< It is made of aligned vectors of this many elements: 1, 4 or 8.
 
-  bool operator==(const OperandForm&) const = default;
+  bool operator==(const OperandLayout&) const = default;
 };
 
 /// What the choice of a kernel depends on.
@@ -124,11 +138,12 @@ struct Problem {
   u32 multiprocessors;
   u64 matrices, rows, columns, depth;
   u32 a_bytes, b_bytes;  ///< of an element
-  OperandForm b;
-  /// That of the worse operand, or `none` for types that the tensor cores would round.
+  OperandLayout b;
+  /// The worse of the operands' alignments, or `none` for types that the tensor cores do not take.
   Alignment alignment = Alignment::none;
 
-  bool is_on_cpu() const { return target.simd_bytes() != 0; }
+  bool is_on_cpu() const { return is_cpu(target); }
+  bool has_mma_path() const { return !is_on_cpu() && target.has_async_copy() && target.has_mma<bf16>(); }
 
   bool allows(const Tiling& tiling) const {
     if (tiling.is_for_cpu() != is_on_cpu()) return false;
@@ -138,12 +153,12 @@ struct Problem {
     }
     switch (tiling.path) {
       case Path::wgmma: return target.has_group_mma() && alignment == Alignment::tensor_map;
-      case Path::mma: return target.has_async_copy() && alignment != Alignment::none;
+      case Path::mma: return has_mma_path() && alignment != Alignment::none;
       case Path::dot:
-      case Path::cpu_dot: return rows <= thin_rows && b.has_depth_last;
+      case Path::cpu_dot: return rows <= thin_rows && b.is_k_major;
       case Path::axpy:
-      case Path::cpu_axpy: return rows <= thin_rows && !b.has_depth_last;
-      // The narrowest vectors come with the fewest units, whose local arrays cannot hold the larger tile.
+      case Path::cpu_axpy: return rows <= thin_rows && !b.is_k_major;
+      // With the narrowest vectors a cube has the fewest units, whose local arrays cannot hold the larger tile.
       case Path::cpu: return tiling.columns == (target.simd_bytes() == 16 ? 384 : 768);
       default: return true;
     }
