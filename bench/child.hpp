@@ -13,8 +13,8 @@
 
 namespace bench {
 
-/// Gives whether `work` ended within the time and threw nothing. If not, it prints a row that says why. The caller must
-/// not have opened a GPU, since a forked child cannot use its parent's driver.
+/// Returns whether `work` ended within the time and threw nothing. If not, it prints a row that says why. The caller
+/// must not have opened a GPU, since a forked child cannot use its parent's driver.
 template <class Work>
 bool run_in_child(const std::string& name, unsigned seconds, const Work& work) {
   std::fflush(nullptr);

@@ -30,7 +30,7 @@ double seconds_of(const Work& work) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-/// They take turns, and each keeps its least time.
+/// They take turns, and each keeps its shortest time.
 std::vector<double> race(const std::vector<Work>& runners, int rounds = 15) {
   std::vector<double> least(runners.size(), INFINITY);
   for (int round = 0; round < rounds; ++round) {
@@ -136,7 +136,7 @@ void compare_kernels(const Device& device) {
     expect_near(job.name, y.download(), expected);
     const Work peer = opencl.prepare(job.name, job.launch, input, theirs);
     if (peer) expect_near(job.name + std::string(" in OpenCL"), theirs, expected);
-    // The loop gets the very memory that the kernel has.
+    // The loop gets the same memory as the kernel.
     const Work loop = [&] {
       call_native(
           device, [&](CUstream_st*, const f32* from, f32* to) { job.loop(from, to); }, x, y);

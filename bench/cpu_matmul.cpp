@@ -1,4 +1,4 @@
-// ops::matmul on the cpu device beside OpenBLAS, in f32 and on the very same memory. All results are compared.
+// ops::matmul on the cpu device beside OpenBLAS, in f32 and on the same memory. All results are compared.
 //
 //   bench_cpu_matmul            square and thin shapes, on one thread and then on all
 //   bench_cpu_matmul M N K ...  those shapes, on $CUBE_THREADS threads
@@ -38,7 +38,7 @@ double now(bool is_single) {
   return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
 }
 
-/// The least time of a burst of calls. Idle threads of both libraries spin for a while, so it lets them fall asleep.
+/// The shortest time of a burst of calls. Idle threads of both libraries spin for a while, so it lets them fall asleep.
 double burst(const std::function<void()>& work, bool is_single) {
   if (!is_single) std::this_thread::sleep_for(std::chrono::milliseconds(150));
   double least = INFINITY;
@@ -64,25 +64,26 @@ void expect_near(const std::vector<f32>& got, const std::vector<f32>& expected, 
   }
 }
 
-/// `is_turned` stores b as n by k. One row goes to sgemv, which is faster for it than sgemm.
-void openblas(Sizes s, bool is_turned, const f32* a, const f32* b, f32* out) {
-  const int b_rows = is_turned ? s.n : s.k, b_columns = is_turned ? s.k : s.n;
+/// `is_transposed` stores b as n by k. One row goes to sgemv, which is faster for it than sgemm.
+void openblas(Sizes s, bool is_transposed, const f32* a, const f32* b, f32* out) {
+  const int b_rows = is_transposed ? s.n : s.k, b_columns = is_transposed ? s.k : s.n;
   if (s.m == 1) {
-    cblas_sgemv(CblasRowMajor, is_turned ? CblasNoTrans : CblasTrans, b_rows, b_columns, 1, b, b_columns, a, 1, 0, out,
-                1);
+    cblas_sgemv(CblasRowMajor, is_transposed ? CblasNoTrans : CblasTrans, b_rows, b_columns, 1, b, b_columns, a, 1, 0,
+                out, 1);
   } else {
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, is_turned ? CblasTrans : CblasNoTrans, s.m, s.n, s.k, 1, a, s.k, b,
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, is_transposed ? CblasTrans : CblasNoTrans, s.m, s.n, s.k, 1, a, s.k, b,
                 b_columns, 0, out, s.n);
   }
 }
 
-void compare(const Device& device, Sizes s, bool is_turned) {
+void compare(const Device& device, Sizes s, bool is_transposed) {
   const Buffer<f32> a = noise(device, s.m * s.k), b = noise(device, s.k * s.n), out = device.zeros<f32>(s.m * s.n);
-  const TensorView<f32> right = is_turned ? b.view({s.n, s.k}).transpose() : b.view({s.k, s.n});
+  const TensorView<f32> right = is_transposed ? b.view({s.n, s.k}).transpose() : b.view({s.k, s.n});
   const auto own = [&] { ops::matmul(a.view({s.m, s.k}), right, out); };
   const auto peer = [&] {
     call_native(
-        device, [&](CUstream_st*, const f32* x, const f32* y, f32* z) { openblas(s, is_turned, x, y, z); }, a, b, out);
+        device, [&](CUstream_st*, const f32* x, const f32* y, f32* z) { openblas(s, is_transposed, x, y, z); }, a, b,
+        out);
   };
   own();
   const std::vector<f32> got = out.download();
@@ -96,7 +97,7 @@ void compare(const Device& device, Sizes s, bool is_turned) {
     peer_time = std::min(peer_time, burst(peer, is_single));
   }
   const double work = 2e-9 * s.m * s.n * s.k;
-  std::printf("| %d x %d x %d | %s | %.1f | %.1f | %.2f |\n", s.m, s.n, s.k, is_turned ? "n by k" : "k by n",
+  std::printf("| %d x %d x %d | %s | %.1f | %.1f | %.2f |\n", s.m, s.n, s.k, is_transposed ? "n by k" : "k by n",
               work / own_time, work / peer_time, peer_time / own_time);
   std::fflush(stdout);
 }
@@ -104,7 +105,7 @@ void compare(const Device& device, Sizes s, bool is_turned) {
 void compare_all(const std::vector<std::string>& numbers) {
   if (numbers.size() % 3 != 0) throw std::runtime_error("give m, n and k for each shape");
   const Device device = Device::open("cpu");
-  // An OpenBLAS that does not know the processor falls back on kernels for SSE3, which are no peer.
+  // An OpenBLAS that does not know the processor falls back on kernels for SSE3, which are no fair baseline.
   const std::string core = openblas_get_corename();
   if (device.target().simd_bytes() >= 32 && core == "Prescott")
     throw std::runtime_error(
@@ -114,7 +115,7 @@ void compare_all(const std::vector<std::string>& numbers) {
   std::puts("| m x n x k | b is stored | GFLOP/s | OpenBLAS, GFLOP/s | Ratio |\n|---|---|---|---|---|");
   for (std::size_t i = 0; i < numbers.size(); i += 3) {
     const Sizes sizes{std::stoi(numbers[i]), std::stoi(numbers[i + 1]), std::stoi(numbers[i + 2])};
-    for (const bool is_turned : {false, true}) compare(device, sizes, is_turned);
+    for (const bool is_transposed : {false, true}) compare(device, sizes, is_transposed);
   }
   std::puts("");
 }

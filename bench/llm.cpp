@@ -1,5 +1,5 @@
 // The language model of samples/llm on a GPU, with the shapes of real models and random weights: prefill of 128 tokens,
-// and decoding of 32 with one replayed graph for each. llm_torch.py is its peer.
+// and decoding of 32 with one replayed graph for each. llm_torch.py is the baseline.
 // --quick takes the same steps with a model so small that the times mean nothing.
 #include <algorithm>
 #include <cmath>

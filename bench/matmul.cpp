@@ -75,7 +75,7 @@ class Timer {
     return medians;
   }
 
-  /// The products go round so many sets of operands that none is still in L2 when its turn comes again.
+  /// The products rotate through enough sets of operands that none is still in L2 when it is used again.
   const std::size_t sets;
 
  private:

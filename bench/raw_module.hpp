@@ -1,4 +1,4 @@
-// Launches kernels with the driver alone, as the peer of cube's launches.
+// Launches kernels with the driver alone, as the baseline for cube's launches.
 #pragma once
 
 #include <cube/devices/cuda/driver.hpp>
@@ -19,7 +19,7 @@ class RawModule {
   RawModule& operator=(const RawModule&) = delete;
   ~RawModule() { driver_.cuModuleUnload(module_); }
 
-  /// Queues `entry` so many times on the device's default stream.
+  /// Queues `entry` repeatedly on the device's default stream.
   template <class... A>
   void launch(const char* entry, int times, const cube::Launch& launch, const A&... arguments) const {
     call_native(device_, [&](CUstream stream) {

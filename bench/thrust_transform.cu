@@ -1,4 +1,4 @@
-// The peer for build time: the least that one can write to transform a vector with Thrust.
+// The baseline for build time: the shortest program that transforms a vector with Thrust.
 #include <thrust/device_vector.h>
 #include <thrust/functional.h>
 #include <thrust/transform.h>

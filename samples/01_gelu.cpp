@@ -43,7 +43,7 @@ int compute() {
   const Buffer<f32> input = device.upload(x);
   const Buffer<f32> output = device.empty<f32>(count);
   device.launch(gelu_kernel, cover(count), input, output);  // One unit for each vector. This only queues the work,
-  const std::vector<f32> y = output.download();             // and this waits for it.
+  const std::vector<f32> y = output.download();             // and this waits for it to finish.
 
   for (std::size_t i = 0; i < count; i += count / 8) std::printf("gelu(%4.1f) = %9.6f\n", x[i], y[i]);
   for (std::size_t i = 0; i < count; ++i) {

@@ -3,7 +3,7 @@
 //   02_blur IN.png|jpg [OUT.png]   OUT defaults to IN's name with _blurred.png, in the current folder
 //   02_blur                        blurs a test card, and writes nothing
 //
-// The arithmetic is in integers, so every device gives the very same picture. Alpha is blurred like any channel.
+// The arithmetic is in integers, so every device gives exactly the same picture. Alpha is blurred like any channel.
 #include <algorithm>
 #include <array>
 #include <cstdio>
@@ -33,7 +33,7 @@ Var<u32> weighted_sum(const auto& tap) {
   return sum;
 }
 
-// Where place `offset` of the padded tile at `start` lies in the picture. Past an edge, the edge repeats.
+// The coordinate in the picture of element `offset` of the padded tile at `start`. Past an edge, the edge repeats.
 auto clamped(const auto& start, const auto& offset, const auto& extent) {
   return min(saturating_sub(start + offset, radius), extent - 1);
 }
@@ -47,7 +47,7 @@ void blur_tiles(Tensor<const u8> in, Tensor<u8> out) {
   const Tensor<u8> patch = SharedMemory<u8>(padded * padded).view({padded, padded});
   const Tensor<u32> across = SharedMemory<u32>(padded * tile).view({padded, tile});
 
-  // `range` is a loop on the device. This one goes round more than once only if there are more tiles than cubes.
+  // `range` is a loop on the device. This one repeats only if there are more tiles than cubes.
   for (auto top : range(cube_pos_y() * tile, height, cube_count_y() * tile)) {
     // The units fetch the patch together, each pixel once, though up to 81 results depend on it.
     for (auto i : range(unit_pos(), padded * padded, cube_dim())) {

@@ -1,4 +1,4 @@
-// Lesson 3: variables, loops that the data ends, and values known while tracing. It draws the Mandelbrot set.
+// Lesson 3: variables, data-dependent loops, and values known while tracing. It draws the Mandelbrot set.
 //
 //   03_mandelbrot [OUT.png]   OUT defaults to mandelbrot.png
 #include <cstdio>
@@ -21,7 +21,8 @@ struct Complex {
 Var<u32> steps_to_escape(const Complex& c, int limit) {
   Complex z;  // A Var starts as zero, and can change. A name declared `auto` cannot.
   Var<u32> steps;
-  // The condition is a lambda, because it is evaluated again before each round. Each unit leaves in its own time.
+  // The condition is a lambda, because it is evaluated again before each iteration. Each unit leaves the loop on its
+  // own.
   while_([&] { return steps < limit && z.re * z.re + z.im * z.im <= 4; },
          [&] {
            z = {z.re * z.re - z.im * z.im + c.re, 2 * z.re * z.im + c.im};
@@ -37,7 +38,7 @@ void count_steps(Var<f32> left, Var<f32> top, Var<f32> pitch, Comptime<int> limi
   steps(y, x) = steps_to_escape({left + cast<f32>(x) * pitch, top - cast<f32>(y) * pitch}, *limit);
 }
 
-// A vector of a fixed width holds one pixel. Arithmetic works on all its lanes, and a scalar goes to each.
+// A vector of a fixed width holds one pixel. Arithmetic works on all its lanes, and a scalar is broadcast to them.
 void colour(Array<const u32> steps, Comptime<int> limit, Array<Vector<u8, 4>> pixels) {
   const auto i = absolute_pos();
   exit_if(i >= pixels.size());

@@ -19,14 +19,14 @@ Var<u32> majority(Var<u32> a, Var<u32> b, Var<u32> c) {
       .input(a)
       .input(b)
       .input(c)
-      .pure()   // It does nothing but give its outputs,
-      .nomem()  // and they do not depend on memory. So it is merged and dropped like arithmetic.
+      .pure()   // It has no side effects,
+      .nomem()  // and it reads no memory. So it can be merged or dropped like arithmetic.
       .fallback([&] { result = (a & b) | (a & c) | (b & c); })
       .emit();
   return result;
 }
 
-// Several outputs, which are read too. This adds to a 64-bit number in two words, through the carry flag; the flag
+// Operands that are both read and written. This adds to a 64-bit number in two words, through the carry flag. The flag
 // does not outlive a statement, so both instructions are in one.
 void add_with_carry(Var<u32>& low, Var<u32>& high, Var<u32> x) {
   InlineAsm("add.cc.u32 %0, %0, %2; addc.u32 %1, %1, 0;")

@@ -1,6 +1,6 @@
 // Lesson 5: a sum of any length in one launch.
 //
-// The work narrows in three steps. Each unit sums its share in a register, each cube sums its units, and one unit of
+// The reduction has three levels. Each unit sums its share in a register, each cube sums its units, and one unit of
 // each cube adds that to the result. So a million elements take a few dozen atomics.
 #include <cstdio>
 #include <cube/cube.hpp>
@@ -15,12 +15,13 @@ namespace {
 void sum(Array<const Vector<i32>> values, Array<i64> total) {
   // Neighbouring units read neighbouring vectors, and all then move on by the size of the launch. The loop's own bound
   // shows that the index is in range, so the access has no check.
-  Var<i64> own;
-  for (auto i : range(absolute_pos(), values.size(), cube_count() * cube_dim())) own += lane_sum(cast<i64>(values[i]));
+  Var<i64> partial;
+  for (auto i : range(absolute_pos(), values.size(), cube_count() * cube_dim()))
+    partial += lane_sum(cast<i64>(values[i]));
 
   // A unit that had nothing to read adds its zero. It could exit instead, but cube_sum is fastest if all get here.
-  const auto of_cube = cube_sum(own);
-  if_(unit_pos() == 0, [&] { atomic_add(total[0], of_cube); });
+  const auto cube_total = cube_sum(partial);
+  if_(unit_pos() == 0, [&] { atomic_add(total[0], cube_total); });
 }
 
 const Kernel sum_kernel{"sum", sum};

@@ -1,7 +1,7 @@
 // Lesson 6: a histogram, with atomics.
 //
-// Units that add to one element take turns, and turns in a buffer are slow. So each cube first counts in its own shared
-// memory, and adds to the buffer only once for each bin.
+// Atomics on one element are serialized, and those on global memory are slow. So each cube first counts in its own
+// shared memory, and adds to the buffer only once for each bin.
 #include <cstdio>
 #include <cube/cube.hpp>
 #include <random>

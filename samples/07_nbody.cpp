@@ -39,7 +39,7 @@ CUBE_STRUCT(SystemInKernel, now, next, velocities);
 
 namespace {
 
-// It keeps the pull between close bodies finite, and makes that of a body on itself zero.
+// This keeps the force between close bodies finite, and makes that of a body on itself zero.
 constexpr f32 softening = 0.01f;
 
 Var<Vec3> plus_scaled(Var<Vec3> a, Var<Vec3> b, Var<f32> scale) {
@@ -49,7 +49,8 @@ Var<Vec3> plus_scaled(Var<Vec3> a, Var<Vec3> b, Var<f32> scale) {
 void step(SystemInKernel system, Var<f32> dt) {
   const auto i = absolute_pos();
   const auto count = system.now.size();
-  // Units past the end stay to help with the tiles. A body without mass pulls nothing.
+  // Units past the end do not exit, since they help to load the tiles. They get a body without mass, which exerts no
+  // force.
   const auto body_at = [&](auto k) { return select(k < count, system.now[k], Body{}); };
   const auto me = body_at(i);
 

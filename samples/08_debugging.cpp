@@ -1,7 +1,7 @@
 // Lesson 8: the check device finds a race in a transpose, and then a bank conflict.
 //
 // A cube reads a tile of the matrix by rows into shared memory, and writes it out by columns. The first version has
-// two faults that a GPU would not mention: it gives wrong results only now and then, and is slower than it need be.
+// two faults that a GPU would not report: it gives wrong results only now and then, and is slower than it need be.
 #include <cstdio>
 #include <cube/cube.hpp>
 #include <numeric>

@@ -1,8 +1,8 @@
-// Lesson 9: let the device choose.
+// Lesson 9: autotuning.
 //
-// How many units should share one row of a matrix? One for a short row, and a whole cube for a long one, but where the
-// one overtakes the other differs from GPU to GPU. A Tuner times the ways that you give it, and keeps the answer on
-// disk. Run this twice in a terminal: only the first run tunes.
+// How many units should share one row of a matrix? One is best for a short row, and a whole cube for a long one, but
+// the crossover differs from GPU to GPU. A Tuner times the candidates that you give it, and keeps its choice on disk.
+// Run this twice in a terminal: only the first run tunes.
 #include <cmath>
 #include <cstdio>
 #include <cube/autotune.hpp>

@@ -23,8 +23,8 @@ const Kernel smooth{"smooth", [](Array<const f32> in, Array<f32> out) {
                       if_(i < n, [&] { out[i] = (in[(i + n - 1) % n] + 2 * in[i] + in[(i + 1) % n]) / 4; });
                     }};
 
-/// A GPU is given a graph in one call, however many launches it holds. A graph always works on the buffers that it
-/// was captured with, and keeps them alive: `scratch` needs no other owner.
+/// A graph goes to the GPU in one call, however many launches it holds. It always works on the buffers that it was
+/// captured with, and keeps them alive, so `scratch` needs no other owner.
 Graph capture_smoothing(const Device& device, const Buffer<f32>& signal) {
   return device.capture([&](const Stream& stream) {
     const Buffer<f32> scratch = stream.empty<f32>(length);
@@ -49,7 +49,7 @@ std::vector<f32> smoothed_on_host(std::vector<f32> signal) {
 int main() try {
   const Device device = Device::open();
 
-  // A copy can only run beside the host if the host's memory is pinned.
+  // A copy can be asynchronous only if the host's memory is pinned.
   const HostBuffer<f32> input = device.pinned<f32>(batches * length), output = device.pinned<f32>(batches * length);
   std::mt19937 random;
   for (f32& value : input.values()) value = std::uniform_real_distribution<f32>()(random);
@@ -62,15 +62,15 @@ int main() try {
     graphs.push_back(capture_smoothing(device, slots.back()));
   }
 
-  const Stream inward = device.new_stream(), work = device.new_stream(), outward = device.new_stream();
-  const Event start = inward.record();
+  const Stream uploads = device.new_stream(), work = device.new_stream(), downloads = device.new_stream();
+  const Event start = uploads.record();
   for (std::size_t batch = 0; batch < batches; ++batch) {
     const std::size_t slot = batch % slots.size(), first = batch * length;
-    inward.copy(input.slice(first, first + length), slots[slot]);
+    uploads.copy(input.slice(first, first + length), slots[slot]);
     work.replay(graphs[slot]);
-    outward.copy(slots[slot], output.slice(first, first + length));
+    downloads.copy(slots[slot], output.slice(first, first + length));
   }
-  const Event end = outward.record();
+  const Event end = downloads.record();
 
   // `values` waits for the copies of its own elements, so the first batch can be read while later ones are under way.
   f32 worst = 0;

@@ -1,7 +1,7 @@
 // Lesson 11: cuBLAS and a kernel of yours, on the same buffers and the same stream.
 //
-// cube works in the GPU's primary context, as the runtime API and its libraries do. So a pointer or a stream of one is
-// good in the other, and nothing is copied. This lesson needs a GPU.
+// cube works in the GPU's primary context, as the runtime API and its libraries do. So a pointer or a stream from one
+// is valid in the other, and nothing is copied. This lesson needs a GPU.
 #include <cublas_v2.h>
 
 #include <algorithm>
@@ -43,7 +43,7 @@ void multiply(const Blas& blas, const Stream& stream, const Buffer<f32>& a, cons
   const auto gemm = [&](cudaStream_t native, const f32* left, const f32* right, f32* product) {
     const f32 one = 1, zero = 0;
     check(cublasSetStream(blas.get(), native));
-    // cuBLAS is column-major, so it sees each matrix transposed, and the factors change places.
+    // cuBLAS is column-major, so it sees each matrix transposed, and the operands are swapped.
     check(cublasSgemm(blas.get(), CUBLAS_OP_N, CUBLAS_OP_N, columns, rows, depth, &one, right, columns, left, depth,
                       &zero, product, columns));
   };
@@ -62,10 +62,10 @@ std::vector<f32> numbers(int count) {
 int main() try {
   const Device device = Device::open("cuda");
   const Stream stream = device.new_stream();
-  const Blas blas = open_blas(device);  // It will remember the stream, so it has to go first.
+  const Blas blas = open_blas(device);  // It keeps the stream, so it must be destroyed first.
   const std::vector<f32> a = numbers(rows * depth), b = numbers(depth * columns), bias = numbers(columns);
 
-  // The uploads are on the default stream, and the work on another one, which waits for them unasked.
+  // The uploads are on the default stream, and the work on another one, which waits for them automatically.
   const Buffer<f32> c = stream.empty<f32>(rows * columns);
   multiply(blas, stream, device.upload(a), device.upload(b), c);
   stream.launch(bias_relu, cover_units({columns, rows}, {32, 8}), device.upload(bias), c.view({rows, columns}));

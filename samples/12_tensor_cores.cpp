@@ -1,7 +1,7 @@
-// Lesson 12: a matrix product on the tensor cores, written out, and then the library's with an epilogue.
+// Lesson 12: a matrix product on the tensor cores, first written by hand, and then by ops::matmul with an epilogue.
 //
-// The kernel here is the shortest that is fed properly. cube/ops/matmul/ goes on from it: mma.hpp adds a ring of
-// stages, and wgmma.hpp the asynchronous units of an H100.
+// The kernel here is the shortest that stages its operands in shared memory. cube/ops/matmul/ builds on it: mma.hpp
+// adds a ring of stages, and wgmma.hpp uses the TMA and the warpgroup multiplies of an H100.
 #include <algorithm>
 #include <cstdio>
 #include <cube/ops.hpp>
@@ -14,18 +14,18 @@ namespace {
 
 constexpr int rows = 128, columns = 64, depth = 72, tile = 64;
 
-// A cube of four planes computes 64 by 64 sums, and each plane 32 by 32 of them.
+// A cube of four planes computes a 64 by 64 tile of the output, and each plane 32 by 32 of it.
 const Kernel product{"product", [](Tensor<const f16> a, Tensor<const f16> b, Tensor<f32> out) {
-                       const SharedTile<f16> left(tile, tile), right(tile, tile);
+                       const SharedTile<f16> a_tile(tile, tile), b_tile(tile, tile);
                        const auto top = cube_pos_y() * tile;
-                       const auto side = cube_pos_x() * tile;
+                       const auto left = cube_pos_x() * tile;
                        const auto i = plane_pos() / 2;
                        const auto j = plane_pos() % 2;
-                       Fragment<Role::sum, f32> sums(32, 32);
+                       Fragment<Role::sum, f32> accumulators(32, 32);
                        for (auto k : range(0, a.shape(1), tile)) {
                          // What lies past the end of k arrives as zeros.
-                         copy_async(left, a, {top, k});
-                         copy_async(right, b, {k, side});
+                         copy_async(a_tile, a, {top, k});
+                         copy_async(b_tile, b, {k, left});
                          commit_copies();
                          // Leave out either of these two lines, and the check device says what was read too early.
                          wait_for_copies();
@@ -33,12 +33,12 @@ const Kernel product{"product", [](Tensor<const f16> a, Tensor<const f16> b, Ten
 
                          Fragment<Role::a, f16> x(32, tile);
                          Fragment<Role::b, f16> y(tile, 32);
-                         x.load(left.part({32, tile}, i, 0));
-                         y.load(right.part({tile, 32}, 0, j));
-                         multiply_add(x, y, sums);
+                         x.load(a_tile.part({32, tile}, i, 0));
+                         y.load(b_tile.part({tile, 32}, 0, j));
+                         multiply_add(x, y, accumulators);
                          sync_cube();
                        }
-                       sums.store(out, {top + 32 * i, side + 32 * j});
+                       accumulators.store(out, {top + 32 * i, left + 32 * j});
                      }};
 
 /// Small whole numbers, so that every order of summing gives the same result.

@@ -1,4 +1,4 @@
-// As one would write them without a thought of vectors. This file is compiled with -O3 -march=native -ffast-math.
+// The jobs as plain loops, written without regard to vectors. This file is compiled with -O3 -march=native -ffast-math.
 #include "loops.hpp"
 
 #include <algorithm>
@@ -54,7 +54,7 @@ void mandelbrot(const float*, float* y) {
   }
 }
 
-/// In the order of loops that vectorizes.
+/// The loops are in the order that vectorizes.
 void matmul(const float* x, float* y) {
   std::fill_n(y, small * small, 0.0f);
   for (int i = 0; i < small; ++i) {

@@ -1,4 +1,4 @@
-// Sets one kernel of cube's against its twin: in machine code, and on a GPU in results and time.
+// Compares one of cube's kernels with its hand-written CUDA twin: in machine code, and on a GPU in results and time.
 #pragma once
 
 #include <algorithm>
@@ -114,7 +114,7 @@ class Contest {
     }
   }
 
-  /// The entrants take turns, so that all see the same clocks. A batch is long enough to hide launching and waiting.
+  /// The kernels take turns, so that all see the same clocks. A batch is long enough to hide launching and waiting.
   static void time(const std::vector<Entrant*>& entrants) {
     const auto seconds_each = [](const Entrant& entrant, int times) {
       const auto start = std::chrono::steady_clock::now();

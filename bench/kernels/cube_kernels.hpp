@@ -105,7 +105,7 @@ inline constexpr auto nbody = [](Array<const Vector<f32, 4>> bodies, Array<Vecto
   if_(i < pulls.size(), [&] { pulls[i] = pull; });
 };
 
-/// No guard proves its checks, so it shows what they cost where they stay.
+/// The compiler cannot remove its bounds checks, so it shows what they cost.
 inline constexpr auto gather = [](Array<const f32> table, Array<const u32> indices, Array<f32> out) {
   const auto first = cube_pos() * 1024 + unit_pos();
   if_(first + 768 < out.size(), [&] {

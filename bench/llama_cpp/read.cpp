@@ -1,4 +1,4 @@
-// How often a second some threads can read so many bytes: the bound on the speed of decoding.
+// How many times per second some threads can read a given number of bytes, which bounds the speed of decoding.
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -12,7 +12,7 @@
 
 using Word = std::uint64_t;
 
-/// Reads so many parts of the words side by side, a cache line at a time. Some processors prefetch several faster.
+/// Reads several parts of the words side by side, a cache line at a time. Some processors prefetch several faster.
 template <std::size_t streams>
 Word sum(const Word* words, std::size_t count) {
   using Half [[gnu::vector_size(32)]] = Word;

@@ -26,13 +26,13 @@ Bpe::Bpe(const Json& model)
   if (!vocabulary.is_object() || !merges.is_array()) fail("vocab must be an object, and merges a list");
 
   // A JSON object gives its keys in sorted order.
-  places_.resize(vocabulary.size());
+  spans_.resize(vocabulary.size());
   for (const auto& [text, id] : vocabulary.items()) {
     if (!id.is_number_unsigned() || id >= 1 << 24) fail("the token ", Json(text), " cannot have the number ", id);
     const Token token = by_text_.emplace_back(id);
     if (!text_of(token).empty()) fail("two tokens have the number ", token);
-    if (token >= places_.size()) places_.resize(token + 1);
-    places_[token] = {texts_.size(), text.size()};
+    if (token >= spans_.size()) spans_.resize(token + 1);
+    spans_[token] = {texts_.size(), text.size()};
     texts_ += text;
   }
   const auto token_of = [&](const std::string& text) {
@@ -55,7 +55,7 @@ Bpe::Bpe(const Json& model)
     const auto rank = static_cast<std::uint32_t>(merges_.size());
     merges_.push_back({{token_of(left), token_of(right)}, token_of(left + right), rank});
   }
-  // Of two merges of one pair, the later counts.
+  // If a pair is listed twice, the later merge wins.
   std::ranges::sort(merges_, {}, [](const Merge& merge) { return std::pair(merge.parts, ~merge.rank); });
 }
 
@@ -65,7 +65,7 @@ std::vector<Token> Bpe::encode(std::string_view word) const {
 }
 
 std::string_view Bpe::text_of(Token token) const {
-  return token < places_.size() ? std::string_view(texts_).substr(places_[token].first, places_[token].second) : "";
+  return token < spans_.size() ? std::string_view(texts_).substr(spans_[token].first, spans_[token].second) : "";
 }
 
 std::optional<Token> Bpe::find(std::string_view text) const {
@@ -101,7 +101,7 @@ std::vector<Token> Bpe::merge(std::vector<Token> tokens) const {
     return at != merges_.end() && at->parts == parts ? &*at : nullptr;
   };
 
-  std::set<std::pair<std::uint32_t, std::size_t>> queue;  // rank and place
+  std::set<std::pair<std::uint32_t, std::size_t>> queue;  // rank and position
   const auto enqueue = [&](Word::iterator left) {
     if (const Merge* merge = merge_at(left)) queue.emplace(merge->rank, left->first);
   };

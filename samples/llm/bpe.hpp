@@ -38,9 +38,9 @@ class Bpe {
   std::vector<Token> merge(std::vector<Token> tokens) const;
 
   std::string texts_;
-  std::vector<std::pair<std::uint32_t, std::uint32_t>> places_;  // each token's start and length in `texts_`
+  std::vector<std::pair<std::uint32_t, std::uint32_t>> spans_;  // each token's start and length in `texts_`
   std::vector<Token> by_text_;
-  std::vector<Merge> merges_;  // by their parts
+  std::vector<Merge> merges_;  // sorted by the pair that they merge
   std::optional<Token> unknown_;
   bool fuses_unknown_ = false, has_byte_fallback_ = false, tries_whole_words_ = false;
 };

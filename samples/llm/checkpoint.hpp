@@ -14,10 +14,10 @@ class Checkpoint {
   /// Reads the headers only, and checks that no file is cut off.
   explicit Checkpoint(const std::filesystem::path& folder);
 
-  /// As a TensorSource. It reads with plain reads, since a mapped file would count as the process's memory.
+  /// Serves as a TensorSource. It does not map the file, since that would count as the process's memory.
   TensorReader operator()(const std::string& name, const Shape& shape) const;
 
-  /// Refuses files that have more layers, which would be left out without a word.
+  /// Refuses files that have more layers, which would otherwise be ignored silently.
   void expect_layers(std::size_t count) const;
 
   /// "f32", "f16" or "bf16": the type of the largest tensor.

@@ -59,7 +59,7 @@ T field(const Json& object, const char* key) {
   const Json& value = member(object, key);
   if (value.is_null()) fail(key, " is missing");
   try {
-    // A negative number or a fraction would be converted without a word.
+    // A negative number or a fraction would be converted silently.
     if constexpr (std::is_integral_v<T> || std::is_same_v<T, std::vector<Token>>) {
       if (value.dump() != Json(value.get<T>()).dump()) fail(key, " cannot be ", value);
     }

@@ -17,8 +17,8 @@ Generator::Generator(const Model& model, const std::vector<Token>& prompt, const
   config.expect_room(prompt.size(), options.tokens);
   if (const Token largest = std::ranges::max(prompt); largest >= config.vocabulary)
     fail("the prompt has token ", largest, ", and the model only ", config.vocabulary, ". Use its own tokenizer.json");
-  // A GPU needs long chunks to be busy. A processor only has to spread the cost of reading the weights, which is least
-  // in q4, and there the activations would add most to the memory.
+  // A GPU needs long chunks to be busy. A CPU only has to amortize reading the weights. That costs least in q4, where
+  // long chunks' activations would also add the largest share to the memory.
   const std::size_t cpu_chunk = model.format() == WeightFormat::q4 ? 64 : 128;
   if (options.chunk == 0) options_.chunk = device.target().simd_bytes() != 0 ? cpu_chunk : 1024;
 

@@ -10,7 +10,7 @@
 namespace llm {
 
 struct GenerationOptions {
-  std::size_t tokens = 1;  ///< at most so many new ones
+  std::size_t tokens = 1;  ///< the most new tokens to generate
   ops::SampleOptions sampling = {.temperature = 0};
   std::size_t chunk = 0;  ///< how many of the prompt's tokens go through the model together; 0 suits the device
 };
@@ -25,7 +25,7 @@ class Generator {
   /// Gives the next token, by replaying one graph.
   Token decode();
 
-  /// Those from which the latest token was drawn.
+  /// The logits from which the latest token was drawn.
   const Buffer<f32>& logits() const { return logits_; }
   const KvCache& cache() const { return cache_; }
 
@@ -55,7 +55,7 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-/// In tokens a second.
+/// In tokens per second.
 struct Speeds {
   double prefill, decode;
 };

@@ -59,7 +59,7 @@ void Model::forward(const Stream& on, const Buffer<Token>& tokens, Buffer<u32> p
     const Layer& layer = parameters_.layers[i];
     normalize(on, layer.attention_norm, x, normed);
     project(on, layer.qkv, normed, qkv);
-    // The queries lie beside the keys, and those beside the values, so one launch serves two of them.
+    // The queries are next to the keys in memory, and the keys next to the values, so one launch can cover two of them.
     if (is_llama) {
       const auto queries_and_keys = heads_of(qkv, 0, c.heads + c.kv_heads);
       ops::rotary(on, queries_and_keys, positions, parameters_.rotary_frequencies, queries_and_keys);

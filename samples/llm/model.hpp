@@ -67,7 +67,7 @@ class Model {
   WeightFormat format() const { return parameters_.layers[0].qkv.weights.format(); }
   std::size_t bytes() const { return parameters_.bytes; }
 
-  /// In f32 if the weights are, and else in f16.
+  /// The cache is f32 if the weights are, and otherwise f16.
   KvCache new_cache(std::size_t tokens) const;
 
   /// Adds the tokens to the cache, which must hold all earlier positions. Then writes the logits of as many of the last

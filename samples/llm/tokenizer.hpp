@@ -28,7 +28,7 @@ class Tokenizer {
  private:
   using Rewrite = std::function<std::string(std::string)>;
   using PreTokenizer = std::function<std::vector<std::string>(std::string piece, bool is_first)>;
-  using AddedTokens = std::map<std::string, Token, std::greater<>>;  // each before those that it begins with
+  using AddedTokens = std::map<std::string, Token, std::greater<>>;  // a token comes before its prefixes
 
   void add_normalizer(const nlohmann::json& step);
   void add_pre_tokenizer(const nlohmann::json& step);

@@ -1,4 +1,4 @@
-// The benchmark's kernels at small and awkward sizes: their results, and their profiles beside a stand-in driver's
+// The benchmark's kernels at small and awkward sizes: their results, and their profiles compared with the simulator's
 // counts.
 #include <cmath>
 #include <cube/runtime/environment.hpp>
@@ -17,7 +17,7 @@ using Counts = Profile::Counts;
 
 std::string log_path() { return detail::environment("SIMGPU_LOG"); }
 
-/// Of the latest kernel in simgpu's log.
+/// The counts of the latest kernel in the simulator's log.
 Counts logged_counts() {
   std::ifstream log(log_path());
   std::string latest;

@@ -141,9 +141,9 @@ TEST_CASE("the output of map and copy may overlap an input") {
 
   data.write(start);
   const TensorView<f32> square = data.view({48, 48});
-  const std::vector<f32> turned = square.transpose().download();
+  const std::vector<f32> transposed = square.transpose().download();
   ops::copy(square.transpose(), square);
-  CHECK(data.download() == turned);
+  CHECK(data.download() == transposed);
 
   data.write(start);
   ops::map(twice_plus, square.slice(0, 0, 1), square, square);

@@ -71,16 +71,16 @@ const auto unchanged = [](auto sum) { return sum; };
 TEST_CASE("weights give back what they can hold, packed in pieces from any layout") {
   const u64 rows = 37, columns = 77;
   const Doubles values = exact_weights(rows, columns);
-  const Placed<f32> turned({rows, columns}, Place::reversed, values);
+  const Placed<f32> transposed({rows, columns}, Place::reversed, values);
   for (const WeightFormat format : all_formats) {
     INFO("format ", static_cast<int>(format));
     const Weights weights(device(), rows, columns, format);
-    ops::quantize(turned.view.slice(0, 3, 21), weights, 3);
+    ops::quantize(transposed.view.slice(0, 3, 21), weights, 3);
     Doubles partial(values.size());
     std::copy(&values[3 * columns], &values[21 * columns], &partial[3 * columns]);
     check_values(unpacked(weights), partial);
-    ops::quantize(turned.view.slice(0, 21, rows), weights, 21);
-    ops::quantize(turned.view.slice(0, 0, 3), weights);
+    ops::quantize(transposed.view.slice(0, 21, rows), weights, 21);
+    ops::quantize(transposed.view.slice(0, 0, 3), weights);
     check_values(unpacked(weights), values);
   }
   const Weights halves(device(), rows, columns, WeightFormat::q4);
