@@ -1,4 +1,4 @@
-// What cube asks of the driver and of the heap.
+// How many driver calls and heap allocations cube makes.
 #include <atomic>
 #include <cstdlib>
 #include <new>
@@ -13,7 +13,7 @@ namespace {
 std::atomic<int> heap_allocations = 0;
 std::atomic<std::size_t> largest_allocation = 0;
 
-/// But for the one that asks for the thread's context.
+/// The driver calls that `work` makes, apart from the one that asks for the thread's context.
 Calls calls_of(const auto& work) {
   const std::string log = std::getenv("SIMGPU_LOG");
   static std::streamoff position = 0;
@@ -98,7 +98,7 @@ TEST_CASE("child: never waits" * doctest::skip()) {
   largest_allocation = 0;
   const int when_warm = heap_allocations;
   for (int i = 0; i < 100'000; ++i) mark_on(gpu, x, 0);
-  // The stand-in may allocate for the few events.
+  // The simulator may allocate for the few events.
   CHECK(heap_allocations - when_warm < 500);
   CHECK(largest_allocation < 10'000);
 }
@@ -152,7 +152,7 @@ TEST_CASE("child: counts the waits between streams" * doctest::skip()) {
   CHECK(calls_of(halves)["cuStreamWaitEvent"] == 1);
 }
 
-TEST_CASE("child: buffers doubly" * doctest::skip()) {
+TEST_CASE("child: double-buffers" * doctest::skip()) {
   const Stream copies = device().new_stream(), work = device().new_stream();
   const Buffer<u32> source = device().zeros<u32>(1), sum = device().zeros<u32>(1);
   const Buffer<u32> slots[] = {device().zeros<u32>(1), device().zeros<u32>(1)};
@@ -160,7 +160,7 @@ TEST_CASE("child: buffers doubly" * doctest::skip()) {
     copies.copy(source, slots[i % 2]);
     step(work, 1, slots[i % 2], sum);
   }
-  // The stand-in runs only what is waited for, so this shows that the next copy does not wait for the last launch.
+  // The simulator runs only what is waited for, so this shows that the next copy does not wait for the last launch.
   const std::string log = std::getenv("SIMGPU_LOG");
   copies.copy(source, slots[0]);
   copies.sync();
@@ -171,7 +171,7 @@ TEST_CASE("child: buffers doubly" * doctest::skip()) {
 TEST_CASE("a warm launch is one call, nothing syncs needlessly, and streams wait only where they share elements") {
   SKIP_UNLESS(is_simulated(), "the simulator's log");
   for (const std::string name : {"counts the calls of launches", "counts the calls of memory",
-                                 "counts the calls of graphs", "counts the waits between streams", "buffers doubly"}) {
+                                 "counts the calls of graphs", "counts the waits between streams", "double-buffers"}) {
     CAPTURE(name);
     check_child(name);
   }

@@ -72,7 +72,7 @@ TEST_CASE("child: runs a typical program" * doctest::skip()) {
   }
 }
 
-TEST_CASE("whichever call to the driver fails, it is told, nothing leaks or hangs, and the device goes on") {
+TEST_CASE("whichever call to the driver fails, it is reported, nothing leaks or hangs, and the device goes on") {
   SKIP_UNLESS(is_simulated(), "the simulator's fault injection");
   const ScopedVariable two("SIMGPU_DEVICES", "2"), quiet("SIMGPU_QUIET", "1"), no_ptxas("SIMGPU_PTXAS", "");
   const TemporaryFolder cache;
@@ -86,7 +86,7 @@ TEST_CASE("whichever call to the driver fails, it is told, nothing leaks or hang
   CHECK(calls.size() > 45);
 
   for (const auto& [symbol, count] : calls) {
-    // Running out of memory may be cured by trimming, and then there is nothing to tell.
+    // Running out of memory may be cured by trimming, and then there is nothing to report.
     for (const std::string code : {"999", "2"}) {
       if (code == "2" && symbol.find("Alloc") == std::string::npos && symbol != "cuLaunchKernel" &&
           symbol != "cuModuleLoadDataEx")

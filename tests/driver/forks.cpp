@@ -113,7 +113,7 @@ TEST_CASE("a child is refused only the kernel that was being traced, and can tun
   check_silent_child("forks beside a thread that traces for a tuner");
 }
 
-TEST_CASE("child: forks beside a thread that makes a lasting object" * doctest::skip()) {
+TEST_CASE("child: forks beside a thread that makes an object on first use" * doctest::skip()) {
   static std::atomic<bool> is_making = false, may_go_on = false;
   const auto get = [](bool waits) {
     return detail::made_once([&] {
@@ -130,7 +130,7 @@ TEST_CASE("child: forks beside a thread that makes a lasting object" * doctest::
 }
 
 TEST_CASE("an object that is made on first use, such as a kernel of ops, keeps no child or thread waiting") {
-  check_silent_child("forks beside a thread that makes a lasting object");
+  check_silent_child("forks beside a thread that makes an object on first use");
 }
 
 TEST_CASE("child: fails before a fork and after it" * doctest::skip()) {
@@ -140,7 +140,7 @@ TEST_CASE("child: fails before a fork and after it" * doctest::skip()) {
   CHECK(in_forked_child([&] { return mark_on(device(), x, 32), true; }) == on_idle_device());
 }
 
-TEST_CASE("a forked child tells its own unreceived failures at exit, and not its parent's") {
+TEST_CASE("a forked child prints its own unreceived failures at exit, and not its parent's") {
   const ChildOutcome outcome = run_child("fails before a fork and after it");
   INFO(outcome.errors);
   CHECK(outcome.status == 0);

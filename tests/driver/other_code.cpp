@@ -1,4 +1,5 @@
-// Other CUDA code in the same process: its default streams, its captures and its resets. The driver plays that code.
+// Other CUDA code in the same process: its default streams, its captures and its resets. The tests call the driver as
+// it would.
 #include <cube/devices/cuda/driver.hpp>
 #include <cube/interop.hpp>
 #include <cube/runtime/environment.hpp>
@@ -103,7 +104,7 @@ void check_default_stream_is_ordered(CUstream usual) {
     CHECK(app.read(usual, pointer) == 5);
   }
 
-  // Memory is freed only after the work on it. The stand-in driver would fault otherwise.
+  // Memory is freed only after the work on it. The simulator would fault otherwise.
   {
     const Buffer<u32> brief = other.zeros<u32>(1);
     app.write(usual, native_pointer(brief), 6);
@@ -238,7 +239,7 @@ TEST_CASE("child: captures beside cube" * doctest::skip()) {
 TEST_CASE("a stream that other code is capturing is refused, others go on, and the capture stays valid") {
   SKIP_UNLESS(is_first_gpu(), "cuda:0");
   check_quiet("captures beside cube");
-  const ScopedVariable quiet("SIMGPU_QUIET", "1");  // It would tell of the answer about the legacy stream.
+  const ScopedVariable quiet("SIMGPU_QUIET", "1");  // It would print the answer about the legacy stream.
   check_quiet("captures streams that cube uses");
 }
 
@@ -308,7 +309,7 @@ TEST_CASE("child: resets after a failed launch" * doctest::skip()) {
   app.reset();
 }
 
-TEST_CASE("a failure that nobody received before a reset is told at exit") {
+TEST_CASE("a failure that nobody received before a reset is printed at exit") {
   SKIP_UNLESS(is_first_gpu(), "cuda:0");
   const ChildOutcome outcome = run_child("resets after a failed launch");
   INFO(outcome.errors);

@@ -1,4 +1,4 @@
-// For the tests that watch or disturb the calls to the driver, which only the stand-in driver allows.
+// For the tests that watch or disturb the calls to the driver, which only the simulator allows.
 #pragma once
 
 #include <fstream>

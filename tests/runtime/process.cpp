@@ -25,7 +25,7 @@ TEST_CASE("child: opens the default device twice" * doctest::skip()) {
   std::thread([&] { CHECK(Device::open().name() == expected); }).join();
 }
 
-TEST_CASE("falling back from a GPU is told once, with the reason, unless another device was asked for") {
+TEST_CASE("falling back from a GPU is reported once, with the reason, unless another device was asked for") {
   const ScopedVariable no_gpus("CUDA_VISIBLE_DEVICES", ""), no_simulated_gpus("SIMGPU_DEVICES", "0");
   for (const std::string chosen : {"", "check"}) {
     const ScopedVariable variable("CUBE_DEVICE", chosen);
@@ -38,12 +38,12 @@ TEST_CASE("falling back from a GPU is told once, with the reason, unless another
   }
 }
 
-TEST_CASE("child: never asks after a failed launch" * doctest::skip()) {
+TEST_CASE("child: never checks a failed launch" * doctest::skip()) {
   CHECK_NOTHROW(device().launch(Kernel{"unheard", [](Array<u32> a) { a[33] = 1; }}, one_unit, device().zeros<u32>(1)));
 }
 
 TEST_CASE("an error that nobody received is printed at exit") {
-  const ChildOutcome child = run_child("never asks after a failed launch");
+  const ChildOutcome child = run_child("never checks a failed launch");
   INFO(child.errors);
   CHECK(WIFEXITED(child.status));
   CHECK(child.count("\"unheard\"") == 1);
@@ -71,7 +71,7 @@ TEST_CASE("child: dumps where no folder can be" * doctest::skip()) {
   CHECK(run_on<u32>({1}, [](Array<u32> a) { a[0] += 1; }) == std::vector<u32>{2});
 }
 
-TEST_CASE("a dump that cannot be written is told, and the launch goes on") {
+TEST_CASE("a dump that cannot be written is reported, and the launch goes on") {
   const ChildOutcome child = run_child("dumps where no folder can be");
   INFO(child.errors);
   CHECK(child.status == 0);

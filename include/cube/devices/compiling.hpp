@@ -48,7 +48,7 @@ inline void compile_into_cache(const ir::Function& traced) {
 }
 
 CUBE_DETAIL_SEAM Artifacts seam::compile(const Call& call, const Target& target) {
-  const Selected selected = specialize({call, plan_launch(call), target, nullptr, true});
+  const Selected selected = specialize({call, plan_launch(call, target), target, nullptr, true});
   const ir::Function& traced = *selected.specialization.traced;
   cuda::Build build(traced, nvrtc_for(traced.signature), true);
   return {to_text(build.lowered),        std::move(build.source.text), std::move(build.images.ptx),
@@ -59,8 +59,8 @@ CUBE_DETAIL_SEAM Artifacts seam::compile(const Call& call, const Target& target)
 
 CUBE_DETAIL_SEAM void seam::precompile(DeviceCore& device, const Target* target,
                                        FunctionRef<void(const StreamHandle&)> body) {
-  const auto rehearsal = std::make_shared<Rehearsal>(device, target);
-  rehearsal->run(rehearsal, body, [&](Specialization& specialization) {
+  const auto precompiler = std::make_shared<Precompiler>(device, target);
+  precompiler->run(precompiler, body, [&](Specialization& specialization) {
     if (target == nullptr) {
       load(device, specialization);
     } else {

@@ -21,7 +21,7 @@ inline DLDataType dtype_of(Scalar type) {
   return {code, static_cast<u8>(bits_of(type)), 1};
 }
 
-inline DLDevice place_of(const DeviceCore& device) {
+inline DLDevice dlpack_device_of(const DeviceCore& device) {
   constexpr std::string_view gpu = "cuda:";
   const std::string& name = seam::name_of(device);
   return name.starts_with(gpu) ? DLDevice{kDLCUDA, std::stoi(name.substr(gpu.size()))} : DLDevice{kDLCPU, 0};
@@ -44,8 +44,8 @@ inline void check_dtype(const DLDataType& given, Scalar wanted) {
                  name_of(wanted), " first"});
 }
 
-inline void check_place(const DLDevice& given, const DeviceCore& device) {
-  const DLDevice own = place_of(device);
+inline void check_device(const DLDevice& given, const DeviceCore& device) {
+  const DLDevice own = dlpack_device_of(device);
   const auto type = static_cast<int>(given.device_type);
   if (type == kDLCUDAHost) return;
   if (own.device_type == kDLCPU && type == kDLCPU) return;
@@ -77,7 +77,7 @@ inline Layout layout_of(const DLTensor& tensor) {
   layout.strides.resize(layout.shape.size());
   u64 dense = 1;
   for (std::size_t axis = layout.shape.size(); axis-- > 0;) {
-    // Producers give any stride to an axis that is never stepped along, and an odd one would narrow the vector width.
+    // Producers give an axis of size 1 an arbitrary stride, and an odd one would reduce the vector width.
     const bool is_given = tensor.strides != nullptr && !is_empty && layout.shape[axis] != 1;
     if (is_given && tensor.strides[axis] < 0) {
       refuse_tensor({"axis ", axis, " has the stride ", tensor.strides[axis],
@@ -92,15 +92,15 @@ inline Layout layout_of(const DLTensor& tensor) {
   return layout;
 }
 
-/// Of the first element.
+/// The address of the first element.
 inline const void* start_of(const DLTensor& tensor, const Layout& layout, Scalar type) {
   if (layout.span == 0) return nullptr;
   const u64 data = reinterpret_cast<u64>(tensor.data), start = data + tensor.byte_offset;
   if (data == 0)
     refuse_tensor(
         {"its data is null, which only an empty tensor's may be, and its shape is ", list_text(layout.shape)});
-  if (saturating_sum(saturating_sum(data, tensor.byte_offset), saturating_product(layout.span, bytes_of(type))) >> 62 !=
-      0) {
+  const u64 bytes = saturating_product(layout.span, bytes_of(type));
+  if (saturating_sum(saturating_sum(data, tensor.byte_offset), bytes) >= address_limit) {
     refuse_tensor({"the shape ", list_text(layout.shape), ", the strides ", list_text(layout.strides),
                    " and the byte_offset ", tensor.byte_offset, " reach past all memory. Strides count elements"});
   }

@@ -1,4 +1,4 @@
-// The host's handles on device memory.
+// Buffer and TensorView: the host's handles on device memory.
 #pragma once
 
 #include <concepts>
@@ -7,46 +7,56 @@
 #include <cube/runtime/memory/storage.hpp>
 #include <initializer_list>
 #include <iterator>
-#include <memory>
+#include <span>
 #include <vector>
 
 namespace cube {
 
 class Device;
-template <detail::StorableOrStruct T>
+template <concepts::StorableOrStruct T>
 class Buffer;
+
+namespace concepts {
+
+/// A range whose values a buffer can hold.
+template <class R>
+concept StorableRange = std::ranges::range<R> && StorableOrStruct<std::ranges::range_value_t<R>>;
+
+template <class R>
+concept IntegerRange = std::ranges::range<R> && HostInteger<std::ranges::range_value_t<R>>;
+
+}  // namespace concepts
+
+namespace proxy {
+
+/// A parameter that takes a shape, strides or an order of axes: a braced list or a range, of any integer types.
+struct Sizes {
+  Sizes(std::initializer_list<Size> sizes = {}) : values(sizes.begin(), sizes.end()) {}
+  template <concepts::IntegerRange R>
+  Sizes(const R& sizes) {
+    for (const Size size : sizes) values.push_back(size);
+  }
+
+  std::vector<u64> values;
+};
+
+}  // namespace proxy
 
 namespace detail {
 
-template <class R>
-using RangeValue = std::remove_cvref_t<std::iter_value_t<std::ranges::iterator_t<R>>>;
-
-/// Anything that a range-based for can walk, and whose values a buffer can hold.
-template <class R>
-concept StorableRange = requires(R& values) {
-  std::ranges::end(values);
-}
-&&StorableOrStruct<RangeValue<R>>;
-
-template <class R>
-concept IntegerRange = requires(R& values) {
-  std::ranges::end(values);
-}
-&&HostInteger<RangeValue<R>>;
-
-/// What holds a `T` in the host's memory, since std::vector<bool> has no data().
+/// The element type of a host vector for values of `T`, since std::vector<bool> has no data().
 template <class T>
 using Stored = std::conditional_t<std::same_as<T, bool>, u8, T>;
 
-/// Calls `use(data, count)` on the values, copying them only if they are not consecutive in memory.
+/// Calls `use(data, count)` on the values, copying them only if they are not contiguous in memory.
 template <class R, class Use>
-decltype(auto) with_consecutive(R& values, const Use& use) {
-  if constexpr (std::contiguous_iterator<std::ranges::iterator_t<R>> && requires { std::ranges::size(values); }) {
-    return use(std::to_address(std::ranges::begin(values)), std::ranges::size(values));
+decltype(auto) with_contiguous(R& values, const Use& use) {
+  if constexpr (std::ranges::contiguous_range<R> && std::ranges::sized_range<R>) {
+    return use(std::ranges::data(values), std::ranges::size(values));
   } else {
-    std::vector<Stored<RangeValue<R>>> copy;
+    std::vector<Stored<std::ranges::range_value_t<R>>> copy;
     // NOLINTNEXTLINE(performance-inefficient-vector-operation): a range need not know its size
-    for (const RangeValue<R> value : values) copy.push_back(value);
+    for (const std::ranges::range_value_t<R> value : values) copy.push_back(value);
     return use(copy.data(), copy.size());
   }
 }
@@ -62,17 +72,7 @@ std::vector<T> download(const Storage& storage, Span<u64> shape, Span<u64> strid
   }
 }
 
-/// A shape, strides or an order of axes: a braced list or a range, of any integer types.
-struct Sizes {
-  Sizes(std::initializer_list<Size> sizes = {}) : values(sizes.begin(), sizes.end()) {}
-  template <IntegerRange R>
-  Sizes(const R& sizes) {
-    for (const Size size : sizes) values.push_back(size);
-  }
-
-  std::vector<u64> values;
-};
-
+/// Gives the library access to what a public handle holds.
 struct HostAccess {
   template <class Handle>
   static const auto& contents(const Handle& handle) {
@@ -83,14 +83,14 @@ struct HostAccess {
 }  // namespace detail
 
 /// A buffer's elements with a shape and strides. It shares ownership of the memory, and never copies it.
-template <detail::StorableOrStruct T>
+template <concepts::StorableOrStruct T>
 class TensorView {
  public:
   using value_type = T;
 
   int rank() const { return static_cast<int>(contents_.shape.size()); }
-  std::size_t shape(detail::Size axis) const { return contents_.shape[contents_.checked_axis(axis)]; }
-  std::size_t stride(detail::Size axis) const { return contents_.strides[contents_.checked_axis(axis)]; }
+  std::size_t shape(proxy::Size axis) const { return contents_.shape[contents_.checked_axis(axis)]; }
+  std::size_t stride(proxy::Size axis) const { return contents_.strides[contents_.checked_axis(axis)]; }
   const std::vector<u64>& shape() const { return contents_.shape; }
   const std::vector<u64>& strides() const { return contents_.strides; }
   /// The number of elements, which is the product of the shape.
@@ -103,25 +103,25 @@ class TensorView {
   u64 address() const { return contents_.storage.extent().address; }
 
   /// The same bytes as elements of another scalar type of the same size.
-  template <detail::Storable U>
-  requires(detail::Storable<T> && sizeof(U) == sizeof(T)) [[nodiscard]] TensorView<U> reinterpret() const {
+  template <concepts::Storable U>
+  requires(concepts::Storable<T> && sizeof(U) == sizeof(T)) [[nodiscard]] TensorView<U> reinterpret() const {
     return detail::Access::make<TensorView<U>>(contents_);
   }
 
   /// Swaps the last two axes.
   [[nodiscard]] TensorView transpose() const { return TensorView(contents_.transposed()); }
   /// Axis `k` of the result is axis `order[k]` of this.
-  [[nodiscard]] TensorView permute(const detail::Sizes& order) const {
+  [[nodiscard]] TensorView permute(const proxy::Sizes& order) const {
     return TensorView(contents_.permuted(order.values));
   }
-  [[nodiscard]] TensorView slice(detail::Size axis, detail::Size begin, detail::Size end) const {
-    return TensorView(contents_.part(axis, begin, end));
+  [[nodiscard]] TensorView slice(proxy::Size axis, proxy::Size begin, proxy::Size end) const {
+    return TensorView(contents_.slice(axis, begin, end));
   }
 
   /// A row-major copy. It waits and throws as Buffer::download does.
   std::vector<T> download() const { return detail::download<T>(contents_.storage, contents_.shape, contents_.strides); }
 
-  // There is no move, so a view that was moved from is still whole.
+  // There is no move, so a view that was moved from is still valid.
   TensorView(const TensorView&) = default;
   TensorView& operator=(const TensorView&) = default;
   ~TensorView() = default;
@@ -134,8 +134,8 @@ class TensorView {
   detail::View contents_;
 };
 
-/// Elements in a device's memory. Copies and slices share them, and the last one to go frees them.
-template <detail::StorableOrStruct T>
+/// Elements in a device's memory. Copies and slices share them, and the last handle to be destroyed frees them.
+template <concepts::StorableOrStruct T>
 class Buffer {
  public:
   using value_type = T;
@@ -154,21 +154,21 @@ class Buffer {
   std::vector<T> download() const { return detail::download<T>(contents_, {contents_.count()}, {1}); }
 
   /// Replaces all the elements, after the queued work that uses them.
-  template <detail::StorableRange R>
-  requires std::same_as<detail::RangeValue<R>, T>
+  template <concepts::StorableRange R>
+  requires std::same_as<std::ranges::range_value_t<R>, T>
   void write(R&& values) const {
-    detail::with_consecutive(values, [&](const void* data, std::size_t count) { contents_.write(data, count); });
+    detail::with_contiguous(values, [&](const void* data, std::size_t count) { contents_.write(data, count); });
   }
   void write(std::initializer_list<T> values) const { contents_.write(values.begin(), values.size()); }
 
-  [[nodiscard]] Buffer slice(detail::Size begin, detail::Size end) const { return Buffer(contents_.part(begin, end)); }
+  [[nodiscard]] Buffer slice(proxy::Size begin, proxy::Size end) const { return Buffer(contents_.slice(begin, end)); }
 
   /// All the elements, in row-major order.
-  [[nodiscard]] TensorView<T> view(const detail::Sizes& shape) const {
+  [[nodiscard]] TensorView<T> view(const proxy::Sizes& shape) const {
     return detail::Access::make<TensorView<T>>(detail::View::row_major(contents_, shape.values));
   }
   /// Strides count elements. One of 0 repeats them.
-  [[nodiscard]] TensorView<T> view(const detail::Sizes& shape, const detail::Sizes& strides) const {
+  [[nodiscard]] TensorView<T> view(const proxy::Sizes& shape, const proxy::Sizes& strides) const {
     return detail::Access::make<TensorView<T>>(detail::View::strided(contents_, 0, shape.values, strides.values));
   }
 
@@ -185,8 +185,7 @@ namespace concepts {
 
 /// A `Buffer<T>` or a `TensorView<T>`. Its `value_type` is `T`.
 template <class Handle>
-concept BufferOrView =
-    detail::OneOf<Handle, Buffer<typename Handle::value_type>, TensorView<typename Handle::value_type>>;
+concept BufferOrView = OneOf<Handle, Buffer<typename Handle::value_type>, TensorView<typename Handle::value_type>>;
 
 }  // namespace concepts
 }  // namespace cube

@@ -19,7 +19,7 @@ class Compiled {
   std::string ptx() const { return artifacts_.ptx; }
   std::string cubin() const { return artifacts_.cubin; }
 
-  /// Of each unit, as ptxas reports them.
+  /// Per unit, as ptxas reports them.
   int registers() const { return artifacts_.registers; }
   int spilled_bytes() const { return artifacts_.spilled_bytes; }
 
@@ -41,7 +41,7 @@ Compiled compile(const Kernel<void(P...)>& kernel, const Target& target, const L
 }
 
 /// Compiles into the disk cache what `body` would launch on a GPU of this kind. It needs NVRTC but no GPU. The stream
-/// runs nothing; it is of the check device, and takes buffers of any.
+/// runs nothing; it belongs to the check device, and takes buffers of any device.
 template <std::invocable<const Stream&> Body>
 void precompile(const Target& target, const Body& body) {
   detail::seam::precompile(detail::seam::open_device_for_compiling(), &target, detail::with_stream(body));

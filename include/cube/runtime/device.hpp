@@ -14,16 +14,16 @@ namespace cube {
 /// work as a Stream does, on its default stream.
 class Device : public DeviceOrStream {
  public:
-  /// `$CUBE_DEVICE`, else the first GPU, else `cpu`, else `check`, with a word on stderr about why.
+  /// `$CUBE_DEVICE`, else the first GPU, else `cpu`, else `check`, with a line on stderr that says why.
   static Device open() { return Device(detail::seam::open_default_device()); }
   /// "cuda", "cuda:N", "cpu", "check" or "check:sm_80". It never falls back: a DeviceError says what is missing.
   static Device open(std::string_view name) { return Device(detail::seam::open_device(name)); }
-  /// Those worth trying on this machine. "cuda:0" is always among them, and opening it tells why it is unavailable.
+  /// The names worth trying on this machine. "cuda:0" is always listed, so that opening it can say what is missing.
   static std::vector<std::string> names() { return detail::seam::device_names(); }
 
   /// What `open` takes to give this device.
   const std::string& name() const { return detail::seam::name_of(core()); }
-  /// For people: the GPU's model, say.
+  /// Text for people, such as the GPU's model.
   std::string description() const { return detail::seam::description_of(core()); }
   /// How many cubes run side by side if each takes a whole multiprocessor: the size of a persistent launch.
   u32 multiprocessors() const { return detail::seam::multiprocessors_of(core()); }
@@ -34,9 +34,9 @@ class Device : public DeviceOrStream {
   /// Waits for all streams, and throws if a launch has failed.
   void sync() const { detail::seam::sync(core()); }
 
-  /// Elements of unspecified value.
-  template <detail::StorableOrStruct T>
-  HostBuffer<T> pinned(detail::Size count) const {
+  /// Pinned host memory, whose elements have unspecified values.
+  template <concepts::StorableOrStruct T>
+  HostBuffer<T> pinned(proxy::Size count) const {
     return detail::Access::make<HostBuffer<T>>(
         detail::Storage(*contents_, count, sizeof(T), detail::NewMemory::pinned));
   }
@@ -57,13 +57,13 @@ class Device : public DeviceOrStream {
     detail::seam::precompile(core(), nullptr, detail::with_stream(body));
   }
 
-  /// Runs `body`, waits as `sync` does, and tells of the launches that the device got meanwhile.
+  /// Runs `body`, waits as `sync` does, and returns the times and resources of its launches on this device.
   template <std::invocable Body>
   std::vector<KernelStats> measure(const Body& body) const {
     return detail::seam::measure(core(), body);
   }
 
-  /// Launches the kernel on the check device, waits as `sync` does, and gives what the launch would ask of a GPU.
+  /// Launches the kernel on the check device, waits as `sync` does, and counts what the launch would ask of a GPU.
   template <class... P, class... A>
   Profile profile(const Kernel<void(P...)>& kernel, const Launch& shape, const A&... arguments) const {
     Profile counted{kernel.name(), {}};
@@ -76,26 +76,27 @@ class Device : public DeviceOrStream {
 
  private:
   friend detail::Access;
-  /// A default stream lasts as long as the process, so nothing counts its handles.
+  /// A default stream lasts as long as the process, so its handle needs no reference count.
   explicit Device(detail::DeviceCore& core)
       : DeviceOrStream({detail::StreamHandle(), &detail::seam::default_stream(core)}) {}
 
   detail::DeviceCore& core() const { return detail::seam::device_of(*contents_); }
 };
 
-/// For people: the versions and paths of the driver and NVRTC, or why they are unavailable, and the cache's folder.
+/// Text for people: the versions and paths of the driver and NVRTC, or why they are unavailable, and the cache's
+/// folder.
 inline std::string describe_system() { return detail::seam::describe_system(); }
 
 inline Device DeviceOrStream::device() const {
   return detail::Access::make<Device>(detail::seam::device_of(*contents_));
 }
 
-template <detail::StorableOrStruct T>
+template <concepts::StorableOrStruct T>
 Device Buffer<T>::device() const {
   return detail::Access::make<Device>(contents_.device());
 }
 
-template <detail::StorableOrStruct T>
+template <concepts::StorableOrStruct T>
 Device TensorView<T>::device() const {
   return detail::Access::make<Device>(contents_.storage.device());
 }

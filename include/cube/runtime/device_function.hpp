@@ -9,7 +9,6 @@
 #include <cube/lang/values/variable.hpp>
 #include <cube/runtime/seam.hpp>
 #include <cube/runtime/specialization/comptime_key.hpp>
-#include <cube/runtime/specialization/fingerprint.hpp>
 #include <memory>
 #include <type_traits>
 #include <utility>
@@ -58,17 +57,17 @@ class DeviceFunction<R(A...)> {
   /// otherwise `Bounds::unchecked`.
   Bounds bounds() const { return fingerprint_.has_checks ? Bounds::report : Bounds::unchecked; }
 
-  /// Adds what identifies the function to a launch's key.
+ private:
+  friend detail::KeyVisitor;
+  using Call = Var<R> (*)(const void*, const Var<A>&...);
+
+  DeviceFunction(std::shared_ptr<const void> lambda, Call call) : lambda_(std::move(lambda)), call_(call) {}
+
   void detail_visit(detail::KeyVisitor& visitor) const {
     visitor.add_opaque(call_);
     visitor.add_opaque(fingerprint_.code);
     visitor.add_floats(fingerprint_.floats);
   }
-
- private:
-  using Call = Var<R> (*)(const void*, const Var<A>&...);
-
-  DeviceFunction(std::shared_ptr<const void> lambda, Call call) : lambda_(std::move(lambda)), call_(call) {}
 
   std::shared_ptr<const void> lambda_;
   Call call_;

@@ -1,7 +1,7 @@
-// Locks that a forked child cannot hang on.
+// Locks that throw in a forked child instead of deadlocking.
 //
 // A child has only the thread that forked. What another thread was changing stays half changed, and its lock stays
-// taken. So the child uses all that was at rest, and gets an error for the rest. The parent never waits for a fork.
+// held. So the child can use whatever was unlocked, and gets an error for the rest. A fork never makes the parent wait.
 #pragma once
 
 #include <pthread.h>
@@ -14,10 +14,10 @@
 
 namespace cube::detail {
 
-/// It is visible, so that shared libraries with hidden symbols count with the program.
+/// Counts forks. It has default visibility, so that shared libraries with hidden symbols share the count.
 class [[gnu::visibility("default")]] Forks {
  public:
-  /// It rises in a forked child. Asking for the process's id instead would be a system call in each launch.
+  /// It is one more in a child than in its parent. Comparing process ids instead would cost each launch a system call.
   [[gnu::always_inline]] static u32 generation() { return generation_; }
 
   /// Held while a child finds out whether a lock was taken at the fork.
@@ -43,16 +43,16 @@ inline constexpr const char* cuda_after_fork =
 template <class Inner>
 class BasicMutex {
  public:
-  /// `refusal` is the error that a child gets in place of waiting for ever.
-  constexpr explicit BasicMutex(const char* refusal = busy_at_fork) : refusal_(refusal) {}
+  /// `message` is the error that a child gets instead of a deadlock.
+  constexpr explicit BasicMutex(const char* message = busy_at_fork) : message_(message) {}
 
   void lock() {
-    if (is_abandoned()) refuse();
+    if (is_abandoned()) fail<DeviceError>({message_});
     inner_.lock();
   }
   void unlock() { inner_.unlock(); }
 
-  /// Whether it was taken when this process was forked. A destructor asks first, and then leaves things as they are.
+  /// Whether it was held when this process was forked. A destructor must ask first, and if so do nothing.
   bool is_abandoned() { return generation_.load(std::memory_order_relaxed) != Forks::generation() && !adopt(); }
 
  private:
@@ -66,19 +66,17 @@ class BasicMutex {
     return true;
   }
 
-  [[noreturn, gnu::cold]] void refuse() const { fail<DeviceError>({refusal_}); }
-
   Inner inner_;
   std::atomic<u32> generation_ = 0;  // of the latest process that is known to be able to take it
-  const char* refusal_;
+  const char* message_;
 };
 
 /// Every lock that outlives a call is one of these two.
 using Mutex = BasicMutex<std::mutex>;
 using RecursiveMutex = BasicMutex<std::recursive_mutex>;
 
-/// Does the same for locks that are not cube's: those of the loader, of NVRTC, and of a static that is being
-/// initialized. It keeps no thread out, and only counts those that are inside.
+/// Gives the same protection around locks that are not cube's: those of the loader, of NVRTC, and of a static that is
+/// being initialized. It excludes no thread, and only counts those that are inside.
 class ForeignLock {
  public:
   void lock() {
@@ -93,7 +91,7 @@ class ForeignLock {
  private:
   static bool is_abandoned(u64 state) { return static_cast<u32>(state) != 0 && state >> 32 != Forks::generation(); }
 
-  std::atomic<u64> state_ = 0;  // a generation, and below it the number of its threads that are inside
+  std::atomic<u64> state_ = 0;  // the generation in the high half, and its threads inside in the low half
 };
 
 /// Taken around dlopen and dlclose.

@@ -1,10 +1,10 @@
-// What the devices that run on the host's own processor and memory have in common.
+// HostBackend: the base of the backends that run on the host's own processor and memory.
 #pragma once
 
 #include <unistd.h>
 
+#include <chrono>
 #include <cstdlib>
-#include <ctime>
 #include <cube/runtime/backend.hpp>
 #include <cube/support/once.hpp>
 
@@ -12,8 +12,9 @@ namespace cube::detail {
 
 inline u64 host_bytes(int pages) { return static_cast<u64>(sysconf(pages)) * static_cast<u64>(sysconf(_SC_PAGESIZE)); }
 
-/// Zeroed, with `slack` bytes more. Linux would grant more than the machine has, and end the process when it is used.
-[[gnu::cold]] inline u64 allocate_host(u64 bytes, u64 slack = 0) {
+/// Allocates zeroed memory with `slack` extra bytes. It refuses more than the machine has, since Linux would overcommit
+/// and kill the process when the memory is used.
+inline u64 allocate_host(u64 bytes, u64 slack = 0) {
   const u64 physical_bytes = made_once([] { return host_bytes(_SC_PHYS_PAGES); });
   void* const memory = bytes <= physical_bytes ? std::calloc(round_up(bytes, max_access_bytes) + slack, 1) : nullptr;
   if (memory == nullptr) fail<OutOfMemory>({"cannot allocate ", bytes, " bytes of the host's memory"});
@@ -23,14 +24,13 @@ inline u64 host_bytes(int pages) { return static_cast<u64>(sysconf(pages)) * sta
 /// An event is the time at which it was recorded.
 class HostBackend : public Backend {
  public:
-  void* open_event(bool is_timed) override { return is_timed ? new timespec() : nullptr; }
-  void close_event(void* event, bool) noexcept override { delete static_cast<timespec*>(event); }
+  void* open_event(bool is_timed) override { return is_timed ? new Time() : nullptr; }
+  void close_event(void* event, bool) noexcept override { delete static_cast<Time*>(event); }
   void record(void*, void* event) override {
-    if (event != nullptr) clock_gettime(CLOCK_MONOTONIC, static_cast<timespec*>(event));
+    if (event != nullptr) *static_cast<Time*>(event) = Time::clock::now();
   }
   f64 seconds_between(void* earlier, void* later) override {
-    const timespec &a = *static_cast<timespec*>(earlier), &b = *static_cast<timespec*>(later);
-    return static_cast<f64>(b.tv_sec - a.tv_sec) + 1e-9 * static_cast<f64>(b.tv_nsec - a.tv_nsec);
+    return std::chrono::duration<f64>(*static_cast<Time*>(later) - *static_cast<Time*>(earlier)).count();
   }
 
   u64 allocate_pinned(u64 bytes) override { return allocate_host(bytes); }
@@ -43,6 +43,9 @@ class HostBackend : public Backend {
   void check_foreign_stream(void* stream) override {
     if (stream != nullptr) fail<Unsupported>({"only a cuda device can use a CUDA stream. Open one, or wrap null"});
   }
+
+ private:
+  using Time = std::chrono::steady_clock::time_point;
 };
 
 }  // namespace cube::detail

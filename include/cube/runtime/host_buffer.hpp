@@ -1,4 +1,4 @@
-// Pinned memory of the host, to and from which a stream can copy while the host does other things.
+// HostBuffer: pinned host memory, which a stream can copy to and from asynchronously.
 #pragma once
 
 #include <cstring>
@@ -7,8 +7,8 @@
 
 namespace cube {
 
-/// Copies and slices share the elements. The last to go frees them, after the copies that are queued.
-template <detail::StorableOrStruct T>
+/// Copies and slices share the elements. The last handle to be destroyed frees them, after any queued transfers.
+template <concepts::StorableOrStruct T>
 class HostBuffer {
  public:
   using value_type = T;
@@ -19,21 +19,21 @@ class HostBuffer {
 
   /// Waits for the queued copies of these elements, and throws as Buffer::download does. The span may be read and
   /// written until the next copy is queued.
-  std::span<T> values() const { return {taken(false), size()}; }
+  std::span<T> values() const { return {acquire(false), size()}; }
 
   /// Replaces all the elements, after the queued copies.
-  template <detail::StorableRange R>
-  requires std::same_as<detail::RangeValue<R>, T>
+  template <concepts::StorableRange R>
+  requires std::same_as<std::ranges::range_value_t<R>, T>
   void write(R&& values) const {
-    detail::with_consecutive(values, [&](const void* data, std::size_t count) {
+    detail::with_contiguous(values, [&](const void* data, std::size_t count) {
       contents_.check_count("write", count);
-      if (count != 0) std::memmove(static_cast<void*>(taken(true)), data, count * sizeof(T));
+      if (count != 0) std::memmove(static_cast<void*>(acquire(true)), data, count * sizeof(T));
     });
   }
   void write(std::initializer_list<T> values) const { write<std::initializer_list<T>&>(values); }
 
-  [[nodiscard]] HostBuffer slice(detail::Size begin, detail::Size end) const {
-    return HostBuffer(contents_.part(begin, end));
+  [[nodiscard]] HostBuffer slice(proxy::Size begin, proxy::Size end) const {
+    return HostBuffer(contents_.slice(begin, end));
   }
 
  private:
@@ -41,8 +41,8 @@ class HostBuffer {
   friend detail::HostAccess;
   explicit HostBuffer(const detail::Storage& storage) : contents_(storage) { detail::is_storable<T>(); }
 
-  T* taken(bool overwrites) const {
-    if (size() != 0) detail::seam::take_to_host(contents_.extent(), overwrites);
+  T* acquire(bool overwrites) const {
+    if (size() != 0) detail::seam::acquire_for_host(contents_.extent(), overwrites);
     return reinterpret_cast<T*>(contents_.extent().address);  // NOLINT(performance-no-int-to-ptr)
   }
 

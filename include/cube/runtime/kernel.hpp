@@ -3,6 +3,7 @@
 
 #include <boost/hana/basic_tuple.hpp>
 #include <boost/hana/unpack.hpp>
+#include <concepts>
 #include <cube/runtime/launch/group_binding.hpp>
 #include <cube/runtime/seam.hpp>
 #include <cube/runtime/specialization/kernel_core.hpp>
@@ -15,41 +16,48 @@
 namespace cube {
 namespace detail {
 
-/// `void(P...)` for a lambda or function whose parameters are `P...`, give or take const and references.
+/// The function type of a lambda or a function pointer. It is void for a generic lambda, which has none.
 template <class F>
+struct FunctionTypeOf : std::type_identity<void> {};
+template <class F>
+requires requires { &F::operator(); }
+struct FunctionTypeOf<F> : FunctionTypeOf<decltype(&F::operator())> {};
+template <class R, class... P, bool is_noexcept>
+struct FunctionTypeOf<R (*)(P...) noexcept(is_noexcept)> : std::type_identity<R(P...) noexcept(is_noexcept)> {};
+template <class R, class C, class... P, bool is_noexcept>
+struct FunctionTypeOf<R (C::*)(P...) const noexcept(is_noexcept)> : FunctionTypeOf<R (*)(P...) noexcept(is_noexcept)> {
+};
+template <class R, class C, class... P, bool is_noexcept>
+struct FunctionTypeOf<R (C::*)(P...) noexcept(is_noexcept)> : FunctionTypeOf<R (*)(P...) noexcept(is_noexcept)> {};
+
+/// The signature of the Kernel for a lambda: `void(P...)`, with its parameters stripped of const and references.
+template <class F, class Function = typename FunctionTypeOf<F>::type>
 struct SignatureOf {
   static_assert(never<F>,
                 "cube: a kernel's lambda must name its parameters' types, such as Array<f32>, not auto. "
                 "For a generic kernel, return the Kernel from a function template");
   using type = void();
 };
-template <class F>
-requires requires { &F::operator(); }
-struct SignatureOf<F> : SignatureOf<decltype(&F::operator())> {};
-template <class R, class... P, bool is_noexcept>
-struct SignatureOf<R (*)(P...) noexcept(is_noexcept)> {
+template <class F, class R, class... P, bool is_noexcept>
+struct SignatureOf<F, R(P...) noexcept(is_noexcept)> {
   static_assert(std::is_void_v<R>, "cube: a kernel returns nothing. Write its results to an Array<T> parameter");
   static_assert(!is_noexcept, "cube: tracing a kernel can throw a TraceError. Remove the noexcept");
   using type = void(std::remove_cvref_t<P>...);
 };
-template <class R, class C, class... P, bool is_noexcept>
-struct SignatureOf<R (C::*)(P...) const noexcept(is_noexcept)> : SignatureOf<R (*)(P...) noexcept(is_noexcept)> {};
-template <class R, class C, class... P, bool is_noexcept>
-struct SignatureOf<R (C::*)(P...) noexcept(is_noexcept)> : SignatureOf<R (*)(P...) noexcept(is_noexcept)> {};
 
 template <class F, class... P>
 class TypedKernel final : public KernelCore {
  public:
   TypedKernel(std::string name, F lambda, KernelOptions options, SourceLocation at)
       : KernelCore(std::move(name), options, at), lambda_(std::move(lambda)) {
-    // A function has no captures, and small ones that are copies change only if the lambda is mutable.
-    may_change = std::is_class_v<F> && !std::is_empty_v<F> && (may_hold_address<F> || is_mutable);
+    // A function has no captures, and captures too small to hold an address change only if the lambda is mutable.
+    captures_may_change = std::is_class_v<F> && !std::is_empty_v<F> && (may_hold_address<F> || is_mutable);
   }
 
   void run_lambda([[maybe_unused]] const Argument* arguments) override {
     if constexpr ((KernelParameter<P> && ...) && std::is_invocable_v<F&, P&...>) {
       [[maybe_unused]] u32 next = 0;
-      // Braces fix the order, so that every compiler gives the same trace.
+      // Braces fix the order of evaluation, so that every compiler gives the same trace.
       hana::basic_tuple<P...> proxies{next_proxy<P>(arguments, next)...};
       hana::unpack(proxies, lambda_);
     }
@@ -74,9 +82,20 @@ inline constexpr bool is_signature<void(P...)> = true;
 
 }  // namespace detail
 
-/// The signature is deduced: `Kernel k{"name", lambda}`. Copies share their specializations.
+namespace concepts {
+
+/// `void(P...)`.
 template <class Signature>
-requires detail::is_signature<Signature>
+concept KernelSignature = detail::is_signature<Signature>;
+
+/// A lambda or function with these parameters, apart from const and references.
+template <class F, class Signature>
+concept KernelBody = std::same_as<typename detail::SignatureOf<F>::type, Signature>;
+
+}  // namespace concepts
+
+/// The signature is deduced: `Kernel k{"name", lambda}`. Copies share their specializations.
+template <concepts::KernelSignature Signature>
 class Kernel;
 
 template <class... P>
@@ -87,15 +106,13 @@ class Kernel<void(P...)> {
                 "hold usize, so use u32 or u64");
 
  public:
-  template <class F>
-  requires std::same_as < typename detail::SignatureOf<F>::type,
-  void(P...) >
-      Kernel(std::string name, F lambda, KernelOptions options = {}, SourceLocation at = SourceLocation::here())
+  template <concepts::KernelBody<void(P...)> F>
+  Kernel(std::string name, F lambda, KernelOptions options = {}, SourceLocation at = SourceLocation::here())
       : contents_(std::make_shared<detail::TypedKernel<F, P...>>(std::move(name), std::move(lambda), options, at)) {
     static_assert(sizeof...(P) == 0 || std::is_invocable_v<F&, P&...>,
                   "cube: a kernel takes its parameters by value or by &, not by &&");
   }
-  // There is no move, so a kernel that was moved from is still whole.
+  // There is no move, so a kernel that was moved from is still valid.
   Kernel(const Kernel&) = default;
   Kernel& operator=(const Kernel&) = default;
   ~Kernel() = default;
@@ -115,9 +132,9 @@ Kernel(std::string, F, KernelOptions = {}, SourceLocation = {}) -> Kernel<typena
 
 namespace detail {
 
-/// Room for a launch that has lists. Unless they are very long it is on the stack, so that the launch allocates
-/// nothing.
-inline void with_arguments(std::size_t count, FunctionRef<void(Argument*, std::size_t)> use) {
+/// Gives `use` room for the Arguments of a launch that has lists. Unless those are very long, the room is on the stack,
+/// so that the launch allocates nothing.
+inline void with_room_for_arguments(std::size_t count, FunctionRef<void(Argument*, std::size_t)> use) {
   constexpr std::size_t max_on_stack = 256;
   std::vector<Argument> on_heap(count > max_on_stack ? count : 0);
   void* const on_stack = __builtin_alloca((count > max_on_stack ? 1 : count) * sizeof(Argument));
@@ -142,7 +159,7 @@ void with_call(const Kernel<void(P...)>& kernel, const Launch& launch, const Use
           alignas(Argument) unsigned char room[count * sizeof(Argument) + 1];
           call_with(reinterpret_cast<Argument*>(room), count);
         } else {
-          with_arguments((count_arguments<P>(held) + ...), call_with);
+          with_room_for_arguments((count_arguments<P>(held) + ...), call_with);
         }
       });
     }

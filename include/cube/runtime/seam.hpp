@@ -1,7 +1,8 @@
-// The functions through which the typed front reaches the passes, the code generators and the devices.
+// The type-erased functions that the public templates call. Only through these do they reach the rest of the runtime,
+// the passes, the code generators and the devices.
 //
-// devices/registry.hpp brings their definitions: inline in each translation unit, or once in the library
-// cube::compiled. They are not virtual, so a header-only program compiles only those that it calls.
+// devices/registry.hpp includes the definitions: inline in each translation unit, or once in the file that defines
+// CUBE_IMPLEMENTATION. They are not virtual, so a header-only program compiles only those that it calls.
 #pragma once
 
 #include <atomic>
@@ -26,9 +27,8 @@
 namespace cube::detail {
 
 class KernelCore;
-struct Fingerprint;
 
-/// A launch as the user wrote it.
+/// A launch as the user wrote it, with the types erased.
 struct Call {
   KernelCore& kernel;
   const Launch& launch;
@@ -42,7 +42,7 @@ struct Call {
   }
 };
 
-/// An open device. It lasts as long as the process.
+// These are opaque to the public headers. A DeviceCore lasts as long as the process.
 class DeviceCore;
 class StreamCore;
 class EventCore;
@@ -53,15 +53,23 @@ using StreamHandle = std::shared_ptr<StreamCore>;
 /// What a stream does with the work that it is given.
 enum class StreamKind : u8 { runs, captures, compiles };
 
-/// `scratch` is `empty`, and holds nothing of use when a replay begins.
+/// `scratch` is like `empty`, but in a graph each replay starts with it untainted.
 enum class NewMemory : u8 { empty, scratch, zeroed, pinned };
 
-/// Memory, and whether some work may write it.
+/// Memory that some work reads, or may also write.
 struct BufferAccess {
   Extent extent;
   bool writes;
 };
 
+/// Identifies the code that a trace has recorded.
+struct Fingerprint {
+  std::string code;         ///< all that was recorded, with its source lines, except for the values of `floats`
+  std::vector<u64> floats;  ///< the bits of the host's floats, in the order in which they were used
+  bool has_checks = false;  ///< whether a kernel's Bounds would matter to it
+};
+
+/// The stages of one compilation.
 struct Artifacts {
   std::string ir, source, ptx, cubin;
   int registers = -1, spilled_bytes = -1;
@@ -92,7 +100,7 @@ StreamKind kind_of(const StreamCore& stream);
 StreamCore& default_stream(DeviceCore& device);
 StreamHandle new_stream(DeviceCore& device);
 void sync(DeviceCore& device);
-/// Leaves the failures of launches to the calls that they concern.
+/// Like `sync`, but it leaves the failures of launches for later calls to throw.
 void wait_for_all(DeviceCore& device);
 void sync(StreamCore& stream);
 
@@ -102,19 +110,19 @@ void sync(const EventCore& event);
 bool is_done(const EventCore& event);
 f64 seconds_between(const EventCore& earlier, const EventCore& later);
 
-/// Sets `extent` to the whole of what it returns.
-std::shared_ptr<Allocation> allocate(StreamCore& stream, u64 count, u64 bytes_each, NewMemory kind, Extent& extent);
+/// Sets `extent` to the whole allocation.
+std::shared_ptr<Allocation> allocate(StreamCore& stream, u64 count, u64 element_bytes, NewMemory kind, Extent& extent);
 MemoryUsage memory_usage(DeviceCore& device);
 void trim(DeviceCore& device);
 
-/// Is done with the host's memory when it returns. A buffer that `is_new` may be filled even inside a capture.
+/// It has read all of `from` when it returns. A buffer that `is_new` may be written even inside a capture.
 void write(StreamCore& stream, const Extent& to, const void* from, bool is_new);
 /// Copies the elements of a view of `from`, in row-major order.
-void read(void* to, const Extent& from, u64 bytes_each, Span<u64> shape, Span<u64> strides);
+void read(void* to, const Extent& from, u64 element_bytes, Span<u64> shape, Span<u64> strides);
 /// The extents have the same size, and at most one is pinned.
 void copy(StreamCore& stream, const Extent& to, const Extent& from);
-/// Waits until the host may use pinned memory. Unless it will overwrite all of it, a failed launch's results throw.
-void take_to_host(const Extent& pinned, bool overwrites);
+/// Waits until the host may use pinned memory. Unless the host `overwrites` it all, tainted values throw.
+void acquire_for_host(const Extent& pinned, bool overwrites);
 /// Throws as `read` does. It waits for the memory's writers only if a launch has failed, or still may.
 void check_export(const Extent& extent);
 
@@ -128,22 +136,22 @@ Fingerprint fingerprint(const char* name, const Target& target, FunctionRef<void
 void precompile(DeviceCore& device, const Target* target, FunctionRef<void(const StreamHandle&)> body);
 /// For a stream that `compiles`: if what the body launches on it does not compile, `precompile` does not throw.
 void precompile_optionally(StreamCore& stream, FunctionRef<void()> body);
-/// Null, unless the stream `compiles` for a target that was named, and not for its device.
+/// The target of `precompile(target, ...)` if this is its stream, and otherwise null.
 const Target* named_target_of(const StreamCore& stream);
 std::vector<KernelStats> measure(DeviceCore& device, FunctionRef<void()> body);
 
 std::shared_ptr<const GraphCore> capture(DeviceCore& device, FunctionRef<void(const StreamHandle&)> body);
 void replay(StreamCore& stream, const GraphCore& graph);
 
-std::shared_ptr<Allocation> wrap_memory(StreamCore& stream, const void* address, u64 count, u64 bytes_each,
+std::shared_ptr<Allocation> wrap_memory(StreamCore& stream, const void* address, u64 count, u64 element_bytes,
                                         u64 alignment, std::shared_ptr<const void> owner, Extent& extent);
 StreamHandle wrap_stream(DeviceCore& device, void* native);
 void* native_stream(StreamCore& stream);
 void* native_pointer(const Extent& extent);
 /// Gives `work` the native stream, on which it may queue what reads and writes this memory.
-void call_native(StreamCore& stream, Span<BufferAccess> touches, FunctionRef<void(void*)> work);
-/// What other code has queued on `consumer` may write this memory, and comes before cube's later work and its reuse.
-void end_loan(const StreamHandle& consumer, const Extent& extent) noexcept;
+void call_native(StreamCore& stream, Span<BufferAccess> accesses, FunctionRef<void(void*)> work);
+/// Orders what foreign code has queued on `consumer` before cube's later work on this memory, and before its reuse.
+void end_export(const StreamHandle& consumer, const Extent& extent) noexcept;
 
 }  // namespace seam
 }  // namespace cube::detail

@@ -1,4 +1,4 @@
-// Streams, which run work in order and beside one another, and the events and graphs that go on them.
+// Stream, Event and Graph: the handles for queueing work on a device and for ordering it.
 #pragma once
 
 #include <concepts>
@@ -14,16 +14,16 @@ namespace cube {
 /// A point in a stream's work.
 class Event {
  public:
-  /// Whether the stream has got there. It does not wait.
+  /// Whether the stream has reached it. It does not wait.
   bool is_done() const { return detail::seam::is_done(*contents_); }
   /// Waits until it has, and throws as Stream::sync does.
   void sync() const { detail::seam::sync(*contents_); }
-  /// By the device's clock. It waits for both events, and throws as `sync` does.
+  /// Measured by the device's clock. It waits for both events, and throws as `sync` does.
   f64 seconds_since(const Event& earlier) const {
     return detail::seam::seconds_between(*earlier.contents_, *contents_);
   }
 
-  // There is no move, so an event that was moved from is still whole.
+  // There is no move, so an event that was moved from is still valid.
   Event(const Event&) = default;
   Event& operator=(const Event&) = default;
   ~Event() = default;
@@ -70,32 +70,32 @@ class DeviceOrStream {
   /// their buffers may be on any device.
   bool is_cross_compiling() const { return detail::seam::named_target_of(*contents_) != nullptr; }
 
-  template <detail::StorableRange R>
-  Buffer<detail::RangeValue<R>> upload(R&& values) const {
-    return detail::with_consecutive(values, [&](const void* data, std::size_t count) {
-      auto buffer = empty<detail::RangeValue<R>>(count);
+  template <concepts::StorableRange R>
+  Buffer<std::ranges::range_value_t<R>> upload(R&& values) const {
+    return detail::with_contiguous(values, [&](const void* data, std::size_t count) {
+      auto buffer = empty<std::ranges::range_value_t<R>>(count);
       detail::seam::write(*contents_, detail::HostAccess::contents(buffer).extent(), data, true);
       return buffer;
     });
   }
-  template <detail::StorableOrStruct T>
+  template <concepts::StorableOrStruct T>
   Buffer<T> upload(std::initializer_list<T> values) const {
     return upload<std::initializer_list<T>&>(values);
   }
 
-  template <detail::StorableOrStruct T>
-  Buffer<T> zeros(detail::Size count) const {
+  template <concepts::StorableOrStruct T>
+  Buffer<T> zeros(proxy::Size count) const {
     return detail::Access::make<Buffer<T>>(detail::Storage(*contents_, count, sizeof(T), detail::NewMemory::zeroed));
   }
   /// Elements that nothing has written yet.
-  template <detail::StorableOrStruct T>
-  Buffer<T> empty(detail::Size count) const {
+  template <concepts::StorableOrStruct T>
+  Buffer<T> empty(proxy::Size count) const {
     return detail::Access::make<Buffer<T>>(detail::Storage(*contents_, count, sizeof(T), detail::NewMemory::empty));
   }
   /// Like `empty`, for temporaries that are always written before they are read. In a graph, a failure that one replay
   /// leaves in them does not spread to the next.
-  template <detail::StorableOrStruct T>
-  Buffer<T> scratch(detail::Size count) const {
+  template <concepts::StorableOrStruct T>
+  Buffer<T> scratch(proxy::Size count) const {
     return detail::Access::make<Buffer<T>>(detail::Storage(*contents_, count, sizeof(T), detail::NewMemory::scratch));
   }
 
@@ -105,16 +105,16 @@ class DeviceOrStream {
     detail::with_call(kernel, shape, Launcher{contents_.get()}, arguments...);
   }
 
-  /// Of two buffers, one may be on another device.
-  template <detail::StorableOrStruct T>
+  /// One of the two buffers may be on another device.
+  template <concepts::StorableOrStruct T>
   void copy(const Buffer<T>& from, const Buffer<T>& to) const {
     detail::HostAccess::contents(to).copy_from(*contents_, detail::HostAccess::contents(from));
   }
-  template <detail::StorableOrStruct T>
+  template <concepts::StorableOrStruct T>
   void copy(const HostBuffer<T>& from, const Buffer<T>& to) const {
     detail::HostAccess::contents(to).copy_from(*contents_, detail::HostAccess::contents(from));
   }
-  template <detail::StorableOrStruct T>
+  template <concepts::StorableOrStruct T>
   void copy(const Buffer<T>& from, const HostBuffer<T>& to) const {
     detail::HostAccess::contents(to).copy_from(*contents_, detail::HostAccess::contents(from));
   }
@@ -123,7 +123,7 @@ class DeviceOrStream {
 
   /// The point after all the work so far.
   [[nodiscard]] Event record() const { return detail::Access::make<Event>(detail::seam::record(*contents_)); }
-  /// Makes later work wait for the event, which may be of any stream and any device.
+  /// Makes later work wait for the event, which may belong to any stream of any device.
   void wait(const Event& event) const { detail::seam::wait(*contents_, *detail::HostAccess::contents(event)); }
 
  protected:
@@ -141,7 +141,7 @@ class DeviceOrStream {
 };
 
 /// Its work runs in order. Where work on two streams uses the same elements and one writes them, cube makes the later
-/// wait. Copies are the same stream, and dropping the last one lets its work run on.
+/// wait. Copies are the same stream, and its queued work still runs after the last one is destroyed.
 class Stream : public DeviceOrStream {
  public:
   /// Waits for this stream's work, and throws if it has failed, or has used what a failed launch left.
@@ -156,6 +156,7 @@ class Stream : public DeviceOrStream {
 
 namespace detail {
 
+/// Adapts the user's body of `capture` or `precompile` to take a StreamHandle.
 template <class Body>
 auto with_stream(const Body& body) {
   return [&body](const StreamHandle& stream) { body(Access::make<Stream>(stream)); };

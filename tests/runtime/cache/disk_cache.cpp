@@ -78,14 +78,14 @@ void use_cached_kernel(u32 addend) {
   }
 }
 
-void tell_nvrtc_runs() { std::fprintf(stderr, "NVRTC ran %d times\n", static_cast<int>(detail::cuda::nvrtc_runs)); }
+void print_nvrtc_runs() { std::fprintf(stderr, "NVRTC ran %d times\n", static_cast<int>(detail::cuda::nvrtc_runs)); }
 
 void use_two_cached_kernels() {
   for (const u32 addend : {123456, 654321}) use_cached_kernel(addend);
-  tell_nvrtc_runs();
+  print_nvrtc_runs();
 }
 
-/// Checks that a child got right results, ran NVRTC `runs` times, and told only `message`, once.
+/// Checks that a child got right results, ran NVRTC `runs` times, and printed only `message`, once.
 void check_cache_child(const std::string& name, int runs, const std::string& message = "") {
   const ChildOutcome child = run_child(name);
   INFO(child.errors);
@@ -313,13 +313,13 @@ TEST_CASE("a process compiles a damaged kernel again, and mends the cache") {
 }
 
 TEST_CASE("child: uses two kernels on a full disk" * doctest::skip()) {
-  unsetenv("SIMGPU_PTXAS");  // With it, the stand-in driver writes files of its own.
+  unsetenv("SIMGPU_PTXAS");  // With it, the simulator writes files of its own.
   const rlimit limit = {100, 100};
   REQUIRE(setrlimit(RLIMIT_FSIZE, &limit) == 0);
   use_two_cached_kernels();
 }
 
-TEST_CASE("a full disk, or a cache where no folder can be, is told once and leaves nothing behind") {
+TEST_CASE("a full disk, or a cache where no folder can be, is reported once and leaves nothing behind") {
   SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const ScratchCache cache;
   check_cache_child("uses two kernels on a full disk", 2, "cannot write");
@@ -329,7 +329,7 @@ TEST_CASE("a full disk, or a cache where no folder can be, is told once and leav
 }
 
 TEST_CASE("child: uses two kernels without privileges" * doctest::skip()) {
-  unsetenv("SIMGPU_PTXAS");  // Another user's ptxas cannot open the stand-in driver's files.
+  unsetenv("SIMGPU_PTXAS");  // Another user's ptxas cannot open the simulator's files.
   // Another user may be unable to read the libraries, so they are loaded first.
   device();
   detail::cuda::Nvrtc::get();
@@ -340,7 +340,7 @@ TEST_CASE("child: uses two kernels without privileges" * doctest::skip()) {
   prctl(PR_SET_DUMPABLE, 1);  // The leak checker needs it, and a change of user clears it.
 }
 
-TEST_CASE("a cache that was copied elsewhere and made read-only still hits, and a miss there is told once") {
+TEST_CASE("a cache that was copied elsewhere and made read-only still hits, and a miss there is reported once") {
   SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const ScratchCache cache;
   check_cache_child("uses two kernels", 2);
@@ -386,7 +386,7 @@ TEST_CASE("child: uses the cache during exit" * doctest::skip()) {
   // It is registered first, so it runs after the end of any static that the cache may have.
   std::atexit([] {
     DiskCache::store("late", "value");
-    if (cached_value("late") == "value") tell_nvrtc_runs();
+    if (cached_value("late") == "value") print_nvrtc_runs();
   });
   DiskCache::store("early", "value");
   CHECK(cached_value("early") == "value");

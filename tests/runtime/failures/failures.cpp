@@ -1,4 +1,4 @@
-// What follows a launch that went out of bounds: who is told, and which buffers can still be read.
+// What follows a launch that went out of bounds: which calls throw, and which buffers can still be read.
 #include <cube/interop.hpp>
 #include <thread>
 
@@ -51,7 +51,7 @@ TEST_CASE("a launch without an output fails the next download of its arguments, 
   CHECK_NOTHROW(device().sync());
 }
 
-TEST_CASE("so does an argument that a failed launch could have written, and not one that it takes as const") {
+TEST_CASE("an argument that a failed launch could have written throws once, and a const one does not") {
   const Kernel kernel{"three", [](Array<const u32> a, Array<u32> b, Array<u32>) { b[0] = a[9]; }};
   const Buffer<u32> all = device().upload(iota<u32>(3));
   device().launch(kernel, one_unit, all.slice(0, 1), all.slice(1, 2), all.slice(2, 3));
@@ -60,7 +60,7 @@ TEST_CASE("so does an argument that a failed launch could have written, and not 
   CHECK(all.slice(2, 3).download() == std::vector<u32>{2});
 }
 
-TEST_CASE("the error names the first failure, the way that it came, and how to recover") {
+TEST_CASE("the error names the first failure, the work that passed it on, and how to recover") {
   const Buffer<u32> bad = device().zeros<u32>(1), copy = device().zeros<u32>(1), sum = device().zeros<u32>(1);
   mark_at(bad, 5);
   device().copy(bad, copy);
@@ -93,7 +93,7 @@ TEST_CASE("what a failed launch wrote cannot be downloaded, in any thread, until
   CHECK(bad.download() == std::vector<u32>{1, 2, 3, 4});
 }
 
-TEST_CASE("a failed launch spoils only the arguments that it writes") {
+TEST_CASE("a failed launch taints only the arguments that it writes") {
   const Kernel kernel{"three", [](Array<const u32> a, Array<u32> b, Array<u32> c) { c[0] = a[0] + b[9]; }};
   const Buffer<u32> all = device().upload(iota<u32>(4));
   device().launch(kernel, one_unit, all.slice(0, 1), all.slice(1, 2), all.slice(2, 3));
@@ -103,7 +103,7 @@ TEST_CASE("a failed launch spoils only the arguments that it writes") {
   CHECK(all.slice(3, 4).download() == std::vector<u32>{3});
 }
 
-TEST_CASE("a write before the failure is known heals the buffer, but the failure is still told") {
+TEST_CASE("a write before the failure is known clears the taint, but the failure is still thrown") {
   const Buffer<u32> bad = device().zeros<u32>(1);
   mark_at(bad, 5);
   bad.write({3});
@@ -111,7 +111,7 @@ TEST_CASE("a write before the failure is known heals the buffer, but the failure
   CHECK(bad.download() == std::vector<u32>{3});
 }
 
-TEST_CASE("several failures are told together, the first one first") {
+TEST_CASE("several failures are thrown together, the first one first") {
   const Buffer<u32> a = device().zeros<u32>(1), b = device().zeros<u32>(1);
   mark_at(a, 11);
   device().launch(Kernel{"short_lived", [](Array<u32> out) { out[22] = 1; }}, {.cubes = {3}, .units = {70}}, b);
@@ -159,7 +159,7 @@ TEST_CASE("good launches between thousands of failed ones are not blamed, in a g
   }
 }
 
-TEST_CASE("a failure is followed through more work than is remembered at a time") {
+TEST_CASE("a failure is followed through more work than the log holds") {
   const HostBuffer<u32> host = device().pinned<u32>(1);
   const Buffer<u32> bad = device().zeros<u32>(1), good = device().zeros<u32>(1), later = device().zeros<u32>(1);
   mark_on(device().new_stream(), bad, 5);

@@ -81,7 +81,7 @@ TEST_CASE("a kernel that stores to each element in one of the usual ways replace
   CHECK(form_recovers(9, 20, 3, 20));
 }
 
-TEST_CASE("a kernel that may leave out an element does not") {
+TEST_CASE("a kernel that may leave out an element does not replace a failed buffer") {
   CHECK_FALSE(form_recovers(0, 25, 3));
   CHECK_FALSE(form_recovers(1, 20, 2));
   CHECK_FALSE(form_recovers(3, 20, 2, 19));

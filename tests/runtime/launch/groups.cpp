@@ -183,7 +183,7 @@ TEST_CASE("a list takes any container, of any kind of parameter") {
   CHECK(out.download() == Words{61, 303});
 }
 
-TEST_CASE("lists and structs hold each other, and messages give the way to an argument") {
+TEST_CASE("lists and structs hold each other, and messages give the path to an argument") {
   const Kernel kernel{"layers", [](Array<u32> out, const std::vector<Layer>& layers) {
                         for (const Layer& layer : layers) {
                           for (const auto& input : layer.inputs) {
@@ -248,7 +248,7 @@ TEST_CASE("usize widens with the chunks of a buffer of structs") {
     u32 bits = 0;
     const auto plan = [&](const detail::Call& call) {
       call.arguments[0].extent.bytes = count * sizeof(Range);
-      bits = detail::plan_launch(call).geometry.is_narrow ? 32 : 64;
+      bits = detail::plan_launch(call, device().target()).geometry.is_narrow ? 32 : 64;
     };
     detail::with_call(Kernel{"large", [](Array<Range>) {}}, one_unit, plan, Buffer<Range>());
     return bits;

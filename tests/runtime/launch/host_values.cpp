@@ -288,7 +288,7 @@ TEST_CASE("a float stays a constant where the compiler would compute with it") {
         }) == 3);
 }
 
-TEST_CASE("a kernel forgets the specializations that it has not used for longest, and graphs keep theirs") {
+TEST_CASE("a kernel evicts its least recently used specializations, and graphs keep theirs") {
   using namespace host_values;
   const Device check = Device::open("check");
   const Buffer<u32> out = check.zeros<u32>(1);
@@ -311,7 +311,7 @@ TEST_CASE("a kernel forgets the specializations that it has not used for longest
   CHECK(out.download()[0] == 99 + 99 + 699);
 }
 
-TEST_CASE("the code of a kernel that has gone is unloaded") {
+TEST_CASE("the code of a destroyed kernel is unloaded") {
   using namespace host_values;
   SKIP_UNLESS(device().name() == "cpu", "the cpu device");
   device().sync();

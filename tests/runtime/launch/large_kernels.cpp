@@ -6,7 +6,7 @@ using namespace testing;
 
 namespace {
 
-TEST_CASE("thousands of checked accesses give their result, and the first that fails is told") {
+TEST_CASE("thousands of checked accesses give their result, and the first that fails is reported") {
   static constexpr u32 count = 1500;
   const Kernel kernel{"long", [](Array<const u32> in, Array<u32> out) {
                         const auto i = unit_pos();
@@ -23,7 +23,7 @@ TEST_CASE("thousands of checked accesses give their result, and the first that f
   check_error<BoundsError>([] { device().sync(); }, {"large_kernels.cpp:14", "index 777 ", "of size 777"});
 }
 
-TEST_CASE("so do hundreds that follow no pattern, under a mask") {
+TEST_CASE("hundreds of checked accesses that follow no pattern do the same under a mask") {
   static constexpr u32 count = 300, units = 20;
   static constexpr auto adds = [](u32 k) { return k * k * k % 1009 % 2 == 0; };
   const Kernel kernel{"irregular", [](Array<const u32> in, Array<const u32> table, Var<i32> last, Array<u32> out) {

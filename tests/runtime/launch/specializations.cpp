@@ -122,7 +122,7 @@ TEST_CASE("a lambda may launch another kernel while it is traced") {
   CHECK(run_on<u32>({2}, outer) == std::vector<u32>{42});
 }
 
-TEST_CASE("two arguments that overlap are seen to, beside a third that does not") {
+TEST_CASE("two arguments that overlap are recognized, beside a third that does not") {
   const Kernel kernel{"overlap",
                       [](Array<f32> a, Array<f32> b, Array<f32> out) {
                         a[unit_pos()] = 1;

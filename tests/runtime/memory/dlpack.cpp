@@ -1,4 +1,4 @@
-// DLPack in and out. The other library is played by the driver itself, or on check by the host.
+// DLPack in and out. The driver itself stands for the other library, or on check the host does.
 #include <cube/devices/cuda/driver.hpp>
 #include <cube/dlpack.hpp>
 #include <cube/runtime/backend.hpp>
@@ -193,7 +193,7 @@ TEST_CASE("each kind of element has DLPack's code") {
 #endif
 }
 
-TEST_CASE("a DLPack consumer's stream follows cube's work, and cube's follows the consumer's once it has let go") {
+TEST_CASE("a DLPack consumer's stream follows cube's work, and cube's follows the consumer's after the deleter") {
   const Stream own = device().new_stream(), consumer = device().new_stream();
   const Buffer<u32> x = device().zeros<u32>(3), values = device().upload({7u, 9u});
   device().sync();
@@ -210,7 +210,7 @@ TEST_CASE("a DLPack consumer's stream follows cube's work, and cube's follows th
   CHECK(x.download() == std::vector<u32>{9, 7, 7});
 }
 
-TEST_CASE("memory given to a DLPack consumer lasts until its work has ended, also if it lets go in a capture") {
+TEST_CASE("memory given to a DLPack consumer lasts until its work has ended, also if it is deleted in a capture") {
   for (const bool is_in_capture : {false, true}) {
     const Stream own = device().new_stream(), consumer = device().new_stream();
     const Buffer<u32> out = device().zeros<u32>(1);
@@ -236,7 +236,7 @@ TEST_CASE("memory given to a DLPack consumer lasts until its work has ended, als
   }
 }
 
-TEST_CASE("what a failed launch left is not lent, and a failure is shared with a tensor that is") {
+TEST_CASE("what a failed launch left is not exported, and a failure is shared with a tensor that is") {
   const Buffer<u32> x = device().zeros<u32>(2);
   const auto borrowed = from_dlpack<Buffer<u32>>(device(), to_dlpack(device(), x));
   mark_on(device().new_stream(), x.slice(0, 1), 8);

@@ -92,7 +92,7 @@ TEST_CASE("work that another stream gets during a native call is not forgotten")
   CHECK(y.download() == std::vector<u32>{1});
 }
 
-TEST_CASE("native work passes a failure on, and does not end one") {
+TEST_CASE("native work passes a failure on, and does not clear one") {
   const Buffer<u32> good = device().upload({4u}), bad = device().zeros<u32>(1), derived = device().zeros<u32>(1);
   const auto copy = [](const Stream& stream, const Buffer<u32>& in, const Buffer<u32>& out) {
     call_native(
@@ -125,7 +125,7 @@ TEST_CASE("raw pointers and streams work in the stream's order, and events order
   CHECK((native_stream(device()) != nullptr) == is_gpu());
 }
 
-TEST_CASE("wrapped memory is used in place, and its owner is let go only after the work") {
+TEST_CASE("wrapped memory is used in place, and its owner is released only after the work") {
   std::shared_ptr<u32> memory = foreign_memory(4);
   const std::weak_ptr<u32> watched = memory;
   const Buffer<u32> out = device().zeros<u32>(4);
@@ -143,7 +143,7 @@ TEST_CASE("wrapped memory is used in place, and its owner is let go only after t
   CHECK(watched.expired());
 }
 
-TEST_CASE("owners are let go by a program that never syncs") {
+TEST_CASE("owners are released by a program that never syncs") {
   const auto memory = foreign_memory(1);
   wrap(device(), memory.get(), 1).write({0});
   for (int i = 0; i < 100; ++i) mark_on(device(), wrap(device(), memory.get(), 1, memory), 0);
@@ -227,7 +227,7 @@ TEST_CASE("the user's own CUDA C++ is launched on buffers, as any kernel is") {
   check_error<LaunchError>([&] { device().launch(scale, {.units = 4}, 256, x, 0.0, y, 3); }, {"argument 1 is 256"});
 }
 
-TEST_CASE("the user's CUDA C++ is loaded once for all shapes of launch, and its mistakes are told") {
+TEST_CASE("the user's CUDA C++ is loaded once for all shapes of launch, and its mistakes are reported") {
   SKIP_UNLESS(is_gpu(), "a cuda device");
   const Buffer<u32> out = device().zeros<u32>(1);
   const auto count_calls = cuda_kernel<u32*>("count_calls", own_source);

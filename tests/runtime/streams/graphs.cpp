@@ -27,7 +27,7 @@ TEST_CASE("a capture runs nothing, and each replay runs all of it on the buffers
   CHECK(x.download() == expected);
 }
 
-TEST_CASE("a graph keeps its buffers, kernels and shapes, and may go while it runs") {
+TEST_CASE("a graph keeps its buffers, kernels and shapes, and may be destroyed while it runs") {
   device().sync();
   const Buffer<u32> out = device().zeros<u32>(1);
   const u64 used = device().memory_usage().used;
@@ -44,7 +44,7 @@ TEST_CASE("a graph keeps its buffers, kernels and shapes, and may go while it ru
   CHECK(device().memory_usage().used == used);
 }
 
-TEST_CASE("each replay reports its own bounds errors, and spoils what the failing launch wrote") {
+TEST_CASE("each replay reports its own bounds errors, and taints what the failing launch wrote") {
   const Kernel indirect{"indirect", [](Array<const u32> index, Array<u32> a) { a[index[0]] = 1; }};
   const Buffer<u32> index = device().upload({0u}), bad = device().zeros<u32>(2), good = device().zeros<u32>(1);
   const Buffer<u32> kept = device().zeros<u32>(2);

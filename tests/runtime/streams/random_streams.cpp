@@ -88,7 +88,7 @@ class StreamWorld {
     return {{wrap(on, native_pointer(slice), size, std::make_shared<Buffer<u32>>(slice)), whole.model}, begin, end};
   }
 
-  /// Gives what does the same to the model.
+  /// Returns a function that does the same to the model.
   std::function<void()> launch(const Stream& stream, const Part& in, const Part& out) {
     const u32 term = random_();
     step(stream, term, in.buffer, out.buffer);

@@ -1,4 +1,4 @@
-// Streams and events. A stand-in driver runs queued work as late as it may, so a wait that is missing gives wrong data.
+// Streams and events. The simulator runs queued work as late as it may, so a wait that is missing gives wrong data.
 #include "support/stream_kernels.hpp"
 
 using namespace cube;
@@ -41,7 +41,7 @@ TEST_CASE("the oldest use of a buffer is waited for, however many parts of it ha
   }
 }
 
-TEST_CASE("buffers, kernels, streams and the host's values may go right after the call") {
+TEST_CASE("buffers, kernels, streams and the host's values may be destroyed right after the call") {
   const Buffer<u32> out = device().zeros<u32>(8);
   {
     const Stream reader = device().new_stream();
@@ -96,7 +96,7 @@ TEST_CASE("events time the work between them, and tell when it is done") {
   CHECK(polled.seconds_since(start) > seconds);
 }
 
-TEST_CASE("a failure is told once, by its own stream, and spoils only what it wrote") {
+TEST_CASE("a failure is thrown once, by its own stream, and taints only what it wrote") {
   const Stream first = device().new_stream(), second = device().new_stream();
   const Buffer<u32> bad = first.zeros<u32>(1), worse = second.zeros<u32>(1), good = second.zeros<u32>(1);
   mark_on(first, bad, 11);
@@ -133,7 +133,7 @@ TEST_CASE("a stream throws for a failure whose data it has used, or that it has 
   CHECK_NOTHROW(device().sync());
 }
 
-TEST_CASE("an event and the device both tell of a failure on a stream that is gone") {
+TEST_CASE("an event and the device both throw a failure on a stream that is gone") {
   const Event event = [] {
     const Stream stream = device().new_stream();
     mark_on(stream, stream.zeros<u32>(1), 44);

@@ -47,7 +47,7 @@ TEST_CASE("threads share a kernel, which is traced once for each specialization"
   CHECK(traces == 2);
 }
 
-TEST_CASE("threads share a kernel that is traced at each launch, and that keeps forgetting specializations") {
+TEST_CASE("threads share a kernel that is traced at each launch, and that keeps evicting specializations") {
   const Device check = Device::open("check");
   const Kernel add{"add", [](Comptime<const u32*> step, Array<u32> a) { a[0] += **step; }};
   in_parallel([&](u32 id) {

@@ -78,7 +78,7 @@ class StoreFinder {
       for (const StoreFormulas::Condition& condition : store.conditions) is_used[condition.term] = 1;
     }
     for (std::size_t id = is_used.size(); id-- > 0;) {
-      if (is_used[id] == 0) found_.terms[id] = {Op::constant, Scalar::u32};
+      if (is_used[id] == 0) found_.terms[id] = {Op::constant, Scalar::u32, ConstantAttributes{}};
       for (const u32 operand : found_.terms[id].operands) {
         if (operand != no_id) is_used[operand] = 1;
       }

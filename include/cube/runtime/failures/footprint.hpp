@@ -1,4 +1,4 @@
-// What a specialization does with its buffers, as far as a failure can spread or end through it.
+// Which buffers a specialization reads and writes, which decides how its launches spread and clear taints.
 #pragma once
 
 #include <cube/ir/analysis/store_formulas.hpp>
@@ -7,7 +7,7 @@
 
 namespace cube::detail {
 
-/// What a piece of work does with a range of memory.
+/// What a piece of work does with one buffer. It is aligned so that a launch copies it as one word.
 struct alignas(8) Usage {
   u32 parameter = 0;
   bool reads = false, writes = false;
@@ -16,26 +16,27 @@ struct alignas(8) Usage {
 };
 
 struct Footprint {
-  /// A number that the formulas need from each launch.
+  /// A size, stride or scalar that the formulas need from each launch.
   struct Input {
     ir::Op op;
     u32 parameter, axis;
   };
 
-  [[gnu::cold]] explicit Footprint(const ir::Function& traced)
+  explicit Footprint(const ir::Function& traced)
       : units(traced.signature.geometry.units),
         fills_outputs(traced.signature.options.fills_outputs || traced.signature.options.detail_fills_outputs) {
     const std::vector<ir::Parameter>& parameters = traced.signature.parameters;
     const std::vector<u8> read = read_parameters(traced), written = written_parameters(traced);
-    const bool is_opaque = traced.signature.source != nullptr;
+    const bool is_cuda_source = traced.signature.source != nullptr;
     std::vector<u8> is_output(parameters.size());
     for (u32 i = 0; i < parameters.size(); ++i) {
       if (!parameters[i].is_buffer()) continue;
       const bool is_writable = parameters[i].writable;
-      buffers.push_back({i, is_opaque || read[i] != 0, is_opaque ? is_writable : written[i] != 0, is_writable});
+      buffers.push_back(
+          {i, is_cuda_source || read[i] != 0, is_cuda_source ? is_writable : written[i] != 0, is_writable});
       is_output[i] = written[i] != 0 && read[i] == 0;
     }
-    if (!is_opaque && !fills_outputs) formulas = ir::StoreFinder(traced, is_output).run();
+    if (!is_cuda_source && !fills_outputs) formulas = ir::StoreFinder(traced, is_output).run();
     for (const ir::StoreFormulas::Term& term : formulas.terms) {
       if (!is_launch_info(term.op)) continue;
       const auto [parameter, axis] = term.attributes.get<ir::ArgumentAttributes>();
@@ -44,7 +45,7 @@ struct Footprint {
   }
 
   Dim3 units;
-  bool fills_outputs;  ///< Its author vouches that it stores to every element of each argument that it writes.
+  bool fills_outputs;  ///< The kernel promises that, so it needs no formulas.
   std::vector<Usage> buffers;
   ir::StoreFormulas formulas;
   std::vector<Input> inputs;

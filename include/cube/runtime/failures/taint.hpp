@@ -1,10 +1,9 @@
-// Which failed launches the values at each address came from, and by which way.
+// Taints: which failed launches the values at each address came from, and through which work.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
 #include <cube/runtime/backend.hpp>
-#include <cube/support/span.hpp>
 #include <map>
 #include <memory>
 #include <string>
@@ -12,7 +11,7 @@
 
 namespace cube::detail {
 
-/// A failure. Copies can take it to other devices, which then share it.
+/// A failure that taints refer to. A copy can take it to other devices, which then share it.
 struct Cause : Failure {
   explicit Cause(Failure failure) : Failure(std::move(failure)) {}
 
@@ -21,61 +20,70 @@ struct Cause : Failure {
 
 using CausePointer = std::shared_ptr<Cause>;
 
-/// It never changes once it is shared. Null stands for good values.
+inline void sort_by_launch(std::vector<CausePointer>& causes) {
+  std::sort(causes.begin(), causes.end(),
+            [](const CausePointer& a, const CausePointer& b) { return a->first_launch < b->first_launch; });
+}
+
 struct Taint {
-  /// Past this, the others are left for a sync to throw.
+  /// Further failures are left for a sync to throw.
   static constexpr std::size_t max_unthrown = 256;
   static constexpr std::size_t max_named_steps = 6;
 
-  /// Null if the values are intact, and were only an argument of a failed launch.
-  CausePointer first = nullptr;
-  std::vector<std::string> way = {};  ///< the first pieces of work that carried `first` here, and the last
-  u64 steps = 0;
-  std::vector<CausePointer> unthrown =
-      {};             ///< those that no call had thrown when this was made, in the order of addresses
-  u64 stream_id = 0;  ///< a stream whose syncs are known to throw them
+  /// The failure that every read throws. It is null if the values are intact, and were only passed to a failed launch.
+  CausePointer origin = nullptr;
+  std::vector<std::string> path = {};  ///< names the first few pieces of work that carried it here, and the last
+  u64 path_length = 0;
+  /// The failures that no call had thrown when this was made, sorted by pointer.
+  std::vector<CausePointer> unthrown = {};
+  u64 stream_id = 0;  ///< a stream whose syncs are known to throw those
 
-  bool has_lapsed() const {
-    return first == nullptr && std::all_of(unthrown.begin(), unthrown.end(),
-                                           [](const CausePointer& cause) { return cause->is_thrown.load(); });
+  bool is_all_thrown() const {
+    return std::all_of(unthrown.begin(), unthrown.end(),
+                       [](const CausePointer& cause) { return cause->is_thrown.load(); });
   }
+  /// Whether a read would no longer throw.
+  bool has_expired() const { return origin == nullptr && is_all_thrown(); }
 
-  void add_unthrown(const CausePointer& cause) {
-    if (cause->is_thrown || unthrown.size() == max_unthrown) return;
-    const auto place = std::lower_bound(unthrown.begin(), unthrown.end(), cause);
-    if (place == unthrown.end() || *place != cause) unthrown.insert(place, cause);
-  }
-
-  /// Takes in another source of the same values.
-  void merge(const Taint& other, bool keeps_first = false) {
-    if (other.first != nullptr &&
-        (first == nullptr || (!keeps_first && other.first->first_launch < first->first_launch)))
-      first = other.first, way = other.way, steps = other.steps;
+  /// Adds the taint of another input of the same values. The earlier origin wins, unless `keeps_origin`.
+  void merge(const Taint& other, bool keeps_origin = false) {
+    if (other.origin != nullptr &&
+        (origin == nullptr || (!keeps_origin && other.origin->first_launch < origin->first_launch))) {
+      origin = other.origin;
+      path = other.path;
+      path_length = other.path_length;
+    }
     if (unthrown.empty()) stream_id = other.stream_id;
     if (other.stream_id != stream_id && !other.unthrown.empty()) stream_id = 0;
-    for (const CausePointer& cause : other.unthrown) add_unthrown(cause);
-  }
-
-  void pass_through(std::string work) {
-    if (way.size() == max_named_steps) way.pop_back();
-    way.push_back(std::move(work));
-    ++steps;
-  }
-
-  /// What follows the message of `first` in the error of a call that would read the values.
-  std::string explanation() const {
-    std::string told = "This buffer holds what a failed launch left";
-    for (std::size_t i = 0; i < way.size(); ++i) {
-      if (i + 1 == way.size() && steps > way.size()) append(told, {", then ", steps - way.size(), " more"});
-      append(told, {i == 0 ? ", by way of " : ", then ", way[i]});
+    for (const CausePointer& cause : other.unthrown) {
+      if (cause->is_thrown || unthrown.size() == max_unthrown) continue;
+      const auto place = std::lower_bound(unthrown.begin(), unthrown.end(), cause);
+      if (place == unthrown.end() || *place != cause) unthrown.insert(place, cause);
     }
-    append(told, {". To recover, write it again in full (with write, ops::fill or a copy of good values), or use a new "
-                  "buffer",
-                  way.empty() ? "" : ". Before you compute it again, do that for each buffer on that way"});
-    return told;
+  }
+
+  void extend_path(std::string work) {
+    if (path.size() == max_named_steps) path.pop_back();
+    path.push_back(std::move(work));
+    ++path_length;
+  }
+
+  /// Follows the origin's message in the error of a call that would read the values.
+  std::string explanation() const {
+    std::string message = "This buffer holds what a failed launch left";
+    for (std::size_t i = 0; i < path.size(); ++i) {
+      if (i + 1 == path.size() && path_length > path.size())
+        append(message, {", then ", path_length - path.size(), " more"});
+      append(message, {i == 0 ? ", by way of " : ", then ", path[i]});
+    }
+    message +=
+        ". To recover, write it again in full (with write, ops::fill or a copy of good values), or use a new buffer";
+    if (!path.empty()) message += ". Before you compute it again, do that for each buffer on that way";
+    return message;
   }
 };
 
+/// A shared Taint never changes. Null stands for good values.
 using TaintPointer = std::shared_ptr<const Taint>;
 
 struct TaintedRange {
@@ -83,12 +91,32 @@ struct TaintedRange {
   TaintPointer taint;
 };
 
-/// It goes by address, so all buffers over the same memory agree.
+/// The taints that travel with a copy between devices. The sender resolves them under its own lock, once it knows them.
+struct TaintTransfer {
+  explicit TaintTransfer(std::string name) : name(std::move(name)) {}
+
+  void resolve(std::vector<TaintedRange> at_source, u64 from, u64 to) {
+    ranges = std::move(at_source);
+    for (TaintedRange& range : ranges) {
+      range.begin += to - from;
+      range.end += to - from;
+    }
+    if (!ranges.empty() && receivers_count != nullptr) ++*receivers_count;
+    is_resolved = true;
+  }
+
+  std::string name;                             ///< of the copy, for messages
+  std::vector<TaintedRange> ranges;             ///< at the receiver's addresses
+  std::atomic<u32>* receivers_count = nullptr;  ///< counts the receiver's transfers that carry a taint
+  std::atomic<bool> is_resolved = false;
+};
+
+/// An interval map from addresses to taints, so that all buffers over the same memory agree.
 class TaintMap {
  public:
   bool empty() const { return by_end_.empty(); }
 
-  /// In order, and cut to these addresses.
+  /// The tainted ranges in order, clipped to these addresses.
   std::vector<TaintedRange> within(u64 begin, u64 end) const {
     std::vector<TaintedRange> found;
     for (auto at = by_end_.upper_bound(begin); begin != end && at != by_end_.end() && at->second.begin < end; ++at)
@@ -110,15 +138,15 @@ class TaintMap {
     if (taint != nullptr) by_end_[end] = {begin, end, taint};
   }
 
-  /// For a write that may have skipped any of the bytes.
-  void mix_in(u64 begin, u64 end, const TaintPointer& taint) {
+  /// Adds a taint to those that the range has, for a write that may have skipped any of the bytes.
+  void merge(u64 begin, u64 end, const TaintPointer& taint) {
     const std::vector<TaintedRange> before = within(begin, end);
     assign(begin, end, taint);
     for (const TaintedRange& old : before) {
-      if (taint->first != nullptr && old.taint->unthrown.empty()) continue;
-      Taint mixed = *taint;
-      mixed.merge(*old.taint, old.taint->first != nullptr && old.taint->first->is_thrown);
-      assign(old.begin, old.end, std::make_shared<Taint>(std::move(mixed)));
+      if (taint->origin != nullptr && old.taint->unthrown.empty()) continue;
+      Taint merged = *taint;
+      merged.merge(*old.taint, old.taint->origin != nullptr && old.taint->origin->is_thrown);
+      assign(old.begin, old.end, std::make_shared<Taint>(std::move(merged)));
     }
   }
 

@@ -1,4 +1,4 @@
-// A list of work, with the addresses that each piece reads and writes. A failure is traced through it afterwards.
+// A log of queued work, with the addresses that each step reads and writes, through which a failure is followed later.
 #pragma once
 
 #include <cube/runtime/failures/footprint.hpp>
@@ -9,16 +9,17 @@
 
 namespace cube::detail {
 
+/// The ranges, numbers and attachments of all steps lie in arrays of their own, so adding a step seldom allocates.
 class WorkLog {
  public:
   enum class Kind : u8 {
-    compute,  ///< a launch, or without a program native code. Its numbers are those of a CoverageProof, if any.
-    copy,     ///< from its first range to its second
-    replace,  ///< Its range gets good values, or is freed.
-    send,     ///< Its range is copied to another device, as the attached Transfer. Its number is the address there.
-    receive,  ///< Its range gets the attached Transfer.
-    replay,   ///< of the attached WorkLog. Its numbers: what that one's serials count from, and whether all of it ran.
-    wait,     ///< for an event. Its numbers: the id of that event's stream, and its serial.
+    compute,    ///< A launch, or native code if it has no program. Its numbers, if any, are for a CoverageProof.
+    copy,       ///< From its first range to its second.
+    overwrite,  ///< Its range gets good values, or is freed.
+    send,       ///< Its range goes to another device with the attached TaintTransfer. Its number is the address there.
+    receive,    ///< Its range comes from another device with the attached TaintTransfer.
+    replay,     ///< Of the attached WorkLog. Its numbers: the base of that log's serials, and whether all of it ran.
+    wait,       ///< For an event. Its numbers: the id of the event's stream, and its serial.
   };
 
   struct Range {
@@ -49,14 +50,14 @@ class WorkLog {
     void* attachment;
   };
 
-  /// A step that is the stream's latest work.
+  /// Describes the step that is the stream's latest work.
   static Step latest(Kind kind, const StreamCore& stream, bool can_fail = false) {
     return {kind, can_fail, 0, 0, 0, &stream, stream.id, stream.latest};
   }
 
   bool empty() const { return steps_.empty(); }
   bool has_attachments() const { return !attachments_.empty(); }
-  /// A measure of its memory.
+  /// A rough measure of the memory that it takes.
   std::size_t size() const { return steps_.size() + ranges_.size() + numbers_.size() + 16 * attachments_.size(); }
 
   void reserve(std::size_t steps) {
@@ -68,8 +69,8 @@ class WorkLog {
   void add(Step step, Span<Range> ranges, Span<u64> numbers = {}, std::shared_ptr<void> attachment = nullptr) {
     step.ranges = static_cast<u32>(ranges.size());
     step.numbers = static_cast<u32>(numbers.size());
-    detail::append_range(ranges_, ranges);
-    detail::append_range(numbers_, numbers);
+    append_range(ranges_, ranges);
+    append_range(numbers_, numbers);
     if (step.has_attachment()) attachments_.push_back(std::move(attachment));
     steps_.push_back(step);
   }
@@ -93,17 +94,17 @@ class WorkLog {
   }
 
   /// Native code may read all that it may write, and need not write any of it.
-  void add_native(const StreamCore& stream, Span<BufferAccess> touches) {
-    for (const BufferAccess& touch : touches)
-      ranges_.push_back({touch.extent.address, touch.extent.end(), {0, true, touch.writes}});
-    steps_.emplace_back(latest(Kind::compute, stream)).ranges = static_cast<u32>(touches.size());
+  void add_native(const StreamCore& stream, Span<BufferAccess> accesses) {
+    for (const auto& [extent, writes] : accesses)
+      ranges_.push_back({extent.address, extent.end(), {.reads = true, .writes = writes}});
+    steps_.emplace_back(latest(Kind::compute, stream)).ranges = static_cast<u32>(accesses.size());
   }
 
   void add_copy(const StreamCore& stream, const Extent& to, const Extent& from) {
     add(latest(Kind::copy, stream), {{from.address, from.end()}, {to.address, to.end()}});
   }
 
-  void add_replacement(u64 begin, u64 end) { add({Kind::replace}, {{begin, end}}); }
+  void add_overwrite(u64 begin, u64 end) { add({Kind::overwrite}, {{begin, end}}); }
 
   bool is_end(const Position& at) const { return at.step == steps_.size(); }
 
@@ -115,9 +116,11 @@ class WorkLog {
             step.has_attachment() ? attachments_[at.attachment].get() : nullptr};
   }
 
-  void move_on(Position& at) const {
+  void advance(Position& at) const {
     const Step& step = steps_[at.step++];
-    at.range += step.ranges, at.number += step.numbers, at.attachment += step.has_attachment() ? 1 : 0;
+    at.range += step.ranges;
+    at.number += step.numbers;
+    at.attachment += step.has_attachment() ? 1 : 0;
   }
 
   /// Drops the steps before `at` once they are half of all, so that each is moved only once on average.

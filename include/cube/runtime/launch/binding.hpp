@@ -12,10 +12,10 @@
 
 namespace cube::detail {
 
-/// A specialization has
-///   accepts<A>()   whether it takes an argument of type A; if not, the compiler says why
-///   hold(a)        what must stay alive during the launch
-///   erase(held)    the Argument
+/// For each valid parameter type `P`, this has
+///   accepts<A>()   whether it takes an argument of type A; if not, a static_assert says why
+///   hold(a)        converts the argument to something that stays alive during the launch
+///   erase(held)    the Argument for that
 ///   proxy(all, i)  the lambda's parameter for the Argument `all[i]`, while tracing
 template <class P>
 struct Binding {};
@@ -45,7 +45,7 @@ struct Binding<Var<T>> {
     return accepts_number<T, A>();
   }
   static Number hold(Number number) { return number; }
-  static Argument erase(Number number) { return {.parameter = {kind}, .form = form_of_value<T>, .number = number}; }
+  static Argument erase(Number number) { return {.parameter = {kind}, .form = declared_type<T>, .number = number}; }
   static Var<T> proxy(const Argument*, u32 position) {
     return {proxy::Value<T>(record::scalar_parameter(position)), {}};
   }
@@ -66,7 +66,7 @@ struct Binding<Comptime<T>> {
     return converts;
   }
 
-  /// A number is kept as it was given too, so that the launch can refuse one that does not fit.
+  /// A number is also kept unconverted, so that the launch can refuse one that does not fit.
   struct Converted {
     T value;
     Number given = 0;
@@ -94,7 +94,7 @@ struct Binding<Comptime<T>> {
   }
 };
 
-/// What the Buffer behind a container of `T` holds.
+/// The element type of the Buffer behind an `Array<T>` or a `Tensor<T>`.
 template <class T>
 struct InBuffer : std::type_identity<T> {};
 template <class T, int N>
@@ -125,7 +125,7 @@ struct BufferBinding {
             .strides = strides,
             .struct_bytes = Struct<Lane> ? u32{sizeof(Lane)} : 0};
   }
-  static record::Window window(const Argument* arguments, u32 position) {
+  static record::SliceState slice_state(const Argument* arguments, u32 position) {
     return record::buffer_parameter(position, argument_name(arguments, position), chunks.count);
   }
 };
@@ -141,7 +141,7 @@ struct Binding<Array<T>> : BufferBinding<T, ir::ParameterKind::array> {
     return fits;
   }
   static Array<T> proxy(const Argument* arguments, u32 position) {
-    return Access::make<Array<T>>(Binding::window(arguments, position));
+    return Access::make<Array<T>>(Binding::slice_state(arguments, position));
   }
 };
 
@@ -156,8 +156,8 @@ struct Binding<Tensor<T>> : BufferBinding<T, ir::ParameterKind::tensor> {
     return fits;
   }
   static Tensor<T> proxy(const Argument* arguments, u32 position) {
-    const record::Window window = Binding::window(arguments, position);
-    return Access::make<Tensor<T>>(window, record::Axes::of_parameter(position));
+    const record::SliceState slice_state = Binding::slice_state(arguments, position);
+    return Access::make<Tensor<T>>(slice_state, record::Axes::of_parameter(position));
   }
 };
 

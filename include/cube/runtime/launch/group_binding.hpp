@@ -1,4 +1,4 @@
-// Kernel parameters that stand for several arguments: a struct's value, a struct of parameters, and a list.
+// Bindings for parameters that are flattened into several Arguments: a struct value, a struct of parameters, a list.
 #pragma once
 
 #include <boost/hana/at.hpp>
@@ -11,13 +11,13 @@
 
 namespace cube::detail {
 
-/// The `count` of a parameter that holds a list. It is so large that sums stay above it.
+/// The `count` of a parameter that holds a list. A count at least this large is known only at the launch.
 inline constexpr u64 varying_count = u64{1} << 40;
 
-/// A group becomes an Argument that heads it, then those of its items. In place of `erase`, its Binding has
+/// A group becomes a header Argument, followed by those of its items. In place of `erase`, its Binding has
 ///   count                the number of all these, or at least `varying_count`
 ///   count_in(held)       their number in this launch
-///   items(held, next)    which writes the items' Arguments, and gives the number of items
+///   items(held, next)    writes the items' Arguments, and returns the number of items
 struct GroupBinding {
   static constexpr auto kind = ir::ParameterKind::comptime;
   static constexpr bool holds_comptime = false;
@@ -47,23 +47,23 @@ u64 count_arguments(const Held& held) {
   }
 }
 
-/// Constructs the Arguments for one parameter at `next`, and moves that past them.
+/// Constructs the Arguments for one parameter at `next`, and advances `next` past them.
 template <class P, class Held>
 void flatten(const Held& held, Argument*& next, const char* member = nullptr) {
   Argument* const first = next++;
   if constexpr (Group<P>) {
     const u32 items = Binding<P>::items(held, next);
-    new (first) Argument{.parameter = {.rank = items}, .inner = static_cast<u32>(next - first - 1)};
+    new (first) Argument{.parameter = {.rank = items}, .descendants = static_cast<u32>(next - first - 1)};
   } else {
     new (first) Argument(Binding<P>::erase(held));
   }
   first->member = member;
 }
 
-/// The proxy for the parameter whose Arguments start at `next`, which is moved past them.
+/// The proxy for the parameter whose Arguments start at `next`, which is advanced past them.
 template <class P>
 P next_proxy(const Argument* arguments, u32& next) {
-  return Binding<P>::proxy(arguments, std::exchange(next, next + 1 + arguments[next].inner));
+  return Binding<P>::proxy(arguments, std::exchange(next, next + 1 + arguments[next].descendants));
 }
 
 template <Struct S>
@@ -152,17 +152,17 @@ requires(KernelParameter<typename M::Type>&&...) struct StructBinding<P, List<M.
   }
 
   static P proxy(const Argument* arguments, u32 position) {
-    constexpr bool is_whole = std::is_aggregate_v<P> && !HasMoreMembers<P, M...> && requires {
+    constexpr bool is_valid = std::is_aggregate_v<P> && !HasMoreMembers<P, M...> && requires {
       P{std::declval<typename M::Type>()...};
     };
-    static_assert(is_whole,
+    static_assert(is_valid,
                   "cube: a struct of kernel parameters must be an aggregate, adapted with all its members in the "
                   "order of their declarations. Remove its constructors, and check the macro's list");
-    if constexpr (is_whole) {
+    if constexpr (is_valid) {
       ++position;
-      P made{next_proxy<typename M::Type>(arguments, position)...};
-      record::expect_declared_order({Field{detail::offset_in(made, M::of(made))}...});
-      return made;
+      P result{next_proxy<typename M::Type>(arguments, position)...};
+      record::expect_declared_order({Field{detail::offset_in(result, M::of(result))}...});
+      return result;
     } else {
       __builtin_unreachable();
     }
@@ -172,7 +172,7 @@ requires(KernelParameter<typename M::Type>&&...) struct StructBinding<P, List<M.
 template <Adapted P>
 struct Binding<P> : StructBinding<P, MembersOf<P>> {};
 
-/// A range that holds its items, so that they outlive the walk over it.
+/// A range that holds its items, so that pointers to them stay valid after an iteration.
 template <class R>
 concept Container = requires(const R& items) {
   std::ranges::size(items);
@@ -190,11 +190,11 @@ struct Binding<std::vector<P>> : GroupBinding {
     static_assert(is_container,
                   "cube: a std::vector parameter takes a container, such as a std::vector, a std::array or a "
                   "std::span. Put the arguments in one");
-    if constexpr (is_container) return Binding<P>::template accepts<RangeValue<const A>>();
+    if constexpr (is_container) return Binding<P>::template accepts<std::ranges::range_value_t<const A>>();
     return false;
   }
 
-  /// The container itself, unless the Arguments will point into what its items are held as.
+  /// A pointer to the container. Comptime items need a list of held values, since their Arguments point into those.
   template <class A>
   static auto hold(const A& items) {
     if constexpr (has_comptime<P>) {
@@ -223,16 +223,19 @@ struct Binding<std::vector<P>> : GroupBinding {
   template <class Held>
   static u32 items(const Held& held, Argument*& next) {
     u32 length = 0;
-    for_each_held(held, [&](const auto& each) { flatten<P>(each, next), ++length; });
+    for_each_held(held, [&](const auto& each) {
+      flatten<P>(each, next);
+      ++length;
+    });
     return length;
   }
 
   static std::vector<P> proxy(const Argument* arguments, u32 position) {
     const u32 length = arguments[position++].parameter.rank;
-    std::vector<P> made;
-    made.reserve(length);
-    while (made.size() < length) made.push_back(next_proxy<P>(arguments, position));
-    return made;
+    std::vector<P> result;
+    result.reserve(length);
+    while (result.size() < length) result.push_back(next_proxy<P>(arguments, position));
+    return result;
   }
 };
 

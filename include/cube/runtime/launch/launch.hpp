@@ -1,25 +1,23 @@
-// A launch. Once its specialization is loaded, it allocates nothing, and makes the one call that queues it.
+// Launches a kernel. Once its specialization is loaded, a launch allocates nothing and makes one call to queue it.
 #pragma once
 
 #include <cube/runtime/memory/allocation.hpp>
 #include <cube/runtime/specialization/specialize.hpp>
+#include <memory>
 #include <mutex>
 
 namespace cube::detail {
 
-[[noreturn, gnu::cold]] inline void refuse_device(const Call& call, const Argument& argument,
-                                                  const DeviceCore& device) {
-  refuse_launch(call.kernel, {call.name_of(argument), " is on the device ", argument.extent.allocation->device.name,
-                              ", but the launch is on ", device.name, ". Copy it to a buffer there first"});
-}
-
 inline void check_devices(const Call& call, const DeviceCore& device) {
   for (const Argument& argument : call) {
     const Allocation* const allocation = argument.extent.allocation;
-    if (allocation != nullptr && &allocation->device != &device) refuse_device(call, argument, device);
+    if (allocation == nullptr || &allocation->device == &device) continue;
+    refuse_launch(call.kernel, {call.name_of(argument), " is on the device ", allocation->device.name,
+                                ", but the launch is on ", device.name, ". Copy it to a buffer there first"});
   }
 }
 
+/// Compiles and loads a specialization, unless that has been done.
 [[gnu::cold]] inline Program& load(DeviceCore& device, Specialization& specialization) {
   // A program that makes a new kernel for each launch and never syncs is made to wait after this many.
   constexpr std::size_t max_orphans = 256;
@@ -27,7 +25,7 @@ inline void check_devices(const Call& call, const DeviceCore& device) {
   {
     const std::lock_guard lock(specialization.loading);
     if (specialization.program != nullptr) return *specialization.program;
-    specialization.program = with_room(device, [&] { return device.backend.load(*specialization.traced); });
+    specialization.program = retry_after_trim(device, [&] { return device.backend.load(*specialization.traced); });
     specialization.program->footprint = specialization.footprint;
     specialization.traced = nullptr;
     orphans = device.backend.programs.add(specialization.program);
@@ -44,49 +42,40 @@ inline Program& program_of(DeviceCore& device, Specialization& specialization) {
 
 /// The memory for launch information that does not fit among a kernel's parameters.
 struct UploadedInfo {
-  [[gnu::cold]] UploadedInfo(StreamCore& stream, u64 bytes)
-      : pinned(allocate_pinned(stream.device, bytes)), on_device(allocate_pooled(stream, bytes, false)) {}
+  /// Allocates it, and gives its addresses to the invocation.
+  UploadedInfo(StreamCore& stream, u64 bytes, Invocation& invocation)
+      : pinned(allocate_pinned(stream.device, bytes)), on_device(allocate_pooled(stream, bytes, false)) {
+    invocation.pinned_info = pinned->address;
+    invocation.device_info = on_device->address;
+  }
 
-  std::shared_ptr<Allocation> pinned, on_device;
+  const std::shared_ptr<Allocation> pinned, on_device;
+  const BufferAccess accesses[2] = {{pinned->whole(), false}, {on_device->whole(), true}};
 };
 
-/// Gives whether the stream's log of reports needs `limit_reports`.
+/// Returns whether the caller must call `limit_reports`.
 inline bool queue_launch(StreamCore& stream, const Call& call, const Specialization& specialization,
                          Invocation& invocation, const UploadedInfo* info) {
   DeviceCore& device = stream.device;
   Program& program = *specialization.program;
-  const u8* const written = specialization.written.data();
-  const std::lock_guard lock(device.mutex);
-  const struct Turn {
-    DeviceCore& device;
-    ~Turn() {
-      if (device.backend.is_shared.load(std::memory_order_relaxed)) device.hand_back();
-    }
-  } turn{device};
-  if (!device.recordings.empty()) device.refuse_while_recording("launch");
+  const DeviceCore::Lock lock(device);
+  device.refuse_while_recording("launch");
   bool has_waited = false;
-  for (std::size_t i = 0; i < call.count; ++i) has_waited |= stream.follow({call.arguments[i].extent, written[i] != 0});
+  for (std::size_t i = 0; i < call.count; ++i)
+    has_waited |= stream.wait_for_conflicts(specialization.access_to(call, i));
 
-  invocation.serial = device.advance(stream) + 1;
-  if (info != nullptr) stream.note_all({{info->pinned->whole(), false}, {info->on_device->whole(), true}}, false);
+  invocation.serial = device.streams.add_work(stream) + 1;
+  if (info != nullptr) stream.note_accesses({info->accesses, std::size(info->accesses)}, false);
   program.last_launch.store(invocation.serial, std::memory_order_relaxed);
-  const bool is_timed = device.timer.watchers != 0;
+  const bool is_timed = device.timer.is_on();
   if (is_timed) device.timer.start(stream, program, invocation.units);
   device.backend.launch(program, invocation);
 
-  for (std::size_t i = 0; i < call.count; ++i) stream.note({call.arguments[i].extent, written[i] != 0});
+  for (std::size_t i = 0; i < call.count; ++i) stream.note_access(specialization.access_to(call, i));
   device.failures.note_launch(stream, program, invocation, device.may_have_failed(program.can_report));
   if (is_timed) device.timer.stop(stream);
-  if (has_waited) stream.mark_handover();
+  if (has_waited) stream.mark_latest();  // For the same reason as in `note_accesses`.
   return program.can_report && device.count_reports(stream.reports, 1);
-}
-
-[[gnu::cold]] inline bool launch_with_upload(StreamCore& stream, const Call& call, const Specialization& specialization,
-                                             Invocation& invocation) {
-  const UploadedInfo info(stream, specialization.program->uploaded_bytes);
-  invocation.pinned_info = info.pinned->address;
-  invocation.device_info = info.on_device->address;
-  return with_room(stream.device, [&] { return queue_launch(stream, call, specialization, invocation, &info); });
 }
 
 CUBE_DETAIL_SEAM void seam::launch(StreamCore& stream, const Call& call, Profile* profile) {
@@ -98,18 +87,21 @@ CUBE_DETAIL_SEAM void seam::launch(StreamCore& stream, const Call& call, Profile
                        ". Use Device::open(\"check\"), with buffers of its own"});
   }
   check_devices(call, device);
-  const Plan plan = plan_launch(call);
+  const Plan plan = plan_launch(call, device.target);
   if (volume(plan.cubes) == 0) return;
   const Selected selected = specialize({call, plan, device.target, &device.backend});
-  Specialization& specialization = selected.specialization;
-  const Program& program = program_of(device, specialization);
-  Invocation invocation{plan.cubes, selected.arguments(), 0, profile, call.launch.units, stream.handle, stream.log};
-  if (device.failures.is_long()) limit_work_log(device);
-  const bool needs_limit =
-      program.uploaded_bytes != 0
-          ? launch_with_upload(stream, call, specialization, invocation)
-          : with_room(device, [&] { return queue_launch(stream, call, specialization, invocation, nullptr); });
-  if (needs_limit) limit_reports(stream.reports, stream);
+  const Program& program = program_of(device, selected.specialization);
+  Invocation invocation{.cubes = plan.cubes,
+                        .arguments = selected.arguments(),
+                        .profile = profile,
+                        .units = call.launch.units,
+                        .stream = stream.handle,
+                        .log = stream.report_log};
+  limit_work_log(device);
+  std::unique_ptr<const UploadedInfo> info;
+  if (program.uploaded_bytes != 0) info = std::make_unique<UploadedInfo>(stream, program.uploaded_bytes, invocation);
+  const auto queue = [&] { return queue_launch(stream, call, selected.specialization, invocation, info.get()); };
+  if (retry_after_trim(device, queue)) limit_reports(stream.reports, stream);
 }
 
 }  // namespace cube::detail

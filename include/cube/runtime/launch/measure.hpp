@@ -1,45 +1,41 @@
-// Gives the times of the launches that a device gets while some code runs.
+// Device::measure: the times of the launches that a device gets while some code runs.
 #pragma once
 
 #include <cube/runtime/device_core.hpp>
+#include <cube/support/scope_exit.hpp>
 #include <vector>
 
 namespace cube::detail {
 
 CUBE_DETAIL_SEAM std::vector<KernelStats> seam::measure(DeviceCore& device, FunctionRef<void()> body) {
-  struct Watch {
-    DeviceCore& device;
-    std::vector<KernelTimer::Row> before = {};
-    ~Watch() {
-      if (device.mutex.is_abandoned()) return;
-      const DeviceCore::Lock lock(device);
-      device.timer.unwatch();
-    }
-  };
-  const auto watch_from_now = [&] {
+  std::vector<KernelTimer::Row> before;
+  {
     const DeviceCore::Lock lock(device);
     device.refuse_while_recording("measure");
-    std::vector<KernelTimer::Row> before = device.timer.rows();
-    device.timer.watchers += 1;
-    return Watch{device, std::move(before)};
-  };
+    before = device.timer.rows();
+    device.timer.add_user();
+  }
+  const ScopeExit stop_timing([&] {
+    if (device.mutex.is_abandoned()) return;
+    const DeviceCore::Lock lock(device);
+    device.timer.remove_user();
+  });
 
-  const Watch watch = watch_from_now();
   body();
   device.wait_for_all();
   const DeviceCore::Lock lock(device);
   device.failures.throw_all();
-  std::vector<KernelStats> found;
+  std::vector<KernelStats> measured;
   const std::vector<KernelTimer::Row>& rows = device.timer.rows();
   for (std::size_t i = 0; i < rows.size(); ++i) {
     KernelStats stats = rows[i].stats;
-    if (i < watch.before.size()) {
-      stats.launches -= watch.before[i].stats.launches;
-      stats.seconds -= watch.before[i].stats.seconds;
+    if (i < before.size()) {
+      stats.launches -= before[i].stats.launches;
+      stats.seconds -= before[i].stats.seconds;
     }
-    if (stats.launches != 0) found.push_back(std::move(stats));
+    if (stats.launches != 0) measured.push_back(std::move(stats));
   }
-  return found;
+  return measured;
 }
 
 }  // namespace cube::detail

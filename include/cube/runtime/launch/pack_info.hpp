@@ -1,4 +1,4 @@
-// Fills the launch information, from the same layout that the kernel's code reads it by.
+// Packs a launch's scalars, sizes and strides, using the same InfoLayout as the kernel's code that reads them.
 #pragma once
 
 #include <bit>
@@ -29,13 +29,16 @@ inline void pack_info(const ir::InfoLayout& layout, Span<Argument> arguments, co
     const u64 bits = read_info(arguments, field.source, field.attributes);
     char* const to = static_cast<char*>(out) + field.offset;
     // With a constant size, a copy is one instruction and not a call.
-    const u32 bytes = bytes_of(field.type);
-    bytes == 4 ? std::memcpy(to, &bits, 4) : bytes == 8 ? std::memcpy(to, &bits, 8) : std::memcpy(to, &bits, bytes);
+    switch (const u32 bytes = bytes_of(field.type)) {
+      case 4: std::memcpy(to, &bits, 4); break;
+      case 8: std::memcpy(to, &bits, 8); break;
+      default: std::memcpy(to, &bits, bytes);
+    }
   }
 }
 
-/// Points to the address of each buffer and, if there are `scalars`, to the next of those for each other argument.
-/// Gives the end of the list.
+/// Fills the array of pointers that cuLaunchKernel takes, and returns its end. A buffer's entry points to its address.
+/// Other arguments get an entry only if there are `scalars`, and point to successive ones.
 inline const void** list_parameters(Span<Argument> arguments, const u64* scalars, const void** out) {
   for (const Argument& argument : arguments) {
     if (argument.parameter.is_buffer()) {

@@ -1,11 +1,11 @@
-// Specializations that are ready to run on one device, and the table that keeps them until their launches have ended.
+// Program: a specialization that is loaded on a device. ProgramTable keeps each until its launches have finished.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cube/core/statistics.hpp>
 #include <cube/ir/signature.hpp>
 #include <cube/runtime/fork.hpp>
-#include <cube/support/span.hpp>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -22,7 +22,7 @@ class Program {
   Program& operator=(const Program&) = delete;
   virtual ~Program() = default;
 
-  /// Fills in what it takes of the device, in cubes of `stats.units`.
+  /// Fills in its use of registers and memory, and its occupancy with cubes of `stats.units`.
   virtual void describe(KernelStats& stats) const = 0;
 
   std::string prefix() const { return message_prefix(name, location); }
@@ -30,23 +30,21 @@ class Program {
   const std::string name;
   const SourceLocation location;
   u32 uploaded_bytes = 0;   ///< of launch information, where that does not fit among the parameters
-  bool can_report = false;  ///< whether it writes its failures to a log
+  bool can_report = false;  ///< whether it writes its failures to a report log
   u32 id = 0;
   std::shared_ptr<const Footprint> footprint;
-  std::atomic<u64> last_launch = 0;
+  std::atomic<u64> last_launch = 0;  ///< a serial number
 };
 
-/// It has a lock of its own, since an error may need it from under the device's or from outside.
+/// It has a lock of its own, since error messages read it both with and without the device's lock.
 class ProgramTable {
  public:
-  /// Gives how many programs are only here because they may still be running.
+  /// Returns the number of orphans: programs that are kept only because they may still be running.
   std::size_t add(const std::shared_ptr<Program>& program) {
     const std::lock_guard lock(mutex_);
     program->id = ++count_;
     programs_.push_back(program);
-    std::size_t orphans = 0;
-    for (const std::shared_ptr<Program>& known : programs_) orphans += known.use_count() == 1;
-    return orphans;
+    return std::count_if(programs_.begin(), programs_.end(), [](const auto& known) { return known.use_count() == 1; });
   }
 
   /// Null if there is none.
@@ -58,19 +56,19 @@ class ProgramTable {
     return nullptr;
   }
 
-  /// All launches up to `finished` have ended. What nothing needs any more goes to `dropped`, if there is one.
-  void note_finished(u64 finished, std::vector<std::shared_ptr<const void>>* dropped) {
+  /// All launches up to `finished` have finished. If there is a `garbage` list, unused programs are moved to it.
+  void note_finished(u64 finished, std::vector<std::shared_ptr<const void>>* garbage) {
     const std::lock_guard lock(mutex_);
     finished_ = finished;
-    if (dropped == nullptr) return;
+    if (garbage == nullptr) return;
     std::erase_if(programs_, [&](const std::shared_ptr<Program>& program) {
-      const bool is_needless = program.use_count() == 1 && program->last_launch <= finished;
-      if (is_needless) dropped->push_back(program);
-      return is_needless;
+      const bool is_unused = program.use_count() == 1 && program->last_launch <= finished;
+      if (is_unused) garbage->push_back(program);
+      return is_unused;
     });
   }
 
-  /// The kernels that are not known to have ended, as a list for people.
+  /// The kernels that are not known to have finished, as a list for messages.
   std::string unfinished() {
     const std::lock_guard lock(mutex_);
     std::string list;

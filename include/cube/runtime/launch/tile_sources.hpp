@@ -1,4 +1,4 @@
-// Checks that the tensors whose tiles a kernel copies are laid out as the hardware needs, alike for every device.
+// Checks that the tensors whose tiles a kernel copies are laid out as TMA and cp.async need, on every device.
 #pragma once
 
 #include <cube/ir/intrinsics/matrix.hpp>
@@ -6,8 +6,8 @@
 
 namespace cube::detail {
 
-/// Null if nothing keeps the tiles of a tensor from being copied.
-inline const char* tile_misfit(const Argument& tensor, bool has_map) {
+/// Why a tensor's tiles cannot be copied, or null if they can.
+inline const char* why_no_tile_copies(const Argument& tensor, bool has_map) {
   const u64 element = bytes_of(tensor.form.scalar);
   const std::size_t last = tensor.shape.size() - 1;
   if (tensor.strides[last] != 1) return "its last stride is not 1";
@@ -29,12 +29,12 @@ inline const char* tile_misfit(const Argument& tensor, bool has_map) {
 inline void check_tile_sources(const Call& call, Span<ir::TileSource> sources) {
   for (const ir::TileSource& source : sources) {
     const Argument& tensor = call.arguments[source.parameter];
-    if (const char* const why = tile_misfit(tensor, source.has_map())) {
+    if (const char* const why = why_no_tile_copies(tensor, source.has_map())) {
       fail<LaunchError>({message_prefix(call.kernel.name, source.location), "tiles of ", call.name_of(tensor),
                          ", of shape ", list_text(tensor.shape), " and strides ", list_text(tensor.strides),
                          ", cannot be copied: ", why, ". Copy it to a row-major buffer with padded rows first"});
     }
-    // The hardware cuts a store off only between 16-byte chunks.
+    // The hardware clips a store only at the boundaries of 16-byte chunks.
     const u64 row_bytes = tensor.shape.back() * bytes_of(tensor.form.scalar);
     if (source.is_stored && !is_multiple(row_bytes, max_access_bytes)) {
       fail<LaunchError>({message_prefix(call.kernel.name, source.location), "tiles cannot be stored to ",

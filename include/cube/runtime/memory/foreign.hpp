@@ -1,24 +1,26 @@
-// Shares memory and streams with code outside cube.
+// The functions behind interop.hpp and dlpack.hpp, which share memory and streams with code outside cube.
 #pragma once
 
 #include <cube/runtime/memory/allocation.hpp>
 #include <cube/runtime/streams/events.hpp>
+#include <memory>
 
 namespace cube::detail {
 
-/// Under the lock: other code has the address. Its work on the legacy default stream needs nothing, since cube's
-/// streams are blocking ones. Where the default stream is the per-thread one, each use is ordered with that by events.
-inline void share(Allocation& allocation) {
+/// Notes, under the lock, that foreign code has the address. Its work on the legacy default stream needs no ordering,
+/// since cube's streams are blocking ones. If its default stream is the per-thread one, events order each use with it.
+inline void mark_shared(Allocation& allocation) {
   allocation.follows_thread_stream = has_per_thread_streams && allocation.device.backend.is_queued();
 }
 
 CUBE_DETAIL_SEAM std::shared_ptr<Allocation> seam::wrap_memory(StreamCore& stream, const void* address, u64 count,
-                                                               u64 bytes_each, u64 alignment,
+                                                               u64 element_bytes, u64 alignment,
                                                                std::shared_ptr<const void> owner, Extent& extent) {
   DeviceCore& device = stream.device;
-  const u64 bytes = saturating_product(count, bytes_each), start = bytes != 0 ? address_of(address) : 0;
-  if (bytes != 0 && (start == 0 || !is_multiple(start, alignment) || bytes >> 62 != 0)) {
-    fail<Error>({"cannot wrap ", count, " elements of ", bytes_each, " bytes at 0x", hex_text(start, 16),
+  const u64 bytes = saturating_product(count, element_bytes);
+  const u64 start = bytes != 0 ? address_of(address) : 0;
+  if (bytes != 0 && (start == 0 || !is_multiple(start, alignment) || bytes >= address_limit)) {
+    fail<Error>({"cannot wrap ", count, " elements of ", element_bytes, " bytes at 0x", hex_text(start, 16),
                  ". Give their true number, and a pointer that is not null and is aligned to ", alignment, " bytes"});
   }
   device.backend.is_shared = device.backend.is_queued();
@@ -30,33 +32,33 @@ CUBE_DETAIL_SEAM std::shared_ptr<Allocation> seam::wrap_memory(StreamCore& strea
   allocation->owner = std::move(owner);
   extent = allocation->whole();
 
-  StreamCore& ordered = recorder_of(stream) != nullptr ? device.default_stream() : stream;
+  StreamCore& ready_on = recorder_of(stream) != nullptr ? device.default_stream() : stream;
   const DeviceCore::Lock lock(device);
   device.poll();
-  share(*allocation);
-  // A library may have filled it on the per-thread stream in any program. That waits for the legacy one, too.
-  ordered.refuse_capture();
-  if (bytes != 0) device.backend.wait_for_thread_stream(ordered.handle);
-  device.advance(ordered);
+  mark_shared(*allocation);
+  // In any program, a library may have filled it on the per-thread stream. That one waits for the legacy stream too.
+  ready_on.refuse_if_captured();
+  if (bytes != 0) device.backend.wait_for_thread_stream(ready_on.handle);
+  device.streams.add_work(ready_on);
   if (bytes == 0) return allocation;
-  enrol(*allocation);
-  add_use(allocation->region->uses, {&ordered, ordered.latest, start, start + bytes, true});
+  register_allocation(*allocation);
+  add_use(allocation->region->uses, {&ready_on, ready_on.latest, start, start + bytes, true});
   return allocation;
 }
 
 CUBE_DETAIL_SEAM StreamHandle seam::wrap_stream(DeviceCore& device, void* native) {
   device.backend.is_shared = device.backend.is_queued();
   device.backend.check_foreign_stream(native);
-  return open_stream(device, native, true);
+  return open_stream(device, true, native);
 }
 
 CUBE_DETAIL_SEAM void* seam::native_stream(StreamCore& stream) {
   if (kind_of(stream) == StreamKind::compiles)
-    refuse_recorder(stream, "be handed to other code, other than by call_native");
+    refuse_if_recorder(stream, "be handed to other code, other than by call_native");
   stream.backend.check_usable();
   if (stream.recorder != nullptr) return stream.handle;
   const DeviceCore::Lock lock(stream.device);
-  stream.device.lend(stream, Lending::for_good);
+  stream.device.streams.expose(stream, Exposure::permanent);
   return stream.handle;
 }
 
@@ -67,62 +69,62 @@ CUBE_DETAIL_SEAM void* seam::native_pointer(const Extent& extent) {
   device.backend.check_usable();
   device.backend.is_shared = device.backend.is_queued();
   device.backend.expose(extent.address, extent.bytes);
-  share(*extent.allocation);
+  mark_shared(*extent.allocation);
   if (extent.allocation->follows_thread_stream) {
-    // The thread's stream must also wait for the work from before.
-    StreamCore& stream = device.uncaptured_stream();
-    stream.follow({extent.allocation->whole(), true});
-    device.advance(stream);
+    // The per-thread stream must also wait for the work that is already queued.
+    StreamCore& stream = device.streams.uncaptured_stream();
+    stream.wait_for_conflicts({extent.allocation->whole(), true});
+    device.streams.add_work(stream);
   }
   return host_pointer(extent.address);
 }
 
-CUBE_DETAIL_SEAM void seam::call_native(StreamCore& stream, Span<BufferAccess> touches, FunctionRef<void(void*)> work) {
+CUBE_DETAIL_SEAM void seam::call_native(StreamCore& stream, Span<BufferAccess> accesses,
+                                        FunctionRef<void(void*)> work) {
   DeviceCore& device = stream.device;
-  for (std::size_t i = 0; i < touches.size(); ++i) {
-    const Allocation* const allocation = touches[i].extent.allocation;
+  for (std::size_t i = 0; i < accesses.size(); ++i) {
+    const Allocation* const allocation = accesses[i].extent.allocation;
     if (allocation == nullptr || &allocation->device == &device) continue;
     fail<LaunchError>({"buffer ", i + 1, " of call_native is on the device ", allocation->device.name,
                        ", but the stream is on ", device.name, ". Copy it to a buffer there first"});
   }
-  if (Recorder* const recorder = recorder_of(stream)) return recorder->call_native(touches, work);
+  if (Recorder* const recorder = recorder_of(stream)) return recorder->call_native(accesses, work);
 
   limit_work_log(device);
   bool has_waited = false;
   {
     const DeviceCore::Lock lock(device);
     device.refuse_while_recording("call native code");
-    device.lend(stream, Lending::in_calls);
-    stream.refuse_capture();
-    has_waited = stream.follow_all(touches);
-    for (const BufferAccess& touch : touches) {
-      if (touch.writes && touch.extent.bytes != 0) device.backend.expose(touch.extent.address, touch.extent.bytes);
+    device.streams.expose(stream, Exposure::during_calls);
+    stream.refuse_if_captured();
+    has_waited = stream.wait_for_all_conflicts(accesses);
+    for (const auto& [extent, writes] : accesses) {
+      if (writes && extent.bytes != 0) device.backend.expose(extent.address, extent.bytes);
     }
   }
-  // Also if it throws, since it may have queued a part of its work.
-  const auto note = [&](bool has_succeeded) {
+  const auto note_work = [&](bool has_succeeded) {
     const DeviceCore::Lock lock(device);
-    // Other streams may have used the memory meanwhile, and these uses are about to stand for theirs.
-    has_waited |= stream.follow_all(touches);
-    device.advance(stream);
-    device.failures.note_native(stream, touches);
-    stream.note_all(touches, has_succeeded && has_waited);
+    // Other streams may have used the memory meanwhile, and these accesses are about to replace their uses.
+    has_waited |= stream.wait_for_all_conflicts(accesses);
+    device.streams.add_work(stream);
+    device.failures.note_native(stream, accesses);
+    stream.note_accesses(accesses, has_succeeded && has_waited);
   };
   try {
     device.backend.run_foreign([&] { work(stream.handle); });
   } catch (...) {
-    note(false);
+    note_work(false);  // It may have queued part of its work.
     throw;
   }
-  note(true);
+  note_work(true);
 }
 
-CUBE_DETAIL_SEAM void seam::end_loan(const StreamHandle& consumer, const Extent& extent) noexcept {
+CUBE_DETAIL_SEAM void seam::end_export(const StreamHandle& consumer, const Extent& extent) noexcept {
   DeviceCore& device = consumer->device;
   if (extent.bytes == 0 || device.mutex.is_abandoned()) return;
   const DeviceCore::Lock lock(device);
-  device.returned_loans.push_back({consumer, extent.allocation->shared_from_this(), extent});
-  device.backend.quietly([&] { device.end_loans(); });
+  device.ended_exports.push_back({consumer, extent.allocation->shared_from_this(), extent});
+  device.backend.quietly([&] { device.order_ended_exports(); });
 }
 
 }  // namespace cube::detail

@@ -1,9 +1,10 @@
-// Finds the allocations that overlap, as a wrap can with any other, and gives them one list of uses.
+// Groups overlapping allocations into regions, so that they share one list of uses. Only wrapped memory can overlap.
 #pragma once
 
 #include <algorithm>
 #include <cube/runtime/streams/ordering.hpp>
 #include <cube/support/function_ref.hpp>
+#include <iterator>
 #include <map>
 #include <vector>
 
@@ -12,7 +13,7 @@ namespace cube::detail {
 /// All of this is under the device's lock.
 class Regions {
  public:
-  /// For an allocation that has got its memory. `on_new` is given each range that was in no region.
+  /// Adds an allocation that has got its memory. Calls `on_new` with each part of it that was in no region.
   void add(Allocation& allocation, FunctionRef<void(u64, u64)> on_new) {
     const u64 begin = allocation.address, end = begin + allocation.bytes;
     auto first = by_end_.upper_bound(begin), after = first, largest = first;
@@ -23,25 +24,26 @@ class Regions {
       covered = after->first;
     }
     if (covered < end) on_new(covered, end);
-    if (first == after) return enrol(by_end_.try_emplace(after, end, begin, end)->second, allocation);
+    if (first == after) return join(by_end_.try_emplace(after, end, begin, end)->second, allocation);
 
     Region& kept = largest->second;
     kept.begin = std::min(begin, first->second.begin);
     kept.end = std::max(end, covered);
-    while (first != after) first = first == largest ? std::next(first) : absorb(kept, first);
+    while (first != after) first = first == largest ? std::next(first) : merge_into(kept, first);
     auto node = by_end_.extract(largest);
     node.key() = kept.end;
     by_end_.insert(std::move(node));
-    enrol(kept, allocation);
+    join(kept, allocation);
   }
 
-  /// `on_gone` is given the range of a region that it was the last of.
+  /// If the allocation was the last of its region, calls `on_gone` with that region's range.
   void remove(Allocation& allocation, FunctionRef<void(u64, u64)> on_gone) {
     Region& region = *allocation.region;
-    (region.members[allocation.place] = region.members.back())->place = allocation.place;
+    region.members.back()->index_in_region = allocation.index_in_region;
+    region.members[allocation.index_in_region] = region.members.back();
     region.members.pop_back();
     if (!region.members.empty()) return;
-    if (allocation.is_foreign) remember(region);
+    if (allocation.is_foreign) keep_unfinished_uses(region);
     on_gone(region.begin, region.end);
     by_end_.erase(u64{region.end});
   }
@@ -49,41 +51,41 @@ class Regions {
  private:
   using Map = std::map<u64, Region>;
 
-  void enrol(Region& region, Allocation& allocation) {
-    move_in(region, allocation);
+  void join(Region& region, Allocation& allocation) {
+    add_member(region, allocation);
     if (!allocation.is_foreign) return;
-    for (const Use& use : departed_) {
+    for (const MemoryUse& use : orphaned_uses_) {
       if (use.serial <= use.stream->finished || use.end <= region.begin || region.end <= use.begin) continue;
       add_use(region.uses,
               {use.stream, use.serial, std::max(use.begin, region.begin), std::min(use.end, region.end), use.writes});
     }
-    // The region speaks for these from now on.
-    std::erase_if(departed_, [&](const Use& use) {
+    // The region has taken over those that lie within it.
+    std::erase_if(orphaned_uses_, [&](const MemoryUse& use) {
       return use.serial <= use.stream->finished || (region.begin <= use.begin && use.end <= region.end);
     });
   }
 
-  static void move_in(Region& region, Allocation& allocation) {
+  static void add_member(Region& region, Allocation& allocation) {
     allocation.region = &region;
-    allocation.place = region.members.size();
+    allocation.index_in_region = region.members.size();
     region.members.push_back(&allocation);
   }
 
-  Map::iterator absorb(Region& kept, Map::iterator other) {
-    for (Allocation* const member : other->second.members) move_in(kept, *member);
-    for (const Use& use : other->second.uses) add_use(kept.uses, use);
+  Map::iterator merge_into(Region& kept, Map::iterator other) {
+    for (Allocation* const member : other->second.members) add_member(kept, *member);
+    for (const MemoryUse& use : other->second.uses) add_use(kept.uses, use);
     return by_end_.erase(other);
   }
 
-  /// The memory may be wrapped again while this work is still queued.
-  void remember(const Region& region) {
-    for (const Use& use : region.uses) {
-      if (use.serial > use.stream->finished) add_use(departed_, use);
+  /// The same memory may be wrapped again while its work is still queued.
+  void keep_unfinished_uses(const Region& region) {
+    for (const MemoryUse& use : region.uses) {
+      if (use.serial > use.stream->finished) add_use(orphaned_uses_, use);
     }
   }
 
-  Map by_end_;                 // They are disjoint.
-  std::vector<Use> departed_;  // of wraps that are gone
+  Map by_end_;                            // Regions are disjoint.
+  std::vector<MemoryUse> orphaned_uses_;  // of wrapped memory that has no region any more
 };
 
 }  // namespace cube::detail

@@ -1,6 +1,7 @@
-// A Buffer and a TensorView with the element type erased: shared device memory, and a way to walk it.
+// Storage and View: what a Buffer and a TensorView hold, with the element type erased.
 #pragma once
 
+#include <algorithm>
 #include <cube/core/error.hpp>
 #include <cube/core/launch.hpp>
 #include <cube/runtime/seam.hpp>
@@ -10,18 +11,20 @@
 
 namespace cube::detail {
 
+/// Consecutive elements of an allocation, whose ownership it shares.
 class Storage {
  public:
-  explicit Storage(u64 bytes_each) : bytes_each_(bytes_each) {}
-  Storage(StreamCore& stream, u64 count, u64 bytes_each, NewMemory kind) : count_(count), bytes_each_(bytes_each) {
-    allocation_ = seam::allocate(stream, count, bytes_each, kind, extent_);
+  explicit Storage(u64 element_bytes) : element_bytes_(element_bytes) {}
+  Storage(StreamCore& stream, u64 count, u64 element_bytes, NewMemory kind)
+      : count_(count), element_bytes_(element_bytes) {
+    allocation_ = seam::allocate(stream, count, element_bytes, kind, extent_);
   }
-  Storage(StreamCore& stream, const void* foreign, u64 count, u64 bytes_each, u64 alignment,
+  Storage(StreamCore& stream, const void* foreign, u64 count, u64 element_bytes, u64 alignment,
           std::shared_ptr<const void> owner)
-      : count_(count), bytes_each_(bytes_each) {
-    allocation_ = seam::wrap_memory(stream, foreign, count, bytes_each, alignment, std::move(owner), extent_);
+      : count_(count), element_bytes_(element_bytes) {
+    allocation_ = seam::wrap_memory(stream, foreign, count, element_bytes, alignment, std::move(owner), extent_);
   }
-  // There is no move, so a handle that was moved from is still whole.
+  // There is no move, so a handle that was moved from is still valid.
   Storage(const Storage&) = default;
   Storage& operator=(const Storage&) = default;
   ~Storage() = default;
@@ -29,19 +32,19 @@ class Storage {
   const u64& count() const { return count_; }
   const Extent& extent() const { return extent_; }
 
-  Storage part(u64 begin, u64 end) const {
+  Storage slice(u64 begin, u64 end) const {
     if (begin > end || end > count_) {
       fail<BoundsError>({"the slice from ", begin, " to ", end, " does not lie within a buffer of ", count_,
                          " elements. It needs begin <= end <= size()"});
     }
     Storage other = *this;
     other.count_ = end - begin;
-    other.extent_.address += begin * bytes_each_;
-    other.extent_.bytes = other.count_ * bytes_each_;
+    other.extent_.address += begin * element_bytes_;
+    other.extent_.bytes = other.count_ * element_bytes_;
     return other;
   }
 
-  /// As many elements of the same size, at an address within `other`.
+  /// Storage of the same size as this, at an address within `other`.
   Storage placed_in(const Storage& other, u64 address) const {
     Storage placed = *this;
     placed.allocation_ = other.allocation_;
@@ -71,16 +74,16 @@ class Storage {
   }
 
   void read(void* to, Span<u64> shape, Span<u64> strides) const {
-    if (allocation_ != nullptr) seam::read(to, extent_, bytes_each_, shape, strides);
+    if (allocation_ != nullptr) seam::read(to, extent_, element_bytes_, shape, strides);
   }
 
  private:
   std::shared_ptr<Allocation> allocation_;
   Extent extent_;
-  u64 count_ = 0, bytes_each_;
+  u64 count_ = 0, element_bytes_;
 };
 
-/// `storage` runs exactly from the view's first element to its last.
+/// A shape and strides over memory. `storage` runs exactly from the view's first element to its last.
 struct View {
   Storage storage;
   std::vector<u64> shape, strides;
@@ -107,7 +110,7 @@ struct View {
                          " does not lie within a buffer of ", within.count(),
                          " elements. Strides count elements, not bytes"});
     }
-    return {within.part(first, first + span), std::move(shape), std::move(strides)};
+    return {within.slice(first, first + span), std::move(shape), std::move(strides)};
   }
 
   static View row_major(const Storage& whole, std::vector<u64> shape) {
@@ -128,31 +131,33 @@ struct View {
   }
 
   View permuted(Span<u64> order) const {
-    View other{storage, {}, {}};
-    std::vector<u8> taken(shape.size());
-    for (const u64 axis : order) {
-      if (order.size() != shape.size() || axis >= shape.size() || std::exchange(taken[axis], 1) != 0) break;
-      other.shape.push_back(shape[axis]);
-      other.strides.push_back(strides[axis]);
-    }
-    if (other.shape.size() != shape.size() || order.size() != shape.size()) {
+    const auto is_named_once = [&](u64 axis) {
+      return axis < shape.size() && std::count(order.begin(), order.end(), axis) == 1;
+    };
+    if (order.size() != shape.size() || !std::all_of(order.begin(), order.end(), is_named_once)) {
       fail<Error>({list_text(order), " is not an order of the axes of the shape ", list_text(shape),
                    ". Name each once, counting from 0"});
+    }
+    View other{storage, {}, {}};
+    for (const u64 axis : order) {
+      other.shape.push_back(shape[axis]);
+      other.strides.push_back(strides[axis]);
     }
     return other;
   }
 
   View transposed() const {
-    if (shape.size() < 2)
+    if (shape.size() < 2) {
       fail<Error>(
           {"transpose swaps the last two axes, and the shape is ", list_text(shape), ". View it with two axes first"});
+    }
     View other = *this;
     std::swap(other.shape.end()[-1], other.shape.end()[-2]);
     std::swap(other.strides.end()[-1], other.strides.end()[-2]);
     return other;
   }
 
-  View part(u64 axis, u64 begin, u64 end) const {
+  View slice(u64 axis, u64 begin, u64 end) const {
     if (begin > end || end > shape[checked_axis(axis)]) {
       fail<BoundsError>({"the slice from ", begin, " to ", end, " does not lie within axis ", axis, " of the shape ",
                          list_text(shape), ". It needs begin <= end <= shape(axis)"});

@@ -1,4 +1,4 @@
-// Reaches the members of a plain struct that has not been adapted.
+// Reflection for plain aggregates, as in Boost.PFR: counts their members, and visits them with a structured binding.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +10,7 @@ namespace cube::detail {
 
 inline constexpr std::size_t max_aggregate_members = 16;
 
-/// Counts members by trying initializers. Each of those stands for a member, or for one element of a C array.
+/// Counts members by trying initializers. Each initializer stands for a member, or for one element of a C array.
 template <class S>
 class MemberCounter {
  public:
@@ -54,7 +54,7 @@ class MemberCounter {
     }
   }
 
-  /// Braces take a whole array, so the fewer initializers fit behind them, the more elements it has.
+  /// Empty braces initialize a whole member, so the number of initializers that fit after them gives an array's size.
   template <std::size_t first, std::size_t total, std::size_t members, std::size_t width = 1>
   static constexpr std::size_t count_from() {
     constexpr auto before = std::make_index_sequence<first>();

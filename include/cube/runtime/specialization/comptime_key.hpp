@@ -1,4 +1,4 @@
-// Remembers a Comptime value by its contents, and tells whether another has the same, without allocating.
+// Serializes a Comptime value into a key, and compares another value with that key without allocating.
 #pragma once
 
 #include <array>
@@ -27,13 +27,14 @@ inline constexpr bool may_hold_address = alignof(T) >= alignof(void*) && !std::i
 struct ComptimeKey {
   std::string bytes;  ///< of all other parts
   u32 opaque_parts = 0;
-  std::vector<std::shared_ptr<const void>> copies;  ///< of those, if they were asked for and have `==`
+  std::vector<std::shared_ptr<const void>> copies;  ///< of the opaque parts that have `==`, if `with_opaque`
 };
 
-/// Is shown the parts of a value, and either writes them to a key or compares them with one.
+/// Visits the parts of a value, and either writes them to a key or compares them with one.
 class KeyVisitor {
  public:
-  /// Opaque parts count only `with_opaque`. Their copies may dangle, unless the kernel's author has promised otherwise.
+  /// Opaque parts are included only `with_opaque`. That needs `trace_once`, since without that promise what their
+  /// copies point to may change or dangle.
   static KeyVisitor writing(ComptimeKey& key, bool with_opaque, std::vector<u64>* floats = nullptr) {
     return {&key, key, with_opaque, floats};
   }
@@ -45,7 +46,10 @@ class KeyVisitor {
 
   void add_bytes(const void* first, std::size_t count) {
     if (count == 0) return;
-    if (written_ != nullptr) return void(written_->bytes.append(static_cast<const char*>(first), count));
+    if (written_ != nullptr) {
+      written_->bytes.append(static_cast<const char*>(first), count);
+      return;
+    }
     is_same_ = is_same_ && next_byte_ + count <= key_.bytes.size() &&
                std::memcmp(first, key_.bytes.data() + next_byte_, count) == 0;
     next_byte_ += count;
@@ -56,16 +60,22 @@ class KeyVisitor {
     if (written_ != nullptr) ++written_->opaque_parts;
     if constexpr (std::equality_comparable<T> && std::copy_constructible<T>) {
       if (!with_opaque_) return;
-      if (written_ != nullptr) return void(written_->copies.push_back(std::make_shared<T>(part)));
+      if (written_ != nullptr) return written_->copies.push_back(std::make_shared<T>(part));
       is_same_ = is_same_ && part == *static_cast<const T*>(key_.copies[next_copy_++].get());
     }
   }
 
-  /// The bits of the host floats that the opaque parts before this record. Those must settle how many there are. If the
-  /// visitor was given a list for floats, they go there, and are no part of the key.
+  /// Adds the bits of the host floats that a DeviceFunction records. The opaque parts before them must determine their
+  /// number. If the visitor was given a list for floats, they go there instead of into the key.
   void add_floats(Span<u64> bits) {
     if (!with_opaque_) return;
     floats_ != nullptr ? append_range(*floats_, bits) : add_bytes(bits.begin(), bits.size() * sizeof(u64));
+  }
+
+  /// For a type that chooses its own parts, and has this class as a friend.
+  template <class T>
+  auto add_custom(const T& value) -> decltype(value.detail_visit(*this)) {
+    value.detail_visit(*this);
   }
 
  private:
@@ -96,25 +106,26 @@ template <template <class...> class Container, class... A>
 requires(std::same_as<A, typename Container<A...>::allocator_type> || ...) &&
     std::ranges::sized_range<const Container<A...>> inline constexpr bool is_standard_range<Container<A...>> = true;
 
-/// Whether it has no padding, and leads to nothing that can change.
+/// A type without padding, that points to nothing that can change.
 template <class T>
-concept IsItsBytes = (std::is_pointer_v<T> ? std::is_function_v<std::remove_pointer_t<T>> : std::is_scalar_v<T>) ||
-                     (std::has_unique_object_representations_v<T> && !may_hold_address<T>);
+concept BitwiseComparable = (std::is_pointer_v<T> ? std::is_function_v<std::remove_pointer_t<T>>
+                                                  : std::is_scalar_v<T>) ||
+                            (std::has_unique_object_representations_v<T> && !may_hold_address<T>);
 
-/// Numbers go by their bits, so 0.0 is not -0.0 and a NaN is itself. Lengths come before items, so no key is the start
-/// of another.
+/// Numbers are compared by their bits, so 0.0 differs from -0.0 and a NaN equals itself. Lengths come before items, so
+/// no key is a prefix of another.
 template <class T>
 void visit_contents(KeyVisitor& visitor, const T& value) {
   const auto visit_each = [&](const auto&... parts) { (detail::visit_contents(visitor, parts), ...); };
   if constexpr (std::is_empty_v<T> || std::is_null_pointer_v<T>) {
     return;
-  } else if constexpr (requires { value.detail_visit(visitor); }) {
-    value.detail_visit(visitor);
+  } else if constexpr (requires { visitor.add_custom(value); }) {
+    visitor.add_custom(value);
   } else if constexpr (std::same_as<T, long double>) {
     visitor.add_bytes(&value, std::numeric_limits<T>::digits == 64 ? 10 : sizeof value);  // The x87's has padding.
   } else if constexpr (OneOf<T, const char*, char*>) {
     visit_each(value != nullptr, std::string_view(value != nullptr ? value : ""));
-  } else if constexpr (IsItsBytes<T>) {
+  } else if constexpr (BitwiseComparable<T>) {
     visitor.add_bytes(std::addressof(value), sizeof value);  // NOLINT(bugprone-sizeof-expression)
   } else if constexpr (is_standard_range<T>) {
     visit_each(std::ranges::size(value));

@@ -1,39 +1,32 @@
-// Tells whether two traces have recorded the same code, without finishing or compiling either.
+// Serializes an unfinished trace, so that two can be compared without finishing or compiling either.
 #pragma once
 
 #include <bit>
 #include <cstring>
 #include <cube/ir/function.hpp>
+#include <cube/runtime/seam.hpp>
 #include <string>
-#include <vector>
+#include <utility>
 
 namespace cube::detail {
 
-struct Fingerprint {
-  std::string code;         ///< all that was recorded, with its lines, except for the values of `floats`
-  std::vector<u64> floats;  ///< the bits of the host's floats, in the order in which they were used
-  bool has_checks = false;  ///< whether a kernel's Bounds would matter to it
-
-  bool operator==(const Fingerprint&) const = default;
-};
-
-/// Of a trace that has not been finished.
 inline Fingerprint fingerprint_of(const ir::Function& function) {
-  Fingerprint print;
+  Fingerprint result;
   std::size_t size = 0;
   // Appending each word to the string would take as long as tracing.
-  const auto room_for = [&](std::size_t bytes) {
-    if (size + bytes > print.code.size()) print.code.resize(2 * size + bytes + std::size_t{64} * function.node_count());
-    return print.code.data() + std::exchange(size, size + bytes);
+  const auto extend = [&](std::size_t bytes) {
+    if (size + bytes > result.code.size())
+      result.code.resize(2 * size + bytes + std::size_t{64} * function.node_count());
+    return result.code.data() + std::exchange(size, size + bytes);
   };
   const auto add = [&](auto... words) {
     const u32 all[] = {static_cast<u32>(words)...};
-    std::memcpy(room_for(sizeof all), all, sizeof all);
+    std::memcpy(extend(sizeof all), all, sizeof all);
   };
   const auto add_list = [&](const auto& items) {
     add(items.size());
     const std::size_t bytes = items.size() * sizeof(items[0]);
-    if (bytes != 0) std::memcpy(room_for(bytes), &*items.begin(), bytes);
+    if (bytes != 0) std::memcpy(extend(bytes), &*items.begin(), bytes);
   };
 
   const ir::Signature& signature = function.signature;
@@ -43,7 +36,7 @@ inline Fingerprint fingerprint_of(const ir::Function& function) {
     ir::Attributes attributes = node.attributes;
     if (is_host_float(node)) {
       const auto constant = node.get<ir::ConstantAttributes>();
-      if (constant.host_float_index == print.floats.size()) print.floats.push_back(constant.bits);
+      if (constant.host_float_index == result.floats.size()) result.floats.push_back(constant.bits);
       attributes.set(&ir::ConstantAttributes::bits, 0);
     }
     const ir::AttributeWords& words = attributes.words();
@@ -51,7 +44,7 @@ inline Fingerprint fingerprint_of(const ir::Function& function) {
     add(static_cast<u32>(node.op) | node.results.count << 8, words[0], words[1], words[2], words[3], node.location.line,
         file, file >> 32);
     add_list(node.operands);
-    print.has_checks |= is_guard(node.op);
+    result.has_checks |= is_guard(node.op);
   }
   for (ir::RegionId id = 0; id < function.region_count(); ++id) {
     const ir::Region& region = function.region(id);
@@ -62,8 +55,8 @@ inline Fingerprint fingerprint_of(const ir::Function& function) {
   for (u32 id = 0; id < function.value_count(); ++id) add(std::bit_cast<u32>(function.type({id})));
   for (const ir::TileSource& source : signature.tile_sources) add(source.parameter, source.rows, source.swizzle);
   for (const std::string& text : function.texts) add_list(text);
-  print.code.resize(size);
-  return print;
+  result.code.resize(size);
+  return result;
 }
 
 }  // namespace cube::detail

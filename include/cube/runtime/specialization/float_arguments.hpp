@@ -7,7 +7,7 @@
 #include <cube/core/number.hpp>
 #include <cube/ir/rewriter.hpp>
 #include <cube/runtime/launch/argument.hpp>
-#include <cube/runtime/specialization/fingerprint.hpp>
+#include <cube/runtime/seam.hpp>
 #include <vector>
 
 namespace cube::detail {
@@ -19,7 +19,7 @@ class RoundingHazards {
 
   explicit RoundingHazards(const ir::Function& raw) : has_fast_math_(raw.signature.options.fast_math) {
     std::vector<Facts> facts(raw.value_count());
-    for (const ir::Node& node : raw.nodes()) follow(raw, node, facts);
+    for (const ir::Node& node : raw.nodes()) propagate(raw, node, facts);
     has_fusing_choice_ &= raw.signature.options.fuse;
     for (ir::NodeId id = raw.node_count(); id-- > 0;) {
       const ir::Node& node = raw.node(id);
@@ -33,7 +33,7 @@ class RoundingHazards {
     }
   }
 
-  /// Whether a compiler would do arithmetic on this float and other constants by itself.
+  /// Whether a compiler would constant-fold an expression that has this float.
   bool is_folded(u32 index) const { return index < is_folded_.size() && is_folded_[index] != 0; }
 
   /// Whether a compiler would replace an op with this operand: `x * 1` by `x`, which another sum may then fuse with,
@@ -48,11 +48,11 @@ class RoundingHazards {
  private:
   struct Facts {
     bool is_constant = false, is_folded = false;
-    u32 products = 0, sums = 0;  ///< in the expression that gives it, each up to 2
-    ir::Value stored;            ///< for a slot, the latest; for a load from one, what that was
+    u32 products = 0, sums = 0;  ///< how many its expression has, counted up to 2
+    ir::Value stored;            ///< for a variable, the value last stored; for a load from one, the value loaded
   };
 
-  void follow(const ir::Function& raw, const ir::Node& node, std::vector<Facts>& facts) {
+  void propagate(const ir::Function& raw, const ir::Node& node, std::vector<Facts>& facts) {
     using ir::Op;
     const bool is_of_slot = !node.operands.empty() && raw.type(node.operands[0]).space == ir::Space::slot;
     if (node.op == Op::store && is_of_slot) facts[node.operands[0].id].stored = node.operands[1];
@@ -64,21 +64,23 @@ class RoundingHazards {
       own.stored = stored;
       return;
     }
-    const bool moves = node.op == Op::neg || node.op == Op::constant || moves_lanes(node.op);
-    if (!moves && !info(node.op).is_lane_wise()) return;
-    const bool is_real = is_float(raw.type(node.result()).scalar);
-    const bool is_product = is_real && (node.op == Op::mul || node.op == Op::div);
-    const bool is_sum = is_real && (node.op == Op::add || node.op == Op::sub);
-    own.is_constant = true, own.products = is_product, own.sums = is_sum;
+    const bool only_moves = node.op == Op::neg || node.op == Op::constant || moves_lanes(node.op);
+    if (!only_moves && !info(node.op).is_lane_wise()) return;
+    const bool has_float_type = is_float(raw.type(node.result()).scalar);
+    const bool is_product = has_float_type && (node.op == Op::mul || node.op == Op::div);
+    const bool is_sum = has_float_type && (node.op == Op::add || node.op == Op::sub);
+    own.is_constant = true;
+    own.products = is_product;
+    own.sums = is_sum;
     for (const ir::Value operand : node.operands) {
       own.is_constant &= facts[operand.id].is_constant;
-      if (!moves && !is_product && !is_sum) continue;
+      if (!only_moves && !is_product && !is_sum) continue;
       own.products = std::min(own.products + facts[operand.id].products, 2U);
       own.sums = std::min(own.sums + facts[operand.id].sums, 2U);
     }
-    own.is_folded = own.is_constant && is_real && !moves && node.op != Op::cast && node.op != Op::select;
+    own.is_folded = own.is_constant && has_float_type && !only_moves && node.op != Op::cast && node.op != Op::select;
     has_fusing_choice_ |= is_sum && own.products != 0 && own.products + own.sums > 2;
-    has_division_ |= is_real && node.op == Op::div;
+    has_division_ |= has_float_type && node.op == Op::div;
     has_power_ |= node.op == Op::pow;
   }
 
@@ -86,16 +88,16 @@ class RoundingHazards {
   bool has_fusing_choice_ = false, has_division_ = false, has_power_ = false, has_fast_math_ = false;
 };
 
-/// Which of a trace's host floats are arguments. Those follow the launch's own.
+/// Says which of a trace's host floats are passed as arguments. Those come after the launch's own arguments.
 class FloatArguments {
  public:
-  /// None.
+  /// All floats stay constants.
   FloatArguments() = default;
 
-  /// Those in which the trace differs from `earlier` ones of the same code. Floats that have always been equal, as in
-  /// an unrolled loop, share an argument.
-  FloatArguments(const ir::Function& raw, const Fingerprint& print, Span<const Fingerprint*> earlier)
-      : hazards_(raw), argument_of_(print.floats.size(), ir::no_id) {
+  /// Picks the floats in which the trace differs from `earlier` ones of the same code. Floats that have always been
+  /// equal, as in an unrolled loop, share an argument.
+  FloatArguments(const ir::Function& raw, const std::vector<u64>& floats, Span<const Fingerprint*> earlier)
+      : hazards_(raw), argument_of_(floats.size(), ir::no_id) {
     ir::HashTable known;
     std::vector<u64> histories;
     for (const ir::Node& node : raw.nodes()) {
@@ -106,12 +108,12 @@ class FloatArguments {
       bool varies = false;
       for (const Fingerprint* const other : earlier) {
         history = ir::mix(history, other->floats[index]);
-        varies |= other->floats[index] != print.floats[index];
+        varies |= other->floats[index] != floats[index];
       }
-      if (!varies || hazards_.is_folded(index) || hazards_.is_simplified(source.in(print))) continue;
-      u32& argument = known.find(ir::mix(history, print.floats[index]), [&](u32 other) {
+      if (!varies || hazards_.is_folded(index) || hazards_.is_simplified(source.in(floats))) continue;
+      u32& argument = known.find(ir::mix(history, floats[index]), [&](u32 other) {
         return histories[other] == history && sources_[other].type == source.type &&
-               print.floats[sources_[other].index] == print.floats[index];
+               floats[sources_[other].index] == floats[index];
       });
       if (argument == ir::no_id) {
         argument = static_cast<u32>(sources_.size());
@@ -122,29 +124,26 @@ class FloatArguments {
     }
   }
 
-  /// Whether a program that was made from `original` computes `wanted`, which has the same code.
-  bool suit(const Fingerprint& original, const Fingerprint& wanted) const {
-    if (sources_.empty()) return original.floats == wanted.floats;
+  /// Whether the program that was compiled with the `original` floats can also run the same code with those `wanted`.
+  bool can_serve(const std::vector<u64>& original, const std::vector<u64>& wanted) const {
+    if (sources_.empty()) return original == wanted;
     for (std::size_t k = 0; k < argument_of_.size(); ++k) {
       const u32 argument = argument_of_[k];
-      if (wanted.floats[k] != (argument == ir::no_id ? original.floats[k] : wanted.floats[sources_[argument].index]))
-        return false;
+      if (wanted[k] != (argument == ir::no_id ? original[k] : wanted[sources_[argument].index])) return false;
     }
-    for (const Source& source : sources_) {
-      if (hazards_.is_simplified(source.in(wanted))) return false;
-    }
-    return true;
+    return std::none_of(sources_.begin(), sources_.end(),
+                        [&](const Source& source) { return hazards_.is_simplified(source.in(wanted)); });
   }
 
-  std::vector<Argument> arguments_for(const Fingerprint& print) const {
+  std::vector<Argument> arguments_for(const std::vector<u64>& floats) const {
     std::vector<Argument> arguments;
     arguments.reserve(sources_.size());
     for (const Source& source : sources_)
-      arguments.push_back({.parameter = source.parameter(), .form = {source.type}, .number = source.in(print)});
+      arguments.push_back({.parameter = source.parameter(), .form = {source.type}, .number = source.in(floats)});
     return arguments;
   }
 
-  /// Gives the trace further parameters, and reads those in the place of its constants.
+  /// Adds the parameters to the trace, and makes it read them instead of the constants.
   ir::Function apply(const ir::Function& raw) const { return Replacer(raw, *this).run(); }
 
   bool empty() const { return sources_.empty(); }
@@ -155,7 +154,7 @@ class FloatArguments {
     u32 index;
     Scalar type;
 
-    Number in(const Fingerprint& print) const { return Number::from_bits(type, print.floats[index]); }
+    Number in(const std::vector<u64>& floats) const { return Number::from_bits(type, floats[index]); }
     ir::Parameter parameter() const { return {ir::ParameterKind::scalar, ir::Type::of(type)}; }
   };
 

@@ -1,7 +1,7 @@
 // Finds a host variable that the body of a device branch or loop changes, and that the kernel's code then depends on.
 //
-// A body is traced once, however often the device runs it. That is right only if it makes no difference to the rest of
-// the code. So the lambda is traced again with bodies skipped, and with those of loops run twice.
+// A body is traced once, however often the device runs it. That is correct only if tracing it does not change the rest
+// of the code. So the lambda is traced again in *trials*, which skip some bodies or run those of loops twice.
 #pragma once
 
 #include <cube/runtime/specialization/trace_comparison.hpp>
@@ -12,7 +12,7 @@
 
 namespace cube::detail {
 
-/// Runs `lambda` into `function`. `bodies` may be null.
+/// Traces `lambda` into `function`. `bodies` may be null.
 inline void record_into(ir::Function& function, BodyLog* bodies, FunctionRef<void()> lambda) {
   Trace trace(function, bodies);
   lambda();
@@ -24,35 +24,36 @@ class HostVariableCheck {
   HostVariableCheck(const ir::Signature& signature, FunctionRef<void()> lambda)
       : signature_(signature), lambda_(lambda) {}
 
-  /// Comes before the first real trace of a lambda that captures, since a variable outside it stays set after that. It
-  /// lets branches in from the outermost and from the last, to see the code after a branch before that first runs. It
-  /// runs the bodies of loops: a lambda that wrongly collects values there should get to hear so from the real trace.
-  void look_ahead() {
+  /// Called before the first real trace of a lambda that captures, since a variable outside it stays set after that.
+  /// These trials enable branches gradually, from the outermost and from the last, so that they see the code after a
+  /// branch before its body has ever run. They do not skip the bodies of loops, so that a lambda that wrongly collects
+  /// values there gets its error from the real trace.
+  void run_early_trials() {
     // The trials are kept, and a runaway recursion would lead to thousands of long ones.
     constexpr u64 max_nodes = 500'000;
     u64 nodes = 0;
-    const auto goes_on_after = [&](const BodyPlan& plan) {
-      earlier_.push_back(trial(plan));
-      nodes += earlier_.back().trace.function.node_count();
-      return earlier_.back().trace.bodies.altered != 0 && nodes < max_nodes;
+    const auto try_plan = [&](const BodyPlan& plan) {
+      early_trials_.push_back(trial(plan));
+      nodes += early_trials_.back().trace.function.node_count();
+      return early_trials_.back().trace.bodies.altered != 0 && nodes < max_nodes;
     };
-    for (u32 depth = 0; nodes < max_nodes && goes_on_after({.branch_depth = depth}); ++depth) {
-      const u32 count = earlier_.back().trace.bodies.counts[depth];
+    for (u32 depth = 0; nodes < max_nodes && try_plan({.branch_depth = depth}); ++depth) {
+      const u32 count = early_trials_.back().trace.bodies.counts[depth];
       u32 last = 1;
-      while (last < count && goes_on_after({.branch_depth = depth, .branch_count = count - last})) last *= 2;
+      while (last < count && try_plan({.branch_depth = depth, .branch_count = count - last})) last *= 2;
     }
   }
 
-  /// The last time that this runs the lambda is a usual one, so that what it leaves on the host is too.
-  void run(const RawTrace& usual) const {
+  /// The last trial alters nothing, so that it leaves the host's variables as an ordinary trace does.
+  void run(const RawTrace& real) const {
     std::optional<BodyPlan> failed;
-    for (const BodyPlan& plan : plans_for(usual.bodies)) {
-      if (!failed && compare(usual, trial(plan)).differs) failed = plan;
+    for (const BodyPlan& plan : plans_for(real.bodies)) {
+      if (!failed && compare(real, trial(plan)).differs) failed = plan;
     }
-    if (const Finding again = compare(usual, trial({})); again.differs) refuse_unrepeatable(again.at);
-    if (failed) blame(usual, *failed);
-    for (const Trial& earlier : earlier_) {
-      const Finding found = compare(usual, earlier);
+    if (const Difference again = compare(real, trial({})); again.differs) refuse_unrepeatable(again.at);
+    if (failed) blame(real, *failed);
+    for (const Trial& earlier : early_trials_) {
+      const Difference found = compare(real, earlier);
       if (!found.differs) continue;
       if (earlier.trace.bodies.altered == 0) refuse_unrepeatable(found.at);
       refuse(found.at, "an earlier device branch");
@@ -64,7 +65,7 @@ class HostVariableCheck {
     RawTrace trace;
     bool has_host_error = false;
   };
-  struct Finding {
+  struct Difference {
     bool differs = false;
     SourceLocation at;
   };
@@ -75,40 +76,44 @@ class HostVariableCheck {
     for (u32 depth = 0; depth < bodies.counts.size(); ++depth) {
       plans.push_back({depth});
       for (u32 mask = 1; mask < bodies.counts[depth]; mask *= 2)
-        detail::append_range(plans, {{depth, mask, 0}, {depth, mask, mask}});
+        append_range(plans, {{depth, mask, 0}, {depth, mask, mask}});
     }
     if (bodies.has_loops) plans.push_back({.repeats_loops = true});
     return plans;
   }
 
-  /// cube's own errors prove nothing here: the body that was skipped may have emitted an InlineAsm from outside it.
+  /// cube's own errors prove nothing here: a skipped body may have been the one to emit an InlineAsm result outside it.
   Trial trial(const BodyPlan& plan) const {
-    Trial made{{ir::Function(signature_), BodyLog(plan)}};
+    Trial result{{ir::Function(signature_), BodyLog(plan)}};
     try {
-      record_into(made.trace.function, &made.trace.bodies, lambda_);
+      record_into(result.trace.function, &result.trace.bodies, lambda_);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     } catch (const std::exception&) {
-      made.has_host_error = true;
+      result.has_host_error = true;
     }
-    return made;
+    return result;
   }
 
-  Finding compare(const RawTrace& usual, const Trial& other) const {
-    const TraceComparison comparison(usual, other.trace);
+  Difference compare(const RawTrace& real, const Trial& other) const {
+    const TraceComparison comparison(real, other.trace);
     return {comparison.differs || other.has_host_error, comparison.at.line != 0 ? comparison.at : signature_.location};
   }
 
   /// Bisects for the first of the plan's bodies that makes a difference.
-  [[noreturn]] void blame(const RawTrace& usual, BodyPlan plan) const {
+  [[noreturn]] void blame(const RawTrace& real, BodyPlan plan) const {
     u32 harmless = 0, harmful = trial(plan).trace.bodies.altered;
     while (harmless + 1 < harmful) {
       plan.limit = harmless + (harmful - harmless) / 2;
-      (compare(usual, trial(plan)).differs ? harmful : harmless) = plan.limit;
+      if (compare(real, trial(plan)).differs) {
+        harmful = plan.limit;
+      } else {
+        harmless = plan.limit;
+      }
     }
     plan.limit = harmful;
     const Trial found = trial(plan);
     const SourceLocation body = found.trace.bodies.last_altered;
-    refuse(compare(usual, found).at, text({"the device branch or loop at ", body.file, ":", body.line}));
+    refuse(compare(real, found).at, text({"the device branch or loop at ", body.file, ":", body.line}));
   }
 
   [[noreturn]] void refuse(SourceLocation at, const std::string& body) const {
@@ -126,7 +131,7 @@ class HostVariableCheck {
 
   const ir::Signature& signature_;
   FunctionRef<void()> lambda_;
-  std::vector<Trial> earlier_;
+  std::vector<Trial> early_trials_;
 };
 
 }  // namespace cube::detail

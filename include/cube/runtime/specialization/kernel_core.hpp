@@ -1,4 +1,4 @@
-// What all copies of a Kernel share: its lambda, with the types erased, and its specializations.
+// KernelCore: what all copies of a Kernel share: its lambda, with the types erased, and its specializations.
 #pragma once
 
 #include <atomic>
@@ -7,14 +7,13 @@
 #include <cube/runtime/fork.hpp>
 #include <cube/runtime/launch/argument.hpp>
 #include <memory>
-#include <mutex>
 #include <new>
 #include <string>
 
 namespace cube::detail {
 
 struct CudaSource;
-struct Shortcut;
+struct KeyEntry;
 class SpecializationCache;
 
 class KernelCore : public std::enable_shared_from_this<KernelCore> {
@@ -30,23 +29,21 @@ class KernelCore : public std::enable_shared_from_this<KernelCore> {
 
   /// Runs the lambda on proxies for these arguments, within the current trace.
   virtual void run_lambda(const Argument* arguments) = 0;
-  /// A kernel with a copy of the lambda as it is now. Null unless running it can change it, and its bytes are its
-  /// state.
+  /// A kernel with a copy of the lambda's present state. Null unless the lambda is mutable and trivially copyable.
   virtual std::unique_ptr<KernelCore> copy_if_mutable() const { return nullptr; }
 
   const std::string name;
   const KernelOptions options;
   const SourceLocation location;
 
-  const CudaSource* source = nullptr;  ///< in the place of a lambda
-  bool may_change = false;             ///< What the lambda captures can differ from one launch to the next.
+  const CudaSource* source = nullptr;  ///< A `cuda_kernel` has this instead of a lambda.
+  bool captures_may_change = false;    ///< from one launch to the next
 
-  /// Held while the lambda runs and while the cache is used. A lambda may launch its own kernel.
+  /// Held while the lambda runs and while the cache is used. It is recursive, as a lambda may launch its kernel.
   RecursiveMutex mutex;
   std::shared_ptr<SpecializationCache> cache;
-  /// The permanent ones form a list that is searched without the lock. Entries stay where they are until the kernel
-  /// goes.
-  std::atomic<const Shortcut*> newest = nullptr, last_used = nullptr;
+  /// The cache's permanent keys form a list that launches search without the lock. They live as long as the kernel.
+  std::atomic<const KeyEntry*> newest_key = nullptr, last_used_key = nullptr;
 };
 
 }  // namespace cube::detail

@@ -1,10 +1,10 @@
-// The facts about a launch that select a kernel's specialization.
+// LaunchKey: the facts about a launch that select a kernel's specialization.
 #pragma once
 
+#include <algorithm>
 #include <cube/runtime/backend.hpp>
 #include <cube/runtime/launch/plan.hpp>
 #include <cube/runtime/specialization/comptime_key.hpp>
-#include <cube/support/span.hpp>
 #include <vector>
 
 namespace cube::detail {
@@ -14,16 +14,17 @@ struct Request {
   const Call& call;
   const Plan& plan;
   const Target& target;
-  const Backend* backend;        ///< Without one, it is only for compiling to the target.
+  const Backend* backend;        ///< null if it is only compiled, for `target`
   bool keeps_constants = false;  ///< No host float may become an argument.
 
   bool is_interpreted() const { return backend != nullptr && backend->interprets(); }
+  Request with_plan(const Plan& other) const { return {call, other, target, backend, keeps_constants}; }
 };
 
 class LaunchKey {
  public:
-  /// `with_opaque`: whether the opaque parts of Comptime values count. With `floats`, their floats go there instead.
-  [[gnu::cold]] LaunchKey(const Request& request, bool with_opaque, std::vector<u64>* floats = nullptr)
+  /// `with_opaque` and `floats` are passed to the KeyVisitor of each Comptime value.
+  LaunchKey(const Request& request, bool with_opaque, std::vector<u64>* floats = nullptr)
       : backend_(request.backend),
         target_(request.target),
         geometry_(request.plan.geometry),
@@ -40,6 +41,7 @@ class LaunchKey {
   bool matches(const Request& request, std::vector<u64>* floats = nullptr) const {
     const Call& call = request.call;
     if (backend_ != request.backend) return false;
+    // A backend has only one target, so an ordinary launch need not compare those.
     if (backend_ == nullptr && (target_ != request.target || keeps_constants_ != request.keeps_constants)) return false;
     if (call.kernel.source != nullptr) return true;
     if (geometry_ != request.plan.geometry || call.count != parameters_.size()) return false;
@@ -56,10 +58,8 @@ class LaunchKey {
 
   /// Whether it covers all parts of the Comptime values.
   bool is_complete() const {
-    for (const ComptimeKey& key : comptime_keys_) {
-      if (key.copies.size() != key.opaque_parts) return false;
-    }
-    return true;
+    return std::all_of(comptime_keys_.begin(), comptime_keys_.end(),
+                       [](const ComptimeKey& key) { return key.copies.size() == key.opaque_parts; });
   }
 
  private:

@@ -1,23 +1,27 @@
-// Finds out which specializations some code would launch, without running any, and compiles them on all cores.
+// Finds the specializations that some code would launch, without running any, and compiles them on all cores.
 #pragma once
 
-#include <pthread.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cube/runtime/launch/launch.hpp>
-#include <cube/runtime/streams/recording.hpp>
+#include <cube/support/scope_exit.hpp>
 #include <exception>
+#include <memory>
+#include <mutex>
+#include <system_error>
+#include <thread>
 #include <vector>
 
 namespace cube::detail {
 
-/// Calls `work` with each number below `count`, and then throws the error of the lowest that had one.
-inline void in_parallel(std::size_t count, FunctionRef<void(std::size_t)> work) {
+/// Calls `work` with each index below `count`. Afterwards it rethrows the exception of the lowest index that threw.
+inline void parallel_for(std::size_t count, FunctionRef<void(std::size_t)> work) {
   std::vector<std::exception_ptr> errors(count);
   std::atomic<std::size_t> next = 0;
   const auto worker = [&] {
-    for (std::size_t i = 0; (i = next++) < count;) {
+    for (std::size_t i = next++; i < count; i = next++) {
       try {
         work(i);
       } catch (...) {
@@ -25,86 +29,78 @@ inline void in_parallel(std::size_t count, FunctionRef<void(std::size_t)> work) 
       }
     }
   };
-  const auto start = [](void* erased) -> void* { return (*static_cast<decltype(worker)*>(erased))(), nullptr; };
 
+  // Unlike std::thread::hardware_concurrency, this respects the process's affinity on every C library.
   cpu_set_t allowed;
-  const int cores = count > 1 && sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  std::vector<pthread_t> threads;
-  for (pthread_t thread{}; threads.size() + 1 < std::min(count, static_cast<std::size_t>(cores));) {
-    if (pthread_create(&thread, nullptr, start, const_cast<void*>(static_cast<const void*>(&worker))) != 0) break;
-    threads.push_back(thread);
+  const std::size_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  std::vector<std::thread> threads;
+  threads.reserve(cores);
+  try {
+    while (threads.size() + 1 < std::min(count, cores)) threads.emplace_back(worker);
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads can do the work too
   }
   worker();
-  for (const pthread_t thread : threads) pthread_join(thread, nullptr);
+  for (std::thread& thread : threads) thread.join();
   for (const std::exception_ptr& error : errors) {
     if (error != nullptr) std::rethrow_exception(error);
   }
 }
 
-class Rehearsal final : public Recorder {
+/// The stream of `precompile`.
+class Precompiler final : public Recorder {
  public:
   /// With a `target`, the specializations are for no device, and the buffers may be on any.
-  Rehearsal(DeviceCore& device, const Target* target)
+  Precompiler(DeviceCore& device, const Target* target)
       : Recorder(device, device.backend, StreamKind::compiles),
         target_(target != nullptr ? *target : device.target),
         is_for_device_(target == nullptr) {}
 
   void run(const StreamHandle& self, FunctionRef<void(const StreamHandle&)> body,
            FunctionRef<void(Specialization&)> compile) {
-    {
-      const Recording recording(*this);
-      body(self);
-    }
-    std::vector<Found> found;
+    device.record(self, body);
+    std::vector<Job> jobs;
     {
       const std::lock_guard lock(mutex_);
-      found.swap(found_);
+      jobs.swap(jobs_);
     }
-    in_parallel(found.size(), [&](std::size_t i) {
+    parallel_for(jobs.size(), [&](std::size_t i) {
       try {
-        compile(*found[i].specialization);
+        compile(*jobs[i].specialization);
       } catch (const Error&) {
-        if (!found[i].is_optional) throw;
+        if (!jobs[i].is_optional) throw;
       }
     });
   }
 
-  const Target* named_target() const override { return is_for_device_ ? nullptr : &target_; }
-
+  /// Errors in compiling what `body` launches are ignored.
   void optionally(FunctionRef<void()> body) {
-    struct Scope {
-      std::atomic<int>& depth;
-      ~Scope() { --depth; }
-    };
-    const Scope scope{optional_depth_};
     ++optional_depth_;
+    const ScopeExit leave([&] { --optional_depth_; });
     body();
   }
 
+  const Target* named_target() const override { return is_for_device_ ? nullptr : &target_; }
+
   void launch(const Call& call) override {
     if (is_for_device_) check_devices(call, device);
-    const Plan plan = plan_launch(call);
+    const Plan plan = plan_launch(call, target_);
     if (volume(plan.cubes) == 0) return;
     const Selected selected = specialize({call, plan, target_, is_for_device_ ? &backend : nullptr});
     Specialization& specialization = selected.specialization;
     if (specialization.is_loaded) return;
+    const bool is_optional = optional_depth_ != 0;
     const std::lock_guard lock(mutex_);
-    for (Found& known : found_) {
-      if (known.specialization.get() != &specialization) continue;
-      known.is_optional &= optional_depth_ != 0;
+    for (Job& job : jobs_) {
+      if (job.specialization.get() != &specialization) continue;
+      job.is_optional &= is_optional;
       return;
     }
-    found_.push_back({call.kernel.shared_from_this(), specialization.shared_from_this(), optional_depth_ != 0});
+    jobs_.push_back({call.kernel.shared_from_this(), specialization.shared_from_this(), is_optional});
   }
 
-  void zero(const Extent&) override {}
-  void write(const Extent&, const void*) override {}
-  void copy(const Extent&, const Extent&) override {}
-  void call_native(Span<BufferAccess>, FunctionRef<void(void*)>) override {}
-
  private:
-  struct Found {
-    std::shared_ptr<const KernelCore> kernel;  ///< It keeps what the trace points to.
+  struct Job {
+    std::shared_ptr<const KernelCore> kernel;  ///< It keeps alive what the trace points to.
     std::shared_ptr<Specialization> specialization;
     bool is_optional;
   };
@@ -112,16 +108,12 @@ class Rehearsal final : public Recorder {
   const Target target_;
   const bool is_for_device_;
   Mutex mutex_;
-  std::vector<Found> found_;
+  std::vector<Job> jobs_;
   std::atomic<int> optional_depth_ = 0;
 };
 
 CUBE_DETAIL_SEAM void seam::precompile_optionally(StreamCore& stream, FunctionRef<void()> body) {
-  static_cast<Rehearsal&>(stream).optionally(body);
-}
-
-CUBE_DETAIL_SEAM const Target* seam::named_target_of(const StreamCore& stream) {
-  return kind_of(stream) == StreamKind::compiles ? stream.recorder->named_target() : nullptr;
+  static_cast<Precompiler&>(stream).optionally(body);
 }
 
 }  // namespace cube::detail

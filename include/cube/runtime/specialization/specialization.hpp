@@ -1,16 +1,14 @@
-// One compiled form of a kernel.
+// Specialization: one trace of a kernel, and the program that it is compiled to.
 #pragma once
 
 #include <atomic>
 #include <cube/runtime/backend.hpp>
 #include <cube/runtime/failures/footprint.hpp>
 #include <cube/runtime/launch/narrow_guard.hpp>
-#include <cube/runtime/specialization/float_sample.hpp>
+#include <cube/runtime/specialization/float_predictor.hpp>
 #include <cube/runtime/specialization/launch_key.hpp>
 #include <cube/runtime/specialization/tracing.hpp>
-#include <cube/support/span.hpp>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 namespace cube::detail {
@@ -23,9 +21,9 @@ ir::Function lower_until_narrow(const ir::Function& traced, ir::narrowing::Preco
 /// It is traced at once, and compiled when it is first needed.
 class Specialization : public std::enable_shared_from_this<Specialization> {
  public:
-  [[gnu::cold]] Specialization(const Request& request, ir::Function function, Fingerprint print, FloatArguments floats)
+  Specialization(const Request& request, ir::Function function, Fingerprint fingerprint, FloatArguments floats)
       : key(request, false),
-        print(std::move(print)),
+        fingerprint(std::move(fingerprint)),
         floats(std::move(floats)),
         written(written_parameters(function)),
         tile_sources(function.signature.tile_sources),
@@ -38,13 +36,18 @@ class Specialization : public std::enable_shared_from_this<Specialization> {
     if (request.plan.geometry.is_narrow && is_compiled) {
       ir::narrowing::Precondition precondition;
       function = seam::lower_until_narrow(function, precondition);
-      narrow_guard.expect(std::move(precondition));
+      narrow_guard.set_precondition(std::move(precondition));
     }
     traced = std::make_unique<ir::Function>(std::move(function));
   }
 
+  /// What a launch of this specialization does to the memory of one argument.
+  BufferAccess access_to(const Call& call, std::size_t argument) const {
+    return {call.arguments[argument].extent, written[argument] != 0};
+  }
+
   const LaunchKey key;
-  const Fingerprint print;  ///< empty if the key alone selects it
+  const Fingerprint fingerprint;  ///< empty if the key alone selects it
   const FloatArguments floats;
   std::vector<u8> written;  ///< by parameter
   const std::vector<ir::TileSource> tile_sources;
@@ -53,7 +56,7 @@ class Specialization : public std::enable_shared_from_this<Specialization> {
 
   // These two are under the kernel's lock.
   u64 last_use = 0;
-  std::unique_ptr<const FloatSample> sample;  ///< of the latest trace that led here, if that can save others
+  std::unique_ptr<const FloatPredictor> predictor;  ///< from the latest trace that selected this, if it is useful
 
   Mutex loading;
   std::unique_ptr<ir::Function> traced;  ///< until it is loaded

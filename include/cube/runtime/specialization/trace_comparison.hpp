@@ -1,6 +1,7 @@
-// Finds where two traces of one lambda part, even if bodies were skipped or repeated in the second.
+// Finds where two traces of one lambda diverge, even if bodies were skipped or repeated in the second.
 #pragma once
 
+#include <algorithm>
 #include <cube/lang/record/trace.hpp>
 #include <vector>
 
@@ -14,22 +15,23 @@ struct RawTrace {
 
 class TraceComparison {
  public:
-  /// `usual` ran each body once. `other` may end early.
-  TraceComparison(const RawTrace& usual, const RawTrace& other)
-      : a_(usual.function), b_(other.function), twins_(other.function.value_count()) {
-    const std::vector<Step> ours = steps_of(usual), theirs = steps_of(other);
+  /// `real` ran each body once. `other` may end early.
+  TraceComparison(const RawTrace& real, const RawTrace& other)
+      : a_(real.function), b_(other.function), counterparts_(other.function.value_count()) {
+    const std::vector<Step> ours = steps_of(real), theirs = steps_of(other);
     std::vector<std::size_t> body_starts;
     std::size_t i = 0;
     for (std::size_t j = 0; j < theirs.size() && !differs; ++i, ++j) {
       const Kind kind = theirs[j].kind;
       if (i < ours.size() && ours[i].node != nullptr && ours[i].node->location.line != 0) at = ours[i].node->location;
-      const Kind usual_kind = kind == Kind::skip ? Kind::begin : kind == Kind::repeat ? Kind::end : kind;
-      if (i == ours.size() || (ours[i].node == nullptr) != (theirs[j].node == nullptr) || ours[i].kind != usual_kind) {
+      const Kind real_kind = kind == Kind::skip ? Kind::begin : kind == Kind::repeat ? Kind::end : kind;
+      if (i == ours.size() || (ours[i].node == nullptr) != (theirs[j].node == nullptr) || ours[i].kind != real_kind) {
         differs = true;
       } else if (ours[i].node != nullptr) {
         differs = !match(*ours[i].node, *theirs[j].node);
       } else if (kind == Kind::skip) {
-        i = end_of_body(ours, i), j = end_of_body(theirs, j);
+        i = end_of_body(ours, i);
+        j = end_of_body(theirs, j);
       } else if (kind == Kind::begin) {
         body_starts.push_back(i);
       } else if (kind == Kind::repeat) {
@@ -46,7 +48,7 @@ class TraceComparison {
  private:
   using Kind = BodyLog::Kind;
 
-  /// A node, or without one an event of the log.
+  /// A node, or if that is null an event of the BodyLog.
   struct Step {
     const ir::Node* node;
     Kind kind;
@@ -68,7 +70,7 @@ class TraceComparison {
     for (u32 depth = 1; depth != 0 && ++i < steps.size();) {
       if (steps[i].node == nullptr) depth = steps[i].kind == Kind::end ? depth - 1 : depth + 1;
     }
-    return i < steps.size() ? i : steps.size() - 1;
+    return std::min(i, steps.size() - 1);
   }
 
   bool match(const ir::Node& a, const ir::Node& b) {
@@ -78,18 +80,18 @@ class TraceComparison {
     }
     for (std::size_t k = 0; k < a.operands.size(); ++k) {
       const ir::Value x = a.operands[k], y = b.operands[k];
-      const bool is_same =
-          a_.is_constant(x) ? b_.is_constant(y, a_.constant_bits(x)) && a_.type(x) == b_.type(y) : twins_[y.id] == x;
+      const bool is_same = a_.is_constant(x) ? b_.is_constant(y, a_.constant_bits(x)) && a_.type(x) == b_.type(y)
+                                             : counterparts_[y.id] == x;
       if (!is_same) return false;
     }
     for (u32 k = 0; k < a.results.size(); ++k) {
       if (a_.type(a.results[k]) != b_.type(b.results[k])) return false;
-      twins_[b.results[k].id] = a.results[k];
+      counterparts_[b.results[k].id] = a.results[k];
     }
     for (std::size_t k = 0; k < a.regions.size() && k < b.regions.size(); ++k) {
       const ir::Region &x = a_.region(a.regions[k]), &y = b_.region(b.regions[k]);
       if (x.labels != y.labels) return false;
-      for (u32 n = 0; n < x.arguments.size(); ++n) twins_[y.arguments[n].id] = x.arguments[n];
+      for (u32 n = 0; n < x.arguments.size(); ++n) counterparts_[y.arguments[n].id] = x.arguments[n];
     }
     return true;
   }
@@ -106,7 +108,7 @@ class TraceComparison {
   }
 
   const ir::Function &a_, &b_;
-  std::vector<ir::Value> twins_;  // by the values of `b_`
+  std::vector<ir::Value> counterparts_;  // maps the values of `b_` to those of `a_`
 };
 
 }  // namespace cube::detail

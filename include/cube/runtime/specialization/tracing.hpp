@@ -1,4 +1,4 @@
-// Traces a kernel for one launch.
+// Traces a kernel for one launch, and finishes the trace.
 #pragma once
 
 #include <cube/ir/analysis/array_sizes.hpp>
@@ -7,11 +7,10 @@
 #include <cube/passes/cube_paths.hpp>
 #include <cube/runtime/environment.hpp>
 #include <cube/runtime/launch/plan.hpp>
+#include <cube/runtime/specialization/fingerprint.hpp>
 #include <cube/runtime/specialization/float_arguments.hpp>
 #include <cube/runtime/specialization/host_variables.hpp>
-#include <cube/support/span.hpp>
 #include <mutex>
-#include <vector>
 
 namespace cube::detail {
 
@@ -22,19 +21,18 @@ inline void check_memory(const KernelCore& kernel, const ir::Function& function)
                   {"its SharedMemory takes ", bytes, " bytes, and a cube of ", target_name(target), " has ",
                    target.max_shared_bytes(), ". Use smaller tiles; target().max_shared_bytes() gives the limit"});
   }
-  if (const u64 bytes = total_array_bytes(function, ir::Op::local_array); bytes > max_local_bytes) {
-    refuse_launch(kernel, {"its LocalArrays take ", bytes, " bytes, and a unit can have ", max_local_bytes,
+  if (const u64 bytes = total_array_bytes(function, ir::Op::local_array); bytes > target.max_local_bytes()) {
+    refuse_launch(kernel, {"its LocalArrays take ", bytes, " bytes, and a unit can have ", target.max_local_bytes(),
                            ". Keep the data in a Buffer"});
   }
 }
 
-/// Of a call that has been planned.
+/// The call must have been planned.
 inline ir::Signature signature_of(const Call& call, const ir::Geometry& geometry, const Target& target) {
   const KernelCore& kernel = call.kernel;
   ir::Signature signature{kernel.name, kernel.location, kernel.options, target, geometry};
-  if (environment_chooses("CUBE_BOUNDS", "report") && signature.options.bounds == Bounds::unchecked) {
+  if (environment_chooses("CUBE_BOUNDS", "report") && signature.options.bounds == Bounds::unchecked)
     signature.options.bounds = Bounds::report;
-  }
   signature.parameters.reserve(call.count);
   for (const Argument& argument : call) signature.parameters.push_back(argument.parameter);
   signature.source = kernel.source;
@@ -51,7 +49,7 @@ inline ir::Function finish_call(const KernelCore& kernel, const ir::Function& ra
   return function;
 }
 
-/// The finished trace of a call that has been planned, apart from the kernel's specializations.
+/// The finished trace of a call that has been planned, bypassing the kernel's cache. Tests and benchmarks use it.
 inline ir::Function trace_call(const Call& call, const ir::Geometry& geometry, const Target& target) {
   ir::Function raw(signature_of(call, geometry, target));
   const std::lock_guard lock(call.kernel.mutex);
@@ -59,7 +57,7 @@ inline ir::Function trace_call(const Call& call, const ir::Geometry& geometry, c
   return finish_call(call.kernel, raw);
 }
 
-/// For a kernel that only `check` traces at every launch.
+/// On `check`, verifies that a kernel that other devices trace only once still records the same code.
 inline void expect_same_trace(const Call& call, const RawTrace& first) {
   const ir::Signature& signature = first.function.signature;
   RawTrace now{ir::Function(signature_of(call, signature.geometry, signature.target)), BodyLog()};
@@ -75,9 +73,9 @@ inline void expect_same_trace(const Call& call, const RawTrace& first) {
 CUBE_DETAIL_SEAM Fingerprint seam::fingerprint(const char* name, const Target& target, FunctionRef<void()> body,
                                                SourceLocation at) {
   const ir::Signature signature{.name = name, .location = at, .target = target};
-  const bool is_checked = !target.has_ptx() && target.simd_bytes() == 0;
+  const bool is_checked = capabilities_of(target).is_interpreted;
   HostVariableCheck check(signature, body);
-  if (is_checked) check.look_ahead();
+  if (is_checked) check.run_early_trials();
   RawTrace raw{ir::Function(signature), BodyLog()};
   record_into(raw.function, is_checked ? &raw.bodies : nullptr, body);
   if (is_checked) check.run(raw);

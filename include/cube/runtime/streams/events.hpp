@@ -1,7 +1,8 @@
-// Opens streams, waits for them, and marks points in them with events.
+// The functions behind Stream and Event: opening a stream, recording an event, and waiting for either.
 #pragma once
 
-#include <cube/runtime/failures/checks.hpp>
+#include <cube/runtime/failures/waits.hpp>
+#include <cube/runtime/memory/out_of_memory.hpp>
 #include <memory>
 
 namespace cube::detail {
@@ -13,17 +14,14 @@ class EventCore {
   EventCore& operator=(const EventCore&) = delete;
   ~EventCore() { stream.backend.close_event(handle, true); }
 
-  /// Failures stay for a call that may throw them.
+  /// It throws no launch's failure, and leaves those to a later call.
   void wait() const {
-    DeviceCore& device = stream.device;
     {
-      const DeviceCore::Lock lock(device);
-      device.refuse_while_recording("wait");
+      const DeviceCore::Lock lock(stream.device);
+      stream.device.refuse_while_recording("wait");
     }
-    device.backend.sync_event(handle);
-    const DeviceCore::Lock lock(device);
-    stream.note_finished(serial);
-    device.settle();
+    stream.backend.sync_event(handle);
+    stream.device.after_wait({&stream, serial});
   }
 
   StreamCore& stream;
@@ -32,66 +30,72 @@ class EventCore {
   u64 serial = 0;
 };
 
-inline StreamHandle open_stream(DeviceCore& device, void* foreign_handle, bool is_foreign) {
-  StreamCore& opened = *with_room(device, [&] {
+/// The stream is closed when its last handle is destroyed.
+inline StreamHandle open_stream(DeviceCore& device, bool is_foreign = false, void* foreign_handle = nullptr) {
+  StreamCore* const opened = retry_after_trim(device, [&] {
     const DeviceCore::Lock lock(device);
-    return &device.open_stream(foreign_handle, is_foreign);
+    return &device.streams.open(is_foreign, foreign_handle);
   });
-  return {&opened, [](StreamCore* stream) {
+  return {opened, [](StreamCore* stream) {
             if (stream->device.mutex.is_abandoned()) return;
             const DeviceCore::Lock lock(stream->device);
-            stream->device.close_stream(*stream);
+            stream->device.streams.close(*stream);
           }};
 }
 
 CUBE_DETAIL_SEAM StreamCore& seam::default_stream(DeviceCore& device) { return device.default_stream(); }
-CUBE_DETAIL_SEAM StreamHandle seam::new_stream(DeviceCore& device) { return open_stream(device, nullptr, false); }
+CUBE_DETAIL_SEAM StreamHandle seam::new_stream(DeviceCore& device) { return open_stream(device); }
 CUBE_DETAIL_SEAM DeviceCore& seam::device_of(const StreamCore& stream) { return stream.device; }
 CUBE_DETAIL_SEAM StreamKind seam::kind_of(const StreamCore& stream) {
   const Recorder* const recorder = recorder_of(stream);
   return recorder != nullptr ? recorder->kind : StreamKind::runs;
 }
-
-CUBE_DETAIL_SEAM void seam::sync(DeviceCore& device) {
-  device.wait_for_all();
-  throw_failures(device, FailureNotices::whole_device);
+CUBE_DETAIL_SEAM const Target* seam::named_target_of(const StreamCore& stream) {
+  const Recorder* const recorder = recorder_of(stream);
+  return recorder != nullptr ? recorder->named_target() : nullptr;
 }
 
 CUBE_DETAIL_SEAM void seam::wait_for_all(DeviceCore& device) { device.wait_for_all(); }
 
+CUBE_DETAIL_SEAM void seam::sync(DeviceCore& device) {
+  device.wait_for_all();
+  throw_failures(device, UnthrownFailures::whole_device);
+}
+
 CUBE_DETAIL_SEAM void seam::sync(StreamCore& stream) {
-  refuse_recorder(stream, "be waited for");
+  refuse_if_recorder(stream, "be waited for");
   stream.device.wait_for(stream);
   throw_failures(stream.device, stream.id);
 }
 
+CUBE_DETAIL_SEAM void seam::sync(const EventCore& event) {
+  event.wait();
+  throw_failures(event.stream.device, event.stream_id, event.serial);
+}
+
 CUBE_DETAIL_SEAM std::shared_ptr<const EventCore> seam::record(StreamCore& stream) {
-  refuse_recorder(stream, "record an event");
+  refuse_if_recorder(stream, "record an event");
   const auto event = std::make_shared<EventCore>(stream);
   const DeviceCore::Lock lock(stream.device);
-  stream.device.advance(stream);
+  stream.device.streams.add_work(stream);
   stream.backend.record(stream.handle, event->handle);
   event->serial = stream.latest;
   return event;
 }
 
 CUBE_DETAIL_SEAM void seam::wait(StreamCore& stream, const EventCore& event) {
-  refuse_recorder(stream, "wait for an event");
-  const bool is_same_device = &event.stream.device == &stream.device;
+  refuse_if_recorder(stream, "wait for an event");
+  DeviceCore& device = stream.device;
+  const bool is_same_device = &event.stream.device == &device;
   if (!is_same_device && !event.stream.backend.is_queued()) return;
   if (!is_same_device && !stream.backend.is_queued()) return event.wait();
-  limit_work_log(stream.device);
-  const DeviceCore::Lock lock(stream.device);
-  stream.refuse_capture();
+  limit_work_log(device);
+  const DeviceCore::Lock lock(device);
+  stream.refuse_if_captured();
   stream.backend.wait(stream.handle, event.handle);
-  if (is_same_device) stream.note_followed(event.stream, event.serial);
-  stream.device.advance(stream);
-  if (is_same_device) stream.device.failures.note_wait(stream, event.stream_id, event.serial);
-}
-
-CUBE_DETAIL_SEAM void seam::sync(const EventCore& event) {
-  event.wait();
-  throw_failures(event.stream.device, event.stream_id, event.serial);
+  if (is_same_device) stream.note_wait(event.stream, event.serial);
+  device.streams.add_work(stream);
+  if (is_same_device) device.failures.note_wait(stream, event.stream_id, event.serial);
 }
 
 CUBE_DETAIL_SEAM bool seam::is_done(const EventCore& event) { return event.stream.backend.is_done(event.handle); }

@@ -1,4 +1,4 @@
-// Memory that a DLPack consumer has borrowed, and the ordering of its work with cube's.
+// Keeps a tensor alive while a DLPack consumer has it, and orders the consumer's work with cube's.
 #pragma once
 
 #include <cube/dlpack/description.hpp>
@@ -7,10 +7,10 @@
 
 namespace cube::detail::dlpack {
 
-/// To cube, all that the consumer does is work on its stream that writes the memory.
-class Loan {
+/// Whatever the consumer does counts as a write to the memory, on its stream.
+class Export {
  public:
-  Loan(StreamHandle consumer, const View& view, Scalar type)
+  Export(StreamHandle consumer, const View& view, Scalar type)
       : consumer_(std::move(consumer)),
         storage_(view.storage),
         shape_(view.shape.begin(), view.shape.end()),
@@ -25,18 +25,18 @@ class Loan {
     seam::check_export(storage_.extent());
     seam::call_native(*consumer_, {{storage_.extent(), true}}, [](void*) {});
     tensor = {.data = seam::native_pointer(storage_.extent()),
-              .device = place_of(device),
+              .device = dlpack_device_of(device),
               .ndim = static_cast<int>(shape_.size()),
               .dtype = dtype_of(type),
               .shape = shape_.data(),
               .strides = strides_.data(),
               .byte_offset = 0};
   }
-  Loan(const Loan&) = delete;
-  Loan& operator=(const Loan&) = delete;
+  Export(const Export&) = delete;
+  Export& operator=(const Export&) = delete;
 
-  /// The consumer's work may still be queued, so neither the pool nor another stream may have the memory before that.
-  ~Loan() { seam::end_loan(consumer_, storage_.extent()); }
+  /// The consumer's work may still be queued, so the memory must not be reused before that has run.
+  ~Export() { seam::end_export(consumer_, storage_.extent()); }
 
   DLTensor tensor = {};
 
