@@ -1,3 +1,3 @@
-// The library cube::compiled: the back half of cube, built once.
+// The library cube::compiled: the passes, the code generators and the devices, built once for a whole program.
 #define CUBE_IMPLEMENTATION
-#include <cube/devices/registry.hpp>
+#include <cube/cube.hpp>
