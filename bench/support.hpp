@@ -38,7 +38,8 @@ template <class K, class... A>
 Generated generate(const K& kernel, const cube::Launch& launch, const A&... arguments) {
   Generated generated;
   const auto run = [&](const cube::detail::Call& call) {
-    const cube::ir::Function lowered = lower(trace_call(call, plan_launch(call).geometry, cube::Target::cuda(90)));
+    const cube::Target target = cube::Target::cuda(90);
+    const cube::ir::Function lowered = lower(trace_call(call, plan_launch(call, target).geometry, target));
     generated = {lowered.signature, cube::codegen::cuda::emit(lowered)};
   };
   cube::detail::with_call(kernel, launch, run, arguments...);

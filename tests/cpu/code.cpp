@@ -96,7 +96,7 @@ std::string compiled_source(const Body& body, u32 simd_bytes, codegen::cpu::Vnni
   std::string source;
   const auto build = [&](const detail::Call& call) {
     const Target other = detail::cpu::target_with(simd_bytes);
-    const ir::Function lowered = ir::lower(trace_call(call, plan_launch(call).geometry, other));
+    const ir::Function lowered = ir::lower(trace_call(call, plan_launch(call, other).geometry, other));
     source = codegen::cpu::emit(lowered, {true, [](const char*) { return false; }, vnni}).text;
     CHECK_NOTHROW(detail::cpu::Compiler(simd_bytes).find_or_compile(source, lowered.signature));
   };

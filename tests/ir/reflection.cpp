@@ -74,7 +74,7 @@ ir::Function amx_product() {
                       }};
   std::optional<ir::Function> traced;
   const auto keep = [&](const detail::Call& call) {
-    traced = trace_call(call, plan_launch(call).geometry, checker().target());
+    traced = trace_call(call, plan_launch(call, checker().target()).geometry, checker().target());
   };
   detail::with_call(kernel, {}, keep);
   return std::move(*traced);

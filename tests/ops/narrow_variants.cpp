@@ -16,11 +16,11 @@ TensorView<T> unset(const Shape& shape) {
 void check_stays_narrow(const std::string& what, const Work& work) {
   int launches = 0;
   Watcher::run(work, [&](const detail::Call& call) {
-    const detail::Plan plan = plan_launch(call);
+    const detail::Plan plan = plan_launch(call, device().target());
     ir::narrowing::Precondition precondition;
     lower_until_narrow(trace_call(call, plan.geometry, device().target()), precondition);
     detail::NarrowGuard guard;
-    guard.expect(precondition);
+    guard.set_precondition(precondition);
     CHECK_MESSAGE((plan.geometry.is_narrow && guard.admits(call, plan.cubes)), call.kernel.name, " in ", what);
     ++launches;
   });

@@ -44,7 +44,7 @@ TEST_CASE("launch information holds what is read: scalars by type, then lengths,
   CHECK(!layout.through_pointer);
   CHECK(!layout.has_report_header);
   const auto pack = [&](const detail::Call& call) {
-    plan_launch(call);
+    plan_launch(call, device().target());
     detail::pack_info(layout, {call.arguments, call.count}, {}, &packed);
   };
   detail::with_call(reads_everything, one_unit, pack, 1, view, 0.5, -2, 3, 4);

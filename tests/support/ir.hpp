@@ -30,7 +30,7 @@ template <class K, class... A>
 ir::Function trace_for(const cube::Target& target, const K& kernel, const cube::Launch& launch, const A&... arguments) {
   std::optional<ir::Function> traced;
   const auto record = [&](const cube::detail::Call& call) {
-    traced = trace_call(call, plan_launch(call).geometry, target);
+    traced = trace_call(call, plan_launch(call, target).geometry, target);
   };
   cube::detail::with_call(kernel, launch, record, arguments...);
   verify(*traced);
@@ -48,10 +48,10 @@ template <class K, class... A>
 bool meets(const ir::narrowing::Precondition& precondition, const K& kernel, const cube::Launch& launch,
            const A&... arguments) {
   cube::detail::NarrowGuard guard;
-  guard.expect(precondition);
+  guard.set_precondition(precondition);
   bool is_met = false;
   const auto test = [&](const cube::detail::Call& call) {
-    const cube::detail::Plan plan = plan_launch(call);
+    const cube::detail::Plan plan = plan_launch(call, device().target());
     is_met = plan.geometry.is_narrow && guard.admits(call, plan.cubes);
   };
   cube::detail::with_call(kernel, launch, test, arguments...);
@@ -85,7 +85,7 @@ std::string interpret(const ir::Function& function, const K& kernel, const cube:
   using namespace cube::detail;
   try {
     const auto run = [&](const Call& call) {
-      const Invocation invocation{plan_launch(call).cubes, {call.arguments, call.count}};
+      const Invocation invocation{plan_launch(call, function.signature.target).cubes, {call.arguments, call.count}};
       check::Interpreter(function, check::Layout(function), invocation).run();
     };
     with_call(kernel, launch, run, arguments...);

@@ -55,7 +55,7 @@ class CudaBackend final : public Backend {
               {invocation.log, failures_.flag_on_device(), invocation.serial, program.id, 0}, info);
     if (layout.through_pointer) copy(invocation.stream, invocation.device_info, invocation.pinned_info, layout.bytes);
 
-    const void* parameters[max_buffers + 1 + ir::max_tensor_maps];
+    const void* parameters[max_buffers_in(cuda_parameter_bytes) + 1 + ir::max_tensor_maps];
     const void** next = list_parameters(invocation.arguments, program.is_foreign ? info : nullptr, parameters);
     if (layout.bytes != 0) *next++ = layout.through_pointer ? &invocation.device_info : info;
     CUtensorMap maps[ir::max_tensor_maps];

@@ -164,8 +164,4 @@ class Planner {
 /// It also completes the `parameter` of each argument.
 inline Plan plan_launch(const Call& call, const Target& target) { return Planner(call, target).run(); }
 
-// TRANSITIONAL: both go once their callers name a target.
-inline Plan plan_launch(const Call& call) { return plan_launch(call, Target::cuda(90)); }
-inline constexpr u64 max_buffers = max_buffers_in(cuda_parameter_bytes);
-
 }  // namespace cube::detail
