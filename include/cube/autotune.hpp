@@ -13,23 +13,6 @@
 #include <vector>
 
 namespace cube {
-namespace detail::tuning {
-
-/// `work(candidate, stream, arguments...)` queues one candidate. Returns the index of the one that was chosen.
-template <class Work, class... Args>
-std::size_t run(TunerCore& core, const DeviceOrStream& on, const Work& work, const Args&... arguments) {
-  const std::array<TunedArgument, sizeof...(Args)> erased{ArgumentTraits<Args>::erase(arguments)...};
-  const auto invoke = [&](std::size_t candidate, const Stream& stream, const Storage* copies) {
-    if (copies == nullptr) return work(candidate, stream, arguments...);
-    [&]<std::size_t... k>(std::index_sequence<k...>) {
-      work(candidate, stream, ArgumentTraits<Args>::rebind(arguments, copies[k])...);
-    }
-    (std::index_sequence_for<Args...>());
-  };
-  return core.run(Access::make<Stream>(HostAccess::contents(on)), {erased.data(), erased.size()}, invoke);
-}
-
-}  // namespace detail::tuning
 
 /// Copies share their choices, and any thread may use them. An argument that is a `std::reference_wrapper<const T>`
 /// reaches the candidates as a captured variable would: it is not copied for tuning, and is no part of the key.
@@ -58,20 +41,31 @@ class Tuner {
   /// Queues the work of the fastest candidate that can take these arguments, once, and returns its name. If no choice
   /// is known it first waits for the device and times the candidates on copies, but never inside a capture.
   const std::string& run(const DeviceOrStream& on, const Args&... arguments) const {
-    const auto work = [&](std::size_t candidate, const Stream& stream, const Args&... given) {
-      contents_->candidates[candidate].work(stream, given...);
+    using namespace detail::tuning;
+    const std::array<TunedArgument, sizeof...(Args)> erased{ArgumentTraits<Args>::erase(arguments)...};
+    const auto invoke = [&](std::size_t candidate, const Stream& stream, const detail::Storage* copies) {
+      const auto& work = contents_->candidates[candidate].work;
+      if (copies == nullptr) return work(stream, arguments...);
+      run_on_copies(work, stream, copies, std::index_sequence_for<Args...>(), arguments...);
     };
-    return contents_->core.names[detail::tuning::run(contents_->core, on, work, arguments...)];
+    const Stream stream = detail::Access::make<Stream>(detail::HostAccess::contents(on));
+    return contents_->core.names[contents_->core.run(stream, {erased.data(), erased.size()}, invoke)];
   }
 
  private:
+  template <std::size_t... k>
+  static void run_on_copies(const auto& work, const Stream& stream, [[maybe_unused]] const detail::Storage* copies,
+                            std::index_sequence<k...>, const Args&... arguments) {
+    work(stream, detail::tuning::ArgumentTraits<Args>::rebind(arguments, copies[k])...);
+  }
+
   struct Contents {
     Contents(std::string name, std::vector<Candidate> given, const TunerOptions& options)
         : candidates(std::move(given)), core(std::move(name), names(), options) {
       for (const Candidate& candidate : candidates) {
         if (candidate.work) continue;
-        detail::fail<Error>({"tuner ", detail::quote(core.name), ": the candidate ", detail::quote(candidate.name),
-                             " has no function. Give it one, or leave it out"});
+        detail::fail<Error>({detail::tuning::message_prefix_for(core.name), "the candidate ",
+                             detail::quote(candidate.name), " has no function. Give it one, or leave it out"});
       }
     }
 

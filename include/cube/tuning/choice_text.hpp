@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cube/core/types.hpp>
 #include <cube/support/text.hpp>
 #include <optional>
 #include <string>
