@@ -14,7 +14,7 @@
 namespace bench {
 namespace {
 
-/// Makes its buffers, which it touches in full, and gives their bytes and the launch.
+/// A launch, and the total size of its buffers, all of which it accesses.
 struct Workload {
   std::size_t bytes;
   std::function<Profile(bool profiles)> run;
@@ -34,7 +34,7 @@ std::function<Profile(bool)> launcher(F lambda, const Launch& launch, A... argum
 Buffer<f32> ones(std::size_t count) {
   const Device check = Device::open("check");
   Buffer<f32> buffer = check.empty<f32>(count);
-  const std::vector<f32> part(1000, 1);  // A whole copy on the host would hide the shadow's rise in memory.
+  const std::vector<f32> part(1000, 1);  // A whole copy on the host would hide the growth of the shadow memory.
   for (std::size_t i = 0; i < count; i += part.size()) buffer.slice(i, i + part.size()).write(part);
   return buffer;
 }
@@ -70,7 +70,10 @@ Workload last_cube(std::size_t n) {
   const Device check = Device::open("check");
   const Buffer<u32> done = check.zeros<u32>(1);
   const auto run = launcher(lambda, cover_units(n, 100), ones(n), ones(n / 100), done);
-  return {4 * (n + n / 100), [=](bool profiles) { return done.write({0}), run(profiles); }};
+  return {4 * (n + n / 100), [=](bool profiles) {
+            done.write({0});
+            return run(profiles);
+          }};
 }
 
 double peak_bytes() {
@@ -83,7 +86,7 @@ struct Measurement {
   double seconds, unit_ops, touched, shadow;
 };
 
-/// In a process of its own, since a peak never falls.
+/// It runs in a child process, since a process's peak memory use cannot be reset.
 Measurement measure(Workload (*make)(std::size_t), std::size_t n) {
   int ends[2];
   if (pipe(ends) != 0) std::abort();

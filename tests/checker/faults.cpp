@@ -6,7 +6,7 @@
 using namespace cube;
 using namespace testing;
 
-TEST_CASE("a use of what nothing wrote is told with the read and the use") {
+TEST_CASE("a use of uninitialized memory is reported with the read and the use") {
   const int line = __LINE__ + 4;
   const auto body = [](Array<u32> a) {
     SharedMemory<u32> s(4);
@@ -102,7 +102,7 @@ TEST_CASE("an empty buffer is tracked to the byte, across launches and writes of
   CHECK(bytes.slice(1, 4).download() == std::vector<u8>{0xff, 7, 0xff});
 }
 
-TEST_CASE("a value from a lane that is not there is a finding once it is used") {
+TEST_CASE("a value shuffled from an absent unit is a finding once it is used") {
   const auto body = [](bool is_guarded) {
     return [=](Array<u32> a) {
       const auto other = plane_shuffle_xor(unit_pos(), 1);
@@ -117,17 +117,17 @@ TEST_CASE("a value from a lane that is not there is a finding once it is used") 
       {"from unit 0"});
 }
 
-TEST_CASE("a barrier that live units miss is found, be they part of a plane or whole ones") {
+TEST_CASE("a barrier that live units miss is found, whether they are part of a plane or whole planes") {
   for (const u32 cut : {10u, 32u}) {
     for (const bool is_low : {true, false}) {
       CAPTURE(cut);
       CAPTURE(is_low);
       const auto some = [=] { return (unit_pos() < cut) == is_low; };
-      const auto meet = [] { sync_cube(); };
-      const Suspect wrong[] = {[=](Array<u32> a) { if_(some(), meet), a[unit_pos()] = 1; },
-                               [=](Array<u32> a) { if_(some(), meet), sync_cube(), a[unit_pos()] = 1; },
-                               [=](Array<u32> a) { if_(some(), meet), if_(some(), [&] { a[unit_pos()] = 1; }); },
-                               [=](Array<u32>) { if_(some(), meet).else_([] { sync_cube(); }); },
+      const auto barrier = [] { sync_cube(); };
+      const Suspect wrong[] = {[=](Array<u32> a) { if_(some(), barrier), a[unit_pos()] = 1; },
+                               [=](Array<u32> a) { if_(some(), barrier), sync_cube(), a[unit_pos()] = 1; },
+                               [=](Array<u32> a) { if_(some(), barrier), if_(some(), [&] { a[unit_pos()] = 1; }); },
+                               [=](Array<u32>) { if_(some(), barrier).else_([] { sync_cube(); }); },
                                [=](Array<u32> a) {
                                  for ([[maybe_unused]] auto k : range(select(some(), 1u, 2u))) sync_cube();
                                  a[unit_pos()] = 1;
@@ -138,7 +138,7 @@ TEST_CASE("a barrier that live units miss is found, be they part of a plane or w
           [=](Array<u32> a) {
             a[unit_pos()] = 1, exit_if(some()), sync_cube(), a[64 + unit_pos()] = a[63 - unit_pos()];
           },
-          [=](Array<u32> a) { if_(some(), meet).else_([&] { a[unit_pos()] = 1, exit_(); }), a[unit_pos()] = 2; },
+          [=](Array<u32> a) { if_(some(), barrier).else_([&] { a[unit_pos()] = 1, exit_(); }), a[unit_pos()] = 2; },
           [=](Array<u32> a) { if_(some(), [&] { a[unit_pos()] = 1, sync_cube(); }); },
           [=](Array<u32> a) {
             for (auto k : range(3)) sync_cube(), a[unit_pos()] = k, exit_if(some());
@@ -148,7 +148,7 @@ TEST_CASE("a barrier that live units miss is found, be they part of a plane or w
   }
 }
 
-TEST_CASE("unchecked accesses and divisions by zero are all told, each line once") {
+TEST_CASE("unchecked accesses and divisions by zero are all reported, each line once") {
   const std::string findings = findings_of(2, 64, [](Array<u32> a) {
     a[absolute_pos() + 4090] = 1;
     a[absolute_pos()] = 7 / unit_pos();
@@ -184,7 +184,7 @@ TEST_CASE("a loop that does not end is named, within a budget that can be change
   }
 }
 
-TEST_CASE("on request, the first op that makes a NaN or an infinity is told") {
+TEST_CASE("on request, the first op that makes a NaN or an infinity is reported") {
   const int line = __LINE__ + 3;
   const auto body = [](Array<u32> a) {
     const Var<f32> x = cast<f32>(unit_pos()) - 2, given = log(x + INFINITY);
@@ -203,16 +203,16 @@ TEST_CASE("on request, the first op that makes a NaN or an infinity is told") {
         }) == "");
 }
 
-TEST_CASE("whole planes that miss a barrier in some rounds of a loop are found, as parts of planes are") {
+TEST_CASE("whole planes that miss a barrier in some iterations of a loop are found, as parts of planes are") {
   for (const u32 cut : {10u, 32u}) {
     CAPTURE(cut);
-    const auto meet = [] { sync_cube(); };
+    const auto barrier = [] { sync_cube(); };
     const Suspect wrong[] = {[=](Array<u32> a) {
-                               for (auto k : range(2)) if_((unit_pos() < cut) == (k == 0), meet);
+                               for (auto k : range(2)) if_((unit_pos() < cut) == (k == 0), barrier);
                                a[unit_pos()] = 1;
                              },
                              [=](Array<u32> a) {
-                               for (auto k : range(4)) if_(unit_pos() < cut, meet), a[unit_pos()] = k;
+                               for (auto k : range(4)) if_(unit_pos() < cut, barrier), a[unit_pos()] = k;
                              },
                              [=](Array<u32> a) {
                                for (auto k : range(4))
@@ -220,11 +220,14 @@ TEST_CASE("whole planes that miss a barrier in some rounds of a loop are found, 
                              }};
     for (const Suspect& body : wrong)
       CHECK(occurrences(findings_of(1, 64, body), "a barrier that some live units") > 0);
-    const Suspect right[] = {
-        [=](Array<u32> a) {
-          for (auto k : range(4)) break_if(unit_pos() >= cut && k == 2), sync_cube(), a[unit_pos()] = k;
-        },
-        [=](Array<u32> a) { if_(cube_pos() == 0, [&] { if_(unit_pos() < cut, meet), exit_(); }), a[unit_pos()] = 1; }};
+    const Suspect right[] = {[=](Array<u32> a) {
+                               for (auto k : range(4))
+                                 break_if(unit_pos() >= cut && k == 2), sync_cube(), a[unit_pos()] = k;
+                             },
+                             [=](Array<u32> a) {
+                               if_(cube_pos() == 0, [&] { if_(unit_pos() < cut, barrier), exit_(); }),
+                                   a[unit_pos()] = 1;
+                             }};
     for (const Suspect& body : right) CHECK(findings_of(1, 64, body) == "");
   }
 }

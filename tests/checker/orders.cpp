@@ -1,4 +1,5 @@
-// Data that is passed between cubes by atomics and fences: right on every device, and a race with any part weakened.
+// Data that is passed between cubes by atomics and fences: it arrives on every device, and any weaker order or
+// scope is a race.
 #include "suspect.hpp"
 
 using namespace cube;
@@ -18,7 +19,7 @@ struct Protocol {
     if (by_fences) fence(observe, scope);
   }
   Order of_atomic(Order order) const { return by_fences ? Order::relaxed : order; }
-  Order of_both() const {
+  Order of_read_modify_write() const {
     if (by_fences || publish == Order::relaxed) return of_atomic(observe);
     return observe == Order::relaxed ? publish : Order::acq_rel;
   }
@@ -50,7 +51,7 @@ TEST_CASE("the last cube to finish adds up the others' sums") {
     sync_cube();
     if_(unit_pos() == 0, [&] {
       p.before_publishing();
-      ticket[0] = atomic_add(a[1], 1, p.of_both(), p.scope);
+      ticket[0] = atomic_add(a[1], 1, p.of_read_modify_write(), p.scope);
       p.after_observing();
     });
     sync_cube();
@@ -124,18 +125,18 @@ TEST_CASE("an update continues a release sequence, and a store ends it") {
 }
 
 TEST_CASE("of many cubes that read, the one that does not release is found") {
-  for (const u32 stray : {0u, 57u, 98u, 100u}) {
+  for (const u32 unordered : {0u, 57u, 98u, 100u}) {
     const auto body = [=](Array<u32> a) {
       a[8 + absolute_pos()] = a[0];
       sync_cube();
       exit_if(unit_pos() != 0);
       Var<u32> ticket;
-      if_(cube_pos() == stray, [&] { ticket = atomic_add(a[1], 1); }).else_([&] {
+      if_(cube_pos() == unordered, [&] { ticket = atomic_add(a[1], 1); }).else_([&] {
         ticket = atomic_add(a[1], 1, Order::acq_rel);
       });
       if_(ticket == 99, [&] { a[0] = 1; });
     };
-    CHECK(races_in(100, 8, body) == (stray < 100 ? 1 : 0));
+    CHECK(races_in(100, 8, body) == (unordered < 100 ? 1 : 0));
   }
 }
 

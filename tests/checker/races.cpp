@@ -4,7 +4,7 @@
 using namespace cube;
 using namespace testing;
 
-TEST_CASE("a race is told with both accesses, their lines, units and index, and the remedy") {
+TEST_CASE("a race is reported with both accesses, their lines, units and index, and the remedy") {
   const int line = __LINE__ + 2;
   const auto body = [](Array<u32>) {
     SharedMemory<u32> s(64);
@@ -33,7 +33,7 @@ TEST_CASE("a race is found whichever access runs first, in one plane, one cube o
   }
 }
 
-TEST_CASE("each pair of lines is told once, and the run goes on") {
+TEST_CASE("each pair of lines is reported once, and the run goes on") {
   const auto body = [](Array<u32> a) {
     for (auto k : range(8)) {
       const auto own = absolute_pos() + 256 * k;
@@ -50,11 +50,11 @@ TEST_CASE("each pair of lines is told once, and the run goes on") {
 
 TEST_CASE("one reader among many is not forgotten") {
   // All others are ordered before the write, so only a record of this one can show the race.
-  for (const u32 stray : {0u, 13u, 31u, 32u, 40u}) {
+  for (const u32 unordered : {0u, 13u, 31u, 32u, 40u}) {
     const auto body = [=](Array<u32> a) {
-      exit_if(unit_pos() >= 32 && unit_pos() != stray);
+      exit_if(unit_pos() >= 32 && unit_pos() != unordered);
       a[1 + unit_pos()] = a[0];
-      if_(unit_pos() != stray, [] { sync_plane(); });
+      if_(unit_pos() != unordered, [] { sync_plane(); });
       if_(unit_pos() == 5, [&] { a[0] = 1; });
     };
     CHECK(races_in(1, 64, body) == 1);
@@ -68,7 +68,7 @@ TEST_CASE("one reader among many is not forgotten") {
   CHECK(races_in(1, 128, early_cube) == 0);
 }
 
-TEST_CASE("sync_plane orders the units that reach it, and through them those before") {
+TEST_CASE("sync_plane orders the units that reach it, and transitively those that they synchronized with") {
   const auto pass_on = [](u32 to, bool relays) {
     return races_in(1, 64, [=](Array<u32> a) {
       if_(unit_pos() == 0, [&] { a[0] = 1; });
@@ -137,7 +137,7 @@ TEST_CASE("atomics race with plain accesses, and across cubes if their scope is 
   check_finding(findings_of(2, 64, narrow), {"race", "Scope::device"});
 }
 
-TEST_CASE("a failed bounds check is still a BoundsError, which tells the findings before it") {
+TEST_CASE("a failed bounds check is still a BoundsError, which lists the findings before it") {
   const Device check = Device::open("check");
   const Kernel kernel{"both", [](Array<u32> a) { a[0] = 1, a[9] = 2; }};
   check.launch(kernel, {.units = 2}, check.zeros<u32>(1));

@@ -1,4 +1,4 @@
-// Runs a kernel on the check device, and gives its findings.
+// Runs a kernel on the check device, and returns its findings.
 #pragma once
 
 #include <functional>
@@ -11,7 +11,7 @@ namespace testing {
 
 using Suspect = std::function<void(cube::Array<cube::u32>)>;
 
-/// The message of the CheckError, or nothing. The kernel gets 4,096 zeros.
+/// The message of the CheckError, or an empty string. The kernel gets 4,096 zeros.
 inline std::string findings_of(const cube::Device& check, const cube::Launch& launch, const Suspect& body) {
   const auto lambda = [&](cube::Array<cube::u32> a) { body(a); };
   try {

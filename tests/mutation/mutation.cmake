@@ -10,7 +10,8 @@ function(add_mutation_test name program)
   if(NOT TARGET ${program})
     return()
   endif()
-  # The first definition wins: the seam's over the library's, and the library's optimized functions over the others.
+  # The linker keeps the first definition of a symbol. So seam.cpp replaces the library's functions that open devices,
+  # and the library's optimized copies of inline functions replace the others.
   set(parts mutation_seam cube_compiled mutation_devices ${program})
   if(program MATCHES "^test_" AND NOT program STREQUAL test_docs)
     list(APPEND parts test_support)

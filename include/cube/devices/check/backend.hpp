@@ -1,18 +1,23 @@
-// The `check` device: the host's memory and the interpreter.
+// The back end of the `check` device: it keeps buffers in the host's memory, and runs kernels in the interpreter.
 #pragma once
 
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
 #include <cube/devices/check/interpreter.hpp>
 #include <cube/ir/analysis/array_sizes.hpp>
 #include <cube/runtime/environment.hpp>
 #include <cube/runtime/host_backend.hpp>
 #include <cube/support/span.hpp>
 #include <memory>
+#include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
 namespace cube::detail::check {
 
-/// A GPU of no particular make, with planes of this size, the limits of `like`, and none of NVIDIA's own instructions.
+/// A generic GPU with planes of this size, the limits of `like`, and none of NVIDIA's own instructions.
 inline Capabilities generic_capabilities(u32 plane_dim, const Capabilities& like) {
   return {.plane_dim = plane_dim,
           .max_cube_dim = like.max_cube_dim,
@@ -30,15 +35,9 @@ inline Capabilities generic_capabilities(u32 plane_dim, const Capabilities& like
 
 class CheckBackend : public HostBackend {
  public:
-  /// With the features and limits of the device that it stands in for. `on_load` is shown each trace.
+  /// It has the features and limits of the device that it imitates. `on_load` is called with each kernel's trace.
   explicit CheckBackend(const Capabilities& capabilities, void (*on_load)(const ir::Function&) = nullptr)
       : target_(interpreted(capabilities)), on_load_(on_load) {}
-
-  static Target interpreted(Capabilities capabilities) {
-    capabilities.has_ptx = false;
-    capabilities.is_interpreted = true;
-    return make_target(capabilities);
-  }
 
   Target target() const override { return target_; }
   std::string model() const override { return "check"; }
@@ -65,15 +64,13 @@ class CheckBackend : public HostBackend {
     return std::make_shared<Loaded>(std::move(traced));
   }
 
-  /// The work is done here and now, but a failure waits for the next sync, as on a GPU.
+  /// The kernel runs during this call, but a failure is reported only at the next sync, as on a GPU.
   void launch(Program& program, const Invocation& invocation) override {
     const auto& loaded = static_cast<const Loaded&>(program);
     Settings settings = settings_from_environment();
-    std::unique_ptr<Profiler> profiler;
+    std::optional<Profiler> profiler;
     if (Profile* const profile = profile_for(loaded.function, invocation))
-      profiler = std::make_unique<Profiler>(loaded.function, *profile);
-    settings.heap = &heap_;
-    settings.profiler = profiler.get();
+      settings.profiler = &profiler.emplace(loaded.function, *profile);
     try {
       Interpreter(loaded.function, loaded.facts, invocation, settings).run();
     } catch (Failure& failure) {
@@ -101,13 +98,20 @@ class CheckBackend : public HostBackend {
     KernelFacts facts;
   };
 
-  static Settings settings_from_environment() {
-    Settings settings{.finds_nan = environment_enables("CUBE_CHECK_NAN")};
+  static Target interpreted(Capabilities capabilities) {
+    capabilities.max_cube_dim = std::min(capabilities.max_cube_dim, max_tracked_units);
+    capabilities.has_ptx = false;
+    capabilities.is_interpreted = true;
+    return make_target(capabilities);
+  }
+
+  Settings settings_from_environment() {
+    Settings settings{.finds_nan = environment_enables("CUBE_CHECK_NAN"), .heap = &heap_};
     settings.step_budget = environment_count("CUBE_CHECK_STEPS", settings.step_budget, ~u64{0});
     return settings;
   }
 
-  /// CUBE_PROFILE adds up a kernel's launches until the next wait. Null if the launch is not profiled.
+  /// CUBE_PROFILE adds up a kernel's launches until the next sync. Null if the launch is not profiled.
   Profile* profile_for(const ir::Function& function, const Invocation& invocation) {
     if (invocation.profile != nullptr || !environment_enables("CUBE_PROFILE")) return invocation.profile;
     for (Profile& profile : profiles_) {

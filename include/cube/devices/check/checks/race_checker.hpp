@@ -1,4 +1,4 @@
-// Gives the memory of a launch its shadow cells, runs each access past the race detector, and reports the races.
+// Gives the memory of a launch its shadow cells, passes each access to the race detector, and reports the races.
 #pragma once
 
 #include <algorithm>
@@ -29,6 +29,7 @@ class RaceChecker {
     const MemoryObject& object = *access.object;
     const auto [cells, shift] = shadows_[object.index];
     if (cells == nullptr) return;
+    // A site whose number does not fit in a record is reported as the first.
     const u32 site = access.site >> AccessRecord::site_bits == 0 ? access.site : 0;
     const AccessRecord now{clocks_.now(), access.unit, static_cast<u64>(access.kind), site};
     // No other cube can reach shared memory, so its records expire at each barrier.
