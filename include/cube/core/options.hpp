@@ -35,7 +35,6 @@ struct KernelOptions {
   /// Promise that each launch, alone or with the next ones, stores to every element of each argument that it writes.
   /// Those then stop reporting an earlier launch's failure, even where cube cannot prove that they were overwritten.
   bool fills_outputs = false;
-  bool detail_fills_outputs = false;  // TRANSITIONAL
 };
 
 }  // namespace cube

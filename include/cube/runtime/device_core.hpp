@@ -169,11 +169,7 @@ class DeviceCore {
 
   /// Work on another stream would run at once and be missing from the recording, which is hardly ever what was meant.
   void refuse_while_recording(const char* action) const {
-    if (const Recorder* const recorder = this_threads_recorder()) {
-      fail<Error>({"cannot ", action, " on ", name, " inside ", recorder->function_name(),
-                   ": the body only describes work, on the stream that it is given. ",
-                   "Use that stream, or move the call out of the body"});
-    }
+    if (const Recorder* const recorder = this_threads_recorder()) refuse_inside(*recorder, action);
   }
 
   /// Whether a launch that was just queued may turn out to have failed. On a synchronous device that is already known.
@@ -254,6 +250,12 @@ class DeviceCore {
       for (const auto& stream : streams) stream->publish();
     }
     mutex.unlock();
+  }
+
+  [[noreturn]] void refuse_inside(const Recorder& recorder, const char* action) const {
+    fail<Error>({"cannot ", action, " on ", name, " inside ", recorder.function_name(),
+                 ": the body only describes work, on the stream that it is given. ",
+                 "Use that stream, or move the call out of the body"});
   }
 
   const Recorder* this_threads_recorder() const {

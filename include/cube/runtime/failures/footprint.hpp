@@ -23,8 +23,7 @@ struct Footprint {
   };
 
   explicit Footprint(const ir::Function& traced)
-      : units(traced.signature.geometry.units),
-        fills_outputs(traced.signature.options.fills_outputs || traced.signature.options.detail_fills_outputs) {
+      : units(traced.signature.geometry.units), fills_outputs(traced.signature.options.fills_outputs) {
     const std::vector<ir::Parameter>& parameters = traced.signature.parameters;
     const std::vector<u8> read = read_parameters(traced), written = written_parameters(traced);
     const bool is_cuda_source = traced.signature.source != nullptr;

@@ -81,7 +81,8 @@ class WorkLog {
     const bool has_formulas = !footprint.formulas.stores.empty(), fills_outputs = footprint.fills_outputs;
     const auto ranges = static_cast<u32>(footprint.buffers.size());
     const auto numbers = static_cast<u32>(has_formulas ? 3 + footprint.inputs.size() : 0);
-    steps_.push_back({Kind::compute, can_fail, program.id, ranges, numbers, &stream, stream.id, invocation.serial});
+    const Step step{Kind::compute, can_fail, program.id, ranges, numbers, &stream, stream.id, invocation.serial};
+    steps_.push_back(step);
     for (const Usage& usage : footprint.buffers) {
       const Argument& argument = arguments[usage.parameter];
       ranges_.push_back({argument.extent.address, argument.extent.end(), usage});
@@ -97,7 +98,9 @@ class WorkLog {
   void add_native(const StreamCore& stream, Span<BufferAccess> accesses) {
     for (const auto& [extent, writes] : accesses)
       ranges_.push_back({extent.address, extent.end(), {.reads = true, .writes = writes}});
-    steps_.emplace_back(latest(Kind::compute, stream)).ranges = static_cast<u32>(accesses.size());
+    Step step = latest(Kind::compute, stream);
+    step.ranges = static_cast<u32>(accesses.size());
+    steps_.push_back(step);
   }
 
   void add_copy(const StreamCore& stream, const Extent& to, const Extent& from) {

@@ -57,9 +57,9 @@ struct Argument {
 
   /// What the op `scalar`, `length`, `skew`, `shape` or `stride` gives for this argument, in canonical form.
   u64 read(ir::Op op, u32 axis) const {
+    if (op == ir::Op::scalar) return number.bits_as(parameter.type.scalar);
     const u64 width = struct_bytes != 0 ? 1 : parameter.type.width;
     const bool is_last = axis + 1 == shape.size();
-    if (op == ir::Op::scalar) return number.bits_as(parameter.type.scalar);
     if (op == ir::Op::length)
       return struct_bytes != 0 ? extent.bytes / struct_bytes : divide_by_power(scalars(), width);
     if (op == ir::Op::skew) return extent.address % max_access_bytes;

@@ -8,12 +8,15 @@
 
 namespace cube::detail {
 
+[[noreturn]] inline void refuse_device(const Call& call, const Argument& argument, const DeviceCore& device) {
+  refuse_launch(call.kernel, {call.name_of(argument), " is on the device ", argument.extent.allocation->device.name,
+                              ", but the launch is on ", device.name, ". Copy it to a buffer there first"});
+}
+
 inline void check_devices(const Call& call, const DeviceCore& device) {
   for (const Argument& argument : call) {
     const Allocation* const allocation = argument.extent.allocation;
-    if (allocation == nullptr || &allocation->device == &device) continue;
-    refuse_launch(call.kernel, {call.name_of(argument), " is on the device ", allocation->device.name,
-                                ", but the launch is on ", device.name, ". Copy it to a buffer there first"});
+    if (allocation != nullptr && &allocation->device != &device) refuse_device(call, argument, device);
   }
 }
 

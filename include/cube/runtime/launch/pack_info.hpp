@@ -29,10 +29,12 @@ inline void pack_info(const ir::InfoLayout& layout, Span<Argument> arguments, co
     const u64 bits = read_info(arguments, field.source, field.attributes);
     char* const to = static_cast<char*>(out) + field.offset;
     // With a constant size, a copy is one instruction and not a call.
-    switch (const u32 bytes = bytes_of(field.type)) {
-      case 4: std::memcpy(to, &bits, 4); break;
-      case 8: std::memcpy(to, &bits, 8); break;
-      default: std::memcpy(to, &bits, bytes);
+    if (const u32 bytes = bytes_of(field.type); bytes == 4) {
+      std::memcpy(to, &bits, 4);
+    } else if (bytes == 8) {
+      std::memcpy(to, &bits, 8);
+    } else {
+      std::memcpy(to, &bits, bytes);
     }
   }
 }

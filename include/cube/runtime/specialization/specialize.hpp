@@ -43,7 +43,7 @@ class Selected {
   Specialization& specialization;
 
  private:
-  void append_floats(Span<Argument> floats) {
+  [[gnu::cold]] void append_floats(Span<Argument> floats) {
     with_floats_.reserve(given_.size() + floats.size());
     append_range(with_floats_, given_);
     append_range(with_floats_, floats);
