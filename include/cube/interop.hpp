@@ -31,11 +31,11 @@ inline const bool has_noted_per_thread_streams = has_per_thread_streams = true;
 
 /// The memory from a handle's first element to its last.
 template <class T>
-Extent extent_of(const Buffer<T>& buffer) {
+const Extent& extent_of(const Buffer<T>& buffer) {
   return HostAccess::contents(buffer).extent();
 }
 template <class T>
-Extent extent_of(const TensorView<T>& view) {
+const Extent& extent_of(const TensorView<T>& view) {
   return HostAccess::contents(view).storage.extent();
 }
 
