@@ -62,7 +62,7 @@ View view_of(const TensorView<T>& view) {
 inline View import_view(StreamCore& stream, const DLTensor& tensor, Scalar type, bool must_be_row_major,
                         std::shared_ptr<const void> owner) {
   check_dtype(tensor.dtype, type);
-  check_device(tensor.device, seam::device_of(stream));
+  check_device(tensor.device, api::device_of(stream));
   Layout layout = layout_of(tensor);
   if (must_be_row_major && !layout.is_row_major) {
     refuse_tensor({"a Buffer's elements are consecutive, but its shape is ", list_text(layout.shape),

@@ -50,7 +50,7 @@ requires(sizeof...(P) == sizeof...(T)) struct NativeCall<Work, R(CUstream_st*, P
 
   static void run(const DeviceOrStream& on, const Work& work, const auto&... handles) {
     const std::array<BufferAccess, sizeof...(P)> accesses{BufferAccess{extent_of(handles), !std::is_const_v<P>}...};
-    seam::call_native(*HostAccess::contents(on), {accesses.data(), accesses.size()}, [&](void* stream) {
+    api::call_native(*HostAccess::contents(on), {accesses.data(), accesses.size()}, [&](void* stream) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       work(static_cast<CUstream_st*>(stream), reinterpret_cast<T*>(handles.address())...);
     });
@@ -88,21 +88,20 @@ Buffer<T> wrap(const DeviceOrStream& on, T* pointer, proxy::Size count, std::sha
 /// Wraps a CUDA stream of the device's primary context, which must outlive the result and its copies. Null is the
 /// legacy default stream.
 inline Stream wrap_stream(const Device& device, CUstream_st* stream) {
-  namespace seam = detail::seam;
-  return detail::Access::make<Stream>(
-      seam::wrap_stream(seam::device_of(*detail::HostAccess::contents(device)), stream));
+  namespace api = detail::api;
+  return detail::Access::make<Stream>(api::wrap_stream(api::device_of(*detail::HostAccess::contents(device)), stream));
 }
 
 /// The CUstream or cudaStream_t of a stream, or of a device's default stream. It is null on a device that is not a GPU.
 inline CUstream_st* native_stream(const DeviceOrStream& stream) {
-  return static_cast<CUstream_st*>(detail::seam::native_stream(*detail::HostAccess::contents(stream)));
+  return static_cast<CUstream_st*>(detail::api::native_stream(*detail::HostAccess::contents(stream)));
 }
 
 /// The address of the first element. Work on CUDA's default stream is ordered with cube's. For work on other
 /// streams, use `call_native`.
 template <concepts::BufferOrView Handle>
 typename Handle::value_type* native_pointer(const Handle& handle) {
-  return static_cast<typename Handle::value_type*>(detail::seam::native_pointer(detail::extent_of(handle)));
+  return static_cast<typename Handle::value_type*>(detail::api::native_pointer(detail::extent_of(handle)));
 }
 
 /// Calls `work(native stream, pointers...)` with the device's context current. What that queues on the stream is

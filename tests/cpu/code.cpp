@@ -46,7 +46,7 @@ TEST_CASE("consecutive units make vector accesses, and a guard on them is one te
   const std::string plain = source_of([](Array<f32> a) { a[absolute_pos()] += a[4000]; }, cover(1024));
   CHECK(occurrences(plain, "#include") == 0);
   CHECK(occurrences(plain, "AT(f32v") >= 2);
-  CHECK(occurrences(plain, "USUALLY((i64(") + occurrences(plain, "USUALLY(i64(") == 1);
+  CHECK(occurrences(plain, "LIKELY((i64(") + occurrences(plain, "LIKELY(i64(") == 1);
   CHECK(slow_accesses(plain) == 0);
   CHECK(slow_accesses(source_of([](Array<f32> a) { a[unit_pos() * unit_pos() % 7] = 1; }, {.units = 2})) > 0);
 }

@@ -70,7 +70,7 @@ ir::Function tensor_ops() {
 ir::Function amx_product() {
   const Kernel kernel{"amx", [] {
                         const SharedMemory<u32> words(512);
-                        detail::amx_multiply(SharedMemory<f32>(1024), words, words, words, 16, 1, false);
+                        amx_multiply(SharedMemory<f32>(1024), words, words, words, 16, 1, false);
                       }};
   std::optional<ir::Function> traced;
   const auto keep = [&](const detail::Call& call) {

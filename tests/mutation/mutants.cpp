@@ -151,7 +151,8 @@ class Trial {
   }
 
   static bool has_findings(const Failure& failure) {
-    return failure.kind == ir::FaultKind::finding || failure.message.find("check device found") != std::string::npos;
+    return failure.kind == ir::FaultKind::check_error ||
+           failure.message.find("check device found") != std::string::npos;
   }
 
   /// Memory is sequentially consistent under every schedule, so no output shows that a fence is missing. A fence

@@ -1,8 +1,8 @@
 # Links the programs that have barriers once more, with the devices of mutants.cpp in place of the library's.
 
-add_library(mutation_seam OBJECT "${CMAKE_CURRENT_LIST_DIR}/seam.cpp")
+add_library(mutation_api OBJECT "${CMAKE_CURRENT_LIST_DIR}/api.cpp")
 add_library(mutation_devices OBJECT "${CMAKE_CURRENT_LIST_DIR}/mutants.cpp")
-target_link_libraries(mutation_seam PRIVATE cube::compiled)
+target_link_libraries(mutation_api PRIVATE cube::compiled)
 target_link_libraries(mutation_devices PRIVATE cube::compiled)
 
 # Adds the test `mutation.name.check`, which runs the objects of `program` with the remaining arguments.
@@ -10,9 +10,9 @@ function(add_mutation_test name program)
   if(NOT TARGET ${program})
     return()
   endif()
-  # The linker keeps the first definition of a symbol. So seam.cpp replaces the library's functions that open devices,
+  # The linker keeps the first definition of a symbol. So api.cpp replaces the library's functions that open devices,
   # and the library's optimized copies of inline functions replace the others.
-  set(parts mutation_seam cube_compiled mutation_devices ${program})
+  set(parts mutation_api cube_compiled mutation_devices ${program})
   if(program MATCHES "^test_" AND NOT program STREQUAL test_docs)
     list(APPEND parts test_support)
   endif()

@@ -26,7 +26,7 @@ class Watcher final : public cube::detail::Recorder {
 
   static void run(const Work& work, Watch watch) {
     work(cube::detail::Access::make<cube::Stream>(
-        std::make_shared<Watcher>(cube::detail::seam::open_default_device(), std::move(watch))));
+        std::make_shared<Watcher>(cube::detail::api::open_default_device(), std::move(watch))));
   }
 
   void launch(const cube::detail::Call& call) override { watch_(call); }
@@ -49,11 +49,11 @@ struct Traffic {
 
 /// On the check device.
 inline Traffic profiled_traffic(const Work& work) {
-  namespace seam = cube::detail::seam;
+  namespace api = cube::detail::api;
   Traffic traffic;
   Watcher::run(work, [&](const cube::detail::Call& call) {
     cube::Profile profile;
-    seam::launch(seam::default_stream(seam::open_default_device()), call, &profile);
+    api::launch(api::default_stream(api::open_default_device()), call, &profile);
     device().sync();
     const cube::Profile::Counts counts = profile.total();
     traffic.sectors += counts.sectors_loaded + counts.sectors_stored;
@@ -92,7 +92,7 @@ inline Traffic logged_traffic(const Work& work) {
 inline std::vector<cube::detail::Artifacts> compiled_kernels(const Work& work) {
   std::vector<cube::detail::Artifacts> all;
   Watcher::run(work, [&](const cube::detail::Call& call) {
-    all.push_back(cube::detail::seam::compile(call, cube::Target::cuda(90)));
+    all.push_back(cube::detail::api::compile(call, cube::Target::cuda(90)));
   });
   return all;
 }

@@ -124,12 +124,12 @@ class Trial {
   u32 own_elements() const { return generator_.units() * rk::slice_length; }
 
   template <class T>
-  static detail::record::Window window_of(const Slice<const T>& slice) {
-    return detail::Access::window(slice);
+  static detail::record::SliceState window_of(const Slice<const T>& slice) {
+    return detail::Access::state(slice);
   }
 
   template <class T>
-  static detail::record::Window own_slice(const Slice<const T>& all) {
+  static detail::record::SliceState own_slice(const Slice<const T>& all) {
     return window_of(all.slice(unit_pos() * rk::slice_length, (unit_pos() + 1) * rk::slice_length));
   }
 

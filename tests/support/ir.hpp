@@ -86,7 +86,7 @@ std::string interpret(const ir::Function& function, const K& kernel, const cube:
   try {
     const auto run = [&](const Call& call) {
       const Invocation invocation{plan_launch(call, function.signature.target).cubes, {call.arguments, call.count}};
-      check::Interpreter(function, check::Layout(function), invocation).run();
+      check::Interpreter(function, check::KernelFacts(function), invocation).run();
     };
     with_call(kernel, launch, run, arguments...);
   } catch (const Failure& failure) {

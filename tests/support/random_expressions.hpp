@@ -47,9 +47,9 @@ struct State {
 
 /// What recording works on.
 struct Scope {
-  std::vector<record::Window> memory;
-  std::vector<record::Place> variables = {};
-  std::map<u32, record::Window> common = {};
+  std::vector<record::SliceState> memory;
+  std::vector<record::LValue> variables = {};
+  std::map<u32, record::SliceState> common = {};
   std::vector<ir::Value> uniforms = {};
   const Tensor<const u32>* table = nullptr;
 };
@@ -196,7 +196,7 @@ inline Expression converted(const Expression& x, Type to) {
   return x.type.width == to.width ? cast : compose(to, {cast});
 }
 
-inline detail::Form form_of(Type type) { return {type.scalar, false, type.width}; }
+inline detail::OperandType form_of(Type type) { return {type.scalar, false, type.width}; }
 
 /// Each arm runs only where it is chosen.
 inline Expression choose(const Expression& condition, const Expression& a, const Expression& b) {
@@ -205,7 +205,7 @@ inline Expression choose(const Expression& condition, const Expression& a, const
             const auto then = [&] { return a.record(scope); };
             const auto otherwise = [&] { return b.record(scope); };
             using Body = record::Body<ir::Value>;
-            return record::choose(condition.record(scope), form_of(a.type), Body(&then), Body(&otherwise));
+            return record::choose(condition.record(scope), form_of(a.type), Body(then), Body(otherwise));
           },
           [=](State& state, Mask mask) {
             const Mask chosen = where(condition.run(state, mask), mask);
@@ -243,7 +243,8 @@ inline Expression plane_op(PlaneOp which, const Expression& operand, u32 distanc
       case PlaneOp::elect: return plane.is_first();
       case PlaneOp::ballot: return detail::recorded(ballot(x));
       default:
-        return plane.shift(which == PlaneOp::up ? ir::Shuffle::up : ir::Shuffle::down, x, record::count(distance));
+        return plane.shift(which == PlaneOp::up ? ir::Shuffle::up : ir::Shuffle::down, x,
+                           record::u32_constant(distance));
     }
   };
   const auto step = [=](u32 plane_dim, u64 so_far, u32 unit, u32 other, bool is_first, u64 value) {

@@ -19,7 +19,7 @@ struct CommonArray {
   Type type;
   u32 size;
 
-  record::Place at(Scope& scope, ir::Value index) const { return scope.common.at(id).at(index, record::Check::on); }
+  record::LValue at(Scope& scope, ir::Value index) const { return scope.common.at(id).at(index, record::Check::on); }
 
   Lanes* at(State& state, u64 index) const {
     state.has_failed_check |= index >= size;
@@ -39,7 +39,7 @@ inline Expression load(const CommonArray& array, const Expression& index) {
 /// The coordinates are of type `usize`.
 inline Expression load_from_table(const CommonArray& array, u32 columns, const Expression& row,
                                   const Expression& column) {
-  using Size = detail::proxy::Value<usize>;
+  using Size = proxy::Value<usize>;
   return lane_wise(
       array.type, {row, column},
       [](Scope& scope, Recorded x) { return detail::recorded((*scope.table)(Size(x[0]), Size(x[1]))); },
@@ -55,7 +55,7 @@ inline Statement write(const CommonArray& array, const Expression& index, const 
                        std::optional<ir::Update> update = {}) {
   return {[=](Scope& scope) {
             const ir::Value x = value.record(scope);
-            const record::Place place = array.at(scope, index.record(scope));
+            const record::LValue place = array.at(scope, index.record(scope));
             if (!update) return place.write(x);
             record::atomic_update(*update, place, x, {Order::relaxed, cube::Scope::device});
           },
@@ -77,7 +77,7 @@ inline Expression own_atomic(u32 array, std::optional<ir::Update> update, Order 
   return lane_wise(
       element_of[array], operands,
       [=](Scope& scope, Recorded x) {
-        const record::Place place = scope.memory[array].at(x[0], record::Check::on);
+        const record::LValue place = scope.memory[array].at(x[0], record::Check::on);
         return update ? record::atomic_update(*update, place, x[1], {order, cube::Scope::device})
                       : record::atomic(Op::atomic_compare, place, {x[1], x[2]}, {order, cube::Scope::device});
       },

@@ -27,7 +27,7 @@ inline Statement assign(u32 target, const std::optional<Expression>& index, cons
                         u32 width, const Expression& value) {
   return {[=](Scope& scope) {
             const ir::Value x = value.record(scope);
-            const record::Place whole =
+            const record::LValue whole =
                 index ? scope.memory[target].at(index->record(scope), record::Check::on) : scope.variables[target];
             (lane ? whole.lane_at(lane->record(scope), record::Check::on) : whole).write(x);
           },
@@ -45,7 +45,7 @@ inline Statement assign(u32 target, const std::optional<Expression>& index, cons
 
 inline Statement branch(const Expression& condition, const Statement& then, const Statement& otherwise) {
   return {[=](Scope& scope) {
-            if_(detail::proxy::Value<bool>(condition.record(scope)), [&] { then.record(scope); }).else_([&] {
+            if_(proxy::Value<bool>(condition.record(scope)), [&] { then.record(scope); }).else_([&] {
               otherwise.record(scope);
             });
           },
@@ -59,10 +59,7 @@ inline Statement branch(const Expression& condition, const Statement& then, cons
 inline Statement multiway(const Expression& subject, const std::array<Statement, 3>& arms) {
   return {[=](Scope& scope) {
             const auto arm = [&](std::size_t i) { return [&, i] { arms[i].record(scope); }; };
-            switch_(detail::proxy::Value<u32>(subject.record(scope)))
-                .case_(0, arm(0))
-                .case_({1, 3}, arm(1))
-                .default_(arm(2));
+            switch_(proxy::Value<u32>(subject.record(scope))).case_(0, arm(0)).case_({1, 3}, arm(1)).default_(arm(2));
           },
           [=](State& state, Mask mask) {
             const PerUnit x = subject.run(state, mask);
@@ -107,8 +104,8 @@ inline Mask iterate(State& state, Mask mask, const std::array<std::vector<u64>, 
 inline Statement counted_loop(const Expression& begin, const Expression& end, const Expression& step, bool is_reversed,
                               const Statement& body) {
   return {[=](Scope& scope) {
-            const record::Sequence values{detail::keep(begin.record(scope)), detail::keep(end.record(scope)),
-                                          detail::keep(step.record(scope)), is_reversed};
+            const record::Sequence values{detail::to_handle(begin.record(scope)), detail::to_handle(end.record(scope)),
+                                          detail::to_handle(step.record(scope)), is_reversed};
             const record::OpenLoop open = record::open_range(values, {});
             const bool runs = detail::Trace::current().begin_body(true);
             do {
@@ -138,7 +135,7 @@ inline Statement open_loop(const Statement& body) {
             Var<u32> iteration;
             loop([&] {
               break_if(iteration++ == 3);
-              scope.variables.push_back(detail::Access::place(Var<u32>(iteration)));
+              scope.variables.push_back(detail::Access::lvalue(Var<u32>(iteration)));
               body.record(scope);
               scope.variables.pop_back();
             });

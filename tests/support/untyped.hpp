@@ -31,10 +31,10 @@ inline ir::Value from_bits(Scalar type, ir::Value bits) {
   if (!is_float(type)) return trace().cast(bits, type);
   return trace().value(Op::bit_cast, ir::Type::of(type), {trace().cast(bits, unsigned_type(type))});
 }
-inline detail::proxy::Value<u64> to_bits(ir::Value value) {
+inline proxy::Value<u64> to_bits(ir::Value value) {
   const Scalar type = trace().type(value).scalar;
   if (is_float(type)) value = trace().value(Op::bit_cast, ir::Type::of(unsigned_type(type)), {value});
-  return detail::proxy::Value<u64>(trace().cast(value, Scalar::u64));
+  return proxy::Value<u64>(trace().cast(value, Scalar::u64));
 }
 
 }  // namespace testing::untyped

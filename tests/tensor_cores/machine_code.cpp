@@ -281,7 +281,7 @@ TEST_CASE("bit 85 of a tensor map is cleared for small tensors on Blackwell, und
   const auto mended = [](int architecture, u64 bytes, int driver = 13000) {
     CUtensorMap map = {};
     map.opaque[1] = 0x300001;
-    detail::cuda::mend_tensor_map(Target::cuda(architecture), driver, bytes, map);
+    detail::cuda::apply_blackwell_workaround(Target::cuda(architecture), driver, bytes, map);
     return map.opaque[1];
   };
   CHECK(mended(100, 131071) == 0x100001);

@@ -52,7 +52,7 @@ inline void double_words(const Stream& stream, const Words& x, int units = 32) {
 }
 
 inline bool really_runs(const Stream& stream) {
-  return detail::seam::kind_of(*detail::HostAccess::contents(stream)) == detail::StreamKind::runs;
+  return detail::api::kind_of(*detail::HostAccess::contents(stream)) == detail::StreamKind::runs;
 }
 
 /// Makes candidates that double their argument, and counts what becomes of them.

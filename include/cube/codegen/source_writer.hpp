@@ -7,8 +7,8 @@
 
 namespace cube::codegen {
 
-using detail::Pieces;
 using detail::text;
+using detail::TextParts;
 
 class SourceWriter {
  public:
@@ -19,7 +19,7 @@ class SourceWriter {
   std::string fresh_name(const char* prefix = "v") { return text({prefix, next_name_++}); }
 
   /// Each generated line needs its own directive, so short statements from one source line share a generated line.
-  void statement(Pieces pieces) {
+  void statement(TextParts pieces) {
     const std::string code = text(pieces);
     const bool fits = out_.size() - line_start_ + code.size() < max_line_length;
     if (is_in_one_line_block_ ||
@@ -34,7 +34,7 @@ class SourceWriter {
   }
 
   /// A line that generates no code, and so needs no directive.
-  void line(Pieces pieces) {
+  void line(TextParts pieces) {
     line_start_ = out_.size();
     out_.append(2 * depth_, ' ');
     detail::append(out_, pieces);
@@ -44,7 +44,7 @@ class SourceWriter {
   }
 
   /// Opens a block after a head such as `if (c)`. With `on_one_line`, the whole block stays on the line of its head.
-  void open(Pieces head, bool on_one_line = false) {
+  void open(TextParts head, bool on_one_line = false) {
     can_continue_ = can_continue_ && on_one_line && out_.size() - line_start_ < max_line_length / 2;
     statement({text(head), " {"});
     can_continue_ = false;

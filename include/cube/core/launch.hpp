@@ -33,12 +33,6 @@ using Size = NonNegative<Error>;
 
 namespace detail {
 
-// TRANSITIONAL: these go once nothing uses them.
-template <class Exception>
-using Natural = cube::proxy::NonNegative<Exception>;
-using Count = cube::proxy::LaunchSize;
-using Size = cube::proxy::Size;
-
 constexpr u64 divide_up(u64 n, u64 d) { return n / d + (n % d != 0); }
 constexpr u64 round_up(u64 n, u64 multiple) { return divide_up(n, multiple) * multiple; }
 

@@ -12,15 +12,6 @@ class Target;
 
 namespace detail {
 
-// TRANSITIONAL: these go once nothing uses them.
-inline constexpr u32 plane_units = 32;
-inline constexpr u32 max_cube_units = 1024;
-inline constexpr u32 max_units[3] = {1024, 1024, 64};
-inline constexpr u32 max_cubes[3] = {0x7fffffff, 65535, 65535};
-inline constexpr u64 max_local_bytes = u64{512} * 1024;
-template <class T>
-concept Factor = MmaOperand<T>;
-
 inline Target make_target(const Capabilities& capabilities);
 inline const Capabilities& capabilities_of(const Target& target);
 

@@ -23,7 +23,7 @@ namespace cube::detail {
 
 inline void compile_into_cache(const ir::Function& /*traced*/) { throw_no_gpu_compiler(); }
 
-CUBE_DETAIL_SEAM Artifacts seam::compile(const Call& /*call*/, const Target& /*target*/) { throw_no_gpu_compiler(); }
+CUBE_DETAIL_API Artifacts api::compile(const Call& /*call*/, const Target& /*target*/) { throw_no_gpu_compiler(); }
 
 #else
 
@@ -47,8 +47,8 @@ inline void compile_into_cache(const ir::Function& traced) {
   const cuda::Build cached(traced, nvrtc_for(traced.signature), cuda::wants_cubin());
 }
 
-CUBE_DETAIL_SEAM Artifacts seam::compile(const Call& call, const Target& target) {
-  const Selected selected = specialize({call, plan_launch(call, target), target, nullptr, true});
+CUBE_DETAIL_API Artifacts api::compile(const Call& call, const Target& target) {
+  const SelectedSpecialization selected = specialize({call, plan_launch(call, target), target, nullptr, true});
   const ir::Function& traced = *selected.specialization.traced;
   cuda::Build build(traced, nvrtc_for(traced.signature), true);
   return {to_text(build.lowered),        std::move(build.source.text), std::move(build.images.ptx),
@@ -57,8 +57,8 @@ CUBE_DETAIL_SEAM Artifacts seam::compile(const Call& call, const Target& target)
 
 #endif
 
-CUBE_DETAIL_SEAM void seam::precompile(DeviceCore& device, const Target* target,
-                                       FunctionRef<void(const StreamHandle&)> body) {
+CUBE_DETAIL_API void api::precompile(DeviceCore& device, const Target* target,
+                                     FunctionRef<void(const StreamHandle&)> body) {
   const auto precompiler = std::make_shared<Precompiler>(device, target);
   precompiler->run(precompiler, body, [&](Specialization& specialization) {
     if (target == nullptr) {
@@ -69,8 +69,8 @@ CUBE_DETAIL_SEAM void seam::precompile(DeviceCore& device, const Target* target,
   });
 }
 
-CUBE_DETAIL_SEAM ir::Function seam::lower_until_narrow([[maybe_unused]] const ir::Function& traced,
-                                                       [[maybe_unused]] ir::narrowing::Precondition& precondition) {
+CUBE_DETAIL_API ir::Function api::lower_until_narrow([[maybe_unused]] const ir::Function& traced,
+                                                     [[maybe_unused]] ir::narrowing::Precondition& precondition) {
 #if !defined(CUBE_NO_CUDA) || !defined(CUBE_NO_CPU)
   return ir::lower_until_narrow(traced, precondition);
 #else

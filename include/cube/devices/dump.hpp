@@ -18,20 +18,20 @@ class Dump {
   /// Saves the IR and the source, if there is one, so that both are there even if the compiler then fails.
   Dump(const ir::Function& lowered, const std::string& source) : stem_(folder()) {
     if (stem_.empty()) return;
-    make_folders(stem_, 0777);
+    create_folders(stem_, 0777);
     const ir::Signature& signature = lowered.signature;
     const std::string listing = to_text(lowered);
     append(stem_, {"/", identifier(signature.name), "-", label(signature.target), "-",
                    hex_text(ir::hash_text(source.empty() ? listing : source) >> 16, 12)});
     save(".ir", listing);
-    if (!source.empty()) save(signature.is_for_processor() ? ".cpp" : ".cu", source);
+    if (!source.empty()) save(signature.is_for_cpu() ? ".cpp" : ".cu", source);
   }
 
   void save(const char* extension, const std::string& contents) const {
     if (stem_.empty()) return;
     const std::string path = stem_ + extension;
     if (const int error = write_file(path, contents)) {
-      tell_user({"CUBE_DUMP cannot write ", quote(path), ": ", error_text(error)});
+      print_message({"CUBE_DUMP cannot write ", quote(path), ": ", error_text(error)});
     }
   }
 

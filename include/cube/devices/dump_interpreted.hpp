@@ -34,7 +34,7 @@ inline void dump_interpreted(const ir::Function& traced) {
   try {
     dump.save(".ptx", cuda::Nvrtc::get().find_or_compile(source, lowered.signature, false).ptx);
   } catch (const DeviceError& error) {
-    tell_user({"CUBE_DUMP leaves out the PTX of ", quote(traced.signature.name), ": ", error.what()});
+    print_message({"CUBE_DUMP leaves out the PTX of ", quote(traced.signature.name), ": ", error.what()});
   }
 }
 

@@ -19,9 +19,7 @@
 namespace cube::detail {
 
 /// The limit on `CompileCost::weight`. A GPU's is lower, since the time of NVRTC and ptxas grows about as its square.
-inline u64 max_compile_weight(const ir::Signature& signature) {
-  return signature.is_for_processor() ? 200'000 : 100'000;
-}
+inline u64 max_compile_weight(const ir::Signature& signature) { return signature.is_for_cpu() ? 200'000 : 100'000; }
 
 /// Describes the size of a lowered function, the line that contributes most to it, and how to make it smaller.
 inline std::string describe_size(const ir::Function& lowered) {
@@ -84,10 +82,10 @@ class CompileNotice {
  private:
   static void print_notice(const ir::Function& lowered) {
     const ir::Signature& signature = lowered.signature;
-    tell_user({message_prefix(signature.name, signature.location), "still compiling for ",
-               target_name(signature.target), ". ",
-               signature.source != nullptr ? text({"It has ", signature.source->text.size(), " bytes of CUDA C++"})
-                                           : describe_size(lowered)});
+    print_message({message_prefix(signature.name, signature.location), "still compiling for ",
+                   target_name(signature.target), ". ",
+                   signature.source != nullptr ? text({"It has ", signature.source->text.size(), " bytes of CUDA C++"})
+                                               : describe_size(lowered)});
   }
 
   std::mutex mutex_;

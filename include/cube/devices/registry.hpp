@@ -1,4 +1,4 @@
-// The table of back ends, and the devices that are open. It also includes the definitions of all of runtime/seam.hpp.
+// The table of back ends, and the devices that are open. It also includes the definitions of all of runtime/api.hpp.
 #pragma once
 
 #include <atomic>
@@ -9,10 +9,10 @@
 #include <cube/devices/cpu/entry.hpp>
 #include <cube/devices/cuda/entry.hpp>
 #include <cube/devices/selection.hpp>
+#include <cube/runtime/api.hpp>
 #include <cube/runtime/cache/disk_cache.hpp>
 #include <cube/runtime/launch/measure.hpp>
 #include <cube/runtime/memory/foreign.hpp>
-#include <cube/runtime/seam.hpp>
 #include <cube/runtime/streams/graphs.hpp>
 #include <cube/support/once.hpp>
 #include <cube/support/span.hpp>
@@ -92,7 +92,7 @@ class Registry {
   };
 
   /// Whether this is a forked child that must open the device anew, since it was locked at the fork. A GPU cannot be.
-  static bool is_lost(DeviceCore& device) { return !device.backend.is_queued() && device.mutex.is_abandoned(); }
+  static bool is_lost(DeviceCore& device) { return !device.backend.is_gpu() && device.mutex.is_abandoned(); }
 
   /// It takes no lock, so that a child can still open devices if it was forked while a thread was looking one up.
   DeviceCore* find(const std::string& name) const {
@@ -109,8 +109,8 @@ class Registry {
       try {
         DeviceCore& chosen = open(DeviceName::parse(backend->name));
         if (!reasons.empty()) {
-          tell_user({reasons, ". Kernels will run on the ", chosen.name, " device", backend->caveat,
-                     "; set CUBE_DEVICE=", chosen.name, " to choose it."});
+          print_message({reasons, ". Kernels will run on the ", chosen.name, " device", backend->caveat,
+                         "; set CUBE_DEVICE=", chosen.name, " to choose it."});
         }
         return chosen;
       } catch (const DeviceError& error) {
@@ -137,11 +137,11 @@ class Registry {
   std::atomic<DeviceCore*> default_ = nullptr;
 };
 
-CUBE_DETAIL_SEAM DeviceCore& seam::open_device(std::string_view name) {
+CUBE_DETAIL_API DeviceCore& api::open_device(std::string_view name) {
   return Registry::get().open(DeviceName::parse(name));
 }
 
-CUBE_DETAIL_SEAM DeviceCore& seam::open_default_device() {
+CUBE_DETAIL_API DeviceCore& api::open_default_device() {
   const std::string chosen = environment_word("CUBE_DEVICE");
   if (chosen.empty()) return Registry::get().open_fastest();
   try {
@@ -152,13 +152,13 @@ CUBE_DETAIL_SEAM DeviceCore& seam::open_default_device() {
 }
 
 /// The slowest back end needs the least of the machine.
-CUBE_DETAIL_SEAM DeviceCore& seam::open_device_for_compiling() {
+CUBE_DETAIL_API DeviceCore& api::open_device_for_compiling() {
   const BackendEntry* const* slowest = std::end(backends) - 1;
   while (!(*slowest)->is_built()) --slowest;
   return open_device((*slowest)->name);
 }
 
-CUBE_DETAIL_SEAM std::vector<std::string> seam::device_names() {
+CUBE_DETAIL_API std::vector<std::string> api::device_names() {
   std::vector<std::string> names;
   for (const BackendEntry* backend : backends) {
     if (backend->list_devices != nullptr) {
@@ -170,7 +170,7 @@ CUBE_DETAIL_SEAM std::vector<std::string> seam::device_names() {
   return names;
 }
 
-CUBE_DETAIL_SEAM std::string seam::describe_system() {
+CUBE_DETAIL_API std::string api::describe_system() {
   std::string lines;
   for (const BackendEntry* backend : backends) {
     if (!backend->is_built()) append(lines, {backend->name, ": left out by ", backend->macro, "\n"});
@@ -180,10 +180,10 @@ CUBE_DETAIL_SEAM std::string seam::describe_system() {
          system_line("cache", [] { return DiskCache::folder().empty() ? std::string("off") : DiskCache::folder(); });
 }
 
-CUBE_DETAIL_SEAM const std::string& seam::name_of(const DeviceCore& device) { return device.name; }
-CUBE_DETAIL_SEAM std::string seam::model_of(const DeviceCore& device) { return device.backend.model(); }
-CUBE_DETAIL_SEAM std::string seam::description_of(const DeviceCore& device) { return device.backend.description(); }
-CUBE_DETAIL_SEAM Target seam::target_of(const DeviceCore& device) { return device.target; }
-CUBE_DETAIL_SEAM u32 seam::multiprocessors_of(const DeviceCore& device) { return device.backend.multiprocessors(); }
+CUBE_DETAIL_API const std::string& api::name_of(const DeviceCore& device) { return device.name; }
+CUBE_DETAIL_API std::string api::model_of(const DeviceCore& device) { return device.backend.model(); }
+CUBE_DETAIL_API std::string api::description_of(const DeviceCore& device) { return device.backend.description(); }
+CUBE_DETAIL_API Target api::target_of(const DeviceCore& device) { return device.target; }
+CUBE_DETAIL_API u32 api::multiprocessors_of(const DeviceCore& device) { return device.backend.multiprocessors(); }
 
 }  // namespace cube::detail

@@ -9,11 +9,6 @@
 #include <cube/core/error.hpp>
 #include <string_view>
 
-// TRANSITIONAL: the old spelling of CUBE_SEPARATE_COMPILATION.
-#if defined(CUBE_DETAIL_COMPILED) && !defined(CUBE_SEPARATE_COMPILATION)
-#define CUBE_SEPARATE_COMPILATION
-#endif
-
 #if !defined(CUBE_NO_CUDA) && __has_include(<cuda.h>) && __has_include(<nvrtc.h>)
 #define CUBE_DETAIL_HAS_CUDA 1
 #else

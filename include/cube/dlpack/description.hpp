@@ -23,11 +23,11 @@ inline DLDataType dtype_of(Scalar type) {
 
 inline DLDevice dlpack_device_of(const DeviceCore& device) {
   constexpr std::string_view gpu = "cuda:";
-  const std::string& name = seam::name_of(device);
+  const std::string& name = api::name_of(device);
   return name.starts_with(gpu) ? DLDevice{kDLCUDA, std::stoi(name.substr(gpu.size()))} : DLDevice{kDLCPU, 0};
 }
 
-[[noreturn]] inline void refuse_tensor(Pieces why) { fail<Error>({"cannot take this DLPack tensor: ", text(why)}); }
+[[noreturn]] inline void refuse_tensor(TextParts why) { fail<Error>({"cannot take this DLPack tensor: ", text(why)}); }
 
 inline void check_dtype(const DLDataType& given, Scalar wanted) {
   if (given.lanes != 1) {
@@ -54,7 +54,7 @@ inline void check_device(const DLDevice& given, const DeviceCore& device) {
   const std::string where = type == kDLCPU    ? "in the host's memory"
                             : type == kDLCUDA ? text({"on cuda:", given.device_id})
                                               : text({"on a device of DLPack's type ", type});
-  fail<LaunchError>({"cannot take this DLPack tensor: it is ", where, ", but the stream is on ", seam::name_of(device),
+  fail<LaunchError>({"cannot take this DLPack tensor: it is ", where, ", but the stream is on ", api::name_of(device),
                      ". Use a stream of the device that holds it, or copy it first"});
 }
 

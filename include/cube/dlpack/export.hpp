@@ -15,16 +15,16 @@ class Export {
         storage_(view.storage),
         shape_(view.shape.begin(), view.shape.end()),
         strides_(view.strides.begin(), view.strides.end()) {
-    if (seam::kind_of(*consumer_) != StreamKind::runs)
+    if (api::kind_of(*consumer_) != StreamKind::runs)
       fail<Error>({"to_dlpack needs a stream that runs its work. Call it outside capture and precompile"});
-    const DeviceCore& device = seam::device_of(*consumer_);
+    const DeviceCore& device = api::device_of(*consumer_);
     if (storage_.extent().allocation != nullptr && &storage_.device() != &device) {
-      fail<LaunchError>({"to_dlpack was given a buffer on ", seam::name_of(storage_.device()), " and a stream on ",
-                         seam::name_of(device), ". Give it the consumer's stream on the buffer's device"});
+      fail<LaunchError>({"to_dlpack was given a buffer on ", api::name_of(storage_.device()), " and a stream on ",
+                         api::name_of(device), ". Give it the consumer's stream on the buffer's device"});
     }
-    seam::check_export(storage_.extent());
-    seam::call_native(*consumer_, {{storage_.extent(), true}}, [](void*) {});
-    tensor = {.data = seam::native_pointer(storage_.extent()),
+    api::check_export(storage_.extent());
+    api::call_native(*consumer_, {{storage_.extent(), true}}, [](void*) {});
+    tensor = {.data = api::native_pointer(storage_.extent()),
               .device = dlpack_device_of(device),
               .ndim = static_cast<int>(shape_.size()),
               .dtype = dtype_of(type),
@@ -36,7 +36,7 @@ class Export {
   Export& operator=(const Export&) = delete;
 
   /// The consumer's work may still be queued, so the memory must not be reused before that has run.
-  ~Export() { seam::end_export(consumer_, storage_.extent()); }
+  ~Export() { api::end_export(consumer_, storage_.extent()); }
 
   DLTensor tensor = {};
 

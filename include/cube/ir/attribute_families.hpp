@@ -94,7 +94,7 @@ struct CheckAttributes {
   /// the place of the index, and perhaps {size} after that.
   bool is_unmaskable = false;
   bool is_assertion = false;       ///< This report is an `assert_`, and its text is the author's message.
-  bool is_finding = false;         ///< This report is of a fault that `check` detects, so it throws a CheckError.
+  bool is_check_error = false;     ///< This report is of a fault that `check` detects, so it throws a CheckError.
   bool is_whole_message = false;   ///< This report's text is the whole message. It has no index or size.
   bool is_index_narrowed = false;  ///< This report's index is a `u64` that has been narrowed.
   u16 padding = 0;
@@ -163,24 +163,24 @@ struct MatricesAttributes {
 };
 
 /// The layout of a `group_mma` operand in shared memory, relative to the unswizzled address of its first element.
-struct SharedFactor {
+struct SharedOperand {
   u16 panel_rows = 0;
   u8 swizzle = 0;  ///< the bytes in a row of a panel
-  bool is_depth_contiguous = false;
+  bool is_k_major = false;
 
   constexpr u32 panel_bytes() const { return u32{panel_rows} * swizzle; }
 
   /// Before swizzling. `outer` counts the rows of `a` or the columns of `b`.
   constexpr u32 offset(u32 outer, u32 depth, u32 element_bytes) const {
-    const u32 row = is_depth_contiguous ? outer : depth, byte = (is_depth_contiguous ? depth : outer) * element_bytes;
+    const u32 row = is_k_major ? outer : depth, byte = (is_k_major ? depth : outer) * element_bytes;
     return byte / swizzle * panel_bytes() + row * swizzle + byte % swizzle;
   }
 };
 
 struct GroupMmaAttributes {
   static constexpr Family family = Family::group_mma;
-  SharedFactor a = {};  ///< unless it is in registers
-  SharedFactor b = {};
+  SharedOperand a = {};  ///< unless it is in registers
+  SharedOperand b = {};
   u32 columns = 0;
   u32 steps = 0;  ///< along k, one instruction each
 };

@@ -92,7 +92,7 @@ class AttributePrinter {
     flag("unchecked", check.is_unchecked);
     flag("unmaskable", check.is_unmaskable);
     flag("assertion", check.is_assertion);
-    flag("finding", check.is_finding);
+    flag("finding", check.is_check_error);
     flag("whole_message", check.is_whole_message);
     flag("index_narrowed", check.is_index_narrowed);
   }
@@ -109,10 +109,10 @@ class AttributePrinter {
     number("count", matrices.count);
     flag("transposed", matrices.is_transposed);
   }
-  void add(const char* name, SharedFactor operand) {
+  void add(const char* name, SharedOperand operand) {
     if (operand.swizzle == 0) return;
     detail::append_item(out_, {name, " {panel_rows ", operand.panel_rows, ", swizzle ", operand.swizzle,
-                               operand.is_depth_contiguous ? ", depth_contiguous}" : "}"});
+                               operand.is_k_major ? ", depth_contiguous}" : "}"});
   }
   void add(GroupMmaAttributes multiply) {
     add("a", multiply.a);

@@ -288,9 +288,9 @@ inline constexpr u32 async = 256 | tensor | ordering;
   X(mma,            "vvv",    mma,          any,     none,           tensor | convergent)                  \
   X(load_matrices,  "r",      matrices,     any,     matrices,       tensor | convergent)                  \
   X(store_matrices, "wv",     jump,         any,     matrices,       tensor | convergent)                  \
-  /* (accumulator, b, a). If a is in registers, its values for each step follow. It commits a group. */    \
+  /* (accumulator, b, a). For rs, a is in registers, and its values for each step follow. Both commit. */  \
   X(group_mma,      "mrr",    jump,         any,     group_mma,      async | convergent)                   \
-  X(group_mma_held, "mrrv*",  jump,         any,     group_mma,      async | convergent)                   \
+  X(group_mma_rs,   "mrrv*",  jump,         any,     group_mma,      async | convergent)                   \
   /* (accumulator, a, b's left half, b's right half, steps, whether to accumulate); see amx.hpp. */        \
   X(amx_multiply,   "mrrrvv", jump,         any,     amx,            tensor)                               \
   /* (to, from, the bytes to read). The rest becomes zeros. */                                             \

@@ -61,7 +61,7 @@ inline std::vector<NodeId> find_roots(const Function& function) {
 }
 
 /// Whether nothing can write to the memory of a root while the kernel runs.
-inline bool is_unchanging(const Function& function, const Node& root) {
+inline bool is_read_only(const Function& function, const Node& root) {
   if (root.op != Op::buffer) return root.op == Op::constant_array;
   const Parameter& parameter = function.signature.parameters[root.get<ArgumentAttributes>().parameter];
   return !parameter.writable && !parameter.aliased;

@@ -76,7 +76,7 @@ struct Signature {
   u32 max_registers = ~u32{0};  ///< of a unit, if the author has limited them
 
   /// Whether the kernel becomes SIMD C++, which the host's compiler compiles.
-  bool is_for_processor() const { return target.simd_bytes() != 0; }
+  bool is_for_cpu() const { return target.simd_bytes() != 0; }
 };
 
 /// One member of the launch information: the value of the op `source` with these attributes, at `offset`.
@@ -89,10 +89,10 @@ struct InfoField {
 
 /// Says where a launch reports a failed check. It comes first in the launch information of a kernel that has checks.
 struct ReportHeader {
-  u64 log;      ///< the address of a ReportLog
-  u64 alarm;    ///< the address of a word in the host's memory, which a launch that fails sets
-  u64 launch;   ///< a serial number
-  u32 program;  ///< identifies the compiled kernel, whose fault sites a report refers to
+  u64 log;           ///< the address of a ReportLog
+  u64 failure_flag;  ///< the address of a word in the host's memory, which a launch that fails sets
+  u64 launch;        ///< a serial number
+  u32 program;       ///< identifies the compiled kernel, whose fault sites a report refers to
   u32 padding;
 };
 

@@ -67,10 +67,6 @@ constexpr Type plane_mask_type(u32 plane_dim) { return Type::of(plane_dim > 32 ?
 /// The set of the first `units` units of a plane, for 1 to 64.
 constexpr u64 first_units(u32 units) { return ~u64{0} >> (64 - units); }
 
-// TRANSITIONAL: these go once nothing uses them.
-inline constexpr Type mask_type = Type::of(Scalar::u32);
-inline constexpr u32 full_mask = ~u32{0};
-
 // An aggregate is made from its fields by Op::aggregate, and Op::field takes one out.
 
 namespace slice_field {

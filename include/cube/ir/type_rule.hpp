@@ -110,7 +110,8 @@ inline Typing apply_rule(const Function& function, Op op, Span<Value> operands, 
     case Rule::shuffle: return {a == function.mask_type() && c == Type::of(Scalar::u32), b};
     case Rule::plane_reduce: return {a == function.mask_type() && b.is_index() && b.bytes() == 4, b};
     case Rule::mma:
-      return {a.bytes() == 16 && b.bytes() == 8 && a.scalar == b.scalar && c == Type::of(sum_type(a.scalar), 4), c};
+      return {a.bytes() == 16 && b.bytes() == 8 && a.scalar == b.scalar && c == Type::of(accumulator_type(a.scalar), 4),
+              c};
     case Rule::matrices:
       return {a.space == Space::shared && a.bytes() == 16,
               Type::of(Scalar::u32, attributes.get<MatricesAttributes>().count)};

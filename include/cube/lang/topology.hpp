@@ -31,7 +31,6 @@ inline ir::Value scale_and_add(Scalar type, ir::Value high, ir::Value scale, ir:
 }
 
 inline ir::Value u32_constant(u64 number) { return literal(number, {Scalar::u32}).value; }
-inline ir::Value count(u64 number) { return u32_constant(number); }  // TRANSITIONAL
 
 /// The position of the unit in its cube, or of the cube in the launch, with x fastest.
 inline ir::Value linear_position(Op index, SourceLocation at = {}) {

@@ -12,9 +12,6 @@
 
 namespace cube::ir {
 
-// TRANSITIONAL: this goes once nothing uses it.
-inline constexpr u32 max_parameter_bytes = detail::cuda_parameter_bytes;
-
 /// Fields are sorted by these numbers, and reads with equal ones share a field.
 using InfoOrder = std::array<u32, 6>;
 

@@ -80,7 +80,7 @@ class LoopOpener final : public Rewriter {
 
 /// The cpu code generator has only one kind of loop.
 inline bool wants_open_loops(const Function& function) {
-  return function.signature.is_for_processor() && contains(function, Op::for_);
+  return function.signature.is_for_cpu() && contains(function, Op::for_);
 }
 
 inline Function open_counted_loops(const Function& function) {

@@ -73,7 +73,7 @@ class Backend {
   virtual u32 multiprocessors() const { return 3; }
   virtual std::string description() const = 0;
   /// True for a GPU. Otherwise the device uses the host's memory, and its work is done when a call returns.
-  virtual bool is_queued() const { return false; }
+  virtual bool is_gpu() const { return false; }
   /// Whether it runs a trace as it is, without any pass.
   virtual bool interprets() const { return false; }
   virtual bool can_profile() const { return false; }
@@ -116,11 +116,11 @@ class Backend {
 
   // Failures. On a GPU, each stream and each graph has a *report log* in device memory, which failed launches write.
   /// The size of a report log, which starts as zeros.
-  virtual u64 log_bytes() const { return 0; }
+  virtual u64 report_log_bytes() const { return 0; }
   /// How many failed launches a report log can tell apart.
-  virtual u64 log_capacity() const { return 0; }
+  virtual u64 report_log_capacity() const { return 0; }
   /// Whether a finished launch has left something for `take_failures`. It must be very cheap.
-  virtual bool has_news() = 0;
+  virtual bool has_pending_failures() = 0;
   /// Called under the device's lock, with all streams idle. If it throws, what it has not added to `found` stays
   /// pending.
   virtual void take_failures(void* stream, Span<u64> logs, std::vector<Failure>& found) = 0;
@@ -162,13 +162,13 @@ class Backend {
 
   /// For destructors, which cannot throw: if `cleanup` fails, prints the error and tries once more. Nothing is printed
   /// where every call is known to fail: after a reported fault or a reset, during exit, and in a forked child.
-  void quietly(FunctionRef<void()> cleanup) noexcept {
+  void try_cleanup(FunctionRef<void()> cleanup) noexcept {
     for (int attempt = 0; attempt < 2; ++attempt) {
       const bool is_first_error = !is_broken && attempt == 0;
       try {
         return cleanup();
       } catch (const std::exception& error) {
-        if (is_first_error && !is_reset && !is_forked()) tell_user({error.what()});
+        if (is_first_error && !is_reset && !is_forked()) print_message({error.what()});
       }
     }
   }

@@ -1,9 +1,9 @@
 // Compiles kernels for a GPU without running them: to look at the result, or to fill the disk cache.
 #pragma once
 
+#include <cube/runtime/api.hpp>
 #include <cube/runtime/device.hpp>
 #include <cube/runtime/kernel.hpp>
-#include <cube/runtime/seam.hpp>
 #include <string>
 #include <utility>
 
@@ -36,7 +36,7 @@ template <class... P, class... A>
 Compiled compile(const Kernel<void(P...)>& kernel, const Target& target, const Launch& shape, const A&... arguments) {
   detail::Artifacts artifacts;
   detail::with_call(
-      kernel, shape, [&](const detail::Call& call) { artifacts = detail::seam::compile(call, target); }, arguments...);
+      kernel, shape, [&](const detail::Call& call) { artifacts = detail::api::compile(call, target); }, arguments...);
   return detail::Access::make<Compiled>(std::move(artifacts));
 }
 
@@ -44,7 +44,7 @@ Compiled compile(const Kernel<void(P...)>& kernel, const Target& target, const L
 /// runs nothing; it belongs to the check device, and takes buffers of any device.
 template <std::invocable<const Stream&> Body>
 void precompile(const Target& target, const Body& body) {
-  detail::seam::precompile(detail::seam::open_device_for_compiling(), &target, detail::with_stream(body));
+  detail::api::precompile(detail::api::open_device_for_compiling(), &target, detail::with_stream(body));
 }
 
 }  // namespace cube

@@ -15,24 +15,24 @@ namespace cube {
 class Device : public DeviceOrStream {
  public:
   /// `$CUBE_DEVICE`, else the first GPU, else `cpu`, else `check`, with a line on stderr that says why.
-  static Device open() { return Device(detail::seam::open_default_device()); }
+  static Device open() { return Device(detail::api::open_default_device()); }
   /// "cuda", "cuda:N", "cpu", "check" or "check:sm_80". It never falls back: a DeviceError says what is missing.
-  static Device open(std::string_view name) { return Device(detail::seam::open_device(name)); }
+  static Device open(std::string_view name) { return Device(detail::api::open_device(name)); }
   /// The names worth trying on this machine. "cuda:0" is always listed, so that opening it can say what is missing.
-  static std::vector<std::string> names() { return detail::seam::device_names(); }
+  static std::vector<std::string> names() { return detail::api::device_names(); }
 
   /// What `open` takes to give this device.
-  const std::string& name() const { return detail::seam::name_of(core()); }
+  const std::string& name() const { return detail::api::name_of(core()); }
   /// Text for people, such as the GPU's model.
-  std::string description() const { return detail::seam::description_of(core()); }
+  std::string description() const { return detail::api::description_of(core()); }
   /// How many cubes run side by side if each takes a whole multiprocessor: the size of a persistent launch.
-  u32 multiprocessors() const { return detail::seam::multiprocessors_of(core()); }
+  u32 multiprocessors() const { return detail::api::multiprocessors_of(core()); }
 
-  [[nodiscard]] Stream new_stream() const { return detail::Access::make<Stream>(detail::seam::new_stream(core())); }
+  [[nodiscard]] Stream new_stream() const { return detail::Access::make<Stream>(detail::api::new_stream(core())); }
   [[nodiscard]] Stream default_stream() const { return detail::Access::make<Stream>(contents_); }
 
   /// Waits for all streams, and throws if a launch has failed.
-  void sync() const { detail::seam::sync(core()); }
+  void sync() const { detail::api::sync(core()); }
 
   /// Pinned host memory, whose elements have unspecified values.
   template <concepts::StorableOrStruct T>
@@ -41,26 +41,26 @@ class Device : public DeviceOrStream {
         detail::Storage(*contents_, count, sizeof(T), detail::NewMemory::pinned));
   }
 
-  MemoryUsage memory_usage() const { return detail::seam::memory_usage(core()); }
+  MemoryUsage memory_usage() const { return detail::api::memory_usage(core()); }
   /// Waits for all streams, and gives the system the memory that cube keeps for later allocations.
-  void trim() const { detail::seam::trim(core()); }
+  void trim() const { detail::api::trim(core()); }
 
   /// Gives `body` a stream that runs nothing, and makes a graph of the work that it gets.
   template <std::invocable<const Stream&> Body>
   [[nodiscard]] Graph capture(const Body& body) const {
-    return detail::Access::make<Graph>(detail::seam::capture(core(), detail::with_stream(body)));
+    return detail::Access::make<Graph>(detail::api::capture(core(), detail::with_stream(body)));
   }
 
   /// Gives `body` a stream that runs nothing, and then compiles the launches that it got, on all cores.
   template <std::invocable<const Stream&> Body>
   void precompile(const Body& body) const {
-    detail::seam::precompile(core(), nullptr, detail::with_stream(body));
+    detail::api::precompile(core(), nullptr, detail::with_stream(body));
   }
 
   /// Runs `body`, waits as `sync` does, and returns the times and resources of its launches on this device.
   template <std::invocable Body>
   std::vector<KernelStats> measure(const Body& body) const {
-    return detail::seam::measure(core(), body);
+    return detail::api::measure(core(), body);
   }
 
   /// Launches the kernel on the check device, waits as `sync` does, and counts what the launch would ask of a GPU.
@@ -78,17 +78,17 @@ class Device : public DeviceOrStream {
   friend detail::Access;
   /// A default stream lasts as long as the process, so its handle needs no reference count.
   explicit Device(detail::DeviceCore& core)
-      : DeviceOrStream({detail::StreamHandle(), &detail::seam::default_stream(core)}) {}
+      : DeviceOrStream({detail::StreamHandle(), &detail::api::default_stream(core)}) {}
 
-  detail::DeviceCore& core() const { return detail::seam::device_of(*contents_); }
+  detail::DeviceCore& core() const { return detail::api::device_of(*contents_); }
 };
 
 /// Text for people: the versions and paths of the driver and NVRTC, or why they are unavailable, and the cache's
 /// folder.
-inline std::string describe_system() { return detail::seam::describe_system(); }
+inline std::string describe_system() { return detail::api::describe_system(); }
 
 inline Device DeviceOrStream::device() const {
-  return detail::Access::make<Device>(detail::seam::device_of(*contents_));
+  return detail::Access::make<Device>(detail::api::device_of(*contents_));
 }
 
 template <concepts::StorableOrStruct T>

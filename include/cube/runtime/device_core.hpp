@@ -147,18 +147,18 @@ class DeviceCore {
   void shut_down() noexcept {
     // A forked child has none of its parent's GPU, and the parent prints the errors from before the fork.
     if (backend.is_forked() && (is_gpu_ || mutex.is_abandoned())) return;
-    backend.quietly([&] { backend.check_usable(); });
+    backend.try_cleanup([&] { backend.check_usable(); });
     try {
       finish_work_at_exit();
     } catch (const std::exception& error) {
-      tell_user({"the program ended without a sync or a download to receive this error: ", error.what()});
+      print_message({"the program ended without a sync or a download to receive this error: ", error.what()});
     }
     if (backend.is_forked()) return;
     pinned.trim();
     const Lock lock(*this);
     for (const auto& stream : streams) {
       if (stream->report_log == 0) continue;
-      backend.quietly([&] { backend.release(default_stream().handle, stream->report_log); });
+      backend.try_cleanup([&] { backend.release(default_stream().handle, stream->report_log); });
     }
     backend.shut_down();
   }
@@ -173,7 +173,7 @@ class DeviceCore {
   }
 
   /// Whether a launch that was just queued may turn out to have failed. On a synchronous device that is already known.
-  bool may_have_failed(bool can_report) const { return is_gpu_ ? can_report : backend.has_news(); }
+  bool may_have_failed(bool can_report) const { return is_gpu_ ? can_report : backend.has_pending_failures(); }
 
   /// Counts launches that can write to a report log. Returns whether as many more would fill half of it.
   bool count_reports(ReportWindow& window, u64 launches) const {
@@ -186,13 +186,13 @@ class DeviceCore {
     for (const auto& stream : streams) {
       if (deferred.waits_for(*stream)) stream->poll();
     }
-    if (!backend.has_news() || this_threads_recorder() == nullptr) collect_finished();
+    if (!backend.has_pending_failures() || this_threads_recorder() == nullptr) collect_finished();
   }
 
   /// Collects failures, and frees the resources whose work is known to have finished.
   void collect_finished() {
     order_ended_exports();
-    if (backend.has_news()) collect_failures();
+    if (backend.has_pending_failures()) collect_failures();
     u64 finished = streams.latest_serial();
     for (const auto& stream : streams) {
       if (stream->is_idle()) {
@@ -228,9 +228,9 @@ class DeviceCore {
   PinnedPool pinned{backend};
 
   /// It guards the members below.
-  Mutex mutex{backend.is_queued() ? cuda_after_fork
-                                  : "this forked child cannot use a device on which another thread of its parent was "
-                                    "working during the fork. Open the device again, and make new buffers on it"};
+  Mutex mutex{backend.is_gpu() ? cuda_after_fork_message
+                               : "this forked child cannot use a device on which another thread of its parent was "
+                                 "working during the fork. Open the device again, and make new buffers on it"};
   KernelTimer timer{backend, environment_enables("CUBE_TIMES")};
   StreamSet streams{*this, backend};
   FailureTracker failures{backend.programs};
@@ -301,9 +301,9 @@ class DeviceCore {
     failures.throw_all();
   }
 
-  const bool is_gpu_ = backend.is_queued();
+  const bool is_gpu_ = backend.is_gpu();
   // A little less than half a log, which leaves room for what other threads launch meanwhile.
-  const u64 max_window_launches_ = backend.log_capacity() / 2 - backend.log_capacity() / 128;
+  const u64 max_window_launches_ = backend.report_log_capacity() / 2 - backend.report_log_capacity() / 128;
   std::vector<Recording> recordings_;
   u64 finished_ = 0;                     // All work up to this serial number has finished, and its failures are known.
   std::vector<Failure> taken_failures_;  // A member, so that they survive an error in reading a later report log.

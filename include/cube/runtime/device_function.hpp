@@ -7,7 +7,7 @@
 #include <cube/core/target.hpp>
 #include <cube/lang/operators.hpp>
 #include <cube/lang/values/variable.hpp>
-#include <cube/runtime/seam.hpp>
+#include <cube/runtime/api.hpp>
 #include <cube/runtime/specialization/comptime_key.hpp>
 #include <memory>
 #include <type_traits>
@@ -38,7 +38,7 @@ class DeviceFunction<R(A...)> {
                               return cast<R>((*static_cast<const F*>(erased))(x...));
                             });
     const auto call = [&] { function(Var<A>()...); };
-    function.fingerprint_ = detail::seam::fingerprint(name, target, call, at);
+    function.fingerprint_ = detail::api::fingerprint(name, target, call, at);
     return function;
   }
 

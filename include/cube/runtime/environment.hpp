@@ -39,7 +39,7 @@ inline std::string environment_word(const char* variable) {
   return word;
 }
 
-[[noreturn]] inline void refuse_variable(const char* variable, Pieces wanted) {
+[[noreturn]] inline void refuse_variable(const char* variable, TextParts wanted) {
   fail<Error>({variable, " is ", quote(environment(variable)), ". Set it to ", text(wanted), ", or unset it"});
 }
 
@@ -125,6 +125,6 @@ inline std::string environment_folder(const char* variable) {
 }
 
 /// Prints a line on stderr.
-inline void tell_user(Pieces message) { std::fputs(text({"cube: ", text(message), "\n"}).c_str(), stderr); }
+inline void print_message(TextParts message) { std::fputs(text({"cube: ", text(message), "\n"}).c_str(), stderr); }
 
 }  // namespace cube::detail

@@ -33,10 +33,10 @@ class [[gnu::visibility("default")]] Forks {
   static inline const int registered_ = pthread_atfork(nullptr, nullptr, begin_child);
 };
 
-inline constexpr const char* busy_at_fork =
+inline constexpr const char* busy_at_fork_message =
     "this forked child cannot use what another thread of its parent was using during the fork. Fork while no other "
     "thread is in a call of cube, or exec";
-inline constexpr const char* cuda_after_fork =
+inline constexpr const char* cuda_after_fork_message =
     "a forked child cannot use CUDA once its parent has started it, nor the parent's pinned memory. Fork before "
     "that, exec, or open the cpu device";
 
@@ -44,7 +44,7 @@ template <class Inner>
 class BasicMutex {
  public:
   /// `message` is the error that a child gets instead of a deadlock.
-  constexpr explicit BasicMutex(const char* message = busy_at_fork) : message_(message) {}
+  constexpr explicit BasicMutex(const char* message = busy_at_fork_message) : message_(message) {}
 
   void lock() {
     if (is_abandoned()) fail<DeviceError>({message_});
@@ -81,7 +81,7 @@ class ForeignLock {
  public:
   void lock() {
     for (u64 state = state_;;) {
-      if (is_abandoned(state)) fail<DeviceError>({busy_at_fork});
+      if (is_abandoned(state)) fail<DeviceError>({busy_at_fork_message});
       if (state_.compare_exchange_weak(state, (u64{Forks::generation()} << 32) + static_cast<u32>(state) + 1)) return;
     }
   }

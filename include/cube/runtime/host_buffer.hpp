@@ -42,7 +42,7 @@ class HostBuffer {
   explicit HostBuffer(const detail::Storage& storage) : contents_(storage) { detail::is_storable<T>(); }
 
   T* acquire(bool overwrites) const {
-    if (size() != 0) detail::seam::acquire_for_host(contents_.extent(), overwrites);
+    if (size() != 0) detail::api::acquire_for_host(contents_.extent(), overwrites);
     return reinterpret_cast<T*>(contents_.extent().address);  // NOLINT(performance-no-int-to-ptr)
   }
 

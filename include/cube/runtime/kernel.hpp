@@ -4,8 +4,8 @@
 #include <boost/hana/basic_tuple.hpp>
 #include <boost/hana/unpack.hpp>
 #include <concepts>
+#include <cube/runtime/api.hpp>
 #include <cube/runtime/launch/group_binding.hpp>
-#include <cube/runtime/seam.hpp>
 #include <cube/runtime/specialization/kernel_core.hpp>
 #include <memory>
 #include <string>

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <concepts>
+#include <cube/runtime/api.hpp>
 #include <cube/runtime/buffer.hpp>
 #include <cube/runtime/host_buffer.hpp>
 #include <cube/runtime/kernel.hpp>
-#include <cube/runtime/seam.hpp>
 #include <initializer_list>
 #include <memory>
 
@@ -15,13 +15,11 @@ namespace cube {
 class Event {
  public:
   /// Whether the stream has reached it. It does not wait.
-  bool is_done() const { return detail::seam::is_done(*contents_); }
+  bool is_done() const { return detail::api::is_done(*contents_); }
   /// Waits until it has, and throws as Stream::sync does.
-  void sync() const { detail::seam::sync(*contents_); }
+  void sync() const { detail::api::sync(*contents_); }
   /// Measured by the device's clock. It waits for both events, and throws as `sync` does.
-  f64 seconds_since(const Event& earlier) const {
-    return detail::seam::seconds_between(*earlier.contents_, *contents_);
-  }
+  f64 seconds_since(const Event& earlier) const { return detail::api::seconds_between(*earlier.contents_, *contents_); }
 
   // There is no move, so an event that was moved from is still valid.
   Event(const Event&) = default;
@@ -63,18 +61,18 @@ class DeviceOrStream {
   Device device() const;
   /// What launches are compiled for: the device's target, or inside `precompile(target, ...)` that target.
   Target target() const {
-    const Target* const named = detail::seam::named_target_of(*contents_);
-    return named != nullptr ? *named : detail::seam::target_of(detail::seam::device_of(*contents_));
+    const Target* const named = detail::api::named_target_of(*contents_);
+    return named != nullptr ? *named : detail::api::target_of(detail::api::device_of(*contents_));
   }
   /// Whether this is the stream of `precompile(target, ...)`. If so, `device()` is not where the kernels will run, and
   /// their buffers may be on any device.
-  bool is_cross_compiling() const { return detail::seam::named_target_of(*contents_) != nullptr; }
+  bool is_cross_compiling() const { return detail::api::named_target_of(*contents_) != nullptr; }
 
   template <concepts::StorableRange R>
   Buffer<std::ranges::range_value_t<R>> upload(R&& values) const {
     return detail::with_contiguous(values, [&](const void* data, std::size_t count) {
       auto buffer = empty<std::ranges::range_value_t<R>>(count);
-      detail::seam::write(*contents_, detail::HostAccess::contents(buffer).extent(), data, true);
+      detail::api::write(*contents_, detail::HostAccess::contents(buffer).extent(), data, true);
       return buffer;
     });
   }
@@ -119,12 +117,12 @@ class DeviceOrStream {
     detail::HostAccess::contents(to).copy_from(*contents_, detail::HostAccess::contents(from));
   }
 
-  void replay(const Graph& graph) const { detail::seam::replay(*contents_, *detail::HostAccess::contents(graph)); }
+  void replay(const Graph& graph) const { detail::api::replay(*contents_, *detail::HostAccess::contents(graph)); }
 
   /// The point after all the work so far.
-  [[nodiscard]] Event record() const { return detail::Access::make<Event>(detail::seam::record(*contents_)); }
+  [[nodiscard]] Event record() const { return detail::Access::make<Event>(detail::api::record(*contents_)); }
   /// Makes later work wait for the event, which may belong to any stream of any device.
-  void wait(const Event& event) const { detail::seam::wait(*contents_, *detail::HostAccess::contents(event)); }
+  void wait(const Event& event) const { detail::api::wait(*contents_, *detail::HostAccess::contents(event)); }
 
  protected:
   friend detail::HostAccess;
@@ -132,7 +130,7 @@ class DeviceOrStream {
   struct Launcher {
     detail::StreamCore* stream;
     Profile* profile = nullptr;
-    void operator()(const detail::Call& call) const { detail::seam::launch(*stream, call, profile); }
+    void operator()(const detail::Call& call) const { detail::api::launch(*stream, call, profile); }
   };
 
   explicit DeviceOrStream(detail::StreamHandle stream) : contents_(std::move(stream)) {}
@@ -145,7 +143,7 @@ class DeviceOrStream {
 class Stream : public DeviceOrStream {
  public:
   /// Waits for this stream's work, and throws if it has failed, or has used what a failed launch left.
-  void sync() const { detail::seam::sync(*contents_); }
+  void sync() const { detail::api::sync(*contents_); }
 
   bool operator==(const Stream& other) const { return contents_ == other.contents_; }
 

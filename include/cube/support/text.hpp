@@ -35,10 +35,6 @@ class TextPart {
 
 using TextParts = Span<TextPart>;
 
-// TRANSITIONAL: these go once nothing uses them.
-using Piece = TextPart;
-using Pieces = TextParts;
-
 inline void append(std::string& out, TextParts parts) {
   for (const TextPart& part : parts) part.append_to(out);
 }

@@ -3,8 +3,8 @@
 
 #include <cube/core/number.hpp>
 #include <cube/lang/structs/layout.hpp>
+#include <cube/runtime/api.hpp>
 #include <cube/runtime/memory/storage.hpp>
-#include <cube/runtime/seam.hpp>
 #include <cube/support/span.hpp>
 
 namespace cube::detail::tuning {
@@ -40,7 +40,7 @@ void visit_signature(const DeviceCore& device, Arguments arguments, const Use& u
       continue;
     }
     const Extent extent = argument.extent();
-    use(extent.allocation != nullptr ? reinterpret_cast<u64>(&seam::device_of(*extent.allocation)) : 0);
+    use(extent.allocation != nullptr ? reinterpret_cast<u64>(&api::device_of(*extent.allocation)) : 0);
     use(extent.bytes);
     use(extent.address % full_alignment);
     for (const TunedArgument* earlier = arguments.begin(); earlier != &argument; ++earlier)

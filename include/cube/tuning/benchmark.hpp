@@ -28,7 +28,7 @@ class Benchmark {
     if (measured_.empty()) call_.throw_all_skipped();
 
     // Earlier work must not be timed.
-    seam::wait_for_all(call_.device());
+    api::wait_for_all(call_.device());
     try {
       const Scratch scratch(*HostAccess::contents(call_.stream), call_.arguments);
       // This throws the failures of earlier work on the stream or the arguments, so that no candidate is blamed for

@@ -32,8 +32,8 @@ class ChoiceFile {
       const ChoiceText::Lookup found = choices->find(key, names);
       static std::atomic<bool> has_warned;
       if (!found.problem.empty() && !has_warned.exchange(true)) {
-        tell_user({"in ", quote(path_in(folder)), ", ", found.problem,
-                   ". That entry stays in the file, but is not used until you fix it"});
+        print_message({"in ", quote(path_in(folder)), ", ", found.problem,
+                       ". That entry stays in the file, but is not used until you fix it"});
       }
       if (!found.ranking.empty()) return found.ranking;
     }
@@ -111,11 +111,12 @@ class ChoiceFile {
     return error;
   }
 
-  static void warn_not_saved(const std::string& folder, Pieces problem) {
+  static void warn_not_saved(const std::string& folder, TextParts problem) {
     static std::atomic<bool> has_warned;
     if (has_warned.exchange(true)) return;
-    tell_user({"new choices of tuners are not saved in ", quote(path_in(folder)), ", because ", text(problem),
-               ". Until that changes, each process will tune again; or set CUBE_CACHE to another folder or to off"});
+    print_message(
+        {"new choices of tuners are not saved in ", quote(path_in(folder)), ", because ", text(problem),
+         ". Until that changes, each process will tune again; or set CUBE_CACHE to another folder or to off"});
   }
 };
 

@@ -191,7 +191,7 @@ class ChoiceText {
     return all;
   }
 
-  std::string error_at(std::size_t at, Pieces why) const {
+  std::string error_at(std::size_t at, TextParts why) const {
     return text({"line ", at + 1, ", ", quote(truncated(lines_[at].normalized, max_shown_bytes)), ", ", text(why)});
   }
 

@@ -83,7 +83,7 @@ inline std::vector<std::string> entry_keys(const std::string& tuner, const std::
     head += "\ncompare no";
   }
   std::vector<std::string> keys;
-  for (const std::string& spelling : device_spellings(seam::model_of(device), seam::target_of(device)))
+  for (const std::string& spelling : device_spellings(api::model_of(device), api::target_of(device)))
     keys.push_back(text({head, "\ndevice ", spelling, "\narguments ", key_of(arguments), "\n"}));
   return keys;
 }

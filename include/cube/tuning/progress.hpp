@@ -22,7 +22,7 @@ class Progress {
     if (is_shown_) std::fputs(erase_line, stderr);
   }
 
-  void show(Pieces state) const {
+  void show(TextParts state) const {
     if (!is_shown_) return;
     // A line that wraps cannot be erased.
     winsize size = {};
@@ -31,7 +31,7 @@ class Progress {
   }
 
   /// Replaces the status by a line that stays.
-  void conclude(Pieces outcome) const {
+  void conclude(TextParts outcome) const {
     if (is_shown_) std::fputs(text({erase_line, prefix_, " ", text(outcome), "\n"}).c_str(), stderr);
   }
 

@@ -28,7 +28,7 @@ class Scratch {
       const Storage block(stream, end - begin + full_alignment, 1, NewMemory::empty);
       const u64 start = block.extent().address + (begin - block.extent().address) % full_alignment;
       for (std::size_t k = first; k < after; ++k)
-        copies_[order[k]] = copies_[order[k]].placed_in(block, start + (extent(order[k]).address - begin));
+        copies_[order[k]] = copies_[order[k]].relocated_to(block, start + (extent(order[k]).address - begin));
     }
   }
 
@@ -37,14 +37,14 @@ class Scratch {
 
   /// Queues copies of the caller's elements into the scratch memory.
   void refill() const {
-    for (std::size_t i = 0; i < copies_.size(); ++i) seam::copy(stream_, copies_[i].extent(), arguments_[i].extent());
+    for (std::size_t i = 0; i < copies_.size(); ++i) api::copy(stream_, copies_[i].extent(), arguments_[i].extent());
   }
 
   /// The bytes of an argument's copy, from its first element to its last.
   std::vector<u8> download(std::size_t argument) const {
     const Extent& extent = copies_[argument].extent();
     std::vector<u8> bytes(extent.bytes);
-    if (extent.bytes != 0) seam::read(bytes.data(), extent, 1, {extent.bytes}, {1});
+    if (extent.bytes != 0) api::read(bytes.data(), extent, 1, {extent.bytes}, {1});
     return bytes;
   }
 

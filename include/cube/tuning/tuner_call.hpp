@@ -63,7 +63,7 @@ class TunerCall {
 
   /// Calls each candidate with the stream of a `precompile`, which then ignores those that fail to compile.
   void precompile_all(const Stream& compiling) {
-    seam::precompile_optionally(*HostAccess::contents(compiling), [&] {
+    api::precompile_optionally(*HostAccess::contents(compiling), [&] {
       for (std::size_t i = 0; i < names.size(); ++i) {
         if (!is_skipped(i)) run_or_skip(i, [&] { invoke(i, compiling, nullptr); });
       }
@@ -93,7 +93,7 @@ class TunerCall {
   }
 
   std::string prefix() const { return message_prefix_for(tuner); }
-  DeviceCore& device() const { return seam::device_of(*HostAccess::contents(stream)); }
+  DeviceCore& device() const { return api::device_of(*HostAccess::contents(stream)); }
 
   const std::string& tuner;
   const std::vector<std::string>& names;

@@ -29,13 +29,13 @@ class TunerCore {
   /// Returns the index of the candidate that ran.
   std::size_t run(const Stream& stream, Arguments arguments, Invoke invoke) {
     const StreamCore& core = *HostAccess::contents(stream);
-    const StreamKind kind = seam::kind_of(core);
+    const StreamKind kind = api::kind_of(core);
     if (kind == StreamKind::compiles) {
       TunerCall call(name, names, stream, arguments, invoke);
       call.precompile_all(stream);
       return call.first_not_skipped();
     }
-    std::optional<std::size_t> chosen = cached_choice(seam::device_of(core), arguments);
+    std::optional<std::size_t> chosen = cached_choice(api::device_of(core), arguments);
     if (!chosen) {
       TunerCall call(name, names, stream, arguments, invoke);
       chosen = choose(call, kind == StreamKind::runs);
@@ -132,8 +132,8 @@ class TunerCore {
     Ranking added = Benchmark(call, options_).run();
     if (added.empty()) {
       added.push_back({call.first_not_skipped(), 0});
-      tell_user({call.prefix(), "there is no memory for copies of ", key_of(call.arguments), ", so ",
-                 quote(names[added[0].candidate]), " runs untimed. To have it tuned, call it while more is free"});
+      print_message({call.prefix(), "there is no memory for copies of ", key_of(call.arguments), ", so ",
+                     quote(names[added[0].candidate]), " runs untimed. To have it tuned, call it while more is free"});
     }
     entry.ranking.insert(entry.ranking.end(), added.begin(), added.end());
     entry.is_worth_saving &= !call.ran_out_of_memory;
@@ -158,9 +158,9 @@ class TunerCore {
     const DeviceCore& device = call.device();
     for (std::size_t i = 0; i < call.arguments.size(); ++i) {
       const Allocation* const allocation = call.arguments[i].extent().allocation;
-      if (allocation == nullptr || &seam::device_of(*allocation) == &device) continue;
+      if (allocation == nullptr || &api::device_of(*allocation) == &device) continue;
       fail<LaunchError>({call.prefix(), "argument ", i + 1, " is on the device ",
-                         seam::name_of(seam::device_of(*allocation)), ", but the call is on ", seam::name_of(device),
+                         api::name_of(api::device_of(*allocation)), ", but the call is on ", api::name_of(device),
                          ". Copy it to a buffer there first"});
     }
   }

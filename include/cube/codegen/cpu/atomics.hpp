@@ -51,7 +51,7 @@ inline void write_atomic(Context& ctx, const ir::Node& node) {
   const auto write_loop = [&](const std::string& save_result) {
     const std::string address = address_of_unit(ctx, node.operands[0]);
     const std::string operand = node.op == Op::atomic_load ? "0" : ctx.values.of_unit(node.operands.back());
-    ctx.out.statement({"EACH(u, ", ctx.mask(), ") { ", bits, " *p = (", bits, "*)", address, ", old; const ", type,
+    ctx.out.statement({"FOR_EACH(u, ", ctx.mask(), ") { ", bits, " *p = (", bits, "*)", address, ", old; const ", type,
                        " x = ", operand, "; ", atomic_statements(ctx, node), save_result, " }"});
   };
   if (node.op == Op::atomic_store) {

@@ -43,7 +43,7 @@ inline void write_mbarrier_op(Context& ctx, const ir::Node& node) {
                              : node.op == Op::barrier_arrive
                                  ? "if ((b[1] += 2) / 2 == b[0]) b[1] = ~b[1] & 1;"
                                  : text({has_passed, " &= b[1] % 2 != ", ctx.values.of_unit(node.operands[1]), ";"});
-  ctx.out.statement({"EACH(u, m) { u32* const b = (u32*)", address, "; ", action, " } }"});
+  ctx.out.statement({"FOR_EACH(u, m) { u32* const b = (u32*)", address, "; ", action, " } }"});
   if (node.op == Op::barrier_wait) write_wait(ctx, has_passed, retry);
 }
 

@@ -22,7 +22,7 @@ class ControlWriter {
     const std::size_t arms = is_always_taken ? 1 : node.regions.size();
     const std::size_t default_arm = node.op == Op::if_ ? arms - 1 : 0;
     declare_results(node);
-    Branch branch{.end = ctx_.out.fresh_name("end"), .diverges = ctx_.uniformity.parts_units(node)};
+    Branch branch{.end = ctx_.out.fresh_name("end"), .diverges = ctx_.uniformity.is_divergent(node)};
     Exprs masks(arms);
     if (branch.diverges) {
       std::string remaining = "m";
@@ -72,8 +72,8 @@ class ControlWriter {
   void write_loop(const ir::Node& node, WriteRegion write_region) {
     constexpr int spins_before_suspending = 16;
     const ControlFlow::Summary& summary = ctx_.flow[node];
-    const bool diverges = ctx_.uniformity.parts_units(node);
-    const bool continues_divergently = ctx_.uniformity.continues_apart(node);
+    const bool diverges = ctx_.uniformity.is_divergent(node);
+    const bool continues_divergently = ctx_.uniformity.has_divergent_continue(node);
     const bool all_active_after = ctx_.all_active && !summary.exits_divergently;
     const ir::Values carried = carried_arguments(ctx_.function, node);
     declare_results(node);
@@ -116,7 +116,7 @@ class ControlWriter {
   void write_jump(const ir::Node& node) {
     const ir::Node& loop = *loop_->node;
     const bool is_break = node.op == Op::break_;
-    const bool is_masked = is_break ? ctx_.uniformity.parts_units(loop) : ctx_.uniformity.continues_apart(loop);
+    const bool is_masked = is_break ? ctx_.uniformity.is_divergent(loop) : ctx_.uniformity.has_divergent_continue(loop);
     const ir::Values targets = is_break ? loop.results : carried_arguments(ctx_.function, loop);
     const auto variables = [&](u32 i) {
       return is_masked && !is_break ? loop_->next_values[i] : ctx_.values.get(targets[i]);
@@ -153,7 +153,7 @@ class ControlWriter {
   /// The default arm goes last. In a divergent branch the arms with a barrier do instead, so that the units which exit
   /// in the other arms have done so by then.
   std::vector<std::size_t> arm_order(const ir::Node& branch, std::size_t arms, std::size_t default_arm) const {
-    const bool diverges = ctx_.uniformity.parts_units(branch);
+    const bool diverges = ctx_.uniformity.is_divergent(branch);
     std::vector<std::size_t> order;
     for (const bool is_late : {false, true}) {
       for (std::size_t i = 0; i < arms; ++i) {
@@ -193,7 +193,7 @@ class ControlWriter {
   void declare_results(const ir::Node& owner) {
     for (u32 i = 0; i < owner.results.size(); ++i) {
       const ir::Value result = owner.results[i];
-      const u32 zeros = ctx_.uniformity.parts_units(owner) ? ctx_.values.count(result) : 0;
+      const u32 zeros = ctx_.uniformity.is_divergent(owner) ? ctx_.values.count(result) : 0;
       ctx_.values.define(result, Exprs(zeros, ctx_.values.type_name(result) + "{}"));
     }
   }

@@ -64,7 +64,7 @@ class Emitter {
     if (reports_.is_affine_check(node)) return;
     if (info(node.op).is_lane_wise()) return arithmetic_.write_lane_wise(node);
     const auto write_inner = [&](ir::RegionId region) { write_region(region); };
-    const auto alias = [&](Pieces expression) { values.alias(node.result(), {text(expression)}); };
+    const auto alias = [&](TextParts expression) { values.alias(node.result(), {text(expression)}); };
     switch (node.op) {
       case Op::if_:
       case Op::switch_: return control_.write_branch(node, write_inner);
@@ -146,7 +146,7 @@ class Emitter {
       return ctx_.values.alias(node.result(), {text({"(first", to_index, ")"})});
     Exprs vectors;
     for (u32 k = 0; k < ctx_.gang.vectors(); ++k)
-      vectors.push_back(text({"((STEPS(u32v) + (first + ", k * ctx_.gang.lanes, "))", to_index, ")"}));
+      vectors.push_back(text({"((IOTA(u32v) + (first + ", k * ctx_.gang.lanes, "))", to_index, ")"}));
     ctx_.values.define(node.result(), vectors);
   }
 
@@ -155,7 +155,7 @@ class Emitter {
     const std::string arguments =
         printf_arguments(ctx_.function, node, [&](ir::Value x) { return ctx_.values.of_unit(x); });
     ctx_.out.statement(
-        {"EACH(u, m) ", ctx_.prelude.import("print", "int", "const char*, ..."), "(", arguments, "); }"});
+        {"FOR_EACH(u, m) ", ctx_.prelude.import("print", "int", "const char*, ..."), "(", arguments, "); }"});
   }
 
   Context ctx_;

@@ -108,7 +108,7 @@ class MemoryWriter {
                           (prelude.has_avx512 || (prelude.has_avx2 && access.unit_bytes() == 4));
     if (ctx_.all_active || (can_mask && (prelude.has_avx512 || access.avoids_branches)))
       return write_contiguous(access, !ctx_.all_active);
-    ctx_.out.statement({"if (USUALLY(m == ", ctx_.gang.full_mask(), ")) {"});
+    ctx_.out.statement({"if (LIKELY(m == ", ctx_.gang.full_mask(), ")) {"});
     write_contiguous(access, false);
     ctx_.out.statement({"} else {"});
     can_mask ? write_contiguous(access, true) : write_scattered(access);
@@ -136,7 +136,7 @@ class MemoryWriter {
     Prelude& prelude = ctx_.prelude;
     const std::string vector = vector_type(access.scalar);
     const std::string instruction = prelude.has_avx512 ? text({"vmovdqu", bits_of(access.scalar)}) : "vmaskmovps";
-    const char* const mask = prelude.has_avx512 ? "\"Yk\"(u16(m))" : "\"x\"(ALL(u32v, m) << (31 - STEPS(u32v)))";
+    const char* const mask = prelude.has_avx512 ? "\"Yk\"(u16(m))" : "\"x\"(SPLAT(u32v, m) << (31 - IOTA(u32v)))";
     if (access.is_load) {
       const std::string name = "load_" + vector;
       return prelude.define(
@@ -149,9 +149,9 @@ class MemoryWriter {
     std::string shortcuts;
     if (!prelude.has_avx512)
       shortcuts = text({"m &= ", all_lanes, "; if (m == ", all_lanes, ") AT(", vector, ", p) = x; else if (m != 0) "});
-    const std::string name = (access.avoids_branches ? "store_apart_" : "store_") + vector;
+    const std::string name = (access.avoids_branches ? "store_noinline_" : "store_") + vector;
     return prelude.define(
-        name, {access.avoids_branches ? "APART void " : "INLINE void ", name, "(char* p, u32 m, ", vector, " x) { ",
+        name, {access.avoids_branches ? "NOINLINE void " : "INLINE void ", name, "(char* p, u32 m, ", vector, " x) { ",
                shortcuts, "asm(\"", instruction, prelude.has_avx512 ? " %1, %0%{%2%}" : " %1, %2, %0",
                "\" : \"+m\"(*(char(*)[sizeof x])p) : \"", prelude.vector_constraint(), "\"(x), ", mask, "); }"});
   }
@@ -182,7 +182,7 @@ class MemoryWriter {
         const u64 run_mask = ir::first_units(run) << (k * lanes + first);
         const std::string load =
             text({"*(", type, "*)(", access.address.base, " + u64(u32(", indices[k], "[", first, "])) * ", scale, ")"});
-        const std::string guarded = text({"USUALLY(", ctx_.mask(), " & ", run_mask, "u) ? ", load, " : 0"});
+        const std::string guarded = text({"LIKELY(", ctx_.mask(), " & ", run_mask, "u) ? ", load, " : 0"});
         elements.insert(elements.end(), run, ctx_.values.temporary(type, guarded));
       }
       ctx_.out.statement({access.vectors[k], " = ", vector_type(access.scalar), "{", comma_list(elements), "};"});
@@ -196,12 +196,12 @@ class MemoryWriter {
         {"INLINE u32v gather(char* p, u32v index, u32 m) { u32v r = {}; ",
          ctx_.prelude.has_avx512
              ? R"x(u16 k = m; asm("vpgatherdd (%2,%3,4), %0%{%1%}" : "+&v"(r), "+Yk"(k) : "r"(p), "v"(index))x"
-             : R"x(u32v k = ALL(u32v, m) << (31 - STEPS(u32v)); asm("vpgatherdd %1, (%2,%3,4), %0" : "+&x"(r), "+&x"(k) : "r"(p), "x"(index))x",
+             : R"x(u32v k = SPLAT(u32v, m) << (31 - IOTA(u32v)); asm("vpgatherdd %1, (%2,%3,4), %0" : "+&x"(r), "+&x"(k) : "r"(p), "x"(index))x",
          " : \"memory\"); return r; }"});
     for (u32 k = 0; k < ctx_.gang.vectors(); ++k) {
       const u32 first = k * ctx_.gang.lanes;
       const std::string index =
-          indices.empty() ? text({"(STEPS(u32v) + ", first, ") * ", access.address.stride / 4}) : indices[k];
+          indices.empty() ? text({"(IOTA(u32v) + ", first, ") * ", access.address.stride / 4}) : indices[k];
       ctx_.out.statement({access.vectors[k], " = AS(gather(", access.address.base, ", AS(", index, ", u32v), ",
                           ctx_.mask(), " >> ", first, "), ", vector_type(access.scalar), ");"});
     }
@@ -222,7 +222,8 @@ class MemoryWriter {
                           ", ", ctx_.mask(), ");"});
     } else {
       const std::string in_array = text({"(char*)", array, " + u * ", access.unit_bytes()});
-      ctx_.out.statement({"EACH(u, ", ctx_.mask(), ") ", copy(access, in_array, address_of_unit(ctx_, address), 1)});
+      ctx_.out.statement(
+          {"FOR_EACH(u, ", ctx_.mask(), ") ", copy(access, in_array, address_of_unit(ctx_, address), 1)});
     }
     for (u32 k = 0; access.is_load && k < access.vectors.size(); ++k)
       ctx_.out.statement({access.vectors[k], " = ", array, "[", k, "];"});
@@ -239,14 +240,15 @@ class MemoryWriter {
     const Gang& gang = ctx_.gang;
     const u32 bytes = access.unit_bytes();
     const std::string name = text({access.is_load ? "collect" : "scatter", bytes});
-    std::string code = text({"APART void ", name, "(char* own, char* base, const u32* index, u64 scale, u32 m) {\n"});
+    std::string code =
+        text({"NOINLINE void ", name, "(char* own, char* base, const u32* index, u64 scale, u32 m) {\n"});
     append(code, {"  if (index && scale == ", bytes, " && m == ", gang.full_mask(), ") {\n    i32v differs = {};\n"});
     append(code, {"    for (u32 u = 0; u < ", gang.units, "; u += ", gang.lanes,
-                  ") differs |= *(u32v*)(index + u) != STEPS(u32v) + (index[0] + u);\n"});
+                  ") differs |= *(u32v*)(index + u) != IOTA(u32v) + (index[0] + u);\n"});
     append(code, {"    if (", ctx_.prelude.movemask(), "(differs) == 0) return (void)",
                   copy(access, "own", "base + index[0] * scale", gang.units), "\n  }\n"});
-    append(code,
-           {"  EACH(u, m) ", copy(access, text({"own + u * ", bytes}), "base + (index ? index[u] : u) * scale", 1)});
+    append(code, {"  FOR_EACH(u, m) ",
+                  copy(access, text({"own + u * ", bytes}), "base + (index ? index[u] : u) * scale", 1)});
     return ctx_.prelude.define(name, {code, "\n}"});
   }
 

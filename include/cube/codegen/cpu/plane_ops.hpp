@@ -52,7 +52,7 @@ inline void write_shuffle(Context& ctx, const ir::Node& node) {
   const char* const source = sources[static_cast<int>(node.get<ir::ShuffleAttributes>().kind)];
   ctx.values.define_through_array(result, [&](const std::string& array) {
     const std::string n = ctx.values.of_unit(node.operands[2]), value = ctx.values.of_unit(node.operands[1], "k");
-    ctx.out.statement({"EACH(u, m) for (u32 k = 0; k < ", ctx.type(result).width,
+    ctx.out.statement({"FOR_EACH(u, m) for (u32 k = 0; k < ", ctx.type(result).width,
                        "; ++k) { auto& own = ", ctx.values.element(array, result, "k"), "; const u32 n = ", n, " % ",
                        plane_dim, ", wanted = ", source, ", from = wanted < ", plane_dim,
                        " ? wanted : u; { const u32 u = from; own = ",
@@ -70,7 +70,7 @@ inline void write_reduce(Context& ctx, const ir::Node& node) {
     ctx.out.statement({"{"});
     const std::string value = ctx.values.of_unit(node.operands[1]);
     return ctx.out.statement(
-        {"EACH(u, m) ", total, " = rest == m ? ", value, " : ", combine.fill({total, value}), "; }"});
+        {"FOR_EACH(u, m) ", total, " = rest == m ? ", value, " : ", combine.fill({total, value}), "; }"});
   }
   const Exprs vectors = ctx.values.get(node.operands[1], Layout::soa);
   std::string total = vectors[0];

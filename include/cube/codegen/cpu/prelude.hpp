@@ -25,20 +25,21 @@ inline std::string type_name(Scalar type, bool is_vector) { return is_vector ? v
 
 /// A vector with `scalar` in each lane.
 inline std::string splat(Scalar type, const std::string& scalar) {
-  return text({"ALL(", vector_type(type), ", ", type == Scalar::boolean ? text({"-i32(", scalar, ")"}) : scalar, ")"});
+  return text(
+      {"SPLAT(", vector_type(type), ", ", type == Scalar::boolean ? text({"-i32(", scalar, ")"}) : scalar, ")"});
 }
 
-/// AS is a bit cast, and TO and CAST convert a vector and a scalar. EACH loops over the set bits of a mask, and AT is
-/// an unaligned lvalue.
+/// AS is a bit cast, and TO and CAST convert a vector and a scalar. FOR_EACH loops over the set bits of a mask, and AT
+/// is an unaligned lvalue.
 inline constexpr const char* common_macros = R"(#define AS(x, T) __builtin_bit_cast(T, x)
 #define TO(x, T) __builtin_convertvector(x, T)
 #define CAST(x, T) T(x)
-#define USUALLY(x) __builtin_expect(!!(x), 1)
+#define LIKELY(x) __builtin_expect(!!(x), 1)
 #define __uint_as_float(x) AS(u32(x), f32)
 #define __longlong_as_double(x) AS(u64(x), f64)
 #define INLINE static inline __attribute__((always_inline))
-#define APART static __attribute__((noinline))
-#define EACH(u, mask) for (u32 rest = mask, u; rest != 0 && (u = __builtin_ctz(rest), true); rest &= rest - 1)
+#define NOINLINE static __attribute__((noinline))
+#define FOR_EACH(u, mask) for (u32 rest = mask, u; rest != 0 && (u = __builtin_ctz(rest), true); rest &= rest - 1)
 #define AT(T, p) (*({ typedef T Loose __attribute__((aligned(1))); (Loose*)(p); }))
 )";
 
@@ -54,8 +55,8 @@ class Prelude {
       const auto [name, bytes] = detail::scalar_facts[type];
       append(out_, {"typedef ", name, " ", name, "v __attribute__((vector_size(", bytes * lanes, ")));\n"});
     }
-    append(out_, {"#define STEPS(T) T{", comma_list(lanes, [](u32 lane) { return lane; }), "}\n"});
-    append(out_, {"#define ALL(T, x) T{", comma_list(lanes, [](u32) { return "x"; }), "}\n", common_macros});
+    append(out_, {"#define IOTA(T) T{", comma_list(lanes, [](u32 lane) { return lane; }), "}\n"});
+    append(out_, {"#define SPLAT(T, x) T{", comma_list(lanes, [](u32) { return "x"; }), "}\n", common_macros});
   }
 
   const CpuFeatures features;
@@ -75,7 +76,7 @@ class Prelude {
   }
 
   /// Adds a definition unless there is one of that name, and returns the name.
-  std::string define(const std::string& name, Pieces definition) {
+  std::string define(const std::string& name, TextParts definition) {
     if (is_defined(name)) return name;
     defined_.push_back(name);
     append(out_, {text(definition), "\n"});

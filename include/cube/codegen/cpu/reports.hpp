@@ -33,7 +33,7 @@ class ReportWriter {
     const ir::Node& report = function.node(test.id + 1);
     if (report.op != Op::report || report.operands[0] != test.result()) return false;
     const auto check = report.get<ir::CheckAttributes>();
-    if (check.is_unmaskable || check.is_assertion || check.is_finding || check.is_whole_message) return false;
+    if (check.is_unmaskable || check.is_assertion || check.is_check_error || check.is_whole_message) return false;
     const ir::Value index = test.operands[0], size = test.operands[1];
     const Scalar type = function.type(index).scalar;
     if (!is_unsigned(type) || bytes_of(type) < 4 || !is_lossless_copy(index, report.operands[1]) ||
@@ -42,7 +42,7 @@ class ReportWriter {
       return false;
     }
     const ir::Uniformity& uniformity = ctx_.uniformity;
-    return uniformity.is_even(index) && uniformity.stride(index) > 0 && uniformity.stride(index) <= max_stride &&
+    return uniformity.is_affine(index) && uniformity.stride(index) > 0 && uniformity.stride(index) <= max_stride &&
            uniformity.is_uniform(size);
   }
 
@@ -56,7 +56,7 @@ class ReportWriter {
     if (ctx_.flow.avoids_branches(node) && ctx_.uniformity.is_uniform(size) && ctx_.type(index).is_index())
       return write_check_call(index, ctx_.values.scalar(size), failed, site);
     const bool is_scalar = ctx_.layouts[passes] == Layout::scalar;
-    ctx_.out.statement({"if (!USUALLY(", is_scalar ? ctx_.values.scalar(passes) : failed + " == 0", ")) {"});
+    ctx_.out.statement({"if (!LIKELY(", is_scalar ? ctx_.values.scalar(passes) : failed + " == 0", ")) {"});
     ctx_.out.statement({"const u32 u = __builtin_ctz", failed, "; ", host_report(), "(launch, cube, ", site, ", ",
                         ctx_.values.of_unit(index), ", ", ctx_.values.of_unit(size), "); return ",
                         status_literal(GangStatus::failed), "; }"});
@@ -85,18 +85,18 @@ class ReportWriter {
     const i64 stride = ctx_.uniformity.stride(test.operands[0]);
     const std::string arguments = text({site, ", ", first, ", ", stride, ", ", size, ", ", ctx_.mask(), ")"});
     const std::string parameters = text({"u32 site, ", type, " first, u32 stride, ", type, " size, u32 m)"});
-    const std::string report = "report_even_" + type, check = "check_even_" + type;
-    ctx_.prelude.define(report, {"APART __attribute__((cold)) void ", report, "(void* launch, u64 cube, ", parameters,
-                                 " {\n  EACH(u, m) if (first + u * stride >= size) return ", host_report(),
-                                 "(launch, cube, site, first + u * stride, size);\n}"});
+    const std::string report = "report_affine_" + type, check = "check_affine_" + type;
+    ctx_.prelude.define(report, {"NOINLINE __attribute__((cold)) void ", report, "(void* launch, u64 cube, ",
+                                 parameters, " {\n  FOR_EACH(u, m) if (first + u * stride >= size) return ",
+                                 host_report(), "(launch, cube, site, first + u * stride, size);\n}"});
     if (!ctx_.flow.avoids_branches(test)) {
-      return ctx_.out.statement({"if (!USUALLY(", wide, "(", first, ") + ", stride * (ctx_.gang.units - 1), " < ", size,
+      return ctx_.out.statement({"if (!LIKELY(", wide, "(", first, ") + ", stride * (ctx_.gang.units - 1), " < ", size,
                                  ")) return ", report, "(launch, cube, ", arguments, ", ",
                                  status_literal(GangStatus::failed), ";"});
     }
     declare_longjmp();
-    ctx_.prelude.define(check, {"APART void ", check, "(Escape* e, ", parameters,
-                                " {\n  if (USUALLY(first + __builtin_ctz(m) * stride < size && ",
+    ctx_.prelude.define(check, {"NOINLINE void ", check, "(Escape* e, ", parameters,
+                                " {\n  if (LIKELY(first + __builtin_ctz(m) * stride < size && ",
                                 "first + (31 - __builtin_clz(m)) * stride < size)) return;\n  ", report,
                                 "(e->launch, e->cube, site, first, stride, size, m), _longjmp(e->jump, 1);\n}"});
     ctx_.out.statement({check, "(escape, ", arguments, ";"});
@@ -118,8 +118,8 @@ class ReportWriter {
         is_scalar ? "index[0] + u * stride" : text({"index[u / ", lanes, "][u % ", lanes, "]"});
     declare_longjmp();
     ctx_.prelude.define(
-        name, {"APART void ", name, "(Escape* e, u32 site, u32 failed, u64 size, ", parameters,
-               ") {\n  if (USUALLY(failed == 0)) return;\n  const u32 u = __builtin_ctz(failed);\n  const ", type,
+        name, {"NOINLINE void ", name, "(Escape* e, u32 site, u32 failed, u64 size, ", parameters,
+               ") {\n  if (LIKELY(failed == 0)) return;\n  const u32 u = __builtin_ctz(failed);\n  const ", type,
                " index[] = {", elements, "};\n  ", host_report(), "(e->launch, e->cube, site, ", failed_index,
                ", size), _longjmp(e->jump, 1);\n}"});
     ctx_.out.statement({name, "(escape, ", site, ", ", failed, ", ", size, ", ", arguments, ");"});

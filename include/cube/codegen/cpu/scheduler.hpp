@@ -30,13 +30,13 @@ INLINE int gang(char* const* __restrict buffers, const char* __restrict info, co
 
 /// If checks fail by `longjmp`, the body is a function of its own, since compilers hardly optimize one with a `setjmp`.
 inline constexpr const char* longjmp_gang_head = R"(
-APART int body(char* const* __restrict buffers, const char* __restrict info, const u32* __restrict cubes,
+NOINLINE int body(char* const* __restrict buffers, const char* __restrict info, const u32* __restrict cubes,
                char* __restrict shared, Frame& __restrict f, void* launch, u64 cube, u32 cube_x, u32 cube_y,
                u32 cube_z, u32 first, Escape* escape) {
 )";
 
 inline constexpr const char* setjmp_wrapper = R"(
-APART int gang(char* const* buffers, const char* info, const u32* cubes, char* shared, Frame& f, void* launch, u64 cube,
+NOINLINE int gang(char* const* buffers, const char* info, const u32* cubes, char* shared, Frame& f, void* launch, u64 cube,
                u32 x, u32 y, u32 z, u32 first) {
   enum { at_barrier, waiting, done, failed };
   Escape escape;
@@ -64,16 +64,17 @@ inline constexpr const char* sequential = R"(    for (u32 g = 0; g < gangs; ++g)
 
 /// A barrier opens after a round in which no gang was waiting for anything else. If a loop that waits for another cube
 /// contains barriers, its gangs may never suspend as `waiting`, so such a kernel also pauses by the round count.
-inline constexpr const char* round_robin = R"(    for (u32 g = 0; g < gangs; ++g) frames[g].resume = frames[g].turn = 0;
+inline constexpr const char* round_robin =
+    R"(    for (u32 g = 0; g < gangs; ++g) frames[g].resume = frames[g].status = 0;
     for (u32 left = gangs, waits = 0, rounds = 0; left != 0;) {
       const bool is_open = waits == 0;
       bool is_waiting = false;
       for (u32 g = 0; g < gangs; ++g) {
-        u32 turn = frames[g].turn;
-        if (turn == done || (turn == at_barrier && !is_open)) continue;
-        frames[g].turn = turn = gang(buffers, info, cubes, memory, frames[g], launch, cube, x, y, z, g * gang_units);
-        if (turn == failed) return false;
-        left -= turn == done, is_waiting |= turn == waiting;
+        u32 status = frames[g].status;
+        if (status == done || (status == at_barrier && !is_open)) continue;
+        frames[g].status = status = gang(buffers, info, cubes, memory, frames[g], launch, cube, x, y, z, g * gang_units);
+        if (status == failed) return false;
+        left -= status == done, is_waiting |= status == waiting;
       }
       waits = is_waiting ? waits + 1 : 0;
       if ((waits % 64 == 63 || (has_waiting_loop && ++rounds % 1024 == 0)) && !pause(launch)) return false;
@@ -90,7 +91,8 @@ inline constexpr const char* run_tail = R"(    if (++x == cubes[0] && (x = 0, ++
 
 /// Wraps the statements that `ctx` has collected in the function of a gang, preceded by the type of its frame.
 inline std::string gang_function(const Context& ctx, const std::string& initial_mask, bool uses_longjmp) {
-  std::string code = text({"\nstruct Frame {\n  alignas(64) u32 resume;\n  u32 m, turn;\n", ctx.values.frame, "};\n"});
+  std::string code =
+      text({"\nstruct Frame {\n  alignas(64) u32 resume;\n  u32 m, status;\n", ctx.values.frame, "};\n"});
   code += uses_longjmp ? scheduler::longjmp_gang_head : scheduler::gang_head;
   append(code, {"  u32 m = ", initial_mask, ", rounds = 0;\n"});
   if (ctx.resume_points != 0) {

@@ -18,7 +18,7 @@ inline void write_copy_async(Context& ctx, const ir::Node& node) {
   const std::string partial = text({"__builtin_memset(", to, ", 0, ", size, "); for (u32 i = 0; i < ", bytes, "; ++i) ",
                                     to, "[i] = ", from, "[i];"});
   ctx.out.statement(
-      {"EACH(u, ", ctx.mask(), ") { if (", bytes, " == ", size, ") { ", whole, " continue; } ", partial, " } }"});
+      {"FOR_EACH(u, ", ctx.mask(), ") { if (", bytes, " == ", size, ") { ", whole, " continue; } ", partial, " } }"});
 }
 
 inline void write_mma(Context& ctx, const ir::Node& node) {
@@ -50,8 +50,8 @@ inline void write_amx_multiply(Context& ctx, const ir::Node& node) {
   for (const ir::Value operand : node.operands)
     append_item(arguments,
                 {ctx.type(operand).is_value() ? ctx.values.of_unit(operand) : address_of_unit(ctx, operand)});
-  ctx.out.statement(
-      {"EACH(u, ", ctx.mask(), ") ", ctx.prelude.define("amx_multiply", {amx_definitions}), "(", arguments, "); }"});
+  ctx.out.statement({"FOR_EACH(u, ", ctx.mask(), ") ", ctx.prelude.define("amx_multiply", {amx_definitions}), "(",
+                     arguments, "); }"});
 }
 
 }  // namespace cube::codegen::cpu

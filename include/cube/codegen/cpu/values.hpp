@@ -169,7 +169,7 @@ class ValueMap {
         const u32 unit = (k * gang_.lanes + lane) / (layout == Layout::aos ? width : 1);
         return text({u32{1} << unit, "u"});
       });
-      vectors.push_back(temporary("i32v", text({"(ALL(u32v, ", mask, ") & u32v{", bits, "}) != 0"})));
+      vectors.push_back(temporary("i32v", text({"(SPLAT(u32v, ", mask, ") & u32v{", bits, "}) != 0"})));
     }
     return vectors;
   }

@@ -63,7 +63,7 @@ class EarlyExits {
   }
 
   /// The statement that now and then polls for a failure of the launch, and exits if there is one.
-  std::string exit_if_failed() const { return exit_if("bounds.gives_up()"); }
+  std::string exit_if_failed() const { return exit_if("bounds.poll_failure()"); }
 
   /// The guard that must precede a node, or an empty string.
   std::string guard_before(const ir::Node& node) const {
@@ -85,7 +85,7 @@ class EarlyExits {
   }
 
   static Participants participants_of(Op op) {
-    if (op == Op::group_mma || op == Op::group_mma_held || op == Op::set_registers) return Participants::group;
+    if (op == Op::group_mma || op == Op::group_mma_rs || op == Op::set_registers) return Participants::group;
     return info(op).has(ir::trait::tensor | ir::trait::convergent) ? Participants::plane : Participants::unit;
   }
 

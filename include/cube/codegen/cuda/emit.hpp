@@ -60,7 +60,7 @@ class Emitter {
     const Span<ir::Value> x = node.operands;
     const ir::InfoLayout& layout = ctx_.function.info_layout;
     const auto write_inner = [&](ir::RegionId region) { write_region(region); };
-    const auto alias = [&](Pieces expression) { values.alias(node.result(), text(expression)); };
+    const auto alias = [&](TextParts expression) { values.alias(node.result(), text(expression)); };
     switch (node.op) {
       case Op::if_:
         if (const ir::Node* const load = memory_.predicable_load(node))

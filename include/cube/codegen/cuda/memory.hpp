@@ -102,7 +102,7 @@ class MemoryWriter {
     // The compiler can merge the loads of a struct's members, and fold those from a table, only if they stay in C++.
     const ir::Value pointer = load.operands[0];
     const bool is_buffer_element = ctx_.function.definition(pointer).op == Op::offset && root(pointer).op == Op::buffer;
-    return is_buffer_element && is_unchanging(ctx_.function, root(pointer)) ? &load : nullptr;
+    return is_buffer_element && is_read_only(ctx_.function, root(pointer)) ? &load : nullptr;
   }
 
   /// ptxas would predicate most such branches itself. But before any that it keeps, it waits for all earlier loads.
@@ -158,7 +158,7 @@ class MemoryWriter {
   std::string ptx_function(const ir::Node& access, bool is_predicated = false) {
     const bool is_load = access.op == Op::load;
     return PtxAccess{ctx_.type(access.operands[0]), access.get<ir::AccessAttributes>().cache, is_load,
-                     is_load && is_unchanging(ctx_.function, root(access.operands[0])), is_predicated}
+                     is_load && is_read_only(ctx_.function, root(access.operands[0])), is_predicated}
         .define(ctx_.prelude);
   }
 

@@ -44,7 +44,7 @@ class PtxStatement {
     return text({"{", list, "}"});
   }
 
-  void write(Pieces code, bool clobbers_memory = true) { write_quoted(detail::quote(text(code)), clobbers_memory); }
+  void write(TextParts code, bool clobbers_memory = true) { write_quoted(detail::quote(text(code)), clobbers_memory); }
   void write_quoted(const std::string& literal, bool clobbers_memory = true) {
     ctx_.out.statement(
         {"asm volatile(", literal, " : ", outputs_, " : ", inputs_, clobbers_memory ? " : \"memory\");" : ");"});

@@ -51,7 +51,7 @@ class ReportWriter {
   /// sees the failure. It is not repeated within a region unless a check lies between.
   void publish_before(const ir::Node& wait) {
     const std::pair here(wait.parent, sites.size());
-    if (polls_for_failure_ && std::exchange(last_published_, here) != here) ctx_.out.statement({"bounds.tell();"});
+    if (polls_for_failure_ && std::exchange(last_published_, here) != here) ctx_.out.statement({"bounds.publish();"});
   }
 
   /// The types for the prelude. They depend on the checks, so these must have been written.
@@ -63,7 +63,7 @@ class ReportWriter {
     return text({
         "struct ReportEntry { u64 launch, index, size; u32 program, site; };\n"
         "struct ReportLog { u64 base, latest, count; ReportEntry entries[", ReportLog::capacity, "]; };\n"
-        "struct ReportHeader { ReportLog* log; u32* alarm; u64 launch; u32 program; };\n"
+        "struct ReportHeader { ReportLog* log; u32* failure_flag; u64 launch; u32 program; };\n"
         "struct Bounds {\n"
         "  const ReportHeader& to;\n"
         "  bool ok = true, skips_barriers = false; u32 rounds = 0, site; ", index, " index; ", size, " size;\n"
@@ -72,13 +72,13 @@ class ReportWriter {
         "    site = ok ? at : site; index = ok ? i : index; size = ok ? n : size; ok &= in_bounds;\n"
         "  }\n"
         "  __device__ u64 launch() { return to.launch + *(volatile u64*)&to.log->base; }\n"
-        "  __device__ bool gives_up() { return ++rounds % 1024 == 0 && (!ok || *(volatile u64*)&to.log->latest >= launch()); }\n"
-        "  __device__ ~Bounds() { tell(); }\n"
-        "  __device__ void tell() {\n"
+        "  __device__ bool poll_failure() { return ++rounds % 1024 == 0 && (!ok || *(volatile u64*)&to.log->latest >= launch()); }\n"
+        "  __device__ ~Bounds() { publish(); }\n"
+        "  __device__ void publish() {\n"
         "    if (ok) return;\n"
         "    const u64 own = launch();\n"
         "    if (atomicMax(&to.log->latest, own) >= own) return;\n"
-        "    *to.alarm = 1;\n"
+        "    *to.failure_flag = 1;\n"
         "    const u64 k = atomicAdd(&to.log->count, 1ull);\n"
         "    if (k < ", ReportLog::capacity, ") to.log->entries[k] = {own, index, size, to.program, site};\n"
         "  }\n"

@@ -14,7 +14,7 @@ class TensorOpWriter {
  public:
   explicit TensorOpWriter(Context& ctx) : ctx_(ctx) {
     for (const ir::Node& node : ctx.function.nodes()) {
-      if (node.op == Op::group_mma || node.op == Op::group_mma_held) group_mmas_.push_back(node.id);
+      if (node.op == Op::group_mma || node.op == Op::group_mma_rs) group_mmas_.push_back(node.id);
     }
   }
 
@@ -71,7 +71,7 @@ class TensorOpWriter {
   }
 
   void write_mma(const ir::Node& node) {
-    const Scalar operand = ctx_.type(node.operands[0]).scalar, accumulator = ir::sum_type(operand);
+    const Scalar operand = ctx_.type(node.operands[0]).scalar, accumulator = ir::accumulator_type(operand);
     const std::string result = ctx_.values.declare_variable(node.result(), node.operands[2]);
     // Turing's instruction has half the k, so it takes two.
     const u32 steps = ctx_.architecture() < 80 ? 2 : 1;
@@ -161,7 +161,7 @@ class TensorOpWriter {
     const std::string is_pending = text({"!has_passed(&", ctx_.values.get(node.operands[0]), ", ", parity, ")"});
     if (ctx_.exits.skips_barriers()) {
       ctx_.out.statement(
-          {"while (!bounds.skips_barriers && ", is_pending, ") bounds.skips_barriers = bounds.gives_up();"});
+          {"while (!bounds.skips_barriers && ", is_pending, ") bounds.skips_barriers = bounds.poll_failure();"});
     } else {
       ctx_.out.statement(
           {"while (", is_pending, ") {", ctx_.exits.exits_at_barriers() ? ctx_.exits.exit_if_failed() : "", "}"});
@@ -169,15 +169,15 @@ class TensorOpWriter {
   }
 
   /// The `wgmma` matrix descriptor of an operand in shared memory, without its address.
-  static u64 descriptor_bits(const ir::SharedFactor& operand) {
-    const u64 leading = operand.is_depth_contiguous ? 16 : operand.panel_bytes(), stride = u64{8} * operand.swizzle;
+  static u64 descriptor_bits(const ir::SharedOperand& operand) {
+    const u64 leading = operand.is_k_major ? 16 : operand.panel_bytes(), stride = u64{8} * operand.swizzle;
     const u64 mode = operand.swizzle == 128 ? 1 : operand.swizzle == 64 ? 2 : 3;
     return leading >> 4 << 16 | stride >> 4 << 32 | mode << 62;
   }
 
   /// The fence, all the steps along k and the commit are one statement, so that the compiler puts nothing between them.
   void write_group_mma(const ir::Node& node) {
-    const bool a_is_in_registers = node.op == Op::group_mma_held;
+    const bool a_is_in_registers = node.op == Op::group_mma_rs;
     const Scalar type = ctx_.type(node.operands[1]).scalar;
     const u32 bytes = bytes_of(type), k = ir::depth_bytes / bytes;
     const auto [a, b, columns, steps] = node.get<ir::GroupMmaAttributes>();
@@ -187,19 +187,19 @@ class TensorOpWriter {
         "u32(layout) + (u32(__cvta_generic_to_shared(tile)) % 0x40000 + offset) / 16;\n"
         "}\n");
     PtxStatement ptx(ctx_);
-    const auto descriptor = [&](ir::Value tile, const ir::SharedFactor& operand, u32 step) {
+    const auto descriptor = [&](ir::Value tile, const ir::SharedOperand& operand, u32 step) {
       return ptx.input(Scalar::u64, text({"describe(&", ctx_.values.get(tile), ", ", operand.offset(0, step * k, bytes),
                                           ", 0x", detail::hex_text(descriptor_bits(operand), 16), ")"}));
     };
-    const std::string d = ptx.outputs("+", ir::sum_type(type), ctx_.values.get(node.operands[0]), columns / 2);
+    const std::string d = ptx.outputs("+", ir::accumulator_type(type), ctx_.values.get(node.operands[0]), columns / 2);
     std::string code = "{ .reg .pred p; setp.eq.u32 p, 0, 0; wgmma.fence.sync.aligned;\n";
     for (u32 step = 0; step < steps; ++step) {
       const std::string left =
           a_is_in_registers ? ptx.words(node.operands[3 + step]) : descriptor(node.operands[2], a, step);
       append(code, {"wgmma.mma_async.sync.aligned.m64n", columns, "k", k, type_suffixes(type), " ", d, ", ", left, ", ",
                     descriptor(node.operands[1], b, step), is_float(type) ? ", p, 1, 1" : ", p"});
-      if (bytes == 2 && !a_is_in_registers) code += a.is_depth_contiguous ? ", 0" : ", 1";
-      if (bytes == 2) code += b.is_depth_contiguous ? ", 0" : ", 1";
+      if (bytes == 2 && !a_is_in_registers) code += a.is_k_major ? ", 0" : ", 1";
+      if (bytes == 2) code += b.is_k_major ? ", 0" : ", 1";
       code += ";\n";
     }
     ptx.write({code, "wgmma.commit_group.sync.aligned; }"});

@@ -78,7 +78,7 @@ class CheckBackend : public HostBackend {
     }
   }
 
-  bool has_news() override { return !failures_.empty() || !profiles_.empty(); }
+  bool has_pending_failures() override { return !failures_.empty() || !profiles_.empty(); }
 
   void take_failures(void*, Span<u64>, std::vector<Failure>& found) override {
     for (const Profile& profile : std::exchange(profiles_, {}))

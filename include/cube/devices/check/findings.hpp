@@ -20,7 +20,7 @@ class Findings {
       : function_(function), facts_(facts), invocation_(invocation), memory_(memory), clocks_(clocks) {}
 
   void throw_if_any() const {
-    if (count_ != 0) throw Failure{invocation_.serial, invocation_.serial, summary(), ir::FaultKind::finding};
+    if (count_ != 0) throw Failure{invocation_.serial, invocation_.serial, summary(), ir::FaultKind::check_error};
   }
 
   /// Ends the launch at a failed bounds check or assertion, after which its results are meaningless on any device.
@@ -171,7 +171,7 @@ class Findings {
     return true;
   }
 
-  void add(Pieces message) { append(messages_, {count_++ == 0 ? "" : "\n", text(message)}); }
+  void add(TextParts message) { append(messages_, {count_++ == 0 ? "" : "\n", text(message)}); }
   std::string summary() const { return count_ > 1 ? text({count_, " findings:\n", messages_}) : messages_; }
 
   std::string prefix(const ir::Node& node) const { return message_prefix(function_.signature.name, node.location); }
@@ -233,7 +233,7 @@ class Findings {
   }
 
   static const char* async_noun(const ir::Node& node) {
-    return node.op == ir::Op::group_mma || node.op == ir::Op::group_mma_held ? "multiply" : "copy";
+    return node.op == ir::Op::group_mma || node.op == ir::Op::group_mma_rs ? "multiply" : "copy";
   }
 
   static const char* wait_remedy(const ir::Node& pending) {

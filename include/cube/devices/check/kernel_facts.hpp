@@ -33,7 +33,7 @@ class KernelFacts {
         region_has_barrier_(function.region_count()),
         roots_(find_roots(function)),
         waiting_loops_(function) {
-    const std::vector<u8> is_last = find_last_nodes(function);
+    const std::vector<u8> is_last = find_tail_nodes(function);
     ir::HashTable known_sites;
     for (const ir::Node& node : function.nodes()) {
       facts_[node.id].is_last = is_last[node.id] != 0;
@@ -113,7 +113,5 @@ class KernelFacts {
   std::vector<u32> pointer_sites_;
   ir::WaitingLoops waiting_loops_;
 };
-
-using Layout = KernelFacts;  // TRANSITIONAL
 
 }  // namespace cube::detail::check

@@ -96,7 +96,7 @@ class CpuBackend final : public HostBackend {
         {invocation.serial, invocation.serial, site.describe(loaded.name, failure.index, failure.size), site.kind});
   }
 
-  bool has_news() override { return !failures_.empty(); }
+  bool has_pending_failures() override { return !failures_.empty(); }
   void take_failures(void*, Span<u64>, std::vector<Failure>& found) override { found = std::move(failures_); }
   void shut_down() noexcept override { pool_.stop(); }
 

@@ -79,15 +79,15 @@ inline void multiply(int operand_type, u32* out, const void* a, const void* b, c
   f64 left[16 * ir::depth_bytes], right[8 * ir::depth_bytes];
   for (u32 i = 0; i < 16 * depth; ++i) {
     const ir::Position at = position(ir::Role::a, i);
-    left[at.row * depth + at.column] = ir::factor_value(type, lane(a, type, i));
+    left[at.row * depth + at.column] = ir::mma_operand_value(type, lane(a, type, i));
   }
   for (u32 i = 0; i < 8 * depth; ++i) {
     const ir::Position at = position(ir::Role::b, i);
-    right[at.column * depth + at.row] = ir::factor_value(type, lane(b, type, i));
+    right[at.column * depth + at.row] = ir::mma_operand_value(type, lane(b, type, i));
   }
   for (u32 i = 0; i < 16 * 8; ++i) {
     const ir::Position at = position(ir::Role::sum, i);
-    out[i] = static_cast<u32>(ir::add_products(type, lane(c, ir::sum_type(type), i), &left[at.row * depth],
+    out[i] = static_cast<u32>(ir::add_products(type, lane(c, ir::accumulator_type(type), i), &left[at.row * depth],
                                                &right[at.column * depth], depth));
   }
 }

@@ -35,7 +35,7 @@ class CudaBackend final : public Backend {
     return text(
         {model(), " (sm_", target_.architecture(), ", driver ", driver_.version(), ", NVRTC ", nvrtc_.version(), ")"});
   }
-  bool is_queued() const override { return true; }
+  bool is_gpu() const override { return true; }
 
   // Kernels
 
@@ -131,7 +131,7 @@ class CudaBackend final : public Backend {
     try {
       if (zeroed) zero(stream, address, bytes);
     } catch (const Error&) {
-      quietly([&] { release(stream, address); });
+      try_cleanup([&] { release(stream, address); });
       throw;
     }
     return address;
@@ -177,7 +177,7 @@ class CudaBackend final : public Backend {
     try {
       context_.sync(stream);
     } catch (const Error&) {
-      quietly([&] { context_.sync(stream); });
+      try_cleanup([&] { context_.sync(stream); });
       throw;
     }
   }
@@ -205,16 +205,16 @@ class CudaBackend final : public Backend {
 
   // Failures
 
-  u64 log_bytes() const override { return sizeof(FailureReader::ReportLog); }
-  u64 log_capacity() const override { return FailureReader::ReportLog::capacity; }
-  bool has_news() override { return failures_.has_failures(); }
+  u64 report_log_bytes() const override { return sizeof(FailureReader::ReportLog); }
+  u64 report_log_capacity() const override { return FailureReader::ReportLog::capacity; }
+  bool has_pending_failures() override { return failures_.has_failures(); }
   void take_failures(void* stream, Span<u64> logs, std::vector<Failure>& found) override {
     failures_.take(stream, logs, found);
   }
 
   void take_last_failures(Span<u64> logs, std::vector<Failure>& found) override {
-    if (!has_news()) return;
-    if (memory_.survives_reset()) quietly([&] { failures_.read_after_reset(logs, found); });
+    if (!has_pending_failures()) return;
+    if (memory_.survives_reset()) try_cleanup([&] { failures_.read_after_reset(logs, found); });
     if (!found.empty()) return;
     fail<DeviceError>({"a launch on cuda:", context_.ordinal,
                        " failed, and a reset of the GPU lost its report. To see it, sync before the reset"});

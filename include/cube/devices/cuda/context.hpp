@@ -63,7 +63,7 @@ class Context {
 
     void restore() const {
       likely_current = previous_likely_;
-      context_.quietly(
+      context_.try_cleanup(
           [&] { context_.check(context_.driver.cuCtxSetCurrent(previous_), "restoring the thread's context"); });
     }
 
@@ -83,7 +83,7 @@ class Context {
     RelaxedCaptureMode(const RelaxedCaptureMode&) = delete;
     RelaxedCaptureMode& operator=(const RelaxedCaptureMode&) = delete;
     ~RelaxedCaptureMode() {
-      if (is_needed_) context_.quietly([&] { exchange(); });
+      if (is_needed_) context_.try_cleanup([&] { exchange(); });
     }
 
    private:
@@ -193,7 +193,7 @@ class Context {
   /// The same for an object that is not registered.
   void dispose(Kind kind, void* object) noexcept {
     const KeepAlive keep_alive(*this);
-    if (!is_closed_) quietly([&] { destroy({kind, object}); });
+    if (!is_closed_) try_cleanup([&] { destroy({kind, object}); });
   }
 
   /// While the context has a user, `close` leaves it and its objects for the end of the process to clean up. Destroying
@@ -207,8 +207,8 @@ class Context {
     if (users_ == 0) {
       for (; !owned_.empty(); owned_.pop_back()) {
         const Owned& last = owned_.back();
-        if (last.kind == Kind::stream) quietly([&] { wait_for(last.object); });
-        quietly([&] { destroy(last); });
+        if (last.kind == Kind::stream) try_cleanup([&] { wait_for(last.object); });
+        try_cleanup([&] { destroy(last); });
       }
       release();
     }
@@ -216,7 +216,7 @@ class Context {
   }
 
   /// For cleanup that must not throw: see Backend::quietly.
-  void quietly(FunctionRef<void()> cleanup) const noexcept { backend_.quietly(cleanup); }
+  void try_cleanup(FunctionRef<void()> cleanup) const noexcept { backend_.try_cleanup(cleanup); }
 
   void sync(void* stream) const {
     const KeepAlive keep_alive(*this);
@@ -286,7 +286,7 @@ class Context {
 
   /// It is safe after a reset too.
   void release() const noexcept {
-    quietly([&] { check(driver.cuDevicePrimaryCtxRelease(device_), "releasing the primary context"); });
+    try_cleanup([&] { check(driver.cuDevicePrimaryCtxRelease(device_), "releasing the primary context"); });
   }
 
   void wait_for(void* stream) const {

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 #include <cube/devices/cuda/context.hpp>
-#include <cube/runtime/seam.hpp>
+#include <cube/runtime/api.hpp>
 #include <string>
 
 #if CUBE_DETAIL_HAS_CUDA

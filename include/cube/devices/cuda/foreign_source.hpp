@@ -115,7 +115,7 @@ template <class... cube_P> struct cube_parameters_of<void (*)(cube_P...)> : cube
 )";
 
 /// A static_assert about parameter `number`, which is counted from 1. `condition` calls its traits `cube_p`.
-inline void assert_parameter(std::string& out, u32 number, const std::string& condition, Pieces message) {
+inline void assert_parameter(std::string& out, u32 number, const std::string& condition, TextParts message) {
   append(out, {"namespace cube_check_", number, " { using cube_p = cube_parameters::cube_at<", number,
                ">; static_assert(\n  ", condition, ", \"parameter ", number, " ", text(message), "\"); }\n"});
 }

@@ -26,12 +26,12 @@ inline void* end_capture(Context& context, MemoryPool& memory, void* stream, boo
   if (result == CUDA_SUCCESS && is_wanted) {
     result = context.driver.cuGraphInstantiateWithFlags(&executable, graph, 0);
     if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-      context.quietly([&] { memory.trim(); });
+      context.try_cleanup([&] { memory.trim(); });
       result = context.driver.cuGraphInstantiateWithFlags(&executable, graph, 0);
     }
   }
   if (graph != nullptr)
-    context.quietly([&] { context.check(context.driver.cuGraphDestroy(graph), "destroying a captured graph"); });
+    context.try_cleanup([&] { context.check(context.driver.cuGraphDestroy(graph), "destroying a captured graph"); });
   if (!is_wanted) return nullptr;
   context.check_allocation(result, "making a graph of a capture");
   return context.own(Context::Kind::graph, executable);

@@ -122,8 +122,8 @@ class Nvrtc {
     }
 
     if (const std::size_t loss = log.find("Potential Performance Loss"); loss != std::string::npos) {
-      tell_user({message_prefix(signature.name, signature.location),
-                 "ptxas warns: ", log.substr(loss, log.find('\n', loss) - loss)});
+      print_message({message_prefix(signature.name, signature.location),
+                     "ptxas warns: ", log.substr(loss, log.find('\n', loss) - loss)});
     }
 
     const char* entry = source.entry.c_str();

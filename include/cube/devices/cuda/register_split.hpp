@@ -117,7 +117,7 @@ class RegisterChanges {
 /// to release as many as it might, so only a split that can never work is rejected.
 inline void check_register_split(const ir::Function& function, u64 allotted) {
   const u64 groups = volume(function.signature.geometry.units) / ir::group_units;
-  const auto refuse = [&](const ir::Node& change, Pieces why) {
+  const auto refuse = [&](const ir::Node& change, TextParts why) {
     fail<CompileError>({message_prefix(function.signature.name, change.location),
                         change.get<ir::RegistersAttributes>().grows ? "grow" : "shrink", "_registers(",
                         change.get<ir::RegistersAttributes>().count, ") ", text(why)});

@@ -12,7 +12,7 @@ namespace cube::detail::cuda {
 /// For Blackwell, some drivers set bit 85 in the map of a tensor of under 128 KiB, and copies then fault now and then.
 /// NVIDIA's remedy is to clear it, until the driver is fixed. CUTLASS stops after CUDA 13.1, but NVIDIA's release notes
 /// still list the fault for the drivers of 13.2, and it is reported of those up to 13.4.
-inline void mend_tensor_map(const Target& target, int driver_version, u64 tensor_bytes, CUtensorMap& map) {
+inline void apply_blackwell_workaround(const Target& target, int driver_version, u64 tensor_bytes, CUtensorMap& map) {
   constexpr u32 bit = 85;
   constexpr int last_faulty_driver = 13040;
   const bool is_blackwell = target.architecture() >= 100 && target.architecture() < 130;
@@ -25,7 +25,7 @@ inline void encode_tensor_map(const Context& context, const Target& target, cons
                               const Argument& tensor, CUtensorMap& map) {
   constexpr CUtensorMapDataType by_size[] = {CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
                                              CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64};
-  const u32 element = bytes_of(tensor.form.scalar), rank = static_cast<u32>(tensor.shape.size());
+  const u32 element = bytes_of(tensor.type.scalar), rank = static_cast<u32>(tensor.shape.size());
   const cuuint32_t box[] = {source.swizzle / element, source.rows, 1, 1, 1}, steps[] = {1, 1, 1, 1, 1};
   cuuint64_t shape[ir::max_map_rank] = {}, strides[ir::max_map_rank] = {element};
   for (u32 i = 0; i < rank; ++i) {
@@ -43,7 +43,7 @@ inline void encode_tensor_map(const Context& context, const Target& target, cons
                     strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                     CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
                 "making a tensor map");
-  mend_tensor_map(target, context.driver.version_number(), tensor.extent.bytes, map);
+  apply_blackwell_workaround(target, context.driver.version_number(), tensor.extent.bytes, map);
 }
 
 }  // namespace cube::detail::cuda

@@ -14,7 +14,7 @@ struct CompileCost {
     CompileCost cost;
     for (const Node& node : function.nodes()) {
       cost.ops += node.op != Op::constant;
-      cost.checks += node.op == Op::report || (is_guard(node.op) && mode_of(function, node) != Bounds::unchecked);
+      cost.checks += node.op == Op::report || (is_guard(node.op) && bounds_mode(function, node) != Bounds::unchecked);
       cost.branches += !node.regions.empty();
     }
     return cost;

@@ -60,7 +60,7 @@ inline std::vector<u8> find_effects(const Function& function) {
 }
 
 /// For each node, by its id, whether it is in tail position: no effect lies between it and the unit's exit.
-inline std::vector<u8> find_last_nodes(const Function& function) {
+inline std::vector<u8> find_tail_nodes(const Function& function) {
   const std::vector<u8> effects = find_effects(function);
   std::vector<u8> is_last(function.node_count());
   for (const Node& node : function.nodes()) {

@@ -11,11 +11,11 @@ namespace cube::ir {
 enum class FaultKind : u8 {
   bounds,
   assertion,
-  finding,  ///< a fault that the `check` device detects. The other devices detect some of those too.
+  check_error,  ///< a fault that the `check` device detects. The other devices detect some of those too.
 };
 
 /// The Bounds that apply to one guard. A fault that masking cannot repair, such as a misaligned slice, is reported.
-inline Bounds mode_of(const Function& function, const Node& guard) {
+inline Bounds bounds_mode(const Function& function, const Node& guard) {
   const auto check = guard.get<CheckAttributes>();
   const Bounds mode = check.is_unchecked ? Bounds::unchecked : function.signature.options.bounds;
   return mode == Bounds::mask && check.is_unmaskable ? Bounds::report : mode;
@@ -44,10 +44,10 @@ struct FaultSite {
 
   static FaultKind kind_of(const Function& function, const Node& check) {
     if (is_guard(check.op))
-      return mode_of(function, check) == Bounds::unchecked ? FaultKind::finding : FaultKind::bounds;
+      return bounds_mode(function, check) == Bounds::unchecked ? FaultKind::check_error : FaultKind::bounds;
     const auto report = check.get<CheckAttributes>();
     if (report.is_assertion) return FaultKind::assertion;
-    return report.is_finding ? FaultKind::finding : FaultKind::bounds;
+    return report.is_check_error ? FaultKind::check_error : FaultKind::bounds;
   }
 
   std::string describe(const std::string& kernel, u64 index_bits, u64 size) const {

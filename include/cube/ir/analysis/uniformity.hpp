@@ -33,16 +33,16 @@ class Uniformity {
 
   bool is_uniform(Value value) const { return shape(value).is_uniform(); }
   /// Whether unit i has the value of unit 0 plus `i * stride`, with wrapping. A uniform value has a stride of 0.
-  bool is_even(Value value) const { return shape(value).kind != Kind::varying; }
+  bool is_affine(Value value) const { return shape(value).kind != Kind::varying; }
   /// Of an affine value, sign-extended from the size of its type.
   i64 stride(Value value) const { return static_cast<i64>(shape(value).stride); }
   /// Of an affine value: how many low bits are known to be zero in unit 0.
   u32 trailing_zeros(Value value) const { return shape(value).zeros; }
 
   /// Whether units may take different arms of a branch, or run different iterations of a loop.
-  bool parts_units(const Node& owner) const { return divergent_.contains(owner.id) || continues_apart(owner); }
+  bool is_divergent(const Node& owner) const { return divergent_.contains(owner.id) || has_divergent_continue(owner); }
   /// Whether units may go on to a loop's next iteration from different places.
-  bool continues_apart(const Node& loop) const { return divergent_continues_.contains(loop.id); }
+  bool has_divergent_continue(const Node& loop) const { return divergent_continues_.contains(loop.id); }
 
  private:
   enum class Kind : u8 { unknown, affine, varying };
@@ -108,7 +108,7 @@ class Uniformity {
       if (!is_uniform(node.operands[i])) has_changed_ |= divergent_.insert(node.id);
     }
     if (!is_loop(node.op)) {
-      for (const RegionId arm : node.regions) visit(arm, has_diverged || parts_units(node));
+      for (const RegionId arm : node.regions) visit(arm, has_diverged || is_divergent(node));
       return;
     }
     for (u32 i = 0; i < node.results.size(); ++i) {
@@ -136,7 +136,7 @@ class Uniformity {
   }
 
   void pass_to_result(const Node& owner, u32 index, Value value) {
-    weaken(owner.results[index], parts_units(owner) ? varying() : shape(value));
+    weaken(owner.results[index], is_divergent(owner) ? varying() : shape(value));
   }
 
   /// The units of one iteration agree on a carried value, unless different continues gave them different ones.
@@ -144,7 +144,7 @@ class Uniformity {
     const Value carried = carried_arguments(function_, loop)[index];
     Value& first = first_continued_[carried.id];
     if (!first) first = value;
-    weaken(carried, continues_apart(loop) && value != first ? varying() : shape(value));
+    weaken(carried, has_divergent_continue(loop) && value != first ? varying() : shape(value));
   }
 
   Shape compute(const Node& node) const {
@@ -239,7 +239,7 @@ class Uniformity {
 
   /// Whether units that load from one address get one value. Unless they run in lockstep, a write may come between.
   bool is_load_uniform(Value pointer) const {
-    return function_.capabilities().runs_in_lockstep || is_unchanging(function_, function_.node(roots_[pointer.id]));
+    return function_.capabilities().runs_in_lockstep || is_read_only(function_, function_.node(roots_[pointer.id]));
   }
 
   const Function& function_;

@@ -12,10 +12,10 @@
 namespace cube::ir::amx {
 
 /// A tile register holds 16 rows of 16 words. The block is 2 by 2 tiles, which leaves two each for `a` and `b`.
-inline constexpr u32 tile_side = 16, side = 2 * tile_side, sum_count = side * side;
+inline constexpr u32 tile_side = 16, side = 2 * tile_side, accumulator_count = side * side;
 inline constexpr u32 pairs = tile_side, depth = 2 * pairs, step_words = side * pairs;
 
-using Sums = f32[side][side];
+using Accumulators = f32[side][side];
 
 /// The operands of one step.
 struct Step {
@@ -23,7 +23,7 @@ struct Step {
 
   /// As Intel's manual defines TDPBF16PS: the even and the odd products are summed separately, and subnormal numbers
   /// are flushed to zero.
-  void add_to(Sums& accumulators) const {
+  void add_to(Accumulators& accumulators) const {
     const auto flushed = [](f32 x) { return x > -0x1p-126F && x < 0x1p-126F ? x * 0 : x; };
     const auto half = [&](u32 word, u32 k) { return flushed(std::bit_cast<f32>(word >> 16 * k << 16)); };
     for (u32 row = 0; row < side; ++row) {

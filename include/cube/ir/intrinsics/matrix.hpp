@@ -13,13 +13,8 @@ namespace cube::ir {
 /// The instructions that this file describes run on 32 lanes, so only a target with planes of that size has them.
 inline constexpr u32 mma_lanes = 32;
 
-/// A matrix's role in `accumulator += a * b`.
-enum class Role : u8 {
-  a,
-  b,
-  accumulator,
-  sum = accumulator,  // TRANSITIONAL
-};
+/// A matrix's role in `sum += a * b`: one of the two operands, or the accumulator.
+enum class Role : u8 { a, b, sum };
 
 struct Position {
   u32 row = 0, column = 0;
@@ -57,10 +52,10 @@ inline constexpr LaneTable lane_tables[] = {
 // clang-format on
 
 constexpr const LaneTable& lane_table(Role role, Scalar type) {
-  return lane_tables[3 * static_cast<u32>(role) + (role == Role::accumulator ? 0 : bytes_of(type) / 2)];
+  return lane_tables[3 * static_cast<u32>(role) + (role == Role::sum ? 0 : bytes_of(type) / 2)];
 }
 
-constexpr Scalar sum_type(Scalar operand) { return is_float(operand) ? Scalar::f32 : Scalar::i32; }
+constexpr Scalar accumulator_type(Scalar operand) { return is_float(operand) ? Scalar::f32 : Scalar::i32; }
 
 /// Four planes multiply together in a `group_mma`, each for 16 rows.
 inline constexpr u32 group_units = 4 * mma_lanes, group_rows = 64;

@@ -7,7 +7,7 @@
 namespace cube::ir {
 
 /// The value of an element of `a` or `b`. An f32 is read as TF32, which ignores the last 13 bits.
-inline f64 factor_value(Scalar type, u64 bits) {
+inline f64 mma_operand_value(Scalar type, u64 bits) {
   return std::bit_cast<f64>(evaluation::convert(type, Scalar::f64, type == Scalar::f32 ? bits >> 13 << 13 : bits));
 }
 

@@ -18,8 +18,6 @@ struct Body {
   template <std::invocable F>
   explicit Body(F& lambda, bool has_user_code = false)
       : run(lambda), has_captures(!std::is_empty_v<F>), has_user_code(has_user_code) {}
-  template <class F>
-  explicit Body(F* lambda) : Body(*lambda) {}  // TRANSITIONAL
 
   FunctionRef<Result()> run;
   bool has_captures;

@@ -62,8 +62,6 @@ struct LValue {
   }
 };
 
-using Place = LValue;  // TRANSITIONAL
-
 /// A new variable, which holds zero unless it is given a value.
 inline LValue variable(OperandType type, ir::Value initial = {}, SourceLocation at = {}) {
   Trace& trace = Trace::current(at);

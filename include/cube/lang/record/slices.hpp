@@ -126,8 +126,6 @@ struct SliceState {
   }
 };
 
-using Window = SliceState;  // TRANSITIONAL
-
 /// A shared or a local array.
 inline SliceState allocate(ir::Space space, Chunks element, Number count, SourceLocation at) {
   Trace& trace = Trace::current(at);
@@ -139,7 +137,7 @@ inline SliceState allocate(ir::Space space, Chunks element, Number count, Source
   const ir::ArrayAttributes array{.length = length * element.count,
                                   .struct_elements = static_cast<u16>(element.count > 1 ? element.count : 0)};
   const ir::Value base = trace.value(space == ir::Space::shared ? Op::shared_array : Op::local_array,
-                                     ir_type(element.form).pointer_in(space), {}, array);
+                                     ir_type(element.type).pointer_in(space), {}, array);
   return SliceState::over(base, trace.constant(trace.index_type(), length), subject, element.count);
 }
 

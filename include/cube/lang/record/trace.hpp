@@ -91,7 +91,7 @@ class Trace : public ir::Builder {
   }
 
   template <class Kind = TraceError>
-  [[noreturn]] void fail(Pieces message) const {
+  [[noreturn]] void fail(TextParts message) const {
     detail::fail<Kind>({message_prefix(signature().name, location), text(message)});
   }
 
@@ -246,7 +246,6 @@ class Trace : public ir::Builder {
 
 inline ir::Value resolve(Handle handle) { return Trace::current().resolve(handle); }
 inline Handle to_handle(ir::Value value) { return Trace::current().handle(value); }
-inline Handle keep(ir::Value value) { return to_handle(value); }  // TRANSITIONAL
 
 /// Makes the trace fail with `message` if it is destroyed before `complete` is called, unless an exception is
 /// unwinding.

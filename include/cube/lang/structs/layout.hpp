@@ -231,7 +231,7 @@ Span<Field> fields_of() {
 /// How the IR sees an element of a container. A struct is `count` integer vectors, each as wide as the struct's
 /// alignment, so that the GPU's compiler can tell which members one access may cover.
 struct Chunks {
-  OperandType form;
+  OperandType type;
   u32 count = 1;
 };
 

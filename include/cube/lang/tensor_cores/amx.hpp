@@ -15,12 +15,12 @@ namespace cube {
 ///     a      word  [step][row][pair]
 ///     b      word  [step][pair][column], as a left and a right half of `tile_side` columns each
 struct AmxLayout {
-  static constexpr u32 tile_side = ir::amx::tile_side;    ///< the rows, and the words per row, of a tile register: 16
-  static constexpr u32 side = ir::amx::side;              ///< the rows and the columns of the result: 32
-  static constexpr u32 sum_count = ir::amx::sum_count;    ///< the elements of the result
-  static constexpr u32 depth = ir::amx::depth;            ///< how far one step advances along k: 32
-  static constexpr u32 pairs = ir::amx::pairs;            ///< the same in words
-  static constexpr u32 step_words = ir::amx::step_words;  ///< the words of `a` in one step
+  static constexpr u32 tile_side = ir::amx::tile_side;  ///< the rows, and the words per row, of a tile register: 16
+  static constexpr u32 side = ir::amx::side;            ///< the rows and the columns of the result: 32
+  static constexpr u32 accumulator_count = ir::amx::accumulator_count;  ///< the elements of the result
+  static constexpr u32 depth = ir::amx::depth;                          ///< how far one step advances along k: 32
+  static constexpr u32 pairs = ir::amx::pairs;                          ///< the same in words
+  static constexpr u32 step_words = ir::amx::step_words;                ///< the words of `a` in one step
 };
 
 /// Each unit that calls this computes `sums = a * b`, or `sums += a * b` if `accumulates`, over `steps` steps along k,
@@ -41,16 +41,12 @@ inline void amx_multiply(const Slice<f32>& sums, const Slice<const u32>& a, cons
   };
   const Var<u64> b_words = (cast<u64>(steps) * AmxLayout::pairs - 1) * b_pitch + AmxLayout::tile_side;
   trace.add(ir::Op::amx_multiply,
-            {checked_start(Access::state(sums), AmxLayout::sum_count),
+            {checked_start(Access::state(sums), AmxLayout::accumulator_count),
              checked_start(Access::state(a), cast<u64>(steps) * AmxLayout::step_words),
              checked_start(Access::state(b_left), b_words), checked_start(Access::state(b_right), b_words),
              recorded(steps), recorded(accumulates)},
             ir::AmxAttributes{.b_pitch = b_pitch});
   trace.note_write();
-}
-
-namespace detail {
-using cube::amx_multiply;  // TRANSITIONAL
 }
 
 }  // namespace cube

@@ -39,18 +39,18 @@ inline void multiply_add(Scalar type, const FragmentState& a, const FragmentStat
   }
 }
 
-inline ir::SharedFactor shared_operand(const Tile& tile, Role role) {
-  const bool is_depth_contiguous = tile.is_transposed == (role == Role::b);
+inline ir::SharedOperand shared_operand(const Tile& tile, Role role) {
+  const bool is_k_major = tile.is_transposed == (role == Role::b);
   const char* const name = role == Role::a ? "a" : "b";
-  if (!is_depth_contiguous && bytes_of(tile.scalar) != 2) {
+  if (!is_k_major && bytes_of(tile.scalar) != 2) {
     Trace::current().fail({"only 16-bit operands can be stored either way round, and ", name, " is of ",
                            name_of(tile.scalar), ". Store a as m by k, and b as n by k, and pass b.transpose()"});
   }
-  if (!is_depth_contiguous && !tile.has_whole_panels()) {
+  if (!is_k_major && !tile.has_whole_panels()) {
     Trace::current().fail({name, ", of ", tile.shape_text(), ", is stored with k across its rows, so it must fill the ",
                            tile.swizzle, "-byte panels of its tile. Take a wider part, or a tile of its own"});
   }
-  return {static_cast<u16>(tile.panel_bytes / tile.swizzle), static_cast<u8>(tile.swizzle), is_depth_contiguous};
+  return {static_cast<u16>(tile.panel_bytes / tile.swizzle), static_cast<u8>(tile.swizzle), is_k_major};
 }
 
 /// Exactly one of `a_tile` and `a_fragment` is given.
@@ -75,7 +75,7 @@ inline void multiply_add_async(const Tile* a_tile, const FragmentState* a_fragme
   ir::GroupMmaAttributes multiply{.b = shared_operand(b, Role::b), .columns = sum.columns, .steps = depth / step};
   if (a_fragment == nullptr) multiply.a = shared_operand(*a_tile, Role::a);
   for (u32 k = 0; a_fragment != nullptr && k < depth; k += step) operands.push_back(a_fragment->block(0, k));
-  trace.add(a_fragment != nullptr ? Op::group_mma_held : Op::group_mma, operands, multiply);
+  trace.add(a_fragment != nullptr ? Op::group_mma_rs : Op::group_mma, operands, multiply);
   trace.note_write();
 }
 

@@ -54,15 +54,6 @@ struct Access {
   static auto& state(X& x) {
     return x.state_;
   }
-  // TRANSITIONAL: these two go once nothing uses them.
-  template <class X>
-  static auto& window(X& x) {
-    return state(x);
-  }
-  template <class X>
-  static auto& place(const X& x) {
-    return lvalue(x);
-  }
   template <class Container>
   static auto& axes(Container& tensor) {
     return tensor.axes_;

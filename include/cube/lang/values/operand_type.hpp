@@ -23,7 +23,6 @@ using namespace detail;
 
 namespace detail {
 
-namespace proxy = cube::proxy;  // TRANSITIONAL
 namespace hana = boost::hana;
 
 inline constexpr int launch_lanes = 0;  ///< The lane count of `Vector<T>`, whose width the launch picks.
@@ -210,11 +209,6 @@ struct CheckedPromotion {
 
 template <class... X>
 inline constexpr OperandType promoted_type = CheckedPromotion<false, X...>::type;
-
-// TRANSITIONAL: these go once nothing uses them.
-using Form = OperandType;
-template <ValueType V>
-inline constexpr OperandType form_of_value = declared_type<V>;
 
 }  // namespace detail
 

@@ -28,7 +28,7 @@ struct AmxBlock {
     AmxBlock block{side_for(rows), side_for(columns)};
     const u64 enough = u64{4} * (threads - 1);
     while (block.area() > max_area ||
-           (block.area() > AmxLayout::sum_count && matrices * block.count_in(rows, columns) < enough)) {
+           (block.area() > AmxLayout::accumulator_count && matrices * block.count_in(rows, columns) < enough)) {
       const bool is_tall = block.rows > AmxLayout::side && block.rows * terms > block.columns;
       (is_tall ? block.rows : block.columns) /= 2;
     }
@@ -56,7 +56,7 @@ struct AmxProduct {
     const Var<usize> top = block / across * block_rows, left = block % across * block_columns;
     const Var<u32> height = cast<u32>(min(rows - top, block_rows)),
                    width = cast<u32>(min(columns - left, block_columns));
-    const Var<u32> strip_area = (height + (AmxLayout::side - 1)) / AmxLayout::side * AmxLayout::sum_count;
+    const Var<u32> strip_area = (height + (AmxLayout::side - 1)) / AmxLayout::side * AmxLayout::accumulator_count;
     const SharedMemory<f32> accumulators(AmxBlock::max_area);
     const LocalArray<f32> totals(AmxBlock::max_area / cube_dim());
     const auto index = [&](const Var<u32>& row, const Var<u32>& column) {

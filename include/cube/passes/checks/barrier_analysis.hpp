@@ -34,7 +34,7 @@ class BarrierAnalysis {
   explicit BarrierAnalysis(const Function& function)
       : uniformity(function),
         function_(function),
-        is_last_(find_last_nodes(function)),
+        is_last_(find_tail_nodes(function)),
         checked_(function.node_count()),
         nodes_(function.node_count()),
         regions_(function.region_count()) {

@@ -200,7 +200,7 @@ class BarrierChecker final : public Rewriter {
                                               is_cube_wide(barrier) ? "cube-wide operation" : "sync_cube()",
                                               " out of the branch or loop, or let the other units exit before it"});
     add_if(load(is_diverged_), [&] {
-      builder.report(bool_constant(false), {.text = builder.intern(message), .is_finding = true});
+      builder.report(bool_constant(false), {.text = builder.intern(message), .is_check_error = true});
       builder.add(Op::exit, {});
     });
   }

@@ -16,7 +16,7 @@ class BoundsChecker final : public Rewriter {
     if (node.op == Op::guard_nonzero) return check_nonzero(node);
     if (node.op != Op::guard) return keep(node);
     const Value guarded = mapped(node.operands[0]), index = mapped(node.operands[1]), size = mapped(node.operands[2]);
-    const Bounds mode = mode_of(source, node);
+    const Bounds mode = bounds_mode(source, node);
     map(node.result(), guarded);
     if (mode == Bounds::unchecked) return;
     const Value in_bounds = builder.in_range(index, size);
@@ -29,7 +29,7 @@ class BoundsChecker final : public Rewriter {
   void check_nonzero(const Node& node) {
     const Value guarded = mapped(node.operands[0]), divisor = mapped(node.operands[1]);
     const Type type = result.type(divisor);
-    const Bounds mode = mode_of(source, node);
+    const Bounds mode = bounds_mode(source, node);
     map(node.result(), guarded);
     if (mode == Bounds::unchecked) return;
     const Node& definition = result.definition(divisor);

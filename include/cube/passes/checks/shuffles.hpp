@@ -44,7 +44,7 @@ class TaintedValues {
       if (names_its_source(node) && (!is_full || has_divergent_exit_)) taint(node.result());
       has_divergent_exit_ |= node.op == Op::exit && !is_full;
       const bool had_divergent_exit = has_divergent_exit_;
-      for (const RegionId inner : node.regions) find_shuffles(inner, is_full && !uniformity_.parts_units(node));
+      for (const RegionId inner : node.regions) find_shuffles(inner, is_full && !uniformity_.is_divergent(node));
       // An exit late in one iteration comes before all of the next.
       if (is_loop(node.op) && has_divergent_exit_ != had_divergent_exit) find_shuffles(node.regions[0], false);
     }
@@ -89,7 +89,7 @@ class ShuffleChecker final : public Rewriter {
   void rewrite(const Node& node) override {
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       if (tainted_.contains(node.operands[i]) && !TaintedValues::only_propagates(node, i))
-        builder.report(logical_not(shadow(node.operands[i])), {.text = message_, .is_finding = true});
+        builder.report(logical_not(shadow(node.operands[i])), {.text = message_, .is_check_error = true});
     }
     if (!node.regions.empty()) return rewrite_owner(node);
     if (is_jump(node.op)) store_shadows(source.jump_target(node), node);

@@ -57,7 +57,7 @@ class MaskDeriver final : public Rewriter {
              .exits = node.op == Op::exit || node.op == Op::exit_if_failed,
              .exits_divergently = node.op == Op::exit_if_failed};
       for (const RegionId inner : node.regions) own |= find_contents(inner);
-      own.exits_divergently |= own.exits && !node.regions.empty() && uniformity_.parts_units(node);
+      own.exits_divergently |= own.exits && !node.regions.empty() && uniformity_.is_divergent(node);
       if (own.uses_mask && (node.op == Op::plane_mask || is_loop(node.op)))
         last_mask_use_ = std::max(last_mask_use_, last_node_in(node));
       all |= own;
@@ -120,7 +120,7 @@ class MaskDeriver final : public Rewriter {
   /// An arm gets a mask only if something uses it: the arm itself, or what follows if the other arm jumps.
   void rewrite_branch(const Node& node) {
     const Value before = mask_;
-    const bool diverges = uniformity_.parts_units(node);
+    const bool diverges = uniformity_.is_divergent(node);
     const bool loses_units = before && diverges && node.op == Op::if_ && jumps(node.id) && loop_ != nullptr &&
                              source.yields(node.regions[0]) != source.yields(node.regions[1]);
     std::vector<Value> arm_masks;
@@ -173,7 +173,7 @@ class MaskDeriver final : public Rewriter {
 
   void rewrite_loop(const Node& node) {
     const Contents contents = contents_[node.id];
-    const bool votes = contents.uses_mask && (uniformity_.parts_units(node) || contents.exits_divergently);
+    const bool votes = contents.uses_mask && (uniformity_.is_divergent(node) || contents.exits_divergently);
     VotingLoop loop;
     VotingLoop* const outer = std::exchange(loop_, votes ? &loop : nullptr);
     const Value before = std::exchange(mask_, contents.uses_mask ? mask_ : Value{});

@@ -16,7 +16,7 @@ class Outline {
       : function(function),
         roots_(find_roots(function)),
         effects_(find_effects(function)),
-        is_last_(find_last_nodes(function)),
+        is_last_(find_tail_nodes(function)),
         positions_(function.node_count()),
         last_uses_(function.value_count()),
         compile_time_(function.value_count()),

@@ -14,8 +14,7 @@ namespace cube::ir {
 inline u64 rolling_weight(const Function& function) {
   const CompileCost cost = CompileCost::of(function);
   const bool masks = function.signature.options.bounds == Bounds::mask;
-  return cost.ops +
-         (function.signature.is_for_processor() ? 100 : 30) * std::max(cost.checks, masks ? cost.branches : 0);
+  return cost.ops + (function.signature.is_for_cpu() ? 100 : 30) * std::max(cost.checks, masks ? cost.branches : 0);
 }
 
 /// A finished trace with its loops rerolled, or null if it compiles in a second or two as it is. Only the other
@@ -29,7 +28,7 @@ inline std::unique_ptr<Function> roll_if_slow_to_compile(const Function& traced,
   for (const rolling::Strategy strategy :
        {rolling::Strategy::counter, rolling::Strategy::tables, rolling::Strategy::memory}) {
     // On a CPU, what does not fit the registers is in memory anyway.
-    u64 limit = strategy == rolling::Strategy::memory && !traced.signature.is_for_processor() ? 4 * slow : slow;
+    u64 limit = strategy == rolling::Strategy::memory && !traced.signature.is_for_cpu() ? 4 * slow : slow;
     while (weight > limit) {
       const Function& before = best != nullptr ? *best : traced;
       auto rolled = std::make_unique<Function>(roll_loops(before, strategy));

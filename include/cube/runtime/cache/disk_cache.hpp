@@ -26,7 +26,7 @@ class DiskCache {
     std::string path = chosen_folder();
     if (path.empty()) return {};
     struct stat status = {};
-    int error = make_folders(path);
+    int error = create_folders(path);
     if (stat(path.c_str(), &status) == 0) {
       error = S_ISDIR(status.st_mode) ? 0 : ENOTDIR;
     } else if (error == 0) {
@@ -122,10 +122,11 @@ class DiskCache {
     if (is_protected(status)) return true;
     static std::atomic<bool> has_warned;
     if (!has_warned.exchange(true)) {
-      tell_user({"the kernel cache does not use ", quote(path),
-                 (status.st_mode & (S_IWGRP | S_IWOTH)) != 0 ? ", because others can write to it. Run chmod go-w on it"
-                                                             : ", because it belongs to another user. Run chown on it",
-                 ", or set CUBE_CACHE to a folder of your own or to off"});
+      print_message({"the kernel cache does not use ", quote(path),
+                     (status.st_mode & (S_IWGRP | S_IWOTH)) != 0
+                         ? ", because others can write to it. Run chmod go-w on it"
+                         : ", because it belongs to another user. Run chown on it",
+                     ", or set CUBE_CACHE to a folder of your own or to off"});
     }
     return false;
   }
@@ -133,8 +134,9 @@ class DiskCache {
   static void warn_once(const char* verb, const std::string& path, int error) {
     static std::atomic<bool> has_warned;
     if (has_warned.exchange(true)) return;
-    tell_user({"the kernel cache cannot ", verb, " ", quote(path), ": ", error_text(error),
-               ". Kernels that it lacks will be compiled in each process; set CUBE_CACHE to another folder or to off"});
+    print_message(
+        {"the kernel cache cannot ", verb, " ", quote(path), ": ", error_text(error),
+         ". Kernels that it lacks will be compiled in each process; set CUBE_CACHE to another folder or to off"});
   }
 
   /// Removes stale temporaries, and the least recently used entries above `wanted_bytes`. The folder may hold other

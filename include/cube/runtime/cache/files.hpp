@@ -84,10 +84,10 @@ inline int write_file_atomically(const std::string& path, std::string_view conte
 }
 
 /// Creates a folder and its missing parents with this mode. Those that exist keep their modes.
-inline int make_folders(const std::filesystem::path& path, mode_t mode = 0700) {
+inline int create_folders(const std::filesystem::path& path, mode_t mode = 0700) {
   const auto make = [&] { return mkdir(path.c_str(), mode) == 0 || errno == EEXIST ? 0 : errno; };
   if (const int error = make(); error != ENOENT || !path.has_relative_path()) return error;
-  const int error = make_folders(path.parent_path(), mode);
+  const int error = create_folders(path.parent_path(), mode);
   return error != 0 ? error : make();
 }
 

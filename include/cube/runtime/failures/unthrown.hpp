@@ -110,7 +110,7 @@ class UnthrownFailures {
       append(message, {"\nAnother launch failed too: ", fresh[i]->message});
       ++listed;
     }
-    if (first.kind == ir::FaultKind::finding) throw CheckError(message);
+    if (first.kind == ir::FaultKind::check_error) throw CheckError(message);
     if (first.kind == ir::FaultKind::assertion) throw AssertionError(message);
     throw BoundsError(message);
   }

@@ -38,13 +38,13 @@ struct Extent {
 struct Argument {
   /// `kind` and `writable` come from the kernel's signature. `plan_launch` fills in the rest.
   ir::Parameter parameter;
-  OperandType form = {};
+  OperandType type = {};
 
   Number number = 0;  ///< of a scalar, or of a comptime value that is a number
 
   Extent extent = {};  ///< of an array or a tensor
   Span<u64> shape = {}, strides = {};
-  u32 struct_bytes = 0;  ///< If it holds structs, `form` is that of a chunk, and the shape and strides count structs.
+  u32 struct_bytes = 0;  ///< If it holds structs, `type` is that of a chunk, and the shape and strides count structs.
 
   u32 descendants = 0;           ///< how many of the Arguments after it are its items, at any depth
   const char* member = nullptr;  ///< its name in the struct that holds it
@@ -52,8 +52,8 @@ struct Argument {
   const void* comptime = nullptr;
   void (*visit_comptime)(KeyVisitor&, const void*) = nullptr;
 
-  u64 element_bytes() const { return struct_bytes != 0 ? struct_bytes : bytes_of(form.scalar); }
-  u64 scalars() const { return divide_by_power(extent.bytes, bytes_of(form.scalar)); }
+  u64 element_bytes() const { return struct_bytes != 0 ? struct_bytes : bytes_of(type.scalar); }
+  u64 scalars() const { return divide_by_power(extent.bytes, bytes_of(type.scalar)); }
 
   /// What the op `scalar`, `length`, `skew`, `shape` or `stride` gives for this argument, in canonical form.
   u64 read(ir::Op op, u32 axis) const {

@@ -45,7 +45,7 @@ struct Binding<Var<T>> {
     return accepts_number<T, A>();
   }
   static Number hold(Number number) { return number; }
-  static Argument erase(Number number) { return {.parameter = {kind}, .form = declared_type<T>, .number = number}; }
+  static Argument erase(Number number) { return {.parameter = {kind}, .type = declared_type<T>, .number = number}; }
   static Var<T> proxy(const Argument*, u32 position) {
     return {proxy::Value<T>(record::scalar_parameter(position)), {}};
   }
@@ -86,7 +86,7 @@ struct Binding<Comptime<T>> {
   static Argument erase(const Converted& held) {
     Argument argument = erase(std::addressof(held.value));
     argument.number = held.given;
-    if constexpr (HostNumber<T>) argument.form = {scalar_of<T>()};
+    if constexpr (HostNumber<T>) argument.type = {scalar_of<T>()};
     return argument;
   }
   static Comptime<T> proxy(const Argument* arguments, u32 position) {
@@ -119,7 +119,7 @@ struct BufferBinding {
   static Argument erase(const View* view) { return erase(view->storage, view->shape, view->strides); }
   static Argument erase(const Storage& storage, Span<u64> shape, Span<u64> strides) {
     return {.parameter = {.kind = kind, .writable = !std::is_const_v<T>},
-            .form = chunks.form,
+            .type = chunks.type,
             .extent = storage.extent(),
             .shape = shape,
             .strides = strides,

@@ -82,7 +82,7 @@ struct Binding<Var<S>> : GroupBinding {
   static u32 items(const S* object, Argument*& next) {
     for (const Field& field : fields_of<S>()) {
       new (next++)
-          Argument{.parameter = {ir::ParameterKind::scalar}, .form = {field.scalar}, .number = field.in(object)};
+          Argument{.parameter = {ir::ParameterKind::scalar}, .type = {field.scalar}, .number = field.in(object)};
     }
     return count_fields<S>();
   }

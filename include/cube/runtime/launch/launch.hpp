@@ -81,7 +81,7 @@ inline bool queue_launch(StreamCore& stream, const Call& call, const Specializat
   return program.can_report && device.count_reports(stream.reports, 1);
 }
 
-CUBE_DETAIL_SEAM void seam::launch(StreamCore& stream, const Call& call, Profile* profile) {
+CUBE_DETAIL_API void api::launch(StreamCore& stream, const Call& call, Profile* profile) {
   if (stream.recorder != nullptr) return recorder_of(stream)->launch(call);
   DeviceCore& device = stream.device;
   if (profile != nullptr && !device.backend.can_profile()) {
@@ -92,7 +92,7 @@ CUBE_DETAIL_SEAM void seam::launch(StreamCore& stream, const Call& call, Profile
   check_devices(call, device);
   const Plan plan = plan_launch(call, device.target);
   if (volume(plan.cubes) == 0) return;
-  const Selected selected = specialize({call, plan, device.target, &device.backend});
+  const SelectedSpecialization selected = specialize({call, plan, device.target, &device.backend});
   const Program& program = program_of(device, selected.specialization);
   Invocation invocation{.cubes = plan.cubes,
                         .arguments = selected.arguments(),

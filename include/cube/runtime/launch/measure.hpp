@@ -7,7 +7,7 @@
 
 namespace cube::detail {
 
-CUBE_DETAIL_SEAM std::vector<KernelStats> seam::measure(DeviceCore& device, FunctionRef<void()> body) {
+CUBE_DETAIL_API std::vector<KernelStats> api::measure(DeviceCore& device, FunctionRef<void()> body) {
   std::vector<KernelTimer::Row> before;
   {
     const DeviceCore::Lock lock(device);

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cube/core/launch.hpp>
 #include <cube/core/target.hpp>
-#include <cube/runtime/seam.hpp>
+#include <cube/runtime/api.hpp>
 #include <cube/runtime/specialization/kernel_core.hpp>
 
 namespace cube::detail {
@@ -17,7 +17,7 @@ struct Plan {
   ir::Geometry geometry;
 };
 
-[[noreturn, gnu::cold]] inline void refuse_launch(const KernelCore& kernel, Pieces why) {
+[[noreturn, gnu::cold]] inline void refuse_launch(const KernelCore& kernel, TextParts why) {
   fail<LaunchError>({message_prefix(kernel.name, kernel.location), text(why)});
 }
 
@@ -46,7 +46,7 @@ class Planner {
     return extent.x > limit.x ? 0 : extent.y > limit.y ? 1 : extent.z > limit.z ? 2 : 3;
   }
 
-  [[noreturn]] void refuse(Pieces why) const { refuse_launch(call_.kernel, why); }
+  [[noreturn]] void refuse(TextParts why) const { refuse_launch(call_.kernel, why); }
 
   void check_buffer_count() const {
     const u64 limit = max_buffers_in(limits_.max_parameter_bytes);
@@ -92,7 +92,7 @@ class Planner {
     for (std::size_t axis = 0; axis + 1 < rank; ++axis) {
       if (!is_multiple(argument.strides[axis], width)) return "one of its outer strides is not a multiple of that";
     }
-    const u32 alignment = ir::Type::of(argument.form.scalar, static_cast<u32>(width)).alignment();
+    const u32 alignment = ir::Type::of(argument.type.scalar, static_cast<u32>(width)).alignment();
     if (!is_multiple(argument.extent.address, alignment)) return "it starts at an offset that is not aligned for them";
     return nullptr;
   }
@@ -106,8 +106,8 @@ class Planner {
     }
     u32 width = 0;
     for (const Argument& argument : call_) {
-      if (argument.form.lanes != launch_lanes) continue;
-      auto widest = static_cast<u32>(divide_by_power(max_access_bytes, bytes_of(argument.form.scalar)));
+      if (argument.type.lanes != launch_lanes) continue;
+      auto widest = static_cast<u32>(divide_by_power(max_access_bytes, bytes_of(argument.type.scalar)));
       while (why_not_vectors(argument, widest) != nullptr) widest /= 2;
       if (width == 0 || widest < width) width = widest;
     }
@@ -119,8 +119,8 @@ class Planner {
     u64 largest = volume(cubes) * volume(call_.launch.units);
     const auto include = [&](u64 number) { largest = std::max(largest, number); };
     for (const Argument& argument : call_) {
-      if (argument.form.is_usize) include(argument.number.bits_as(Scalar::u64));
-      include(divide_by_power(argument.scalars(), argument.struct_bytes != 0 ? argument.form.lanes : 1));
+      if (argument.type.is_usize) include(argument.number.bits_as(Scalar::u64));
+      include(divide_by_power(argument.scalars(), argument.struct_bytes != 0 ? argument.type.lanes : 1));
       u64 elements = 1;  // A broadcast tensor has more of them than its storage has.
       for (std::size_t axis = 0; axis < argument.shape.size(); ++axis) {
         include(argument.shape[axis]);
@@ -134,15 +134,15 @@ class Planner {
 
   void complete_parameter(Argument& argument, u32 launch_width) const {
     ir::Parameter& parameter = argument.parameter;
-    const OperandType form = argument.form;
-    if (!parameter.is_buffer() && !argument.number.fits(form.scalar)) {
+    const OperandType type = argument.type;
+    if (!parameter.is_buffer() && !argument.number.fits(type.scalar)) {
       refuse({call_.name_of(argument), " is ", argument.number.to_text(), ", which does not fit in ",
-              form.is_usize ? "usize" : name_of(form.scalar), ". Give the parameter a type that holds it"});
+              type.is_usize ? "usize" : name_of(type.scalar), ". Give the parameter a type that holds it"});
     }
     if (parameter.kind == ir::ParameterKind::comptime) return;
-    const u32 width = form.lanes == launch_lanes ? launch_width : form.is_vector() ? static_cast<u32>(form.lanes) : 1;
-    parameter.type = ir::Type::of(form.scalar, width);
-    parameter.is_usize = form.is_usize;
+    const u32 width = type.lanes == launch_lanes ? launch_width : type.is_vector() ? static_cast<u32>(type.lanes) : 1;
+    parameter.type = ir::Type::of(type.scalar, width);
+    parameter.is_usize = type.is_usize;
     if (!parameter.is_buffer()) return;
     if (const char* why = why_not_vectors(argument, width)) {
       refuse({call_.name_of(argument), ", of shape ", list_text(argument.shape), " and strides ",

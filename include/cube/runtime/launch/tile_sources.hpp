@@ -8,7 +8,7 @@ namespace cube::detail {
 
 /// Why a tensor's tiles cannot be copied, or null if they can.
 inline const char* why_no_tile_copies(const Argument& tensor, bool has_map) {
-  const u64 element = bytes_of(tensor.form.scalar);
+  const u64 element = bytes_of(tensor.type.scalar);
   const std::size_t last = tensor.shape.size() - 1;
   if (tensor.strides[last] != 1) return "its last stride is not 1";
   if (!is_multiple(tensor.extent.address, max_access_bytes)) return "it does not start at a multiple of 16 bytes";
@@ -35,7 +35,7 @@ inline void check_tile_sources(const Call& call, Span<ir::TileSource> sources) {
                          ", cannot be copied: ", why, ". Copy it to a row-major buffer with padded rows first"});
     }
     // The hardware clips a store only at the boundaries of 16-byte chunks.
-    const u64 row_bytes = tensor.shape.back() * bytes_of(tensor.form.scalar);
+    const u64 row_bytes = tensor.shape.back() * bytes_of(tensor.type.scalar);
     if (source.is_stored && !is_multiple(row_bytes, max_access_bytes)) {
       fail<LaunchError>({message_prefix(call.kernel.name, source.location), "tiles cannot be stored to ",
                          call.name_of(tensor), ", of shape ", list_text(tensor.shape), ": its rows have ", row_bytes,

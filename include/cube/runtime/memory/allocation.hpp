@@ -23,7 +23,7 @@ inline bool release_pooled(Allocation& allocation) {
   // Usually only one stream has used it, and a release on that stream needs no wait.
   StreamCore* stream = allocation.uses().back().stream;
   bool is_blocked = false;
-  device.backend.quietly([&] {
+  device.backend.try_cleanup([&] {
     try {
       if (!stream->is_open || stream->is_captured()) stream = &device.streams.uncaptured_stream();
       stream->wait_for_conflicts({allocation.whole(), true});
@@ -96,8 +96,8 @@ inline std::shared_ptr<Allocation> allocate_pooled(StreamCore& stream, u64 bytes
   return allocation;
 }
 
-CUBE_DETAIL_SEAM std::shared_ptr<Allocation> seam::allocate(StreamCore& stream, u64 count, u64 element_bytes,
-                                                            NewMemory kind, Extent& extent) {
+CUBE_DETAIL_API std::shared_ptr<Allocation> api::allocate(StreamCore& stream, u64 count, u64 element_bytes,
+                                                          NewMemory kind, Extent& extent) {
   DeviceCore& device = stream.device;
   const u64 bytes = saturating_product(count, element_bytes);
   if (bytes >= address_limit)
@@ -117,6 +117,6 @@ CUBE_DETAIL_SEAM std::shared_ptr<Allocation> seam::allocate(StreamCore& stream, 
   return allocation;
 }
 
-CUBE_DETAIL_SEAM DeviceCore& seam::device_of(const Allocation& allocation) { return allocation.device; }
+CUBE_DETAIL_API DeviceCore& api::device_of(const Allocation& allocation) { return allocation.device; }
 
 }  // namespace cube::detail

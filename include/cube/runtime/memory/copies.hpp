@@ -85,13 +85,13 @@ inline void copy_through_host(StreamCore& stream, const Extent& to, const Extent
   DeviceCore& device = to.allocation->device;
   StreamCore& writer = &device == &stream.device ? stream : device.default_stream();
   if (!to.allocation->is_pinned) return upload_values(writer, to, values.data(), false, taints);
-  seam::acquire_for_host(to, true);
+  api::acquire_for_host(to, true);
   const DeviceCore::Lock lock(device);
   std::memcpy(host_pointer(to.address), values.data(), to.bytes);
   device.failures.note_upload(writer, to, taints);
 }
 
-CUBE_DETAIL_SEAM void seam::copy(StreamCore& stream, const Extent& to, const Extent& from) {
+CUBE_DETAIL_API void api::copy(StreamCore& stream, const Extent& to, const Extent& from) {
   Recorder* const recorder = recorder_of(stream);
   if (to.bytes == 0) return;
   DeviceCore& source = from.allocation->device;
@@ -113,7 +113,7 @@ CUBE_DETAIL_SEAM void seam::copy(StreamCore& stream, const Extent& to, const Ext
   limit_work_log(source);
   if (&source == &destination) return copy_within_device(stream, to, from);
   limit_work_log(destination);
-  if (source.backend.is_queued() && destination.backend.is_queued()) return copy_with_peer(stream, to, from);
+  if (source.backend.is_gpu() && destination.backend.is_gpu()) return copy_with_peer(stream, to, from);
   copy_through_host(stream, to, from);
 }
 

@@ -16,7 +16,7 @@ class DeferredReleases {
   /// Keeps `object` until the work up to `point` has finished and its failures have been read. `staged_bytes` is what
   /// the staging block of an upload counts against the limit.
   void add(const std::shared_ptr<const void>& object, StreamPoint point, u64 staged_bytes = 0) {
-    if (point.serial <= point.stream->finished && !point.stream->backend.has_news()) return;
+    if (point.serial <= point.stream->finished && !point.stream->backend.has_pending_failures()) return;
     entries_.push_back({point, object, staged_bytes});
     staged_bytes_ += staged_bytes;
   }

@@ -10,12 +10,12 @@ namespace cube::detail {
 /// Notes, under the lock, that foreign code has the address. Its work on the legacy default stream needs no ordering,
 /// since cube's streams are blocking ones. If its default stream is the per-thread one, events order each use with it.
 inline void mark_shared(Allocation& allocation) {
-  allocation.follows_thread_stream = has_per_thread_streams && allocation.device.backend.is_queued();
+  allocation.follows_thread_stream = has_per_thread_streams && allocation.device.backend.is_gpu();
 }
 
-CUBE_DETAIL_SEAM std::shared_ptr<Allocation> seam::wrap_memory(StreamCore& stream, const void* address, u64 count,
-                                                               u64 element_bytes, u64 alignment,
-                                                               std::shared_ptr<const void> owner, Extent& extent) {
+CUBE_DETAIL_API std::shared_ptr<Allocation> api::wrap_memory(StreamCore& stream, const void* address, u64 count,
+                                                             u64 element_bytes, u64 alignment,
+                                                             std::shared_ptr<const void> owner, Extent& extent) {
   DeviceCore& device = stream.device;
   const u64 bytes = saturating_product(count, element_bytes);
   const u64 start = bytes != 0 ? address_of(address) : 0;
@@ -23,7 +23,7 @@ CUBE_DETAIL_SEAM std::shared_ptr<Allocation> seam::wrap_memory(StreamCore& strea
     fail<Error>({"cannot wrap ", count, " elements of ", element_bytes, " bytes at 0x", hex_text(start, 16),
                  ". Give their true number, and a pointer that is not null and is aligned to ", alignment, " bytes"});
   }
-  device.backend.is_shared = device.backend.is_queued();
+  device.backend.is_shared = device.backend.is_gpu();
   if (bytes != 0) device.backend.check_foreign_memory(start, bytes);
   std::shared_ptr<Allocation> allocation = new_allocation(device);
   allocation->address = start;
@@ -46,13 +46,13 @@ CUBE_DETAIL_SEAM std::shared_ptr<Allocation> seam::wrap_memory(StreamCore& strea
   return allocation;
 }
 
-CUBE_DETAIL_SEAM StreamHandle seam::wrap_stream(DeviceCore& device, void* native) {
-  device.backend.is_shared = device.backend.is_queued();
+CUBE_DETAIL_API StreamHandle api::wrap_stream(DeviceCore& device, void* native) {
+  device.backend.is_shared = device.backend.is_gpu();
   device.backend.check_foreign_stream(native);
   return open_stream(device, true, native);
 }
 
-CUBE_DETAIL_SEAM void* seam::native_stream(StreamCore& stream) {
+CUBE_DETAIL_API void* api::native_stream(StreamCore& stream) {
   if (kind_of(stream) == StreamKind::compiles)
     refuse_if_recorder(stream, "be handed to other code, other than by call_native");
   stream.backend.check_usable();
@@ -62,12 +62,12 @@ CUBE_DETAIL_SEAM void* seam::native_stream(StreamCore& stream) {
   return stream.handle;
 }
 
-CUBE_DETAIL_SEAM void* seam::native_pointer(const Extent& extent) {
+CUBE_DETAIL_API void* api::native_pointer(const Extent& extent) {
   if (extent.bytes == 0) return nullptr;
   DeviceCore& device = extent.allocation->device;
   const DeviceCore::Lock lock(device);
   device.backend.check_usable();
-  device.backend.is_shared = device.backend.is_queued();
+  device.backend.is_shared = device.backend.is_gpu();
   device.backend.expose(extent.address, extent.bytes);
   mark_shared(*extent.allocation);
   if (extent.allocation->follows_thread_stream) {
@@ -79,8 +79,7 @@ CUBE_DETAIL_SEAM void* seam::native_pointer(const Extent& extent) {
   return host_pointer(extent.address);
 }
 
-CUBE_DETAIL_SEAM void seam::call_native(StreamCore& stream, Span<BufferAccess> accesses,
-                                        FunctionRef<void(void*)> work) {
+CUBE_DETAIL_API void api::call_native(StreamCore& stream, Span<BufferAccess> accesses, FunctionRef<void(void*)> work) {
   DeviceCore& device = stream.device;
   for (std::size_t i = 0; i < accesses.size(); ++i) {
     const Allocation* const allocation = accesses[i].extent.allocation;
@@ -119,12 +118,12 @@ CUBE_DETAIL_SEAM void seam::call_native(StreamCore& stream, Span<BufferAccess> a
   note_work(true);
 }
 
-CUBE_DETAIL_SEAM void seam::end_export(const StreamHandle& consumer, const Extent& extent) noexcept {
+CUBE_DETAIL_API void api::end_export(const StreamHandle& consumer, const Extent& extent) noexcept {
   DeviceCore& device = consumer->device;
   if (extent.bytes == 0 || device.mutex.is_abandoned()) return;
   const DeviceCore::Lock lock(device);
   device.ended_exports.push_back({consumer, extent.allocation->shared_from_this(), extent});
-  device.backend.quietly([&] { device.order_ended_exports(); });
+  device.backend.try_cleanup([&] { device.order_ended_exports(); });
 }
 
 }  // namespace cube::detail

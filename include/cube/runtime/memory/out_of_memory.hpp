@@ -5,21 +5,21 @@
 
 namespace cube::detail {
 
-CUBE_DETAIL_SEAM MemoryUsage seam::memory_usage(DeviceCore& device) {
+CUBE_DETAIL_API MemoryUsage api::memory_usage(DeviceCore& device) {
   const DeviceCore::Lock lock(device);
   MemoryUsage usage{device.used_bytes, device.peak_bytes, device.used_bytes, device.pinned.held_bytes()};
   device.backend.describe_memory(usage);
   return usage;
 }
 
-CUBE_DETAIL_SEAM void seam::trim(DeviceCore& device) {
+CUBE_DETAIL_API void api::trim(DeviceCore& device) {
   if (!device.is_recording()) device.wait_for_all();
   device.pinned.trim();
   device.backend.trim();
 }
 
 [[noreturn]] inline void fail_out_of_memory(DeviceCore& device, const OutOfMemory& error) {
-  const MemoryUsage usage = seam::memory_usage(device);
+  const MemoryUsage usage = api::memory_usage(device);
   fail<OutOfMemory>({device.name, " is out of memory: ", error.what(), ". Of its ", usage.total, " bytes, ", usage.free,
                      " are free, and this program's buffers take ", usage.used,
                      ". Free some buffers, or work in parts"});
@@ -33,7 +33,7 @@ auto retry_after_trim(DeviceCore& device, const Work& work) {
       return work();
     } catch (const OutOfMemory& error) {
       if (has_trimmed) fail_out_of_memory(device, error);
-      seam::trim(device);
+      api::trim(device);
     }
   }
 }

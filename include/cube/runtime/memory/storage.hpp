@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cube/core/error.hpp>
 #include <cube/core/launch.hpp>
-#include <cube/runtime/seam.hpp>
+#include <cube/runtime/api.hpp>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -17,12 +17,12 @@ class Storage {
   explicit Storage(u64 element_bytes) : element_bytes_(element_bytes) {}
   Storage(StreamCore& stream, u64 count, u64 element_bytes, NewMemory kind)
       : count_(count), element_bytes_(element_bytes) {
-    allocation_ = seam::allocate(stream, count, element_bytes, kind, extent_);
+    allocation_ = api::allocate(stream, count, element_bytes, kind, extent_);
   }
   Storage(StreamCore& stream, const void* foreign, u64 count, u64 element_bytes, u64 alignment,
           std::shared_ptr<const void> owner)
       : count_(count), element_bytes_(element_bytes) {
-    allocation_ = seam::wrap_memory(stream, foreign, count, element_bytes, alignment, std::move(owner), extent_);
+    allocation_ = api::wrap_memory(stream, foreign, count, element_bytes, alignment, std::move(owner), extent_);
   }
   // There is no move, so a handle that was moved from is still valid.
   Storage(const Storage&) = default;
@@ -45,7 +45,7 @@ class Storage {
   }
 
   /// Storage of the same size as this, at an address within `other`.
-  Storage placed_in(const Storage& other, u64 address) const {
+  Storage relocated_to(const Storage& other, u64 address) const {
     Storage placed = *this;
     placed.allocation_ = other.allocation_;
     placed.extent_ = {other.extent_.allocation, address, extent_.bytes};
@@ -54,7 +54,7 @@ class Storage {
 
   DeviceCore& device() const {
     if (allocation_ == nullptr) fail<Error>({"a default-constructed buffer is on no device. Make one with a Device"});
-    return seam::device_of(*allocation_);
+    return api::device_of(*allocation_);
   }
 
   void check_count(const char* verb, u64 count) const {
@@ -65,16 +65,16 @@ class Storage {
 
   void write(const void* from, u64 count) const {
     check_count("write", count);
-    if (count != 0) seam::write(seam::default_stream(device()), extent_, from, false);
+    if (count != 0) api::write(api::default_stream(device()), extent_, from, false);
   }
 
   void copy_from(StreamCore& stream, const Storage& source) const {
     check_count("copy", source.count_);
-    seam::copy(stream, extent_, source.extent_);
+    api::copy(stream, extent_, source.extent_);
   }
 
   void read(void* to, Span<u64> shape, Span<u64> strides) const {
-    if (allocation_ != nullptr) seam::read(to, extent_, element_bytes_, shape, strides);
+    if (allocation_ != nullptr) api::read(to, extent_, element_bytes_, shape, strides);
   }
 
  private:

@@ -58,12 +58,12 @@ inline void upload_values(StreamCore& stream, const Extent& to, const void* from
   {
     const DeviceCore::Lock lock(stream.device);
     if (!is_new) stream.device.refuse_while_recording("write a buffer");
-    if (!stream.backend.is_queued()) return queue_upload(stream, to, from, taints);
+    if (!stream.backend.is_gpu()) return queue_upload(stream, to, from, taints);
   }
   upload_staged(stream, to, static_cast<const u8*>(from), taints);
 }
 
-CUBE_DETAIL_SEAM void seam::write(StreamCore& stream, const Extent& to, const void* from, bool is_new) {
+CUBE_DETAIL_API void api::write(StreamCore& stream, const Extent& to, const void* from, bool is_new) {
   Recorder* const recorder = recorder_of(stream);
   if (to.bytes == 0) return;
   if (recorder != nullptr) return recorder->write(to, from);
@@ -133,7 +133,7 @@ inline std::vector<TaintedRange> download_values(void* to, const Extent& from, u
   return device.failures.taints_within(from.address, from.end());
 }
 
-CUBE_DETAIL_SEAM void seam::read(void* to, const Extent& from, u64 element_bytes, Span<u64> shape, Span<u64> strides) {
+CUBE_DETAIL_API void api::read(void* to, const Extent& from, u64 element_bytes, Span<u64> shape, Span<u64> strides) {
   const std::vector<TaintedRange> taints = download_values(to, from, element_bytes, shape, strides);
   if (taints.empty() && from.bytes != 0) return;
   DeviceCore& device = from.allocation->device;
@@ -142,7 +142,7 @@ CUBE_DETAIL_SEAM void seam::read(void* to, const Extent& from, u64 element_bytes
   device.failures.throw_for(taints);
 }
 
-CUBE_DETAIL_SEAM void seam::acquire_for_host(const Extent& pinned, bool overwrites) {
+CUBE_DETAIL_API void api::acquire_for_host(const Extent& pinned, bool overwrites) {
   DeviceCore& device = pinned.allocation->device;
   device.backend.check_usable();
   wait_before_host_access({pinned, true});
@@ -152,7 +152,7 @@ CUBE_DETAIL_SEAM void seam::acquire_for_host(const Extent& pinned, bool overwrit
   device.failures.note_overwrite(pinned);
 }
 
-CUBE_DETAIL_SEAM void seam::check_export(const Extent& extent) {
+CUBE_DETAIL_API void api::check_export(const Extent& extent) {
   if (extent.bytes == 0) return;
   {
     const DeviceCore::Lock lock(extent.allocation->device);

@@ -4,7 +4,7 @@
 #pragma once
 
 #include <algorithm>
-#include <cube/runtime/seam.hpp>
+#include <cube/runtime/api.hpp>
 #include <cube/support/span.hpp>
 #include <memory>
 #include <vector>

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstring>
 #include <cube/ir/function.hpp>
-#include <cube/runtime/seam.hpp>
+#include <cube/runtime/api.hpp>
 #include <string>
 #include <utility>
 

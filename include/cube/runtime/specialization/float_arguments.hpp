@@ -6,8 +6,8 @@
 #include <cmath>
 #include <cube/core/number.hpp>
 #include <cube/ir/rewriter.hpp>
+#include <cube/runtime/api.hpp>
 #include <cube/runtime/launch/argument.hpp>
-#include <cube/runtime/seam.hpp>
 #include <vector>
 
 namespace cube::detail {
@@ -139,7 +139,7 @@ class FloatArguments {
     std::vector<Argument> arguments;
     arguments.reserve(sources_.size());
     for (const Source& source : sources_)
-      arguments.push_back({.parameter = source.parameter(), .form = {source.type}, .number = source.in(floats)});
+      arguments.push_back({.parameter = source.parameter(), .type = {source.type}, .number = source.in(floats)});
     return arguments;
   }
 

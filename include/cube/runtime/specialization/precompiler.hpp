@@ -85,7 +85,7 @@ class Precompiler final : public Recorder {
     if (is_for_device_) check_devices(call, device);
     const Plan plan = plan_launch(call, target_);
     if (volume(plan.cubes) == 0) return;
-    const Selected selected = specialize({call, plan, target_, is_for_device_ ? &backend : nullptr});
+    const SelectedSpecialization selected = specialize({call, plan, target_, is_for_device_ ? &backend : nullptr});
     Specialization& specialization = selected.specialization;
     if (specialization.is_loaded) return;
     const bool is_optional = optional_depth_ != 0;
@@ -112,7 +112,7 @@ class Precompiler final : public Recorder {
   std::atomic<int> optional_depth_ = 0;
 };
 
-CUBE_DETAIL_SEAM void seam::precompile_optionally(StreamCore& stream, FunctionRef<void()> body) {
+CUBE_DETAIL_API void api::precompile_optionally(StreamCore& stream, FunctionRef<void()> body) {
   static_cast<Precompiler&>(stream).optionally(body);
 }
 

@@ -13,10 +13,10 @@
 
 namespace cube::detail {
 
-namespace seam {
+namespace api {
 /// Calls the function of this name in passes/pipeline.hpp, which a build with only the `check` device does not include.
 ir::Function lower_until_narrow(const ir::Function& traced, ir::narrowing::Precondition& precondition);
-}  // namespace seam
+}  // namespace api
 
 /// It is traced at once, and compiled when it is first needed.
 class Specialization : public std::enable_shared_from_this<Specialization> {
@@ -35,7 +35,7 @@ class Specialization : public std::enable_shared_from_this<Specialization> {
     const bool is_compiled = call.kernel.source == nullptr && !request.is_interpreted();
     if (request.plan.geometry.is_narrow && is_compiled) {
       ir::narrowing::Precondition precondition;
-      function = seam::lower_until_narrow(function, precondition);
+      function = api::lower_until_narrow(function, precondition);
       narrow_guard.set_precondition(std::move(precondition));
     }
     traced = std::make_unique<ir::Function>(std::move(function));

@@ -30,10 +30,11 @@ struct KeyEntry {
 };
 
 /// A specialization and the arguments to launch it with. It stays alive even if the kernel evicts it meanwhile.
-class Selected {
+class SelectedSpecialization {
  public:
   /// A permanent KeyEntry needs no `owner`, and so its launches change no reference count.
-  Selected(const Call& call, Specialization& chosen, Span<Argument> floats, std::shared_ptr<Specialization> owner = {})
+  SelectedSpecialization(const Call& call, Specialization& chosen, Span<Argument> floats,
+                         std::shared_ptr<Specialization> owner = {})
       : specialization(chosen), owner_(std::move(owner)), given_(call.arguments, call.count) {
     if (!floats.empty()) append_floats(floats);
   }
@@ -61,7 +62,7 @@ class SpecializationCache {
   /// The first keys are never evicted, so that a launch can search them without the lock.
   static constexpr std::size_t max_permanent = 32;
 
-  Selected select(const Request& request) {
+  SelectedSpecialization select(const Request& request) {
     // This owns the entry, since the lambda may launch its own kernel and so change the lists.
     const std::shared_ptr<KeyEntry> entry = find_key(request);
     if (entry == nullptr) return select_by_prediction(request);
@@ -81,7 +82,7 @@ class SpecializationCache {
     return nullptr;
   }
 
-  Selected select_by_prediction(const Request& request) {
+  SelectedSpecialization select_by_prediction(const Request& request) {
     std::vector<u64> floats;
     for (const std::shared_ptr<Specialization>& known : specializations_) {
       if (known->predictor == nullptr || !known->predictor->predict(request, floats)) continue;
@@ -92,7 +93,7 @@ class SpecializationCache {
     return select_by_tracing(request);
   }
 
-  Selected select_by_tracing(const Request& request) {
+  SelectedSpecialization select_by_tracing(const Request& request) {
     const Call& call = request.call;
     const KernelCore& kernel = call.kernel;
     const bool trusts_key = kernel.options.trace_once || kernel.source != nullptr;
@@ -191,7 +192,7 @@ class SpecializationCache {
 };
 
 /// Searches the permanent keys, and then the cache. Threads that need the same new specialization wait for the first.
-inline Selected search_specializations(const Request& request) {
+inline SelectedSpecialization search_specializations(const Request& request) {
   KernelCore& kernel = request.call.kernel;
   for (const KeyEntry* entry = kernel.newest_key.load(std::memory_order_acquire); entry; entry = entry->older) {
     if (!entry->key.matches(request)) continue;
@@ -203,12 +204,12 @@ inline Selected search_specializations(const Request& request) {
   return kernel.cache->select(request);
 }
 
-inline Selected specialize(const Request& request) {
+inline SelectedSpecialization specialize(const Request& request) {
   const Call& call = request.call;
   const KeyEntry* const last = call.kernel.last_used_key.load(std::memory_order_acquire);
-  Selected selected = last != nullptr && last->key.matches(request)
-                          ? Selected(call, *last->specialization, last->floats)
-                          : search_specializations(request);
+  SelectedSpecialization selected = last != nullptr && last->key.matches(request)
+                                        ? SelectedSpecialization(call, *last->specialization, last->floats)
+                                        : search_specializations(request);
   Specialization& found = selected.specialization;
   if (!found.tile_sources.empty()) check_tile_sources(call, found.tile_sources);
   if (found.narrow_guard.admits(call, request.plan.cubes)) return selected;

@@ -70,8 +70,8 @@ inline void expect_same_trace(const Call& call, const RawTrace& first) {
   }
 }
 
-CUBE_DETAIL_SEAM Fingerprint seam::fingerprint(const char* name, const Target& target, FunctionRef<void()> body,
-                                               SourceLocation at) {
+CUBE_DETAIL_API Fingerprint api::fingerprint(const char* name, const Target& target, FunctionRef<void()> body,
+                                             SourceLocation at) {
   const ir::Signature signature{.name = name, .location = at, .target = target};
   const bool is_checked = capabilities_of(target).is_interpreted;
   HostVariableCheck check(signature, body);

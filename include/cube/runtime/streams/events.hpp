@@ -43,37 +43,37 @@ inline StreamHandle open_stream(DeviceCore& device, bool is_foreign = false, voi
           }};
 }
 
-CUBE_DETAIL_SEAM StreamCore& seam::default_stream(DeviceCore& device) { return device.default_stream(); }
-CUBE_DETAIL_SEAM StreamHandle seam::new_stream(DeviceCore& device) { return open_stream(device); }
-CUBE_DETAIL_SEAM DeviceCore& seam::device_of(const StreamCore& stream) { return stream.device; }
-CUBE_DETAIL_SEAM StreamKind seam::kind_of(const StreamCore& stream) {
+CUBE_DETAIL_API StreamCore& api::default_stream(DeviceCore& device) { return device.default_stream(); }
+CUBE_DETAIL_API StreamHandle api::new_stream(DeviceCore& device) { return open_stream(device); }
+CUBE_DETAIL_API DeviceCore& api::device_of(const StreamCore& stream) { return stream.device; }
+CUBE_DETAIL_API StreamKind api::kind_of(const StreamCore& stream) {
   const Recorder* const recorder = recorder_of(stream);
   return recorder != nullptr ? recorder->kind : StreamKind::runs;
 }
-CUBE_DETAIL_SEAM const Target* seam::named_target_of(const StreamCore& stream) {
+CUBE_DETAIL_API const Target* api::named_target_of(const StreamCore& stream) {
   const Recorder* const recorder = recorder_of(stream);
   return recorder != nullptr ? recorder->named_target() : nullptr;
 }
 
-CUBE_DETAIL_SEAM void seam::wait_for_all(DeviceCore& device) { device.wait_for_all(); }
+CUBE_DETAIL_API void api::wait_for_all(DeviceCore& device) { device.wait_for_all(); }
 
-CUBE_DETAIL_SEAM void seam::sync(DeviceCore& device) {
+CUBE_DETAIL_API void api::sync(DeviceCore& device) {
   device.wait_for_all();
   throw_failures(device, UnthrownFailures::whole_device);
 }
 
-CUBE_DETAIL_SEAM void seam::sync(StreamCore& stream) {
+CUBE_DETAIL_API void api::sync(StreamCore& stream) {
   refuse_if_recorder(stream, "be waited for");
   stream.device.wait_for(stream);
   throw_failures(stream.device, stream.id);
 }
 
-CUBE_DETAIL_SEAM void seam::sync(const EventCore& event) {
+CUBE_DETAIL_API void api::sync(const EventCore& event) {
   event.wait();
   throw_failures(event.stream.device, event.stream_id, event.serial);
 }
 
-CUBE_DETAIL_SEAM std::shared_ptr<const EventCore> seam::record(StreamCore& stream) {
+CUBE_DETAIL_API std::shared_ptr<const EventCore> api::record(StreamCore& stream) {
   refuse_if_recorder(stream, "record an event");
   const auto event = std::make_shared<EventCore>(stream);
   const DeviceCore::Lock lock(stream.device);
@@ -83,12 +83,12 @@ CUBE_DETAIL_SEAM std::shared_ptr<const EventCore> seam::record(StreamCore& strea
   return event;
 }
 
-CUBE_DETAIL_SEAM void seam::wait(StreamCore& stream, const EventCore& event) {
+CUBE_DETAIL_API void api::wait(StreamCore& stream, const EventCore& event) {
   refuse_if_recorder(stream, "wait for an event");
   DeviceCore& device = stream.device;
   const bool is_same_device = &event.stream.device == &device;
-  if (!is_same_device && !event.stream.backend.is_queued()) return;
-  if (!is_same_device && !stream.backend.is_queued()) return event.wait();
+  if (!is_same_device && !event.stream.backend.is_gpu()) return;
+  if (!is_same_device && !stream.backend.is_gpu()) return event.wait();
   limit_work_log(device);
   const DeviceCore::Lock lock(device);
   stream.refuse_if_captured();
@@ -98,9 +98,9 @@ CUBE_DETAIL_SEAM void seam::wait(StreamCore& stream, const EventCore& event) {
   if (is_same_device) device.failures.note_wait(stream, event.stream_id, event.serial);
 }
 
-CUBE_DETAIL_SEAM bool seam::is_done(const EventCore& event) { return event.stream.backend.is_done(event.handle); }
+CUBE_DETAIL_API bool api::is_done(const EventCore& event) { return event.stream.backend.is_done(event.handle); }
 
-CUBE_DETAIL_SEAM f64 seam::seconds_between(const EventCore& earlier, const EventCore& later) {
+CUBE_DETAIL_API f64 api::seconds_between(const EventCore& earlier, const EventCore& later) {
   if (&earlier.stream.device != &later.stream.device) {
     fail<Error>({"an event of ", later.stream.device.name, " cannot be timed against one of ",
                  earlier.stream.device.name, ", as each device has its own clock. Record both on one device"});

@@ -89,7 +89,7 @@ class Capture final : public Recorder {
     check_devices(call, device);
     const Plan plan = plan_launch(call, device.target);
     if (volume(plan.cubes) == 0) return;
-    const Selected selected = specialize({call, plan, device.target, &backend});
+    const SelectedSpecialization selected = specialize({call, plan, device.target, &backend});
     Specialization& specialization = selected.specialization;
     Program& program = program_of(device, specialization);
 
@@ -105,7 +105,7 @@ class Capture final : public Recorder {
       const UploadedInfo info(device.default_stream(), program.uploaded_bytes, invocation);
       for (const BufferAccess& access : info.accesses) add_access(access);
     }
-    if (backend.is_queued()) {
+    if (backend.is_gpu()) {
       const DeviceCore::Lock device_lock(device);
       backend.launch(program, invocation);
     } else {
@@ -121,7 +121,7 @@ class Capture final : public Recorder {
 
   void zero(const Extent& extent) override {
     const Lock lock(*this);
-    if (backend.is_queued()) {
+    if (backend.is_gpu()) {
       backend.zero(handle, extent.address, extent.bytes);
     } else {
       graph_->steps.push_back({extent});
@@ -146,7 +146,7 @@ class Capture final : public Recorder {
                          ", as it belongs to one device. Queue that copy between replays"});
     }
     const Lock lock(*this);
-    if (backend.is_queued()) {
+    if (backend.is_gpu()) {
       backend.copy(handle, to.address, from.address, to.bytes);
     } else {
       graph_->steps.push_back({to, from});
@@ -157,7 +157,7 @@ class Capture final : public Recorder {
   }
 
   void call_native(Span<BufferAccess> accesses, FunctionRef<void(void*)> work) override {
-    if (!backend.is_queued()) {
+    if (!backend.is_gpu()) {
       fail<Unsupported>({device.name, " cannot capture call_native, whose work it cannot see. ",
                          "Use a cuda device, or call it between replays"});
     }
@@ -190,7 +190,7 @@ class Capture final : public Recorder {
   }
 
   void open_report_log() {
-    const std::shared_ptr<Allocation> log = allocate_pooled(device.default_stream(), backend.log_bytes(), true);
+    const std::shared_ptr<Allocation> log = allocate_pooled(device.default_stream(), backend.report_log_bytes(), true);
     graph_->report_log = std::shared_ptr<Allocation>(log.get(), [log](Allocation*) {
       if (log->device.mutex.is_abandoned()) return;
       const DeviceCore::Lock lock(log->device);
@@ -248,8 +248,8 @@ class Capture final : public Recorder {
   bool is_capturing_ = false;
 };
 
-CUBE_DETAIL_SEAM std::shared_ptr<const GraphCore> seam::capture(DeviceCore& device,
-                                                                FunctionRef<void(const StreamHandle&)> body) {
+CUBE_DETAIL_API std::shared_ptr<const GraphCore> api::capture(DeviceCore& device,
+                                                              FunctionRef<void(const StreamHandle&)> body) {
   const auto capture = std::make_shared<Capture>(device);
   std::shared_ptr<const GraphCore> graph;
   device.record(capture, [&](const StreamHandle& stream) { graph = capture->run([&] { body(stream); }); });
@@ -280,7 +280,7 @@ inline bool queue_replay(StreamCore& stream, const GraphCore& graph) {
   return can_report && device.count_reports(graph.reports, graph.reporting_launches);
 }
 
-CUBE_DETAIL_SEAM void seam::replay(StreamCore& stream, const GraphCore& graph) {
+CUBE_DETAIL_API void api::replay(StreamCore& stream, const GraphCore& graph) {
   if (kind_of(stream) == StreamKind::compiles) return;
   refuse_if_recorder(stream, "replay a graph");
   DeviceCore& device = stream.device;

@@ -135,7 +135,7 @@ class StreamCore {
     if (!thread_must_wait && (exposure != Exposure::permanent || published_ == latest)) return;
     published_ = latest;
     if (is_idle()) return;
-    backend.quietly([&] {
+    backend.try_cleanup([&] {
       if (published_marker_.serial < latest) record(published_marker_);
       if (thread_must_wait) backend.make_thread_stream_wait(published_marker_.event);
     });

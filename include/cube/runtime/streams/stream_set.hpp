@@ -32,10 +32,10 @@ class StreamSet {
     stream.is_foreign = is_foreign;
     stream.is_open = true;
     if (is_foreign) expose(stream, Exposure::permanent);
-    if (stream.report_log != 0 || backend_.log_bytes() == 0) return stream;
+    if (stream.report_log != 0 || backend_.report_log_bytes() == 0) return stream;
     try {
       add_work(stream);
-      stream.report_log = report_logs.emplace_back(backend_.allocate(stream.handle, backend_.log_bytes(), true));
+      stream.report_log = report_logs.emplace_back(backend_.allocate(stream.handle, backend_.report_log_bytes(), true));
     } catch (const Error&) {
       close(stream);
       throw;
@@ -44,7 +44,7 @@ class StreamSet {
   }
 
   void close(StreamCore& stream) noexcept {
-    backend_.quietly([&] {
+    backend_.try_cleanup([&] {
       if (!stream.is_foreign && !stream.is_captured()) add_work(stream);  // Foreign code may have queued some on it.
       if (!stream.is_idle()) stream.mark_latest();
     });
@@ -55,7 +55,7 @@ class StreamSet {
 
   /// Notes that foreign code gets the stream's native handle.
   void expose(StreamCore& stream, Exposure exposure) {
-    if (!backend_.is_queued()) return;
+    if (!backend_.is_gpu()) return;
     backend_.is_shared = true;
     stream.exposure = std::max(stream.exposure, exposure);
   }

@@ -78,7 +78,7 @@ class ControlFlow {
           .exits = node.op == Op::exit,
           .jumps = node.op == Op::break_ || node.op == Op::continue_};
       for (const ir::RegionId inner : node.regions) summary.merge(summarize(inner));
-      summary.exits_divergently |= summary.exits && !node.regions.empty() && gang_.uniformity().parts_units(node);
+      summary.exits_divergently |= summary.exits && !node.regions.empty() && gang_.uniformity().is_divergent(node);
       if (node.op == Op::loop) {
         summary.suspends |= may_wait(node);
         summary.jumps = false;

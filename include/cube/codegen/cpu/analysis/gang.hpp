@@ -44,7 +44,7 @@ class Gang {
     constexpr u64 max_constant = 1 << 24;
     const ir::Node& sum = function_.definition(index);
     if (sum.op != Op::add || !function_.is_constant(sum.operands[1]) || function_.type(index).scalar != Scalar::u32 ||
-        function_.constant_bits(sum.operands[1]) > max_constant || !uniformity().is_even(sum.operands[0])) {
+        function_.constant_bits(sum.operands[1]) > max_constant || !uniformity().is_affine(sum.operands[0])) {
       return {index, 0};
     }
     return {sum.operands[0], function_.constant_bits(sum.operands[1])};
@@ -64,10 +64,10 @@ class Gang {
   /// registers, but do a comparison of that width lane by lane.
   bool needs_64_bit_lanes() const {
     for (const ir::Node& node : function_.nodes()) {
-      if (!info(node.op).is_lane_wise() || uniformity().is_even(node.result())) continue;
+      if (!info(node.op).is_lane_wise() || uniformity().is_affine(node.result())) continue;
       const Scalar type = function_.type(node.operands.back()).scalar;
       const bool splits_well = node.op == Op::add || node.op == Op::sub || node.op == Op::mul || node.op == Op::cast ||
-                               uniformity().is_even(node.operands[0]);
+                               uniformity().is_affine(node.operands[0]);
       if (type == Scalar::f64 || (bytes_of(type) == 8 && !splits_well)) return true;
     }
     return false;
@@ -101,7 +101,7 @@ class Gang {
   u32 scattered_accesses(const ir::Uniformity& analysis) const {
     u32 count = 0;
     for (const ir::Node& node : function_.nodes())
-      count += node.op == Op::offset && !analysis.is_even(node.operands[1]);
+      count += node.op == Op::offset && !analysis.is_affine(node.operands[1]);
     return count;
   }
 

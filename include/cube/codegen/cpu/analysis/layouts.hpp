@@ -30,7 +30,7 @@ class Layouts {
         access_sizes_[root(node.operands[0]).id] |= bytes_of(function.type(node.operands[0]).scalar);
     }
     for (u32 id = 0; id < function.value_count(); ++id)
-      layouts_.push_back(uniformity_.is_even({id}) ? Layout::scalar : Layout::soa);
+      layouts_.push_back(uniformity_.is_affine({id}) ? Layout::scalar : Layout::soa);
     do {
       has_changed_ = false;
       propagate(ir::Function::body, nullptr);
@@ -78,7 +78,7 @@ class Layouts {
       for (const ir::Value operand : node.operands) {
         if (works_on_masks || (*this)[operand] == Layout::aos) prefer(node.result(), (*this)[operand]);
       }
-      if (is_comparison(node.op) && uniformity_.is_even(node.operands[0]) && uniformity_.is_even(node.operands[1]))
+      if (is_comparison(node.op) && uniformity_.is_affine(node.operands[0]) && uniformity_.is_affine(node.operands[1]))
         prefer(node.result(), Layout::bitmask);
     }
   }

@@ -12,7 +12,7 @@ namespace cube::codegen::cpu {
 inline u32 run_length_of_quotient(const ir::Function& function, const Gang& gang, const ir::Node& node) {
   const ir::Value x = node.operands[0], y = node.operands.back();
   if ((node.op != Op::div && node.op != Op::shr) || !is_unsigned(function.type(x).scalar) || !function.is_constant(y) ||
-      !gang.uniformity().is_even(x)) {
+      !gang.uniformity().is_affine(x)) {
     return 1;
   }
   const u64 constant = function.constant_bits(y), stride = gang.uniformity().stride(x);

@@ -69,9 +69,9 @@ class DotProductWriter {
     Exprs results;
     for (std::size_t k = 0; k < chain.base.size(); ++k) {
       results.push_back(
-          text({as_i32(chain.base[k]), " + ", dot2(), "(", chain.low.vectors[k], ", ALL(i32v, 0x10001))"}));
+          text({as_i32(chain.base[k]), " + ", dot2(), "(", chain.low.vectors[k], ", SPLAT(i32v, 0x10001))"}));
       if (!chain.high.vectors.empty())
-        append(results.back(), {" + ", dot2(), "(", chain.high.vectors[k], ", ALL(i32v, 0x100010))"});
+        append(results.back(), {" + ", dot2(), "(", chain.high.vectors[k], ", SPLAT(i32v, 0x100010))"});
     }
     chains_[node.result().id] = std::move(chain);
     return results;
@@ -136,7 +136,7 @@ class DotProductWriter {
                                  prelude_.features.vnni == Vnni::avx ? "%{vex%} " : "", "vpdpbusd %2, %1, %0\" : \"+",
                                  reg, "\"(c) : \"", reg, "\"(a), \"", reg, "\"(b)); return c; }"});
     if (op == Op::dot4_us) return "return vpdpbusd(a, b, c);";
-    return text({"const i32v top = ALL(i32v, i32(0x80808080)); return ",
+    return text({"const i32v top = SPLAT(i32v, i32(0x80808080)); return ",
                  op == Op::dot4_ss ? "vpdpbusd(a ^ top, b, c) - vpdpbusd(top, b, i32v{});"
                                    : "vpdpbusd(a, b ^ top, c) - vpdpbusd(a, top, i32v{});"});
   }

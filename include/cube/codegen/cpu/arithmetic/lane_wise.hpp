@@ -131,7 +131,7 @@ class ArithmeticWriter {
       const std::string stride = literal(type, canonical(type, static_cast<u64>(ctx_.uniformity.stride(value))));
       Exprs vectors;
       for (u32 k = 0; k < ctx_.gang.vectors(); ++k) {
-        vectors.push_back(text({"((STEPS(", vector_type(type), ") + ", k * ctx_.gang.lanes, ") * ", stride, " + ",
+        vectors.push_back(text({"((IOTA(", vector_type(type), ") + ", k * ctx_.gang.lanes, ") * ", stride, " + ",
                                 ctx_.values.scalar(value), ")"}));
       }
       return vectors;
@@ -150,7 +150,7 @@ class ArithmeticWriter {
     const std::string no_wrap = left < 0    ? text({" && ", extreme(a, false), " >= ", literal(type, lowest(type))})
                                 : right > 0 ? text({" && ", extreme(b, true), " <= ", literal(type, highest(type))})
                                             : "";
-    return text({"USUALLY(", extreme(a, true), node.op == Op::less ? " < " : " <= ", extreme(b, false), no_wrap, ") ? ",
+    return text({"LIKELY(", extreme(a, true), node.op == Op::less ? " < " : " <= ", extreme(b, false), no_wrap, ") ? ",
                  ctx_.gang.full_mask(), " : ", by_lanes});
   }
 

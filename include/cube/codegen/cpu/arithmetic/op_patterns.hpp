@@ -175,7 +175,7 @@ class OpPattern {
     });
     const bool is_long = body.find("for (") != std::string::npos || body.find("&r, &a") != std::string::npos;
     return prelude_.define(
-        name, {is_long ? "APART " : "INLINE ", type(to_), " ", name, "(", parameters, ") { ", expand(body), " }"});
+        name, {is_long ? "NOINLINE " : "INLINE ", type(to_), " ", name, "(", parameters, ") { ", expand(body), " }"});
   }
 
   /// Each of the four bodies that this tries is empty if it has no code for the op.
@@ -288,7 +288,7 @@ class OpPattern {
       return "const u32v u = AS(a, u32v); return TO(a != a ? 0x7fff : (u + 0x7fff + (u >> 16 & 1)) >> 16, @R);";
     if (from_ == Scalar::f32) {
       if (has_instruction)
-        return R"(a = a != a ? ALL(f32v, AS(0x7fffffff, f32)) : a; f16v r; asm("vcvtps2ph $0, %1, %0" : "=x"(r) : "x"(a)); return r;)";
+        return R"(a = a != a ? SPLAT(f32v, AS(0x7fffffff, f32)) : a; f16v r; asm("vcvtps2ph $0, %1, %0" : "=x"(r) : "x"(a)); return r;)";
       // For a subnormal result, adding 0.5 leaves it in the low bits, correctly rounded.
       return "const u32v u = AS(a, u32v), m = u & 0x7fffffff, "
              "r = m < 0x38800000 ? AS(AS(m, f32v) + 0.5f, u32v) - 0x3f000000 "

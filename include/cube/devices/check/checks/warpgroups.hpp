@@ -46,8 +46,7 @@ class Warpgroups {
 
   void end_cube() {
     for (const ir::Node& node : function_.nodes()) {
-      if (node.op != ir::Op::group_mma && node.op != ir::Op::group_mma_held && node.op != ir::Op::set_registers)
-        continue;
+      if (node.op != ir::Op::group_mma && node.op != ir::Op::group_mma_rs && node.op != ir::Op::set_registers) continue;
       // A hash does not show where two histories differ, so the report is at the first op that concerns groups.
       for (u32 unit = 0; unit < planes_.size() * ir::mma_lanes; unit += ir::mma_lanes) {
         if (plane_of(unit).history == plane_of(group_of(unit)).history) continue;

@@ -107,7 +107,7 @@ inline PartialBarriers::Barrier& mbarrier_of(PlaneState& plane, const ir::Node& 
 inline Access tensor_chunk(PlaneState& plane, const ir::Node& node, u32 u, const ir::TileSource& map, u32 at) {
   const Argument& tensor = plane.launch.invocation.arguments[map.parameter];
   const std::size_t rank = tensor.shape.size();
-  const u64 element = bytes_of(tensor.form.scalar);
+  const u64 element = bytes_of(tensor.type.scalar);
   Access chunk = plane.access(node, 1, u, node.op == Op::tensor_load ? AccessKind::read : AccessKind::write);
   chunk.offset = 0;
   chunk.bytes = max_access_bytes;

@@ -18,7 +18,7 @@ inline void read_fragment(PlaneState& plane, const ir::Node& node, ir::Value fra
   for (u32 i = 0; i < type.width * ir::mma_lanes; ++i) {
     const ir::Position at = ir::lane_table(role, type.scalar).at(i % ir::mma_lanes, i / ir::mma_lanes);
     out[role == ir::Role::a ? at.row * depth + at.column : at.column * depth + at.row] =
-        ir::factor_value(type.scalar, plane.row(fragment)[i]);
+        ir::mma_operand_value(type.scalar, plane.row(fragment)[i]);
   }
 }
 
@@ -26,19 +26,19 @@ inline void read_fragment(PlaneState& plane, const ir::Node& node, ir::Value fra
 inline void read_tile(PlaneState& plane, const ir::Node& node, ir::Role role, u32 first, u32 count, u32 step,
                       f64* out) {
   const auto multiply = node.get<ir::GroupMmaAttributes>();
-  const ir::SharedFactor layout = role == ir::Role::a ? multiply.a : multiply.b;
+  const ir::SharedOperand layout = role == ir::Role::a ? multiply.a : multiply.b;
   const Scalar type = plane.type(node.operands[1]).scalar;
   const u32 bytes = bytes_of(type), depth = ir::depth_bytes / bytes, chunk_elements = max_access_bytes / bytes;
   Access chunk = plane.access(node, role == ir::Role::a ? 2 : 1, 0, AccessKind::read);
   const auto tile_start = static_cast<u32>(chunk.offset);
-  for (u32 outer = 0; outer < count; outer += layout.is_depth_contiguous ? 1 : chunk_elements) {
-    for (u32 k = 0; k < depth; k += layout.is_depth_contiguous ? chunk_elements : 1) {
+  for (u32 outer = 0; outer < count; outer += layout.is_k_major ? 1 : chunk_elements) {
+    for (u32 k = 0; k < depth; k += layout.is_k_major ? chunk_elements : 1) {
       chunk.offset = ir::swizzled(tile_start + layout.offset(first + outer, step * depth + k, bytes), layout.swizzle);
       const u8* const data = checked_memory(plane, chunk, Proxy::async);
       if (data != nullptr) enqueue(plane, ir::Queue::multiplies, chunk);
       for (u32 i = 0; i < chunk_elements; ++i) {
-        out[outer * depth + k + i * (layout.is_depth_contiguous ? 1 : depth)] =
-            data != nullptr ? ir::factor_value(type, load_scalar(data + i * bytes, type)) : 0;
+        out[outer * depth + k + i * (layout.is_k_major ? 1 : depth)] =
+            data != nullptr ? ir::mma_operand_value(type, load_scalar(data + i * bytes, type)) : 0;
       }
     }
   }
@@ -96,7 +96,7 @@ inline void run_matrix_move(PlaneState& plane, const ir::Node& node) {
 
 /// wgmma. Each plane of the group computes its own 16 rows, and its reads of shared memory count as its first unit's.
 inline void run_group_mma(PlaneState& plane, const ir::Node& node) {
-  const bool a_is_in_registers = node.op == Op::group_mma_held;
+  const bool a_is_in_registers = node.op == Op::group_mma_rs;
   const Scalar type = plane.type(node.operands[1]).scalar;
   const auto multiply = node.get<ir::GroupMmaAttributes>();
   const u32 accumulator_count = multiply.columns / 2;
@@ -129,7 +129,8 @@ inline void run_group_mma(PlaneState& plane, const ir::Node& node) {
     for (u32 i = 0; i < accumulator_count * ir::mma_lanes; ++i) {
       const u32 u = i % ir::mma_lanes, k = i / ir::mma_lanes;
       u8* const word = accumulators[u] + k * sizeof(u32);
-      store_scalar(word, Scalar::u32, accumulate(type, load_scalar(word, ir::sum_type(type)), a, b.data(), u, k));
+      store_scalar(word, Scalar::u32,
+                   accumulate(type, load_scalar(word, ir::accumulator_type(type)), a, b.data(), u, k));
     }
   }
   commit_group(plane, ir::Queue::multiplies);
@@ -154,8 +155,8 @@ inline void run_amx_multiply(PlaneState& plane, const ir::Node& node) {
       if (!is_in_bounds) return;
       access.writes() ? std::memcpy(access.data(), own, access.bytes) : std::memcpy(own, access.data(), access.bytes);
     };
-    amx::Sums accumulators = {};
-    if (plane.row(accumulates)[u] != 0) transfer(AccessKind::read, accumulators, 0, 0, amx::sum_count);
+    amx::Accumulators accumulators = {};
+    if (plane.row(accumulates)[u] != 0) transfer(AccessKind::read, accumulators, 0, 0, amx::accumulator_count);
     for (u64 step = 0; step < plane.row(steps)[u] && is_in_bounds; ++step) {
       amx::Step tiles = {};
       transfer(AccessKind::read, tiles.a, 1, step * amx::step_words, amx::step_words);
@@ -166,7 +167,7 @@ inline void run_amx_multiply(PlaneState& plane, const ir::Node& node) {
       }
       tiles.add_to(accumulators);
     }
-    transfer(AccessKind::write, accumulators, 0, 0, amx::sum_count);
+    transfer(AccessKind::write, accumulators, 0, 0, amx::accumulator_count);
   }
 }
 

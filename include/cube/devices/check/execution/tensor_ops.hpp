@@ -70,7 +70,7 @@ inline bool try_tensor_op(PlaneState& plane, const ir::Node& node) {
     case Op::load_matrices:
     case Op::store_matrices: run_matrix_move(plane, node); break;
     case Op::group_mma:
-    case Op::group_mma_held: run_group_mma(plane, node); break;
+    case Op::group_mma_rs: run_group_mma(plane, node); break;
     case Op::amx_multiply: run_amx_multiply(plane, node); break;
     case Op::copy_async: run_copy_async(plane, node); break;
     case Op::tensor_load:

@@ -122,7 +122,7 @@ inline void run_bounds_guard(PlaneState& plane, const ir::Node& node) {
   Mask failed = outside & plane.expect_defined(node, node.operands[1]);
   failed &= plane.expect_defined(node, node.operands[2]);
   if ((outside & plane.active) == 0) return;
-  const Bounds mode = mode_of(plane.function, node);
+  const Bounds mode = bounds_mode(plane.function, node);
   if (mode == Bounds::report) throw_if_failed(plane, node, failed);
   if (const u32 u = lowest_unit(failed); mode == Bounds::unchecked && failed != 0)
     plane.launch.findings.out_of_bounds(node, index[u], size[u], plane.first_unit + u);
@@ -137,7 +137,7 @@ inline void run_nonzero_guard(PlaneState& plane, const ir::Node& node) {
   for (u32 k = 0; k < plane.type(node.result()).width; ++k) {
     const Mask failed = defined & plane.where(plane.row(node.operands[1], k), 0);
     if (failed == 0) continue;
-    const Bounds mode = mode_of(plane.function, node);
+    const Bounds mode = bounds_mode(plane.function, node);
     if (mode == Bounds::report) findings.throw_fault(node, 0, 0, plane.unit_of(failed));
     if (mode == Bounds::unchecked)
       findings.misuse(node, plane.unit_of(failed), plane.function.texts[node.get<ir::CheckAttributes>().text]);

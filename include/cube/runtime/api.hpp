@@ -19,9 +19,9 @@
 
 // The one file that compiles the definitions for a whole program must emit them, so there they are not inline.
 #ifdef CUBE_IMPLEMENTATION
-#define CUBE_DETAIL_SEAM
+#define CUBE_DETAIL_API
 #else
-#define CUBE_DETAIL_SEAM inline
+#define CUBE_DETAIL_API inline
 #endif
 
 namespace cube::detail {
@@ -79,7 +79,7 @@ struct Artifacts {
 [[gnu::visibility("default")]] inline std::atomic<bool> has_per_thread_streams = false;
 
 /// Any thread may call these.
-namespace seam {
+namespace api {
 
 DeviceCore& open_default_device();
 DeviceCore& open_device(std::string_view name);
@@ -153,5 +153,5 @@ void call_native(StreamCore& stream, Span<BufferAccess> accesses, FunctionRef<vo
 /// Orders what foreign code has queued on `consumer` before cube's later work on this memory, and before its reuse.
 void end_export(const StreamHandle& consumer, const Extent& extent) noexcept;
 
-}  // namespace seam
+}  // namespace api
 }  // namespace cube::detail
