@@ -25,14 +25,14 @@ Doubles rotated(Doubles x, const Shape& shape, const std::vector<f32>& frequenci
 
 /// `check` runs the plan for a processor too.
 template <class T>
-void check_rotary(u64 heads, u64 d, u64 rotated, Place place, bool is_in_place) {
+void check_rotary(u64 heads, u64 d, u64 rotary_dim, Place place, bool is_in_place) {
   const Shape shape{positions.size(), heads, d};
   const Doubles x = random_steps(count_of(shape), 1.0 / 32);
-  const std::vector<f32> frequencies = ops::rotary_frequencies(rotated);
+  const std::vector<f32> frequencies = ops::rotary_frequencies(rotary_dim);
   for (const Pairing pairing : {Pairing::halves, Pairing::interleaved}) {
     for (const bool is_forced : {false, true}) {
       if (is_forced && device().name() != "check") continue;
-      INFO(text_of(shape), ", ", rotated, " rotated, pairing ", static_cast<int>(pairing), ", forced ", is_forced);
+      INFO(text_of(shape), ", ", rotary_dim, " rotated, pairing ", static_cast<int>(pairing), ", forced ", is_forced);
       const Placed<T> in(shape, place, x), other(shape, place);
       const Placed<T>& out = is_in_place ? in : other;
       const auto at = device().upload(positions).view({positions.size()});
