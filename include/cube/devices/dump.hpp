@@ -9,8 +9,7 @@
 
 namespace cube::detail {
 
-/// It does nothing unless the variable is set. A file that cannot be written is reported on stderr, and the launch goes
-/// on.
+/// It does nothing unless the variable is set. A failure to write is printed on stderr, and never thrown.
 class Dump {
  public:
   static std::string folder() { return environment_folder("CUBE_DUMP"); }

@@ -9,11 +9,11 @@
 #include <cube/core/cuda_source.hpp>
 #include <cube/ir/analysis/compile_cost.hpp>
 #include <cube/runtime/environment.hpp>
+#include <exception>
 #include <map>
 #include <mutex>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <thread>
 
 namespace cube::detail {
@@ -64,7 +64,7 @@ class CompileNotice {
         std::unique_lock lock(mutex_);
         if (!ended_.wait_for(lock, delay, [this] { return has_ended_; })) print_notice(lowered);
       });
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): a process out of threads can still compile
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a process out of threads can still compile
     }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }

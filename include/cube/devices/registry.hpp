@@ -17,7 +17,6 @@
 #include <cube/support/once.hpp>
 #include <cube/support/span.hpp>
 #include <iterator>
-#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -164,7 +163,7 @@ CUBE_DETAIL_API std::vector<std::string> api::device_names() {
     if (backend->list_devices != nullptr) {
       append_range(names, backend->list_devices());
     } else if (backend->is_built()) {
-      names.push_back(std::string(backend->name));
+      names.emplace_back(backend->name);
     }
   }
   return names;
@@ -176,8 +175,8 @@ CUBE_DETAIL_API std::string api::describe_system() {
     if (!backend->is_built()) append(lines, {backend->name, ": left out by ", backend->macro, "\n"});
     if (backend->describe_system != nullptr) lines += backend->describe_system();
   }
-  return lines +
-         system_line("cache", [] { return DiskCache::folder().empty() ? std::string("off") : DiskCache::folder(); });
+  const auto cache = [] { return DiskCache::folder().empty() ? std::string("off") : DiskCache::folder(); };
+  return lines + system_line("cache", cache);
 }
 
 CUBE_DETAIL_API const std::string& api::name_of(const DeviceCore& device) { return device.name; }

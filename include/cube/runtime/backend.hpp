@@ -69,14 +69,13 @@ class Backend {
   virtual Target target() const = 0;
   /// Names the hardware, and stays the same when software is updated.
   virtual std::string model() const = 0;
-  /// The `check` device claims a few, so that a persistent kernel has several cubes there, each with several rounds.
+  /// The default is small, so that on `check` a persistent kernel has several cubes that each loop several times.
   virtual u32 multiprocessors() const { return 3; }
   virtual std::string description() const = 0;
   /// True for a GPU. Otherwise the device uses the host's memory, and its work is done when a call returns.
   virtual bool is_gpu() const { return false; }
-  /// Whether it runs a trace as it is, without any pass.
+  /// Whether it runs a trace as it is, without any pass. Only such a device can profile.
   virtual bool interprets() const { return false; }
-  virtual bool can_profile() const { return false; }
 
   // Streams and events.
   virtual void* open_stream() { return nullptr; }
@@ -121,8 +120,7 @@ class Backend {
   virtual u64 report_log_capacity() const { return 0; }
   /// Whether a finished launch has left something for `take_failures`. It must be very cheap.
   virtual bool has_pending_failures() = 0;
-  /// Called under the device's lock, with all streams idle. If it throws, what it has not added to `found` stays
-  /// pending.
+  /// Called under the device's lock, with all streams idle. If it throws, failures not yet in `found` stay pending.
   virtual void take_failures(void* stream, Span<u64> logs, std::vector<Failure>& found) = 0;
   /// The same at exit, in a forked child or after a reset, where no stream can be waited for.
   virtual void take_last_failures(Span<u64> logs, std::vector<Failure>& found) { take_failures(nullptr, logs, found); }

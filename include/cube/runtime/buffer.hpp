@@ -7,7 +7,6 @@
 #include <cube/runtime/memory/storage.hpp>
 #include <initializer_list>
 #include <iterator>
-#include <span>
 #include <vector>
 
 namespace cube {

@@ -30,8 +30,7 @@ class Compiled {
   detail::Artifacts artifacts_;
 };
 
-/// The specialization that this launch would run on `target`. It needs NVRTC but no GPU, and the buffers may be on any
-/// device.
+/// What this launch would run on `target`. It needs NVRTC but no GPU, and the buffers may be on any device.
 template <class... P, class... A>
 Compiled compile(const Kernel<void(P...)>& kernel, const Target& target, const Launch& shape, const A&... arguments) {
   detail::Artifacts artifacts;
@@ -41,7 +40,7 @@ Compiled compile(const Kernel<void(P...)>& kernel, const Target& target, const L
 }
 
 /// Compiles into the disk cache what `body` would launch on a GPU of this kind. It needs NVRTC but no GPU. The stream
-/// runs nothing; it belongs to the check device, and takes buffers of any device.
+/// runs nothing; it takes buffers of any device, and belongs to `check` unless the build has left that out.
 template <std::invocable<const Stream&> Body>
 void precompile(const Target& target, const Body& body) {
   detail::api::precompile(detail::api::open_device_for_compiling(), &target, detail::with_stream(body));

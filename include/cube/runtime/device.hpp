@@ -16,9 +16,9 @@ class Device : public DeviceOrStream {
  public:
   /// `$CUBE_DEVICE`, else the first GPU, else `cpu`, else `check`, with a line on stderr that says why.
   static Device open() { return Device(detail::api::open_default_device()); }
-  /// "cuda", "cuda:N", "cpu", "check" or "check:sm_80". It never falls back: a DeviceError says what is missing.
+  /// "cuda", "cuda:N", "cpu", "check", "check:sm_N" or "check:plane_N". If that is unavailable, a DeviceError says why.
   static Device open(std::string_view name) { return Device(detail::api::open_device(name)); }
-  /// The names worth trying on this machine. "cuda:0" is always listed, so that opening it can say what is missing.
+  /// The names worth trying on this machine. "cuda:0" is listed even without a GPU, since opening it says why.
   static std::vector<std::string> names() { return detail::api::device_names(); }
 
   /// What `open` takes to give this device.
@@ -60,7 +60,7 @@ class Device : public DeviceOrStream {
   /// Runs `body`, waits as `sync` does, and returns the times and resources of its launches on this device.
   template <std::invocable Body>
   std::vector<KernelStats> measure(const Body& body) const {
-    return detail::api::measure(core(), body);
+    return detail::api::measure(core(), [&] { body(); });
   }
 
   /// Launches the kernel on the check device, waits as `sync` does, and counts what the launch would ask of a GPU.
@@ -83,8 +83,7 @@ class Device : public DeviceOrStream {
   detail::DeviceCore& core() const { return detail::api::device_of(*contents_); }
 };
 
-/// Text for people: the versions and paths of the driver and NVRTC, or why they are unavailable, and the cache's
-/// folder.
+/// Text for people: the version and path of the driver and of NVRTC, or why they are missing, and the cache's folder.
 inline std::string describe_system() { return detail::api::describe_system(); }
 
 inline Device DeviceOrStream::device() const {

@@ -122,7 +122,7 @@ class DeviceCore {
   }
 
   /// Gives `body` a Recorder of this device. Meanwhile the device refuses to run work or to wait for this thread.
-  void record(const StreamHandle& stream, FunctionRef<void(const StreamHandle&)> body) {
+  void with_recorder(const StreamHandle& stream, FunctionRef<void(const StreamHandle&)> body) {
     Recorder& recorder = *stream->recorder;
     {
       const Lock lock(*this);

@@ -43,7 +43,8 @@ class DeviceFunction<R(A...)> {
   }
 
   /// For a lambda that always records the same code: it captures nothing, and reads no global that changes. It is
-  /// known by its type alone, so it is not traced here and nothing is allocated.
+  /// known by its type alone, so it is not traced here and nothing is allocated. `bounds()` cannot see
+  /// inside it, so use `traced` for a lambda that indexes or divides integers.
   template <std::invocable<const Var<A>&...> F>
   requires std::is_empty_v<F> && std::default_initializable<F>
   static DeviceFunction stateless(F /*lambda*/) {

@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <cube/runtime/backend.hpp>
 #include <cube/support/once.hpp>
+#include <utility>
+#include <vector>
 
 namespace cube::detail {
 
@@ -43,6 +45,19 @@ class HostBackend : public Backend {
   void check_foreign_stream(void* stream) override {
     if (stream != nullptr) fail<Unsupported>({"only a cuda device can use a CUDA stream. Open one, or wrap null"});
   }
+
+  bool has_pending_failures() override { return !failures_.empty(); }
+  void take_failures(void*, Span<u64>, std::vector<Failure>& found) override { found = std::exchange(failures_, {}); }
+
+ protected:
+  static void refuse_cuda_source(const ir::Signature& signature, const char* device) {
+    if (signature.source == nullptr) return;
+    fail<Unsupported>({message_prefix(signature.name, signature.location), "it is written in CUDA C++, which the ",
+                       device, " device cannot run. Use a cuda device"});
+  }
+
+  /// A launch is synchronous, but its failure is reported only at the next sync, as on a GPU.
+  std::vector<Failure> failures_;
 
  private:
   using Time = std::chrono::steady_clock::time_point;

@@ -16,8 +16,7 @@ class Benchmark {
  public:
   Benchmark(TunerCall& call, const TunerOptions& options) : call_(call), options_(options), progress_(call.tuner) {}
 
-  /// Ranks the candidates that are not skipped, the fastest first. The result is empty if the copies do not fit in
-  /// memory.
+  /// Ranks the candidates that are not skipped, the fastest first. Empty if the copies do not fit in memory.
   Ranking run() {
     const Device device = call_.stream.device();
     progress_.show({"compiling"});
@@ -31,8 +30,7 @@ class Benchmark {
     api::wait_for_all(call_.device());
     try {
       const Scratch scratch(*HostAccess::contents(call_.stream), call_.arguments);
-      // This throws the failures of earlier work on the stream or the arguments, so that no candidate is blamed for
-      // them.
+      // This throws the failures of earlier work, so that no candidate is blamed for them.
       scratch.refill();
       call_.stream.sync();
       warm_up(scratch);

@@ -93,8 +93,7 @@ class ChoiceText {
 
   Lookup find(const std::string& key, const std::vector<std::string>& names) const { return search(key, names).lookup; }
 
-  /// Adds the missing lines to the entry for `key`, which it creates if need be. `reasons` has a text for each skipped
-  /// candidate.
+  /// Adds what the entry for `key` lacks, creating it if need be. `reasons` has a text for each skipped candidate.
   void merge(const std::string& key, const std::vector<std::string>& names, const Ranking& ranking,
              const std::vector<std::string>& reasons) {
     if (!lines_.empty() && !lines_.back().raw.ends_with('\n') && !lines_.back().raw.ends_with('\r'))

@@ -19,6 +19,8 @@ Kernel<void(Comptime<u32>, Array<u32>)> new_adder(int* traces = nullptr) {
           {.trace_once = true}};
 }
 
+void add_once() { device().launch(new_adder(), {.units = 1}, 1, device().zeros<u32>(1)); }
+
 }  // namespace
 
 TEST_CASE("precompile runs nothing, and leaves the launches nothing to trace or compile") {
@@ -113,6 +115,8 @@ TEST_CASE("measure gives each specialization's launches, time and resources") {
   CHECK(device().measure([] {}).empty());
   check_error<BoundsError>([&] { device().measure([&] { mark_on(device(), x, 64); }); }, {"index 64"});
 }
+
+TEST_CASE("measure takes a plain function, as its concept says") { CHECK(device().measure(add_once).size() == 1); }
 
 TEST_CASE("compile tells registers and spills without a GPU") {
   SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");

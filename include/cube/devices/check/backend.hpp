@@ -56,15 +56,11 @@ class CheckBackend : public HostBackend {
 
   /// It runs the trace as it is, without any pass, and so is the reference for the devices that optimize.
   std::shared_ptr<Program> load(ir::Function& traced) override {
-    if (const ir::Signature& signature = traced.signature; signature.source != nullptr) {
-      fail<Unsupported>({message_prefix(signature.name, signature.location),
-                         "it is written in CUDA C++, which the check device cannot run. Use a cuda device"});
-    }
+    refuse_cuda_source(traced.signature, "check");
     if (on_load_ != nullptr) on_load_(traced);
     return std::make_shared<Loaded>(std::move(traced));
   }
 
-  /// The kernel runs during this call, but a failure is reported only at the next sync, as on a GPU.
   void launch(Program& program, const Invocation& invocation) override {
     const auto& loaded = static_cast<const Loaded&>(program);
     Settings settings = settings_from_environment();
@@ -80,14 +76,13 @@ class CheckBackend : public HostBackend {
 
   bool has_pending_failures() override { return !failures_.empty() || !profiles_.empty(); }
 
-  void take_failures(void*, Span<u64>, std::vector<Failure>& found) override {
+  void take_failures(void* stream, Span<u64> logs, std::vector<Failure>& found) override {
     for (const Profile& profile : std::exchange(profiles_, {}))
       std::fputs(("cube: " + profile.table()).c_str(), stderr);
-    found = std::move(failures_);
+    HostBackend::take_failures(stream, logs, found);
   }
 
   bool interprets() const override { return true; }
-  bool can_profile() const override { return true; }
 
  private:
   struct Loaded final : Program {
@@ -123,7 +118,6 @@ class CheckBackend : public HostBackend {
   Target target_;
   void (*on_load_)(const ir::Function&);
   Heap heap_;
-  std::vector<Failure> failures_;
   std::vector<Profile> profiles_;
 };
 

@@ -119,8 +119,7 @@ class Interpreter {
     }
   }
 
-  /// Whether a unit that is past `node` has gone beyond `barrier` in the same iteration, and is not just in another
-  /// arm.
+  /// Whether a unit at `node` has passed `barrier` in the same iteration, and is not just in another arm.
   bool comes_after(const ir::Node& node, const ir::Node& barrier) const {
     const ir::Function& function = launch_.function;
     const auto owner_of = [&](const ir::Node* inner) {

@@ -18,7 +18,7 @@ class KernelFacts {
     u32 narrowest_access = 0;    ///< of a root, in bytes; at most the widest instruction, and 0 if it is never accessed
     bool is_written = false;     ///< of a root
     bool has_async_use = false;  ///< of a root
-    bool is_last = false;        ///< A unit that is past the node does nothing more but end.
+    bool is_tail = false;        ///< A unit that is past the node does nothing more but end.
     bool has_barrier = false;    ///< of a branch or a loop: it contains a barrier for the whole cube
     u32 first_site = 0;          ///< of an access: where its pointers' sites begin in `pointer_sites_`
   };
@@ -33,10 +33,10 @@ class KernelFacts {
         region_has_barrier_(function.region_count()),
         roots_(find_roots(function)),
         waiting_loops_(function) {
-    const std::vector<u8> is_last = find_tail_nodes(function);
+    const std::vector<u8> is_tail = find_tail_nodes(function);
     ir::HashTable known_sites;
     for (const ir::Node& node : function.nodes()) {
-      facts_[node.id].is_last = is_last[node.id] != 0;
+      facts_[node.id].is_tail = is_tail[node.id] != 0;
       facts_[node.id].first_site = static_cast<u32>(pointer_sites_.size());
       for (std::size_t k = 0; is_accessed_pointer(function, node, k); ++k) add_access(function, node, k, known_sites);
       if (is_cube_barrier(node.op)) mark_constructs_around(function, node);

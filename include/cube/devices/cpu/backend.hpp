@@ -49,10 +49,7 @@ class CpuBackend final : public HostBackend {
   void copy(void*, u64 to, u64 from, u64 bytes) override { std::memmove(host_pointer(to), host_pointer(from), bytes); }
 
   std::shared_ptr<Program> load(ir::Function& traced) override {
-    if (const ir::Signature& signature = traced.signature; signature.source != nullptr) {
-      fail<Unsupported>({message_prefix(signature.name, signature.location),
-                         "it is written in CUDA C++, which the cpu device cannot run. Use a cuda device"});
-    }
+    refuse_cuda_source(traced.signature, "cpu");
     const ir::Function lowered = ir::lower(traced);
     codegen::cpu::Source source = codegen::cpu::emit(lowered, features_);
     const Dump dump(lowered, source.text);
@@ -62,7 +59,6 @@ class CpuBackend final : public HostBackend {
     return std::make_shared<CpuProgram>(lowered, std::move(source), object);
   }
 
-  /// The launch is synchronous, but its failure is reported only at the next sync, as on a GPU.
   void launch(Program& program, const Invocation& invocation) override {
     const auto& loaded = static_cast<const CpuProgram&>(program);
     const u64 count = volume(invocation.cubes);
@@ -96,8 +92,6 @@ class CpuBackend final : public HostBackend {
         {invocation.serial, invocation.serial, site.describe(loaded.name, failure.index, failure.size), site.kind});
   }
 
-  bool has_pending_failures() override { return !failures_.empty(); }
-  void take_failures(void*, Span<u64>, std::vector<Failure>& found) override { found = std::move(failures_); }
   void shut_down() noexcept override { pool_.stop(); }
 
  private:
@@ -120,7 +114,6 @@ class CpuBackend final : public HostBackend {
   WorkRanges ranges_{threads_};
   u64 memory_ = 0, memory_bytes_ = 0;  // the shared memory and frames of each thread
   std::vector<u64> parameters_;        // the buffers' addresses, and then the launch information
-  std::vector<Failure> failures_;
 };
 
 }  // namespace cube::detail::cpu

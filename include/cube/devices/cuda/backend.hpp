@@ -76,8 +76,7 @@ class CudaBackend final : public Backend {
 
   // Streams and events
 
-  /// A blocking stream, so the driver orders it with the legacy default stream, where cudaMemcpy and most libraries
-  /// work.
+  /// A blocking stream, which the driver orders with the legacy default stream that most libraries use.
   void* open_stream() override { return create_stream(CU_STREAM_DEFAULT); }
   /// Capturing a blocking stream would make the legacy stream unusable during the capture.
   void* open_capture_stream() override { return create_stream(CU_STREAM_NON_BLOCKING); }

@@ -1,5 +1,4 @@
-// A GPU's primary context: makes it current, turns the driver's errors into exceptions, and destroys its objects at
-// exit.
+// A GPU's primary context: makes it current, turns driver errors into exceptions, and destroys its objects at exit.
 #pragma once
 
 #include <atomic>
@@ -7,6 +6,7 @@
 #include <cube/runtime/backend.hpp>
 #include <cube/runtime/fork.hpp>
 #include <cube/support/function_ref.hpp>
+#include <cube/support/scope_exit.hpp>
 #include <mutex>
 #include <string>
 #include <utility>
@@ -147,8 +147,7 @@ class Context {
     if (result != CUDA_SUCCESS) throw_driver_error(result, doing);
   }
 
-  /// Throws OutOfMemory where `check` would throw DeviceError. It is for calls that have no effect then, and can be
-  /// retried.
+  /// Like `check`, but a lack of memory throws OutOfMemory. It is for calls that then have no effect.
   void check_allocation(CUresult result, const char* doing) const {
     if (result == CUDA_ERROR_OUT_OF_MEMORY) fail<OutOfMemory>({"there was no room for ", doing});
     check(result, doing);
@@ -215,7 +214,6 @@ class Context {
     backend_.is_broken = true;
   }
 
-  /// For cleanup that must not throw: see Backend::quietly.
   void try_cleanup(FunctionRef<void()> cleanup) const noexcept { backend_.try_cleanup(cleanup); }
 
   void sync(void* stream) const {
@@ -233,18 +231,14 @@ class Context {
 
   /// After a reset, runs `work` in the new primary context of this GPU.
   void run_after_reset(FunctionRef<void()> work) const {
-    struct Restorer {
-      const Context& context;
-      CUcontext previous = nullptr, fresh = nullptr;
-      ~Restorer() {
-        if (fresh == nullptr) return;
-        context.driver.cuCtxSetCurrent(previous);
-        context.release();
-      }
-    } restorer{*this};
-    check(driver.cuCtxGetCurrent(&restorer.previous), "finding the current context");
-    check(driver.cuDevicePrimaryCtxRetain(&restorer.fresh, device_), "retaining the primary context");
-    check(driver.cuCtxSetCurrent(restorer.fresh), "making the GPU's context current");
+    CUcontext previous = nullptr, fresh = nullptr;
+    check(driver.cuCtxGetCurrent(&previous), "finding the current context");
+    check(driver.cuDevicePrimaryCtxRetain(&fresh, device_), "retaining the primary context");
+    const ScopeExit restore([&] {
+      driver.cuCtxSetCurrent(previous);
+      release();
+    });
+    check(driver.cuCtxSetCurrent(fresh), "making the GPU's context current");
     work();
   }
 

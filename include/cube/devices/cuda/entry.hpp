@@ -37,8 +37,7 @@ inline const Nvrtc& usual_nvrtc() {
 
 #else
 
-// The headers may be missing by accident. So the device keeps its name, and Device::open() reports why it cannot open
-// it.
+// The headers may be missing by accident, so the device keeps its name, and opening it says what is missing.
 inline std::unique_ptr<Backend> open_backend(std::string_view /*name*/) { fail<DeviceError>({built_without_toolkit}); }
 inline int gpu_count() { fail<DeviceError>({built_without_toolkit}); }
 inline std::string describe_driver() { fail<DeviceError>({built_without_toolkit}); }

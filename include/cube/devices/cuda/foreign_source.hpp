@@ -1,9 +1,9 @@
-// Prepares the user's own CUDA C++ (`cuda_kernel`) for NVRTC. For such a kernel this replaces the passes and the
-// emitter.
+// Prepares the user's own CUDA C++ (`cuda_kernel`) for NVRTC, in place of the passes and the emitter.
 #pragma once
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <cube/codegen/cuda/emit.hpp>
 #include <cube/core/cuda_source.hpp>
@@ -16,10 +16,9 @@ namespace cube::detail::cuda {
 
 /// Whether one of the flags is this option, which NVRTC takes after one dash or two.
 inline bool has_flag(const CudaOptions& options, const char* name) {
-  for (const std::string& flag : options.flags) {
-    if (std::string_view(flag.c_str() + std::strspn(flag.c_str(), " -")).starts_with(name)) return true;
-  }
-  return false;
+  return std::any_of(options.flags.begin(), options.flags.end(), [&](const std::string& flag) {
+    return std::string_view(flag.c_str() + std::strspn(flag.c_str(), " -")).starts_with(name);
+  });
 }
 
 /// Whether the code may depend on files. When in doubt, the answer is yes.
@@ -52,8 +51,7 @@ inline std::string toolkit_headers(const std::string& nvrtc_path) {
   return {};
 }
 
-/// Returns a function without a body. Each scalar has 8 bytes of the launch information, so a launch can point at it
-/// there.
+/// A function without a body. Each scalar has 8 bytes of the launch information, at which a launch can point.
 inline ir::Function lower_foreign(const ir::Signature& signature) {
   ir::Function lowered(signature);
   lowered.signature.source = nullptr;

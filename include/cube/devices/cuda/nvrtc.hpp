@@ -10,6 +10,7 @@
 #include <cube/devices/cuda/library.hpp>
 #include <cube/runtime/cache/disk_cache.hpp>
 #include <cube/runtime/environment.hpp>
+#include <cube/support/scope_exit.hpp>
 #include <cube/support/span.hpp>
 #include <string>
 #include <vector>
@@ -107,13 +108,14 @@ class Nvrtc {
     const bool is_foreign = signature.source != nullptr;
 
     const std::lock_guard lock(in_use_);
-    ProgramHandle handle{*this};
+    nvrtcProgram program = nullptr;
     const std::string file = text({is_foreign ? identifier(source.entry) : source.entry, ".cu"});
-    check(nvrtcCreateProgram(&handle.program, source.text.c_str(), file.c_str(), 0, nullptr, nullptr));
-    if (is_foreign) check(nvrtcAddNameExpression(handle.program, source.entry.c_str()));
+    check(nvrtcCreateProgram(&program, source.text.c_str(), file.c_str(), 0, nullptr, nullptr));
+    const ScopeExit destroy([&] { nvrtcDestroyProgram(&program); });
+    if (is_foreign) check(nvrtcAddNameExpression(program, source.entry.c_str()));
     ++nvrtc_runs;
-    const nvrtcResult result = nvrtcCompileProgram(handle.program, static_cast<int>(pointers.size()), pointers.data());
-    const std::string log = fetch_text(handle.program, nvrtcGetProgramLogSize, nvrtcGetProgramLog);
+    const nvrtcResult result = nvrtcCompileProgram(program, static_cast<int>(pointers.size()), pointers.data());
+    const std::string log = fetch_text(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog);
     if (result != NVRTC_SUCCESS) {
       fail<CompileError>({message_prefix(signature.name, signature.location), "NVRTC ", version(),
                           " could not compile it for sm_", signature.target.architecture(), " (",
@@ -127,9 +129,9 @@ class Nvrtc {
     }
 
     const char* entry = source.entry.c_str();
-    if (is_foreign) check(nvrtcGetLoweredName(handle.program, source.entry.c_str(), &entry));
-    Images images = {fetch_text(handle.program, nvrtcGetPTXSize, nvrtcGetPTX),
-                     makes_cubin(signature, wants_cubin) ? fetch(handle.program, nvrtcGetCUBINSize, nvrtcGetCUBIN) : "",
+    if (is_foreign) check(nvrtcGetLoweredName(program, source.entry.c_str(), &entry));
+    Images images = {fetch_text(program, nvrtcGetPTXSize, nvrtcGetPTX),
+                     makes_cubin(signature, wants_cubin) ? fetch(program, nvrtcGetCUBINSize, nvrtcGetCUBIN) : "",
                      entry};
     images.read_report(log);
     return images;
@@ -150,14 +152,6 @@ class Nvrtc {
   }
 
  private:
-  struct ProgramHandle {
-    const Nvrtc& nvrtc;
-    nvrtcProgram program = nullptr;
-    ~ProgramHandle() {
-      if (program != nullptr) nvrtc.nvrtcDestroyProgram(&program);
-    }
-  };
-
   explicit Nvrtc(Span<int> majors) : library(open(majors)) {
     int count = 0;
     check(nvrtcVersion(&major_, &minor_));
@@ -211,7 +205,7 @@ class Nvrtc {
     if (is_cubin && (major_ > 12 || minor_ >= 9)) add("no-cache");
     if (foreign == nullptr) return options;
 
-    for (const std::string& flag : foreign->options.flags) options.push_back(flag);
+    append_range(options, foreign->options.flags);
     // Only where it is needed, as the folder would tie a cached kernel to one machine.
     if (const std::string headers = reads_headers(*foreign) ? toolkit_headers(path()) : ""; !headers.empty()) {
       for (const char* folder : {"", "/cccl"}) options.push_back(text({"--include-path=", headers, folder}));

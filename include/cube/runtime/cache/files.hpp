@@ -73,8 +73,7 @@ inline constexpr std::string_view temporary_suffix = ".tmp-XXXXXX";
 /// Readers see the old file or all of the new one, which has mode 0600. It does not wait for the disk, so after a
 /// power cut the file may be damaged.
 inline int write_file_atomically(const std::string& path, std::string_view contents) {
-  std::string temporary = path;
-  temporary += temporary_suffix;
+  std::string temporary = path + std::string(temporary_suffix);
   const int file = mkostemp(temporary.data(), O_CLOEXEC);
   if (file < 0) return errno;
   int error = write_and_close(file, contents);

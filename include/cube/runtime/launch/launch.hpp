@@ -84,7 +84,7 @@ inline bool queue_launch(StreamCore& stream, const Call& call, const Specializat
 CUBE_DETAIL_API void api::launch(StreamCore& stream, const Call& call, Profile* profile) {
   if (stream.recorder != nullptr) return recorder_of(stream)->launch(call);
   DeviceCore& device = stream.device;
-  if (profile != nullptr && !device.backend.can_profile()) {
+  if (profile != nullptr && !device.backend.interprets()) {
     fail<Unsupported>({message_prefix(call.kernel.name, call.kernel.location),
                        "only the check device can profile, and this is ", device.name,
                        ". Use Device::open(\"check\"), with buffers of its own"});

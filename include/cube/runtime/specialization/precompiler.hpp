@@ -10,7 +10,6 @@
 #include <exception>
 #include <memory>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -34,10 +33,9 @@ inline void parallel_for(std::size_t count, FunctionRef<void(std::size_t)> work)
   cpu_set_t allowed;
   const std::size_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
   std::vector<std::thread> threads;
-  threads.reserve(cores);
   try {
     while (threads.size() + 1 < std::min(count, cores)) threads.emplace_back(worker);
-  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads can do the work too
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): fewer threads can do the work too
   }
   worker();
   for (std::thread& thread : threads) thread.join();
@@ -57,7 +55,7 @@ class Precompiler final : public Recorder {
 
   void run(const StreamHandle& self, FunctionRef<void(const StreamHandle&)> body,
            FunctionRef<void(Specialization&)> compile) {
-    device.record(self, body);
+    device.with_recorder(self, body);
     std::vector<Job> jobs;
     {
       const std::lock_guard lock(mutex_);

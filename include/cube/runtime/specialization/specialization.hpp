@@ -25,14 +25,12 @@ class Specialization : public std::enable_shared_from_this<Specialization> {
       : key(request, false),
         fingerprint(std::move(fingerprint)),
         floats(std::move(floats)),
-        written(written_parameters(function)),
+        written(function.signature.parameters.size()),
         tile_sources(function.signature.tile_sources),
         footprint(std::make_shared<const Footprint>(function)) {
-    const Call& call = request.call;
-    for (std::size_t i = 0; call.kernel.source != nullptr && i < call.count; ++i)
-      written[i] = call.arguments[i].parameter.writable;
+    for (const Usage& usage : footprint->buffers) written[usage.parameter] = usage.writes;
     // The `check` device runs the trace as it is, with all 64 bits.
-    const bool is_compiled = call.kernel.source == nullptr && !request.is_interpreted();
+    const bool is_compiled = request.call.kernel.source == nullptr && !request.is_interpreted();
     if (request.plan.geometry.is_narrow && is_compiled) {
       ir::narrowing::Precondition precondition;
       function = api::lower_until_narrow(function, precondition);

@@ -252,7 +252,7 @@ CUBE_DETAIL_API std::shared_ptr<const GraphCore> api::capture(DeviceCore& device
                                                               FunctionRef<void(const StreamHandle&)> body) {
   const auto capture = std::make_shared<Capture>(device);
   std::shared_ptr<const GraphCore> graph;
-  device.record(capture, [&](const StreamHandle& stream) { graph = capture->run([&] { body(stream); }); });
+  device.with_recorder(capture, [&](const StreamHandle& stream) { graph = capture->run([&] { body(stream); }); });
   return graph;
 }
 

@@ -1,7 +1,6 @@
 // Finds accesses to memory that an asynchronous op is still using, and proxy fences that are missing.
 #pragma once
 
-#include <algorithm>
 #include <cube/devices/check/checks/race_checker.hpp>
 #include <span>
 #include <vector>

@@ -9,7 +9,7 @@
 
 namespace cube::detail::check {
 
-/// Tensor ops are apart, in `try_tensor_op`, since they may block.
+/// Tensor ops may block, so `try_tensor_op` runs those instead.
 inline void execute(PlaneState& plane, const ir::Node& node) {
   if (info(node.op).is_lane_wise()) return run_lane_wise(plane, node);
   if (info(node.op).has(ir::trait::convergent)) return run_plane_op(plane, node);

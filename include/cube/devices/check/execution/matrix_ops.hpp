@@ -1,5 +1,4 @@
-// Runs the matrix instructions (mma, ldmatrix, stmatrix, wgmma and AMX), by the tables of which unit holds which
-// element.
+// Runs the matrix instructions: mma, ldmatrix, stmatrix, wgmma and AMX.
 #pragma once
 
 #include <cstring>

@@ -126,7 +126,7 @@ class Plane {
   [[gnu::cold]] void report_absent_units(const ir::Node& barrier) {
     for (const Frame& frame : frames_) {
       if (frame.owner == nullptr) continue;
-      if (const Mask absent = frame.waiting | (launch_.facts.of(*frame.owner).is_last ? 0 : frame.finished))
+      if (const Mask absent = frame.waiting | (launch_.facts.of(*frame.owner).is_tail ? 0 : frame.finished))
         launch_.findings.divergent_barrier(barrier, active_unit(), *frame.owner, state.unit_of(absent));
     }
   }
@@ -219,7 +219,7 @@ class Plane {
     const ir::Node& owner = *frames_.back().owner;
     state.active = frames_.back().finished;
     frames_.pop_back();
-    if (state.active == 0 || !launch_.facts.of(owner).has_barrier || launch_.facts.of(owner).is_last) return;
+    if (state.active == 0 || !launch_.facts.of(owner).has_barrier || launch_.facts.of(owner).is_tail) return;
     state.set_last_access(owner, active_unit());
     save_iterations();
   }
