@@ -1,5 +1,7 @@
 // Arrays, slices, views and tensors, accessed within their bounds.
 #include <array>
+#include <utility>
+#include <vector>
 
 #include "language/probe.hpp"
 
@@ -43,6 +45,12 @@ void clear_first(Slice<T> values) {
 /// A user's class that has a container as its base.
 struct Histogram : SharedMemory<u32> {
   Histogram() : SharedMemory(4) {}
+};
+
+/// A user's class whose base is a copy of a container. It initializes the container's virtual bases by default.
+template <class Container>
+struct Derived : Container {
+  explicit Derived(const Container& container) : Container(container) {}
 };
 
 /// Whether argument-dependent lookup finds a function of `cube::detail`.
@@ -96,6 +104,28 @@ TEST_CASE("a class may derive from a container") {
     const Histogram counts;
     count_up_in(counts, 1);
     p.equal(total_of(Histogram(counts)), 10);
+  });
+}
+
+TEST_CASE("a class that derives from a container may copy one into its base") {
+  probe([](Probe& p) {
+    p.equal(total_of(Derived<Slice<u32>>(p.data.slice(6, 8))), 33);
+    p.equal(total_of(Derived<Slice<const u32>>(p.data.slice(6, 8))), 33);
+    p.equal(last_of(Derived<Array<u32>>(p.data)), 17);
+    p.equal(last_of(Derived<Array<const u32>>(p.data)), 17);
+    p.equal(corner_of(Derived<Tensor<u32>>(p.data.view({2, 3}))), 15);
+    p.equal(corner_of(Derived<Tensor<const u32>>(p.data.view({2, 3}))), 15);
+  });
+}
+
+TEST_CASE("containers may be kept in a std::vector, and moved about in it") {
+  probe([](Probe& p) {
+    std::vector<Tensor<u32>> matrices;
+    for (const int columns : {1, 2, 3}) matrices.push_back(p.data.view({2, columns}));
+    matrices.erase(matrices.begin());
+    std::swap(matrices[0], matrices[1]);
+    p.equal(corner_of(matrices[0]), 15);
+    p.equal(corner_of(matrices[1]), 13);
   });
 }
 

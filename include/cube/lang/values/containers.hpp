@@ -21,8 +21,8 @@ class Tensor;
 
 namespace proxy {
 
-/// The data of every container. Constructors assign it, since only the most derived class can initialize a virtual
-/// base.
+/// The data of every container. Only the most derived class can initialize a virtual base, and that may be a class of
+/// the user's. So every constructor of a container assigns the data, and no copy constructor is defaulted.
 struct SliceBase {
  protected:
   friend Access;
@@ -37,21 +37,22 @@ struct TensorBase {
   record::Axes axes_;
 };
 
-/// The base class of `Container<T>`: `Container<const T>`, or `Root` if `T` is const already.
-template <template <MaybeConstValueOrStruct> class Container, class T, class Root>
-using ReadOnlyBase = std::conditional_t<std::is_const_v<T>, Root, Container<const T>>;
+/// The base class of a container of `T`: its `ReadOnly` version, or `Root` if `T` is const already. It does not take
+/// the template itself, because clang 14 crashes when it precompiles a constrained template template parameter.
+template <class T, class ReadOnly, class Root>
+using ReadOnlyBase = std::conditional_t<std::is_const_v<T>, Root, ReadOnly>;
 
 }  // namespace proxy
 
 /// Consecutive elements in any memory.
 template <concepts::MaybeConstValueOrStruct T>
-class Slice : public virtual proxy::ReadOnlyBase<Slice, T, proxy::SliceBase> {
+class Slice : public virtual proxy::ReadOnlyBase<T, Slice<const T>, proxy::SliceBase> {
   using Index = proxy::Index;
   using Element = proxy::Element<T>;
 
  public:
   // There are no moves, because a virtual base may be assigned twice.
-  Slice(const Slice&) = default;
+  Slice(const Slice& other) : Slice(other.state_) {}
   Slice& operator=(const Slice&) = default;
   ~Slice() = default;
 
@@ -80,7 +81,12 @@ class Slice : public virtual proxy::ReadOnlyBase<Slice, T, proxy::SliceBase> {
 
 /// A kernel's parameter for a Buffer.
 template <concepts::MaybeConstValueOrStruct T>
-class Array : public virtual Slice<T>, public proxy::ReadOnlyBase<Array, T, proxy::ArrayBase> {
+class Array : public virtual Slice<T>, public proxy::ReadOnlyBase<T, Array<const T>, proxy::ArrayBase> {
+ public:
+  Array(const Array& other) : Array(other.state_) {}
+  Array& operator=(const Array&) = default;
+  ~Array() = default;
+
  protected:
   friend detail::Access;
   Array() = default;
@@ -89,12 +95,16 @@ class Array : public virtual Slice<T>, public proxy::ReadOnlyBase<Array, T, prox
 
 /// Elements with a shape and strides. `t[i]` and `size()` refer to the storage, from the first element to the last.
 template <concepts::MaybeConstValueOrStruct T>
-class Tensor : public virtual Slice<T>, public proxy::ReadOnlyBase<Tensor, T, proxy::TensorBase> {
+class Tensor : public virtual Slice<T>, public proxy::ReadOnlyBase<T, Tensor<const T>, proxy::TensorBase> {
   using Index = proxy::Index;
   using Element = proxy::Element<T>;
   using Size = proxy::Value<usize>;
 
  public:
+  Tensor(const Tensor& other) : Tensor(other.state_, other.axes_) {}
+  Tensor& operator=(const Tensor&) = default;
+  ~Tensor() = default;
+
   int rank() const { return static_cast<int>(this->axes_.rank()); }
   Size shape(Index axis) const { return Size(this->axes_.shape(axis.value)); }
   Size stride(Index axis) const { return Size(this->axes_.stride(axis.value)); }
