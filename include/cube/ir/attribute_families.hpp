@@ -21,7 +21,7 @@ struct RoundingAttributes {
 struct ConstantAttributes {
   static constexpr Family family = Family::constant;
   u64 bits = 0;                ///< of every lane, in canonical form
-  u32 host_float_index = 0;    ///< numbers those uses in the order of the trace
+  u32 host_float_index = 0;    ///< of a host float: its number among the trace's host floats
   bool is_host_float = false;  ///< Only in an unfinished trace: it is one use of a host float, and is not shared.
   u8 padding[3] = {};
 };
@@ -67,10 +67,12 @@ struct ConstantArrayAttributes {
 
 struct ArrayAttributes {
   static constexpr Family family = Family::array;
-  u64 length = 0;           ///< in elements
-  u32 offset = 0;           ///< of a shared array in the cube's memory, in bytes
-  u16 struct_elements = 0;  ///< how many elements make up one of the user's structs, if that takes several
-  u16 alignment = 0;        ///< in bytes. Only the array of a SharedTile or a Fragment asks for one.
+  u64 length = 0;  ///< in elements
+  u32 offset = 0;  ///< of a shared array in the cube's memory, in bytes
+  /// How many elements make up one of the user's structs, if that takes several. The bits suffice for a struct of
+  /// almost 2 MiB, which is more shared or local memory than any target has.
+  u32 struct_elements : 21 = 0;
+  u32 alignment : 11 = 0;  ///< in bytes, up to 1024. Only the array of a SharedTile or a Fragment asks for one.
 };
 
 struct ReinterpretAttributes {
@@ -164,8 +166,8 @@ struct MatricesAttributes {
 
 /// The layout of a `group_mma` operand in shared memory, relative to the unswizzled address of its first element.
 struct SharedOperand {
-  u16 panel_rows = 0;
-  u8 swizzle = 0;  ///< the bytes in a row of a panel
+  u16 panel_rows = 0;  ///< A tile with more rows would take 2 MiB, and is refused for its size.
+  u8 swizzle = 0;      ///< the bytes in a row of a panel
   bool is_k_major = false;
 
   constexpr u32 panel_bytes() const { return u32{panel_rows} * swizzle; }

@@ -135,7 +135,7 @@ inline SliceState allocate(ir::Space space, Chunks element, Number count, Source
   }
   const u64 length = count.bits_as(Scalar::u64);
   const ir::ArrayAttributes array{.length = length * element.count,
-                                  .struct_elements = static_cast<u16>(element.count > 1 ? element.count : 0)};
+                                  .struct_elements = element.count > 1 ? element.count : 0};
   const ir::Value base = trace.value(space == ir::Space::shared ? Op::shared_array : Op::local_array,
                                      ir_type(element.type).pointer_in(space), {}, array);
   return SliceState::over(base, trace.constant(trace.index_type(), length), subject, element.count);
