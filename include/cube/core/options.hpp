@@ -9,7 +9,7 @@ namespace cube {
 enum class Bounds : u8 {
   report,     ///< It touches nothing, and the next `sync` or `download` throws a BoundsError.
   mask,       ///< It reads zero, or writes nothing.
-  unchecked,  ///< Anything. The `check` device finds it.
+  unchecked,  ///< The behaviour is undefined. The `check` device reports it.
 };
 
 /// What an atomic orders besides itself, as std::memory_order does.

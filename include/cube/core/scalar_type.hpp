@@ -3,7 +3,6 @@
 
 #include <bit>
 #include <cube/core/types.hpp>
-#include <iterator>
 
 namespace cube::detail {
 

@@ -92,7 +92,7 @@ class AttributePrinter {
     flag("unchecked", check.is_unchecked);
     flag("unmaskable", check.is_unmaskable);
     flag("assertion", check.is_assertion);
-    flag("finding", check.is_check_error);
+    flag("check_error", check.is_check_error);
     flag("whole_message", check.is_whole_message);
     flag("index_narrowed", check.is_index_narrowed);
   }
@@ -112,7 +112,7 @@ class AttributePrinter {
   void add(const char* name, SharedOperand operand) {
     if (operand.swizzle == 0) return;
     detail::append_item(out_, {name, " {panel_rows ", operand.panel_rows, ", swizzle ", operand.swizzle,
-                               operand.is_k_major ? ", depth_contiguous}" : "}"});
+                               operand.is_k_major ? ", k_major}" : "}"});
   }
   void add(GroupMmaAttributes multiply) {
     add("a", multiply.a);

@@ -24,7 +24,7 @@ class Verifier {
       verify_attributes(node);
       verify_types(node);
       if (node.op == Op::yield) verify_jump(node, owner != nullptr && !is_loop(owner->op) ? owner : nullptr);
-      if (node.op == Op::break_ || node.op == Op::continue_) verify_jump(node, loop);
+      if (is_loop_jump(node.op)) verify_jump(node, loop);
       verify_regions(node, loop);
       set_visible(node.results, true);
     }

@@ -3,7 +3,6 @@
 
 #include <concepts>
 #include <cube/cube.hpp>
-#include <type_traits>
 #include <utility>
 
 namespace cube::concepts {

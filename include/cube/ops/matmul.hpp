@@ -4,7 +4,6 @@
 
 #include <cube/ops/map/overlap.hpp>
 #include <cube/ops/matmul/batching.hpp>
-#include <vector>
 
 namespace cube::ops {
 namespace detail {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cube/ir/intrinsics/reciprocal.hpp>
 #include <cube/ir/rewriter.hpp>
 
 namespace cube::ir {

@@ -58,7 +58,7 @@ class ControlWriter {
 
   /// The first arm to yield may overwrite the results of all units, since the later arms then replace their own.
   void write_yield(const ir::Node& node) {
-    const ir::Node& owner = ctx_.function.node(ctx_.function.region(node.parent).owner);
+    const ir::Node& owner = ctx_.function.owner(node.parent);
     const bool is_masked = std::exchange(branch_->has_yielded, true) && branch_->diverges;
     for (u32 i = 0; i < owner.results.size(); ++i) {
       const Exprs& variables = ctx_.values.get(owner.results[i]);
@@ -191,8 +191,7 @@ class ControlWriter {
 
   /// A result that only some units write starts as zero, since reading an uninitialized one is undefined behaviour.
   void declare_results(const ir::Node& owner) {
-    for (u32 i = 0; i < owner.results.size(); ++i) {
-      const ir::Value result = owner.results[i];
+    for (const ir::Value result : owner.results) {
       const u32 zeros = ctx_.uniformity.is_divergent(owner) ? ctx_.values.count(result) : 0;
       ctx_.values.define(result, Exprs(zeros, ctx_.values.type_name(result) + "{}"));
     }

@@ -71,9 +71,7 @@ class Prelude {
   /// The inline assembly constraint for any of the vector registers.
   const char* vector_constraint() const { return has_avx512 ? "v" : "x"; }
 
-  bool is_defined(const std::string& name) const {
-    return std::find(defined_.begin(), defined_.end(), name) != defined_.end();
-  }
+  bool is_defined(const std::string& name) const { return std::ranges::find(defined_, name) != defined_.end(); }
 
   /// Adds a definition unless there is one of that name, and returns the name.
   std::string define(const std::string& name, TextParts definition) {
@@ -85,7 +83,7 @@ class Prelude {
 
   /// An expression for a function of the host program, cast to this signature.
   std::string import(const std::string& name, const std::string& result, const std::string& parameters) {
-    const std::ptrdiff_t index = std::find(imports.begin(), imports.end(), name) - imports.begin();
+    const std::ptrdiff_t index = std::ranges::find(imports, name) - imports.begin();
     if (index == std::ssize(imports)) imports.push_back(name);
     return text({"((", result, " (*)(", parameters, "))imports[", index, "])"});
   }

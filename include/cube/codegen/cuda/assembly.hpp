@@ -28,11 +28,10 @@ class AssemblyWriter {
                         reads_memory(node_) ? " : \"memory\");" : ");"});
 
     std::size_t next = 0;
-    for (u32 i = 0; i < node_.results.size(); ++i) {
-      const ir::Type type = ctx_.type(node_.results[i]);
-      ctx_.values.declare(node_.results[i], ctx_.values.vector(type, [&](u32) {
-        return convert(type.scalar, registers_[next++], type.scalar);
-      }));
+    for (const ir::Value result : node_.results) {
+      const ir::Type type = ctx_.type(result);
+      ctx_.values.declare(
+          result, ctx_.values.vector(type, [&](u32) { return convert(type.scalar, registers_[next++], type.scalar); }));
     }
   }
 

@@ -18,9 +18,9 @@ class ControlWriter {
   void write_if(const ir::Node& node, WriteRegion write_region) {
     const bool has_else = !only_yields(node.regions[1]);
     const std::string condition = ctx_.values.get(node.operands[0]);
-    for (u32 i = 0; i < node.results.size(); ++i) {
-      ctx_.values.declare_variable(node.results[i], has_else ? ir::Value{} : terminator(node.regions[1]).operands[i]);
-    }
+    const ir::Node& else_end = ctx_.function.terminator(node.regions[1]);
+    for (u32 i = 0; i < node.results.size(); ++i)
+      ctx_.values.declare_variable(node.results[i], has_else ? ir::Value{} : else_end.operands[i]);
     ctx_.out.open({"if (", condition, ")"}, !has_else && fits_one_line(node.regions[0]));
     write_region(node.regions[0]);
     if (has_else) {
@@ -31,7 +31,7 @@ class ControlWriter {
   }
 
   void write_switch(const ir::Node& node, WriteRegion write_region) {
-    for (u32 i = 0; i < node.results.size(); ++i) ctx_.values.declare_variable(node.results[i]);
+    for (const ir::Value result : node.results) ctx_.values.declare_variable(result);
     ctx_.out.open({"switch (", ctx_.values.get(node.operands[0]), ")"});
     const bool was_in_switch = std::exchange(loop_.is_in_switch, true);
     ctx_.out.indent();
@@ -44,7 +44,7 @@ class ControlWriter {
       }
       ctx_.out.line({labels.empty() ? "default: " : labels, "{"});
       write_region(region);
-      ctx_.out.line({terminator(region).op == Op::yield ? "} break;" : "}"});
+      ctx_.out.line({ctx_.function.yields(region) ? "} break;" : "}"});
     }
     ctx_.out.outdent();
     loop_.is_in_switch = was_in_switch;
@@ -52,7 +52,7 @@ class ControlWriter {
   }
 
   void write_yield(const ir::Node& node) {
-    const ir::Node& owner = ctx_.function.node(ctx_.function.region(node.parent).owner);
+    const ir::Node& owner = ctx_.function.owner(node.parent);
     for (u32 i = 0; i < owner.results.size(); ++i) {
       ctx_.out.statement({ctx_.values.get(owner.results[i]), " = ", ctx_.values.get(node.operands[i]), ";"});
     }
@@ -111,11 +111,8 @@ class ControlWriter {
     std::string end_label = {};  // for a break inside a switch, where C++'s `break` would only leave the switch
   };
 
-  const ir::Node& terminator(ir::RegionId region) const {
-    return ctx_.function.node(ctx_.function.region(region).nodes.back());
-  }
   bool only_yields(ir::RegionId region) const {
-    return ctx_.function.region(region).nodes.size() == 1 && terminator(region).op == Op::yield;
+    return ctx_.function.region(region).nodes.size() == 1 && ctx_.function.yields(region);
   }
 
   /// Whether a region is short enough for one line: only a jump, or the single access that a bounds check guards.
@@ -126,7 +123,7 @@ class ControlWriter {
   }
 
   std::string counted_header(const ir::Node& node) {
-    const ir::Value counter = ctx_.function.region(node.regions[0]).arguments[0];
+    const ir::Value counter = counter_of(ctx_.function, node);
     const Scalar scalar = ctx_.type(counter).scalar;
     const char *const type = name_of(scalar), *const bits = name_of(unsigned_type(scalar));
     const std::string begin = ctx_.values.repeatable(node.operands[0]), end = ctx_.values.repeatable(node.operands[1]);

@@ -3,7 +3,6 @@
 
 #include <cube/codegen/expressions.hpp>
 #include <cube/ir/intrinsics/matrix.hpp>
-#include <cube/ir/reflection.hpp>
 #include <string>
 #include <vector>
 

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cube/codegen/cuda/prelude.hpp>
 #include <cube/ir/intrinsics/matrix.hpp>
-#include <cube/ir/intrinsics/reciprocal.hpp>
 #include <cube/ir/reflection.hpp>
 #include <string>
 
@@ -46,10 +45,9 @@ inline std::string info_definition(const ir::InfoLayout& layout) {
 /// Whether memory can change other than by the unit's own stores: across a barrier, an atomic or assembly.
 /// `__restrict__` would promise that it does not.
 inline bool has_outside_accesses(const ir::Function& function) {
-  for (const ir::Node& node : function.nodes()) {
-    if (info(node.op).has(ir::trait::ordering) || (node.op == Op::assembly && reads_memory(node))) return true;
-  }
-  return false;
+  return std::ranges::any_of(function.nodes(), [](const ir::Node& node) {
+    return info(node.op).has(ir::trait::ordering) || (node.op == Op::assembly && reads_memory(node));
+  });
 }
 
 /// A cube of up to 256 units fits on a multiprocessor however many registers it uses. It gets no bound, and so the code
@@ -72,8 +70,7 @@ inline std::string kernel_declaration(const ir::Function& function, Prelude& pre
   const ir::Signature& signature = function.signature;
   const bool may_change = has_outside_accesses(function);
   // NVRTC 13.0 treats one __restrict__ as a promise about the other parameters too, so any overlap rules out all.
-  const bool any_overlap = std::any_of(signature.parameters.begin(), signature.parameters.end(),
-                                       [](const ir::Parameter& parameter) { return parameter.aliased; });
+  const bool any_overlap = std::ranges::any_of(signature.parameters, &ir::Parameter::aliased);
   std::string list;
   for (u32 i = 0; i < signature.parameters.size(); ++i) {
     const ir::Parameter& parameter = signature.parameters[i];

@@ -82,9 +82,9 @@ class MemoryWriter {
     const std::string lvalue = ctx_.values.get(node.operands[0]);
     const std::string read = has_cache_hint(node) ? text({ptx_function(node), "(&", lvalue, ")"}) : lvalue;
     // A load may be inlined into its use only if nothing can come between the two.
-    const Span<ir::NodeId> nodes = ctx_.function.region(node.parent).nodes;
-    const ir::Node& last = ctx_.function.node(nodes.back());
-    const bool is_only_yielded = nodes.size() == 2 && last.op == Op::yield && last.operands.size() == 1;
+    const ir::Node& last = ctx_.function.terminator(node.parent);
+    const bool is_only_yielded =
+        ctx_.function.region(node.parent).nodes.size() == 2 && last.op == Op::yield && last.operands.size() == 1;
     is_only_yielded ? ctx_.values.alias(node.result(), read) : ctx_.values.declare(node.result(), read);
   }
 

@@ -143,7 +143,7 @@ class TensorOpWriter {
 
   bool may_have_tensor_map(u32 parameter) const {
     const ir::Signature& signature = ctx_.function.signature;
-    return std::any_of(signature.tile_sources.begin(), signature.tile_sources.end(), [&](const ir::TileSource& source) {
+    return std::ranges::any_of(signature.tile_sources, [&](const ir::TileSource& source) {
       const bool may_overlap =
           signature.parameters[parameter].aliased && signature.parameters[source.parameter].aliased;
       return source.has_map() && (source.parameter == parameter || may_overlap);
@@ -223,9 +223,8 @@ class TensorOpWriter {
       const ir::Node& mma = ctx_.function.node(id);
       const ir::Node& array = ctx_.function.definition(mma.operands[0]);
       const bool is_in_scope = array.id < at.id && is_within(at, array.parent);
-      const bool is_inside =
-          std::any_of(at.regions.begin(), at.regions.end(), [&](ir::RegionId inner) { return is_within(mma, inner); });
-      const bool is_pinned = std::find(pinned.begin(), pinned.end(), array.id) != pinned.end();
+      const bool is_inside = std::ranges::any_of(at.regions, [&](ir::RegionId inner) { return is_within(mma, inner); });
+      const bool is_pinned = std::ranges::find(pinned, array.id) != pinned.end();
       if (!is_in_scope || (only_inside && !is_inside) || is_pinned) continue;
       pinned.push_back(array.id);
       PtxStatement ptx(ctx_);
@@ -237,8 +236,7 @@ class TensorOpWriter {
 
   bool is_within(const ir::Node& node, ir::RegionId outer) const {
     ir::RegionId region = node.parent;
-    while (region != outer && region != ir::Function::body)
-      region = ctx_.function.node(ctx_.function.region(region).owner).parent;
+    while (region != outer && region != ir::Function::body) region = ctx_.function.owner(region).parent;
     return region == outer;
   }
 

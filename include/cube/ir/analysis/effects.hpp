@@ -37,14 +37,14 @@ inline u8 collect(const Function& function, RegionId region, std::vector<u8>& ef
   return all;
 }
 
-inline void mark_last(const Function& function, const std::vector<u8>& effects, RegionId region,
-                      std::vector<u8>& is_last) {
+inline void mark_tail(const Function& function, const std::vector<u8>& effects, RegionId region,
+                      std::vector<u8>& is_tail) {
   const Span<NodeId> nodes = function.region(region).nodes;
   for (std::size_t i = nodes.size() - 1; i-- > 0;) {
     const Node& node = function.node(nodes[i]);
-    is_last[node.id] = 1;
+    is_tail[node.id] = 1;
     for (const RegionId arm : node.regions) {
-      if (!is_loop(node.op) && function.yields(arm)) mark_last(function, effects, arm, is_last);
+      if (!is_loop(node.op) && function.yields(arm)) mark_tail(function, effects, arm, is_tail);
     }
     if (effects[node.id] != 0) return;
   }
@@ -62,11 +62,11 @@ inline std::vector<u8> find_effects(const Function& function) {
 /// For each node, by its id, whether it is in tail position: no effect lies between it and the unit's exit.
 inline std::vector<u8> find_tail_nodes(const Function& function) {
   const std::vector<u8> effects = find_effects(function);
-  std::vector<u8> is_last(function.node_count());
+  std::vector<u8> is_tail(function.node_count());
   for (const Node& node : function.nodes()) {
-    if (node.op == Op::exit) effect::mark_last(function, effects, node.parent, is_last);
+    if (node.op == Op::exit) effect::mark_tail(function, effects, node.parent, is_tail);
   }
-  return is_last;
+  return is_tail;
 }
 
 }  // namespace cube::ir

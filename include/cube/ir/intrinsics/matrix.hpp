@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cube/core/launch.hpp>
-#include <cube/core/target.hpp>
 #include <cube/ir/function.hpp>
 #include <cube/ir/op.hpp>
 #include <cube/ir/type.hpp>

@@ -93,8 +93,9 @@ struct Layout {
   AxisOrder memory_order() const {
     AxisOrder order(rank());
     std::iota(order.begin(), order.end(), 0);
-    std::sort(order.begin(), order.end(),
-              [&](u64 a, u64 b) { return strides[a] == strides[b] ? a < b : is_inner_stride(strides[b], strides[a]); });
+    std::ranges::sort(order, [&](u64 a, u64 b) {
+      return strides[a] == strides[b] ? a < b : is_inner_stride(strides[b], strides[a]);
+    });
     return order;
   }
 
@@ -105,7 +106,7 @@ struct Layout {
     for (std::size_t axis = 0; axis < layouts[0]->rank(); ++axis) {
       const u64 extent = layouts[0]->shape[axis];
       if (extent == 1) continue;
-      const bool merges = kept != 0 && std::all_of(layouts.begin(), layouts.end(), [&](const Layout* layout) {
+      const bool merges = kept != 0 && std::ranges::all_of(layouts, [&](const Layout* layout) {
                             return layout->strides[kept - 1] == extent * layout->strides[axis];
                           });
       if (!merges) ++kept;

@@ -4,7 +4,6 @@
 // two units cover the panel's height, and all pairs of units take turns along its length.
 #pragma once
 
-#include <algorithm>
 #include <cube/ops/common/all_reduce.hpp>
 #include <cube/ops/common/epilogue.hpp>
 #include <cube/ops/weights/packing.hpp>

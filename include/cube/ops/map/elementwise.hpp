@@ -30,7 +30,7 @@ struct TilePlan {
 /// The widest vectors that suit all layouts. Those are coalesced, and the output's is the last.
 inline TilePlan plan_tiles(const std::vector<Layout>& layouts, u32 widest) {
   const Layout& out = layouts.back();
-  const bool is_flat = std::all_of(layouts.begin(), layouts.end(), [](const Layout& l) { return l.rank() == 1; });
+  const bool is_flat = std::ranges::all_of(layouts, [](const Layout& l) { return l.rank() == 1; });
   // Flat arrays with the same misalignment reach a sector boundary after a common head. With several rows, a head would
   // make vectors straddle the rows, so there is one only if the output is misaligned anyway.
   const u64 to_sector = std::min((0 - out.origin) % (vectors_in_sector * widest), out.count());
@@ -97,7 +97,7 @@ inline constexpr u32 row_segment_length = 2048;
 /// Brings layouts of one shape to the fewest axes that suit them all, but at least two: rows and columns.
 inline void coalesce_into_rows(std::vector<Layout>& layouts) {
   std::vector<Layout*> all(layouts.size());
-  std::transform(layouts.begin(), layouts.end(), all.begin(), [](Layout& layout) { return &layout; });
+  std::ranges::transform(layouts, all.begin(), [](Layout& layout) { return &layout; });
   Layout::coalesce_together(all);
   for (Layout& layout : layouts) {
     const std::size_t missing = 2 - std::min<std::size_t>(layout.rank(), 2);

@@ -50,7 +50,7 @@ inline constexpr std::size_t a_index = 0, b_index = 1, out_index = 2, first_extr
 /// Merges the batch axes that are one run in all arguments, and pads them to at least two.
 inline void coalesce_batches(BatchLayouts& layouts) {
   std::vector<Layout*> batches(layouts.size());
-  std::transform(layouts.begin(), layouts.end(), batches.begin(), [](BatchLayout& layout) { return &layout.batch; });
+  std::ranges::transform(layouts, batches.begin(), [](BatchLayout& layout) { return &layout.batch; });
   Layout::coalesce_together(batches);
   for (Layout* const batch : batches) {
     while (batch->rank() < batch_axes) batch->add_axis(1, 0);

@@ -157,7 +157,7 @@ inline std::vector<Plan> possible_plans(Problem problem, const Tiling* only = nu
   std::vector<Plan> found;
   for (problem.multiprocessors = 1; problem.multiprocessors <= max_multiprocessors; ++problem.multiprocessors) {
     const Plan plan = only != nullptr ? plan_for(problem, *only) : plan_for(problem);
-    if (std::none_of(found.begin(), found.end(), [&](const Plan& other) { return other.has_kernel_of(plan); }))
+    if (std::ranges::none_of(found, [&](const Plan& other) { return other.has_kernel_of(plan); }))
       found.push_back(plan);
   }
   return found;

@@ -15,8 +15,7 @@ template <class T>
 class TileLoader {
  public:
   TileLoader(const Operand<T>& operand, const Tiling& tiling)
-      : tensor_(operand.tensor),
-        operand_(operand),
+      : operand_(operand),
         // With the padding, the units that write down a column hit different banks.
         pitch_(tiling.rows / 4 + 1),
         depth_(tiling.depth),
@@ -67,8 +66,8 @@ class TileLoader {
                                       : Var(unit_pos() % (size_ / 4));
   }
 
-  const Tensor<const T>& tensor_;
   const Operand<T>& operand_;
+  const Tensor<const T>& tensor_ = operand_.tensor;
   u32 pitch_, depth_, size_;
   SharedMemory<Float4> shared_;
   Vector<T, 4> loaded_;

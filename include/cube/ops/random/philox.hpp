@@ -6,6 +6,7 @@
 #include <bit>
 #include <cube/ops/common/access.hpp>
 #include <limits>
+#include <numbers>
 #include <utility>
 
 namespace cube::ops::detail {
@@ -57,7 +58,7 @@ struct Variates {
   }
 
  private:
-  static constexpr f64 half_pi = 1.5707963267948966, log_of_two = 0.6931471805599453, root_of_half = 0.7071067811865476;
+  static constexpr f64 half_pi = std::numbers::pi / 2, root_of_half = std::numbers::sqrt2 / 2;
 
   static constexpr f64 two_to_minus(int power) { return power == 0 ? 1 : two_to_minus(power - 1) / 2; }
 
@@ -81,7 +82,7 @@ struct Variates {
     const Var<Real> s = (m - 1) / (m + 1);
     Var<Real> sum;
     for (int term = bits == 32 ? 4 : 10; term >= 0; --term) sum = fma(sum, s * s, 2.0 / (2 * term + 1));
-    return fma(cast<Real>(exponent), log_of_two, s * sum);
+    return fma(cast<Real>(exponent), std::numbers::ln2, s * sum);
   }
 };
 

@@ -34,7 +34,7 @@ class BarrierAnalysis {
   explicit BarrierAnalysis(const Function& function)
       : uniformity(function),
         function_(function),
-        is_last_(find_tail_nodes(function)),
+        is_tail_(find_tail_nodes(function)),
         checked_(function.node_count()),
         nodes_(function.node_count()),
         regions_(function.region_count()) {
@@ -59,7 +59,7 @@ class BarrierAnalysis {
     return checked_.contains(node.id) && !uniformity.is_reached_together(node);
   }
   /// Whether nothing but the unit's exit follows the node.
-  bool is_last(const Node& node) const { return is_last_[node.id] != 0; }
+  bool is_tail(const Node& node) const { return is_tail_[node.id] != 0; }
   /// Whether all the units that take an arm exit there, and none comes to a barrier first.
   bool always_exits(RegionId arm) const {
     return !of(arm).has_barrier && !of(arm).jumps() && function_.terminator(arm).op == Op::exit;
@@ -114,14 +114,14 @@ class BarrierAnalysis {
 
   /// Whether units that take another arm, or that continue early in a loop, may or may not exit soon after.
   bool may_be_bypassed_to_exit(const Node& owner, RegionId region) const {
-    if (is_loop(owner.op)) return uniformity.has_divergent_continue(owner) && (is_last(owner) || of(owner).exits);
+    if (is_loop(owner.op)) return uniformity.has_divergent_continue(owner) && (is_tail(owner) || of(owner).exits);
     return uniformity.has_varying_operands(owner) && std::ranges::any_of(owner.regions, [&](RegionId other) {
-             return other != region && !always_exits(other) && (is_last(owner) || of(other).exits);
+             return other != region && !always_exits(other) && (is_tail(owner) || of(other).exits);
            });
   }
 
   const Function& function_;
-  std::vector<u8> is_last_;  // by node
+  std::vector<u8> is_tail_;  // by node
   IdSet checked_;
   std::vector<Contents> nodes_, regions_;
 };

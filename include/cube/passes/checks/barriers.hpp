@@ -29,7 +29,7 @@ class EarlyExitInserter final : public Rewriter {
   bool can_exit_instead(const Node& jump) const {
     if (jump.op != Op::break_ && jump.op != Op::yield) return false;
     const Node& target = source.jump_target(jump);
-    if (!barriers_.is_last(target) || !barriers_.of(target).has_check()) return false;
+    if (!barriers_.is_tail(target) || !barriers_.of(target).has_check()) return false;
     if (jump.op == Op::break_) return barriers_.uniformity.has_divergent_end(target);
     return !barriers_.of(jump.parent).has_barrier && barriers_.uniformity.has_varying_operands(target);
   }

@@ -49,10 +49,10 @@ class RangeAnalysis {
       if (is_unreachable_bound(function_, node, operand)) {
         has_unreachable_bound = true;
       } else if (node.op == Op::for_ && i == 2) {  // A step has no sign, even where the counter has one.
-        all = terms_.either(
+        all = terms_.hull(
             all, terms_.apply(Op::saturating_sub, Scalar::u64, values_.term(operand, depth), terms_.number(0)));
       } else {
-        all = terms_.either(all, values_.term(operand, depth));
+        all = terms_.hull(all, values_.term(operand, depth));
       }
     }
     if (!has_unreachable_bound) return all;
@@ -60,7 +60,7 @@ class RangeAnalysis {
     const TermId largest = terms_.number(Range::of(Scalar::u32).high);
     return all == no_id
                ? terms_.fixed(Range::of(Scalar::u64))
-               : terms_.either(terms_.either(all, terms_.apply(Op::add, Scalar::u64, all, terms_.number(1))), largest);
+               : terms_.hull(terms_.hull(all, terms_.apply(Op::add, Scalar::u64, all, terms_.number(1))), largest);
   }
 
   void visit(RegionId region, Loop* loop) {
@@ -100,7 +100,7 @@ class RangeAnalysis {
       const Value result = owner.results[i];
       if (!is_index(result)) continue;
       incoming_[result.id].push_back(values[i]);
-      if (are_results) values_.define(result, terms_.either(term_of(result), values_.term(values[i])));
+      if (are_results) values_.define(result, terms_.hull(term_of(result), values_.term(values[i])));
     }
   }
 
@@ -153,10 +153,10 @@ class RangeAnalysis {
     const Values carried = carried_arguments(function_, loop.node);
     for (u32 i = 0; i < carried.size(); ++i) {
       if (!is_index(carried[i])) continue;
-      loop.next[i] = terms_.either(loop.next[i], values_.term(jump.operands[i]));
+      loop.next[i] = terms_.hull(loop.next[i], values_.term(jump.operands[i]));
       const TermId step =
           loop.steps[i] == no_id ? no_id : difference(jump.operands[i], carried[i], 2 * ValueTerms::max_depth);
-      loop.steps[i] = step == no_id ? no_id : terms_.either(loop.steps[i], step);
+      loop.steps[i] = step == no_id ? no_id : terms_.hull(loop.steps[i], step);
     }
   }
 
@@ -178,7 +178,7 @@ class RangeAnalysis {
          node.op == Op::if_ ? Span<Value>(incoming(value)) : Span<Value>(node.operands.begin() + 1, 2)) {
       const TermId own = difference(path, base, depth - 1);
       if (own == no_id) return no_id;
-      all = terms_.either(all, own);
+      all = terms_.hull(all, own);
     }
     return all;
   }

@@ -14,14 +14,14 @@ using TermId = u32;
 /// One step of the program. Only the `b` of a carried value may refer to a later one.
 struct Term {
   enum class Kind : u8 {
-    fixed,    ///< `range`
-    input,    ///< what `op` gives for parameter `a` and axis `b`, which lies in `range`; for `buffer`, its bytes
-    op,       ///< `op` on `a` and `b`
-    hull,     ///< the union of `a` and `b`
-    both,     ///< the intersection of `a` and `b`
-    below,    ///< `a`, where it is at least `gap` below `b`
-    above,    ///< `a`, where it is at least `gap` above `b`
-    carried,  ///< by a loop: first `a`, and then `b`
+    fixed,         ///< `range`
+    input,         ///< what `op` gives for parameter `a` and axis `b`, which lies in `range`; for `buffer`, its bytes
+    op,            ///< `op` on `a` and `b`
+    hull,          ///< the union of `a` and `b`
+    intersection,  ///< of `a` and `b`
+    below,         ///< `a`, where it is at least `gap` below `b`
+    above,         ///< `a`, where it is at least `gap` above `b`
+    carried,       ///< by a loop: first `a`, and then `b`
   };
 
   Kind kind = Kind::fixed;
@@ -37,7 +37,7 @@ struct Term {
   /// For a term that has operands.
   Range apply(Range x, Range y) const {
     if (kind == Kind::op) return range_of_op(op, type, x, y);
-    if (kind == Kind::both) return {std::max(x.low, y.low), std::min(x.high, y.high)};
+    if (kind == Kind::intersection) return {std::max(x.low, y.low), std::min(x.high, y.high)};
     if (kind == Kind::below) return below(type, x, y, gap);
     return kind == Kind::above ? above(type, x, y, gap) : hull(x, y);
   }

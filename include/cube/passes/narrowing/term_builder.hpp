@@ -32,7 +32,7 @@ class TermBuilder {
   TermId number(i64 value) { return fixed(Range::exactly(value)); }
   TermId apply(Op op, Scalar type, TermId a, TermId b) { return make({Kind::op, op, type, 0, a, b}); }
   /// The union of two ranges. `a` may be `no_id`, which stands for the empty range.
-  TermId either(TermId a, TermId b) { return a == no_id ? b : make({.kind = Kind::hull, .a = a, .b = b}); }
+  TermId hull(TermId a, TermId b) { return a == no_id ? b : make({.kind = Kind::hull, .a = a, .b = b}); }
 
   /// What `op` reads from a launch. A cube_count has only an axis.
   TermId input(Op op, ArgumentAttributes read, Range range) {

@@ -68,7 +68,7 @@ class ValueTerms {
     for (const bool holds : {true, false}) {
       const Scope scope(*this);
       assume(node.operands[0], holds);
-      both = terms_.either(both, term(node.operands[holds ? 1 : 2], max_depth));
+      both = terms_.hull(both, term(node.operands[holds ? 1 : 2], max_depth));
     }
     return both;
   }
@@ -121,8 +121,7 @@ class ValueTerms {
       case Op::unit_index:
         return terms_.fixed(
             {0, static_cast<i64>(detail::along(signature.geometry.units, node.get<AxisAttributes>().axis)) - 1});
-      case Op::cube_index:
-        return terms_.either(terms_.number(0), terms_.apply(Op::sub, type, cubes(), terms_.number(1)));
+      case Op::cube_index: return terms_.hull(terms_.number(0), terms_.apply(Op::sub, type, cubes(), terms_.number(1)));
       case Op::cube_count: return cubes();
       case Op::length:
       case Op::shape:
@@ -173,7 +172,7 @@ class ValueTerms {
     if (minuend.op != Op::min || is_inside_min) return plain;
     const TermId left = subtraction(minuend.operands[0], y, 0, true);
     return terms_.make(
-        {.kind = Kind::both, .a = plain, .b = terms_.either(left, subtraction(minuend.operands[1], y, 0, true))});
+        {.kind = Kind::intersection, .a = plain, .b = terms_.hull(left, subtraction(minuend.operands[1], y, 0, true))});
   }
 
   /// Records how a result compares with its operands, so that a later difference, such as `n - min(i, n)`, is known not

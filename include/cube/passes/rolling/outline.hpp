@@ -16,7 +16,7 @@ class Outline {
       : function(function),
         roots_(find_roots(function)),
         effects_(find_effects(function)),
-        is_last_(find_tail_nodes(function)),
+        is_tail_(find_tail_nodes(function)),
         positions_(function.node_count()),
         last_uses_(function.value_count()),
         compile_time_(function.value_count()),
@@ -68,7 +68,7 @@ class Outline {
   /// Whether the node can move into a new loop. A jump would target that loop instead of its own. The units that bypass
   /// a barrier in the kernel's last branch or loop count as exited, which they would not inside a new loop.
   bool can_repeat(const Node& node) const {
-    if (has_barriers_ && !node.regions.empty() && is_last_[node.id] != 0) return false;
+    if (has_barriers_ && !node.regions.empty() && is_tail_[node.id] != 0) return false;
     return (effects_[node.id] & effect::jumps) == 0 && node.op != Op::shared_array && !is_terminator(node);
   }
 
@@ -94,7 +94,7 @@ class Outline {
   }
 
   std::vector<NodeId> roots_, order_;
-  std::vector<u8> effects_, is_last_;
+  std::vector<u8> effects_, is_tail_;
   bool has_barriers_ = contains(function, Op::sync_cube);
   std::vector<u32> positions_, last_uses_;
   IdSet compile_time_;        // the values that are computed from constants alone

@@ -43,8 +43,8 @@ class ControlFlow {
   const Summary& operator[](const ir::Node& node) const { return summaries_[node.id]; }
 
   bool has_barrier(ir::RegionId region) const {
-    const Span<ir::NodeId> nodes = function_.region(region).nodes;
-    return std::any_of(nodes.begin(), nodes.end(), [&](ir::NodeId id) { return summaries_[id].has_barrier; });
+    return std::ranges::any_of(function_.region(region).nodes,
+                               [&](ir::NodeId id) { return summaries_[id].has_barrier; });
   }
 
   bool may_wait(const ir::Node& loop) const { return waiting_loops_.contains(loop); }
@@ -61,7 +61,7 @@ class ControlFlow {
  private:
   bool is_in_loop(const ir::Node& node) const {
     if (node.parent == ir::Function::body) return false;
-    const ir::Node& owner = function_.node(function_.region(node.parent).owner);
+    const ir::Node& owner = function_.owner(node.parent);
     return is_loop(owner.op) || is_in_loop(owner);
   }
 
@@ -76,7 +76,7 @@ class ControlFlow {
           .suspends = (is_barrier && has_other_gangs) || node.op == Op::barrier_wait || node.op == Op::named_barrier,
           .has_barrier = is_barrier,
           .exits = node.op == Op::exit,
-          .jumps = node.op == Op::break_ || node.op == Op::continue_};
+          .jumps = is_loop_jump(node.op)};
       for (const ir::RegionId inner : node.regions) summary.merge(summarize(inner));
       summary.exits_divergently |= summary.exits && !node.regions.empty() && gang_.uniformity().is_divergent(node);
       if (node.op == Op::loop) {
@@ -94,17 +94,16 @@ class ControlFlow {
       const ir::Node& node = function_.node(id);
       const bool suspends = summaries_[id].suspends;
       for (const ir::Value operand : node.operands) use(operand);
-      for (u32 i = 0; i < node.results.size(); ++i) defined_in_[node.results[i].id] = epoch_;
+      for (const ir::Value result : node.results) defined_in_[result.id] = epoch_;
       epoch_ += suspends;
       // A wait reads its operands again each time that it resumes.
       if (node.regions.empty() && suspends) {
         for (const ir::Value operand : node.operands) use(operand);
       }
       for (const ir::RegionId inner : node.regions) {
-        const ir::Values arguments = function_.region(inner).arguments;
-        for (u32 i = 0; i < arguments.size(); ++i) {
-          defined_in_[arguments[i].id] = epoch_;
-          is_in_frame_[arguments[i].id] = suspends;
+        for (const ir::Value argument : function_.region(inner).arguments) {
+          defined_in_[argument.id] = epoch_;
+          is_in_frame_[argument.id] = suspends;
         }
         find_frame_values(inner);
       }

@@ -54,10 +54,9 @@ class Gang {
   static constexpr u32 min_lanes = 4;
 
   bool has_plane_ops() const {
-    for (const ir::Node& node : function_.nodes()) {
-      if (info(node.op).has(ir::trait::convergent) && !is_cube_barrier(node.op)) return true;
-    }
-    return false;
+    return std::ranges::any_of(function_.nodes(), [](const ir::Node& node) {
+      return info(node.op).has(ir::trait::convergent) && !is_cube_barrier(node.op);
+    });
   }
 
   /// Whether a vector of 64-bit elements must fit in one register. Compilers split an addition that is wider than the

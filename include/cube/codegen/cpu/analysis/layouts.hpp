@@ -33,7 +33,7 @@ class Layouts {
       layouts_.push_back(uniformity_.is_affine({id}) ? Layout::scalar : Layout::soa);
     do {
       has_changed_ = false;
-      propagate(ir::Function::body, nullptr);
+      propagate(ir::Function::body);
     } while (has_changed_);
   }
 
@@ -63,14 +63,13 @@ class Layouts {
       prefer(to[i], function_.type(to[i]) == ir::boolean ? Layout::bitmask : (*this)[from.operands[i]]);
   }
 
-  void propagate(ir::RegionId region, const ir::Node* loop) {
+  void propagate(ir::RegionId region) {
     for (const ir::NodeId id : function_.region(region).nodes) {
       const ir::Node& node = function_.node(id);
       if (node.op == Op::loop) propagate_operands(node, carried_arguments(function_, node));
-      for (const ir::RegionId inner : node.regions) propagate(inner, node.op == Op::loop ? &node : loop);
-      if (node.op == Op::yield) propagate_operands(node, function_.node(function_.region(region).owner).results);
-      if (node.op == Op::break_) propagate_operands(node, loop->results);
-      if (node.op == Op::continue_) propagate_operands(node, carried_arguments(function_, *loop));
+      for (const ir::RegionId inner : node.regions) propagate(inner);
+      if (node.op == Op::yield || node.op == Op::break_) propagate_operands(node, function_.jump_target(node).results);
+      if (node.op == Op::continue_) propagate_operands(node, carried_arguments(function_, function_.jump_target(node)));
       if (node.op == Op::load && function_.type(node.result()).width > 1 && !is_interleaved(node.operands[0]))
         prefer(node.result(), Layout::aos);
       if (!info(node.op).is_lane_wise()) continue;
