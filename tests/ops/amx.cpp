@@ -30,9 +30,9 @@ Doubles linear_on_amx(const Doubles& x, const Doubles& weights, u64 m, u64 n, u6
   for (u64 i = 0; i < n * k; ++i)
     words[(i / k / 16 * pairs + i % k / 2) * 16 + i / k % 16] |= bf16_bits(weights[i]) << i % k % 2 * 16;
   const ops::detail::Packing packing{ops::WeightFormat::bf16, 16};
-  ops::detail::launch_linear(device(), {packing, ops::detail::LinearPath::cpu_amx},
-                             {n, k, packing, device().upload(words)}, in.view,
-                             DeviceFunction<f32(f32)>::stateless([](const auto& sum) { return sum; }), out.view);
+  ops::detail::launch_linear(
+      device(), {packing, ops::detail::LinearPath::cpu_amx}, {n, k, packing, device().upload(words)}, in.view,
+      DeviceFunction<f32(f32)>::stateless([](const auto& sum) { return sum; }, Bounds::unchecked), out.view);
   return out.values();
 }
 

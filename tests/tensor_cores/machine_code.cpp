@@ -36,7 +36,7 @@ void with_launch(const Tiling& tiling, Variant variant, const Use& use) {
   const gemm::MatmulCall<T, T, T, T> call{
       {Target::cuda(90), 1, 1, tiling.rows, tiling.columns, depth, sizeof(T), sizeof(T), {variant.is_b_turned, width}},
       {!variant.is_a_turned, width},
-      DeviceFunction<T(f32, T)>::stateless(gelu),
+      DeviceFunction<T(f32, T)>::stateless(gelu, Bounds::unchecked),
       {{{false, true}}, 4, true}};
   gemm::Plan plan(call.problem, tiling, tiling.rows, tiling.columns, splits);
   plan.is_long = variant.is_split_and_long;

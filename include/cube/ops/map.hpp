@@ -119,7 +119,7 @@ void copy(const DeviceOrStream& on, const In& in, const Out& out) {
   if (to.size() == 0) return;
   const auto from = unaliased_or_in_place(on, as_stored(in), to);
   const auto convert = DeviceFunction<stored_t<element_t<Out>>(stored_t<element_t<In>>)>::stateless(
-      [](const auto& x) { return cast<element_t<Out>>(x); });
+      [](const auto& x) { return cast<element_t<Out>>(x); }, Bounds::unchecked);
   launch_map(on, convert, to, from);
 }
 template <concepts::ScalarData In, concepts::ScalarData Out>

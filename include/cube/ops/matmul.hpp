@@ -47,7 +47,8 @@ template <class Chooser, class A, class B, class Out>
 void run_matmul(const DeviceOrStream& on, const Chooser& choose, const A& a, const B& b, const Out& out) {
   const auto to = matmul_output(on, a, b, out);
   if (to.size() == 0) return;
-  gemm::multiply_batched(on, choose, Epilogue<element_t<Out>>::stateless([](const auto& sum) { return sum; }),
+  gemm::multiply_batched(on, choose,
+                         Epilogue<element_t<Out>>::stateless([](const auto& sum) { return sum; }, Bounds::unchecked),
                          unaliased(on, as_view(a), to), unaliased(on, as_view(b), to), to);
 }
 

@@ -39,30 +39,32 @@ class DeviceFunction<R(A...)> {
                             });
     const auto call = [&] { function(Var<A>()...); };
     function.fingerprint_ = detail::api::fingerprint(name, target, call, at);
+    if (!function.fingerprint_.has_checks) function.bounds_ = Bounds::unchecked;
     return function;
   }
 
   /// For a lambda that always records the same code: it captures nothing, and reads no global that changes. It is
-  /// known by its type alone, so it is not traced here and nothing is allocated. `bounds()` cannot see
-  /// inside it, so use `traced` for a lambda that indexes or divides integers.
+  /// known by its type alone, so it is not traced here and nothing is allocated. Nothing tells whether it
+  /// indexes or divides, so `bounds()` gives what the caller passes here.
   template <std::invocable<const Var<A>&...> F>
   requires std::is_empty_v<F> && std::default_initializable<F>
-  static DeviceFunction stateless(F /*lambda*/) {
-    return {nullptr, [](const void*, const Var<A>&... x) -> Var<R> { return cast<R>(F()(x...)); }};
+  static DeviceFunction stateless(F /*lambda*/, Bounds bounds = Bounds::report) {
+    return {nullptr, [](const void*, const Var<A>&... x) -> Var<R> { return cast<R>(F()(x...)); }, bounds};
   }
 
   /// Records the lambda's code into the kernel that is being traced.
   Var<R> operator()(const Var<A>&... x) const { return call_(lambda_.get(), x...); }
 
-  /// For a kernel whose own accesses need no checks: `Bounds::report` if a `traced` lambda indexes or divides, and
-  /// otherwise `Bounds::unchecked`.
-  Bounds bounds() const { return fingerprint_.has_checks ? Bounds::report : Bounds::unchecked; }
+  /// For a kernel whose own accesses need no checks: `Bounds::report`, unless the lambda is known neither to index nor
+  /// to divide.
+  Bounds bounds() const { return bounds_; }
 
  private:
   friend detail::KeyVisitor;
   using Call = Var<R> (*)(const void*, const Var<A>&...);
 
-  DeviceFunction(std::shared_ptr<const void> lambda, Call call) : lambda_(std::move(lambda)), call_(call) {}
+  DeviceFunction(std::shared_ptr<const void> lambda, Call call, Bounds bounds = Bounds::report)
+      : lambda_(std::move(lambda)), call_(call), bounds_(bounds) {}
 
   void detail_visit(detail::KeyVisitor& visitor) const {
     visitor.add_opaque(call_);
@@ -72,6 +74,7 @@ class DeviceFunction<R(A...)> {
 
   std::shared_ptr<const void> lambda_;
   Call call_;
+  Bounds bounds_;
   detail::Fingerprint fingerprint_;
 };
 

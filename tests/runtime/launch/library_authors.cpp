@@ -118,10 +118,16 @@ TEST_CASE("a kernel that takes a DeviceFunction is traced only when the lambda's
   CHECK(values.download() == std::vector<f32>{64, 128});
   CHECK(mapper.traces == 2);
 
-  const Unary negation = Unary::stateless([](const Var<f32>& x) { return -x; });
+  const Unary negation = Unary::stateless([](const Var<f32>& x) { return -x; }, Bounds::unchecked);
   for (int i = 0; i < 3; ++i) mapper.run(device(), negation, values);
   CHECK(values.download() == std::vector<f32>{-64, -128});
   CHECK(mapper.traces == 3);
+}
+
+TEST_CASE("a stateless DeviceFunction asks for checks unless its author waives them") {
+  const auto divide = [](const Var<f32>& x) { return 12 / cast<i32>(x); };
+  CHECK(Unary::stateless(divide).bounds() == Bounds::report);
+  CHECK(Unary::stateless(divide, Bounds::unchecked).bounds() == Bounds::unchecked);
 }
 
 TEST_CASE("DeviceFunctions that differ only in host floats share a specialization") {

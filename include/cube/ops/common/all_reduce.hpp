@@ -12,15 +12,15 @@ using BinaryOp = DeviceFunction<T(T, T)>;
 
 template <class T>
 BinaryOp<T> addition() {
-  return BinaryOp<T>::stateless([](const Var<T>& a, const Var<T>& b) { return a + b; });
+  return BinaryOp<T>::stateless([](const Var<T>& a, const Var<T>& b) { return a + b; }, Bounds::unchecked);
 }
 template <class T>
 BinaryOp<T> minimum() {
-  return BinaryOp<T>::stateless([](const Var<T>& a, const Var<T>& b) { return cube::min(a, b); });
+  return BinaryOp<T>::stateless([](const Var<T>& a, const Var<T>& b) { return cube::min(a, b); }, Bounds::unchecked);
 }
 template <class T>
 BinaryOp<T> maximum() {
-  return BinaryOp<T>::stateless([](const Var<T>& a, const Var<T>& b) { return cube::max(a, b); });
+  return BinaryOp<T>::stateless([](const Var<T>& a, const Var<T>& b) { return cube::max(a, b); }, Bounds::unchecked);
 }
 
 /// Combines a power of two of values pairwise. A tree has less rounding error and less latency than a chain.

@@ -7,7 +7,7 @@ namespace cube::ops::detail {
 
 template <class T>
 DeviceFunction<T(T)> identity_function() {
-  return DeviceFunction<T(T)>::stateless([](const auto& x) { return x; });
+  return DeviceFunction<T(T)>::stateless([](const auto& x) { return x; }, Bounds::unchecked);
 }
 
 /// The input itself, or a scratch copy of it if it overlaps the output.

@@ -28,8 +28,10 @@ template <class T>
 BinaryOp<T> extremum(bool is_min) {
   if constexpr (std::floating_point<T>) {
     using Operand = const Var<T>&;
-    return is_min ? BinaryOp<T>::stateless([](Operand a, Operand b) { return select((a < b) | isnan(a), a, b); })
-                  : BinaryOp<T>::stateless([](Operand a, Operand b) { return select((a > b) | isnan(a), a, b); });
+    return is_min ? BinaryOp<T>::stateless([](Operand a, Operand b) { return select((a < b) | isnan(a), a, b); },
+                                           Bounds::unchecked)
+                  : BinaryOp<T>::stateless([](Operand a, Operand b) { return select((a > b) | isnan(a), a, b); },
+                                           Bounds::unchecked);
   } else {
     return is_min ? minimum<T>() : maximum<T>();
   }
