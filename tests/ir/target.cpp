@@ -69,10 +69,11 @@ TEST_CASE("targets are equal only if their capabilities are, and an old architec
 }
 
 TEST_CASE("the passes take the limits on cubes and on parameters from the target") {
-  const Kernel kernel{
-      "k", [](Array<u32> a) { a.unchecked(0) = SharedMemory<u32>(100)[cube_pos_x()] + cast<u32>(a.size()); }};
+  const Kernel kernel{"k", [](Array<u32> a, Var<u64> x, Var<u64> y) {
+                        a.unchecked(0) = SharedMemory<u32>(100)[cube_pos_x()] + cast<u32>(x / 2 + y / 2);
+                      }};
   const auto lowered_for = [&](const detail::Capabilities& capabilities) {
-    return lower_verified(trace_for(make_target(capabilities), kernel, one_unit, checker().zeros<u32>(1)));
+    return lower_verified(trace_for(make_target(capabilities), kernel, one_unit, checker().zeros<u32>(1), 1, 2));
   };
   detail::Capabilities capabilities = detail::cuda_capabilities(90);
   const ir::Function usual = lowered_for(capabilities);
@@ -80,7 +81,7 @@ TEST_CASE("the passes take the limits on cubes and on parameters from the target
   CHECK(!usual.info_layout.through_pointer);
 
   capabilities.max_cubes = 100;
-  capabilities.max_parameter_bytes = 8;
+  capabilities.max_parameter_bytes = 16;
   const ir::Function limited = lowered_for(capabilities);
   CHECK(count(limited, Op::report) == 0);
   CHECK(limited.info_layout.through_pointer);

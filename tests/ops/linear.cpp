@@ -57,6 +57,7 @@ TEST_CASE("on cpu, one kernel multiplies any number of rows by weights of any sh
 
 TEST_CASE("on a GPU, linear reads each sector of the weights once, and spills nothing") {
   SKIP_UNLESS(device().name().starts_with("check"), "the check device");
+  SKIP_UNLESS(device().target().plane_dim() == 32, "planes of 32, for which the limits on sectors hold");
   SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   for (const auto format : {ops::WeightFormat::bf16, ops::WeightFormat::q8, ops::WeightFormat::q4}) {
     const ops::Weights weights(device(), 32, 4096, format);
