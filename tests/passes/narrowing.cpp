@@ -51,7 +51,7 @@ TEST_CASE("the range of an op holds what the op gives") {
 /// Records random arithmetic, branches and loops on 64-bit integers, and stores some of the results.
 class IndexProgram {
  public:
-  IndexProgram(u64 seed, Array<u64> out) : random_(seed), out_(std::move(out)) {}
+  IndexProgram(u64 seed, const Array<u64>& out) : random_(seed), out_(out) {}
 
   void record(std::vector<Var<usize>> values) {
     values_ = std::move(values);

@@ -115,7 +115,7 @@ proxy::Value<bool> check_bounds(const I& index, N size, std::string_view message
   using namespace detail;
   const proxy::Value<value_t<I>> position(proxy::Index(index, at).value);
   const proxy::Value<value_t<N>> limit(proxy::Index(size, at).value);
-  const proxy::Value<bool> is_in_range = position >= 0 && position < limit;
+  proxy::Value<bool> is_in_range = position >= 0 && position < limit;
   record::report_bounds(recorded(is_in_range), recorded(position), recorded(limit), std::string(message));
   return is_in_range;
 }

@@ -50,6 +50,7 @@ class LoopOpener final : public Rewriter {
       initial.push_back(binary(Op::bit_and, binary(Op::less, begin, end), advances));
     }
     std::vector<Type> types;
+    types.reserve(initial.size());
     for (const Value value : initial) types.push_back(result.type(value));
 
     Node& loop = builder.add(Op::loop, initial, {}, types);

@@ -16,6 +16,7 @@ template <class R, class... A>
 class FunctionRef<R(A...)> {
  public:
   template <class F>
+  // NOLINTNEXTLINE(bugprone-forwarding-reference-overload): the constraint leaves copies to the copy constructor
   requires(!std::same_as<std::remove_cvref_t<F>, FunctionRef> && std::invocable<F&, A...>) FunctionRef(F&& callable)
       : callable_(const_cast<std::remove_cvref_t<F>*>(std::addressof(callable))),
         call_([](void* erased, A... arguments) {

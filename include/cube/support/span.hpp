@@ -12,7 +12,7 @@ namespace cube::detail {
 template <class T>
 class Span : public std::span<const T> {
  public:
-  using std::span<const T>::span;
+  using std::span<const T>::span;  // NOLINT(modernize-use-equals-default): it is inherited
   Span(std::span<const T> items) : std::span<const T>(items) {}
   /// The items of a braced list live only until the end of the statement.
   Span(std::initializer_list<T> items) : std::span<const T>(items.begin(), items.size()) {}

@@ -137,8 +137,8 @@ class Findings {
   [[gnu::cold]] void endless_loop(const ir::Node& loop, u64 iterations, u64 budget, u32 unit) {
     add({prefix(loop), "this loop does not end: ", unit_name(unit), " has done ", iterations,
          " rounds, and the cube has used its budget of ", budget,
-         " steps. A unit cannot wait for its own plane, or for a cube that has not started. If the loop is just long, "
-         "raise CUBE_CHECK_STEPS"});
+         " steps. A unit cannot wait for its own plane, or for a cube that has not started. ",
+         "If the loop is just long, raise CUBE_CHECK_STEPS"});
   }
 
   /// Only the first of a launch is reported.

@@ -137,6 +137,7 @@ class Compiler {
     // These libraries implement the operations for which an older CPU has no instruction.
     if (simd_bytes_ < 32) append_range(words, {"-lgcc", "-lm"});
     std::vector<char*> arguments;
+    arguments.reserve(words.size() + 1);
     for (std::string& word : words) arguments.push_back(word.data());
     arguments.push_back(nullptr);
     posix_spawn_file_actions_t actions;

@@ -104,6 +104,7 @@ class Nvrtc {
   Images compile(const codegen::cuda::Source& source, const ir::Signature& signature, bool wants_cubin) const {
     const std::vector<std::string> options = options_for(signature, wants_cubin);
     std::vector<const char*> pointers;
+    pointers.reserve(options.size());
     for (const std::string& option : options) pointers.push_back(option.c_str());
     const bool is_foreign = signature.source != nullptr;
 

@@ -7,6 +7,7 @@
 #include <concepts>
 #include <cube/core/scalar.hpp>
 #include <initializer_list>
+#include <iterator>
 #include <type_traits>
 
 namespace cube {

@@ -19,8 +19,8 @@ struct PartialSum {
 /// Memory that holds partial sums as [part][head][plan.partial_size()].
 class PartialSums {
  public:
-  PartialSums(const AttentionPlan& plan, Slice<f32> memory, const Var<usize>& first_part)
-      : memory(std::move(memory)), plan_(plan), first_part_(first_part) {}
+  PartialSums(const AttentionPlan& plan, const Slice<f32>& memory, const Var<usize>& first_part)
+      : memory(memory), plan_(plan), first_part_(first_part) {}
 
   Var<usize> offset(const Var<usize>& part, const Var<u32>& head) const {
     return ((first_part_ + part) * plan_.decoded_heads + head) * plan_.partial_size();
@@ -65,11 +65,11 @@ class KeySplit {
  public:
   /// The launch has enough parts for the whole KV cache. Cubes whose part lies past the keys that the query sees exit
   /// here.
-  KeySplit(const Operands& in, const Var<usize>& launched_parts, const Array<f32>& scratch, Array<u32> arrivals)
+  KeySplit(const Operands& in, const Var<usize>& launched_parts, const Array<f32>& scratch, const Array<u32>& arrivals)
       : part(in.task % launched_parts),
         partials(in.plan, scratch, cube_pos() - part),
         in_(in),
-        arrivals_(std::move(arrivals)),
+        arrivals_(arrivals),
         counter_(cube_pos() / launched_parts) {
     const Var<usize> rest = in.task / launched_parts;
     query_ = rest % in.q.rows();

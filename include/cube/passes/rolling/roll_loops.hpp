@@ -86,11 +86,10 @@ class LoopRoller final : public Rewriter {
   std::vector<Output> find_outputs(const Repeat& repeat, Span<NodeId> nodes) const {
     std::vector<Output> outputs;
     for (u32 k = 0; k < repeat.length; ++k) {
-      const Values results = source.node(nodes[repeat.first + k]).results;
-      for (u32 i = 0; i < results.size(); ++i) {
-        Output output{outline_.counterpart(results[i], repeat.period)};
+      for (const Value defined : source.node(nodes[repeat.first + k]).results) {
+        Output output{outline_.counterpart(defined, repeat.period)};
         for (u32 iteration = 1; iteration <= repeat.iterations; ++iteration) {
-          const u32 last_use = outline_.last_use(outline_.counterpart(results[i], iteration * repeat.period));
+          const u32 last_use = outline_.last_use(outline_.counterpart(defined, iteration * repeat.period));
           output.is_carried |= last_use >= repeat.base + (iteration + 1) * repeat.period;
           output.is_spilled |=
               iteration < repeat.iterations && last_use >= repeat.base + (iteration + 2) * repeat.period;

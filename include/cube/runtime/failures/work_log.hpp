@@ -129,10 +129,13 @@ class WorkLog {
   /// Drops the steps before `at` once they are half of all, so that each is moved only once on average.
   void drop_before(Position& at) {
     if (2 * at.step < steps_.size()) return;
-    steps_.erase(steps_.begin(), steps_.begin() + at.step);
-    ranges_.erase(ranges_.begin(), ranges_.begin() + at.range);
-    numbers_.erase(numbers_.begin(), numbers_.begin() + at.number);
-    attachments_.erase(attachments_.begin(), attachments_.begin() + at.attachment);
+    const auto drop_first = [](auto& list, std::size_t count) {
+      list.erase(list.begin(), list.begin() + static_cast<std::ptrdiff_t>(count));
+    };
+    drop_first(steps_, at.step);
+    drop_first(ranges_, at.range);
+    drop_first(numbers_, at.number);
+    drop_first(attachments_, at.attachment);
     at = {};
   }
 

@@ -50,8 +50,8 @@ extern std::mutex driver_mutex;
 inline thread_local bool in_host_function = false;
 inline thread_local bool in_per_thread_variant = false;  // inside a _ptds or _ptsz entry point
 
-const char* error_name(CUresult code);       // null if unknown
-int introduced_in(std::string_view symbol);  // the CUDA version; 0 if obsolete or not implemented
+const char* error_name(CUresult code);     // null if unknown
+int introduced_in(std::string_view name);  // the CUDA version; 0 if obsolete or not implemented
 bool driver_is_running();
 
 enum class Needs { nothing, initialization };

@@ -18,7 +18,7 @@ struct PerThread<function> {
   }
 };
 
-[[noreturn]] void refuse_obsolete(const char* symbol);
+[[noreturn]] void refuse_obsolete(const char* name);
 
 }  // namespace
 

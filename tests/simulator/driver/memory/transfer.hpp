@@ -23,7 +23,7 @@ struct Extent {
 using Queue = std::optional<CUstream>;
 constexpr Queue blocking_call = std::nullopt;
 
-void copy(Operand to, Operand from, Extent extent, Queue queue);
-void fill(Operand to, std::uint32_t value, std::size_t value_bytes, Extent extent, Queue queue);
+void copy(Operand destination, Operand source, Extent extent, Queue queue);
+void fill(Operand destination, std::uint32_t value, std::size_t value_bytes, Extent extent, Queue queue);
 
 }  // namespace simgpu::driver

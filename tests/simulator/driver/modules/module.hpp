@@ -31,7 +31,7 @@ struct Function {
 
 // It also gives the executor its access to memory. Queued launches keep it alive past its unloading.
 struct LoadedModule final : GlobalMemory, std::enable_shared_from_this<LoadedModule> {
-  LoadedModule(std::shared_ptr<const Image> image, Context* context);
+  LoadedModule(std::shared_ptr<const Image> source, Context* owner);
 
   Region find(std::uint64_t address) const override;
   Region allocate(std::size_t bytes) override;

@@ -13,7 +13,7 @@ using Addresses = std::array<u64, warp_lanes>;
 std::byte* locate(Warp& warp, int lane, Space space, u64 address, u64 size, u64 alignment, Access access);
 
 // A warp's request for `size` naturally aligned bytes per lane; counted. Returns the lanes that touch global memory.
-Mask request(Warp& warp, Mask lanes, const Address& address, unsigned size, Access access, Pointers& pointers);
+Mask request(Warp& warp, Mask lanes, const Address& operand, unsigned size, Access access, Pointers& pointers);
 
 void count_global(Counters& counters, Mask lanes, const Addresses& addresses, u64 bytes, Access access);
 void count_shared(Counters& counters, Mask lanes, const Addresses& addresses, unsigned size);
@@ -21,7 +21,7 @@ void count_shared(Counters& counters, Mask lanes, const Addresses& addresses, un
 // The space that a generic address points into; makes the address relative to it.
 Space resolve_generic(u64& address);
 // The checked shared address of an operand that must point into shared memory.
-u32 shared_address(Warp& warp, int lane, const Address& address, u64 size, u64 alignment, Access access);
+u32 shared_address(Warp& warp, int lane, const Address& operand, u64 size, u64 alignment, Access access);
 
 // What atom, red and cp.reduce do to one element in memory.
 struct Reduction {

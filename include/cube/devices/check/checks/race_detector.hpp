@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cube/devices/check/checks/clocks.hpp>
+#include <iterator>
 #include <utility>
 #include <vector>
 
@@ -76,8 +77,8 @@ class RaceDetector {
   /// Records of one kind, in the order of their times.
   struct RecordList {
     std::vector<AccessRecord> records;
-    std::size_t size_after_pruning = 0;
-    std::size_t ordered_prefix = 0;  // This many records happen before all that this cube does from now on.
+    std::ptrdiff_t size_after_pruning = 0;
+    std::ptrdiff_t ordered_prefix = 0;  // This many records happen before all that this cube does from now on.
   };
 
   /// The records of a location that needs more than a cell's slots.
@@ -164,16 +165,16 @@ class RaceDetector {
       return;
     }
     RecordList& own = lists.by_kind[now.kind_code];
-    if (own.records.size() >= 2 * own.size_after_pruning + 8) prune(lists, now, expiry);
+    if (std::ssize(own.records) >= 2 * own.size_after_pruning + 8) prune(lists, now, expiry);
     own.records.push_back(now);
   }
 
   /// Of the records that race with `now`, one from each site is reported and kept. So a list with races stays short.
   void find_races(RecordList& list, AccessRecord now, u64 expiry) {
     std::vector<AccessRecord>& records = list.records;
-    const std::size_t earlier_races = races.size();
-    std::size_t next = list.ordered_prefix, kept = next;
-    for (; next < records.size() && conflict(records[next], now); ++next) {
+    const std::ptrdiff_t earlier_races = std::ssize(races);
+    std::ptrdiff_t next = list.ordered_prefix, kept = next;
+    for (; next < std::ssize(records) && conflict(records[next], now); ++next) {
       const AccessRecord old = records[next];
       if (kept == list.ordered_prefix && (old.time < expiry || clocks_.happens_before_cube(old.time, old.unit))) {
         ++list.ordered_prefix;
@@ -193,7 +194,7 @@ class RaceDetector {
     u64 latest_of_unit[max_tracked_units] = {};
     for (const AccessRecord old : list.records) latest_of_unit[old.unit] = old.time;
     Representatives representatives;
-    std::size_t kept = 0;
+    std::ptrdiff_t kept = 0;
     for (const AccessRecord old : list.records) {
       if (old.time < expiry) continue;
       if (happens_before(old, now)) {

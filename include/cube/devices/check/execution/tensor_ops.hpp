@@ -10,10 +10,10 @@ namespace cube::detail::check {
 /// Whether all the units of a full plane are active. If not, that is a finding.
 inline bool expect_full_plane(PlaneState& plane, const ir::Node& node) {
   if (plane.active == plane.function.full_mask()) return true;
-  plane.report_misuse(node, text({"all ", plane.plane_dim,
-                                  " units of a plane must do this together, and only some are here. Branch by "
-                                  "plane_pos(), let no unit exit before it, and give the cube a multiple of ",
-                                  plane.plane_dim, " units"}));
+  plane.report_misuse(
+      node, text({"all ", plane.plane_dim, " units of a plane must do this together, and only some are here. ",
+                  "Branch by plane_pos(), let no unit exit before it, and give the cube a multiple of ",
+                  plane.plane_dim, " units"}));
   return false;
 }
 
