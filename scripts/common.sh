@@ -23,6 +23,8 @@ quick_gcc=--param=ggc-min-heapsize=1048576
 llm_packages=(nlohmann-json3-dev libcli11-dev libpcre2-dev)
 # shellcheck disable=SC2034
 test_packages=(ccache git doctest-dev libstb-dev libdlpack-dev "${llm_packages[@]}")
+# shellcheck disable=SC2034
+lint_packages=(clang-format clang-tidy shellcheck "${test_packages[@]}")
 
 # Whether what a Debian package provides is here, from that package or from elsewhere.
 is_present() {

@@ -207,4 +207,4 @@ cube_append_to_tests("(language|runtime|checker|ir|codegen|acceptance\\.(core|co
 cube_append_to_tests("(language|runtime|tuning|checker|ir|codegen|passes|random_kernels|acceptance\\.[a-z]+)\\.check"
                      LABELS sanitized)
 # The longest tests start first, so that no core idles at the end.
-cube_append_to_tests("ops\\..*|tensor_cores\\.(cpu|cuda)|.*language\\.(cpu|cuda)" COST 100)
+cube_append_to_tests("ops\\..*|random_kernels\\.check|tensor_cores\\.(cpu|cuda)|.*language\\.(cpu|cuda)" COST 100)
