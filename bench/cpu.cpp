@@ -144,13 +144,15 @@ void compare_kernels(const Device& device) {
     const std::vector<double> times = race({[&] { job.run(job.launch, x, y); }, loop});
     const double opencl_time = race({peer}, 3)[0];
     loop_logs += std::log(times[0] / times[1]), opencl_logs += std::log(opencl_time / times[0]);
-    std::printf("| %s | %.2f | %.2f | %.1f | %.2f | %.2f | %.1f |\n", job.name, 1e3 * times[0], times[0] / times[1],
-                opencl_time / times[0], one[k] / two[k], first[k], 1e3 * cached[k]);
+    std::printf("| %s | %.2f | %.2f | ", job.name, 1e3 * times[0], times[0] / times[1]);
+    if (peer) std::printf("%.1f", opencl_time / times[0]);
+    std::printf(" | %.2f | %.2f | %.1f |\n", one[k] / two[k], first[k], 1e3 * cached[k]);
     ++k;
   }
   const auto kernels = static_cast<double>(k);
-  std::printf("| geometric mean | | %.2f | %.1f | | | |\n", std::exp(loop_logs / kernels),
-              std::exp(opencl_logs / kernels));
+  std::printf("| geometric mean | | %.2f | ", std::exp(loop_logs / kernels));
+  if (std::isfinite(opencl_logs)) std::printf("%.1f", std::exp(opencl_logs / kernels));
+  std::puts(" | | | |");
 }
 
 }  // namespace
