@@ -57,7 +57,6 @@ TEST_CASE("on cpu, one kernel multiplies any number of rows by weights of any sh
 
 TEST_CASE("on a GPU, linear reads each sector of the weights once, and spills nothing") {
   SKIP_UNLESS(device().name().starts_with("check"), "the check device");
-  SKIP_UNLESS(device().target().plane_dim() == 32, "planes of 32, for which the limits on sectors hold");
   SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   for (const auto format : {ops::WeightFormat::bf16, ops::WeightFormat::q8, ops::WeightFormat::q4}) {
     const ops::Weights weights(device(), 32, 4096, format);
@@ -68,7 +67,8 @@ TEST_CASE("on a GPU, linear reads each sector of the weights once, and spills no
     // Each of the four panels also reads the input, which the cache holds. A load of q4 takes half of each sector.
     const u64 input_bytes = u64{4} * 4096 * sizeof(f32) * (format == ops::WeightFormat::q4 ? 2 : 1);
     const Traffic traffic = profiled_traffic(product(1));
-    CHECK(traffic.sectors * 32 <= weights.bytes() * 11 / 10 + input_bytes);
+    // Sectors are counted for each plane, and smaller planes share those of the scales.
+    if (device().target().plane_dim() >= 32) CHECK(traffic.sectors * 32 <= weights.bytes() * 11 / 10 + input_bytes);
     CHECK(traffic.bank_conflicts == 0);
     for (const u64 rows : {1, 4}) CHECK(compiled_kernels(product(rows)).at(0).spilled_bytes == 0);
   }
