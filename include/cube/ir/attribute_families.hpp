@@ -184,7 +184,9 @@ struct GroupMmaAttributes {
   SharedOperand a = {};  ///< unless it is in registers
   SharedOperand b = {};
   u32 columns = 0;
-  u32 steps = 0;  ///< along k, one instruction each
+  u16 steps = 0;            ///< along k, one instruction each
+  bool overwrites = false;  ///< The accumulator counts as zero, whatever it holds.
+  u8 padding = 0;
 };
 
 struct AmxAttributes {
@@ -220,6 +222,17 @@ struct RegistersAttributes {
   u8 padding = 0;
 };
 
+// Whole tiles.
+
+struct TileAttributes {
+  static constexpr Family family = Family::tile;
+  u32 rows = 0, columns = 0;    ///< of the result, or of the tile that is stored or visited
+  u8 axis = 0;                  ///< along which a tile_index counts, or a tile_reduce or a tile_scan combines
+  bool is_second = false;       ///< This tile_element is the right operand of a reduction or a scan.
+  bool allows_tf32 = false;     ///< This tile_dot may drop the last 13 bits of f32 operands.
+  Cache cache = Cache::normal;  ///< of a tile_load or a tile_store
+};
+
 // Assembly and control flow.
 
 struct AssemblyAttributes {
@@ -250,7 +263,7 @@ struct LoopAttributes {
   u32 unroll = 0;               ///< Zero leaves it to the compiler.
   bool has_plain_step = false;  ///< The step of this for_ is not zero, and adding it to the counter cannot wrap.
   bool is_counted = false;      ///< This loop was made from a for_ that has no break.
-  u16 padding = 0;
+  u16 stages = 0;               ///< of the pipeline for the tiles that it loads. Zero leaves it to the lowering.
 };
 
 }  // namespace cube::ir

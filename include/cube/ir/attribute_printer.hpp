@@ -48,6 +48,7 @@ class AttributePrinter {
       case Family::queue: return add(all.get<QueueAttributes>());
       case Family::barrier: return add(all.get<BarrierAttributes>());
       case Family::registers: return add(all.get<RegistersAttributes>());
+      case Family::tile: return add(all.get<TileAttributes>());
       case Family::assembly: return add(all.get<AssemblyAttributes>());
       case Family::branch: return add(all.get<BranchAttributes>());
       case Family::loop: return add(all.get<LoopAttributes>());
@@ -119,6 +120,7 @@ class AttributePrinter {
     add("b", multiply.b);
     number("columns", multiply.columns);
     number("steps", multiply.steps);
+    flag("overwrites", multiply.overwrites);
   }
   void add(QueueAttributes group) {
     choice("queue", group.queue, {"copies", "stores", "multiplies"});
@@ -131,6 +133,14 @@ class AttributePrinter {
   void add(RegistersAttributes registers) {
     number("count", registers.count);
     flag("grows", registers.grows);
+  }
+  void add(TileAttributes tile) {
+    number("rows", tile.rows);
+    number("columns", tile.columns);
+    number("axis", tile.axis);
+    flag("second", tile.is_second);
+    flag("tf32", tile.allows_tf32);
+    number("cache", static_cast<u64>(tile.cache));
   }
   void add(AssemblyAttributes assembly) {
     number("tied_results", assembly.tied_results);
@@ -146,6 +156,7 @@ class AttributePrinter {
     number("unroll", loop.unroll);
     flag("plain_step", loop.has_plain_step);
     flag("counted", loop.is_counted);
+    number("stages", loop.stages);
   }
 
   std::string out_;

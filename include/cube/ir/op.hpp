@@ -102,6 +102,7 @@ enum class Family : u8 {
   queue,
   barrier,
   registers,
+  tile,
   assembly,
   branch,
   loop,
@@ -112,7 +113,7 @@ constexpr const char* name_of(Family family) {
       "none",           "rounding", "constant",    "axis",     "argument",  "reciprocal", "field",
       "constant_array", "array",    "reinterpret", "access",   "check",     "print",      "atomic",
       "sync",           "shuffle",  "reduce",      "matrices", "group_mma", "amx",        "tile_copy",
-      "queue",          "barrier",  "registers",   "assembly", "branch",    "loop"};
+      "queue",          "barrier",  "registers",   "tile",     "assembly",  "branch",     "loop"};
   return names[static_cast<int>(family)];
 }
 
@@ -308,6 +309,22 @@ inline constexpr u32 async = 256 | tensor | ordering;
   /* (the barrier's number). */                                                                            \
   X(named_barrier,  "v",      jump,         any,     barrier,        tensor | ordering | convergent)       \
   X(set_registers,  "",       jump,         any,     registers,      tensor | convergent)                  \
+  /* Ops on whole tiles, which passes/tiles/ lowers before the trace is finished. A tile has the type */   \
+  /* of its elements. (buffer, whether the leading coordinates are in range, fill or tile, corner...). */  \
+  X(tile_load,      "rvvv*",  value,        any,     tile,           pure)                                 \
+  X(tile_store,     "wvvv*",  jump,         any,     tile,           none)                                 \
+  /* Each element is its position along the axis. */                                                       \
+  X(tile_index,     "",       value,        any,     tile,           pure)                                 \
+  X(tile_transpose, "v",      value,        any,     tile,           pure)                                 \
+  /* (a, b, accumulator). */                                                                               \
+  X(tile_dot,       "vvv",    value,        any,     tile,           pure)                                 \
+  /* The only element of a tile of 1 by 1. */                                                              \
+  X(tile_scalar,    "v",      value,        any,     tile,           pure)                                 \
+  /* The region of each of these three computes with single elements, which tile_element gives it. */      \
+  X(tile_map,       "",       assembly,     any,     tile,           none)                                 \
+  X(tile_reduce,    "",       assembly,     any,     tile,           none)                                 \
+  X(tile_scan,      "",       assembly,     any,     tile,           none)                                 \
+  X(tile_element,   "v",      value,        any,     tile,           pure)                                 \
   /* See intrinsics/assembly.hpp. Its attributes take the place of its traits. */                          \
   X(assembly,       "a*",     assembly,     any,     assembly,       none)                                 \
   /* Regions: then, else. */                                                                               \
@@ -384,6 +401,7 @@ constexpr bool moves_lanes(Op op) {
 }
 constexpr bool is_dot4(Op op) { return op == Op::dot4_uu || op == Op::dot4_us || op == Op::dot4_ss; }
 constexpr bool is_cube_barrier(Op op) { return op == Op::sync_cube || op == Op::sync_cube_any; }
+constexpr bool is_tile_op(Op op) { return info(op).family == Family::tile; }
 constexpr bool is_loop(Op op) { return op == Op::for_ || op == Op::loop; }
 constexpr bool is_loop_jump(Op op) { return op == Op::break_ || op == Op::continue_; }
 /// Whether the op passes its operands to an enclosing branch or loop.

@@ -20,6 +20,31 @@ namespace cube::ir {
 
 enum class ParameterKind : u32 { comptime, scalar, array, tensor };
 
+/// An order of a tensor's axes, from the innermost in memory to the outermost. The default is that of a row-major one.
+struct AxisOrder {
+  u16 packed = 0;  ///< three bits for each position
+
+  u32 axis(u32 position, u32 rank) const { return packed == 0 ? rank - 1 - position : packed >> 3 * position & 7; }
+  /// A tile's columns run along the innermost axis, and its rows along the other of the last two.
+  u32 row_axis(u32 rank) const { return axis(0, rank) == rank - 1 ? rank - 2 : rank - 1; }
+  bool operator==(const AxisOrder&) const = default;
+};
+
+/// The widest way to access a tensor, from the worst case to the best.
+enum class Alignment : u8 {
+  none,
+  chunks,      ///< Its contiguous runs begin at multiples of 16 bytes.
+  tensor_map,  ///< TMA can copy its tiles too.
+};
+
+/// How a tensor lies in memory. Only a kernel that has tiles is specialized for that.
+struct TensorLayout {
+  AxisOrder order = {};  ///< for a tensor map
+  Alignment alignment = Alignment::none;
+  u8 is_transposed : 1 = 0;     ///< The last axis but one is contiguous, and the last is not.
+  u8 has_whole_chunks : 7 = 0;  ///< Its contiguous runs are a multiple of 16 bytes long.
+};
+
 struct Parameter {
   ParameterKind kind = ParameterKind::comptime;
   Type type = {};  ///< of the scalar, or of an element
@@ -29,9 +54,10 @@ struct Parameter {
 
   bool is_last_stride_one = false;
   bool is_usize = false;
+  TensorLayout layout = {};
 
   bool is_buffer() const { return kind == ParameterKind::array || kind == ParameterKind::tensor; }
-  /// Every launch compares each of its parameters. The struct has no padding, so comparing two words is enough.
+  /// Every launch compares each of its parameters. The struct has no padding, so comparing its bytes is enough.
   bool operator==(const Parameter& other) const {
     static_assert(std::has_unique_object_representations_v<Parameter>);
     return std::memcmp(this, &other, sizeof other) == 0;
@@ -58,9 +84,12 @@ struct TileSource {
   u32 parameter, rows, swizzle;
   SourceLocation location;
   bool is_stored = false;
+  AxisOrder order = {};
 
   bool has_map() const { return rows != 0; }
 };
+
+class Function;
 
 struct Signature {
   std::string name;
@@ -74,6 +103,8 @@ struct Signature {
   const detail::CudaSource* source = nullptr;
   std::vector<TileSource> tile_sources = {};
   u32 max_registers = ~u32{0};  ///< of a unit, if the author has limited them
+  /// Replaces the ops on whole tiles, if the trace has any. It is a pointer so that only their users compile it.
+  Function (*lower_tiles)(const Function&) = nullptr;
 
   /// Whether the kernel becomes SIMD C++, which the host's compiler compiles.
   bool is_for_cpu() const { return target.simd_bytes() != 0; }

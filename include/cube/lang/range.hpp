@@ -56,7 +56,20 @@ class Range {
           {"a loop cannot be unrolled ", number.to_text(), " times. Give 1 to keep it rolled, or more"});
     }
     Range other = *this;
-    other.sequence_.unroll = static_cast<u32>(times);
+    other.sequence_.hints.unroll = static_cast<u32>(times);
+    return other;
+  }
+
+  /// In a loop that loads tiles, the number of iterations whose tiles are in shared memory or on their way there.
+  template <HostInteger N>
+  [[nodiscard]] Range stages(N count) const {
+    constexpr int max_stages = 16;
+    const Number number = count;
+    if (!number.fits(Scalar::i32) || static_cast<i32>(count) < 1 || static_cast<i32>(count) > max_stages) {
+      Trace::current(at_).fail({"a loop cannot have ", number.to_text(), " stages. Give from 1 to ", max_stages});
+    }
+    Range other = *this;
+    other.sequence_.hints.stages = static_cast<u16>(count);
     return other;
   }
 

@@ -100,11 +100,13 @@ class TensorOpWriter {
   /// A load tells its barrier how many bytes to expect in the same statement, so the count cannot be wrong.
   void write_tensor_copy(const ir::Node& node) {
     const u32 source = node.get<ir::TileCopyAttributes>().source;
-    const std::size_t first = info(node.op).fixed_operands(), rank = node.operands.size() - first;
+    const ir::TileSource& shape = ctx_.function.signature.tile_sources[source];
+    const auto first = static_cast<u32>(info(node.op).fixed_operands());
+    const auto rank = static_cast<u32>(node.operands.size() - first);
     PtxStatement ptx(ctx_);
     const std::string tile = ptx.address(node.operands[0]), map = ptx.input(Scalar::u64, text({"&map", source}));
     const std::string coordinates = comma_list(rank, [&](u32 k) {
-      return ptx.input(Scalar::i32, ctx_.values.get(node.operands[first + rank - 1 - k]));  // innermost axis first
+      return ptx.input(Scalar::i32, ctx_.values.get(node.operands[first + shape.order.axis(k, rank)]));
     });
     const std::string box = text({"[", map, ", {", coordinates, "}]"});
     if (node.op == Op::tensor_store)
@@ -113,7 +115,6 @@ class TensorOpWriter {
     ctx_.prelude.require(
         "#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 8\n#define TILE_SPACE \"shared::cluster\"\n"
         "#else\n#define TILE_SPACE \"shared::cta\"\n#endif\n");
-    const ir::TileSource& shape = ctx_.function.signature.tile_sources[source];
     const std::string barrier = ptx.address(node.operands[2]);
     const std::string head = text({"mbarrier.expect_tx.relaxed.cta.shared::cta.b64 ", barrier, ", ",
                                    shape.rows * shape.swizzle, "; cp.async.bulk.tensor.", rank, "d."});
@@ -180,7 +181,7 @@ class TensorOpWriter {
     const bool a_is_in_registers = node.op == Op::group_mma_rs;
     const Scalar type = ctx_.type(node.operands[1]).scalar;
     const u32 bytes = bytes_of(type), k = ir::depth_bytes / bytes;
-    const auto [a, b, columns, steps] = node.get<ir::GroupMmaAttributes>();
+    const auto [a, b, columns, steps, overwrites, padding] = node.get<ir::GroupMmaAttributes>();
     ctx_.prelude.require(
         "__device__ inline u64 describe(const void* tile, u32 offset, u64 layout) {\n"
         "  return layout & ~0xffffffffull | "
@@ -191,13 +192,16 @@ class TensorOpWriter {
       return ptx.input(Scalar::u64, text({"describe(&", ctx_.values.get(tile), ", ", operand.offset(0, step * k, bytes),
                                           ", 0x", detail::hex_text(descriptor_bits(operand), 16), ")"}));
     };
-    const std::string d = ptx.outputs("+", ir::accumulator_type(type), ctx_.values.get(node.operands[0]), columns / 2);
-    std::string code = "{ .reg .pred p; setp.eq.u32 p, 0, 0; wgmma.fence.sync.aligned;\n";
+    const std::string d =
+        ptx.outputs(overwrites ? "=" : "+", ir::accumulator_type(type), ctx_.values.get(node.operands[0]), columns / 2);
+    // The predicate of each instruction says whether it adds to the accumulators.
+    std::string code = "{ .reg .pred p, q; setp.eq.u32 p, 0, 0; setp.ne.u32 q, 0, 0; wgmma.fence.sync.aligned;\n";
     for (u32 step = 0; step < steps; ++step) {
       const std::string left =
           a_is_in_registers ? ptx.words(node.operands[3 + step]) : descriptor(node.operands[2], a, step);
       append(code, {"wgmma.mma_async.sync.aligned.m64n", columns, "k", k, type_suffixes(type), " ", d, ", ", left, ", ",
-                    descriptor(node.operands[1], b, step), is_float(type) ? ", p, 1, 1" : ", p"});
+                    descriptor(node.operands[1], b, step), overwrites && step == 0 ? ", q" : ", p",
+                    is_float(type) ? ", 1, 1" : ""});
       if (bytes == 2 && !a_is_in_registers) code += a.is_k_major ? ", 0" : ", 1";
       if (bytes == 2) code += b.is_k_major ? ", 0" : ", 1";
       code += ";\n";

@@ -20,20 +20,23 @@ inline void apply_blackwell_workaround(const Target& target, int driver_version,
     map.opaque[bit / 64] &= ~(u64{1} << bit % 64);
 }
 
-/// The driver's call only computes the map, without using the GPU. It takes the axes from the last to the first.
+/// The driver's call only computes the map, without using the GPU. It takes the innermost axis first.
 inline void encode_tensor_map(const Context& context, const Target& target, const ir::TileSource& source,
                               const Argument& tensor, CUtensorMap& map) {
   constexpr CUtensorMapDataType by_size[] = {CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
                                              CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64};
   const u32 element = bytes_of(tensor.type.scalar), rank = static_cast<u32>(tensor.shape.size());
-  const cuuint32_t box[] = {source.swizzle / element, source.rows, 1, 1, 1}, steps[] = {1, 1, 1, 1, 1};
+  const cuuint32_t steps[] = {1, 1, 1, 1, 1};
+  cuuint32_t box[ir::max_map_rank] = {source.swizzle / element};
   cuuint64_t shape[ir::max_map_rank] = {}, strides[ir::max_map_rank] = {element};
   for (u32 i = 0; i < rank; ++i) {
-    shape[i] = tensor.shape[rank - 1 - i];
+    const u32 axis = source.order.axis(i, rank);
+    shape[i] = tensor.shape[axis];
     if (i == 0) continue;
+    box[i] = axis == source.order.row_axis(rank) ? source.rows : 1;
     // The stride of an axis of one element may be anything, but the driver checks it like any other.
-    strides[i] = shape[i] != 1 ? tensor.strides[rank - 1 - i] * element
-                               : round_up(strides[i - 1] * shape[i - 1], max_access_bytes);
+    strides[i] =
+        shape[i] != 1 ? tensor.strides[axis] * element : round_up(strides[i - 1] * shape[i - 1], max_access_bytes);
   }
   const CUtensorMapSwizzle swizzle = source.swizzle == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                                      : source.swizzle == 64 ? CU_TENSOR_MAP_SWIZZLE_64B

@@ -27,6 +27,8 @@ class CubeUniformity {
     } while (has_changed_);
   }
 
+  /// Whether the value may differ between the units of a cube.
+  bool varies(Value value) const { return varying_.contains(value.id); }
   /// Whether units may take different arms of a branch, or have different bounds in a counted loop.
   bool has_varying_operands(const Node& owner) const { return has(owner, varying_operands); }
   /// Whether some units may leave a loop before others.
@@ -61,7 +63,6 @@ class CubeUniformity {
     has_changed_ = true;
   }
 
-  bool varies(Value value) const { return varying_.contains(value.id); }
   void vary_if(bool condition, Value value) { has_changed_ |= condition && varying_.insert(value.id); }
 
   /// `has_diverged` says whether a divergent branch lies between the region and the innermost loop around it.

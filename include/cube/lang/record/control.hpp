@@ -210,7 +210,7 @@ inline ir::Value choose(ir::Value condition, OperandType type, Body<ir::Value> a
 struct Sequence {
   Handle begin, end, step;
   bool is_reversed = false;
-  u32 unroll = 0;
+  ir::LoopAttributes hints = {};
 };
 
 struct OpenLoop {
@@ -218,10 +218,9 @@ struct OpenLoop {
   ir::Value counter;
 };
 
-inline OpenLoop open_for(ir::Value begin, ir::Value end, ir::Value step, u32 unroll) {
+inline OpenLoop open_for(ir::Value begin, ir::Value end, ir::Value step, ir::LoopAttributes hints) {
   Trace& trace = Trace::current();
-  const ir::RegionId body =
-      trace.add_region(trace.add(Op::for_, {begin, end, step}, ir::LoopAttributes{.unroll = unroll}));
+  const ir::RegionId body = trace.add_region(trace.add(Op::for_, {begin, end, step}, hints));
   trace.enter(body);
   return {body, trace.function().region(body).arguments[0]};
 }
@@ -242,7 +241,7 @@ inline OpenLoop open_range(const Sequence& sequence, SourceLocation at) {
       !is_signed(step_type) || (function.is_constant(step) && static_cast<i64>(function.constant_bits(step)) > 0);
   const ir::Value length = goes_up ? step : trace.value(Op::abs, {step});
   const ir::Value stride = saturate(trace.cast(length, unsigned_type(step_type)), unsigned_counter.scalar);
-  if (goes_up && !sequence.is_reversed) return open_for(begin, end, stride, sequence.unroll);
+  if (goes_up && !sequence.is_reversed) return open_for(begin, end, stride, sequence.hints);
 
   const auto op = [&](Op which, ir::Value a, ir::Value b) { return trace.value(which, {a, b}); };
   const auto as_unsigned = [&](ir::Value x) { return trace.cast(x, unsigned_counter.scalar); };
@@ -252,7 +251,7 @@ inline OpenLoop open_range(const Sequence& sequence, SourceLocation at) {
   const ir::Value last = op(Op::div, op(Op::sub, op(Op::sub, as_unsigned(high), as_unsigned(low)), one), stride);
   const ir::Value runs = op(Op::bit_and, op(Op::less, low, high), op(Op::not_equal, stride, zero));
   const OpenLoop loop =
-      open_for(zero, trace.value(Op::select, {runs, op(Op::add, last, one), zero}), one, sequence.unroll);
+      open_for(zero, trace.value(Op::select, {runs, op(Op::add, last, one), zero}), one, sequence.hints);
   const ir::Value steps = sequence.is_reversed ? op(Op::sub, last, loop.counter) : loop.counter;
   return {loop.body, trace.cast(op(Op::add, as_unsigned(begin), op(Op::mul, steps, as_unsigned(step))), counter)};
 }

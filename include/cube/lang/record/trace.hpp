@@ -197,7 +197,8 @@ class Trace : public ir::Builder {
 
   static bool is_library_file(std::string_view file) {
     const auto is_in = [&](std::string_view folder) { return file.find(folder) != std::string_view::npos; };
-    return is_in("/include/c++/") || is_in("cube/lang/") || is_in("cube/runtime/") || is_in("boost/hana/");
+    return is_in("/include/c++/") || is_in("cube/lang/") || is_in("cube/tiles/") || is_in("cube/runtime/") ||
+           is_in("boost/hana/");
   }
 
   void check_limits() const {

@@ -39,7 +39,7 @@ inline void multiply_add(Scalar type, const FragmentState& a, const FragmentStat
   }
 }
 
-inline ir::SharedOperand shared_operand(const Tile& tile, Role role) {
+inline ir::SharedOperand shared_operand(const SharedTileState& tile, Role role) {
   const bool is_k_major = tile.is_transposed == (role == Role::b);
   const char* const name = role == Role::a ? "a" : "b";
   if (!is_k_major && bytes_of(tile.scalar) != 2) {
@@ -54,7 +54,7 @@ inline ir::SharedOperand shared_operand(const Tile& tile, Role role) {
 }
 
 /// Exactly one of `a_tile` and `a_fragment` is given.
-inline void multiply_add_async(const Tile* a_tile, const FragmentState* a_fragment, const Tile& b,
+inline void multiply_add_async(const SharedTileState* a_tile, const FragmentState* a_fragment, const SharedTileState& b,
                                const FragmentState& sum, SourceLocation at) {
   constexpr u32 max_columns = 256;
   require_groups("multiply_add_async", at);
@@ -72,7 +72,8 @@ inline void multiply_add_async(const Tile* a_tile, const FragmentState* a_fragme
   }
   std::vector<ir::Value> operands{sum.array(), b.origin(),
                                   a_fragment != nullptr ? a_fragment->array() : a_tile->origin()};
-  ir::GroupMmaAttributes multiply{.b = shared_operand(b, Role::b), .columns = sum.columns, .steps = depth / step};
+  ir::GroupMmaAttributes multiply{
+      .b = shared_operand(b, Role::b), .columns = sum.columns, .steps = static_cast<u16>(depth / step)};
   if (a_fragment == nullptr) multiply.a = shared_operand(*a_tile, Role::a);
   for (u32 k = 0; a_fragment != nullptr && k < depth; k += step) operands.push_back(a_fragment->block(0, k));
   trace.add(a_fragment != nullptr ? Op::group_mma_rs : Op::group_mma, operands, multiply);

@@ -70,7 +70,7 @@ class FragmentState {
   }
 
   /// Loads or stores, with as few instructions as the two layouts allow.
-  void transfer(const Tile& tile, Transfer direction) const {
+  void transfer(const SharedTileState& tile, Transfer direction) const {
     expect_shape(tile.shape(), "a tile");
     const ir::Position run = tile.stored(table_.by_lane[0]);  // the extent of the adjacent elements that one unit holds
     const u32 bytes = bytes_of(scalar_);
@@ -150,7 +150,7 @@ class FragmentState {
 
   /// Uses ldmatrix or stmatrix. The same 32-bit word of all units makes up a matrix of 8 rows of 16 bytes, and eight
   /// units supply the addresses of its rows.
-  void transfer_matrices(const Tile& tile, Transfer direction, bool transposes) const {
+  void transfer_matrices(const SharedTileState& tile, Transfer direction, bool transposes) const {
     Trace& trace = Trace::current();
     const u32 per_word = 4 / bytes_of(scalar_), words = size() / per_word;
     const Word lane = unit_pos_plane();

@@ -11,7 +11,7 @@ namespace cube::detail::record {
 
 /// The untyped state of a SharedTile. Rows and columns refer to the stored matrix, before any transposition, except in
 /// the arguments of `part` and `at` and in the result of `shape`.
-struct Tile {
+struct SharedTileState {
   static constexpr u32 pattern_rows = 8, max_extent = 1 << 18;
 
   Handle array;
@@ -24,7 +24,7 @@ struct Tile {
   bool is_transposed = false;
   DeclaringRegion declared_in = {};
 
-  static Tile allocate(Scalar scalar, proxy::Extents extents, proxy::Count stage_count, SourceLocation at) {
+  static SharedTileState allocate(Scalar scalar, proxy::Extents extents, proxy::Count stage_count, SourceLocation at) {
     Trace& trace = Trace::current(at);
     const u32 step = ir::depth_bytes / bytes_of(scalar);
     const u32 rows = extents.rows.checked("the rows of a SharedTile", pattern_rows, max_extent, pattern_rows);
@@ -46,14 +46,14 @@ struct Tile {
   std::string shape_text() const { return text({shape().row, " by ", shape().column}); }
   bool has_whole_panels() const { return columns * bytes_of(scalar) % swizzle == 0; }
 
-  Tile stage(ir::Value index) const {
-    Tile selected = *this;
+  SharedTileState stage(ir::Value index) const {
+    SharedTileState selected = *this;
     selected.start = to_handle(recorded(Word(start) + checked_index(index, stages, "stage") * stage_bytes));
     selected.stages = 1;
     return selected;
   }
 
-  Tile part(proxy::Extents extents, ir::Value i, ir::Value j) const {
+  SharedTileState part(proxy::Extents extents, ir::Value i, ir::Value j) const {
     const ir::Position size = stored({extents.rows.checked("the rows of a part", 1, shape().row),
                                       extents.columns.checked("the columns of a part", 1, shape().column)});
     const u32 bytes = size.column * bytes_of(scalar);
@@ -68,7 +68,7 @@ struct Tile {
     const Word first = checked_index(i, parts.row, "row of parts"),
                second = checked_index(j, parts.column, "column of parts");
     const auto column_offset = evaluated(Word(column_start) + (is_transposed ? first : second) * bytes);
-    Tile made = *this;
+    SharedTileState made = *this;
     made.start = to_handle(recorded(Word(start) + column_offset / swizzle * panel_bytes +
                                     (is_transposed ? second : first) * (size.row * swizzle)));
     made.column_start = bytes % swizzle == 0 ? column_start : to_handle(recorded(column_offset % swizzle));

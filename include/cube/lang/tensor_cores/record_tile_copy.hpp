@@ -11,7 +11,8 @@ namespace cube::detail::record {
 
 class TileCopy {
  public:
-  TileCopy(const char* what, const Tile& tile, const SliceState& container, const Axes& axes, proxy::Corner corner)
+  TileCopy(const char* what, const SharedTileState& tile, const SliceState& container, const Axes& axes,
+           proxy::Corner corner)
       : what_(what), tile_(tile), axes_(axes), chunk_(max_access_bytes / bytes_of(tile.scalar)) {
     const ir::Function& function = trace_.function();
     if (axes.rank() < 2 || corner.size() != axes.rank()) {
@@ -81,7 +82,7 @@ class TileCopy {
                    "-byte panels of its tile. Take a wider part, or a tile of its own"});
     }
     u32 rows = 256;
-    while (tile_.rows % rows != 0) rows -= Tile::pattern_rows;
+    while (tile_.rows % rows != 0) rows -= SharedTileState::pattern_rows;
     const u32 source = add_source(rows, tile_.swizzle), columns = tile_.swizzle / bytes_of(tile_.scalar);
     if (!barrier) trace_.function().signature.tile_sources[source].is_stored = true;
     std::vector<ir::Value> start;
@@ -145,7 +146,7 @@ class TileCopy {
 
   Trace& trace_ = Trace::current();
   const char* what_;
-  const Tile& tile_;
+  const SharedTileState& tile_;
   const Axes& axes_;
   u32 chunk_;  // the elements in 16 bytes
   ir::Value buffer_;

@@ -16,7 +16,7 @@ class SharedTile {
  public:
   /// A multiple of 8 rows, each of a multiple of 32 bytes. With several stages, it is that many matrices.
   SharedTile(Count rows, Count columns, Count stages = 1, SourceLocation at = SourceLocation::here())
-      : state_(detail::record::Tile::allocate(detail::scalar_of<T>(), {rows, columns}, stages, at)) {}
+      : state_(detail::record::SharedTileState::allocate(detail::scalar_of<T>(), {rows, columns}, stages, at)) {}
 
   u32 rows() const { return state_.shape().row; }
   u32 columns() const { return state_.shape().column; }
@@ -41,9 +41,9 @@ class SharedTile {
 
  private:
   friend detail::Access;
-  explicit SharedTile(const detail::record::Tile& tile) : state_(tile) {}
+  explicit SharedTile(const detail::record::SharedTileState& tile) : state_(tile) {}
 
-  detail::record::Tile state_;
+  detail::record::SharedTileState state_;
 };
 
 }  // namespace cube

@@ -97,7 +97,7 @@ CUBE_DETAIL_API void api::launch(StreamCore& stream, const Call& call, Profile* 
   Invocation invocation{.cubes = plan.cubes,
                         .arguments = selected.arguments(),
                         .profile = profile,
-                        .units = call.launch.units,
+                        .units = selected.specialization.units_for(call),
                         .stream = stream.handle,
                         .log = stream.report_log};
   limit_work_log(device);

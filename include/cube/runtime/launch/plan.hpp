@@ -5,6 +5,7 @@
 #include <cube/core/launch.hpp>
 #include <cube/core/target.hpp>
 #include <cube/runtime/api.hpp>
+#include <cube/runtime/launch/tensor_layout.hpp>
 #include <cube/runtime/specialization/kernel_core.hpp>
 
 namespace cube::detail {
@@ -21,6 +22,13 @@ struct Plan {
   fail<LaunchError>({message_prefix(kernel.name, kernel.location), text(why)});
 }
 
+/// Makes the layouts of a call's tensors part of what selects its specialization.
+[[gnu::noinline]] inline void describe_layouts(const Call& call) {
+  for (Argument& argument : call) {
+    if (argument.parameter.kind == ir::ParameterKind::tensor) argument.parameter.layout = tensor_layout_of(argument);
+  }
+}
+
 class Planner {
  public:
   Planner(const Call& call, const Target& target) : call_(call), limits_(capabilities_of(target)) {}
@@ -35,6 +43,7 @@ class Planner {
     check_cubes(cubes);
     const bool is_wide = call_.kernel.options.wide_usize || largest_index(cubes) >= u64{1} << 31;
     for (Argument& argument : call_) complete_parameter(argument, width);
+    if (call_.kernel.has_tiles.load(std::memory_order_relaxed)) describe_layouts(call_);
     return {cubes, {call_.launch.units, width, !is_wide, cubes.y == 1, cubes.z == 1}};
   }
 

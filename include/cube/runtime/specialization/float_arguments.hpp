@@ -20,6 +20,8 @@ class RoundingHazards {
   explicit RoundingHazards(const ir::Function& raw) : has_fast_math_(raw.signature.options.fast_math) {
     std::vector<Facts> facts(raw.value_count());
     for (const ir::Node& node : raw.nodes()) propagate(raw, node, facts);
+    // The facts do not follow the elements of tiles from one op to the next.
+    if (raw.signature.lower_tiles != nullptr) has_fusing_choice_ = true;
     has_fusing_choice_ &= raw.signature.options.fuse;
     for (ir::NodeId id = raw.node_count(); id-- > 0;) {
       const ir::Node& node = raw.node(id);

@@ -36,8 +36,9 @@ class KernelCore : public std::enable_shared_from_this<KernelCore> {
   const KernelOptions options;
   const SourceLocation location;
 
-  const CudaSource* source = nullptr;  ///< A `cuda_kernel` has this instead of a lambda.
-  bool captures_may_change = false;    ///< from one launch to the next
+  const CudaSource* source = nullptr;   ///< A `cuda_kernel` has this instead of a lambda.
+  bool captures_may_change = false;     ///< from one launch to the next
+  std::atomic<bool> has_tiles = false;  ///< A trace has had some, so launches must describe their tensors' layouts.
 
   /// Held while the lambda runs and while the cache is used. It is recursive, as a lambda may launch its kernel.
   RecursiveMutex mutex;

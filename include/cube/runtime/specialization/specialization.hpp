@@ -44,6 +44,11 @@ class Specialization : public std::enable_shared_from_this<Specialization> {
     return {call.arguments[argument].extent, written[argument] != 0};
   }
 
+  /// The lowering of tiles may have chosen other units than the launch asks for. CUDA C++ takes any.
+  const Dim3& units_for(const Call& call) const {
+    return call.kernel.source != nullptr ? call.launch.units : footprint->units;
+  }
+
   const LaunchKey key;
   const Fingerprint fingerprint;  ///< empty if the key alone selects it
   const FloatArguments floats;

@@ -111,6 +111,7 @@ class SpecializationCache {
       check.run_early_trials();
     RawTrace raw{ir::Function(signature), BodyLog()};
     if (kernel.source == nullptr) record_into(raw.function, is_checked ? &raw.bodies : nullptr, lambda);
+    add_layouts_for_tiles(call, raw.function.signature);
 
     // The key determines the code unless the lambda can read something that the key does not hold.
     const bool is_determined = !kernel.captures_may_change && LaunchKey(request, false).is_complete();

@@ -39,8 +39,18 @@ inline ir::Signature signature_of(const Call& call, const ir::Geometry& geometry
   return signature;
 }
 
+/// Only a trace shows that a kernel has tiles, so the launch that finds that out has not described its layouts yet.
+inline void add_layouts_for_tiles(const Call& call, ir::Signature& traced) {
+  if (traced.lower_tiles == nullptr) return;
+  call.kernel.has_tiles.store(true, std::memory_order_relaxed);
+  describe_layouts(call);
+  for (std::size_t i = 0; i < call.count; ++i) traced.parameters[i] = call.arguments[i].parameter;
+}
+
 inline ir::Function finish_call(const KernelCore& kernel, const ir::Function& raw, const FloatArguments& floats = {}) {
   if (kernel.source != nullptr) return ir::Function(raw.signature);
+  if (const auto lower = raw.signature.lower_tiles)
+    return finish_call(kernel, floats.empty() ? lower(raw) : lower(floats.apply(raw)));
   bool needs_copy = !floats.empty();
   for (const ir::Node& node : raw.nodes()) needs_copy |= ir::is_cube_path_choice(node);
   ir::Function function =
@@ -54,6 +64,7 @@ inline ir::Function trace_call(const Call& call, const ir::Geometry& geometry, c
   ir::Function raw(signature_of(call, geometry, target));
   const std::lock_guard lock(call.kernel.mutex);
   record_into(raw, nullptr, [&] { call.kernel.run_lambda(call.arguments); });
+  add_layouts_for_tiles(call, raw.signature);
   return finish_call(call.kernel, raw);
 }
 

@@ -98,7 +98,7 @@ class Capture final : public Recorder {
     Invocation invocation{.cubes = plan.cubes,
                           .arguments = selected.arguments(),
                           .serial = graph_->launches + 1,
-                          .units = call.launch.units,
+                          .units = specialization.units_for(call),
                           .stream = handle,
                           .log = graph_->report_log_address()};
     if (program.uploaded_bytes != 0) {

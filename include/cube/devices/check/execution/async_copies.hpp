@@ -106,7 +106,8 @@ inline PartialBarriers::Barrier& mbarrier_of(PlaneState& plane, const ir::Node& 
 /// or empty, where the tile reaches past the tensor.
 inline Access tensor_chunk(PlaneState& plane, const ir::Node& node, u32 u, const ir::TileSource& map, u32 at) {
   const Argument& tensor = plane.launch.invocation.arguments[map.parameter];
-  const std::size_t rank = tensor.shape.size();
+  const auto rank = static_cast<u32>(tensor.shape.size());
+  const u32 column_axis = map.order.axis(0, rank), row_axis = map.order.row_axis(rank);
   const u64 element = bytes_of(tensor.type.scalar);
   Access chunk = plane.access(node, 1, u, node.op == Op::tensor_load ? AccessKind::read : AccessKind::write);
   chunk.offset = 0;
@@ -114,10 +115,11 @@ inline Access tensor_chunk(PlaneState& plane, const ir::Node& node, u32 u, const
   for (std::size_t axis = 0; axis < rank; ++axis) {
     const ir::Value corner = node.operands[node.operands.size() - rank + axis];
     if (at == 0) plane.expect_defined(node, corner);
-    const u64 within_tile = axis + 1 == rank ? at % map.swizzle / element : axis + 2 == rank ? at / map.swizzle : 0;
+    const u64 within_tile = axis == column_axis ? at % map.swizzle / element : axis == row_axis ? at / map.swizzle : 0;
     const u64 index = plane.row(corner)[u] + within_tile;
     const u64 left = index < tensor.shape[axis] ? tensor.shape[axis] - index : 0;
-    if (left == 0 || (axis + 1 == rank && left * element < chunk.bytes)) chunk.bytes = static_cast<u32>(left * element);
+    if (left == 0 || (axis == column_axis && left * element < chunk.bytes))
+      chunk.bytes = static_cast<u32>(left * element);
     chunk.offset += index * tensor.strides[axis] * element;
   }
   return chunk;

@@ -112,6 +112,10 @@ inline void run_group_mma(PlaneState& plane, const ir::Node& node) {
     Access result = plane.access(node, 0, u, AccessKind::write);
     result.bytes = accumulator_count * sizeof(u32);
     accumulators[u] = result.data();
+    if (multiply.overwrites) {
+      std::memset(accumulators[u], 0, result.bytes);
+      result.object->written->add_range(result.object->start + result.offset, result.bytes);
+    }
     enqueue(plane, ir::Queue::multiplies, result);
     if (!a_is_in_registers) continue;
     Access fragment = plane.access(node, 2, u, AccessKind::read);
