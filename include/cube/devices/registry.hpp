@@ -23,6 +23,10 @@
 #include <string_view>
 #include <vector>
 
+#ifdef CUBE_IMPLEMENTATION
+#include <cube/runtime/specialization/tile_lowering.hpp>
+#endif
+
 namespace cube::detail {
 
 /// The fastest first: the default device is that of the first back end that opens.

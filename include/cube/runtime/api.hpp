@@ -129,6 +129,8 @@ void check_export(const Extent& extent);
 /// `profile` may be null.
 void launch(StreamCore& stream, const Call& call, Profile* profile);
 Artifacts compile(const Call& call, const Target& target);
+/// Is defined in a header-only program only if that includes tiles.hpp.
+ir::Function lower_tiles(const ir::Function& raw);
 /// Traces `body` on its own. `name` stands for the kernel's in errors.
 Fingerprint fingerprint(const char* name, const Target& target, FunctionRef<void()> body,
                         SourceLocation at = SourceLocation::here());

@@ -194,6 +194,8 @@ class Uniformity {
       case Op::cast:
         if (!is_integer(type) || (bytes_of(type) > function_.type(x).bytes() && low_bits > max_zeros)) return varying();
         return affine(type, a.stride, a.zeros);
+      case Op::min:
+      case Op::max: return a.is_uniform() && b.is_uniform() ? meet(a, b) : varying();
       case Op::less: return uniform_if(is_y_aligned);
       case Op::less_equal: return uniform_if(a.is_uniform() && varying_bits(y) <= a.zeros);
       case Op::div: return uniform_if(is_y_aligned && is_unsigned(type));

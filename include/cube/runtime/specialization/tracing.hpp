@@ -49,12 +49,13 @@ inline void add_layouts_for_tiles(const Call& call, ir::Signature& traced) {
 
 inline ir::Function finish_call(const KernelCore& kernel, const ir::Function& raw, const FloatArguments& floats = {}) {
   if (kernel.source != nullptr) return ir::Function(raw.signature);
-  if (const auto lower = raw.signature.lower_tiles)
-    return finish_call(kernel, floats.empty() ? lower(raw) : lower(floats.apply(raw)));
+  const auto lower_tiles = raw.signature.lower_tiles;
+  const auto finish = [&](const ir::Function& chosen) {
+    return lower_tiles != nullptr ? ir::finish_trace(lower_tiles(chosen)) : ir::finish_trace(chosen);
+  };
   bool needs_copy = !floats.empty();
   for (const ir::Node& node : raw.nodes()) needs_copy |= ir::is_cube_path_choice(node);
-  ir::Function function =
-      needs_copy ? ir::finish_trace(ir::choose_cube_paths(floats.apply(raw))) : ir::finish_trace(raw);
+  ir::Function function = needs_copy ? finish(ir::choose_cube_paths(floats.apply(raw))) : finish(raw);
   check_memory(kernel, function);
   return function;
 }
