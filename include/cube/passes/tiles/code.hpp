@@ -127,7 +127,9 @@ class Code {
 
   /// A pointer to an `element`, `count` of its own elements after `pointer`.
   Value offset(Value pointer, Int count, Type element) const {
-    if (!count.is(0)) pointer = builder.value(Op::offset, {pointer, count.to(builder.index_type().scalar)});
+    // An array or a buffer is accessed only through an offset.
+    if (!count.is(0) || builder.function().definition(pointer).op != Op::offset)
+      pointer = builder.value(Op::offset, {pointer, count.to(builder.index_type().scalar)});
     return builder.type(pointer).element() == element ? pointer : builder.reinterpret(pointer, element);
   }
   Value offset(Value pointer, Int count) const { return offset(pointer, count, builder.type(pointer).element()); }

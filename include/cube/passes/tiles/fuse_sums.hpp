@@ -20,9 +20,10 @@ class SumFuser final : public Rewriter {
           graph_.users(terms[k]).size() != 1 || graph_.shape(terms[0]) != graph_.shape(terms[1])) {
         continue;
       }
-      replace(node,
-              rebuild(builder, source, dot, {mapped(dot.operands[0]), mapped(dot.operands[1]), mapped(terms[1 - k])}));
-      return;
+      builder.location = dot.location;
+      const Node& fused =
+          rebuild(builder, source, dot, {mapped(dot.operands[0]), mapped(dot.operands[1]), mapped(terms[1 - k])});
+      return map(node.result(), fused.result());
     }
     keep(node);
   }

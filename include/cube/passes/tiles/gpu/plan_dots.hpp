@@ -52,14 +52,18 @@ class DotPlanner {
   /// Whether the kernel reduces rows, or feeds one product into another, as attention does. Neither needs shared memory
   /// if each plane has whole rows.
   bool works_on_rows() const {
-    IdSet from_dots(graph_.function.value_count());
-    for (const Node* const node : graph_.tile_ops) {
-      const std::vector<Value> operands = graph_.operands(*node);
+    const Function& function = graph_.function;
+    IdSet from_dots(function.value_count());
+    const auto is_from_dot = [&](Value tile) { return from_dots.contains(tile.id); };
+    for (const Node& node : function.nodes()) {
+      if (!graph_.has_tiles(node)) continue;
+      const std::vector<Value> operands = graph_.operands(node);
       const bool is_on_rows =
-          node->op == Op::tile_dot || (node->op == Op::tile_reduce && node->get<TileAttributes>().axis == 1);
-      if (is_on_rows && from_dots.contains(operands[0].id)) return true;
-      const bool is_derived = std::ranges::any_of(operands, [&](Value tile) { return from_dots.contains(tile.id); });
-      if (node->results.size() == 1 && (is_derived || node->op == Op::tile_dot)) from_dots.insert(node->result().id);
+          node.op == Op::tile_dot || (node.op == Op::tile_reduce && node.get<TileAttributes>().axis == 1);
+      if (is_on_rows && is_from_dot(node.op == Op::tile_dot ? operands[0] : graph_.combined_tile(node))) return true;
+      if (node.op != Op::tile_dot && std::ranges::none_of(operands, is_from_dot)) continue;
+      for (const Value result : is_jump(node.op) ? function.jump_target(node).results : node.results)
+        from_dots.insert(result.id);
     }
     return false;
   }
