@@ -4,23 +4,18 @@
 //   bench_cpu_matmul M N K ...  those shapes, on $CUBE_THREADS threads
 #include <unistd.h>
 
-#include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
-#include <ctime>
 #include <cube/interop.hpp>
 #include <cube/ops.hpp>
-#include <functional>
-#include <random>
 #include <stdexcept>
 #include <string>
-#include <thread>
 #include <vector>
 
 #ifdef BENCH_HAS_OPENBLAS
-#include <cblas.h>
+#include "cpu/openblas.hpp"
+#include "cpu/timing.hpp"
 
 namespace bench {
 namespace {
@@ -30,39 +25,6 @@ using namespace cube;
 struct Sizes {
   int m, n, k;
 };
-
-/// On one thread, that thread's processor time, which other work on the machine disturbs less than the wall clock.
-double now(bool is_single) {
-  timespec time{};
-  clock_gettime(is_single ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC, &time);
-  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
-}
-
-/// The shortest time of a burst of calls. Idle threads of both libraries spin for a while, so it lets them fall asleep.
-double burst(const std::function<void()>& work, bool is_single) {
-  if (!is_single) std::this_thread::sleep_for(std::chrono::milliseconds(150));
-  double least = INFINITY;
-  for (const double first = now(is_single); now(is_single) < first + 0.03;) {
-    const double start = now(is_single);
-    work();
-    least = std::min(least, now(is_single) - start);
-  }
-  return least;
-}
-
-Buffer<f32> noise(const Device& device, int count) {
-  static std::minstd_rand random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): every run gets the same data
-  std::vector<f32> values(count);
-  for (f32& value : values) value = std::uniform_real_distribution<f32>(-1, 1)(random);
-  return device.upload(values);
-}
-
-void expect_near(const std::vector<f32>& got, const std::vector<f32>& expected, int depth) {
-  for (std::size_t i = 0; i < got.size(); ++i) {
-    if (!(std::abs(got[i] - expected[i]) <= 1e-4 * std::sqrt(depth)))
-      throw std::runtime_error("element " + std::to_string(i) + " differs from OpenBLAS's");
-  }
-}
 
 /// `is_transposed` stores b as n by k. One row goes to sgemv, which is faster for it than sgemm.
 void openblas(Sizes s, bool is_transposed, const f32* a, const f32* b, f32* out) {
@@ -88,14 +50,10 @@ void compare(const Device& device, Sizes s, bool is_transposed) {
   own();
   const std::vector<f32> got = out.download();
   peer();
-  expect_near(got, out.download(), s.k);
+  expect_near(got, out.download(), 1e-4 * std::sqrt(s.k));
 
-  const bool is_single = device.multiprocessors() == 1;
-  double own_time = INFINITY, peer_time = INFINITY;
-  for (int round = 0; round < 5; ++round) {
-    own_time = std::min(own_time, burst(own, is_single));
-    peer_time = std::min(peer_time, burst(peer, is_single));
-  }
+  const std::vector<double> times = best_times(device, {own, peer});
+  const double own_time = times[0], peer_time = times[1];
   const double work = 2e-9 * s.m * s.n * s.k;
   std::printf("| %d x %d x %d | %s | %.1f | %.1f | %.2f |\n", s.m, s.n, s.k, is_transposed ? "n by k" : "k by n",
               work / own_time, work / peer_time, peer_time / own_time);
@@ -105,12 +63,7 @@ void compare(const Device& device, Sizes s, bool is_transposed) {
 void compare_all(const std::vector<std::string>& numbers) {
   if (numbers.size() % 3 != 0) throw std::runtime_error("give m, n and k for each shape");
   const Device device = Device::open("cpu");
-  // An OpenBLAS that does not know the processor falls back on kernels for SSE3, which are no fair baseline.
-  const std::string core = openblas_get_corename();
-  if (device.target().simd_bytes() >= 32 && core == "Prescott")
-    throw std::runtime_error(
-        "OpenBLAS does not know this processor. Set OPENBLAS_CORETYPE to Haswell, Zen or SkylakeX");
-  openblas_set_num_threads(static_cast<int>(device.multiprocessors()));
+  set_up_openblas(device);
   std::printf("%s\n%s\n\n", device.description().c_str(), openblas_get_config());
   std::puts("| m x n x k | b is stored | GFLOP/s | OpenBLAS, GFLOP/s | Ratio |\n|---|---|---|---|---|");
   for (std::size_t i = 0; i < numbers.size(); i += 3) {

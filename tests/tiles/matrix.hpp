@@ -1,4 +1,5 @@
-// A plain matrix on the host, against which tiles are tested, and tensors in all the layouts that the lowering tells apart.
+// A plain matrix on the host, against which tiles are tested, and tensors in all the layouts that the lowering tells
+// apart.
 #pragma once
 
 #include <cube/tiles.hpp>
@@ -22,7 +23,8 @@ struct Shape {
 template <class T>
 struct Matrix {
   Matrix(Shape shape, const std::function<T(u32, u32)>& element) : shape(shape) {
-    for (u32 i = 0; i < shape.rows * shape.columns; ++i) values.push_back(element(i / shape.columns, i % shape.columns));
+    for (u32 i = 0; i < shape.rows * shape.columns; ++i)
+      values.push_back(element(i / shape.columns, i % shape.columns));
   }
 
   /// An axis of one element is broadcast.

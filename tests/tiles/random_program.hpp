@@ -1,7 +1,7 @@
 // Generates random tile programs. Each piece of one has two meanings: in the tile language, and in plain C++.
 //
-// All values are integers, and those that pass through a float are small, so the two must agree exactly whatever the order
-// of the sums.
+// All values are integers, and those that pass through a float are small, so the two must agree exactly whatever the
+// order of the sums.
 #pragma once
 
 #include <algorithm>
@@ -100,8 +100,11 @@ class Generator {
   Piece<Var<bool>, bool> condition() {
     if (below(8) == 0) {
       const Expression tile = expression(shape(), 1);
-      return {"even(tile_sum(" + tile.text + "))", [=](OnDevice& on) { return Var<bool>(tile_sum(tile.record(on)) % 2 == 0); },
-              [=](OnHost& on) { return std::ranges::count_if(tile.compute(on).values, [](i32 x) { return x % 2 != 0; }) % 2 == 0; }};
+      return {"even(tile_sum(" + tile.text + "))",
+              [=](OnDevice& on) { return Var<bool>(tile_sum(tile.record(on)) % 2 == 0); },
+              [=](OnHost& on) {
+                return std::ranges::count_if(tile.compute(on).values, [](i32 x) { return x % 2 != 0; }) % 2 == 0;
+              }};
     }
     const Number x = coordinate();
     return {"even(" + x.text + " / 16 + cube)",
@@ -128,8 +131,10 @@ class Generator {
     return {"load(" + std::to_string(id) + ", " + top.text + ", " + left.text + ", " + text(shape) + ")",
             [=](OnDevice& on) {
               const Var<i32> row = top.record(on), column = left.record(on);
-              return is_unsigned ? tiles::load(tensor<T>(on, id), {cube_pos(), cast<u32>(row), column}, {shape.rows, shape.columns}, fill)
-                                 : tiles::load(tensor<T>(on, id), {cube_pos(), row, column}, {shape.rows, shape.columns}, fill);
+              return is_unsigned
+                         ? tiles::load(tensor<T>(on, id), {cube_pos(), cast<u32>(row), column},
+                                       {shape.rows, shape.columns}, fill)
+                         : tiles::load(tensor<T>(on, id), {cube_pos(), row, column}, {shape.rows, shape.columns}, fill);
             },
             [=](OnHost& on) {
               const i64 row = top.compute(on), column = left.compute(on);
@@ -162,7 +167,8 @@ class Generator {
       if (below(3) != 0) return load<T>(shape, std::same_as<T, f16> ? of_f16 : std::same_as<T, f32> ? of_f32 : of_i8);
     }
     const Expression x = expression(shape, depth);
-    return {std::string(element_name<T>()) + "(" + x.text + " % 3)", [=](OnDevice& on) { return cast<T>(x.record(on) % 3); },
+    return {std::string(element_name<T>()) + "(" + x.text + " % 3)",
+            [=](OnDevice& on) { return cast<T>(x.record(on) % 3); },
             [=](OnHost& on) {
               const Integers given = x.compute(on);
               return Integers(shape, [&](u32 i, u32 j) { return given(i, j) % 3; });
@@ -185,7 +191,10 @@ class Generator {
       case 4: return load<i32>(shape, of_i32);
       default:
         return {"indices(" + text(shape) + ")",
-                [=](OnDevice& on) { return cast<i32>(tiles::row_indices(shape.rows) * 5 + tiles::column_indices(shape.columns)) - on.three; },
+                [=](OnDevice& on) {
+                  return cast<i32>(tiles::row_indices(shape.rows) * 5 + tiles::column_indices(shape.columns)) -
+                         on.three;
+                },
                 [=](OnHost&) { return Integers(shape, [](u32 i, u32 j) { return static_cast<i32>(5 * i + j) - 3; }); }};
     }
   }
@@ -212,7 +221,8 @@ class Generator {
   Expression combined(Shape shape, u32 depth, bool is_scan) {
     const u32 kind = below(3), length = is_scan ? shape.columns : std::min(extent(), max_elements_ / shape.rows);
     const bool is_turned = below(2) == 0;
-    const Expression x = is_turned ? transposed(expression({length, shape.rows}, depth)) : expression({shape.rows, length}, depth);
+    const Expression x =
+        is_turned ? transposed(expression({length, shape.rows}, depth)) : expression({shape.rows, length}, depth);
     const auto record = [=](OnDevice& on) {
       const auto combine = [&](const auto& a, const auto& b) -> Var<i32> {
         if (kind == 2) return is_scan ? Var<i32>(select(b % 3 == 0, b, a)) : Var<i32>(a * b + a + b);
@@ -227,7 +237,11 @@ class Generator {
       for (std::size_t i = 0; i < scanned.values.size(); ++i) {
         if (i % length == 0) continue;
         const i64 a = scanned.values[i - 1], b = scanned.values[i];
-        scanned.values[i] = wrap(kind == 0 ? a + b : kind == 1 ? std::max(a, b) : !is_scan ? a * b + a + b : b % 3 == 0 ? b : a);
+        scanned.values[i] = wrap(kind == 0    ? a + b
+                                 : kind == 1  ? std::max(a, b)
+                                 : !is_scan   ? a * b + a + b
+                                 : b % 3 == 0 ? b
+                                              : a);
       }
       return is_scan ? scanned : Integers(shape, [&](u32 i, u32) { return scanned(i, length - 1); });
     };
@@ -283,7 +297,9 @@ class Generator {
       }
       return sum;
     };
-    return {"dots" + std::to_string(kind) + "<" + element_name<T>() + ">(" + a.text + ", " + b.text + ", " + initial.text + ")", record, compute};
+    return {"dots" + std::to_string(kind) + "<" + element_name<T>() + ">(" + a.text + ", " + b.text + ", " +
+                initial.text + ")",
+            record, compute};
   }
 
   Expression gathered(Shape shape, u32 depth) {
@@ -336,8 +352,10 @@ class Generator {
               const i64 row = top.compute(on), column = left.compute(on);
               const Integers tile = x.compute(on);
               for (u32 i = 0; i < tile.values.size(); ++i) {
-                i32* const to = on.tensors[kind == 1 ? out_f16 : out_i32]->find(row + i / shape.columns, column + i % shape.columns);
-                if (to != nullptr) *to = kind == 1 ? tile.values[i] % 1000 : wrap(i64{kind == 2 ? *to : 0} + tile.values[i]);
+                i32* const to = on.tensors[kind == 1 ? out_f16 : out_i32]->find(row + i / shape.columns,
+                                                                                column + i % shape.columns);
+                if (to != nullptr)
+                  *to = kind == 1 ? tile.values[i] % 1000 : wrap(i64{kind == 2 ? *to : 0} + tile.values[i]);
               }
             }};
   }
@@ -347,7 +365,8 @@ class Generator {
     const Expression x = expression(own, 2);
     variables_.push_back(own);
     return {"v" + std::to_string(variables_.size() - 1) + " := " + x.text + "\n",
-            [=](OnDevice& on) { on.variables.push_back(x.record(on)); }, [=](OnHost& on) { on.variables.push_back(x.compute(on)); }};
+            [=](OnDevice& on) { on.variables.push_back(x.record(on)); },
+            [=](OnHost& on) { on.variables.push_back(x.compute(on)); }};
   }
 
   /// Another variable of the same shape gets the old value, so that a loop may carry the two around a cycle.
@@ -360,13 +379,16 @@ class Generator {
       variables[index] = value;
     };
     return {(rotates ? "v" + std::to_string(other) + " = " : "") + "v" + std::to_string(index) + " = " + x.text + "\n",
-            [=](OnDevice& on) { run(on.variables, x.record(on)); }, [=](OnHost& on) { run(on.variables, x.compute(on)); }};
+            [=](OnDevice& on) { run(on.variables, x.record(on)); },
+            [=](OnHost& on) { run(on.variables, x.compute(on)); }};
   }
 
   /// The first unit changes an element that tiles may have stored, and may load next.
   static Statement unit_level() {
     return {"unit 0: out(1, 2) += out(9, 5)\n",
-            [](OnDevice& on) { if_(unit_pos() == 0, [&] { on.out_words(cube_pos(), 1, 2) += on.out_words(cube_pos(), 9, 5); }); },
+            [](OnDevice& on) {
+              if_(unit_pos() == 0, [&] { on.out_words(cube_pos(), 1, 2) += on.out_words(cube_pos(), 9, 5); });
+            },
             [](OnHost& on) {
               Integers& out = *on.tensors[out_i32];
               *out.find(1, 2) = wrap(i64{out(1, 2)} + out(9, 5));
@@ -437,7 +459,8 @@ class Generator {
     return {text + "}\n",
             [=](OnDevice& on) {
               for (const Statement& each : statements) each.record(on);
-              for (; on.variables.size() > outer; on.variables.pop_back()) atomic_add(on.out_words, {cube_pos(), 0, 0}, on.variables.back());
+              for (; on.variables.size() > outer; on.variables.pop_back())
+                atomic_add(on.out_words, {cube_pos(), 0, 0}, on.variables.back());
             },
             [=](OnHost& on) {
               for (const Statement& each : statements) {
@@ -446,7 +469,8 @@ class Generator {
               for (; on.variables.size() > outer; on.variables.pop_back()) {
                 const Integers& tile = on.variables.back();
                 for (u32 i = 0; i < tile.values.size() && on.jump == OnHost::Jump::none; ++i) {
-                  if (i32* const to = on.tensors[out_i32]->find(i / tile.shape.columns, i % tile.shape.columns)) *to = wrap(i64{*to} + tile.values[i]);
+                  if (i32* const to = on.tensors[out_i32]->find(i / tile.shape.columns, i % tile.shape.columns))
+                    *to = wrap(i64{*to} + tile.values[i]);
                 }
               }
             }};

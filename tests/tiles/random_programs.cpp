@@ -32,17 +32,19 @@ bool run_random_program(u64 seed) {
   const TensorView<i32> words = upload_as<i32>(storages[out_i32], tensors[out_i32]);
   const TensorView<f16> halves = upload_as<f16>(storages[out_f16], tensors[out_f16]);
 
-  const Kernel kernel{"random_tiles",
-                      [&](Tensor<const f16> a, Tensor<const f32> b, Tensor<const i8> c, Tensor<const i32> d, Tensor<i32> e,
-                          Tensor<f16> f, Var<i32> three) {
-                        OnDevice on{a, b, c, d, e, f, three};
-                        program.record(on);
-                      },
-                      {.bounds = seed % 4 == 0 ? Bounds::unchecked : Bounds::report, .wide_usize = seed % 7 == 0, .trace_once = true}};
+  const Kernel kernel{
+      "random_tiles",
+      [&](Tensor<const f16> a, Tensor<const f32> b, Tensor<const i8> c, Tensor<const i32> d, Tensor<i32> e,
+          Tensor<f16> f, Var<i32> three) {
+        OnDevice on{a, b, c, d, e, f, three};
+        program.record(on);
+      },
+      {.bounds = seed % 4 == 0 ? Bounds::unchecked : Bounds::report, .wide_usize = seed % 7 == 0, .trace_once = true}};
   try {
     device().launch(kernel, {.cubes = cubes, .units = units == 1 && generator.has_unit_level_code() ? 128 : units},
-                    upload_as<f16>(storages[of_f16], tensors[of_f16]), upload_as<f32>(storages[of_f32], tensors[of_f32]),
-                    upload_as<i8>(storages[of_i8], tensors[of_i8]), upload_as<i32>(storages[of_i32], tensors[of_i32]), words, halves, 3);
+                    upload_as<f16>(storages[of_f16], tensors[of_f16]),
+                    upload_as<f32>(storages[of_f32], tensors[of_f32]), upload_as<i8>(storages[of_i8], tensors[of_i8]),
+                    upload_as<i32>(storages[of_i32], tensors[of_i32]), words, halves, 3);
     device().sync();
   } catch (const Error& error) {
     if (std::string(error.what()).find("bytes of shared memory") != std::string::npos) return false;

@@ -103,6 +103,8 @@ struct Signature {
   const detail::CudaSource* source = nullptr;
   std::vector<TileSource> tile_sources = {};
   u32 max_registers = ~u32{0};  ///< of a unit, if the author has limited them
+  /// Its mbarriers come from the lowering of tiles, and every wait for one ends even after a check has failed.
+  bool has_safe_waits = false;
   /// Replaces the ops on whole tiles, if the trace has any. It is a pointer so that only their users compile it.
   Function (*lower_tiles)(const Function&) = nullptr;
 

@@ -16,7 +16,8 @@ inline std::string status_literal(GangStatus status) { return text({static_cast<
 
 struct Context {
   Context(const ir::Function& lowered, const CpuFeatures& features)
-      : function(lowered), prelude(features, lowered.signature.target.simd_bytes(), gang.lanes) {}
+      : function(lowered),
+        prelude(features, lowered.signature.target.simd_bytes(), gang.lanes, lowered.signature.options.fast_math) {}
 
   const ir::Function& function;
   const Gang gang{function};

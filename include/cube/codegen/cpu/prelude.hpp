@@ -45,11 +45,12 @@ inline constexpr const char* common_macros = R"(#define AS(x, T) __builtin_bit_c
 
 class Prelude {
  public:
-  Prelude(const CpuFeatures& features, u32 simd_bytes, u32 lanes)
+  Prelude(const CpuFeatures& features, u32 simd_bytes, u32 lanes, bool has_fast_math)
       : features(features),
         lanes(lanes),
         has_avx2(features.is_x86 && simd_bytes >= 32),
         has_avx512(features.is_x86 && simd_bytes == 64),
+        has_fast_math(has_fast_math),
         simd_bytes_(simd_bytes) {
     for (int type = 1; type < static_cast<int>(std::size(detail::scalar_facts)); ++type) {
       const auto [name, bytes] = detail::scalar_facts[type];
@@ -61,7 +62,7 @@ class Prelude {
 
   const CpuFeatures features;
   const u32 lanes;
-  const bool has_avx2, has_avx512;
+  const bool has_avx2, has_avx512, has_fast_math;
   std::vector<std::string> imports;  ///< the host functions whose addresses the loader must pass to `take_imports`
 
   /// Whether a vector of this type is exactly one x86 register, and so can be an operand of inline assembly.

@@ -3,6 +3,7 @@
 
 #include <cube/codegen/expressions.hpp>
 #include <cube/ir/intrinsics/matrix.hpp>
+#include <cube/ir/reflection.hpp>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,8 @@ class EarlyExits {
       has_groups |= participants_of(node.op) == Participants::group;
       has_waits |= node.op == Op::barrier_wait && function.info_layout.has_report_header;
     }
+    // A unit that leaves a loop after a failure could still leave others waiting.
+    if (function.signature.has_safe_waits && !contains(function, Op::exit_if_failed)) has_waits = false;
     exits_at_barriers_ = has_waits && !has_groups;
     skips_barriers_ = has_waits && has_groups;
     if (find_exits(ir::Function::body)) place_guards(ir::Function::body, {});

@@ -19,6 +19,7 @@ class Lowering : public Rewriter {
   }
 
   using Rewriter::builder;
+  using Rewriter::map;
   using Rewriter::mapped;
   using Rewriter::source;
 
@@ -45,11 +46,11 @@ class Lowering : public Rewriter {
     return operands;
   }
 
-  /// Computes some scalars of a loop's body, in program order, for another value of its counter.
-  void copy_for_iteration(const Node& loop, Value counter, Span<NodeId> nodes) {
+  /// Copies a node that has no tiles, with whatever its operands are mapped to now.
+  void copy_plain(const Node& node) {
+    const AtLine line(builder, node);
     const bool was_copying = std::exchange(is_copying_, true);
-    map(counter_of(source, loop), counter);
-    rewrite_nodes(nodes);
+    rewrite_structure(node);
     is_copying_ = was_copying;
   }
 
@@ -63,9 +64,7 @@ class Lowering : public Rewriter {
   virtual void lower_statement(const Node& node) {
     if (is_tile_op(node.op)) return lower(node);
     if (graph.has_tiles(node)) return rewrite_structure(node);
-    const bool was_copying = std::exchange(is_copying_, true);
-    rewrite_structure(node);
-    is_copying_ = was_copying;
+    copy_plain(node);
   }
   /// Lowers a region of a branch or a loop that has tile code, once its arguments have been read.
   virtual void lower_region(RegionId region) { rewrite_region(region); }

@@ -211,6 +211,14 @@ class OpPattern {
     return text({"return TO(TO(a, ", wide, ") * TO(b, ", wide, ") >> @B, @T);"});
   }
 
+  /// The library's exp2 is a call, and a slow one for minus infinity, which a softmax often takes. This one is inlined,
+  /// and flushes subnormal results as a GPU's does. Adding 1.5 * 2^23 leaves the nearest integer in the low bits, a
+  /// polynomial covers the rest, and the integer is added to its exponent.
+  static constexpr const char* fast_exp2 =
+      "const @T x = a < 128 ? a : 128, shifted = x + 0x1.8p23f, f = x - (shifted - 0x1.8p23f), "
+      "p = (((((1.5353362e-4f * f + 1.3398874e-3f) * f + 9.6184374e-3f) * f + 5.5503325e-2f) * f + 2.4022648e-1f) * f "
+      "+ 6.9314720e-1f) * f + 1; return a >= -126 ? AS(AS(p, @U) + (AS(shifted, @U) << 23), @T) : a < 0 ? 0 : a;";
+
   std::string float_body() {
     const bool is_f32 = from_ == Scalar::f32, has_instruction = prelude_.has_avx2 && prelude_.fits_register(from_);
     const u32 bits = bits_of(from_) * prelude_.lanes;
@@ -243,6 +251,9 @@ class OpPattern {
                                    : "(a, b, c);"});
       default: break;
     }
+    if (is_f32 && prelude_.has_fast_math && op_ == Op::exp2) return fast_exp2;
+    if (is_f32 && prelude_.has_fast_math && op_ == Op::exp)
+      return text({"const @T power = a * 1.44269504f; return ", vector_op(Op::exp2, from_, from_, "power"), ";"});
     // A name in the vector function ABI encodes the instruction set and the number of lanes.
     const char* const isa = !prelude_.features.is_x86 ? "n" : bits == 512 ? "e" : bits == 256 ? "d" : "b";
     const std::string symbol = text({"_ZGV", isa, "N", prelude_.lanes, arity() == 2 ? "vv_" : "v_", name});

@@ -113,7 +113,7 @@ class Channel {
     const Bits box = along(~tile.inner, rows - 1) | along(tile.inner, swizzle / bytes_of(tile.type) - 1);
     const u32 source =
         tensor_map({window.layout.parameter, rows, swizzle, load.location, false, window.layout.tensor.layout.order});
-    SharedAddresses addresses(ctx_, tile, {});
+    SharedAddresses addresses(ctx_, tile, {}, ctx_.code.word(0));
     for (const Bits at : positions_of(tile.shape & ~box)) {
       std::vector<Value> operands{addresses.pointer(at, window.layout.chunk), window.buffer(), barrier};
       detail::append_range(operands, window.map_coordinates(at));
@@ -155,15 +155,11 @@ inline std::vector<Channel> make_channels(Context& ctx) {
   return channels;
 }
 
-/// The units that are added for the producer. Beside several groups it is a whole one, so that it can give them its
-/// registers.
-inline u32 producer_units(Units consumers) { return consumers.count() > group_units ? group_units : mma_lanes; }
-
 /// Every unit must run this, on its own side of the branch between the producer and the consumers.
 inline void move_registers(const Context& ctx, bool is_consumer) {
   constexpr u32 producer_registers = 40, granule = 8;
-  const u32 consumers = ctx.units.count(), all = consumers + producer_units(ctx.units);
-  if (producer_units(ctx.units) != group_units) return;
+  const u32 consumers = ctx.units.count(), all = consumers + ctx.plan.producer_units();
+  if (ctx.plan.producer_units() != group_units) return;
   const u64 pool = multiprocessor_registers / all / granule * granule * all;
   const u64 count =
       is_consumer ? (pool - producer_registers * group_units) / consumers / granule * granule : producer_registers;

@@ -28,6 +28,7 @@ class GpuLowering final : public Lowering {
     };
     if (!plan_.has_producer) return consume();
     channels_ = make_channels(ctx_);
+    result.signature.has_safe_waits = true;
     const auto produce = [&] {
       move_registers(ctx_, false);
       is_in_producer_ = true;
@@ -282,12 +283,17 @@ inline Function lower(const TileGraph& graph) {
   const Units units(chooses_units ? choose_units(graph) : launched_units(graph), signature.target.plane_dim());
   for (u32 max_stages = 4;; --max_stages) {
     const Plan plan(graph, units, max_stages, is_free);
-    const Dim3 all_units =
-        is_free ? Dim3(units.count() + (plan.has_producer ? producer_units(units) : 0)) : signature.geometry.units;
+    const Dim3 all_units = is_free ? Dim3(units.count() + plan.producer_units()) : signature.geometry.units;
     GpuLowering lowering(graph, plan, all_units);
     Function function = remove_dead_code(lowering.run());
     lay_out_shared_memory(function);
     const u64 bytes = shared_bytes(function), limit = signature.target.max_shared_bytes();
+    if (plan.can_pair_cubes()) {
+      constexpr u64 paired_registers = 96, reserved_bytes = 1024;  // The driver takes those bytes for each cube.
+      const bool fits_twice = 2 * bytes + reserved_bytes <= limit;
+      if (fits_twice) function.signature.max_registers = std::min<u32>(signature.max_registers, paired_registers);
+      if (!fits_twice && max_stages > 3) continue;
+    }
     if (bytes <= limit || lowering.peak_location().line == 0) return function;
     if (max_stages > 1) continue;
     detail::fail<TraceError>({detail::message_prefix(signature.name, lowering.peak_location()),

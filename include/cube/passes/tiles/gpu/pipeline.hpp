@@ -40,8 +40,18 @@ class Lookahead {
     Value fill;
   };
 
-  std::vector<Source> sources(Int counter) const {
-    ctx_.lowering.copy_for_iteration(loop_, counter, slice_);
+  /// If `is_later`, an earlier iteration has made the checks that do not depend on the counter.
+  std::vector<Source> sources(Int counter, bool is_later) const {
+    Lowering& lowering = ctx_.lowering;
+    lowering.map(counter_of(function_, loop_), counter);
+    for (const NodeId id : slice_) {
+      const Node& node = function_.node(id);
+      if (is_later && is_invariant_check(node)) {
+        lowering.map(node.result(), lowering.mapped(node.operands[0]));
+      } else {
+        lowering.copy_plain(node);
+      }
+    }
     std::vector<Source> list;
     for (const Node* const load : loads)
       list.push_back({window_of(ctx_, *load), ctx_.lowering.mapped(load->operands[window_operand::fill])});
@@ -50,11 +60,11 @@ class Lookahead {
 
   /// The sources of the iteration so many after the current one. Where there is none, they are empty.
   std::vector<Source> sources_ahead(u32 iterations) const {
-    const Int counter = ctx_.code.integer(ctx_.lowering.mapped(counter_of(ctx_.graph.function, loop_)));
+    const Int counter = ctx_.code.integer(ctx_.lowering.mapped(counter_of(function_, loop_)));
     const Iteration ahead = later({counter, ctx_.code.truth(true)}, iterations);
-    std::vector<Source> list = sources(ahead.counter);
+    std::vector<Source> list = sources(ahead.counter, true);
     for (Source& source : list) source.window.restrict_to(ahead.exists);
-    ctx_.lowering.copy_for_iteration(loop_, counter, {});
+    ctx_.lowering.map(counter_of(function_, loop_), counter);
     return list;
   }
 
@@ -63,7 +73,18 @@ class Lookahead {
  private:
   Int bound(u32 operand) const { return ctx_.code.integer(ctx_.lowering.mapped(loop_.operands[operand])); }
 
+  /// The guard of a pointer also keeps its access from happening, so that must stay.
+  bool is_invariant_check(const Node& node) const {
+    const auto is_invariant = [&](Value value) {
+      const Node& made = function_.definition(value);
+      return &made != &loop_ && !is_inside(function_, made, loop_);
+    };
+    return node.op == Op::guard && function_.type(node.result()).is_value() && is_invariant(node.operands[1]) &&
+           is_invariant(node.operands[2]);
+  }
+
   Context& ctx_;
+  const Function& function_ = ctx_.graph.function;
   const Node& loop_;
   std::vector<NodeId> slice_;
 };
@@ -123,7 +144,8 @@ class Pipeline {
     }
     Lookahead::Iteration iteration = copies_.first();
     for (u32 stage = 0; stage + 1 < stages_; ++stage, iteration = copies_.later(iteration, 1)) {
-      ctx_.code.if_(iteration.exists, [&] { copy(copies_.sources(iteration.counter), ctx_.code.word(stage)); });
+      ctx_.code.if_(iteration.exists,
+                    [&] { copy(copies_.sources(iteration.counter, stage > 0), ctx_.code.word(stage)); });
       ctx_.sync.commit_copies(true);
     }
     stage_ = ctx_.code.variable(ctx_.code.word(stages_ - 1));
@@ -150,7 +172,7 @@ class Pipeline {
                           each_bit(vector_bits(window, layout)));
     }
     const Lookahead::Iteration first = prefetches_.first();
-    ctx_.code.if_(first.exists, [&] { prefetch(prefetches_.sources(first.counter)); });
+    ctx_.code.if_(first.exists, [&] { prefetch(prefetches_.sources(first.counter, false)); });
   }
 
   void prefetch(const Sources& sources) const {

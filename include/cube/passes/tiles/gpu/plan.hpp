@@ -98,6 +98,24 @@ class Plan {
         graph_.function.terminator(owner.regions[0]).operands[owner.results.index_of(variable)]);
   }
 
+  /// Whether two groups need so few registers that two such cubes fit on a multiprocessor. One then multiplies while
+  /// the other fills its stages or stores its results.
+  bool can_pair_cubes() const {
+    u64 accumulators = 0;
+    for (const auto& [id, plan] : dots_) {
+      const Node& node = graph_.function.node(id);
+      if (!keeps_multiplying(node.parent)) return false;
+      accumulators += count_of(shape_of(node) & ~plan.layout.spread());
+    }
+    return units.count() == 2 * group_units && accumulators != 0 && accumulators <= 64;
+  }
+
+  /// The units that are added for the producer: a plane, or a whole group if the others need its registers.
+  u32 producer_units() const {
+    if (!has_producer) return 0;
+    return units.count() > group_units && !can_pair_cubes() ? group_units : mma_lanes;
+  }
+
   const Units units;
   bool has_producer = false;
   bool has_groups = false;  ///< Some dot is a wgmma.
