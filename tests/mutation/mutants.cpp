@@ -214,6 +214,7 @@ class MutatingBackend final : public check::CheckBackend {
       if (node.op == Op::sync_cube || node.op == Op::sync_plane || node.op == Op::fence)
         mutated->barriers.push_back(node.id);
     }
+    if (traced.cluster_dim() > 1) mutated->barriers.clear();  // The schedules run one cube at a time.
     mutated->loaded = CheckBackend::load(traced);
     return mutated;
   }

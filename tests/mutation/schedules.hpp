@@ -87,7 +87,7 @@ class Schedule {
   };
 
   bool run_cube(u64 position) {
-    launch_.begin_cube(position);
+    launch_.begin_cluster(position);
     for (Fiber& fiber : fibers_) fiber.start();
     while (true) {
       const u64 steps = launch_.steps;

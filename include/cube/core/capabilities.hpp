@@ -53,9 +53,10 @@ inline constexpr u32 min_plane_dim = 4, max_plane_dim = 64;
 /// A feature is absent unless the back end says that it is there.
 struct Capabilities {
   u32 plane_dim = 0;
-  u32 max_cube_dim = 0;  ///< the units of one cube, over all three axes
-  Dim3 max_units;        ///< of one cube, along each axis
-  Dim3 max_cubes;        ///< of one launch, along each axis
+  u32 max_cube_dim = 0;     ///< the units of one cube, over all three axes
+  Dim3 max_units;           ///< of one cube, along each axis
+  Dim3 max_cubes;           ///< of one launch, along each axis
+  u32 max_cluster_dim = 1;  ///< the cubes of one cluster
   u32 max_shared_bytes = 0;
   u32 max_local_bytes = 0;
   u32 max_parameter_bytes = 0;  ///< Launch information beyond this is passed through memory.

@@ -7,6 +7,9 @@
 namespace cube::detail {
 
 inline constexpr int oldest_architecture = 75;
+/// The largest cluster that every GPU with clusters can launch.
+inline constexpr u32 portable_cluster_dim = 8;
+
 /// The bytes of kernel parameters that every supported driver and GPU accepts.
 inline constexpr u32 cuda_parameter_bytes = 4096;
 
@@ -26,6 +29,7 @@ inline Capabilities cuda_capabilities(int architecture) {
                    .max_cube_dim = 1024,
                    .max_units = {1024, 1024, 64},
                    .max_cubes = {0x7fffffff, 65535, 65535},
+                   .max_cluster_dim = architecture >= 90 ? portable_cluster_dim : 1,
                    .max_shared_bytes = cuda_shared_bytes(architecture),
                    .max_local_bytes = 512 * 1024,
                    .max_parameter_bytes = cuda_parameter_bytes,

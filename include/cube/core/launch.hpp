@@ -63,6 +63,7 @@ struct Launch {
   Dim3 cubes = {};
   Dim3 units = {};                     ///< in each cube
   proxy::LaunchSize vector_width = 0;  ///< of `Vector<T>`; 0 lets the launch pick the widest that fits
+  proxy::LaunchSize cluster = 1;       ///< So many consecutive cubes along x run together, and can share memory.
   detail::Coverage detail_coverage = detail::Coverage::units;
 };
 

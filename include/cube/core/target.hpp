@@ -34,6 +34,8 @@ class Target {
   Dim3 max_units() const { return capabilities_.max_units; }
   /// The limit on the cubes of one launch, along each axis.
   Dim3 max_cubes() const { return capabilities_.max_cubes; }
+  /// The limit on the cubes of one cluster. It is 1 on a target without clusters.
+  u32 max_cluster_dim() const { return capabilities_.max_cluster_dim; }
   /// The limits on the `SharedMemory` of one cube, and on the `LocalArray`s of one unit.
   u32 max_shared_bytes() const { return capabilities_.max_shared_bytes; }
   u32 max_local_bytes() const { return capabilities_.max_local_bytes; }

@@ -140,6 +140,9 @@ struct AtomicAttributes {
 struct SyncAttributes {
   static constexpr Family family = Family::sync;
   bool is_cube_wide = false;  ///< The barrier is part of a cube-wide operation.
+  /// It publishes no writes to other cubes. Such a sync_cluster only shows that they have started and have set up their
+  /// barriers, and such a cluster_arrive only that their tile loads may overwrite this cube's tiles.
+  bool is_relaxed = false;
 };
 
 /// Which unit a shuffle reads: the one named, or one relative to the reader, who gets its own value past the ends.
@@ -197,6 +200,10 @@ struct AmxAttributes {
 struct TileCopyAttributes {
   static constexpr Family family = Family::tile_copy;
   u32 source = 0;  ///< one of the signature's tile sources
+  /// The load is of one box for each cube of the cluster, one below the other. Every cube runs it, fetches the box at
+  /// its own position, and writes that to the tiles of all.
+  bool is_multicast = false;
+  u8 padding[3] = {};
 };
 
 /// The asynchronous work that is committed, and waited for, in groups.

@@ -38,13 +38,13 @@ class AttributePrinter {
       case Family::access: return number("cache", static_cast<u64>(all.get<AccessAttributes>().cache));
       case Family::check: return add(all.get<CheckAttributes>());
       case Family::atomic: return add(all.get<AtomicAttributes>());
-      case Family::sync: return flag("cube_wide", all.get<SyncAttributes>().is_cube_wide);
+      case Family::sync: return add(all.get<SyncAttributes>());
       case Family::shuffle: return add(all.get<ShuffleAttributes>());
       case Family::reduce: return add(all.get<ReduceAttributes>().update);
       case Family::matrices: return add(all.get<MatricesAttributes>());
       case Family::group_mma: return add(all.get<GroupMmaAttributes>());
       case Family::amx: return number("b_pitch", all.get<AmxAttributes>().b_pitch);
-      case Family::tile_copy: return number("source", all.get<TileCopyAttributes>().source);
+      case Family::tile_copy: return add(all.get<TileCopyAttributes>());
       case Family::queue: return add(all.get<QueueAttributes>());
       case Family::barrier: return add(all.get<BarrierAttributes>());
       case Family::registers: return add(all.get<RegistersAttributes>());
@@ -102,6 +102,11 @@ class AttributePrinter {
     choice("order", atomic.order, {"relaxed", "acquire", "release", "acq_rel", "seq_cst"});
     choice("scope", atomic.scope, {"cube", "device", "system"});
   }
+  void add(SyncAttributes sync) {
+    flag("cube_wide", sync.is_cube_wide);
+    flag("relaxed", sync.is_relaxed);
+  }
+
   void add(ShuffleAttributes shuffle) {
     choice("kind", shuffle.kind, {"index", "bit_xor", "up", "down"});
     flag("named_source", shuffle.has_named_source);
@@ -122,6 +127,11 @@ class AttributePrinter {
     number("steps", multiply.steps);
     flag("overwrites", multiply.overwrites);
   }
+  void add(TileCopyAttributes copy) {
+    number("source", copy.source);
+    flag("multicast", copy.is_multicast);
+  }
+
   void add(QueueAttributes group) {
     choice("queue", group.queue, {"copies", "stores", "multiplies"});
     number("pending", group.pending);

@@ -109,6 +109,7 @@ class Function {
   Scalar index_type() const { return signature.index_type; }
   const detail::Capabilities& capabilities() const { return detail::capabilities_of(signature.target); }
   u32 plane_dim() const { return signature.target.plane_dim(); }
+  u32 cluster_dim() const { return signature.geometry.cluster_dim; }
   Type mask_type() const { return plane_mask_type(plane_dim()); }
   u64 full_mask() const { return first_units(plane_dim()); }
   /// The node that defines `value`, or that owns the region whose argument it is.

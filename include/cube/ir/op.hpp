@@ -31,6 +31,7 @@ enum class Rule : u8 {
   offset,
   lane_pointer,
   reinterpret,
+  in_cube,
   guard,
   nonzero,
   load,
@@ -259,6 +260,8 @@ inline constexpr u32 async = 256 | tensor | ordering;
   X(lane_pointer,   "pv",     lane_pointer, any,     none,           pure)                                 \
   /* The same address with another element type. */                                                        \
   X(reinterpret,    "p",      reinterpret,  any,     reinterpret,    pure)                                 \
+  /* (pointer, a cube's position in the cluster) is the same place in that cube's shared memory. */        \
+  X(in_cube,        "pv",     in_cube,      any,     none,           pure)                                 \
   /* (x, index, size) is x, but only valid if 0 <= index < size. */                                        \
   X(guard,          "avv",    guard,        any,     check,          pure | partial)                       \
   /* (x, d) is x in the lanes where d is not zero, and else an invalid zero. */                            \
@@ -277,6 +280,7 @@ inline constexpr u32 async = 256 | tensor | ordering;
   X(sync_cube,      "",       jump,         any,     sync,           convergent | ordering)                \
   /* The same, and whether a bool is true for any of the units that wait there. */                         \
   X(sync_cube_any,  "v",      vote,         any,     none,           convergent | ordering)                \
+  X(sync_cluster,   "",       jump,         any,     sync,           convergent | ordering)                \
   /* One bit for each active unit of the plane. It is the first operand of the four ops below. */          \
   X(plane_mask,     "",       value,        any,     none,           convergent)                           \
   X(sync_plane,     "v",      jump,         integer, none,           convergent | ordering)                \
@@ -304,6 +308,8 @@ inline constexpr u32 async = 256 | tensor | ordering;
   X(proxy_fence,    "",       jump,         any,     none,           tensor | ordering)                    \
   X(barrier_init,   "w",      jump,         any,     barrier,        async)                                \
   X(barrier_arrive, "m",      jump,         any,     none,           async)                                \
+  /* (barrier, a cube's position in the cluster) arrives at that cube's barrier. */                        \
+  X(cluster_arrive, "mv",     jump,         any,     sync,           async)                                \
   /* (barrier, the parity of the phase). */                                                                \
   X(barrier_wait,   "mv",     jump,         any,     none,           async)                                \
   /* (the barrier's number). */                                                                            \
@@ -400,7 +406,10 @@ constexpr bool moves_lanes(Op op) {
   return op == Op::splat || op == Op::compose || op == Op::extract || op == Op::insert;
 }
 constexpr bool is_dot4(Op op) { return op == Op::dot4_uu || op == Op::dot4_us || op == Op::dot4_ss; }
-constexpr bool is_cube_barrier(Op op) { return op == Op::sync_cube || op == Op::sync_cube_any; }
+/// Whether all the live units of a cube meet at the op.
+constexpr bool is_cube_barrier(Op op) {
+  return op == Op::sync_cube || op == Op::sync_cube_any || op == Op::sync_cluster;
+}
 constexpr bool is_tile_op(Op op) { return info(op).family == Family::tile; }
 constexpr bool is_loop(Op op) { return op == Op::for_ || op == Op::loop; }
 constexpr bool is_loop_jump(Op op) { return op == Op::break_ || op == Op::continue_; }

@@ -43,6 +43,15 @@ inline bool writes_through(const Function& function, const Node& node, std::size
   return kind == 'w' || kind == 'm';
 }
 
+inline bool is_multicast(const Node& node) {
+  return node.op == Op::tensor_load && node.get<TileCopyAttributes>().is_multicast;
+}
+
+/// Whether the node reaches, or gives a pointer to, its first operand's counterpart in another cube of the cluster.
+inline bool reaches_other_cubes(const Node& node) {
+  return node.op == Op::in_cube || node.op == Op::cluster_arrive || is_multicast(node);
+}
+
 /// The slot that a load or a store accesses. For any other node or pointer, it is no value.
 inline Value accessed_slot(const Function& function, const Node& node) {
   const bool is_access = node.op == Op::load || node.op == Op::store;

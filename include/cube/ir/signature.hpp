@@ -72,6 +72,7 @@ struct Geometry {
   bool is_narrow = false;
   bool one_cube_in_y = false;
   bool one_cube_in_z = false;
+  u32 cluster_dim = 1;  ///< the cubes of a cluster, which are consecutive along x
 
   /// An upper bound on those numbers.
   u64 largest_size() const { return highest(is_narrow ? Scalar::i32 : Scalar::i64); }

@@ -15,11 +15,12 @@ using detail::InternalError;
 using detail::Scalar;
 using detail::Span;
 
-/// Where a pointer points. A `slot` is one variable, which need never be in memory.
-enum class Space : u8 { none, global, shared, local, slot };
+/// Where a pointer points. A `slot` is one variable, which need never be in memory. `cluster` is the shared
+/// memory of any cube of the cluster.
+enum class Space : u8 { none, global, shared, cluster, local, slot };
 
 constexpr const char* name_of(Space space) {
-  constexpr const char* names[] = {"none", "global", "shared", "local", "slot"};
+  constexpr const char* names[] = {"none", "global", "shared", "cluster", "local", "slot"};
   return names[static_cast<int>(space)];
 }
 

@@ -99,6 +99,10 @@ inline Typing apply_rule(const Function& function, Op op, Span<Value> operands, 
       const Type element = attributes.get<ReinterpretAttributes>().element;
       return {a.space != Space::slot, {a.kind, element.scalar, element.width, a.space}};
     }
+    case Rule::in_cube:
+      return {a.kind == Kind::pointer && (a.space == Space::shared || a.space == Space::cluster) &&
+                  b == Type::of(Scalar::u32),
+              a.pointer_in(Space::cluster)};
     case Rule::guard: return {a.kind != Kind::slice && b.is_index() && c == usize, a};
     case Rule::nonzero: return {a == b, a};
     case Rule::load: return {true, a.element()};

@@ -23,7 +23,7 @@ inline ir::Value atomic(Op op, const LValue& lvalue, Span<ir::Value> values, Ord
   std::vector<ir::Value> operands = {resolve(lvalue.pointer)};
   detail::append_range(operands, values);
   const ir::Space space = trace.type(operands[0]).space;
-  if (space != ir::Space::global && space != ir::Space::shared) {
+  if (space != ir::Space::global && space != ir::Space::shared && space != ir::Space::cluster) {
     trace.fail(
         {"an atomic needs global or shared memory, and only this unit can reach a LocalArray or a variable. "
          "Use plain assignment"});
@@ -35,7 +35,8 @@ inline ir::Value atomic(Op op, const LValue& lvalue, Span<ir::Value> values, Ord
         {"a load cannot release, and a store cannot acquire. Use Order::acquire for the one and Order::release for the "
          "other"});
   }
-  const Scope scope = space == ir::Space::shared && ordering.order == Order::relaxed ? Scope::cube : ordering.scope;
+  const bool is_private_to_cube = space == ir::Space::shared && trace.function().cluster_dim() == 1;
+  const Scope scope = is_private_to_cube && ordering.order == Order::relaxed ? Scope::cube : ordering.scope;
   const ir::Node& node =
       trace.add(op, operands, ir::AtomicAttributes{.update = update, .order = ordering.order, .scope = scope});
   trace.note_write();

@@ -1,4 +1,5 @@
-// Writes atomics and fences, in PTX, since CUDA's own functions take a memory order only with a header.
+// Writes atomics, fences and cluster barriers in PTX, since CUDA's own functions take a memory order only with a
+// header.
 #pragma once
 
 #include <cube/codegen/cuda/ptx_statement.hpp>
@@ -30,6 +31,14 @@ inline void write_fence(Context& ctx, const ir::Node& node) {
   ctx.out.statement({"asm volatile(\"fence", is_seq_cst ? ".sc" : ".acq_rel", ptx_scope(node), ";\" ::: \"memory\");"});
 }
 
+/// Without `.aligned`, since the units of a plane may have exited or may come at different times.
+inline void write_sync_cluster(Context& ctx, const ir::Node& node) {
+  PtxStatement(ctx).write({node.get<ir::SyncAttributes>().is_relaxed
+                               ? "fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;"
+                               : "barrier.cluster.arrive;",
+                           " barrier.cluster.wait;"});
+}
+
 inline void write_atomic(Context& ctx, const ir::Node& node) {
   constexpr const char* orders[] = {".relaxed", ".acquire", ".release", ".acq_rel"};
   const auto atomic = node.get<ir::AtomicAttributes>();
@@ -42,7 +51,8 @@ inline void write_atomic(Context& ctx, const ir::Node& node) {
 
   const ir::Type pointer = ctx.type(node.operands[0]);
   const char* const instruction = node.op == Op::atomic_load ? "ld" : is_store ? "st" : "atom";
-  std::string code = text({instruction, orders[static_cast<int>(order)], ptx_scope(node), ".", name_of(pointer.space)});
+  std::string code = text({instruction, orders[static_cast<int>(order)], ptx_scope(node)});
+  if (pointer.space != ir::Space::cluster) append(code, {".", name_of(pointer.space)});
   if (node.op == Op::atomic_compare) code += ".cas";
   if (node.op == Op::atomic_update) append(code, {".", ptx_name(atomic.update)});
 

@@ -1,6 +1,7 @@
 // The state that all parts of the CUDA code generator share while they write one kernel.
 #pragma once
 
+#include <cube/codegen/cuda/cluster_exit.hpp>
 #include <cube/codegen/cuda/early_exits.hpp>
 #include <cube/codegen/cuda/values.hpp>
 
@@ -11,6 +12,7 @@ struct Context {
 
   const ir::Function& function;
   const EarlyExits exits{function};
+  const ClusterExit cluster_exit{function};
 
   Prelude prelude;
   SourceWriter out;

@@ -64,6 +64,10 @@ class EarlyExits {
   /// The statement that now and then polls for a failure of the launch, and exits if there is one.
   std::string exit_if_failed() const { return exit_if("bounds.poll_failure()"); }
 
+  std::string exit_if(const char* condition) const {
+    return text({"if (", condition, counts_groups_ ? ") return group.leave();" : ") return;"});
+  }
+
   /// The guard that must precede a node, or an empty string.
   std::string guard_before(const ir::Node& node) const {
     if (guards_[node.id] == Participants::unit) return {};
@@ -78,10 +82,6 @@ class EarlyExits {
   struct Losses {
     bool plane = false, group = false;
   };
-
-  std::string exit_if(const char* condition) const {
-    return text({"if (", condition, counts_groups_ ? ") return group.leave();" : ") return;"});
-  }
 
   static Participants participants_of(Op op) {
     if (op == Op::group_mma || op == Op::group_mma_rs || op == Op::set_registers) return Participants::group;

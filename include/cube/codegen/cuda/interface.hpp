@@ -66,6 +66,21 @@ inline std::string launch_bounds(const ir::Function& function, Prelude& prelude)
   return units <= 256 ? "" : text({" __launch_bounds__(", units, ")"});
 }
 
+/// With the size in its code, a kernel needs no attribute at its launch or in a graph.
+inline std::string cluster_attribute(const ir::Function& function) {
+  return function.cluster_dim() == 1 ? "" : text({" __cluster_dims__(", function.cluster_dim(), ", 1, 1)"});
+}
+
+/// The statements that fetch the tensor maps while the kernel sets itself up, so that its first copies need not.
+inline std::string prefetch_tensor_maps(const ir::Signature& signature) {
+  std::string out;
+  for (u32 i = 0; i < signature.tile_sources.size(); ++i) {
+    if (!signature.tile_sources[i].has_map()) continue;
+    append(out, {"  if (threadIdx.x == 0) asm volatile(\"prefetch.tensormap [%0];\" :: \"l\"(&map", i, "));\n"});
+  }
+  return out;
+}
+
 inline std::string kernel_declaration(const ir::Function& function, Prelude& prelude) {
   const ir::Signature& signature = function.signature;
   const bool may_change = has_outside_accesses(function);
@@ -87,8 +102,8 @@ inline std::string kernel_declaration(const ir::Function& function, Prelude& pre
     prelude.require("struct __align__(128) TensorMap { u64 opaque[16]; };\n");
     append_item(list, {"const __grid_constant__ TensorMap map", i});
   }
-  return text(
-      {"extern \"C\" __global__ void", launch_bounds(function, prelude), "\n", entry_name(signature), "(", list, ")"});
+  return text({"extern \"C\" __global__ void", cluster_attribute(function), launch_bounds(function, prelude), "\n",
+               entry_name(signature), "(", list, ")"});
 }
 
 }  // namespace cube::codegen::cuda

@@ -14,14 +14,16 @@ namespace cube::codegen::cuda {
 /// A kernel that needs more shared memory than this must get it dynamically, at its launch.
 inline constexpr u64 max_static_shared_bytes = u64{48} * 1024;
 
-/// The expression for a buffer or an array is its address, and for any other pointer the lvalue that it points to.
-/// Casts between element types are sound because NVRTC does no type-based alias analysis.
+/// The expression for a buffer, an array or an `in_cube` is its address, and for any other pointer the lvalue that it
+/// points to. Casts between element types are sound because NVRTC does no type-based alias analysis.
 class MemoryWriter {
  public:
   explicit MemoryWriter(Context& ctx) : ctx_(ctx) {}
 
-  /// The address of the shared memory that `EarlyExits` needs, which follows the kernel's arrays.
-  std::string reserved_address() const { return text({"shared_memory + ", shared_bytes_ - reserved_bytes_}); }
+  /// An address in the shared memory that `EarlyExits` and then `ClusterExit` need, which follows the kernel's arrays.
+  std::string reserved_address(u64 offset = 0) const {
+    return text({"shared_memory + ", shared_bytes_ - reserved_bytes_ + offset});
+  }
 
   u32 dynamic_shared_bytes() const {
     return shared_bytes_ > max_static_shared_bytes ? static_cast<u32>(shared_bytes_) : 0;
@@ -70,6 +72,17 @@ class MemoryWriter {
     } else {
       ctx_.values.alias(to, text({ctx_.values.get(from), ".at[", ctx_.values.repeatable(node.operands[1]), "]"}));
     }
+  }
+
+  /// The result is a generic address, through which ordinary C++ reaches the other cube.
+  void write_in_cube(const ir::Node& node) {
+    ctx_.prelude.require(
+        "template <class T> __device__ inline T* in_cube(T* own, u32 cube) {\n"
+        "  T* other; asm(\"mapa.u64 %0, %1, %2;\" : \"=l\"(other) : \"l\"(own), \"r\"(cube)); return other;\n}\n");
+    const std::string name = ctx_.out.fresh_name("remote");
+    ctx_.out.statement({ctx_.values.type_name(node.result()), "* const ", name, " = in_cube(",
+                        address(node.operands[0]), ", ", ctx_.values.get(node.operands[1]), ");"});
+    ctx_.values.alias(node.result(), name);
   }
 
   void write_store(const ir::Node& node) {
@@ -137,7 +150,7 @@ class MemoryWriter {
     const ir::Node& source = ctx_.function.definition(pointer);
     std::string name = ctx_.values.get(pointer);
     if (source.op == Op::reinterpret) return name.substr(0, name.rfind('['));
-    return source.operands.empty() ? name : text({"(&", name, ")"});
+    return source.operands.empty() || source.op == Op::in_cube ? name : text({"(&", name, ")"});
   }
 
   /// Defines a constant array. It is in global memory, since constant memory serializes a plane's reads of different
@@ -164,7 +177,7 @@ class MemoryWriter {
 
   Context& ctx_;
   const std::vector<ir::NodeId> roots_ = find_roots(ctx_.function);
-  const u64 reserved_bytes_ = ctx_.exits.shared_bytes();
+  const u64 reserved_bytes_ = ctx_.exits.shared_bytes() + ctx_.cluster_exit.shared_bytes();
   const u64 shared_bytes_ = shared_bytes(ctx_.function) + reserved_bytes_, alignment_ = shared_alignment(ctx_.function);
   const bool is_pooled_ = reserved_bytes_ != 0 || dynamic_shared_bytes() != 0 ||
                           alignment_ > detail::max_access_bytes ||

@@ -6,8 +6,9 @@
 
 namespace cube::codegen::cuda {
 
-/// The asm operand for the address of an lvalue in its own state space.
+/// The asm operand for the address of an lvalue in its own state space. That in another cube is generic.
 inline std::string address_operand(ir::Type pointer, const std::string& lvalue) {
+  if (pointer.space == ir::Space::cluster) return text({"\"l\"(&", lvalue, ")"});
   return text({pointer.space == ir::Space::shared ? "\"r\"(u32" : "\"l\"(u64", "(__cvta_generic_to_",
                name_of(pointer.space), "(&", lvalue, ")))"});
 }

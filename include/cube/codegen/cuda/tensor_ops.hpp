@@ -45,6 +45,7 @@ class TensorOpWriter {
       case Op::barrier_arrive:
         guard_barrier_update();
         return ptx.write({"{ .reg .b64 state; mbarrier.arrive.shared.b64 state, ", ptx.address(x[0]), "; }"});
+      case Op::cluster_arrive: return write_cluster_arrive(node);
       case Op::barrier_wait: return write_barrier_wait(node);
       case Op::named_barrier: {
         const auto barrier = node.get<ir::BarrierAttributes>();
@@ -103,6 +104,7 @@ class TensorOpWriter {
     const ir::TileSource& shape = ctx_.function.signature.tile_sources[source];
     const auto first = static_cast<u32>(info(node.op).fixed_operands());
     const auto rank = static_cast<u32>(node.operands.size() - first);
+    if (is_multicast(node)) return write_multicast(node, source);
     PtxStatement ptx(ctx_);
     const std::string tile = ptx.address(node.operands[0]), map = ptx.input(Scalar::u64, text({"&map", source}));
     const std::string coordinates = comma_list(rank, [&](u32 k) {
@@ -123,6 +125,53 @@ class TensorOpWriter {
     ptx.write_quoted(text({detail::quote(head), " TILE_SPACE ", detail::quote(tail)}));
   }
 
+  /// The cube fetches its own box, and its barrier expects the boxes of all. The others' bytes may come first, which
+  /// takes the count below zero but cannot end the phase, since that still lacks this unit's arrival.
+  void write_multicast(const ir::Node& node, u32 source) {
+    const ir::TileSource& shape = ctx_.function.signature.tile_sources[source];
+    const auto first = static_cast<u32>(info(node.op).fixed_operands());
+    const auto rank = static_cast<u32>(node.operands.size() - first);
+    const u32 cubes = ctx_.function.cluster_dim(), bytes = shape.rows * shape.swizzle;
+    const auto share = [&](u32 size) { return text({" + blockIdx.x % ", cubes, " * ", size}); };
+    PtxStatement ptx(ctx_);
+    const std::string tile = ptx.input(
+        Scalar::u32, text({"u32(__cvta_generic_to_shared(&", ctx_.values.get(node.operands[0]), "))", share(bytes)}));
+    const std::string map = ptx.input(Scalar::u64, text({"&map", source}));
+    const std::string coordinates = comma_list(rank, [&](u32 k) {
+      const u32 axis = shape.order.axis(k, rank);
+      const std::string corner = ctx_.values.get(node.operands[first + axis]);
+      return ptx.input(Scalar::i32, axis == shape.order.row_axis(rank)
+                                        ? text({"i32(u32(", corner, ")", share(shape.rows), ")"})
+                                        : corner);
+    });
+    const std::string barrier = ptx.address(node.operands[2]);
+    guard_barrier_update();
+    ptx.write({"mbarrier.expect_tx.relaxed.cta.shared::cta.b64 ", barrier, ", ", cubes * bytes,
+               "; cp.async.bulk.tensor.", rank,
+               "d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [", tile, "], [", map, ", {",
+               coordinates, "}], ", barrier, ", ", ptx.input(Scalar::u16, text({"u16(", (1 << cubes) - 1, ")"})), ";"});
+  }
+
+  /// A release to the cluster is a fence over the whole GPU. The default, a release to the cube, needs no instruction.
+  void write_cluster_arrive(const ir::Node& node) {
+    PtxStatement ptx(ctx_);
+    const std::string own =
+        ptx.input(Scalar::u32, text({"u32(__cvta_generic_to_shared(&", ctx_.values.get(node.operands[0]), "))"}));
+    const std::string cube = ptx.input(Scalar::u32, ctx_.values.get(node.operands[1]));
+    guard_barrier_update();
+    ptx.write({"{ .reg .b32 other; mapa.shared::cluster.u32 other, ", own, ", ", cube, "; mbarrier.arrive",
+               node.get<ir::SyncAttributes>().is_relaxed ? "" : ".release.cluster",
+               ".shared::cluster.b64 _, [other]; }"});
+  }
+
+  /// Whether other cubes publish writes through the barriers that this wait may be for.
+  bool must_acquire_from_cluster(const ir::Node& wait) const {
+    return std::ranges::any_of(ctx_.function.nodes(), [&](const ir::Node& node) {
+      return node.op == Op::cluster_arrive && !node.get<ir::SyncAttributes>().is_relaxed &&
+             roots_[node.operands[0].id] == roots_[wait.operands[0].id];
+    });
+  }
+
   /// Makes the next statement conditional. A unit that has stopped waiting would overflow a barrier's counts.
   void guard_barrier_update() {
     if (ctx_.exits.skips_barriers()) ctx_.out.statement({"if (!bounds.skips_barriers)"});
@@ -131,11 +180,10 @@ class TensorOpWriter {
   /// Whether a tile copy may follow an ordinary write to global memory, which a proxy fence must then cover too.
   bool writes_mapped_buffer() const {
     const ir::Function& function = ctx_.function;
-    const std::vector<ir::NodeId> roots = find_roots(function);
     for (const ir::Node& node : function.nodes()) {
       for (std::size_t i = 0; i < node.operands.size() && node.op != Op::tensor_store; ++i) {
         if (!writes_through(function, node, i)) continue;
-        const ir::Node& root = function.node(roots[node.operands[i].id]);
+        const ir::Node& root = function.node(roots_[node.operands[i].id]);
         if (root.op == Op::buffer && may_have_tensor_map(root.get<ir::ArgumentAttributes>().parameter)) return true;
       }
     }
@@ -153,14 +201,23 @@ class TensorOpWriter {
 
   /// In a kernel with checks, the wait ends once the launch has failed, since a unit that it waits for may have exited.
   void write_barrier_wait(const ir::Node& node) {
+    const bool is_for_cluster = ctx_.function.cluster_dim() > 1 && must_acquire_from_cluster(node);
+    const char* const test = is_for_cluster ? "has_passed_in_cluster" : "has_passed";
     ctx_.prelude.require(
-        text({"__device__ inline bool has_passed(u64* barrier, u32 parity) {\n  u32 passed;\n",
-              "  asm volatile(\"{ .reg .pred p; mbarrier.", ctx_.architecture() >= 90 ? "try" : "test",
-              "_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }\"\n    : \"=r\"(passed) : "
+        text({"__device__ inline bool ", test, "(u64* barrier, u32 parity) {\n  u32 passed;\n",
+              "  asm volatile(\"{ .reg .pred p; mbarrier.", ctx_.architecture() >= 90 ? "try" : "test", "_wait.parity",
+              is_for_cluster ? ".acquire.cluster" : "",
+              ".shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }\"\n    : \"=r\"(passed) : "
               "\"r\"(u32(__cvta_generic_to_shared(barrier))), \"r\"(parity) : \"memory\");\n  return passed;\n}\n"}));
     const std::string parity = ctx_.values.repeatable(node.operands[1]);
-    const std::string is_pending = text({"!has_passed(&", ctx_.values.get(node.operands[0]), ", ", parity, ")"});
-    if (ctx_.exits.skips_barriers()) {
+    const std::string is_pending = text({"!", test, "(&", ctx_.values.get(node.operands[0]), ", ", parity, ")"});
+    if (ctx_.function.cluster_dim() > 1 && ctx_.function.info_layout.has_report_header) {
+      // Only a wait that is stuck is abandoned, so that no cube runs ahead of multicasts that are on their way to it.
+      const char* const is_stuck = "tries % 1024 == 0 && bounds.has_failed()";
+      ctx_.out.statement({"for (u32 tries = 1; !bounds.skips_barriers && ", is_pending, "; ++tries) ",
+                          ctx_.exits.skips_barriers() ? text({"bounds.skips_barriers = ", is_stuck, ";"})
+                                                      : ctx_.exits.exit_if(is_stuck)});
+    } else if (ctx_.exits.skips_barriers()) {
       ctx_.out.statement(
           {"while (!bounds.skips_barriers && ", is_pending, ") bounds.skips_barriers = bounds.poll_failure();"});
     } else {
@@ -245,6 +302,7 @@ class TensorOpWriter {
   }
 
   Context& ctx_;
+  const std::vector<ir::NodeId> roots_ = find_roots(ctx_.function);
   std::vector<ir::NodeId> group_mmas_;
 };
 

@@ -13,8 +13,7 @@ namespace cube::codegen::cuda {
 inline bool is_widening_offset(const ir::Function& function, const ir::Node& node) {
   if (node.op != Op::offset) return false;
   const ir::Space space = function.type(node.result()).space;
-  return (space == ir::Space::global || space == ir::Space::shared) && function.index_type() == Scalar::u32 &&
-         !function.is_constant(node.operands[1]);
+  return space != ir::Space::local && function.index_type() == Scalar::u32 && !function.is_constant(node.operands[1]);
 }
 
 /// The index of such an `offset` if it is a sum with a constant, or else null. Its terms are widened separately.

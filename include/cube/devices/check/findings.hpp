@@ -44,9 +44,19 @@ class Findings {
     misuse(access, unit, "an access is out of the bounds of its memory");
   }
 
-  /// A finding whose message needs no values but the unit.
-  [[gnu::cold]] void misuse(const ir::Node& node, u32 unit, std::string_view what) {
-    if (is_new(Kind::misuse, node, node, what)) add({prefix(node), what, " (", unit_name(unit), ")"});
+  /// A finding whose message needs no values but the unit. That is of the cube that ran at `time`.
+  [[gnu::cold]] void misuse(const ir::Node& node, u32 unit, std::string_view what, u64 time = ~u64{0}) {
+    if (is_new(Kind::misuse, node, node, what)) add({prefix(node), what, " (", unit_name(unit, time), ")"});
+  }
+
+  /// An access to the shared memory of the cube at `rank` in the cluster, which may not be running.
+  [[gnu::cold]] void absent_cube(const ir::Node& node, u32 unit, u64 time, u32 rank, bool has_started) {
+    if (!is_new(Kind::misuse, node, node, has_started ? "exited" : "started")) return;
+    add({prefix(node), unit_name(unit, time), " reaches the shared memory of the cube at position ", rank,
+         " of its cluster, which ",
+         has_started ? "may have exited. Let that cube wait for the access before it ends, with a sync_cluster() or at "
+                       "a Barrier"
+                     : "may not have started. Put a sync_cluster() before the first such access"});
   }
 
   [[gnu::cold]] void data_race(const u8* address, AccessRecord earlier, const Access& access, AccessRecord now) {
@@ -63,7 +73,10 @@ class Findings {
          info(first.op).has(ir::trait::async) || info(second.op).has(ir::trait::async)
              ? "An asynchronous op lasts until its wait, and only the units that waited know that it has ended. Order "
                "the other access before its start, or after that wait, with a barrier"
-             : race_remedy(earlier, now)});
+             : race_remedy(earlier, now),
+         is_from_peer(earlier)
+             ? "\n  The cubes are of one cluster. An arrival with Order::relaxed orders only the accesses to tiles"
+             : ""});
   }
 
   /// `source` is the load or the shuffle that gave the value, and `position` is the offset or the unit that it read.
@@ -79,9 +92,12 @@ class Findings {
     const MemoryObject& object = memory_.object_of(facts_.root_of(source.operands[0]));
     add({prefix(use), "use of uninitialized memory:", detail_line(source), element_name(object, position),
          " is read, and nothing has written it", usage,
-         object.root->op == ir::Op::buffer         ? "Write it first, or make the buffer with zeros() and not empty()"
-         : object.root->op == ir::Op::shared_array ? "Write it first, with a sync_cube() between if another unit does"
-                                                   : "Write it first"});
+         object.root->op == ir::Op::buffer ? "Write it first, or make the buffer with zeros() and not empty()"
+         : object.root->op == ir::Op::shared_array
+             ? clocks_.has_clusters()
+                   ? "Write it first, with a sync_cube() or a sync_cluster() between if another unit does"
+                   : "Write it first, with a sync_cube() between if another unit does"
+             : "Write it first"});
   }
 
   /// A tensor op uses what it reads at once, so the read itself is the finding.
@@ -120,17 +136,21 @@ class Findings {
   }
 
   /// `elsewhere` shows where the unit `absent` is instead: at another barrier, at an access after this one, or outside
-  /// a branch or loop around this one.
-  [[gnu::cold]] void divergent_barrier(const ir::Node& barrier, u32 present, const ir::Node& elsewhere, u32 absent) {
+  /// a branch or loop around this one. `absent` is of the cube that ran at `time`.
+  [[gnu::cold]] void divergent_barrier(const ir::Node& barrier, u32 present, const ir::Node& elsewhere, u32 absent,
+                                       u64 time = ~u64{0}) {
     if (!is_new(Kind::barrier, barrier, elsewhere)) return;
     add({prefix(barrier), "a barrier that some live units do not reach:", detail_line(barrier), unit_name(present),
-         " waits here", detail_line(elsewhere), unit_name(absent),
-         &elsewhere == &barrier              ? " waits here in another round of the loop"
-         : elsewhere.op == ir::Op::sync_cube ? " waits at another"
-         : elsewhere.regions.empty()         ? " has gone on without it"
-         : is_loop(elsewhere.op)             ? " has left this loop or this round of it"
-                                             : " goes another way here",
-         "\n  Move the ", is_cube_wide(barrier) ? "cube-wide operation" : "sync_cube()",
+         " waits here", detail_line(elsewhere), unit_name(absent, time),
+         &elsewhere == &barrier          ? " waits here in another round of the loop"
+         : is_cube_barrier(elsewhere.op) ? " waits at another"
+         : elsewhere.regions.empty()     ? " has gone on without it"
+         : is_loop(elsewhere.op)         ? " has left this loop or this round of it"
+                                         : " goes another way here",
+         "\n  Move the ",
+         is_cube_wide(barrier)                ? "cube-wide operation"
+         : barrier.op == ir::Op::sync_cluster ? "sync_cluster()"
+                                              : "sync_cube()",
          " out of the branch or loop, or let the other units exit before it"});
   }
 
@@ -202,16 +222,23 @@ class Findings {
     }
     const auto array = root.get<ir::ArrayAttributes>();
     const bool is_for_tensor_cores = array.alignment != 0;
-    if (object.bytes_per_unit != 0) offset %= object.bytes_per_unit;
+    const bool names_cube = clocks_.has_clusters() && root.op == ir::Op::shared_array && object.bytes != 0;
+    const std::string owner = names_cube ? text({" at position ", object.rank_at(offset), " of the cluster"}) : "";
+    offset = object.bytes_per_unit != 0 ? offset % object.bytes_per_unit : object.in_cube(offset, 0);
     return text({"index ", offset / bytes / std::max<u64>(array.struct_elements, 1), " of the ",
                  root.op == ir::Op::shared_array ? (is_for_tensor_cores ? "SharedTile" : "SharedMemory")
                                                  : (is_for_tensor_cores ? "Fragment" : "LocalArray"),
-                 " from line ", root.location.line});
+                 " from line ", root.location.line, owner});
+  }
+
+  bool is_from_peer(AccessRecord record) const {
+    return record.time >= clocks_.cluster_start() && !clocks_.is_of_this_cube(record.time);
   }
 
   const char* race_remedy(AccessRecord earlier, AccessRecord now) const {
     if (is_atomic(earlier.kind()) && is_atomic(now.kind())) return "Give both atomics Scope::device";
-    if (earlier.time < clocks_.cube_start()) {
+    if (is_from_peer(earlier)) return "Put a sync_cluster() between them, or use atomics for both";
+    if (earlier.time < clocks_.cluster_start()) {
       return facts_.synchronization == Synchronization::release_acquire
                  ? "No barrier spans cubes. To pass data on, the unit that signals must release after the first "
                    "access, and the one that sees the signal must acquire before the second, both with Scope::device. "

@@ -18,9 +18,11 @@ class KernelFacts {
     u32 narrowest_access = 0;    ///< of a root, in bytes; at most the widest instruction, and 0 if it is never accessed
     bool is_written = false;     ///< of a root
     bool has_async_use = false;  ///< of a root
-    bool is_tail = false;        ///< A unit that is past the node does nothing more but end.
-    bool has_barrier = false;    ///< of a branch or a loop: it contains a barrier for the whole cube
-    u32 first_site = 0;          ///< of an access: where its pointers' sites begin in `pointer_sites_`
+    bool is_reached_by_cluster = false;  ///< of a root: other cubes access this shared array in any way
+    bool has_remote_pointer = false;     ///< of a root: they do so through `in_cube`
+    bool is_tail = false;                ///< A unit that is past the node does nothing more but end.
+    bool has_barrier = false;            ///< of a branch or a loop: it contains a barrier for the whole cube
+    u32 first_site = 0;                  ///< of an access: where its pointers' sites begin in `pointer_sites_`
   };
 
   /// All the accesses to one root on one line. The shadow memory stores its number in place of a node.
@@ -40,9 +42,13 @@ class KernelFacts {
       facts_[node.id].first_site = static_cast<u32>(pointer_sites_.size());
       for (std::size_t k = 0; is_accessed_pointer(function, node, k); ++k) add_access(function, node, k, known_sites);
       if (is_cube_barrier(node.op)) mark_constructs_around(function, node);
+      if (reaches_other_cubes(node)) facts_[root_of(node.operands[0])].is_reached_by_cluster = true;
+      if (node.op == ir::Op::in_cube) facts_[root_of(node.operands[0])].has_remote_pointer = true;
       synchronization = std::max(synchronization, synchronization_of(node));
       has_tensor_ops |= info(node.op).has(ir::trait::tensor);
     }
+    // The race detector's shortcuts assume that each cube ends before the next begins.
+    if (function.cluster_dim() > 1) synchronization = Synchronization::release_acquire;
   }
 
   const NodeFacts& of(const ir::Node& node) const { return facts_[node.id]; }

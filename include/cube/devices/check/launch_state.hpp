@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cube/devices/check/checks/cube_lifetimes.hpp>
 #include <cube/devices/check/checks/partial_barriers.hpp>
 #include <cube/devices/check/checks/warpgroups.hpp>
 #include <cube/devices/check/profiler.hpp>
@@ -10,7 +11,7 @@
 namespace cube::detail::check {
 
 struct Settings {
-  u64 step_budget = 50'000'000;  ///< how many ops the planes of one cube may run in all
+  u64 step_budget = 50'000'000;  ///< how many ops the planes of one cluster may run in all
   bool finds_nan = false;
   Heap* heap = nullptr;  ///< Without one, all of every buffer counts as written.
   Profiler* profiler = nullptr;
@@ -26,16 +27,35 @@ struct LaunchState {
     }
   }
 
-  void begin_cube(u64 position) {
+  /// Its first cube, which is at this position, is then the one that runs.
+  void begin_cluster(u64 position) {
+    first_cube = position;
     cube_position = coordinates_of(position, invocation.cubes);
     steps = 0;
-    clocks.begin_cube();
-    memory.begin_cube(clocks);
+    clocks.begin_cluster(position);
+    memory.begin_cluster(clocks);
+    lifetimes.begin_cluster();
     if (!facts.has_tensor_ops) return;
-    pending_async.begin_cube();
-    barriers.begin_cube();
-    warpgroups.begin_cube();
+    pending_async.begin_cluster();
+    barriers.begin_cluster();
+    for (Warpgroups& groups : warpgroups_by_rank) groups.begin_cube();
   }
+
+  /// Lets another cube of the cluster run.
+  void switch_to(u32 rank) {
+    if (rank == clocks.rank()) return;
+    cube_position = coordinates_of(first_cube + rank, invocation.cubes);
+    clocks.begin_turn(rank);
+  }
+
+  void end_cube() {
+    lifetimes.end_cube();
+    if (!facts.has_tensor_ops) return;
+    barriers.end_cube();
+    warpgroups().end_cube();
+  }
+
+  Warpgroups& warpgroups() { return warpgroups_by_rank[clocks.rank()]; }
 
   const ir::Function& function;
   const KernelFacts& facts;
@@ -45,15 +65,17 @@ struct LaunchState {
   std::vector<u64> unit_positions[3];  ///< by axis and unit, up to the end of the last plane
 
   AddressSpace memory{function, invocation.arguments, settings.heap};
-  Clocks clocks{cube_dim, function.plane_dim()};
+  Clocks clocks{cube_dim, function.plane_dim(), function.cluster_dim()};
   Findings findings{function, facts, invocation, memory, clocks};
   RaceChecker races{facts, memory, clocks, findings};
   PendingAsync pending_async{facts, memory, clocks, races, findings};
   PartialBarriers barriers{clocks, pending_async, findings};
-  Warpgroups warpgroups{function, clocks, findings};
+  std::vector<Warpgroups> warpgroups_by_rank{function.cluster_dim(), Warpgroups(function, clocks, findings)};
+  CubeLifetimes lifetimes{cube_dim, function.cluster_dim(), clocks, findings};
 
+  u64 first_cube = 0;  ///< of the cluster
   std::array<u64, 3> cube_position = {};
-  u64 steps = 0;  ///< the ops that this cube's planes have run
+  u64 steps = 0;  ///< the ops that this cluster's planes have run
 };
 
 }  // namespace cube::detail::check

@@ -52,7 +52,7 @@ class Profiler {
         (is_load ? line.bytes_loaded : line.bytes_stored) += u64{piece} * static_cast<u64>(std::popcount(units));
         (is_load ? line.sectors_loaded : line.sectors_stored) +=
             list_blocks(units, offsets, start, sector_bytes, sectors);
-      } else if (pointer.space == ir::Space::shared) {
+      } else if (pointer.space == ir::Space::shared || pointer.space == ir::Space::cluster) {
         ++line.shared_accesses;
         line.bank_conflicts += bank_conflicts(units, offsets, start, piece);
       }

@@ -14,7 +14,7 @@ namespace cube::ir {
 /// An access lasts until a barrier that must follow it, and that all live units reach: one in the same region or in one
 /// around it, under branches and loops that go the same way for the whole cube. An array whose address reaches assembly
 /// lasts to the end, since that may keep the address or begin an asynchronous copy. One that an asynchronous op uses
-/// overlaps no other, since a barrier alone does not order such ops.
+/// overlaps no other, since a barrier alone does not order such ops. Nor does one that other cubes can reach.
 class SharedLifetimes {
  public:
   struct Lifetime {
@@ -44,7 +44,8 @@ class SharedLifetimes {
       if (node.op == Op::sync_cube && all_reach) end_accesses(outer, statement_);
       bool is_uniform = true;
       for (std::size_t i = 0; i < node.operands.size(); ++i) {
-        if (reads_through(function_, node, i) || writes_through(function_, node, i) || node.op == Op::assembly) {
+        if (reads_through(function_, node, i) || writes_through(function_, node, i) || node.op == Op::assembly ||
+            node.op == Op::in_cube) {
           add_access(node, node.operands[i]);
         }
         is_uniform &= function_.is_constant(node.operands[i]) || is_uniform_[node.operands[i].id] != 0;
@@ -72,7 +73,7 @@ class SharedLifetimes {
     Lifetime& lifetime = lifetimes_[roots_[operand.id]];
     if (lifetime.first == no_id) lifetime.first = statement_;
     if (node.op == Op::assembly) lifetime.last = no_id;
-    if (info(node.op).has(trait::async)) lifetime = {0, no_id};
+    if (info(node.op).has(trait::async) || node.op == Op::in_cube) lifetime = {0, no_id};
     open_accesses_.push_back(roots_[operand.id]);
   }
 

@@ -21,7 +21,7 @@ inline ir::Value low_address_bits(ir::Value slice) {
       return trace.value(Op::add, {misalignment, trace.value(Op::skew, word, {}, node.get<ir::ArgumentAttributes>())});
     }
     if (node.operands.empty()) return misalignment;
-    if (node.op != Op::field && node.op != Op::reinterpret && !is_aligned) {
+    if (node.op != Op::field && node.op != Op::reinterpret && node.op != Op::in_cube && !is_aligned) {
       const ir::Value elements = trace.cast(node.operands[1], word.scalar);
       misalignment =
           trace.value(Op::add, {misalignment, trace.value(Op::mul, {elements, trace.constant(word, bytes)})});

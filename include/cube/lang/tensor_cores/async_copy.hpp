@@ -79,6 +79,16 @@ void load_tile_async(const SharedTile<T>& tile, const Tensor<const T>& tensor, p
       .copy_by_tensor_map(detail::resolve(detail::Access::state(barrier)));
 }
 
+/// Loads the same tile into all the cubes of the cluster, and reads it only once. One unit of each cube calls this with
+/// the same arguments, as it would `load_tile_async`, and fetches a share of the rows for all. So before the call, the
+/// tile must be free in every cube, and every cube's barrier must have ended its previous phase.
+template <concepts::TileElement T>
+void multicast_tile_async(const SharedTile<T>& tile, const Tensor<const T>& tensor, proxy::Corner corner,
+                          const Barrier& barrier, SourceLocation at = SourceLocation::here()) {
+  detail::tile_copy("multicast_tile_async", tile, tensor, corner, at)
+      .copy_by_tensor_map(detail::resolve(detail::Access::state(barrier)), cluster_dim(at));
+}
+
 /// One unit begins writing a tile to a tensor, for later launches to read. What lies outside the tensor is left out.
 /// The tensor's rows must have a multiple of 16 bytes.
 template <concepts::TileElement T>

@@ -3,6 +3,7 @@
 
 #include <cube/lang/control.hpp>
 #include <cube/lang/record/slices.hpp>
+#include <cube/lang/tensor_cores/clusters.hpp>
 #include <cube/lang/tensor_cores/operands.hpp>
 
 namespace cube {
@@ -15,6 +16,25 @@ class Barrier {
   void arrive(SourceLocation at = SourceLocation::here()) const {
     detail::Trace& trace = detail::Trace::current(at);
     trace.add(ir::Op::barrier_arrive, {trace.resolve(state_)});
+    trace.note_write();
+  }
+
+  /// Arrives at this barrier's counterpart in the cube at `position` in the cluster. Publishing writes to another cube
+  /// takes a slow fence. With Order::relaxed there is none, and the arrival only tells that cube that its multicasts
+  /// may overwrite the tiles that this unit has finished with.
+  void arrive_in(proxy::Index position, Order order = Order::release,
+                 SourceLocation at = SourceLocation::here()) const {
+    detail::Trace& trace = detail::Trace::current(at);
+    if (order != Order::release && order != Order::relaxed)
+      trace.fail({"an arrival cannot acquire. Give it Order::release or Order::relaxed"});
+    const ir::Value cube = detail::record::checked_cube(position.value);
+    if (cluster_dim(at) == 1) {
+      // The branch always runs. It keeps the check of the position alive.
+      if_(detail::record::Word(cube) == 0, [&] { arrive(at); });
+      return;
+    }
+    trace.add(ir::Op::cluster_arrive, {trace.resolve(state_), cube},
+              ir::SyncAttributes{.is_relaxed = order == Order::relaxed});
     trace.note_write();
   }
 
@@ -38,7 +58,8 @@ class Barrier {
 /// An array of mbarriers: barriers in shared memory, where arriving and waiting are separate steps.
 class Barriers {
  public:
-  /// It includes a `sync_cube()`, and must be declared outside all branches and loops.
+  /// It includes a `sync_cube()`, and must be declared outside all branches and loops. In a cluster, it also
+  /// waits until the other cubes have set up theirs.
   Barriers(proxy::Count count, proxy::Count arrivals, SourceLocation at = SourceLocation::here()) {
     using namespace detail;
     record::require_async_copy("Barriers", at);
@@ -55,6 +76,7 @@ class Barriers {
       if (target().has_tensor_copy()) trace.add(ir::Op::proxy_fence, {});
     });
     sync_cube();
+    if (cluster_dim(at) > 1) trace.add(ir::Op::sync_cluster, {}, ir::SyncAttributes{.is_relaxed = true});
   }
 
   Barrier operator[](proxy::Index k) const {

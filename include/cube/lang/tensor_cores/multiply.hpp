@@ -55,9 +55,10 @@ inline ir::SharedOperand shared_operand(const SharedTileState& tile, Role role) 
 
 /// Exactly one of `a_tile` and `a_fragment` is given.
 inline void multiply_add_async(const SharedTileState* a_tile, const FragmentState* a_fragment, const SharedTileState& b,
-                               const FragmentState& sum, SourceLocation at) {
+                               const FragmentState& sum, SourceLocation at, bool overwrites = false) {
   constexpr u32 max_columns = 256;
-  require_groups("multiply_add_async", at);
+  const char* const what = overwrites ? "multiply_async" : "multiply_add_async";
+  require_groups(what, at);
   Trace& trace = Trace::current();
   const u32 planes = ir::group_units / plane_dim();
   const u32 step = capabilities().mma_depth_bytes / bytes_of(b.scalar), depth = b.shape().row;
@@ -66,14 +67,16 @@ inline void multiply_add_async(const SharedTileState* a_tile, const FragmentStat
   const u32 column_step = is_float(b.scalar) || sum.columns == 8 ? 8 : 16;
   if (sum.rows * planes != ir::group_rows || sum.columns > max_columns || sum.columns % column_step != 0 ||
       depth % step != 0) {
-    trace.fail({"multiply_add_async cannot compute ", sum.rows * planes, " by ", sum.columns, " sums of ", depth,
+    trace.fail({what, " cannot compute ", sum.rows * planes, " by ", sum.columns, " sums of ", depth,
                 " products. It takes 64 rows, up to 256 columns in steps of ", column_step, ", and a multiple of ",
                 step, " products. Cut the tiles with part()"});
   }
   std::vector<ir::Value> operands{sum.array(), b.origin(),
                                   a_fragment != nullptr ? a_fragment->array() : a_tile->origin()};
-  ir::GroupMmaAttributes multiply{
-      .b = shared_operand(b, Role::b), .columns = sum.columns, .steps = static_cast<u16>(depth / step)};
+  ir::GroupMmaAttributes multiply{.b = shared_operand(b, Role::b),
+                                  .columns = sum.columns,
+                                  .steps = static_cast<u16>(depth / step),
+                                  .overwrites = overwrites};
   if (a_fragment == nullptr) multiply.a = shared_operand(*a_tile, Role::a);
   for (u32 k = 0; a_fragment != nullptr && k < depth; k += step) operands.push_back(a_fragment->block(0, k));
   trace.add(a_fragment != nullptr ? Op::group_mma_rs : Op::group_mma, operands, multiply);
@@ -106,6 +109,21 @@ void multiply_add_async(const Fragment<Role::a, T>& a, const SharedTile<T>& b, p
                         SourceLocation at = SourceLocation::here()) {
   using detail::Access;
   detail::record::multiply_add_async(nullptr, &Access::state(a), Access::state(b), Access::state(sum), at);
+}
+
+/// As `multiply_add_async`, but begins `product = a * b`. As the first step along k, it saves zeroing the accumulator.
+template <concepts::MmaOperand T>
+void multiply_async(const SharedTile<T>& a, const SharedTile<T>& b, proxy::Accumulator<T>& product,
+                    SourceLocation at = SourceLocation::here()) {
+  using detail::Access;
+  detail::record::multiply_add_async(&Access::state(a), nullptr, Access::state(b), Access::state(product), at, true);
+}
+
+template <concepts::MmaOperand T>
+void multiply_async(const Fragment<Role::a, T>& a, const SharedTile<T>& b, proxy::Accumulator<T>& product,
+                    SourceLocation at = SourceLocation::here()) {
+  using detail::Access;
+  detail::record::multiply_add_async(nullptr, &Access::state(a), Access::state(b), Access::state(product), at, true);
 }
 
 /// Waits until only the plane's latest `pending` calls of `multiply_add_async` may still run.

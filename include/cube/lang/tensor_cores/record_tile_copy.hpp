@@ -72,8 +72,8 @@ class TileCopy {
   }
 
   /// Copies with TMA, where one instruction moves up to 256 rows of a panel. With a barrier it is a load, and without
-  /// one a store.
-  void copy_by_tensor_map(ir::Value barrier = {}) {
+  /// one a store. If several `cubes` multicast a load, each instruction covers a box for each of them.
+  void copy_by_tensor_map(ir::Value barrier = {}, u32 cubes = 1) {
     require_tensor_copy(what_);
     if (corner_.size() > ir::max_map_rank)
       trace_.fail({what_, " takes tensors of up to rank 5, and this has rank ", corner_.size(), ". Merge some axes"});
@@ -81,8 +81,12 @@ class TileCopy {
       trace_.fail({what_, " cannot copy a part of ", tile_.shape_text(), ", which does not fill the ", tile_.swizzle,
                    "-byte panels of its tile. Take a wider part, or a tile of its own"});
     }
+    if (const u32 step = cubes * SharedTileState::pattern_rows; tile_.rows % step != 0) {
+      trace_.fail({what_, " cannot divide ", tile_.rows, " rows among ", cubes, " cubes. Give the tile a multiple of ",
+                   step, " rows"});
+    }
     u32 rows = 256;
-    while (tile_.rows % rows != 0) rows -= SharedTileState::pattern_rows;
+    while (tile_.rows % (rows * cubes) != 0) rows -= SharedTileState::pattern_rows;
     const u32 source = add_source(rows, tile_.swizzle), columns = tile_.swizzle / bytes_of(tile_.scalar);
     if (!barrier) trace_.function().signature.tile_sources[source].is_stored = true;
     std::vector<ir::Value> start;
@@ -96,14 +100,15 @@ class TileCopy {
       start.push_back(own);
     }
     for (u32 column = 0; column < tile_.columns; column += columns) {
-      for (u32 row = 0; row < tile_.rows; row += rows) {
+      for (u32 row = 0; row < tile_.rows; row += rows * cubes) {
         std::vector<ir::Value> operands{tile_.origin(column / columns, row), buffer_};
         if (barrier) operands.push_back(barrier);
         for (std::size_t axis = 0; axis < start.size(); ++axis) {
           const u32 step = axis + 1 == start.size() ? column : axis + 2 == start.size() ? row : 0;
           operands.push_back(recorded(proxy::Value<i32>(start[axis]) + step));
         }
-        trace_.add(barrier ? Op::tensor_load : Op::tensor_store, operands, ir::TileCopyAttributes{.source = source});
+        trace_.add(barrier ? Op::tensor_load : Op::tensor_store, operands,
+                   ir::TileCopyAttributes{.source = source, .is_multicast = cubes > 1});
       }
     }
     if (!barrier) trace_.add(Op::commit_group, {}, ir::QueueAttributes{.queue = ir::Queue::stores});

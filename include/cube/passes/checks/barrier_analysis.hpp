@@ -81,7 +81,7 @@ class BarrierAnalysis {
     const WaitingLoops waiting_loops(function);
     return std::ranges::any_of(function.nodes(), [&](const Node& node) {
       return node.op == Op::barrier_wait || node.op == Op::named_barrier || node.op == Op::set_registers ||
-             waiting_loops.contains(node);
+             node.op == Op::sync_cluster || waiting_loops.contains(node);
     });
   }
 

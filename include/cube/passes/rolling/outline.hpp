@@ -95,7 +95,7 @@ class Outline {
 
   std::vector<NodeId> roots_, order_;
   std::vector<u8> effects_, is_tail_;
-  bool has_barriers_ = contains(function, Op::sync_cube);
+  bool has_barriers_ = contains(function, Op::sync_cube) || contains(function, Op::sync_cluster);
   std::vector<u32> positions_, last_uses_;
   IdSet compile_time_;        // the values that are computed from constants alone
   IdSet must_stay_constant_;  // those of them that some use needs at compile time

@@ -41,10 +41,12 @@ class Planner {
     if (call_.launch.detail_coverage == Coverage::scalars)
       cubes.x = divide_by_power(cubes.x, width) + !is_multiple(cubes.x, width);
     check_cubes(cubes);
+    if (call_.launch.cluster != 1) check_cluster(cubes);
     const bool is_wide = call_.kernel.options.wide_usize || largest_index(cubes) >= u64{1} << 31;
     for (Argument& argument : call_) complete_parameter(argument, width);
     if (call_.kernel.has_tiles.load(std::memory_order_relaxed)) describe_layouts(call_);
-    return {cubes, {call_.launch.units, width, !is_wide, cubes.y == 1, cubes.z == 1}};
+    return {cubes,
+            {call_.launch.units, width, !is_wide, cubes.y == 1, cubes.z == 1, static_cast<u32>(call_.launch.cluster)}};
   }
 
  private:
@@ -89,6 +91,25 @@ class Planner {
     }
     if (saturating_product(volume(cubes), volume(call_.launch.units)) >> 63 != 0)
       refuse({"the launch has 2^63 units or more, which usize cannot count. Let each unit loop"});
+  }
+
+  void check_cluster(const Dim3& cubes) const {
+    const u64 cluster = call_.launch.cluster;
+    if (call_.kernel.source != nullptr)
+      refuse({"CUDA C++ names its own cluster size. Give it __cluster_dims__, and leave .cluster out of the launch"});
+    if (cluster != 0 && limits_.max_cluster_dim == 1) {
+      fail<Unsupported>({message_prefix(call_.kernel.name, call_.kernel.location), "a cluster of ", cluster,
+                         " cubes needs ",
+                         oldest_architecture_with([](const Capabilities& gpu) { return gpu.max_cluster_dim > 1; }),
+                         ", and the target is ", target_name(make_target(limits_)),
+                         ". Ask target().max_cluster_dim(), and launch no larger clusters"});
+    }
+    if (cluster == 0 || cluster > limits_.max_cluster_dim)
+      refuse({"a cluster of ", cluster, " cubes is not possible: it must have from 1 to ", limits_.max_cluster_dim});
+    if (cubes.x % cluster != 0) {
+      refuse({"the launch has ", cubes.x, " cubes along x, which do not make whole clusters of ", cluster, ". Launch ",
+              round_up(cubes.x, cluster), ", and let the extra cubes skip their work"});
+    }
   }
 
   /// Why an argument cannot be read as vectors of `width`, or null if it can.

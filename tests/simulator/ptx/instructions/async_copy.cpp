@@ -13,7 +13,7 @@ Op per_thread(F f) {
   return [f](Warp& w, Mask lanes) { for_lanes(lanes, [&](int lane) { f(w, lane, w.threads[lane]); }); };
 }
 
-void poison(Warp& w, u32 address, u32 size) { std::memset(&w.block.shared[address], int(poison_byte), size); }
+void poison(Block& block, u32 address, u32 size) { std::memset(&block.shared[address], int(poison_byte), size); }
 
 Op small_copy(Decoder& d) {
   const bool global_level = d.must_choose({"ca", "cg"});
@@ -43,7 +43,7 @@ Op small_copy(Decoder& d) {
         const std::byte* in = locate(w, lane, Space::global, sources[lane], wanted, alignment, Access::load);
         std::memcpy(chunk.data.data(), in, wanted);
       }
-      poison(w, chunk.address, size);
+      poison(w.block, chunk.address, size);
       w.threads[lane].copies.add(chunk);
     });
     if (reading) count_global(w.grid.counters, reading, sources, total, Access::load);
@@ -74,7 +74,7 @@ Op arrive_after_copies(Decoder& d) {
 class BulkOperands {
  public:
   BulkOperands(Decoder& d, int rank, Space to, Space from)
-      : access_(to == Space::shared ? Access::load : Access::store) {
+      : access_(to == Space::global ? Access::store : Access::load) {
     if (access_ == Access::load) shared_ = d.address(to);
     if (rank) {
       if (d.peek().items.size() != 2 || d.peek().items[1].items.size() != std::size_t(rank))
@@ -98,25 +98,35 @@ class BulkOperands {
   Row size_ = no_row;
 };
 
-Op bulk_load(Decoder& d, const BulkOperands& operands) {
+// Begins the part of a load that goes to the block of `barrier`.
+void deliver(const Mbarrier& barrier, const BulkCopy& copy, const std::vector<std::byte>& data) {
+  Block& block = barrier.block();
+  for (const BulkCopy::Piece& piece : copy.pieces) poison(block, piece.shared % block_window_bytes, piece.size);
+  barrier.defer([&block, barrier, copy, data] {
+    const std::byte* in = data.data();
+    for (const BulkCopy::Piece& piece : copy.pieces) {
+      std::memcpy(&block.shared[piece.shared % block_window_bytes], in, piece.size);
+      in += piece.size;
+    }
+    barrier.add_bytes(-s64{copy.bytes});
+  });
+}
+
+// A multicast writes its data, and signals its mbarrier, at the same offsets in each block of its mask.
+Op bulk_load(Decoder& d, const BulkOperands& operands, Space to) {
   d.require(d.take("mbarrier::complete_tx::bytes"));
-  const Address address = d.address(Space::shared);
-  const Row blocks = d.take("multicast::cluster") ? d.source({Type::uint, 16}) : d.builder.constant(1);
+  const Address address = d.address(to);
+  const Row mask = d.take("multicast::cluster") ? d.source({Type::uint, 16}) : no_row;
   d.skip_cache_policy();
   return per_thread([=](Warp& w, int lane, Thread&) {
-    if ((w[blocks][lane] & 0xFFFF) != 1) w.fault(Fault::Kind::illegal_address, lane, "multicast outside the cluster");
     const Mbarrier barrier(w, lane, address);
-    BulkCopy copy = operands.plan(w, lane);
-    std::vector<std::byte> data = fetch(copy);
-    for (const BulkCopy::Piece& piece : copy.pieces) poison(w, piece.shared, piece.size);
-    barrier.defer([&w, barrier, copy = std::move(copy), data = std::move(data)] {
-      const std::byte* in = data.data();
-      for (const BulkCopy::Piece& piece : copy.pieces) {
-        std::memcpy(&w.block.shared[piece.shared], in, piece.size);
-        in += piece.size;
-      }
-      barrier.add_bytes(-s64{copy.bytes});
-    });
+    const BulkCopy copy = operands.plan(w, lane);
+    const std::vector<std::byte> data = fetch(copy);
+    if (mask != no_row)
+      return for_lanes(w[mask][lane] & 0xFFFF, [&](u32 rank) { deliver(barrier.in_block(rank), copy, data); });
+    if (!copy.pieces.empty() && &block_at(w, lane, copy.pieces[0].shared) != &barrier.block())
+      w.fault(Fault::Kind::illegal_address, lane, "a copy's mbarrier must be in the block of its destination");
+    deliver(barrier, copy, data);
   });
 }
 
@@ -172,7 +182,7 @@ Op bulk(Decoder& d) {
   }
   const Space to = d.space(), from = d.space();
   const BulkOperands operands(d, rank, to, from);
-  return to == Space::shared ? bulk_load(d, operands) : bulk_store(d, operands, rank != 0);
+  return to == Space::global ? bulk_store(d, operands, rank != 0) : bulk_load(d, operands, to);
 }
 
 Op cp(Decoder& d) {

@@ -14,7 +14,7 @@ void ignore_cache_hints(Decoder& d) {
 
 void note_poll(Warp& w, Mask global_lanes) {
   w.polled = true;
-  w.block.polled_global |= global_lanes != 0;
+  w.block.cluster.polled_global |= global_lanes != 0;
 }
 
 // Treats a .b128 register as a vector of its two rows.
@@ -123,10 +123,10 @@ Op atomic(Decoder& d) {
 }
 
 u64 window_of(Space space) {
-  return space == Space::shared  ? shared_window
-         : space == Space::local ? local_window
-         : space == Space::param ? param_window
-                                 : 0;
+  return space == Space::shared || space == Space::cluster ? shared_window
+         : space == Space::local                           ? local_window
+         : space == Space::param                           ? param_window
+                                                           : 0;
 }
 
 Op cvta(Decoder& d) {
@@ -142,7 +142,12 @@ Op isspacep(Decoder& d) {
   const Space space = d.space();
   d.require(space != Space::generic && space != Space::constant);
   return lanewise(
-      d, [space](u64 a) -> u64 { return resolve_generic(a) == space; }, u64_type);
+      d,
+      [space](u64 a) -> u64 {
+        const Space own = resolve_generic(a);
+        return own == space || (own == Space::shared && space == Space::cluster);
+      },
+      u64_type);
 }
 
 // Memory is sequentially consistent, so a fence only hints that its loop may be polling.
@@ -178,23 +183,36 @@ Op applypriority(Decoder& d) {
   return no_op();
 }
 
-// Clusters hold one block.
+// The shared::cluster address that an operand of mapa or getctarank holds.
+u64 cluster_address(Warp& w, int lane, Space space, u64 address) {
+  if (space != Space::generic) return u32(address);
+  if (const Space own = resolve_generic(address); own != Space::shared && own != Space::cluster)
+    w.fault(Fault::Kind::illegal_address, lane, hex(address) + " is not an address in shared memory");
+  return address;
+}
+
 Op mapa(Decoder& d) {
-  d.space();
+  const Space space = d.space();
   const Type t = d.type();
   const Row dest = d.dest(), address = d.source(t), rank = d.source(u32_type);
   return [=](Warp& w, Mask lanes) {
     for_lanes(lanes, [&](int lane) {
-      if (u32(w[rank][lane]) != 0) w.fault(Fault::Kind::illegal_address, lane, "mapa to a block outside the cluster");
-      w[dest][lane] = w[address][lane];
+      const u32 mapped = map_to_block(w, lane, cluster_address(w, lane, space, w[address][lane]), u32(w[rank][lane]));
+      w[dest][lane] = mapped + (space == Space::generic ? shared_window : 0);
     });
   };
 }
 
 Op getctarank(Decoder& d) {
-  d.space();
-  return lanewise(
-      d, [](u64) { return u64{0}; }, d.type());
+  const Space space = d.space();
+  const Type t = d.type();
+  const Row dest = d.dest(), address = d.source(t);
+  return [=](Warp& w, Mask lanes) {
+    for_lanes(lanes, [&](int lane) {
+      const u64 window = cluster_address(w, lane, space, w[address][lane]) / block_window_bytes;
+      w[dest][lane] = window == 0 ? w.block.rank : window - 1;
+    });
+  };
 }
 
 Op discard(Decoder& d) {

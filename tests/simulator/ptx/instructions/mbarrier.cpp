@@ -4,17 +4,26 @@
 namespace simgpu::ptx {
 namespace {
 
+// On an mbarrier of another block, a thread can only arrive without taking the state, and change the transaction count.
 template <class F>
-Op on_mbarrier(Address address, F f) {
-  return [=](Warp& w, Mask lanes) { for_lanes(lanes, [&](int lane) { f(Mbarrier(w, lane, address), w, lane); }); };
+Op on_mbarrier(Address address, bool may_be_remote, F f) {
+  return [=](Warp& w, Mask lanes) {
+    for_lanes(lanes, [&](int lane) {
+      const Mbarrier barrier(w, lane, address);
+      if (barrier.is_remote() && !may_be_remote)
+        w.fault(Fault::Kind::illegal_address, lane, "this operation needs an mbarrier of the executing block");
+      f(barrier, w, lane);
+    });
+  };
 }
 
 Op arrive(Decoder& d, Space space, bool drop) {
   const bool expects = d.take("expect_tx"), must_not_complete = d.take("noComplete");
+  const bool may_be_remote = d.peek().name == "_" && !must_not_complete;
   const Row state = d.dest();
   const Address address = d.address(space);
   const Row operand = d.remaining() ? d.source(u32_type) : d.builder.constant(1);
-  return on_mbarrier(address, [=](const Mbarrier& barrier, Warp& w, int lane) {
+  return on_mbarrier(address, may_be_remote, [=](const Mbarrier& barrier, Warp& w, int lane) {
     const u32 value = u32(w[operand][lane]);
     if (expects) barrier.add_bytes(value);
     w[state][lane] = barrier.arrive(expects ? 1 : value, drop);
@@ -29,7 +38,7 @@ Op wait(Decoder& d, Space space) {
   const Address address = d.address(space);
   const Row phase = d.source(by_parity ? u32_type : u64_type);
   if (d.remaining()) d.source(u32_type);  // a time limit
-  return on_mbarrier(address, [=](const Mbarrier& barrier, Warp& w, int lane) {
+  return on_mbarrier(address, false, [=](const Mbarrier& barrier, Warp& w, int lane) {
     const bool complete =
         barrier.phase_is_complete(by_parity ? w[phase][lane] & 1 : Mbarrier::parity_of(w[phase][lane]));
     w[done][lane] = complete;
@@ -47,15 +56,17 @@ Op mbarrier(Decoder& d) {
     return lanewise(
         d, [](u64 state) -> u64 { return Mbarrier::pending_of(state); }, u64_type);
   const Address address = d.address(space);
-  if (d.take("inval")) return on_mbarrier(address, [](const Mbarrier& barrier, Warp&, int) { barrier.invalidate(); });
+  if (d.take("inval"))
+    return on_mbarrier(address, false, [](const Mbarrier& barrier, Warp&, int) { barrier.invalidate(); });
   const int action = d.must_choose({"init", "expect_tx", "complete_tx"});
-  return on_mbarrier(address, [action, operand = d.source(u32_type)](const Mbarrier& barrier, Warp& w, int lane) {
-    const u32 value = u32(w[operand][lane]);
-    if (action == 0)
-      barrier.init(value);
-    else
-      barrier.add_bytes(action == 1 ? s64{value} : -s64{value});
-  });
+  return on_mbarrier(address, action != 0,
+                     [action, operand = d.source(u32_type)](const Mbarrier& barrier, Warp& w, int lane) {
+                       const u32 value = u32(w[operand][lane]);
+                       if (action == 0)
+                         barrier.init(value);
+                       else
+                         barrier.add_bytes(action == 1 ? s64{value} : -s64{value});
+                     });
 }
 
 }  // namespace

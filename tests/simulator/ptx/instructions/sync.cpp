@@ -159,21 +159,27 @@ void arrive_at_barrier(Warp& w, Mask participants, u32 mode) {
   w.block.release_if_complete(barrier);
 }
 
-// barrier.cluster, in a cluster of one block.
+// A warp arrives at the cluster's barrier when all its live lanes have.
+void arrive_at_cluster_barrier(Warp& w, Mask participants, u32) {
+  if (!w.block.cluster.all_arrived(w.cluster_arrivals))
+    w.fault(Fault::Kind::trap, first_lane(participants), "a second arrival before the cluster's barrier has completed");
+  ++w.cluster_arrivals;
+  w.cluster_waits_due = participants;
+  ++w.grid.epoch;
+  ++w.grid.counters.barriers;
+}
+
 Op cluster_barrier(Decoder& d) {
   d.ordering();
   d.take("aligned");
   const Row sink = d.builder.sink();
-  const auto arrive = [](Warp& w, Mask, u32) {
-    ++w.cluster_arrivals;
-    ++w.grid.epoch;
-    ++w.grid.counters.barriers;
-  };
-  if (d.take("arrive")) return among(d.builder.constant(all_lanes), {arrive, 0, no_row, sink, sink});
+  if (d.take("arrive")) return among(d.builder.constant(all_lanes), {arrive_at_cluster_barrier, 0, no_row, sink, sink});
   d.require(d.take("wait"));
   return [](Warp& w, Mask lanes) {
-    const auto behind = [&](const Warp& other) { return other.live && other.cluster_arrivals < w.cluster_arrivals; };
-    if (std::ranges::any_of(w.block.warps, behind)) w.retry(lanes);
+    if (lanes & ~w.cluster_waits_due)
+      w.fault(Fault::Kind::deadlock, first_lane(lanes), "a wait for the cluster's barrier without an arrival");
+    if (!w.block.cluster.all_arrived(w.cluster_arrivals)) return w.retry(lanes);
+    w.cluster_waits_due &= ~lanes;
   };
 }
 

@@ -10,7 +10,8 @@ namespace {
 constexpr u64 sector_bytes = 32, bank_count = 32, bank_bytes = 4;
 
 [[noreturn]] void bad_access(Warp& w, int lane, Fault::Kind kind, Space space, u64 address, u64 size, Access access) {
-  constexpr const char* space_names[] = {"generic", "global", "constant", "shared", "local", "parameter", "parameter"};
+  constexpr const char* space_names[] = {"generic",         "global", "constant",  "shared",
+                                         "shared::cluster", "local",  "parameter", "parameter"};
   constexpr const char* access_names[] = {" load", " store", " atomic"};
   w.fault(kind, lane,
           std::string(kind == Fault::Kind::illegal_address ? "out-of-range " : "misaligned ") +
@@ -26,6 +27,11 @@ bool contains(const Region& region, u64 address, u64 size) {
 Region region_of(Warp& w, int lane, Space space, u64 address, Access access) {
   switch (space) {
     case Space::shared: return {shared_base, w.block.shared.size() - shared_base, w.block.shared.data() + shared_base};
+    case Space::cluster: {
+      std::vector<std::byte>& shared = block_at(w, lane, address).shared;
+      return {address - address % block_window_bytes + shared_base, shared.size() - shared_base,
+              shared.data() + shared_base};
+    }
     case Space::local:
     case Space::frame:
       if (access == Access::atomic) return {};
@@ -64,7 +70,26 @@ Space resolve_generic(u64& address) {
   if (address < shared_window || address >= function_window) return Space::global;
   const Space space = address < local_window ? Space::shared : address < param_window ? Space::local : Space::param;
   address %= window_bytes;
-  return space;
+  return space == Space::shared && address >= block_window_bytes ? Space::cluster : space;
+}
+
+Block& block_at(Warp& w, int lane, u64 address) {
+  if (address < block_window_bytes) return w.block;
+  const u64 rank = address / block_window_bytes - 1;
+  if (rank >= w.block.cluster.blocks.size())
+    w.fault(Fault::Kind::illegal_address, lane, hex(address) + " is outside the cluster");
+  Block& block = w.block.cluster.blocks[rank];
+  if (!block.has_started || !block.live_warps)
+    w.fault(Fault::Kind::illegal_address, lane,
+            "access to the block of rank " + std::to_string(rank) +
+                (block.has_started ? ", which has exited," : ", which has not started,"));
+  return block;
+}
+
+u32 map_to_block(Warp& w, int lane, u64 address, u32 rank) {
+  if (rank >= w.block.cluster.blocks.size())
+    w.fault(Fault::Kind::illegal_address, lane, "the rank " + std::to_string(rank) + " is outside the cluster");
+  return u32(address % block_window_bytes) + (rank == w.block.rank ? 0 : (rank + 1) * block_window_bytes);
 }
 
 std::byte* locate(Warp& w, int lane, Space space, u64 address, u64 size, u64 alignment, Access access) {
@@ -79,7 +104,7 @@ u32 shared_address(Warp& w, int lane, const Address& operand, u64 size, u64 alig
   u64 address = operand.of(w, lane);
   if (operand.space == Space::generic && resolve_generic(address) != Space::shared)
     w.fault(Fault::Kind::illegal_address, lane, hex(operand.of(w, lane)) + " is not an address in shared memory");
-  locate(w, lane, Space::shared, address, size, alignment, access);
+  locate(w, lane, operand.space == Space::cluster ? Space::cluster : Space::shared, address, size, alignment, access);
   return u32(address);
 }
 
@@ -120,7 +145,8 @@ Mask request(Warp& w, Mask lanes, const Address& operand, unsigned size, Access 
   }
 
   Counters& counters = w.grid.counters;
-  const Mask global = by_space[int(Space::global)], shared = by_space[int(Space::shared)];
+  const Mask global = by_space[int(Space::global)],
+             shared = by_space[int(Space::shared)] | by_space[int(Space::cluster)];
   if (access == Access::atomic) {
     ++counters.atomics;
     return global;

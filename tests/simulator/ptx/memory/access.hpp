@@ -20,7 +20,13 @@ void count_shared(Counters& counters, Mask lanes, const Addresses& addresses, un
 
 // The space that a generic address points into; makes the address relative to it.
 Space resolve_generic(u64& address);
-// The checked shared address of an operand that must point into shared memory.
+// The block that a shared::cluster address points into. Faults if it has not started, or has exited.
+Block& block_at(Warp& warp, int lane, u64 address);
+// What mapa gives: the shared::cluster address of the same place in the block of this rank.
+u32 map_to_block(Warp& warp, int lane, u64 address, u32 rank);
+
+// The checked address of an operand that must point into shared memory: that of the executing block, unless the
+// operand is in shared::cluster.
 u32 shared_address(Warp& warp, int lane, const Address& operand, u64 size, u64 alignment, Access access);
 
 // What atom, red and cp.reduce do to one element in memory.

@@ -42,7 +42,7 @@ TensorMap read_map(Warp& w, int lane, const Address& operand, std::size_t rank) 
   std::memcpy(&map, locate(w, lane, operand.space, operand.of(w, lane), 128, 64, Access::load), sizeof map);
   u64 address = operand.of(w, lane);
   const Space space = resolve_generic(address);
-  if (space == Space::local || space == Space::shared)
+  if (space == Space::local || space == Space::shared || space == Space::cluster)
     w.fault(Fault::Kind::illegal_address, lane, "a tensor map must be a __grid_constant__, constant or global");
   if (map.magic != TensorMap::expected_magic) w.fault(Fault::Kind::trap, lane, "not a tensor map");
   if (map.rank != rank) w.fault(Fault::Kind::trap, lane, "the tensor map has rank " + std::to_string(map.rank));

@@ -16,6 +16,22 @@ struct Mbarrier::State {
 constexpr u64 valid_marker = 1;
 constexpr s64 mbarrier_count_limit = 1 << 20;
 
+Mbarrier::Mbarrier(Warp& warp, int lane, const Address& operand) : warp_(warp), lane_(lane) {
+  u64 address = operand.of(warp, lane);
+  if (operand.space == Space::generic && resolve_generic(address) == Space::cluster)
+    locate(warp, lane, Space::cluster, address, sizeof(State), sizeof(State), Access::atomic);
+  else
+    address = shared_address(warp, lane, operand, sizeof(State), sizeof(State), Access::atomic);
+  block_ = &block_at(warp, lane, address);
+  address_ = u32(address % block_window_bytes);
+}
+
+Mbarrier Mbarrier::in_block(u32 rank) const {
+  Mbarrier other = *this;
+  other.block_ = &block_at(warp_, lane_, map_to_block(warp_, lane_, address_, rank));
+  return other;
+}
+
 u32 Mbarrier::parity_of(u64 state) { return std::bit_cast<State>(state).phase; }
 u32 Mbarrier::pending_of(u64 state) { return std::bit_cast<State>(state).pending; }
 
@@ -25,7 +41,7 @@ void Mbarrier::require(bool condition, const char* what) const {
 
 Mbarrier::State Mbarrier::load() const {
   State state;
-  std::memcpy(&state, &warp_.block.shared[address_], sizeof state);
+  std::memcpy(&state, &block_->shared[address_], sizeof state);
   require(state.marker == valid_marker, "not initialised");
   return state;
 }
@@ -41,7 +57,7 @@ void Mbarrier::store(State state) const {
     state.phase ^= 1;
     state.pending = state.expected;
   }
-  std::memcpy(&warp_.block.shared[address_], &state, sizeof state);
+  std::memcpy(&block_->shared[address_], &state, sizeof state);
   ++warp_.grid.epoch;
 }
 
@@ -52,7 +68,7 @@ void Mbarrier::init(u32 count) const {
 
 void Mbarrier::invalidate() const {
   complete_transfers();
-  std::memset(&warp_.block.shared[address_], int(poison_byte), sizeof(State));
+  std::memset(&block_->shared[address_], int(poison_byte), sizeof(State));
 }
 
 u64 Mbarrier::arrive(u32 count, bool drop) const {
@@ -86,12 +102,12 @@ bool Mbarrier::phase_is_complete(u32 parity) const {
 
 void Mbarrier::defer(std::function<void()> complete) const {
   load();  // faults unless initialised
-  warp_.block.transfers.push_back({address_, std::move(complete)});
+  block_->transfers.push_back({address_, is_remote(), std::move(complete)});
   ++warp_.grid.epoch;
 }
 
 void Mbarrier::complete_transfers() const {
-  auto& transfers = warp_.block.transfers;
+  auto& transfers = block_->transfers;
   for (const u32 phase = load().phase; load().phase == phase;) {
     const auto oldest = std::ranges::find(transfers, address_, &PendingTransfer::mbarrier);
     if (oldest == transfers.end()) return;

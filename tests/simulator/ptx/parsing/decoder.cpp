@@ -115,7 +115,7 @@ Type Decoder::type() {
 
 Space Decoder::space() {
   using enum Space;
-  constexpr Space spaces[] = {generic, global, constant, local, shared, shared, shared, param, param, param};
+  constexpr Space spaces[] = {generic, global, constant, local, shared, shared, cluster, param, param, param};
   return spaces[1 + choose({"global", "const", "local", "shared", "shared::cta", "shared::cluster", "param",
                             "param::entry", "param::func"})];
 }
@@ -228,7 +228,9 @@ Address Decoder::address(Space space) {
     return result;
   }
   const bool call_parameter = space == Space::param && found.space == Space::frame;
-  if (space != Space::generic && space != found.space && !call_parameter) invalid("a variable of another state space");
+  const bool own_block = space == Space::cluster && found.space == Space::shared;
+  if (space != Space::generic && space != found.space && !call_parameter && !own_block)
+    invalid("a variable of another state space");
   result.space = found.space;
   result.base = builder.address_of(found);
   return result;

@@ -74,7 +74,9 @@ class Kernels {
         const simgpu::Parameter& parameter = entry.parameters.at(i);
         std::memcpy(&bytes[parameter.offset], values[i].data(), std::min(parameter.size, values[i].size()));
       }
-      return module_->run(entry, {.grid = {blocks, 1, 1}, .block = {threads, 1, 1}, .parameters = bytes});
+      simgpu::Launch launch{.grid = {blocks, 1, 1}, .block = {threads, 1, 1}, .parameters = bytes};
+      if (entry.required_cluster[0] != 0) launch.cluster = entry.required_cluster;
+      return module_->run(entry, launch);
     }
     throw std::runtime_error("no kernel " + std::string(name));
   }

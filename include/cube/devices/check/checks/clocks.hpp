@@ -12,69 +12,106 @@
 
 namespace cube::detail::check {
 
-/// A launch has one logical clock, which ticks when a cube begins and when units synchronize. An access is identified
-/// by its time and its unit. Since cubes run one after another, the time also identifies the cube.
+/// Whether a relaxed arrival at another cube's barrier counts as synchronization. It does for tiles and for the
+/// barriers themselves, but it publishes no ordinary writes.
+enum class RelaxedArrivals : bool { ignore, count };
+
+/// A launch has one logical clock, which ticks when a cube gets its turn and when units synchronize. An access is
+/// identified by its time and its unit. Since only one cube runs at a time, the time also identifies the cube.
 ///
-/// A barrier for a whole cube or plane is recorded as just the time at which it opened. Only atomics, fences and
-/// barriers for part of a plane need vector clocks.
+/// A barrier for a whole cube or plane is recorded as just the time at which it opened. Only atomics, fences, barriers
+/// for part of a plane and those across cubes need vector clocks.
 class Clocks {
  public:
-  Clocks(u32 cube_dim, u32 plane_dim)
-      : cube_dim_(cube_dim),
-        plane_shift_(std::countr_zero(plane_dim)),
-        last_plane_barrier_(divide_up(cube_dim, plane_dim)) {}
+  Clocks(u32 cube_dim, u32 plane_dim, u32 cluster_dim = 1)
+      : cube_dim_(cube_dim), plane_shift_(std::countr_zero(plane_dim)), cubes_(cluster_dim) {
+    for (CubeClocks& cube : cubes_) cube.last_plane_barrier.resize(divide_up(cube_dim, plane_dim));
+  }
+  Clocks(const Clocks&) = delete;
+  Clocks& operator=(const Clocks&) = delete;
+  ~Clocks() = default;
 
   u32 plane_of(u32 unit) const { return unit >> plane_shift_; }
   u64 now() const { return now_; }
-  u64 cube_start() const { return cube_start_; }
-  /// All that the cube did before this time happens before all that it does from now on.
-  u64 last_barrier() const { return last_barrier_; }
+  /// The running cube's position in its cluster.
+  u32 rank() const { return rank_; }
+  bool has_clusters() const { return cubes_.size() > 1; }
+  u64 cluster_start() const { return cluster_start_; }
+  /// Since this time, no other cube has run.
+  u64 turn_start() const { return turn_start_; }
+  /// All that the cube, or the cluster, did before this time happens before all that it does from now on.
+  u64 last_barrier() const { return own_->last_barrier; }
+  u64 last_cluster_barrier() const { return last_cluster_barrier_; }
 
   /// The position of the cube that ran at `time`.
-  u64 cube_at(u64 time) const {
-    return static_cast<u64>(std::upper_bound(cube_starts_.begin(), cube_starts_.end(), time) - cube_starts_.begin() -
-                            1);
+  u64 cube_at(u64 time) const { return std::ranges::upper_bound(turns_, time, {}, &Turn::start)[-1].cube; }
+  bool is_of_this_cube(u64 time) const {
+    return time >= turn_start_ || (time >= cluster_start_ && cube_at(time) == first_cube_ + rank_);
   }
 
   /// Whether what `other` did at `time` happens before what `unit` does now.
-  bool happens_before(u64 time, u32 other, u32 unit) const {
-    if (time >= cube_start_) {
-      if (other == unit || time < last_barrier_) return true;
-      if (plane_of(other) == plane_of(unit) && time < last_plane_barrier_[plane_of(unit)]) return true;
+  bool happens_before(u64 time, u32 other, u32 unit, RelaxedArrivals relaxed = RelaxedArrivals::count) const {
+    if (is_of_this_cube(time)) {
+      if (other == unit || time < own_->last_barrier) return true;
+      if (plane_of(other) == plane_of(unit) && time < own_->last_plane_barrier[plane_of(unit)]) return true;
     }
-    return !units_.empty() && (covers(cube_clock_, time, other) || covers(units_[unit].acquired, time, other));
+    return covers(own_->acquired, time, other, relaxed) ||
+           (!own_->units.empty() && covers(own_->units[unit].acquired, time, other, relaxed));
   }
 
   /// Whether it happens before what every unit of this cube does now.
-  bool happens_before_cube(u64 time, u32 other) const {
-    return (time >= cube_start_ && time < last_barrier_) || covers(cube_clock_, time, other);
+  bool happens_before_cube(u64 time, u32 other, RelaxedArrivals relaxed) const {
+    return (time < own_->last_barrier && is_of_this_cube(time)) || covers(own_->acquired, time, other, relaxed);
   }
 
-  void begin_cube() {
-    cube_start_ = last_barrier_ = ++now_;
-    cube_starts_.push_back(now_);
-    cube_clock_ = {};
-    units_.clear();
+  /// The cluster's first cube, which is at this position, gets the first turn.
+  void begin_cluster(u64 first_cube) {
+    first_cube_ = first_cube;
+    begin_turn(0);
+    cluster_start_ = last_cluster_barrier_ = now_;
+    for (CubeClocks& cube : cubes_) {
+      cube.last_barrier = now_;
+      cube.acquired = {};
+      cube.units.clear();
+    }
+  }
+
+  void begin_turn(u32 rank) {
+    rank_ = rank;
+    own_ = &cubes_[rank];
+    turn_start_ = ++now_;
+    turns_.push_back({now_, first_cube_ + rank});
   }
 
   /// Units that have exited take part too, since the barrier waited for them to exit.
   void sync_cube() {
-    last_barrier_ = ++now_;
-    for (UnitClocks& unit : units_) cube_clock_.merge(std::exchange(unit.acquired, {}));
+    own_->last_barrier = ++now_;
+    for (UnitClocks& unit : own_->units) own_->acquired.merge(std::exchange(unit.acquired, {}));
+  }
+
+  /// Each cube that takes part must just have had a `sync_cube`.
+  void sync_cluster() {
+    last_cluster_barrier_ = ++now_;
+    History joined;
+    for (u32 rank = 0; rank < cubes_.size(); ++rank) {
+      joined.merge(cubes_[rank].acquired);
+      joined.published.merge({key(first_cube_ + rank, cube_key), now_});
+    }
+    for (CubeClocks& cube : cubes_) cube.acquired = joined;
   }
 
   /// `is_whole` says that `units` are all that the plane began with. A unit that has exited does not take part.
   void sync_plane(u32 plane, Mask units, bool is_whole) {
     ++now_;
-    if (is_whole) last_plane_barrier_[plane] = now_;
-    if (is_whole && units_.empty()) return;
+    if (is_whole) own_->last_plane_barrier[plane] = now_;
+    if (is_whole && own_->units.empty()) return;
     const u32 first = plane << plane_shift_;
-    VectorClock joined;
+    History joined;
     for (const u32 u : EachUnit{units}) {
       joined.merge(clocks_of(first + u).acquired);
-      if (!is_whole) joined.merge({key(first + u), now_});
+      if (!is_whole) joined.published.merge({key(first + u), now_});
     }
-    for (const u32 u : EachUnit{units}) units_[first + u].acquired = joined;
+    for (const u32 u : EachUnit{units}) own_->units[first + u].acquired = joined;
   }
 
   void fence(u32 unit, Order order, Scope scope) {
@@ -94,10 +131,18 @@ class Clocks {
 
   /// It adds to the release sequence of `address`. A store, unlike a read-modify-write, calls `overwrite` first.
   void atomic_write(const u8* address, u32 unit, Order order, Scope scope) {
-    if (!releases(order) && (units_.empty() || units_[unit].fenced.to_cube.is_empty())) return;
+    if (!releases(order) && (own_->units.empty() || own_->units[unit].fenced.to_cube.is_empty())) return;
     Release& released = as_seen_by_this_cube(release_sequences_[address]);
     released.merge(clocks_of(unit).fenced, scope);
     if (releases(order)) release(unit, released, scope);
+  }
+
+  /// A relaxed arrival at the barrier of another cube.
+  void arrive_relaxed(const u8* address, u32 unit) {
+    const History past = history_of(unit);
+    VectorClock& signalled = as_seen_by_this_cube(release_sequences_[address]).to_device.signalled;
+    signalled.merge(past.published);
+    signalled.merge(past.signalled);
   }
 
   /// Ends the release sequences of these bytes.
@@ -109,10 +154,20 @@ class Clocks {
   }
 
  private:
+  /// A set of past accesses. Those that are only `signalled` have come through a relaxed arrival.
+  struct History {
+    VectorClock published, signalled;
+
+    bool is_empty() const { return published.is_empty() && signalled.is_empty(); }
+    void merge(const History& other) {
+      published.merge(other.published);
+      if (!other.signalled.is_empty()) signalled.merge(other.signalled);
+    }
+  };
+
   /// The accesses that a release publishes, to the units of the same cube and to all units.
   struct Release {
-    VectorClock to_cube, to_device;
-    u64 cube_start = 0;  // identifies the cube that `to_cube` is for
+    History to_cube, to_device;
 
     void merge(const Release& other, Scope scope) {
       to_cube.merge(other.to_cube);
@@ -120,23 +175,41 @@ class Clocks {
     }
   };
 
+  /// What has been released to one address.
+  struct ReleaseSequence {
+    Release released;
+    u64 cube = 0;                   // that `released.to_cube` is for
+    std::vector<History> to_peers;  // what the other cubes of its cluster have released to themselves, by rank
+  };
+
   struct UnitClocks {
-    VectorClock acquired;  // since the cube's last barrier
+    History acquired;      // since the cube's last barrier
     Release fenced;        // by its release fences, for its relaxed atomic writes to publish
     Release read_relaxed;  // by its relaxed atomic reads, for its next acquire fence
+  };
+
+  struct CubeClocks {
+    u64 last_barrier = 0;
+    std::vector<u64> last_plane_barrier;  // by plane
+    History acquired;                     // by its units, up to its last barrier
+    std::vector<UnitClocks> units;        // empty until one of them needs a vector clock
+  };
+
+  struct Turn {
+    u64 start, cube;
   };
 
   // In a vector clock, each cube has a key for each unit, then one for each plane, and one for the cube as a whole.
   static constexpr u32 first_plane_key = max_tracked_units, cube_key = 2 * max_tracked_units - 1;
   static u64 key(u64 cube, u32 member) { return cube * (cube_key + 1) + member; }
-  u64 key(u32 member) const { return key(cube_starts_.size() - 1, member); }
+  u64 key(u32 member) const { return key(first_cube_ + rank_, member); }
 
   static bool acquires(Order order) { return order != Order::relaxed && order != Order::release; }
   static bool releases(Order order) { return order != Order::relaxed && order != Order::acquire; }
 
   UnitClocks& clocks_of(u32 unit) {
-    if (units_.empty()) units_ = std::vector<UnitClocks>(cube_dim_);
-    return units_[unit];
+    if (own_->units.empty()) own_->units = std::vector<UnitClocks>(cube_dim_);
+    return own_->units[unit];
   }
 
   /// Whether `clock` is past what `other` did at `time`.
@@ -147,35 +220,56 @@ class Clocks {
     return is_past(cube_key) || is_past(first_plane_key + plane_of(other)) || is_past(other);
   }
 
+  bool covers(const History& history, u64 time, u32 other, RelaxedArrivals relaxed) const {
+    return covers(history.published, time, other) ||
+           (relaxed == RelaxedArrivals::count && covers(history.signalled, time, other));
+  }
+
   static void acquire(UnitClocks& unit, const Release& released, Scope scope) {
     unit.acquired.merge(released.to_cube);
     if (scope != Scope::cube) unit.acquired.merge(released.to_device);
   }
 
+  /// All that happens before what the unit does next.
+  History history_of(u32 unit) {
+    const u64 barrier = own_->last_barrier, plane_barrier = own_->last_plane_barrier[plane_of(unit)];
+    History past = clocks_of(unit).acquired;
+    past.merge(own_->acquired);
+    past.published.merge({key(unit), ++now_});
+    if (barrier > cluster_start_) past.published.merge({key(cube_key), barrier});
+    if (plane_barrier > barrier) past.published.merge({key(first_plane_key + plane_of(unit)), plane_barrier});
+    return past;
+  }
+
   void release(u32 unit, Release& into, Scope scope) {
-    const u64 plane_barrier = last_plane_barrier_[plane_of(unit)];
-    VectorClock past = clocks_of(unit).acquired;
-    past.merge(cube_clock_);
-    past.merge({key(unit), ++now_});
-    if (last_barrier_ > cube_start_) past.merge({key(cube_key), last_barrier_});
-    if (plane_barrier > last_barrier_) past.merge({key(first_plane_key + plane_of(unit)), plane_barrier});
+    const History past = history_of(unit);
     into.merge({past, past}, scope);
   }
 
-  /// Drops what an earlier cube released only to itself.
-  Release& as_seen_by_this_cube(Release& released) const {
-    if (std::exchange(released.cube_start, cube_start_) != cube_start_) released.to_cube = {};
-    return released;
+  /// Sets aside what another cube of this cluster released only to itself, and drops that of earlier clusters.
+  Release& as_seen_by_this_cube(ReleaseSequence& sequence) const {
+    const u64 previous = std::exchange(sequence.cube, first_cube_ + rank_);
+    if (previous == sequence.cube) return sequence.released;
+    History& to_cube = sequence.released.to_cube;
+    if (previous - first_cube_ < cubes_.size()) {
+      sequence.to_peers.resize(cubes_.size());
+      sequence.to_peers[previous - first_cube_] = std::exchange(to_cube, sequence.to_peers[rank_]);
+    } else {
+      to_cube = {};
+      sequence.to_peers.clear();
+    }
+    return sequence.released;
   }
 
   u32 cube_dim_;
   int plane_shift_;
-  u64 now_ = 0, cube_start_ = 0, last_barrier_ = 0;
-  std::vector<u64> last_plane_barrier_;  // by plane
-  std::vector<u64> cube_starts_;         // by cube
-  VectorClock cube_clock_;               // what the cube's units had acquired by its last barrier
-  std::vector<UnitClocks> units_;        // empty until a unit of this cube needs a vector clock
-  std::map<const u8*, Release> release_sequences_;
+  u64 now_ = 0, cluster_start_ = 0, turn_start_ = 0, last_cluster_barrier_ = 0;
+  u64 first_cube_ = 0;  // of the cluster
+  u32 rank_ = 0;
+  std::vector<CubeClocks> cubes_;  // by rank
+  CubeClocks* own_ = cubes_.data();
+  std::vector<Turn> turns_;
+  std::map<const u8*, ReleaseSequence> release_sequences_;
 };
 
 }  // namespace cube::detail::check

@@ -17,7 +17,7 @@ class PendingAsync {
         races_(races),
         findings_(findings),
         shadows_(memory.objects().size()),
-        fences_(facts.has_tensor_ops ? memory.cube_dim() : 0) {
+        fences_(facts.has_tensor_ops ? memory.cube_dim() * memory.cluster_dim() : 0) {
     for (const MemoryObject& object : memory.objects()) {
       if (facts.of(*object.root).has_async_use && facts.of(*object.root).is_written)
         shadows_[object.index] = SparseBytes((object.bytes / word_bytes + 1) * sizeof(Word));
@@ -26,7 +26,7 @@ class PendingAsync {
 
   bool tracks(const MemoryObject& object) const { return shadows_[object.index].as<Word>() != nullptr; }
 
-  void begin_cube() {
+  void begin_cluster() {
     for (const MemoryObject& object : memory_.objects()) {
       if (object.root->op == ir::Op::buffer) continue;
       for (Word& word : words_of(object, 0, object.bytes)) word = {};
@@ -40,7 +40,7 @@ class PendingAsync {
     for (Word& word : words_of(access)) {
       if (word.pending_writes != 0 || (access.writes() && word.pending_reads != 0))
         findings_.unawaited(access, word.latest_op);
-      if (needs_later_fence) (access.writes() ? word.last_write : word.last_read) = {++sequence_, access.unit};
+      if (needs_later_fence) (access.writes() ? word.last_write : word.last_read) = next_access(access.unit);
     }
   }
 
@@ -48,13 +48,13 @@ class PendingAsync {
   /// after a proxy fence, unless both only read.
   void check_proxy_fences(const Access& access) {
     for (const Word& word : words_of(access)) {
-      if (!is_fenced(word.last_write, access.unit)) findings_.missing_proxy_fence(access, word.last_write.unit, true);
-      if (access.writes() && !is_fenced(word.last_read, access.unit))
+      if (!is_fenced(word.last_write, access)) findings_.missing_proxy_fence(access, word.last_write.unit, true);
+      if (access.writes() && !is_fenced(word.last_read, access))
         findings_.missing_proxy_fence(access, word.last_read.unit, false);
     }
   }
 
-  void proxy_fence(u32 unit) { fences_[unit].push_back({++sequence_, clocks_.now()}); }
+  void proxy_fence(u32 unit) { fences_[in_cluster(clocks_.rank(), unit)].push_back({++sequence_, clocks_.now()}); }
 
   void start(const Access& access) {
     for (Word& word : words_of(access)) {
@@ -69,16 +69,17 @@ class PendingAsync {
     for (Word& word : words_of(access)) {
       --(access.writes() ? word.pending_writes : word.pending_reads);
       // cp.async does not use the async proxy.
-      if (access.writes() && access.node->op == ir::Op::copy_async) word.last_write = {++sequence_, access.unit};
+      if (access.writes() && access.node->op == ir::Op::copy_async) word.last_write = next_access(access.unit);
     }
     races_.check(access);
   }
 
  private:
-  static constexpr u32 word_bytes = 4;
+  static constexpr u32 word_bytes = 4, rank_bits = 4;
 
   struct OrdinaryAccess {
-    u64 sequence : 64 - unit_bits;  // 0 if there has been none
+    u64 sequence : 64 - unit_bits - rank_bits;  // 0 if there has been none
+    u64 rank : rank_bits;
     u64 unit : unit_bits;
   };
   struct Fence {
@@ -98,13 +99,19 @@ class PendingAsync {
   }
   std::span<Word> words_of(const Access& access) const { return words_of(*access.object, access.offset, access.bytes); }
 
-  /// Whether `unit` has run a fence since `earlier`, or is ordered after one that the unit of `earlier` has run since.
-  bool is_fenced(OrdinaryAccess earlier, u32 unit) const {
+  OrdinaryAccess next_access(u32 unit) { return {++sequence_, clocks_.rank(), unit}; }
+  u64 in_cluster(u64 rank, u64 unit) const { return rank * memory_.cube_dim() + unit; }
+
+  /// Whether the unit of `access` has run a fence since `earlier`, or is ordered after one that the unit of `earlier`
+  /// has run since. A fence does not cover the shared memory of another cube.
+  bool is_fenced(OrdinaryAccess earlier, const Access& access) const {
     if (earlier.sequence == 0) return true;
-    if (!fences_[unit].empty() && fences_[unit].back().sequence > earlier.sequence) return true;
-    const std::vector<Fence>& theirs = fences_[earlier.unit];
+    const std::vector<Fence>& own = fences_[in_cluster(clocks_.rank(), access.unit)];
+    const bool is_covered = earlier.rank == clocks_.rank() || access.object->root->op == ir::Op::buffer;
+    if (is_covered && !own.empty() && own.back().sequence > earlier.sequence) return true;
+    const std::vector<Fence>& theirs = fences_[in_cluster(earlier.rank, earlier.unit)];
     for (std::size_t i = theirs.size(); i-- > 0 && theirs[i].sequence > earlier.sequence;) {
-      if (clocks_.happens_before(theirs[i].time, earlier.unit, unit)) return true;
+      if (clocks_.happens_before(theirs[i].time, earlier.unit, access.unit)) return true;
     }
     return false;
   }
@@ -114,7 +121,7 @@ class PendingAsync {
   RaceChecker& races_;
   Findings& findings_;
   std::vector<SparseBytes> shadows_;        // by object
-  std::vector<std::vector<Fence>> fences_;  // by unit
+  std::vector<std::vector<Fence>> fences_;  // by unit of the cluster
   u64 sequence_ = 0;                        // numbers the ordinary accesses and the proxy fences
 };
 

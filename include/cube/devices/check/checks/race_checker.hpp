@@ -11,7 +11,8 @@ namespace cube::detail::check {
 class RaceChecker {
  public:
   RaceChecker(const KernelFacts& facts, const AddressSpace& memory, const Clocks& clocks, Findings& findings)
-      : clocks_(clocks),
+      : facts_(facts),
+        clocks_(clocks),
         findings_(findings),
         detector_(clocks, facts.synchronization),
         shadows_(memory.objects().size()),
@@ -32,8 +33,14 @@ class RaceChecker {
     // A site whose number does not fit in a record is reported as the first.
     const u32 site = access.site >> AccessRecord::site_bits == 0 ? access.site : 0;
     const AccessRecord now{clocks_.now(), access.unit, static_cast<u64>(access.kind), site};
-    // No other cube can reach shared memory, so its records expire at each barrier.
-    const u64 expiry = object.root->op == ir::Op::shared_array ? clocks_.last_barrier() : 1;
+    // The records of shared memory expire at each barrier for all the cubes that can reach it.
+    const bool is_shared = object.root->op == ir::Op::shared_array;
+    const KernelFacts::NodeFacts& facts = facts_.of(*object.root);
+    const u64 expiry = !is_shared                    ? 1
+                       : facts.is_reached_by_cluster ? clocks_.last_cluster_barrier()
+                                                     : clocks_.last_barrier();
+    detector_.relaxed_arrivals =
+        is_shared && !facts.has_remote_pointer ? RelaxedArrivals::count : RelaxedArrivals::ignore;
     const u64 cell_bytes = u64{1} << shift, misalignment = address_of(object.data) % cell_bytes;
     for (u64 at = access.offset; at < access.offset + access.bytes; at += cell_bytes) {
       detector_.record(cells[(misalignment + at) >> shift], now, expiry);
@@ -77,6 +84,7 @@ class RaceChecker {
     }
   }
 
+  const KernelFacts& facts_;
   const Clocks& clocks_;
   Findings& findings_;
   RaceDetector detector_;

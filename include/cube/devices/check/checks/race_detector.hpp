@@ -9,7 +9,7 @@
 
 namespace cube::detail::check {
 
-/// A `cube_atomic` is an atomic of Scope::cube on a buffer. To other cubes it is a plain access.
+/// A `cube_atomic` is an atomic of Scope::cube on memory that other cubes can reach. To those it is a plain access.
 enum class AccessKind : u8 { read, write, atomic_read, atomic_write, cube_atomic_read, cube_atomic_write };
 
 constexpr bool is_write(AccessKind kind) { return static_cast<u32>(kind) % 2 != 0; }
@@ -42,6 +42,8 @@ class RaceDetector {
 
   /// The earlier accesses that raced with those given to `record`. The caller empties the list.
   std::vector<AccessRecord> races;
+  /// The caller sets it for the memory that it is about to record.
+  RelaxedArrivals relaxed_arrivals = RelaxedArrivals::ignore;
 
   /// Records from before the time `expiry` can race with nothing that is still to come.
   void record(ShadowCell& cell, AccessRecord now, u64 expiry) {
@@ -83,10 +85,10 @@ class RaceDetector {
 
   /// The records of a location that needs more than a cell's slots.
   struct Overflow {
-    /// The last four lists hold atomics of earlier cubes that an atomic of the same kind in this cube is ordered after.
-    /// They can still race with this cube's atomics, and are dropped when it ends.
+    /// The last four lists hold atomics of other cubes that an atomic of the same kind in this cube is ordered after.
+    /// They can still race with this cube's atomics, and are dropped when its cluster ends.
     RecordList by_kind[kind_count + atomic_kind_count];
-    u64 cube_start = 0;  // identifies the cube that accessed it last
+    u64 turn_start = 0;  // of the cube that accessed it last
   };
 
   /// Unordered records of one kind. They `suffice` to stand for any more of that kind once only a `sync_cube` can order
@@ -102,21 +104,19 @@ class RaceDetector {
     const bool is_apart = synchronization_ == Synchronization::cube_barriers
                               ? set.first->unit != record.unit
                               : clocks_.plane_of(set.first->unit) != clocks_.plane_of(record.unit);
-    set.suffice |= is_apart || is_from_earlier_cube(record);
+    set.suffice |= is_apart || is_from_other_cube(record);
   }
 
   bool happens_before(AccessRecord old, AccessRecord now) const {
-    return clocks_.happens_before(old.time, old.unit, now.unit);
+    return clocks_.happens_before(old.time, old.unit, now.unit, relaxed_arrivals);
   }
-  bool is_from_earlier_cube(AccessRecord old) const { return old.time < clocks_.cube_start(); }
+  bool is_from_other_cube(AccessRecord old) const { return !clocks_.is_of_this_cube(old.time); }
   /// Unlike an atomic of this cube, such an atomic may conflict with this cube's atomics, if either has Scope::cube.
-  bool is_atomic_from_earlier_cube(AccessRecord old) const {
-    return is_atomic(old.kind()) && is_from_earlier_cube(old);
-  }
+  bool is_atomic_from_other_cube(AccessRecord old) const { return is_atomic(old.kind()) && is_from_other_cube(old); }
 
   /// Whether all that conflicts with `old` also conflicts with `now`.
   bool supersedes(AccessRecord now, AccessRecord old) const {
-    return now.kind() == AccessKind::write || (old.kind_code == now.kind_code && !is_atomic_from_earlier_cube(old));
+    return now.kind() == AccessKind::write || (old.kind_code == now.kind_code && !is_atomic_from_other_cube(old));
   }
 
   static bool kinds_conflict(AccessKind a, AccessKind b, bool across_cubes) {
@@ -126,7 +126,7 @@ class RaceDetector {
     return (is_write(a) || is_write(b)) && !(is_in_scope(a) && is_in_scope(b));
   }
   bool conflict(AccessRecord old, AccessRecord now) const {
-    return kinds_conflict(old.kind(), now.kind(), is_from_earlier_cube(old));
+    return kinds_conflict(old.kind(), now.kind(), is_from_other_cube(old));
   }
 
   [[gnu::cold]] void overflow(ShadowCell& cell, AccessRecord now) {
@@ -147,12 +147,13 @@ class RaceDetector {
   /// An access searches only the kinds that it may conflict with, so a million atomics on one counter take linear time.
   void record_in_overflow(ShadowCell& cell, AccessRecord now, u64 expiry) {
     Overflow& lists = overflows_[cell.slots[0].time];
-    const bool is_new_cube = std::exchange(lists.cube_start, clocks_.cube_start()) != clocks_.cube_start();
+    const bool is_new_cluster = lists.turn_start < clocks_.cluster_start();
+    const bool is_new_turn = std::exchange(lists.turn_start, clocks_.turn_start()) != clocks_.turn_start();
     for (u32 kind = 0; kind < kind_count + atomic_kind_count; ++kind) {
       RecordList& list = lists.by_kind[kind];
       if (list.records.empty()) continue;
-      if (is_new_cube) list.ordered_prefix = 0;
-      const bool has_expired = list.records.back().time < expiry || (is_new_cube && kind >= kind_count);
+      if (is_new_turn) list.ordered_prefix = 0;
+      const bool has_expired = list.records.back().time < expiry || (is_new_cluster && kind >= kind_count);
       if (!has_expired && kinds_conflict(list.records[0].kind(), now.kind(), true)) find_races(list, now, expiry);
       // A plain write supersedes every record: each happens before it, or has just been reported.
       if (!has_expired && now.kind() != AccessKind::write) continue;
@@ -174,11 +175,15 @@ class RaceDetector {
     std::vector<AccessRecord>& records = list.records;
     const std::ptrdiff_t earlier_races = std::ssize(races);
     std::ptrdiff_t next = list.ordered_prefix, kept = next;
-    for (; next < std::ssize(records) && conflict(records[next], now); ++next) {
+    for (; next < std::ssize(records); ++next) {
       const AccessRecord old = records[next];
-      if (kept == list.ordered_prefix && (old.time < expiry || clocks_.happens_before_cube(old.time, old.unit))) {
+      // Without clusters, the records that do not conflict are this cube's, and come last.
+      const bool conflicts = conflict(old, now);
+      if (!conflicts && !clocks_.has_clusters()) break;
+      if (kept == list.ordered_prefix &&
+          (old.time < expiry || clocks_.happens_before_cube(old.time, old.unit, relaxed_arrivals))) {
         ++list.ordered_prefix;
-      } else if (!happens_before(old, now)) {
+      } else if (conflicts && !happens_before(old, now)) {
         const auto has_same_site = [&](AccessRecord race) { return race.site == old.site; };
         if (std::any_of(races.begin() + earlier_races, races.end(), has_same_site)) continue;
         races.push_back(old);
@@ -192,16 +197,18 @@ class RaceDetector {
   void prune(Overflow& lists, AccessRecord now, u64 expiry) const {
     RecordList& list = lists.by_kind[now.kind_code];
     u64 latest_of_unit[max_tracked_units] = {};
-    for (const AccessRecord old : list.records) latest_of_unit[old.unit] = old.time;
+    for (const AccessRecord old : list.records) {
+      if (!is_from_other_cube(old)) latest_of_unit[old.unit] = old.time;
+    }
     Representatives representatives;
     std::ptrdiff_t kept = 0;
     for (const AccessRecord old : list.records) {
       if (old.time < expiry) continue;
       if (happens_before(old, now)) {
-        if (is_atomic_from_earlier_cube(old)) lists.by_kind[now.kind_code + atomic_kind_count].records.push_back(old);
+        if (is_atomic_from_other_cube(old)) lists.by_kind[now.kind_code + atomic_kind_count].records.push_back(old);
         continue;
       }
-      if (!is_from_earlier_cube(old)) {
+      if (!is_from_other_cube(old)) {
         if (old.time != latest_of_unit[old.unit]) continue;
         latest_of_unit[old.unit] = 0;
       }

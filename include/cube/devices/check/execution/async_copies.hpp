@@ -96,10 +96,13 @@ inline void run_copy_async(PlaneState& plane, const ir::Node& node) {
   }
 }
 
-/// The mbarrier that one unit names in an op.
-inline PartialBarriers::Barrier& mbarrier_of(PlaneState& plane, const ir::Node& node, u32 u) {
+/// The mbarrier that one unit names in an op, in the cube at `rank` or else in its own.
+inline PartialBarriers::Barrier& mbarrier_of(PlaneState& plane, const ir::Node& node, u32 u, u32 rank) {
   const Access pointer = plane.access(node, node.op == Op::tensor_load ? 2 : 0, u, AccessKind::write);
-  return plane.launch.barriers.at(pointer.object->data + pointer.offset % pointer.object->bytes);
+  return plane.launch.barriers.at(pointer.object->data + pointer.object->in_cube(pointer.offset, rank), rank);
+}
+inline PartialBarriers::Barrier& mbarrier_of(PlaneState& plane, const ir::Node& node, u32 u) {
+  return mbarrier_of(plane, node, u, plane.launch.clocks.rank());
 }
 
 /// The tensor's side of one chunk of a tile copy, which is `at` bytes into the tile before swizzling. It is cut short,
@@ -125,14 +128,16 @@ inline Access tensor_chunk(PlaneState& plane, const ir::Node& node, u32 u, const
   return chunk;
 }
 
-/// A TMA load or store by one unit. What lies outside the tensor is loaded as zeros, and is not stored.
-inline void run_tile_copy(PlaneState& plane, const ir::Node& node, u32 u) {
+/// Copies one of a tile's boxes between the tensor and the cube at `rank`. What lies outside the tensor is loaded as
+/// zeros, and is not stored.
+inline void copy_box(PlaneState& plane, const ir::Node& node, u32 u, u32 box, u32 rank) {
   LaunchState& launch = plane.launch;
   const bool is_load = node.op == Op::tensor_load;
   const ir::TileSource& map = plane.function.signature.tile_sources[node.get<ir::TileCopyAttributes>().source];
   Access tile = plane.access(node, 0, u, is_load ? AccessKind::write : AccessKind::read);
-  const auto tile_start = static_cast<u32>(tile.offset);
-  for (u32 at = 0; at < map.rows * map.swizzle; at += max_access_bytes) {
+  const auto tile_start = static_cast<u32>(tile.object->in_cube(tile.offset, rank));
+  const u32 box_bytes = map.rows * map.swizzle;
+  for (u32 at = box * box_bytes; at < (box + 1) * box_bytes; at += max_access_bytes) {
     const Access tensor = tensor_chunk(plane, node, u, map, at);
     tile.offset = ir::swizzled(tile_start + at, map.swizzle);
     if (!is_load) tile.bytes = tensor.bytes;  // A store does not read what it leaves out.
@@ -141,7 +146,7 @@ inline void run_tile_copy(PlaneState& plane, const ir::Node& node, u32 u) {
     if (in_tile == nullptr) continue;
     if (is_load) {
       std::memset(in_tile, 0, tile.bytes);
-      launch.barriers.add_load(mbarrier_of(plane, node, u), tile);
+      launch.barriers.add_load(mbarrier_of(plane, node, u, rank), tile);
     } else {
       enqueue(plane, ir::Queue::stores, tile);
     }
@@ -149,11 +154,37 @@ inline void run_tile_copy(PlaneState& plane, const ir::Node& node, u32 u) {
     std::memcpy(is_load ? in_tile : in_tensor, is_load ? in_tensor : in_tile, tensor.bytes);
     // A kernel can wait until a store has read its tile, but not until it has written. So that write stays pending.
     if (!is_load) launch.pending_async.start(tensor);
-    if (Profiler* const profiler = launch.settings.profiler)
+    if (Profiler* const profiler = launch.settings.profiler; profiler != nullptr && rank == launch.clocks.rank())
       profiler->count_tile_chunk(node, tensor.object->start + tensor.offset, tensor.bytes, at % map.swizzle == 0,
                                  is_load);
   }
-  if (is_load) launch.barriers.add_use(mbarrier_of(plane, node, u), node, plane.first_unit + u);
+}
+
+/// A TMA load or store by one unit.
+inline void run_tile_copy(PlaneState& plane, const ir::Node& node, u32 u) {
+  copy_box(plane, node, u, 0, plane.launch.clocks.rank());
+  if (node.op == Op::tensor_load)
+    plane.launch.barriers.add_use(mbarrier_of(plane, node, u), node, plane.first_unit + u);
+}
+
+/// One cube's share of a multicast load.
+inline void run_multicast(PlaneState& plane, const ir::Node& node, u32 u) {
+  LaunchState& launch = plane.launch;
+  const u32 unit = plane.first_unit + u, cubes = plane.function.cluster_dim();
+  const Access tile = plane.access(node, 0, u, AccessKind::write);
+  u64 arguments = ir::mix(ir::mix(node.get<ir::TileCopyAttributes>().source, tile.object->index),
+                          tile.object->in_cube(tile.offset, 0));
+  for (std::size_t k = info(node.op).fixed_operands(); k < node.operands.size(); ++k) {
+    plane.expect_defined(node, node.operands[k]);
+    arguments = ir::mix(arguments, plane.row(node.operands[k])[u]);
+  }
+  const u64 phase = mbarrier_of(plane, node, u).phase;
+  launch.barriers.add_use(mbarrier_of(plane, node, u), node, unit);
+  for (u32 rank = 0; rank < cubes; ++rank) {
+    launch.lifetimes.access(node, unit, rank);
+    copy_box(plane, node, u, launch.clocks.rank(), rank);
+    launch.barriers.add_multicast(mbarrier_of(plane, node, u, rank), node, unit, phase, arguments, cubes);
+  }
 }
 
 }  // namespace cube::detail::check

@@ -47,6 +47,7 @@ inline void execute(PlaneState& plane, const ir::Node& node) {
     case Op::element:
     case Op::offset:
     case Op::lane_pointer: return run_pointer_arithmetic(plane, node);
+    case Op::in_cube: return run_in_cube(plane, node);
     case Op::reinterpret: return registers.copy(out, in[0]);
     case Op::guard: return run_bounds_guard(plane, node);
     case Op::guard_nonzero: return run_nonzero_guard(plane, node);

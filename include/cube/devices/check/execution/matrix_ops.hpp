@@ -99,10 +99,10 @@ inline void run_group_mma(PlaneState& plane, const ir::Node& node) {
   const Scalar type = plane.type(node.operands[1]).scalar;
   const auto multiply = node.get<ir::GroupMmaAttributes>();
   const u32 accumulator_count = multiply.columns / 2;
-  plane.launch.warpgroups.record(plane.first_unit, node.id);
+  plane.launch.warpgroups().record(plane.first_unit, node.id);
   for (std::size_t k = 1; k < (a_is_in_registers ? 2 : 3); ++k) {
     const u64* const tile = plane.row(node.operands[k]);
-    plane.launch.warpgroups.record(plane.first_unit, tile[0]);
+    plane.launch.warpgroups().record(plane.first_unit, tile[0]);
     if (plane.where(tile, tile[0]) != plane.active)
       return plane.report_misuse(node, "the units of a plane give different tiles to one multiply");
   }

@@ -9,10 +9,19 @@ namespace cube::detail::check {
 inline void run_declaration(PlaneState& plane, const ir::Node& node) {
   const MemoryObject& object = plane.launch.memory.object_of(node.id);
   u64* const pointers = plane.row(node.result());
-  for (u32 u = 0; u < plane.plane_dim; ++u) pointers[u] = object.pointer_for(plane.first_unit + u);
+  for (u32 u = 0; u < plane.plane_dim; ++u)
+    pointers[u] = object.pointer_for(plane.first_unit + u, plane.launch.clocks.rank());
   if (object.bytes_per_unit == 0) return;
   for (const u32 u : EachUnit{plane.active})
     object.written->clear(object.start + object.offset_of(pointers[u]), object.bytes_per_unit);
+}
+
+inline void run_in_cube(PlaneState& plane, const ir::Node& node) {
+  const MemoryObject& object = plane.launch.memory.object_of(plane.launch.facts.root_of(node.operands[0]));
+  const u64 *const own = plane.row(node.operands[0]), *const rank = plane.row(node.operands[1]);
+  plane.registers.fill(node.result(), null_pointer);
+  for (const u32 u : EachUnit{plane.expect_defined(node, node.operands[1])})
+    plane.row(node.result())[u] = object.pointer_for(0) + object.in_cube(object.offset_of(own[u]), rank[u]);
 }
 
 /// One load, store or atomic of a plane, on a buffer or an array. It leaves out the units whose pointers are masked.
@@ -31,6 +40,10 @@ class MemoryOp {
       if (object_.contains(offset(u), access_.bytes)) continue;
       launch_.findings.outside_memory(node, plane.first_unit + u);
       units_ &= ~only_unit(u);
+    }
+    if (type_.space == ir::Space::cluster) {
+      for (const u32 u : EachUnit{units_})
+        launch_.lifetimes.access(node, plane.first_unit + u, object_.rank_at(offset(u)));
     }
     if (type_.space != ir::Space::local) plane.set_last_access(node, plane.unit_of(plane.active));
     if (launch_.settings.profiler != nullptr) profile();
@@ -125,7 +138,8 @@ class MemoryOp {
   }
 
   AccessKind atomic_kind(Scope scope, bool writes) const {
-    if (scope == Scope::cube && type_.space == ir::Space::global)
+    if (scope == Scope::cube &&
+        (type_.space == ir::Space::global || launch_.facts.of(*object_.root).has_remote_pointer))
       return writes ? AccessKind::cube_atomic_write : AccessKind::cube_atomic_read;
     return writes ? AccessKind::atomic_write : AccessKind::atomic_read;
   }

@@ -33,6 +33,15 @@ inline bool try_mbarrier_wait(PlaneState& plane, const ir::Node& node) {
   return true;
 }
 
+inline void run_cluster_arrive(PlaneState& plane, const ir::Node& node) {
+  const bool is_relaxed = node.get<ir::SyncAttributes>().is_relaxed;
+  for (const u32 u : EachUnit{plane.expect_defined(node, node.operands[1])}) {
+    const auto rank = static_cast<u32>(plane.row(node.operands[1])[u]);
+    plane.launch.lifetimes.access(node, plane.first_unit + u, rank);
+    plane.launch.barriers.arrive(mbarrier_of(plane, node, u, rank), node, plane.first_unit + u, 1, is_relaxed);
+  }
+}
+
 /// The plane arrives on its first try. Its first unit releases and acquires for all of them.
 inline bool try_named_barrier(PlaneState& plane, const ir::Node& node) {
   PartialBarriers& barriers = plane.launch.barriers;
@@ -49,7 +58,7 @@ inline bool try_named_barrier(PlaneState& plane, const ir::Node& node) {
     barrier.expected = attributes.arrivals;
     const u64 next_phase = barrier.phase + 1;
     plane.sync_whole_plane();
-    barriers.arrive(barrier, plane.first_unit, plane.plane_dim);
+    barriers.arrive(barrier, node, plane.first_unit, plane.plane_dim);
     ++plane.launch.steps;  // The arrival is progress even if the plane then blocks, so it is no deadlock yet.
     if (attributes.only_arrives) return true;
     plane.awaited_phase = next_phase;
@@ -75,7 +84,7 @@ inline bool try_tensor_op(PlaneState& plane, const ir::Node& node) {
     case Op::copy_async: run_copy_async(plane, node); break;
     case Op::tensor_load:
     case Op::tensor_store:
-      for (const u32 u : active) run_tile_copy(plane, node, u);
+      for (const u32 u : active) is_multicast(node) ? run_multicast(plane, node, u) : run_tile_copy(plane, node, u);
       break;
     case Op::commit_group: commit_group(plane, node.get<ir::QueueAttributes>().queue); break;
     case Op::wait_group: {
@@ -92,11 +101,12 @@ inline bool try_tensor_op(PlaneState& plane, const ir::Node& node) {
       mbarrier_of(plane, node, *active).expected = node.get<ir::BarrierAttributes>().arrivals;
       break;
     case Op::barrier_arrive:
-      for (const u32 u : active) launch.barriers.arrive(mbarrier_of(plane, node, u), plane.first_unit + u, 1);
+      for (const u32 u : active) launch.barriers.arrive(mbarrier_of(plane, node, u), node, plane.first_unit + u, 1);
       break;
+    case Op::cluster_arrive: run_cluster_arrive(plane, node); break;
     case Op::barrier_wait: return try_mbarrier_wait(plane, node);
     case Op::named_barrier: return try_named_barrier(plane, node);
-    case Op::set_registers: return launch.warpgroups.try_set_registers(node, plane.first_unit);
+    case Op::set_registers: return launch.warpgroups().try_set_registers(node, plane.first_unit);
     default: fail<InternalError>({"the check device cannot run ", info(node.op).name});
   }
   return true;

@@ -24,10 +24,18 @@ struct MemoryObject {
   u64 start = 0;                          ///< its offset in its allocation, or among all the arrays of its kind
   const WrittenBytes* written = nullptr;  ///< indexed as `start` is; null if everything counts as written
   u64 bytes_per_unit = 0;                 ///< of a local array, which has one copy for each unit
-  const ir::Node* root = nullptr;         ///< its declaration
-  u32 index = 0;                          ///< among the launch's objects
+  u64 bytes_per_cube = 0;          ///< of a shared or a local array, which has one copy for each cube of a cluster
+  const ir::Node* root = nullptr;  ///< its declaration
+  u32 index = 0;                   ///< among the launch's objects
 
-  u64 pointer_for(u32 unit) const { return u64{index + 1} << offset_bits | unit * bytes_per_unit; }
+  u64 pointer_for(u32 unit, u32 rank = 0) const {
+    return u64{index + 1} << offset_bits | (rank * bytes_per_cube + unit * bytes_per_unit);
+  }
+  /// Of an array: the position in the cluster of the cube that has this byte, and the same byte in another cube.
+  u32 rank_at(u64 offset) const { return static_cast<u32>(offset / bytes_per_cube); }
+  u64 in_cube(u64 offset, u64 rank) const {
+    return bytes_per_cube == 0 ? offset : offset % bytes_per_cube + rank * bytes_per_cube;
+  }
   /// Of a pointer that was derived from this object. It is past the end if the pointer is null or out of bounds.
   u64 offset_of(u64 pointer) const { return pointer - pointer_for(0); }
   bool contains(u64 offset, u64 count) const { return offset <= bytes && count <= bytes - offset; }
@@ -37,8 +45,9 @@ class AddressSpace {
  public:
   AddressSpace(const ir::Function& function, Span<Argument> arguments, Heap* heap)
       : units_(volume(function.signature.geometry.units)),
-        shared_(total_array_bytes(function, ir::Op::shared_array)),
-        local_(total_array_bytes(function, ir::Op::local_array) * units_),
+        cubes_(function.cluster_dim()),
+        shared_(total_shared_bytes(function)),
+        local_(total_array_bytes(function, ir::Op::local_array) * units_ * cubes_),
         index_of_(function.node_count()) {
     for (const ir::Node& node : function.nodes()) {
       if (info(node.op).rule != ir::Rule::pointer || node.op == ir::Op::slot) continue;
@@ -52,7 +61,7 @@ class AddressSpace {
   }
 
   /// Each cube gets shared memory that is unwritten, and to which nothing has been released.
-  void begin_cube(Clocks& clocks) const {
+  void begin_cluster(Clocks& clocks) const {
     if (shared_.used == 0) return;
     shared_.written.clear(0, shared_.used);
     clocks.overwrite(shared_.data.as<u8>(), shared_.used);
@@ -61,6 +70,7 @@ class AddressSpace {
   const std::vector<MemoryObject>& objects() const { return objects_; }
   const MemoryObject& object_of(ir::NodeId root) const { return objects_[index_of_[root]]; }
   u64 cube_dim() const { return units_; }
+  u64 cluster_dim() const { return cubes_; }
 
  private:
   /// Holds all the arrays of one kind. Unlike on a GPU, shared arrays never overlap, so each begins unwritten.
@@ -89,19 +99,35 @@ class AddressSpace {
     return object;
   }
 
+  /// Each cube's copy is aligned as the array asks, since a tile's swizzle depends on its address.
+  u64 shared_bytes_per_cube(const ir::Function& function, const ir::Node& array) const {
+    const u64 alignment = cubes_ == 1 ? 1 : std::max<u64>(array.get<ir::ArrayAttributes>().alignment, 1);
+    return round_up(array_bytes(function, array), alignment);
+  }
+
+  u64 total_shared_bytes(const ir::Function& function) const {
+    u64 total = 0;
+    for (const ir::Node& node : function.nodes())
+      total += node.op == ir::Op::shared_array ? shared_bytes_per_cube(function, node) * cubes_ : 0;
+    return total;
+  }
+
   MemoryObject array_object(const ir::Function& function, const ir::Node& node) {
-    if (node.op == ir::Op::shared_array) return shared_.take(array_bytes(function, node));
     if (node.op == ir::Op::constant_array) {
       // The cast is safe, since the language has no way to write to a constant array.
       const std::string& table = function.texts[node.get<ir::ConstantArrayAttributes>().text];
       return {reinterpret_cast<u8*>(const_cast<char*>(table.data())), table.size()};
     }
-    MemoryObject object = local_.take(array_bytes(function, node) * units_);
-    object.bytes_per_unit = array_bytes(function, node);
+    const bool is_shared = node.op == ir::Op::shared_array;
+    const u64 bytes_per_unit = is_shared ? 0 : array_bytes(function, node);
+    const u64 bytes_per_cube = is_shared ? shared_bytes_per_cube(function, node) : bytes_per_unit * units_;
+    MemoryObject object = (is_shared ? shared_ : local_).take(bytes_per_cube * cubes_);
+    object.bytes_per_unit = bytes_per_unit;
+    object.bytes_per_cube = bytes_per_cube;
     return object;
   }
 
-  u64 units_;
+  u64 units_, cubes_;
   ArrayPool shared_, local_;
   std::vector<MemoryObject> objects_;
   std::vector<u32> index_of_;  // by root
