@@ -8,7 +8,7 @@ namespace {
 
 struct Case {
   int columns, depth;
-  bool holds_a = false, turns_a = false, turns_b = true;
+  bool holds_a = false, turns_a = false, turns_b = true, overwrites = false;
 };
 
 /// Two groups compute 64 rows each, in two calls for the halves of k if it is long enough.
@@ -25,15 +25,19 @@ void check_product(const Case& how) {
     fence_for_async();
     sync_cube();
     Fragment<Role::sum, Sum> sum(16, how.columns);
+    if (how.overwrites) sum.fill(7);
     const int calls = how.depth * sizeof(T) % 64 == 0 ? 2 : 1, step = how.depth / calls;
     for (int k = 0; k < calls; ++k) {
       const SharedTile<T> part = right.part({step, how.columns}, k, 0);
+      const auto multiply = [&](const auto& rows) {
+        how.overwrites&& k == 0 ? multiply_async(rows, part, sum) : multiply_add_async(rows, part, sum);
+      };
       if (how.holds_a) {
         Fragment<Role::a, T> held(16, step);
         held.load(left.part({16, step}, plane_pos(), k));
-        multiply_add_async(held, part, sum);
+        multiply(held);
       } else {
-        multiply_add_async(left.part({64, step}, unit_pos() / 128, k), part, sum);
+        multiply(left.part({64, step}, unit_pos() / 128, k));
       }
     }
     wait_for_multiplies();
@@ -51,6 +55,12 @@ TEST_CASE_TEMPLATE("multiply_add_async takes every operand type", T, f16, bf16, 
   SKIP_UNLESS(device().target().has_group_mma(), "wgmma");
   check_product<T>({16, 64});
   check_product<T>({8, 32, true});
+}
+
+TEST_CASE("multiply_async overwrites its accumulator") {
+  SKIP_UNLESS(device().target().has_group_mma(), "wgmma");
+  for (const bool holds_a : {false, true})
+    check_product<f16>({.columns = 16, .depth = 64, .holds_a = holds_a, .overwrites = true});
 }
 
 TEST_CASE("16-bit tiles are multiplied with each swizzle, stored either way round") {

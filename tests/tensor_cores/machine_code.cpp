@@ -87,9 +87,9 @@ std::size_t loads_in_flight(const std::string& sass) {
   return occurrences(sass.substr(0, sass.find("FFMA", sass.find("LDG.E.128"))), "LDG.E.128");
 }
 
-/// From the label before the first multiply to the branch after it.
+/// From the label before the first multiply to the branch after it. For `wgmma`, which peels a step, it is the last.
 std::string inner_loop_of(const std::string& sass) {
-  const std::size_t multiply = std::min({sass.find(" HGMMA"), sass.find(" HMMA"), sass.find(" FFMA")});
+  const std::size_t multiply = std::min({sass.rfind(" HGMMA"), sass.find(" HMMA"), sass.find(" FFMA")});
   REQUIRE(multiply != std::string::npos);
   const std::size_t label = sass.rfind("\n.L_", multiply);
   return sass.substr(label, sass.find(" BRA", multiply) - label);
@@ -121,7 +121,15 @@ void check_machine_code(const Tiling& tiling, Variant variant) {
     // Only the last multiply of a step may be one that is waited for.
     CHECK(occurrences(sass, "HGMMA.64x" + std::to_string(tiling.columns) + "x16.F32.BF16") ==
           4 * occurrences(sass, ", gsb0 ;"));
-    for (const char* name : {"HGMMA", "UTMALDG", "UTMASTG", "STSM", "USETMAXREG"}) CHECK(occurrences(sass, name) > 0);
+    for (const char* name : {"HGMMA", "UTMALDG", "UTMASTG", "STSM", "USETMAXREG", "UTMACCTL.PF"})
+      CHECK(occurrences(sass, name) > 0);
+    CHECK((occurrences(sass, ".MULTICAST") > 0) == (tiling.cluster > 1));
+    CHECK(occurrences(sass, "MEMBAR.ALL.GPU") == 0);
+    // The first step overwrites the accumulators, and the loop has no division and little besides its descriptors.
+    CHECK((occurrences(sass, ", RZ, !UPT") > 0) == !variant.is_split_and_long);
+    const std::string loop = inner_loop_of(sass);
+    CHECK(occurrences(loop, "MUFU") == 0);
+    CHECK(occurrences(loop, " ;") <= 16 * occurrences(loop, " HGMMA"));
   } else if (tiling.path == Path::mma) {
     for (const char* name : {"HMMA.16816.F32.BF16", "LDGSTS.E.BYPASS.128", "LDSM"}) CHECK(occurrences(sass, name) > 0);
   } else if (tiling.path == Path::simt) {

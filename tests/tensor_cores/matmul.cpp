@@ -148,6 +148,28 @@ TEST_CASE("a persistent cube takes several tiles") {
   }
 }
 
+TEST_CASE("the groups of a ping-pong cube take turns at items of different lengths") {
+  SKIP_UNLESS(device().target().has_group_mma(), "wgmma");
+  Tiling tiling = tiling_named("wgmma 256x128x64 ping-pong");
+  // With fewer clusters than the plan is for, each gets several items, of which the last are parts of a split tile.
+  const auto on_one_cluster = [&](const DeviceOrStream& on, auto call, const auto&... views) {
+    call.problem.multiprocessors = 2 * tiling.cluster;
+    const gemm::Plan plan(call.problem, tiling, tiling.rows, tiling.columns, 2);
+    REQUIRE((plan.whole_tiles == 2 && plan.split_items() == 2 && plan.is_long == (tiling.block == tiling.depth)));
+    call.problem.multiprocessors = 1;
+    call.run_plan(on, plan, views...);
+  };
+  const u64 m = 131, n = 2 * tiling.columns + 8, k = 2 * tiling.depth + 8;
+  const Doubles x = random_steps(m * k, 0.125, 1), y = random_steps(k * n, 0.125, 2);
+  const Matrix<bf16> a(m, k, false, Place::dense, x), b(k, n, false, Place::dense, y);
+  for (const u32 block : {tiling.block, tiling.depth}) {
+    tiling.block = block;
+    const Matrix<f32> out(m, n, false, Place::dense);
+    ops::detail::run_matmul(device(), on_one_cluster, a.view, b.view, out.view);
+    check_values(out.values(), reference(x.data(), y.data(), m, n, k));
+  }
+}
+
 TEST_CASE("tiles are numbered in bands, of which the last is short") {
   const Tiling& tiling =
       device().target().simd_bytes() != 0 ? *one_tiling_of_each_path()[0] : tiling_named("simt 64x64x16");

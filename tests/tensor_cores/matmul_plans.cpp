@@ -40,12 +40,19 @@ std::string described(const Problem& problem) {
 }
 
 TEST_CASE("on an H100, large products take the tile whose last wave is full, or split that wave") {
-  CHECK(described(on_h100(4096, 4096, 4096)) == "wgmma 128x256x64");
-  CHECK(described(on_h100(8192, 8192, 8192)) == "wgmma 128x256x64");
-  CHECK(described(on_h100(3072, 3072, 3072)) == "wgmma 128x192x64");
+  CHECK(described(on_h100(4096, 4096, 4096)) == "wgmma 256x256x64 cluster");
+  CHECK(described(on_h100(8192, 8192, 8192)) == "wgmma 256x256x64 cluster");
+  CHECK(described(on_h100(3072, 3072, 3072)) == "wgmma 256x256x64 cluster, 132 whole, 12 in 5");
+  CHECK(described(on_h100(1408, 2304, 4096)) == "wgmma 128x192x64");
   CHECK(described(on_h100(1024, 1024, 1024)) == "wgmma 128x64x64");
   CHECK(described(on_h100(2176, 2048, 4096)) == "wgmma 128x256x64, 132 whole, 4 in 16");
   CHECK(described(on_h100(4096, 4096, 4096, 4)) == "simt 128x128x8");
+}
+
+TEST_CASE("on an H100, clusters take only products with several waves, in ping-pong if the epilogue is a large part") {
+  CHECK(described(on_h100(8192, 8192, 512)) == "wgmma 256x128x64 ping-pong");
+  CHECK(described(on_h100(2048, 2048, 2048)) == "wgmma 128x256x64");
+  CHECK(described(on_h100(128, 65536, 4096)) == "wgmma 128x256x64");
 }
 
 TEST_CASE("on an H100, small outputs split k until the multiprocessors have work") {

@@ -242,7 +242,7 @@ class TensorOpWriter {
     ctx_.prelude.require(
         "__device__ inline u64 describe(const void* tile, u32 offset, u64 layout) {\n"
         "  return layout & ~0xffffffffull | "
-        "u32(layout) + (u32(__cvta_generic_to_shared(tile)) % 0x40000 + offset) / 16;\n"
+        "u32(layout) + offset / 16 + u32(__cvta_generic_to_shared(tile)) % 0x40000 / 16;\n"
         "}\n");
     PtxStatement ptx(ctx_);
     const auto descriptor = [&](ir::Value tile, const ir::SharedOperand& operand, u32 step) {

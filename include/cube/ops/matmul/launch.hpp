@@ -73,8 +73,9 @@ inline Launch launch_of(const Problem& problem, const Plan& plan, MatmulPass pas
   }
   // The cubes of `wgmma` are persistent: one wave of them loops over all items.
   const u64 items = plan.whole_tiles + plan.split_items();
-  return {.cubes = tiling.path == Path::wgmma ? std::min(items, plan.wave(problem)) : items,
-          .units = cube_dim_of(tiling, problem.target)};
+  return {.cubes = tiling.path == Path::wgmma ? std::min(items, plan.wave(problem)) * tiling.cluster : items,
+          .units = cube_dim_of(tiling, problem.target),
+          .cluster = tiling.cluster};
 }
 
 /// Everything about a matmul except its plan and its tensors.

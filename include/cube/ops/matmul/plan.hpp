@@ -38,7 +38,9 @@ struct Plan {
   }
 
   /// The items that run at once.
-  u64 wave(const Problem& problem) const { return u64{problem.multiprocessors} * tiling->resident; }
+  u64 wave(const Problem& problem) const { return workers(problem) * tiling->resident; }
+  /// The multiprocessors, or the groups of them that run one cluster.
+  u64 workers(const Problem& problem) const { return std::max(problem.multiprocessors / tiling->cluster, 1U); }
   u64 split_items() const { return split_tiles * splits; }
   u64 partial_sums() const { return split_items() * tile_rows * tile_columns; }
   bool is_split() const { return split_tiles != 0; }
@@ -66,16 +68,22 @@ inline double gpu_cycles(const Problem& problem, const Plan& plan) {
   // each step.
   const u64 step = tiling.is_gemv() ? tiling.depth * problem.b.vector_width / 8 : tiling.depth;
   const double step_latency = tiling.is_gemv() ? latency : latency / (tiling.stages - 1);
-  const double area = as_double(plan.tile_rows * plan.tile_columns);
-  const double step_bytes = as_double(step * (std::min(plan.tile_rows, problem.rows) * problem.a_bytes +
-                                              std::min(plan.tile_columns, problem.columns) * problem.b_bytes));
+  // These are of one cube. In a cluster, it fetches only its share of `b`.
+  const u64 rows = plan.tile_rows / tiling.cluster;
+  const double area = as_double(rows * plan.tile_columns);
+  const double step_bytes =
+      as_double(step * (std::min(rows, problem.rows) * problem.a_bytes +
+                        std::min(plan.tile_columns, problem.columns) * problem.b_bytes / tiling.cluster));
   // Two costs that overlap imperfectly take a little longer than the larger, which `hypot` models.
   const double step_cycles = std::hypot(area * as_double(step) / tiling.rate, step_bytes / cache_bytes);
   const auto busiest_multiprocessor = [&](u64 items, u64 depth) {
-    const double own = as_double(divide_up(items, problem.multiprocessors)), steps = as_double(divide_up(depth, step));
+    const double own = as_double(divide_up(items, plan.workers(problem))), steps = as_double(divide_up(depth, step));
     const double waves = std::ceil(own / tiling.resident);
-    return std::max(own * steps * step_cycles, waves * steps * step_latency) + waves * latency +
-           own * area * sizeof(f32) / cache_bytes;
+    const double multiplying = std::max(own * steps * step_cycles, waves * steps * step_latency);
+    const double writing = waves * latency + own * area * sizeof(f32) / cache_bytes;
+    if (!tiling.is_ping_pong || items == 0) return multiplying + writing;
+    // One group writes while the other multiplies, so of the shorter part only one tile's worth is left.
+    return std::max(multiplying, writing) + std::min(multiplying, writing) / own;
   };
   const double bytes = as_double(problem.matrices) * as_double(problem.depth) *
                        as_double(problem.rows * problem.a_bytes + problem.columns * problem.b_bytes);
@@ -146,7 +154,10 @@ inline Plan plan_for(const Problem& problem) {
   Plan best;
   for (const Tiling& tiling : tilings) {
     if (!problem.allows(tiling) || (tiling.rows == 1 && problem.rows > 1)) continue;
-    if (const Plan plan = plan_for(problem, tiling); plan.cycles < best.cycles) best = plan;
+    const Plan plan = plan_for(problem, tiling);
+    // Clusters are known to pay for large products, where each takes several tiles. Elsewhere only a tuner tries them.
+    if (tiling.cluster > 1 && plan.whole_tiles < 2 * plan.wave(problem)) continue;
+    if (plan.cycles < best.cycles) best = plan;
   }
   return best;
 }

@@ -19,17 +19,21 @@ enum class Path : u8 {
   cpu_axpy,  ///< `axpy` for the `cpu` device
 };
 
-/// A cube computes a tile of `rows` by `columns`, in steps of `depth` along k. On `cpu`, a tile may be smaller.
+/// A cube, or a cluster of them, computes a tile of `rows` by `columns`, in steps of `depth` along k. On `cpu`, a tile
+/// may be smaller.
 struct Tiling {
   const char* name;
   Path path;
   u32 rows, columns, depth;
-  u32 block;         ///< the length of k after which the accumulators are flushed (common/kahan.hpp)
-  u32 stages = 0;    ///< in shared memory; for `dot` and `axpy`, the loads of `b` that a unit has in flight
-  u32 units = 0;     ///< in a cube; but see `cube_dim_of`
-  u32 resident = 1;  ///< the cubes that fit a multiprocessor together
-  u32 rate = 0;      ///< the multiply-adds that a multiprocessor can do in a cycle, if memory keeps up
+  u32 block;                  ///< the length of k after which the accumulators are flushed (common/kahan.hpp)
+  u32 stages = 0;             ///< in shared memory; for `dot` and `axpy`, the loads of `b` that a unit has in flight
+  u32 units = 0;              ///< in a cube; but see `cube_dim_of`
+  u32 resident = 1;           ///< the cubes that fit a multiprocessor together
+  u32 rate = 0;               ///< the multiply-adds that a multiprocessor can do in a cycle, if memory keeps up
+  u32 cluster = 1;            ///< the cubes that divide a tile's rows, and share its loads of `b`
+  bool is_ping_pong = false;  ///< The two groups of a `wgmma` cube take tiles in turn, and not half of each.
 
+  u32 cube_rows() const { return rows / cluster; }
   bool is_for_cpu() const { return path == Path::cpu || path == Path::cpu_dot || path == Path::cpu_axpy; }
   bool uses_tensor_cores() const { return path == Path::wgmma || path == Path::mma; }
   bool is_gemv() const { return path == Path::dot || path == Path::axpy; }
@@ -41,9 +45,11 @@ struct Tiling {
 /// in this order.
 // clang-format off
 inline constexpr Tiling tilings[] = {
-    // name, path, rows, columns, depth, block, stages, units, resident, rate
+    // name, path, rows, columns, depth, block, stages, units, resident, rate, cluster, is_ping_pong
     {"wgmma 128x256x64", Path::wgmma,     128,  256,   64,  4096, 4, 384, 1, 2048},
     {"wgmma 128x192x64", Path::wgmma,     128,  192,   64,  4096, 4, 384, 1, 2048},
+    {"wgmma 256x256x64 cluster",   Path::wgmma, 256, 256, 64, 4096, 4, 384, 1, 2048, 2},
+    {"wgmma 256x128x64 ping-pong", Path::wgmma, 256, 128, 64, 4096, 6, 384, 1, 2048, 2, true},
     {"wgmma 128x128x64", Path::wgmma,     128,  128,   64,  1024, 6, 384, 1, 2048},
     {"wgmma 128x64x64",  Path::wgmma,     128,   64,   64,  1024, 8, 384, 1, 1536},
     {"mma 128x256x64",   Path::mma,       128,  256,   64,  4096, 3, 256, 1, 1024},
@@ -146,9 +152,10 @@ struct Problem {
   bool has_mma_path() const { return !is_on_cpu() && target.has_async_copy() && target.has_mma<bf16>(); }
 
   bool allows(const Tiling& tiling) const {
-    if (tiling.is_for_cpu() != is_on_cpu()) return false;
+    if (tiling.is_for_cpu() != is_on_cpu() || tiling.cluster > target.max_cluster_dim()) return false;
     if (tiling.uses_tensor_cores() &&
-        (tiling.rows + tiling.columns) * tiling.depth * tiling.stages * sizeof(f16) > target.max_shared_bytes()) {
+        (tiling.cube_rows() + tiling.columns) * tiling.depth * tiling.stages * sizeof(f16) >
+            target.max_shared_bytes()) {
       return false;
     }
     switch (tiling.path) {

@@ -86,7 +86,7 @@ struct Operand {
 
   /// Allocates the operand's ring of stages in shared memory, oriented as the operand is stored.
   SharedTile<T> stages(const Tiling& tiling) const {
-    const u32 outer = role == Role::a ? tiling.rows : tiling.columns;
+    const u32 outer = role == Role::a ? tiling.cube_rows() : tiling.columns;
     if (layout.is_k_major) return {outer, tiling.depth, tiling.stages};
     return {tiling.depth, outer, tiling.stages};
   }

@@ -43,7 +43,7 @@ struct Product : KernelConfig {
   /// The tiles are grouped in bands of rows, and numbered down the columns of each band. So tiles that run together
   /// share rows of `a` and columns of `b` in the L2 cache.
   Coordinate corner_of(const Var<usize>& tile) const {
-    constexpr u32 band_rows = 16;
+    const u32 band_rows = 16 / tiling.cluster;
     const auto down = (shape.row + tile_rows() - 1) / tile_rows();
     const auto across = (shape.column + tile_columns() - 1) / tile_columns();
     const auto matrix = tile / (down * across);
