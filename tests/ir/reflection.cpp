@@ -62,9 +62,11 @@ ir::Function tensor_ops() {
                         wait_for_multiplies();
                         NamedBarrier(0, 32).sync();
                         shrink_registers(40);
+                        in_cube(SharedMemory<u32>(1), 1)[0] = 1;
+                        landed[0].arrive_in(1);
                         store_tile_async(tile, t, {0, 0});
                       }};
-  return trace(kernel, {.cubes = 1, .units = 128}, checker().zeros<f16>(64).view({8, 8}));
+  return trace(kernel, {.cubes = 2, .units = 128, .cluster = 2}, checker().zeros<f16>(64).view({8, 8}));
 }
 
 ir::Function amx_product() {

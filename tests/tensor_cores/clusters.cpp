@@ -229,6 +229,35 @@ TEST_CASE("a sync_cluster orders buffers within its cluster, and not beyond") {
   check_error<CheckError>([&] { run(2); }, {"race", "No barrier spans"});
 }
 
+TEST_CASE("among many readers in cubes that take turns, check finds the one that a write may overtake") {
+  const Device check = Device::open("check");
+  const Kernel kernel{"readers", [](Array<u32> out, Var<u32> late) {
+                        const SharedMemory<u32> word(1);
+                        const Barriers all_read(1, cluster_dim() * cube_dim());
+                        if_(unit_pos() == 0, [&] { word[0] = 1; });
+                        sync_cluster();
+                        for (int round = 0; round < 3; ++round) {
+                          out[absolute_pos()] += in_cube(word, 0)[0];
+                          sync_cube();
+                        }
+                        all_read[0].arrive_in(0);
+                        if_(absolute_pos() == late, [&] { out[absolute_pos()] += in_cube(word, 0)[0]; });
+                        if_(absolute_pos() == 0, [&] {
+                          all_read[0].wait(0);
+                          word[0] = 2;
+                        });
+                        sync_cluster();
+                      }};
+  const auto run = [&](u32 late) {
+    const Buffer<u32> out = check.zeros<u32>(96);
+    check.launch(kernel, {.cubes = 3, .units = 32, .cluster = 3}, out, late);
+    return out.download();
+  };
+  CHECK(run(96) == std::vector<u32>(96, 3));
+  check_error<CheckError>([&] { run(5); }, {"race", "unit 5 of cube 0"});
+  check_error<CheckError>([&] { run(37); }, {"race", "unit 5 of cube 1"});
+}
+
 TEST_CASE("check finds cluster barriers that diverge or deadlock") {
   expect_of_pair({"do not reach", "cube 1 waits at another", "sync_cluster()"}, [](Tensor<f16>) {
     if_(cube_pos() == 0, [] { sync_cluster(); });
