@@ -33,9 +33,9 @@ struct Access {
   bool writes() const { return operation != Operation::load && operation != Operation::atomic_load; }
   bool reads_atomically() const { return operation == Operation::atomic_load || operation == Operation::atomic_update; }
   bool is_shared() const { return place == 0; }
-  AccessKind kind() const {
+  AccessKind kind(bool has_clusters) const {
     if (!is_atomic()) return writes() ? AccessKind::write : AccessKind::read;
-    if (scope == Scope::cube && !is_shared())
+    if (scope == Scope::cube && (has_clusters || !is_shared()))
       return writes() ? AccessKind::cube_atomic_write : AccessKind::cube_atomic_read;
     return writes() ? AccessKind::atomic_write : AccessKind::atomic_read;
   }
@@ -46,32 +46,44 @@ class Oracle {
  public:
   std::vector<Access> history;
 
-  void begin_cube() {
-    ++cube_;
-    units_.assign(units_per_cube, {});
+  void begin_cluster(u32 first_cube, u32 cubes) {
+    first_cube_ = cube_ = first_cube;
+    cubes_.assign(cubes, std::vector<Unit>(units_per_cube));
     sequences_[0].clear();
+  }
+
+  void switch_to(u32 rank) { cube_ = first_cube_ + rank; }
+
+  void synchronize_cluster() {
+    AccessSet all;
+    for (const std::vector<Unit>& cube : cubes_) {
+      for (const Unit& unit : cube) all |= unit.past;
+    }
+    for (std::vector<Unit>& cube : cubes_) {
+      for (Unit& unit : cube) unit.past = all;
+    }
   }
 
   void synchronize(const std::vector<u32>& units) {
     AccessSet all;
-    for (const u32 u : units) all |= units_[u].past;
-    for (const u32 u : units) units_[u].past = all;
+    for (const u32 u : units) all |= cubes_[cube_ - first_cube_][u].past;
+    for (const u32 u : units) cubes_[cube_ - first_cube_][u].past = all;
   }
 
   void fence(u32 u, Order order, Scope scope) {
-    Unit& unit = units_[u];
+    Unit& unit = cubes_[cube_ - first_cube_][u];
     if (acquires(order)) unit.past |= acquired(unit.seen, scope);
     if (releases(order)) unit.fences.push_back({unit.past, cube_, scope != Scope::cube});
   }
 
   std::vector<Access> races(const Access& now) const {
-    AccessSet past = units_[now.unit].past;
+    AccessSet past = cubes_[cube_ - first_cube_][now.unit].past;
     if (now.reads_atomically() && acquires(now.order)) past |= acquired(sequences_[now.place], now.scope);
     std::vector<Access> found;
     for (std::size_t i = 0; i < history.size(); ++i) {
       const Access& old = history[i];
       if (old.place != now.place || past[i] || !(old.writes() || now.writes())) continue;
-      if (old.is_shared() && old.cube != cube_) continue;
+      if (old.is_shared() && old.cube < first_cube_) continue;
       const bool in_scope = old.cube == cube_ || (old.scope != Scope::cube && now.scope != Scope::cube);
       if (!(old.is_atomic() && now.is_atomic() && in_scope)) found.push_back(old);
     }
@@ -79,7 +91,7 @@ class Oracle {
   }
 
   void access(Access now) {
-    Unit& unit = units_[now.unit];
+    Unit& unit = cubes_[cube_ - first_cube_][now.unit];
     std::vector<Release>& sequence = sequences_[now.place];
     const auto narrowed = [&](Release release) {
       release.is_device_scope &= now.scope != Scope::cube;
@@ -120,8 +132,8 @@ class Oracle {
     return all;
   }
 
-  u32 cube_ = 0;
-  std::vector<Unit> units_;
+  u32 first_cube_ = 0, cube_ = 0;
+  std::vector<std::vector<Unit>> cubes_;  // of the cluster
   std::vector<Release> sequences_[place_count];
 };
 
@@ -141,11 +153,17 @@ class Trial {
   /// What the detector got wrong, or nothing.
   std::string run() {
     const u32 cubes = 1 << below(6), barriers = below(8), plane_barriers = below(20), fences = below(20);
+    const u32 turns = 1 + below(30);
     for (u32 step = 0; step < 600 && error_.empty(); ++step) {
       if (step == 0 || below(600) < cubes - 1) {
-        clocks_.begin_cube();
+        clocks_.begin_cluster(next_cube_);
         clocks_.overwrite(memory_, 1);
-        oracle_.begin_cube();
+        oracle_.begin_cluster(next_cube_, cluster_dim_);
+        next_cube_ += cluster_dim_;
+      } else if (cluster_dim_ > 1 && below(100) < turns) {
+        switch_to(below(cluster_dim_));
+      } else if (cluster_dim_ > 1 && below(200) < barriers) {
+        sync_cluster();
       } else if (below(100) < barriers) {
         std::vector<u32> all(units_per_cube);
         std::iota(all.begin(), all.end(), 0);
@@ -174,6 +192,20 @@ class Trial {
     return {static_cast<Operation>(below(5)),           below(place_count),
             acting_units_[below(acting_units_.size())], below(5),
             order(static_cast<Order>(below(5))),        static_cast<Scope>(below(3))};
+  }
+
+  void switch_to(u32 rank) {
+    clocks_.begin_turn(rank);
+    oracle_.switch_to(rank);
+  }
+
+  void sync_cluster() {
+    for (u32 rank = 0; rank < cluster_dim_; ++rank) {
+      switch_to(rank);
+      clocks_.sync_cube();
+    }
+    clocks_.sync_cluster();
+    oracle_.synchronize_cluster();
   }
 
   void sync_plane() {
@@ -214,8 +246,10 @@ class Trial {
     if (now.operation == Operation::store || now.operation == Operation::atomic_store) clocks_.overwrite(place, 1);
     if (now.reads_atomically()) clocks_.atomic_read(place, now.unit, now.order, now.scope);
     now.time = clocks_.now();
-    detector.record(cell, {now.time, now.unit, static_cast<u64>(now.kind()), now.site},
-                    now.is_shared() ? clocks_.last_barrier() : 1);
+    // In a cluster, all cubes reach the shared place.
+    const bool has_clusters = cluster_dim_ > 1;
+    const u64 expiry = !now.is_shared() ? 1 : has_clusters ? clocks_.last_cluster_barrier() : clocks_.last_barrier();
+    detector.record(cell, {now.time, now.unit, static_cast<u64>(now.kind(has_clusters)), now.site}, expiry);
     if (now.is_atomic() && now.writes()) clocks_.atomic_write(place, now.unit, now.order, now.scope);
 
     const std::string which = " at access " + std::to_string(oracle_.history.size());
@@ -224,7 +258,7 @@ class Trial {
       bool is_true = false;
       for (const Access& old : races)
         is_true |= old.time == reported.time && old.unit == reported.unit && old.site == reported.site &&
-                   old.kind() == reported.kind();
+                   old.kind(has_clusters) == reported.kind();
       if (!is_true) error_ = "a false alarm" + which;
     }
   }
@@ -232,11 +266,13 @@ class Trial {
   std::mt19937_64 random_;
   const u32 plane_dim_;
   const Synchronization synchronization_ = static_cast<Synchronization>(std::min(below(5), 2u));
+  const u32 cluster_dim_ = synchronization_ == Synchronization::release_acquire ? 1 + below(2) * (1 + below(3)) : 1;
+  u32 next_cube_ = 0;
   const u32 racy_percent_ = below(4) == 0 ? 30 : 0;  // the percentage of racing accesses that stay
   std::vector<u32> acting_units_;
   std::vector<Access> usual_accesses_[place_count];
   Oracle oracle_;
-  Clocks clocks_{units_per_cube, plane_dim_};
+  Clocks clocks_{units_per_cube, plane_dim_, cluster_dim_};
   RaceDetector detector_{clocks_, synchronization_};
   u8 memory_[place_count] = {};
   ShadowCell cells_[place_count] = {};

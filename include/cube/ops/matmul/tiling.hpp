@@ -48,8 +48,10 @@ inline constexpr Tiling tilings[] = {
     // name, path, rows, columns, depth, block, stages, units, resident, rate, cluster, is_ping_pong
     {"wgmma 128x256x64", Path::wgmma,     128,  256,   64,  4096, 4, 384, 1, 2048},
     {"wgmma 128x192x64", Path::wgmma,     128,  192,   64,  4096, 4, 384, 1, 2048},
-    {"wgmma 256x256x64 cluster",   Path::wgmma, 256, 256, 64, 4096, 4, 384, 1, 2048, 2},
-    {"wgmma 256x128x64 ping-pong", Path::wgmma, 256, 128, 64, 4096, 6, 384, 1, 2048, 2, true},
+    {"wgmma 256x256x64 cluster",
+                         Path::wgmma,     256,  256,   64,  4096, 4, 384, 1, 2048, 2},
+    {"wgmma 256x128x64 ping-pong",
+                         Path::wgmma,     256,  128,   64,  4096, 6, 384, 1, 2048, 2, true},
     {"wgmma 128x128x64", Path::wgmma,     128,  128,   64,  1024, 6, 384, 1, 2048},
     {"wgmma 128x64x64",  Path::wgmma,     128,   64,   64,  1024, 8, 384, 1, 1536},
     {"mma 128x256x64",   Path::mma,       128,  256,   64,  4096, 3, 256, 1, 1024},

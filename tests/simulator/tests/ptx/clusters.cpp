@@ -90,7 +90,7 @@ TEST(clusters) {
   check_fault(Kind::illegal_address, "has exited", [&] { kernels.run("ring", 4, 4, out, true, false); });
   const auto broadcast = [&](std::uint16_t mask, bool waits) { kernels.run("broadcast", 4, 1, in, out, mask, waits); };
   check_fault(Kind::illegal_address, "outside the cluster", [&] { broadcast(0b10000, true); });
-  check_fault(Kind::illegal_address, "may still write", [&] { broadcast(0b1000, false); });
+  check_fault(Kind::illegal_address, "may still write", [&] { broadcast(0b10, false); });
 
   check_fault(Kind::illegal_address, "out-of-range shared store", [&] { kernels.run("misuse", 4, 1, 0); });
   check_fault(Kind::illegal_address, "of the executing block", [&] { kernels.run("misuse", 4, 1, 1); });

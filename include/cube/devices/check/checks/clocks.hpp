@@ -27,9 +27,6 @@ class Clocks {
       : cube_dim_(cube_dim), plane_shift_(std::countr_zero(plane_dim)), cubes_(cluster_dim) {
     for (CubeClocks& cube : cubes_) cube.last_plane_barrier.resize(divide_up(cube_dim, plane_dim));
   }
-  Clocks(const Clocks&) = delete;
-  Clocks& operator=(const Clocks&) = delete;
-  ~Clocks() = default;
 
   u32 plane_of(u32 unit) const { return unit >> plane_shift_; }
   u64 now() const { return now_; }
@@ -40,7 +37,7 @@ class Clocks {
   /// Since this time, no other cube has run.
   u64 turn_start() const { return turn_start_; }
   /// All that the cube, or the cluster, did before this time happens before all that it does from now on.
-  u64 last_barrier() const { return own_->last_barrier; }
+  u64 last_barrier() const { return running().last_barrier; }
   u64 last_cluster_barrier() const { return last_cluster_barrier_; }
 
   /// The position of the cube that ran at `time`.
@@ -52,16 +49,16 @@ class Clocks {
   /// Whether what `other` did at `time` happens before what `unit` does now.
   bool happens_before(u64 time, u32 other, u32 unit, RelaxedArrivals relaxed = RelaxedArrivals::count) const {
     if (is_of_this_cube(time)) {
-      if (other == unit || time < own_->last_barrier) return true;
-      if (plane_of(other) == plane_of(unit) && time < own_->last_plane_barrier[plane_of(unit)]) return true;
+      if (other == unit || time < running().last_barrier) return true;
+      if (plane_of(other) == plane_of(unit) && time < running().last_plane_barrier[plane_of(unit)]) return true;
     }
-    return covers(own_->acquired, time, other, relaxed) ||
-           (!own_->units.empty() && covers(own_->units[unit].acquired, time, other, relaxed));
+    return covers(running().acquired, time, other, relaxed) ||
+           (!running().units.empty() && covers(running().units[unit].acquired, time, other, relaxed));
   }
 
   /// Whether it happens before what every unit of this cube does now.
   bool happens_before_cube(u64 time, u32 other, RelaxedArrivals relaxed) const {
-    return (time < own_->last_barrier && is_of_this_cube(time)) || covers(own_->acquired, time, other, relaxed);
+    return (time < running().last_barrier && is_of_this_cube(time)) || covers(running().acquired, time, other, relaxed);
   }
 
   /// The cluster's first cube, which is at this position, gets the first turn.
@@ -78,15 +75,14 @@ class Clocks {
 
   void begin_turn(u32 rank) {
     rank_ = rank;
-    own_ = &cubes_[rank];
     turn_start_ = ++now_;
     turns_.push_back({now_, first_cube_ + rank});
   }
 
   /// Units that have exited take part too, since the barrier waited for them to exit.
   void sync_cube() {
-    own_->last_barrier = ++now_;
-    for (UnitClocks& unit : own_->units) own_->acquired.merge(std::exchange(unit.acquired, {}));
+    running().last_barrier = ++now_;
+    for (UnitClocks& unit : running().units) running().acquired.merge(std::exchange(unit.acquired, {}));
   }
 
   /// Each cube that takes part must just have had a `sync_cube`.
@@ -103,15 +99,15 @@ class Clocks {
   /// `is_whole` says that `units` are all that the plane began with. A unit that has exited does not take part.
   void sync_plane(u32 plane, Mask units, bool is_whole) {
     ++now_;
-    if (is_whole) own_->last_plane_barrier[plane] = now_;
-    if (is_whole && own_->units.empty()) return;
+    if (is_whole) running().last_plane_barrier[plane] = now_;
+    if (is_whole && running().units.empty()) return;
     const u32 first = plane << plane_shift_;
     History joined;
     for (const u32 u : EachUnit{units}) {
       joined.merge(clocks_of(first + u).acquired);
       if (!is_whole) joined.published.merge({key(first + u), now_});
     }
-    for (const u32 u : EachUnit{units}) own_->units[first + u].acquired = joined;
+    for (const u32 u : EachUnit{units}) running().units[first + u].acquired = joined;
   }
 
   void fence(u32 unit, Order order, Scope scope) {
@@ -131,7 +127,7 @@ class Clocks {
 
   /// It adds to the release sequence of `address`. A store, unlike a read-modify-write, calls `overwrite` first.
   void atomic_write(const u8* address, u32 unit, Order order, Scope scope) {
-    if (!releases(order) && (own_->units.empty() || own_->units[unit].fenced.to_cube.is_empty())) return;
+    if (!releases(order) && (running().units.empty() || running().units[unit].fenced.to_cube.is_empty())) return;
     Release& released = as_seen_by_this_cube(release_sequences_[address]);
     released.merge(clocks_of(unit).fenced, scope);
     if (releases(order)) release(unit, released, scope);
@@ -207,9 +203,12 @@ class Clocks {
   static bool acquires(Order order) { return order != Order::relaxed && order != Order::release; }
   static bool releases(Order order) { return order != Order::relaxed && order != Order::acquire; }
 
+  CubeClocks& running() { return cubes_[rank_]; }
+  const CubeClocks& running() const { return cubes_[rank_]; }
+
   UnitClocks& clocks_of(u32 unit) {
-    if (own_->units.empty()) own_->units = std::vector<UnitClocks>(cube_dim_);
-    return own_->units[unit];
+    if (running().units.empty()) running().units = std::vector<UnitClocks>(cube_dim_);
+    return running().units[unit];
   }
 
   /// Whether `clock` is past what `other` did at `time`.
@@ -232,9 +231,9 @@ class Clocks {
 
   /// All that happens before what the unit does next.
   History history_of(u32 unit) {
-    const u64 barrier = own_->last_barrier, plane_barrier = own_->last_plane_barrier[plane_of(unit)];
+    const u64 barrier = running().last_barrier, plane_barrier = running().last_plane_barrier[plane_of(unit)];
     History past = clocks_of(unit).acquired;
-    past.merge(own_->acquired);
+    past.merge(running().acquired);
     past.published.merge({key(unit), ++now_});
     if (barrier > cluster_start_) past.published.merge({key(cube_key), barrier});
     if (plane_barrier > barrier) past.published.merge({key(first_plane_key + plane_of(unit)), plane_barrier});
@@ -267,7 +266,6 @@ class Clocks {
   u64 first_cube_ = 0;  // of the cluster
   u32 rank_ = 0;
   std::vector<CubeClocks> cubes_;  // by rank
-  CubeClocks* own_ = cubes_.data();
   std::vector<Turn> turns_;
   std::map<const u8*, ReleaseSequence> release_sequences_;
 };
