@@ -1,5 +1,7 @@
 // Clusters: distributed shared memory, arrivals in other cubes and multicast, and the mistakes that check finds in
 // them.
+#include <cube/interop.hpp>
+
 #include "matrices.hpp"
 
 using namespace cube;
@@ -144,6 +146,9 @@ TEST_CASE("a launch's clusters must suit its cubes and its target") {
   check_error<LaunchError>([&] { launch("check", 1, 0); }, {"from 1 to 8"});
   for (const char* const name : {"check:sm_89", "check:plane_8", "cpu"})
     check_error<Unsupported>([&] { launch(name, 2, 2); }, {"needs sm_90", "target().max_cluster_dim()"});
+  const auto foreign = cuda_kernel<>("k", "__global__ void k() {}");
+  check_error<LaunchError>([&] { Device::open("check").launch(foreign, {.cubes = 2, .cluster = 2}); },
+                           {"__cluster_dims__"});
 }
 
 using ClusterBody = void (*)(Tensor<f16>);

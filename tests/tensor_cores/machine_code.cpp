@@ -241,6 +241,21 @@ TEST_CASE("a tile load names the cube's own memory, through a map that is aligne
   CHECK(cubin.find("__cuda_syscall") == std::string::npos);
 }
 
+TEST_CASE("a wait acquires from the cluster only where another cube releases to it") {
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
+  const Kernel kernel{"signal", [](Comptime<Order> order) {
+                        const Barriers ready(1, 1);
+                        ready[0].arrive_in(1 - cube_pos_cluster(), *order);
+                        ready[0].wait(0);
+                      }};
+  const Launch pair{.cubes = 2, .units = 1, .cluster = 2};
+  const std::string releasing = compile(kernel, Target::cuda(90), pair, Order::release).ptx();
+  CHECK(occurrences(releasing, ".reqnctapercluster 2, 1, 1") == 1);
+  CHECK(occurrences(releasing, "arrive.release.cluster") == 1);
+  CHECK(occurrences(releasing, "parity.acquire.cluster") > 0);
+  CHECK(occurrences(compile(kernel, Target::cuda(90), pair, Order::relaxed).ptx(), "acquire.cluster") == 0);
+}
+
 TEST_CASE("a split of registers is held against what ptxas allots") {
   SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const auto split = [](int groups, u32 low, u32 high, bool is_by_data = false) {

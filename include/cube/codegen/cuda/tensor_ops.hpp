@@ -207,7 +207,7 @@ class TensorOpWriter {
         text({"__device__ inline bool ", test, "(u64* barrier, u32 parity) {\n  u32 passed;\n",
               "  asm volatile(\"{ .reg .pred p; mbarrier.", ctx_.architecture() >= 90 ? "try" : "test", "_wait.parity",
               is_for_cluster ? ".acquire.cluster" : "",
-              ".shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }\"\n    : \"=r\"(passed) : "
+              ".shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }\"\n    : \"=r\"(passed) : ",
               "\"r\"(u32(__cvta_generic_to_shared(barrier))), \"r\"(parity) : \"memory\");\n  return passed;\n}\n"}));
     const std::string parity = ctx_.values.repeatable(node.operands[1]);
     const std::string is_pending = text({"!", test, "(&", ctx_.values.get(node.operands[0]), ", ", parity, ")"});
