@@ -18,6 +18,16 @@ foreach(source IN LISTS sources)
   add_dependencies(bench bench_${name})
 endforeach()
 
+# The scripts in tiles/ run this one.
+add_executable(bench_tiles EXCLUDE_FROM_ALL tiles/cube_side.cpp)
+if(CUBE_TEST_UNTIMED_BENCHMARKS)
+  cube_use_precompiled(bench_tiles)
+else()
+  target_link_libraries(bench_tiles PRIVATE cube::compiled)
+  target_compile_options(bench_tiles PRIVATE -O1)
+endif()
+add_dependencies(bench bench_tiles)
+
 target_link_libraries(bench_llm PRIVATE llm_model)
 
 find_library(cublas_lt cublasLt HINTS "${cuda_headers}/../lib" "${cuda_headers}/../lib64" NO_CACHE)
