@@ -146,12 +146,18 @@ def compare(cases: list[Case], program: Path, folder: Path, is_detailed: bool) -
         place = folder / slug(case)
         place.mkdir(parents=True, exist_ok=True)
         own = build_with_cube(case, program, place)
-        peers = [build for form in twins.forms(case.kernel, case.sm) if (build := build_with_triton(case, form, place))]
-        peers.sort(key=lambda build: (build.stack > 0, build.issued()))
+        forms = twins.forms(case.kernel, case.sm)
+        form_of = {build: form for form in forms if (build := build_with_triton(case, form, place))}
+        peers = sorted(form_of, key=lambda build: (build.stack > 0, build.issued()))
         builds += [own, *(peers if is_detailed else peers[:1])]
-        quickest = min(build.seconds for build in peers)
-        ratios = f"{own.issued() / peers[0].issued():.2f}", f"{own.seconds / quickest:.2f}"
-        times.append(row(case, ratios[0], f"{own.seconds:.2f}", f"{quickest:.2f}", ratios[1]))
+
+        quickest = min(peers, key=lambda build: build.seconds)
+        own_seconds, peer_seconds = own.seconds, quickest.seconds
+        for _ in range(2):
+            own_seconds = min(own_seconds, build_with_cube(case, program, place).seconds)
+            peer_seconds = min(peer_seconds, (build_with_triton(case, form_of[quickest], place) or quickest).seconds)
+        ratios = f"{own.issued() / peers[0].issued():.2f}", f"{own_seconds / peer_seconds:.2f}"
+        times.append(row(case, ratios[0], f"{own_seconds:.2f}", f"{peer_seconds:.2f}", ratios[1]))
 
     loop = ["Loop", "Tensor-core", "Loop for each", "Loader", "Issued"]
     memory = ["Registers", "Stack bytes", "Shared, KiB", "In flight, KiB"]
@@ -185,7 +191,7 @@ def main() -> None:
 
     cases = [case for case in CASES if re.search(arguments.only, str(case))]
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["TRITON_CACHE_DIR"] = scratch
+        os.environ.update(TRITON_CACHE_DIR=scratch, TRITON_ALWAYS_COMPILE="1")
         tables = compare(cases, arguments.program.resolve(), arguments.keep or Path(scratch), arguments.details)
     print(f"Triton {triton.__version__}. These are static counts, not speeds.\n\n{tables}", end="")
     if arguments.update_docs:
