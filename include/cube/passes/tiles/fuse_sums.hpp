@@ -20,6 +20,8 @@ class SumFuser final : public Rewriter {
           graph_.users(terms[k]).size() != 1 || graph_.shape(terms[0]) != graph_.shape(terms[1])) {
         continue;
       }
+      // The tensor cores keep too few bits of a sum of 8-bit floats, so adding it apart is what makes it accurate.
+      if (const Scalar type = graph_.scalar(dot.operands[0]); type == Scalar::e4m3 || type == Scalar::e5m2) continue;
       builder.location = dot.location;
       const Node& fused =
           rebuild(builder, source, dot, {mapped(dot.operands[0]), mapped(dot.operands[1]), mapped(terms[1 - k])});
