@@ -63,7 +63,8 @@ inline void assertion(ir::Value condition, const std::string& message) {
   const ir::Value none = trace.zero(trace.index_type());
   trace.add(Op::report, {condition, none, none},
             ir::CheckAttributes{.text = trace.intern(message), .is_assertion = true});
-  jump(Op::exit, trace.value(Op::bit_not, {condition}));
+  // The other units still need this one's part of the tile.
+  if (!trace.is_in_tile_function()) jump(Op::exit, trace.value(Op::bit_not, {condition}));
 }
 
 inline void report_bounds(ir::Value is_in_range, ir::Value index, ir::Value size, const std::string& message) {

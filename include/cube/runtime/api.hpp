@@ -66,7 +66,7 @@ struct BufferAccess {
 struct Fingerprint {
   std::string code;         ///< all that was recorded, with its source lines, except for the values of `floats`
   std::vector<u64> floats;  ///< the bits of the host's floats, in the order in which they were used
-  bool has_checks = false;  ///< whether a kernel's Bounds would matter to it
+  bool has_checks = false;  ///< whether it can fail a check or an assertion
 };
 
 /// The stages of one compilation.

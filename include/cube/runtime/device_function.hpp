@@ -55,8 +55,8 @@ class DeviceFunction<R(A...)> {
   /// Records the lambda's code into the kernel that is being traced.
   Var<R> operator()(const Var<A>&... x) const { return call_(lambda_.get(), x...); }
 
-  /// For a kernel whose own accesses need no checks: `Bounds::report`, unless the lambda is known neither to index nor
-  /// to divide.
+  /// For a kernel whose own accesses need no checks: `Bounds::report`, unless the lambda is known not to index, divide
+  /// or assert.
   Bounds bounds() const { return bounds_; }
 
  private:

@@ -156,6 +156,14 @@ class Trace : public ir::Builder {
     return is_loop_body(region) || std::ranges::any_of(enclosing_, is_loop_body);
   }
 
+  /// Whether the current region is a function of a tile's elements, or lies in one.
+  bool is_in_tile_function() const {
+    const auto is_of_tile_op = [&](ir::RegionId id) {
+      return id != ir::Function::body && is_tile_op(function().owner(id).op);
+    };
+    return is_of_tile_op(region) || std::ranges::any_of(enclosing_, is_of_tile_op);
+  }
+
   InsertionPoint insertion_point() const { return {region, function().region(region).nodes.size()}; }
 
   /// Removes what was recorded after `from`, to be put into another region by `adopt`.

@@ -19,7 +19,7 @@ inline void check_element_function(const Function& raw, const std::vector<NodeId
     if (info(node.op).has(trait::convergent) || node.op == Op::unit_index)
       refuse_it("depend on the unit that runs it", "For a position, pass row_indices(n) or column_indices(n)");
     if (node.op == Op::exit || (is_loop_jump(node.op) && !is_inside(raw, raw.jump_target(node), owner)))
-      refuse_it("exit, assert_, or leave a loop around it", "Decide that outside it, with tile_any(condition)");
+      refuse_it("exit, or leave a loop around it", "Decide that outside it, with tile_any(condition)");
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       if (!writes_through(raw, node, i)) continue;
       const Node& root = raw.node(roots[node.operands[i].id]);

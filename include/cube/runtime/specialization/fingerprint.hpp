@@ -44,7 +44,7 @@ inline Fingerprint fingerprint_of(const ir::Function& function) {
     add(static_cast<u32>(node.op) | node.results.count << 8, words[0], words[1], words[2], words[3], node.location.line,
         file, file >> 32);
     add_list(node.operands);
-    result.has_checks |= is_guard(node.op);
+    result.has_checks |= is_guard(node.op) || node.op == ir::Op::report;
   }
   for (ir::RegionId id = 0; id < function.region_count(); ++id) {
     const ir::Region& region = function.region(id);
