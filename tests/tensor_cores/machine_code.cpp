@@ -25,6 +25,9 @@ struct Variant {
   MatmulPass pass = MatmulPass::multiply;
 };
 
+/// On sm_90a the path `mma` would become wgmma, and it is chiefly for the GPUs that lack that.
+Device checker_for(const Tiling& tiling) { return Device::open(tiling.path == Path::mma ? "check:sm_80" : "check"); }
+
 /// Gives `use` the launch for one tile and a step or two, of aligned matrices, with a bias and GELU.
 template <class T, class Use>
 void with_launch(const Tiling& tiling, Variant variant, const Use& use) {
@@ -40,15 +43,15 @@ void with_launch(const Tiling& tiling, Variant variant, const Use& use) {
       {{{false, true}}, 4, true}};
   gemm::Plan plan(call.problem, tiling, tiling.rows, tiling.columns, splits);
   plan.is_long = variant.is_split_and_long;
-  const auto matrix = [](u32 rows, u32 columns, bool is_turned = false) {
-    return Device::open("check")
+  const auto matrix = [&](u32 rows, u32 columns, bool is_turned = false) {
+    return checker_for(tiling)
         .zeros<T>(rows * columns)
         .view({1, 1, is_turned ? columns : rows, is_turned ? rows : columns});
   };
   const auto use_wanted = [&](const auto& kernel, const Launch& launch, MatmulPass pass, const auto&... arguments) {
     if (pass == variant.pass) use(kernel, launch, pass, arguments...);
   };
-  call.for_each_pass(plan, use_wanted, Device::open("check").zeros<f32>(plan.partial_sums()),
+  call.for_each_pass(plan, use_wanted, checker_for(tiling).zeros<f32>(plan.partial_sums()),
                      matrix(tiling.rows, depth, variant.is_a_turned),
                      matrix(depth, tiling.columns, variant.is_b_turned), matrix(tiling.rows, tiling.columns),
                      matrix(1, tiling.columns));
@@ -132,11 +135,56 @@ void check_machine_code(const Tiling& tiling, Variant variant) {
     CHECK(occurrences(loop, " ;") <= 16 * occurrences(loop, " HGMMA"));
   } else if (tiling.path == Path::mma) {
     for (const char* name : {"HMMA.16816.F32.BF16", "LDGSTS.E.BYPASS.128", "LDSM"}) CHECK(occurrences(sass, name) > 0);
+    // Besides its products and the loads of their fragments, a step has little to do.
+    const std::string loop = inner_loop_of(sass);
+    const std::size_t others = occurrences(loop, " ;") - occurrences(loop, " HMMA") - occurrences(loop, " LDSM");
+    CHECK(others <= (variant.is_split_and_long ? 220 : 120));
   } else if (tiling.path == Path::simt) {
     for (const char* name : {"FFMA", "LDG.E.128", "LDS.128", "STG.E.128"}) CHECK(occurrences(sass, name) > 0);
   } else {
     CHECK(loads_in_flight(sass) >= tiling.stages);
   }
+}
+
+/// The main loop of one kernel over tiles, for aligned operands that are stored with k last.
+template <class T>
+std::string tile_loop_of(const Tiling& tiling, int architecture, const char* multiply) {
+  INFO(std::string(tiling.name), " on sm_", architecture);
+  std::string sass;
+  const auto disassemble = [&](const auto& kernel, const auto&... launch) {
+    const Compiled compiled = compile(kernel, Target::cuda(architecture), launch...);
+    CHECK(compiled.spilled_bytes() == 0);
+    sass = sass_of(compiled);
+  };
+  const auto choose = [&](const DeviceOrStream& on, const auto& call, const auto&... views) {
+    call.for_each_pass(gemm::Plan(call.problem, tiling, tiling.rows, tiling.columns), disassemble,
+                       on.device().empty<tiles::sum_t<T>>(0), views...);
+  };
+  const Device check = Device::open("check");
+  const TensorView<T> x = check.empty<T>(64 * 64).view({64, 64});
+  ops::detail::run_matmul(check, choose, x, x.transpose(), check.empty<f32>(64 * 64));
+  if (sass.empty()) return sass;
+  CHECK((occurrences(sass, "UTMALDG") > 0) == (architecture == 90));
+  const std::size_t first = sass.find(multiply);
+  REQUIRE(first != std::string::npos);
+  const std::size_t label = sass.rfind("\n.L_", first);
+  return sass.substr(label, sass.find(" BRA", first) - label);
+}
+
+void check_tile_kernels() {
+  const std::string integers = tile_loop_of<i8>(gemm::byte_tilings[0], 90, " IGMMA.64x256x32");
+  if (integers.empty()) return;
+  CHECK(occurrences(integers, " IGMMA") == 4 * occurrences(integers, ", gsb0 ;"));
+  // Each step starts from zero, and is added to all 64 accumulators in f32.
+  const std::string floats = tile_loop_of<e4m3>(gemm::byte_tilings[1], 90, " QGMMA.64x128x32");
+  CHECK(occurrences(floats, " QGMMA") == 4);
+  CHECK(occurrences(floats, ", RZ, !UPT") == 1);
+  CHECK(occurrences(floats, " FADD") == 64);
+  const std::string doubles = tile_loop_of<f64>(gemm::f64_tilings[0], 80, " DFMA");
+  CHECK(4 * occurrences(doubles, " ;") <= 5 * occurrences(doubles, " DFMA"));
+  const Tiling& widest = *std::ranges::find(gemm::tilings, Path::mma, &Tiling::path);
+  const std::string on_t4 = tile_loop_of<f16>(widest, 75, " HMMA.1688.F32");
+  CHECK(occurrences(on_t4, " ;") <= 2 * occurrences(on_t4, " HMMA"));
 }
 
 TEST_CASE("child: compile each tiling" * doctest::skip()) {
@@ -147,6 +195,7 @@ TEST_CASE("child: compile each tiling" * doctest::skip()) {
     // The first of a path has the fewest registers to spare.
     if (&tiling == gemm::tilings || (&tiling)[-1].path != tiling.path) check_machine_code(tiling, {false, false, true});
   }
+  check_tile_kernels();
   const Compiled adding = compile_matmul(gemm::tilings[0], {false, false, true, MatmulPass::add_partial_sums});
   CHECK(adding.spilled_bytes() == 0);
   if (const std::string sass = sass_of(adding); !sass.empty()) CHECK(occurrences(sass, "LDG.E.128") >= 4);
@@ -322,7 +371,7 @@ TEST_CASE("the matmul kernels have no bank conflicts, and move whole sectors") {
       INFO(std::string(tiling.name), ", turned: ", is_turned);
       Profile::Counts counts;
       with_usual_launch(tiling, {is_turned, is_turned},
-                        [&](const auto&... launch) { counts = Device::open("check").profile(launch...).total(); });
+                        [&](const auto&... launch) { counts = checker_for(tiling).profile(launch...).total(); });
       CHECK((counts.shared_accesses > 0) == (tiling.path != Path::dot));
       CHECK(counts.bank_conflicts == 0);
       CHECK(counts.bytes_stored == tiling.rows * tiling.columns * (tiling.path == Path::simt ? 4 : 2));

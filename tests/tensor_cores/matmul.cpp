@@ -40,6 +40,7 @@ bool is_thin(const Tiling& tiling) { return tiling.is_gemv() || (tiling.is_for_c
 bool needs_transposed_b(const Tiling& tiling) { return tiling.path == Path::dot || tiling.path == Path::cpu_dot; }
 
 bool can_run(const Tiling& tiling) {
+  if (tiling.uses_tensor_cores() && !device().target().has_mma<bf16>()) return false;
   return gemm::Problem{device().target(),          1, 1, 1, 1, 1, 2, 2, {needs_transposed_b(tiling), 8},
                        gemm::Alignment::tensor_map}
       .allows(tiling);
@@ -94,12 +95,29 @@ struct MatmulCase {
   Place inputs = Place::padded, output = Place::padded;
 };
 
-/// The sums are exact in f32, so only the output's type rounds.
+/// Values whose sums are exact: in f32, in the few bits that the tensor cores keep for 8-bit floats, or only in f64.
+template <class T>
+Doubles operand_values(u64 count, u32 seed) {
+  Doubles values = random_steps(count, 1, seed);
+  for (double& value : values) {
+    if (std::is_same_v<T, i8>)
+      value = std::min(2 * value, 127.0);
+    else if (std::is_same_v<T, u8>)
+      value = std::min(2 * value + 128, 255.0);
+    else if (std::is_same_v<T, f64>)
+      value *= 1 + 0x1p-14;
+    else
+      value = sizeof(T) == 1 ? std::round(value / 16) : value / 8;
+  }
+  return values;
+}
+
+/// Only the output's type rounds.
 template <class A, class Out, class B = A>
 void check_product(const MatmulCase& how, Forced forced = {}) {
   INFO(how.m, " by ", how.n, " by ", how.k, ", transposed ", how.transposed, ", ",
        std::string(forced.tiling != nullptr ? forced.tiling->name : "by cost"), ", splits ", forced.splits);
-  const Doubles left = random_steps(how.m * how.k, 0.125, 1), right = random_steps(how.k * how.n, 0.125, 2);
+  const Doubles left = operand_values<A>(how.m * how.k, 1), right = operand_values<B>(how.k * how.n, 2);
   const Matrix<A> a(how.m, how.k, how.transposed & 1, how.inputs, left);
   const Matrix<B> b(how.k, how.n, how.transposed & 2, how.inputs, right);
   const Matrix<Out> out(how.m, how.n, how.transposed & 4, how.output);
@@ -214,7 +232,7 @@ TEST_CASE("the operands may have different types, and an f32 one keeps all its b
 
 TEST_CASE("after a large term, the small ones of later blocks still count on each path") {
   std::vector<const Tiling*> tried = one_tiling_of_each_path();
-  for (const char* const with_totals_in_memory : {"wgmma 128x192x64", "simt 128x128x8"}) {
+  for (const char* const with_totals_in_memory : {"wgmma 128x192x64", "mma 128x128x32", "simt 128x128x8"}) {
     if (can_run(tiling_named(with_totals_in_memory))) tried.push_back(&tiling_named(with_totals_in_memory));
   }
   for (const Tiling* const usual : tried) {
@@ -329,6 +347,119 @@ TEST_CASE("an epilogue gets each sum once, with its broadcast inputs, of which o
       check_values(out.values(), expected, 3e-7);
     }
   }
+}
+
+TEST_CASE("an assertion in the epilogue of a tile is reported, but does not fail outside the output") {
+  const auto run = [&](double value) {
+    const Matrix<f64> x(3, 3, false, Place::dense, Doubles(9, value)), out(3, 3, false, Place::dense);
+    ops::detail::run_matmul(device(), Forced(), x.view, x.view, out.view, [](auto sum) {
+      assert_(sum > 0, "a sum is zero");
+      return sum;
+    });
+    device().sync();
+    return out.values();
+  };
+  check_values(run(1), Doubles(9, 3));
+  check_error<AssertionError>([&] { run(0); }, {"a sum is zero"});
+}
+
+TEST_CASE("a GPU without asynchronous copies multiplies f16 on its tensor cores") {
+  const Target target = device().target();
+  SKIP_UNLESS(target.has_mma<f16>() && !target.has_mma<bf16>(), "the tensor cores of a T4");
+  int round = 0;
+  for (const Tiling& tiling : gemm::tilings) {
+    if (tiling.path == Path::mma)
+      check_product<f16, f32>({35, 40, 2 * tiling.depth + 3, round++ % 4, Place::padded, Place::shifted}, {&tiling});
+  }
+  check_product<i8, i32>({35, 40, 131});
+  check_product<e4m3, f32>({35, 40, 131});
+}
+
+/// The tilings for these operands that the device has, from the largest to the smallest.
+template <class T>
+std::vector<const Tiling*> tilings_of() {
+  const gemm::Problem problem{device().target(), 1, 1, 1, 1, 1, sizeof(T), sizeof(T), {}, {}, std::is_integral_v<T>};
+  std::vector<const Tiling*> found;
+  for (const Tiling& tiling : gemm::tilings_for(sizeof(T))) {
+    if (problem.allows(tiling)) found.push_back(&tiling);
+  }
+  return found;
+}
+
+TEST_CASE("the tilings for i8, fp8 and f64 multiply awkward shapes") {
+  const auto awkward = [](const Tiling& tiling, int transposed, Place output = Place::padded) {
+    return MatmulCase{tiling.rows / 2 + 3, tiling.columns / 2 + 5, tiling.depth + 3, transposed, Place::padded, output};
+  };
+  for (const Tiling* const tiling : tilings_of<i8>())
+    check_product<i8, i32>(awkward(*tiling, 2, Place::shifted), {tiling});
+  check_product<e4m3, f32>(awkward(*tilings_of<e4m3>()[0], 2), {tilings_of<e4m3>()[0]});
+  int round = 0;
+  for (const Tiling* const tiling : tilings_of<f64>()) check_product<f64, f64>(awkward(*tiling, round++), {tiling});
+}
+
+TEST_CASE("u8, i8, fp8 and f64 take any strides, in place or after a copy") {
+  check_product<u8, i32>({19, 70, 700, 1});
+  check_product<i8, i32>({9, 5, 33, 4, Place::spread, Place::spread});
+  check_product<e5m2, f64, e4m3>({9, 20, 133, 0, Place::shifted});
+  check_product<f64, f64>({37, 5, 20, 3, Place::shifted, Place::dense});
+  // These are large enough to be transposed, aligned or widened first.
+  check_product<i8, i32>({128, 129, 130, 0, Place::shifted});
+  check_product<e5m2, f64, e4m3>({128, 130, 131, 2});
+  for (const MatmulCase& how : {MatmulCase{5, 4, 0}, {0, 4, 3}}) check_product<i8, i32>(how);
+}
+
+TEST_CASE("split sums of integers and of f64 keep more bits than an f32 has") {
+  const u64 k = 1100;
+  const Matrix<i8> bytes(1, k, false, Place::padded, Doubles(k, 127));
+  const Matrix<i32> sum(1, 1, false, Place::dense);
+  ops::detail::run_matmul(device(), Forced{tilings_of<i8>().back(), 2}, bytes.view.slice(1, 0, k - 1),
+                          bytes.view.transpose().slice(0, 0, k - 1), sum.view);
+  check_values(sum.values(), {127.0 * 127 * (k - 1)});
+  check_product<f64, f64>({5, 20, 300}, {tilings_of<f64>().back(), 3});
+}
+
+TEST_CASE("in f64 too, the small terms of later blocks count after a large one") {
+  Tiling tiling = *tilings_of<f64>().back();
+  tiling.block = tiling.depth;
+  const u64 k = 5 * tiling.block;
+  Doubles x(k);
+  for (u64 i = 0; i < k; i += tiling.block) x[i] = i == 0 ? 0x1p53 : 1;
+  const Matrix<f64> a(1, k, false, Place::dense, x), b(k, 2, false, Place::dense, Doubles(2 * k, 1));
+  const Matrix<f64> out(1, 2, false, Place::dense);
+  ops::detail::run_matmul(device(), Forced{&tiling}, a.view, b.view, out.view);
+  check_values(out.values(), Doubles(2, 0x1p53 + 4));
+}
+
+TEST_CASE("a batch of fp8 products is scaled by row and by column, and rounded to fp8") {
+  const u64 count = 2, m = 20, n = 24, k = 48;
+  const Doubles x = operand_values<e4m3>(count * m * k, 1), y = operand_values<e4m3>(count * k * n, 2);
+  const Doubles of_rows = random_steps(count * m, 0x1p-6, 3), of_columns = random_steps(n, 0x1p-4, 4);
+  Doubles expected;
+  for (u64 i = 0; i < count; ++i) {
+    for (const double sum : reference(&x[i * m * k], &y[i * k * n], m, n, k)) {
+      const double scaled = sum * of_rows[expected.size() / n] * of_columns[expected.size() % n];
+      expected.push_back(static_cast<double>(static_cast<e4m3>(scaled)));
+    }
+  }
+  const Placed<e4m3> a({count, m, k}, Place::dense, x), b({count, k, n}, Place::padded, y), out({count, m, n});
+  ops::matmul(
+      a.view, b.view, out.view, [](auto sum, auto row, auto column) { return sum * row * column; },
+      Placed<f32>({count, m, 1}, Place::dense, of_rows).view, Placed<f32>({n}, Place::dense, of_columns).view);
+  check_values(out.values(), expected);
+}
+
+TEST_CASE("an integer product is tuned, and its epilogue gets an i32 and may accumulate") {
+  const TemporaryFolder folder;
+  const ScopedVariable cache("CUBE_CACHE", folder.path());
+  SKIP_UNLESS(device().name() == "check", "the check device, which need not compile the candidates");
+  const TensorView<i8> a = device().upload<i8>({0, 1, 2, -128}).view({2, 2});
+  const Buffer<i32> out = device().upload(std::vector<i32>(4, 1 << 30));
+  const auto accumulate = [](auto sum, auto before) {
+    static_assert(std::is_same_v<decltype(sum), Var<i32>>);
+    return sum + before;
+  };
+  ops::tuned_matmul(a, a, out, accumulate, out.view({2, 2}));
+  CHECK(out.download() == std::vector<i32>{(1 << 30) + 2, (1 << 30) - 128, (1 << 30) - 256, (1 << 30) + 16386});
 }
 
 TEST_CASE("the output may be a buffer or an operand, and the work goes to a given stream") {

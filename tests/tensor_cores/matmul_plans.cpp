@@ -78,12 +78,26 @@ TEST_CASE("other targets and alignments take the best path that they have") {
   Problem square = on_h100(4096, 4096, 4096);
   CHECK(described(on(square, Target::cuda(80), 108)) == "mma 128x256x64");
   CHECK(plan_for(on(square, Target::cuda(86), 82)).tiling->name == std::string("mma 128x128x32"));
-  CHECK(plan_for(on(square, Target::cuda(75), 40)).tiling->path == Path::simt);
+  CHECK(plan_for(on(square, Target::cuda(75), 40)).tiling->path == Path::mma);
   CHECK(plan_for(on(square, Target::cuda(100), 148)).tiling->path == Path::mma);
   square.alignment = Alignment::rows;
   CHECK(plan_for(square).tiling->path == Path::mma);
   square.alignment = Alignment::none;
   CHECK(plan_for(square).tiling->path == Path::simt);
+}
+
+TEST_CASE("the 8-bit types and f64 take the largest tile that suits the shape, the type and the target") {
+  Problem bytes = on_h100(4096, 4096, 4096, 1);
+  CHECK(described(bytes) == "tiles 128x128x128");
+  bytes.has_integers = true;
+  CHECK(described(bytes) == "tiles 128x256x128");
+  CHECK(plan_for(on(bytes, Target::cuda(89), 128)).tiling->name == std::string("tiles 128x128x128"));
+  CHECK(described(on(bytes, cpu_with(32), 8)) == "cpu tiles 256x256x128");
+  CHECK(plan_for(on_h100(16, 4096, 14336, 1)).tiling->rows == 16);
+  CHECK(plan_for(on_h100(4096, 4096, 4096, 8)).tiling->name == std::string("tiles 128x128x16"));
+  CHECK(plan_for(on_h100(1, 4096, 4096, 8)).tiling->rows == 8);
+  bytes.depth = 1 << 20;
+  CHECK(!plan_for(bytes).is_long);
 }
 
 TEST_CASE("on cpu, the threads get equal numbers of tiles, and a small product stays on one") {
@@ -103,7 +117,7 @@ TEST_CASE("every plan covers the product with parts that are not empty, and need
   const auto up_to = [&](u32 bits) { return random() % (u64{1} << random() % (bits + 1)); };
   const Target targets[] = {Target::cuda(75), Target::cuda(90), cpu_with(16), cpu_with(32), cpu_with(64)};
   for (int round = 0; round < 2000; ++round) {
-    Problem problem = on(on_h100(1 + up_to(16), 1 + up_to(16), up_to(32), round % 2 == 0 ? 2 : 4), targets[round % 5],
+    Problem problem = on(on_h100(1 + up_to(16), 1 + up_to(16), up_to(32), 1 << round % 4), targets[round % 5],
                          static_cast<u32>(1 + up_to(8)));
     problem.b.is_k_major = round % 3 == 0;
     INFO("round ", round);
@@ -114,7 +128,7 @@ TEST_CASE("every plan covers the product with parts that are not empty, and need
             detail::divide_up(problem.rows, plan.tile_rows) * detail::divide_up(problem.columns, plan.tile_columns));
     REQUIRE(plan.splits * plan.split_depth >= problem.depth);
     if (plan.is_split()) REQUIRE((plan.splits - 1) * plan.split_depth < problem.depth);
-    REQUIRE(plan.partial_sums() * sizeof(f32) <= problem.multiprocessors * max_partial_bytes);
+    REQUIRE(plan.partial_sums() * problem.sum_bytes() <= problem.multiprocessors * max_partial_bytes);
   }
 }
 

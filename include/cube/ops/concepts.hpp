@@ -19,7 +19,7 @@ template <class H>
 concept IntegerData = NumberData<H> && std::integral<typename H::value_type>;
 template <class H>
 concept FloatData = ScalarData<H> && HostFloat<typename H::value_type>;
-/// The types that `matmul`, `linear` and `attention` multiply. Their products are accumulated in f32.
+/// The types that `matmul`, `linear` and `attention` all multiply. Their products are accumulated in f32.
 template <class H>
 concept ProductData = DataOf<H, f16, bf16, f32>;
 

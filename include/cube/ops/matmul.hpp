@@ -5,6 +5,23 @@
 #include <cube/ops/map/overlap.hpp>
 #include <cube/ops/matmul/batching.hpp>
 
+namespace cube::concepts {
+
+/// Two operands that `matmul` multiplies, and an output for their sums.
+template <class A, class B, class Out>
+concept MatmulData = (ProductData<A> && ProductData<B> && ProductData<Out>) ||
+                     (DataOf<A, e4m3, e5m2> && DataOf<B, e4m3, e5m2> && FloatData<Out>) ||
+                     (DataOf<A, f64> && DataOf<B, f64> && FloatData<Out>) ||
+                     (DataOf<A, i8, u8> && DataLike<B, A> && NumberData<Out>);
+
+/// Those, followed by nothing or by an epilogue and its inputs. Without one, no integer sum is cut short.
+template <class A, class B, class Out, class... Epilogue>
+concept MatmulArguments = MatmulData<A, B, Out> &&
+    ops::detail::is_epilogue<tiles::sum_t<typename A::value_type>, Epilogue...> &&
+    (sizeof...(Epilogue) != 0 || !DataOf<Out, i8, u8, i16, u16>);
+
+}  // namespace cube::concepts
+
 namespace cube::ops {
 namespace detail {
 
@@ -47,8 +64,8 @@ template <class Chooser, class A, class B, class Out>
 void run_matmul(const DeviceOrStream& on, const Chooser& choose, const A& a, const B& b, const Out& out) {
   const auto to = matmul_output(on, a, b, out);
   if (to.size() == 0) return;
-  gemm::multiply_batched(on, choose,
-                         Epilogue<element_t<Out>>::stateless([](const auto& sum) { return sum; }, Bounds::unchecked),
+  using Erased = EpilogueOf<tiles::sum_t<element_t<A>>, element_t<Out>>;
+  gemm::multiply_batched(on, choose, Erased::stateless([](const auto& sum) { return sum; }, Bounds::unchecked),
                          unaliased(on, as_view(a), to), unaliased(on, as_view(b), to), to);
 }
 
@@ -57,7 +74,7 @@ void run_matmul(const DeviceOrStream& on, const Chooser& choose, const A& a, con
                 const F& epilogue, const Extra&... extras) {
   const auto to = matmul_output(on, a, b, out, extras...);
   if (to.size() == 0) return;
-  using Erased = Epilogue<element_t<Out>, stored_t<element_t<Extra>>...>;
+  using Erased = EpilogueOf<tiles::sum_t<element_t<A>>, element_t<Out>, stored_t<element_t<Extra>>...>;
   gemm::multiply_batched(on, choose,
                          Erased::traced("ops_matmul", on.target(), on_stored_inputs<element_t<Extra>...>(epilogue)),
                          unaliased(on, as_view(a), to), unaliased(on, as_view(b), to), to,
@@ -66,16 +83,17 @@ void run_matmul(const DeviceOrStream& on, const Chooser& choose, const A& a, con
 
 }  // namespace detail
 
-/// `out = a * b` for the last two axes, accumulated in f32. The axes before those count matrices, and are broadcast.
+/// `out = a * b` for the last two axes. The axes before those count matrices, and are broadcast. The sums are f64 for
+/// f64, i32 for integers, and otherwise f32.
 ///
 /// `matmul(a, b, out, f, inputs...)` writes `f(sum, elements...)` instead, with the inputs broadcast to the output.
-template <concepts::ProductData A, concepts::ProductData B, concepts::ProductData Out, class... Epilogue>
-requires concepts::EpilogueArguments<Epilogue...>
+template <class A, class B, class Out, class... Epilogue>
+requires concepts::MatmulArguments<A, B, Out, Epilogue...>
 void matmul(const DeviceOrStream& on, const A& a, const B& b, const Out& out, const Epilogue&... epilogue) {
   detail::run_matmul(on, detail::gemm::ByCostModel(), a, b, out, epilogue...);
 }
-template <concepts::ProductData A, concepts::ProductData B, concepts::ProductData Out, class... Epilogue>
-requires concepts::EpilogueArguments<Epilogue...>
+template <class A, class B, class Out, class... Epilogue>
+requires concepts::MatmulArguments<A, B, Out, Epilogue...>
 void matmul(const A& a, const B& b, const Out& out, const Epilogue&... epilogue) {
   ops::matmul(out.device(), a, b, out, epilogue...);
 }
@@ -83,19 +101,20 @@ void matmul(const A& a, const B& b, const Out& out, const Epilogue&... epilogue)
 template <class Unused = void>
 detail::WrongArguments matmul(CUBE_DETAIL_ANY_ARGUMENTS) {
   static_assert(detail::never<Unused>,
-                "cube: ops::matmul takes (a, b, out [, f, inputs...]): TensorViews of f16, bf16 or f32. The lambda "
+                "cube: ops::matmul takes (a, b, out [, f, inputs...]): TensorViews of f16, bf16 or f32; or two of fp8 "
+                "or two of f64, with floats as out; or two of i8 or two of u8, with i32 or floats as out. The lambda "
                 "takes the sum and one value for each input, and returns a scalar");
   return {};
 }
 
 /// The same, with the tiling that a Tuner finds to be the fastest for such arguments on this device.
-template <concepts::ProductData A, concepts::ProductData B, concepts::ProductData Out, class... Epilogue>
-requires concepts::EpilogueArguments<Epilogue...>
+template <class A, class B, class Out, class... Epilogue>
+requires concepts::MatmulArguments<A, B, Out, Epilogue...>
 void tuned_matmul(const DeviceOrStream& on, const A& a, const B& b, const Out& out, const Epilogue&... epilogue) {
   detail::run_matmul(on, detail::gemm::ByTuner(), a, b, out, epilogue...);
 }
-template <concepts::ProductData A, concepts::ProductData B, concepts::ProductData Out, class... Epilogue>
-requires concepts::EpilogueArguments<Epilogue...>
+template <class A, class B, class Out, class... Epilogue>
+requires concepts::MatmulArguments<A, B, Out, Epilogue...>
 void tuned_matmul(const A& a, const B& b, const Out& out, const Epilogue&... epilogue) {
   ops::tuned_matmul(out.device(), a, b, out, epilogue...);
 }
@@ -103,7 +122,8 @@ void tuned_matmul(const A& a, const B& b, const Out& out, const Epilogue&... epi
 template <class Unused = void>
 detail::WrongArguments tuned_matmul(CUBE_DETAIL_ANY_ARGUMENTS) {
   static_assert(detail::never<Unused>,
-                "cube: ops::tuned_matmul takes (a, b, out [, f, inputs...]): TensorViews of f16, bf16 or f32. The "
+                "cube: ops::tuned_matmul takes (a, b, out [, f, inputs...]): TensorViews of f16, bf16 or f32; or two "
+                "of fp8 or two of f64, with floats as out; or two of i8 or two of u8, with i32 or floats as out. The "
                 "lambda takes the sum and one value for each input, and returns a scalar");
   return {};
 }

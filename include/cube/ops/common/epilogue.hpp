@@ -6,14 +6,16 @@
 
 namespace cube::ops::detail {
 
-template <class... Arguments>
+template <class Sum, class... Arguments>
 inline constexpr bool is_epilogue = sizeof...(Arguments) == 0;
-template <class F, concepts::ScalarData... Extra>
-inline constexpr bool is_epilogue<F, Extra...> = concepts::ScalarFunction<F, f32, element_t<Extra>...>;
+template <class Sum, class F, concepts::ScalarData... Extra>
+inline constexpr bool is_epilogue<Sum, F, Extra...> = concepts::ScalarFunction<F, Sum, element_t<Extra>...>;
 
 /// Gives the output's element from a sum and one element of each extra input.
+template <class Sum, class Out, class... Extra>
+using EpilogueOf = DeviceFunction<Out(Sum, Extra...)>;
 template <class Out, class... Extra>
-using Epilogue = DeviceFunction<Out(f32, Extra...)>;
+using Epilogue = EpilogueOf<f32, Out, Extra...>;
 
 /// Takes a finished sum, with its position in the output.
 using StoreSum = std::function<void(const Var<usize>& row, const Var<usize>& column, const Var<f32>& sum)>;
@@ -21,8 +23,8 @@ using StoreSum = std::function<void(const Var<usize>& row, const Var<usize>& col
 /// Adapts the user's lambda to the inputs as kernels load them, which is with bools as bytes.
 template <class... Extra, class F>
 auto on_stored_inputs(const F& epilogue) {
-  return [&epilogue](const Var<f32>& sum, const Var<stored_t<Extra>>&... x) {
-    return epilogue(Var<f32>(sum), Var<Extra>(cast<Extra>(x))...);
+  return [&epilogue]<class Sum>(const Var<Sum>& sum, const Var<stored_t<Extra>>&... x) {
+    return epilogue(Var<Sum>(sum), Var<Extra>(cast<Extra>(x))...);
   };
 }
 
@@ -32,6 +34,6 @@ namespace cube::concepts {
 
 /// Nothing, or a lambda followed by its inputs. The lambda takes an f32 and one element of each input.
 template <class... Arguments>
-concept EpilogueArguments = ops::detail::is_epilogue<Arguments...>;
+concept EpilogueArguments = ops::detail::is_epilogue<f32, Arguments...>;
 
 }  // namespace cube::concepts

@@ -12,9 +12,9 @@
 namespace cube::ops::detail {
 
 /// Moves as much of `accumulator` into `total` as that can represent. Each is a variable or an element of memory.
-template <class Accumulator, class Total>
+template <class Sum = f32, class Accumulator, class Total>
 void kahan_flush(Accumulator&& accumulator, Total&& total) {
-  const Var<f32> part = accumulator, before = total, after = before + part;
+  const Var<Sum> part = accumulator, before = total, after = before + part;
   std::forward<Total>(total) = after;
   std::forward<Accumulator>(accumulator) = select(isfinite(after), part - (after - before), 0);
 }

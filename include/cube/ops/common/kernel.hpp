@@ -10,15 +10,15 @@ namespace cube::ops::detail {
 /// A function-local static would hide a lock, which a forked child could inherit in its locked state.
 using cube::detail::made_once;
 
-/// The Kernel of `body`, a lambda without captures. One body can have two Kernels, with different names or options,
-/// which `is_second_variant` tells apart.
+/// The Kernel of `body`, a lambda without captures. One body can have up to four Kernels, such as with different names
+/// or options, which `variant` tells apart.
 template <class Body>
-const auto& cached_kernel(const char* name, Body body, KernelOptions options, bool is_second_variant = false,
+const auto& cached_kernel(const char* name, Body body, KernelOptions options, u32 variant = 0,
                           SourceLocation at = SourceLocation::here()) {
   options.trace_once = true;
   const auto make = [&] { return Kernel{name, body, options, at}; };
-  static constinit std::atomic<decltype(make())*> first = nullptr, second = nullptr;
-  return made_once(is_second_variant ? second : first, make);
+  static constinit std::atomic<decltype(make())*> kernels[4] = {};
+  return made_once(kernels[variant], make);
 }
 
 /// The usual case: a kernel that stores to every element of the arguments that it writes, alone or together with the

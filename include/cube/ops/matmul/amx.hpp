@@ -74,7 +74,7 @@ inline TensorView<u32> pack_for_amx(const DeviceOrStream& on, Role role, bool is
 
 template <class Out, class... Extra>
 const auto& amx_kernel(Bounds bounds) {
-  const auto body = [](Comptime<OutputConfig<Out, Extra...>> config, Var<usize> steps, Var<u32> block_rows,
+  const auto body = [](Comptime<OutputConfig<f32, Out, Extra...>> config, Var<usize> steps, Var<u32> block_rows,
                        Var<u32> block_columns, Var<usize> blocks, Tensor<const u32> a, Tensor<const u32> b,
                        Tensor<Out> out, Tensor<const Extra>... extras) {
     const Output<Out> output(*config, out, extras...);
@@ -95,7 +95,7 @@ const auto& amx_kernel(Bounds bounds) {
 
 template <class Out, class... Extra>
 void launch_amx(const DeviceOrStream& on, const Problem& problem, bool is_a_k_major,
-                const OutputConfig<Out, Extra...>& config, const TensorView<bf16>& a, const TensorView<bf16>& b,
+                const OutputConfig<f32, Out, Extra...>& config, const TensorView<bf16>& a, const TensorView<bf16>& b,
                 const TensorView<Out>& out, const TensorView<Extra>&... extras) {
   const TensorView<u32> packed_a = pack_for_amx(on, Role::a, is_a_k_major, a);
   const TensorView<u32> packed_b = pack_for_amx(on, Role::b, problem.b.is_k_major, b);

@@ -98,8 +98,8 @@ void for_each_launch(const BatchLayouts& layouts, const Launcher& launch) {
   }
 }
 
-template <class Chooser, class A, class B, class Out, class... Extra>
-void launch_batches(const DeviceOrStream& on, const Chooser& choose, const Epilogue<Out, Extra...>& epilogue,
+template <class Chooser, class A, class B, class Sum, class Out, class... Extra>
+void launch_batches(const DeviceOrStream& on, const Chooser& choose, const EpilogueOf<Sum, Out, Extra...>& epilogue,
                     BatchLayouts& layouts, const TensorView<A>& a, const TensorView<B>& b, const TensorView<Out>& out,
                     const TensorView<Extra>&... extras) {
   const bool is_a_transposed = layouts[a_index].is_column_major(), is_b_transposed = layouts[b_index].is_column_major();
@@ -117,8 +117,8 @@ void launch_batches(const DeviceOrStream& on, const Chooser& choose, const Epilo
 }
 
 /// The shapes have been checked, the output is not empty, and only an input of the epilogue may be the output.
-template <class Chooser, class A, class B, class Out, class... Extra>
-void multiply_batched(const DeviceOrStream& on, const Chooser& choose, const Epilogue<Out, Extra...>& epilogue,
+template <class Chooser, class A, class B, class Sum, class Out, class... Extra>
+void multiply_batched(const DeviceOrStream& on, const Chooser& choose, const EpilogueOf<Sum, Out, Extra...>& epilogue,
                       const TensorView<A>& a, const TensorView<B>& b, const TensorView<Out>& out,
                       const TensorView<Extra>&... extras) {
   const Shape& shape = out.shape();

@@ -1,4 +1,4 @@
-// The one Kernel behind matmul, and its launches for arguments of rank 4.
+// The kernel behind matmul, and its launches for arguments of rank 4.
 #pragma once
 
 #include <algorithm>
@@ -8,10 +8,11 @@
 #include <cube/ops/matmul/cpu.hpp>
 #include <cube/ops/matmul/cpu_gemv.hpp>
 #include <cube/ops/matmul/gemv.hpp>
-#include <cube/ops/matmul/mma.hpp>
 #include <cube/ops/matmul/plan.hpp>
+#include <cube/ops/matmul/repack.hpp>
 #include <cube/ops/matmul/simt.hpp>
 #include <cube/ops/matmul/split_k.hpp>
+#include <cube/ops/matmul/tiles.hpp>
 #include <cube/ops/matmul/wgmma.hpp>
 #include <functional>
 #include <utility>
@@ -19,42 +20,54 @@
 
 namespace cube::ops::detail::gemm {
 
-/// The tensor cores take two operands of one type, and would round an f32.
+/// Only the kernel over tiles multiplies the 8-bit types and f64.
+template <class T>
+inline constexpr bool has_only_tiles = sizeof(T) == 1 || sizeof(T) == sizeof(f64);
+
+/// The paths `wgmma` and `mma` take two operands of one type, and would round an f32.
 template <class A, class B>
 inline constexpr bool suits_tensor_cores = std::is_same_v<A, B> && sizeof(A) == 2;
 
 enum class MatmulPass : u8 { multiply, add_partial_sums };
 
-/// One Kernel serves all paths and both passes, since each further one would lengthen the user's build.
+/// One lambda serves all paths and both passes, since each further one would lengthen the user's build. The paths with
+/// tiles get a Kernel of their own, so that the others are not specialized for the layouts of their tensors.
 template <class A, class B, class Out, class... Extra>
-const auto& matmul_kernel(Bounds bounds) {
+const auto& matmul_kernel(Bounds bounds, bool has_tiles) {
+  using Sum = tiles::sum_t<A>;
   const auto body = [](Comptime<MatmulPass> pass, Comptime<KernelConfig> config,
-                       Comptime<OutputConfig<Out, Extra...>> output_config, Tensor<const A> a, Tensor<const B> b,
-                       Tensor<Out> out, Array<f32> partial_sums, Var<usize> tile_rows, Var<usize> tile_columns,
+                       Comptime<OutputConfig<Sum, Out, Extra...>> output_config, Tensor<const A> a, Tensor<const B> b,
+                       Tensor<Out> out, Tensor<Sum> partial_sums, Var<usize> tile_rows, Var<usize> tile_columns,
                        Var<usize> whole_tiles, Var<usize> split_tiles, Var<usize> splits, Var<usize> split_depth,
                        Tensor<const Extra>... extras) {
-    const Output<Out> output(*output_config, out, extras...);
+    const Output<Out, Sum> output(*output_config, out, extras...);
     const Product<A, B> product{*config,
                                 {Role::a, config->a_layout, a},
                                 {Role::b, config->b_layout, b},
-                                {tile_rows, tile_columns, whole_tiles, split_tiles, splits, split_depth, partial_sums},
+                                {tile_rows, tile_columns, whole_tiles, split_tiles, splits, split_depth},
+                                partial_sums,
                                 {out.shape(0), out.shape(1), out.shape(row_axis), out.shape(column_axis)},
                                 output.destination()};
     if (*pass == MatmulPass::add_partial_sums) return add_partial_sums(product);
-    if constexpr (suits_tensor_cores<A, B>) {
-      if (config->tiling.path == Path::wgmma) return multiply_wgmma(product, output);
-      if (config->tiling.path == Path::mma) return multiply_mma(product);
-    }
-    switch (config->tiling.path) {
-      case Path::dot: return multiply_dot(product);
-      case Path::axpy: return multiply_axpy(product);
-      case Path::cpu: return multiply_cpu(product);
-      case Path::cpu_dot: return multiply_cpu_dot(product);
-      case Path::cpu_axpy: return multiply_cpu_axpy(product);
-      default: return multiply_simt(product);
+    if constexpr (has_only_tiles<A>) {
+      multiply_tiles(product, output);
+    } else {
+      if constexpr (suits_tensor_cores<A, B>) {
+        if (config->tiling.path == Path::wgmma) return multiply_wgmma(product, output);
+        if (config->tiling.path == Path::mma) return multiply_tiles(product, output);
+      }
+      switch (config->tiling.path) {
+        case Path::dot: return multiply_dot(product);
+        case Path::axpy: return multiply_axpy(product);
+        case Path::cpu: return multiply_cpu(product);
+        case Path::cpu_dot: return multiply_cpu_dot(product);
+        case Path::cpu_axpy: return multiply_cpu_axpy(product);
+        default: return multiply_simt(product);
+      }
     }
   };
-  return kernel_of("ops_matmul", body, bounds);
+  return cached_kernel("ops_matmul", body, {.bounds = bounds, .fills_outputs = true},
+                       (bounds == Bounds::report ? 1 : 0) + (has_tiles ? 2 : 0));
 }
 
 /// It drops vector widths that the plan's path does not use, since they would only add specializations.
@@ -81,9 +94,11 @@ inline Launch launch_of(const Problem& problem, const Plan& plan, MatmulPass pas
 /// Everything about a matmul except its plan and its tensors.
 template <class A, class B, class Out, class... Extra>
 struct MatmulCall {
+  using Sum = tiles::sum_t<A>;
+
   Problem problem;
   OperandLayout a_layout;
-  Epilogue<Out, Extra...> epilogue;
+  EpilogueOf<Sum, Out, Extra...> epilogue;
   OutputLayout output_layout;
   bool is_for_named_target = false;
 
@@ -91,15 +106,17 @@ struct MatmulCall {
 
   /// Calls `launch` with the kernel, the Launch and the arguments of each pass.
   template <class Launcher>
-  void for_each_pass(const Plan& plan, const Launcher& launch, const Buffer<f32>& partial_sums, const TensorView<A>& a,
+  void for_each_pass(const Plan& plan, const Launcher& launch, const Buffer<Sum>& partial_sums, const TensorView<A>& a,
                      const TensorView<B>& b, const TensorView<Out>& out, const TensorView<Extra>&... extras) const {
-    OutputConfig<Out, Extra...> output_config{epilogue, output_layout};
+    OutputConfig<Sum, Out, Extra...> output_config{epilogue, output_layout};
     OutputLayout& used = output_config.second;
     used.has_tensor_map &= plan.tiling->path == Path::wgmma;
     if (plan.tiling->is_gemv() || plan.tiling->is_for_cpu()) used.vector_width = 1;
+    const TensorView<Sum> parts = partial_sums.view({plan.split_items() * plan.tile_rows, plan.tile_columns});
     for (const MatmulPass pass : {MatmulPass::multiply, MatmulPass::add_partial_sums}) {
-      launch(matmul_kernel<A, B, Out, Extra...>(epilogue.bounds()), launch_of(problem, plan, pass), pass,
-             kernel_config(plan, a_layout, problem.b), output_config, a, b, out, partial_sums, plan.tile_rows,
+      const bool has_tiles = pass == MatmulPass::multiply && plan.tiling->has_tiles();
+      launch(matmul_kernel<A, B, Out, Extra...>(epilogue.bounds(), has_tiles), launch_of(problem, plan, pass), pass,
+             kernel_config(plan, a_layout, problem.b), output_config, a, b, out, parts, plan.tile_rows,
              plan.tile_columns, plan.whole_tiles, plan.split_tiles, plan.splits, plan.split_depth, extras...);
       if (!plan.is_split()) return;
     }
@@ -108,12 +125,12 @@ struct MatmulCall {
   template <class... Views>
   void run_plan(const DeviceOrStream& on, const Plan& plan, const Views&... views) const {
     const auto launch = [&](const auto&... arguments) { on.launch(arguments...); };
-    for_each_pass(plan, launch, on.scratch<f32>(plan.partial_sums()), views...);
+    for_each_pass(plan, launch, on.scratch<Sum>(plan.partial_sums()), views...);
   }
 
   template <class... Views>
   void run_on_amx(const DeviceOrStream& on, const Views&... views) const {
-    launch_amx(on, problem, a_layout.is_k_major, OutputConfig<Out, Extra...>{epilogue, output_layout}, views...);
+    launch_amx(on, problem, a_layout.is_k_major, OutputConfig<Sum, Out, Extra...>{epilogue, output_layout}, views...);
   }
 
   /// Runs the given tiling, or the cheapest if that is null. A target that is only named has no known number of
@@ -149,9 +166,9 @@ struct ByTuner {
     // The alignment and the operands' orientations are arguments only so that they become part of the key. Users'
     // autotune.txt files hold that key, so their order must not change.
     using MatmulTuner = Tuner<std::reference_wrapper<const Call>, Alignment, bool, bool, Views...>;
-    const MatmulTuner& tuner = made_once([] {
+    const MatmulTuner& tuner = made_once([&] {
       std::vector<typename MatmulTuner::Candidate> candidates;
-      for (const Tiling& tiling : tilings) {
+      for (const Tiling& tiling : tilings_for(call.problem.a_bytes)) {
         candidates.push_back(
             {tiling.name, [&tiling](const Stream& stream, const Call& given, Alignment, bool, bool,
                                     const Views&... copies) { given.run(stream, &tiling, copies...); }});
@@ -163,26 +180,15 @@ struct ByTuner {
   }
 };
 
-/// The operand itself if it has the alignment, and otherwise a copy with padded rows.
-template <class T>
-TensorView<T> aligned_operand(const DeviceOrStream& on, const TensorView<T>& operand, Alignment needed) {
-  if (alignment_of(operand) <= needed) return operand;
-  Shape padded = operand.shape();
-  padded.back() = round_up(padded.back(), full_width<T>);
-  const TensorView<T> copy = scratch_tensor<T>(on, padded).slice(column_axis, 0, operand.shape().back());
-  ops::copy(on, operand, copy);
-  return copy;
-}
-
 /// The first of `widest`, `narrower` and 1 for which the layout consists of aligned vectors.
 inline u32 vector_width_of(const Layout& layout, u32 widest, u32 narrower) {
   return layout.has_vectors(widest) ? widest : layout.has_vectors(narrower) ? narrower : 1;
 }
 
 /// Describes the problem, and lets `choose` run it.
-template <class Chooser, class A, class B, class Out, class... Extra>
+template <class Chooser, class A, class B, class Sum, class Out, class... Extra>
 void launch_matmul(const DeviceOrStream& on, const Chooser& choose, bool is_a_k_major, bool is_b_k_major,
-                   const Epilogue<Out, Extra...>& epilogue, const std::vector<ExtraLayout>& extra_layouts,
+                   const EpilogueOf<Sum, Out, Extra...>& epilogue, const std::vector<ExtraLayout>& extra_layouts,
                    TensorView<A> a, TensorView<B> b, const TensorView<Out>& out, const TensorView<Extra>&... extras) {
   Problem problem{.target = on.target(),
                   .multiprocessors = out.device().multiprocessors(),
@@ -192,21 +198,31 @@ void launch_matmul(const DeviceOrStream& on, const Chooser& choose, bool is_a_k_
                   .depth = a.shape(is_a_k_major ? column_axis : row_axis),
                   .a_bytes = sizeof(A),
                   .b_bytes = sizeof(B),
-                  .b = {is_b_k_major, 1}};
-  if constexpr (suits_tensor_cores<A, B>) {
-    // From this size on, copying a misaligned operand costs less than doing without the tensor cores.
-    constexpr u64 min_size_to_copy = 128;
-    if (problem.has_mma_path() && std::min({problem.rows, problem.columns, problem.depth}) >= min_size_to_copy) {
-      const Alignment needed = problem.target.has_group_mma() ? Alignment::tensor_map : Alignment::rows;
-      a = aligned_operand(on, a, needed);
-      b = aligned_operand(on, b, needed);
+                  .b = {is_b_k_major, 1},
+                  .has_integers = std::integral<A>};
+  // From this size on, copying an operand costs less than doing without the tensor cores, or without their fast loads.
+  constexpr u64 min_size_to_copy = 128;
+  [[maybe_unused]] const bool is_worth_copying =
+      !problem.is_on_cpu() && std::min({problem.rows, problem.columns, problem.depth}) >= min_size_to_copy;
+  if constexpr (is_fp8<A>) {
+    if (is_worth_copying && is_widened<A, B>(problem.target)) {
+      return launch_matmul(on, choose, is_a_k_major, is_b_k_major, epilogue, extra_layouts, padded_copy<f16>(on, a),
+                           padded_copy<f16>(on, b), out, extras...);
     }
-    problem.alignment = std::max(alignment_of(a), alignment_of(b));
+  }
+  if constexpr (suits_tensor_cores<A, B> || sizeof(A) == 1) {
+    const bool has_mma = problem.target.has_mma<A>();
+    if (has_mma && is_worth_copying) {
+      a = sizeof(A) == 1 ? k_major_operand(on, a, std::exchange(is_a_k_major, true)) : aligned_operand(on, a);
+      b = sizeof(B) == 1 ? k_major_operand(on, b, std::exchange(problem.b.is_k_major, true)) : aligned_operand(on, b);
+    }
+    if (has_mma) problem.alignment = std::max(alignment_of(a), alignment_of(b));
   }
   problem.b.vector_width = vector_width_of(Layout(b), full_width<B>, 4);
   const Layout of_out(out);
-  const bool has_tensor_map =
-      alignment_of(of_out, full_width<Out>) == Alignment::tensor_map && of_out.has_whole_runs(full_width<Out>);
+  // Widened operands can bring any float output to the path `wgmma`, which stages only those of 16 and 32 bits.
+  const bool has_tensor_map = !has_only_tiles<Out> && alignment_of(of_out, full_width<Out>) == Alignment::tensor_map &&
+                              of_out.has_whole_runs(full_width<Out>);
   const MatmulCall<A, B, Out, Extra...> call{problem,
                                              {is_a_k_major, vector_width_of(Layout(a), full_width<A>, 4)},
                                              epilogue,

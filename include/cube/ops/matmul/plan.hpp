@@ -34,7 +34,8 @@ struct Plan {
     splits = divide_up(steps * tiling.depth, split_depth);
     split_tiles = splits == 1 ? 0 : last_wave(problem, tiles);
     whole_tiles = tiles - split_tiles;
-    is_long = !tiling.is_for_cpu() && (whole_tiles != 0 ? problem.depth : split_depth) > 2 * tiling.block;
+    is_long = !tiling.can_shrink() && !problem.has_integers &&
+              (whole_tiles != 0 ? problem.depth : split_depth) > 2 * tiling.block;
   }
 
   /// The items that run at once.
@@ -91,7 +92,8 @@ inline double gpu_cycles(const Problem& problem, const Plan& plan) {
                                         busiest_multiprocessor(plan.split_items(), plan.split_depth),
                                     bytes / (memory_bytes * problem.multiprocessors));
   if (!plan.is_split()) return product;
-  return product + launch + as_double(plan.partial_sums() * sizeof(f32)) / (memory_bytes * problem.multiprocessors) +
+  return product + launch +
+         as_double(plan.partial_sums() * problem.sum_bytes()) / (memory_bytes * problem.multiprocessors) +
          as_double(plan.splits) / partials_in_flight * latency;
 }
 
@@ -105,11 +107,12 @@ inline double cpu_cycles(const Problem& problem, const Plan& plan) {
   const Tiling& tiling = *plan.tiling;
   const auto rows = static_cast<double>(plan.tile_rows), columns = static_cast<double>(plan.tile_columns);
   // Two vectors of multiply-adds in a cycle. The thin kernels load more for each, and reach two thirds of that.
-  const double multiplying = rows * columns / (2.0 * problem.target.simd_bytes() / sizeof(f32));
-  const double cycles_per_k = (tiling.path == Path::cpu ? multiplying + packing * rows +
-                                                              (problem.b.is_k_major ? transposing : packing) * columns
-                                                        : std::max(1.5 * multiplying, reading * columns)) +
-                              (problem.b.is_k_major ? 0 : row_start);
+  const double multiplying = rows * columns / (2.0 * problem.target.simd_bytes() / problem.sum_bytes());
+  const double cycles_per_k =
+      (tiling.path == Path::cpu || tiling.has_tiles()
+           ? multiplying + packing * rows + (problem.b.is_k_major ? transposing : packing) * columns
+           : std::max(1.5 * multiplying, reading * columns)) +
+      (problem.b.is_k_major ? 0 : row_start);
   const u64 depth = divide_up(plan.whole_tiles, problem.multiprocessors) * (problem.depth + 1) +
                     (plan.is_split() ? plan.split_depth : 0);
   const bool wakes_threads = problem.multiprocessors > 1 && plan.whole_tiles + plan.split_items() > 1;
@@ -124,13 +127,13 @@ inline Plan plan_for(const Problem& problem, const Tiling& tiling) {
     const Plan whole(problem, tiling, rows, columns);
     for (u64 splits = whole.max_splits(problem); splits != 0; splits /= 2) {
       Plan plan(problem, tiling, rows, columns, splits);
-      if (plan.partial_sums() * sizeof(f32) > problem.multiprocessors * max_partial_bytes) continue;
+      if (plan.partial_sums() * problem.sum_bytes() > problem.multiprocessors * max_partial_bytes) continue;
       plan.cycles = problem.is_on_cpu() ? cpu_cycles(problem, plan) : gpu_cycles(problem, plan);
       if (plan.cycles < best.cycles) best = plan;
     }
     return whole.whole_tiles;
   };
-  if (!problem.is_on_cpu()) {
+  if (!tiling.can_shrink()) {
     try_tiles(tiling.rows, tiling.columns);
     return best;
   }
@@ -152,7 +155,7 @@ inline Plan plan_for(const Problem& problem, const Tiling& tiling) {
 /// The cheapest plan with any tiling. The output must not be empty.
 inline Plan plan_for(const Problem& problem) {
   Plan best;
-  for (const Tiling& tiling : tilings) {
+  for (const Tiling& tiling : tilings_for(problem.a_bytes)) {
     if (!problem.allows(tiling) || (tiling.rows == 1 && problem.rows > 1)) continue;
     const Plan plan = plan_for(problem, tiling);
     // Clusters are known to pay for large products, where each takes several tiles. Elsewhere only a tuner tries them.

@@ -14,6 +14,7 @@ constexpr u32 split_k_width(const Tiling& tiling) { return tiling.rows < 64 || t
 /// Consecutive cubes have the same elements of different tiles.
 template <class A, class B>
 void add_partial_sums(const Product<A, B>& product) {
+  using Sum = typename Product<A, B>::Sum;
   constexpr u32 loads_in_flight = 16;
   const Schedule& schedule = product.schedule;
   const u32 width = split_k_width(product.tiling);
@@ -25,18 +26,20 @@ void add_partial_sums(const Product<A, B>& product) {
           .moved(cast<u32>(element / product.tile_columns()), cast<u32>(element % product.tile_columns()));
   exit_if(element >= area || !product.is_inside(at));
 
-  Vars<f32> accumulators(width), totals(width);
+  Vars<Sum> accumulators(width), totals(width);
   for (auto split : range(schedule.splits).unroll(loads_in_flight / width)) {
     const auto offset = (split * schedule.split_tiles + tile) * area + element;
     if (width == 1) {
-      accumulators[0] += schedule.partial_sums[offset];
+      accumulators[0] += product.partial_sums[offset];
     } else {
-      const auto part = reinterpret<Float4>(schedule.partial_sums)[offset / 4];
+      const auto part = reinterpret<Vector<Sum, 4>>(product.partial_sums)[offset / 4];
       for (u32 i = 0; i < width; ++i) accumulators[i] += part[i];
     }
-    for (u32 i = 0; i < width; ++i) kahan_flush(accumulators[i], totals[i]);
+    if constexpr (!std::integral<Sum>) {
+      for (u32 i = 0; i < width; ++i) kahan_flush<Sum>(accumulators[i], totals[i]);
+    }
   }
-  product.output.store(at, totals);
+  product.output.store(at, std::integral<Sum> ? accumulators : totals);
 }
 
 }  // namespace cube::ops::detail::gemm

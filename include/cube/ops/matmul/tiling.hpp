@@ -5,18 +5,21 @@
 
 #include <algorithm>
 #include <cube/ops/common/layout.hpp>
+#include <span>
 
 namespace cube::ops::detail::gemm {
 
 enum class Path : u8 {
-  wgmma,     ///< tile loads and `multiply_add_async`
-  mma,       ///< `copy_async` and `multiply_add`
-  simt,      ///< register tiles, without the tensor cores
-  dot,       ///< a few rows times a `b` that is stored n by k
-  axpy,      ///< a few rows times a `b` that is stored k by n
-  cpu,       ///< packed operands, for the `cpu` device
-  cpu_dot,   ///< `dot` for the `cpu` device
-  cpu_axpy,  ///< `axpy` for the `cpu` device
+  wgmma,      ///< tile loads and `multiply_add_async`
+  mma,        ///< the kernel over tiles, on the tensor cores
+  tiles,      ///< the same for the 8-bit types and f64, on whatever the GPU has for them
+  simt,       ///< register tiles, without the tensor cores
+  dot,        ///< a few rows times a `b` that is stored n by k
+  axpy,       ///< a few rows times a `b` that is stored k by n
+  cpu,        ///< packed operands, for the `cpu` device
+  cpu_dot,    ///< `dot` for the `cpu` device
+  cpu_axpy,   ///< `axpy` for the `cpu` device
+  cpu_tiles,  ///< `tiles` for the `cpu` device
 };
 
 /// A cube, or a cluster of them, computes a tile of `rows` by `columns`, in steps of `depth` along k. On `cpu`, a tile
@@ -34,8 +37,14 @@ struct Tiling {
   bool is_ping_pong = false;  ///< The two groups of a `wgmma` cube take tiles in turn, and not half of each.
 
   u32 cube_rows() const { return rows / cluster; }
-  bool is_for_cpu() const { return path == Path::cpu || path == Path::cpu_dot || path == Path::cpu_axpy; }
+  bool is_for_cpu() const {
+    return path == Path::cpu || path == Path::cpu_dot || path == Path::cpu_axpy || path == Path::cpu_tiles;
+  }
   bool uses_tensor_cores() const { return path == Path::wgmma || path == Path::mma; }
+  bool has_tiles() const { return path == Path::mma || path == Path::tiles || path == Path::cpu_tiles; }
+  /// Of the tiles of both operands, for one step.
+  u32 step_bytes(u32 element_bytes) const { return (rows + columns) * depth * element_bytes; }
+  bool can_shrink() const { return is_for_cpu() && !has_tiles(); }
   bool is_gemv() const { return path == Path::dot || path == Path::axpy; }
   bool operator==(const Tiling&) const = default;
 };
@@ -74,7 +83,38 @@ inline constexpr Tiling tilings[] = {
     {"cpu axpy 1",       Path::cpu_axpy,    1, 4096,  256,  4096},
     {"cpu axpy 16",      Path::cpu_axpy,   16, 4128,  512,  4096},
 };
+
+/// For integers and floats of 8 bits. A step is 128 bytes of a row, which is the widest swizzle. It is also the
+/// longest sum of floats that is left to the tensor cores, as in DeepSeek-V3.
+inline constexpr Tiling byte_tilings[] = {
+    {"tiles 128x256x128",     Path::tiles,     128, 256, 128, 65536, 4, 256, 1, 4096},
+    {"tiles 128x128x128",     Path::tiles,     128, 128, 128, 65536, 6, 256, 1, 4096},
+    {"tiles 64x64x128",       Path::tiles,      64,  64, 128, 16384, 3, 128, 3, 1536},
+    {"tiles 16x64x128",       Path::tiles,      16,  64, 128, 16384, 4, 128, 4,  768},
+    {"cpu tiles 256x256x128", Path::cpu_tiles, 256, 256, 128, 16384},
+    {"cpu tiles 32x128x128",  Path::cpu_tiles,  32, 128, 128, 16384},
+    {"cpu tiles 4x64x128",    Path::cpu_tiles,   4,  64, 128, 16384},
+};
+
+inline constexpr Tiling f64_tilings[] = {
+    {"tiles 128x128x16",      Path::tiles,     128, 128,  16, 16384, 3, 256, 1, 56},
+    {"tiles 64x64x16",        Path::tiles,      64,  64,  16, 16384, 3, 256, 2, 40},
+    {"tiles 8x64x32",         Path::tiles,       8,  64,  32, 16384, 3, 128, 3, 16},
+    {"cpu tiles 256x256x128", Path::cpu_tiles, 256, 256, 128, 16384},
+    {"cpu tiles 32x128x128",  Path::cpu_tiles,  32, 128, 128, 16384},
+    {"cpu tiles 4x64x128",    Path::cpu_tiles,   4,  64, 128, 16384},
+};
 // clang-format on
+
+/// The path `tiles` gets fewer stages than its tiling names where they do not fit, but not fewer than this.
+inline constexpr u32 min_stages = 3;
+
+/// The tilings for operands whose elements have this size.
+inline std::span<const Tiling> tilings_for(u32 bytes) {
+  if (bytes == 1) return byte_tilings;
+  if (bytes == sizeof(f64)) return f64_tilings;
+  return tilings;
+}
 
 /// An output with at most this many rows is *thin*. One with so few columns is transposed first.
 inline constexpr u64 thin_rows = 32;
@@ -104,6 +144,7 @@ struct RegisterTile {
 inline constexpr u32 dot_planes = 4;
 
 inline u32 cube_dim_of(const Tiling& tiling, const Target& target) {
+  if (tiling.path == Path::cpu_tiles) return 1;  // This leaves the number to the tile language.
   if (tiling.is_for_cpu()) return RegisterTile(tiling, target).units;
   return tiling.path == Path::dot ? dot_planes * target.plane_dim() : tiling.units;
 }
@@ -149,20 +190,26 @@ struct Problem {
   OperandLayout b;
   /// The worse of the operands' alignments, or `none` for types that the tensor cores do not take.
   Alignment alignment = Alignment::none;
+  bool has_integers = false;
 
   bool is_on_cpu() const { return is_cpu(target); }
-  bool has_mma_path() const { return !is_on_cpu() && target.has_async_copy() && target.has_mma<bf16>(); }
+  u32 sum_bytes() const { return std::max<u32>(a_bytes, sizeof(f32)); }
 
   bool allows(const Tiling& tiling) const {
     if (tiling.is_for_cpu() != is_on_cpu() || tiling.cluster > target.max_cluster_dim()) return false;
-    if (tiling.uses_tensor_cores() &&
+    // Without asynchronous copies, the next step waits in registers, and there is only one stage.
+    if (tiling.uses_tensor_cores() && target.has_async_copy() &&
         (tiling.cube_rows() + tiling.columns) * tiling.depth * tiling.stages * sizeof(f16) >
             target.max_shared_bytes()) {
       return false;
     }
     switch (tiling.path) {
       case Path::wgmma: return target.has_group_mma() && alignment == Alignment::tensor_map;
-      case Path::mma: return has_mma_path() && alignment != Alignment::none;
+      case Path::mma: return target.has_mma<f16>() && alignment != Alignment::none;
+      // For 8-bit floats, the widest tile has no room for the second set of accumulators, which take each step's sums.
+      case Path::tiles:
+        return (tiling.columns <= 128 || has_integers) &&
+               min_stages * tiling.step_bytes(a_bytes) <= target.max_shared_bytes();
       case Path::dot:
       case Path::cpu_dot: return rows <= thin_rows && b.is_k_major;
       case Path::axpy:

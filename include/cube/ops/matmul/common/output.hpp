@@ -33,16 +33,18 @@ struct OutputLayout {
 
 /// What a kernel's output is specialized for. A launch's key looks into a pair, but not into a struct that holds a
 /// DeviceFunction.
-template <class Out, class... Extra>
-using OutputConfig = std::pair<Epilogue<Out, Extra...>, OutputLayout>;
+template <class Sum, class Out, class... Extra>
+using OutputConfig = std::pair<EpilogueOf<Sum, Out, Extra...>, OutputLayout>;
 
 /// Where a kernel's results go: to the output, or to the partial sums of a split tile.
-struct Destination {
+template <class Sum>
+struct DestinationOf {
   /// Writes consecutive columns, as far as they lie in the output.
-  std::function<void(const Coordinate& first, const Vars<f32>& accumulators)> store;
+  std::function<void(const Coordinate& first, const Vars<Sum>& accumulators)> store;
   bool is_output;
   bool has_narrow_pairs;  ///< A pair of elements is only 4 bytes, and a store can take two pairs.
 };
+using Destination = DestinationOf<f32>;
 
 /// Writes an aligned vector of 1, 2 or 4 elements.
 template <class T>
@@ -76,16 +78,16 @@ void store_fragment(const Destination& to, const Coordinate& corner, const Accum
 
 /// The output and its epilogue. It erases the types of the epilogue's inputs, so that the paths need not be
 /// instantiated for them.
-template <class Out>
+template <class Out, class Sum = f32>
 class Output {
  public:
   template <class... Extra>
-  Output(const OutputConfig<Out, Extra...>& config, Tensor<Out> tensor, Tensor<const Extra>... extras)
+  Output(const OutputConfig<Sum, Out, Extra...>& config, Tensor<Out> tensor, Tensor<const Extra>... extras)
       : tensor(std::move(tensor)),
         has_tensor_map(config.second.has_tensor_map),
         vector_width_(config.second.vector_width),
         is_epilogue_checked_(config.first.bounds() == Bounds::report) {
-    epilogue_ = [&, extras...](const Coordinate& at, const Var<f32>& sum) {
+    epilogue_ = [&, extras...](const Coordinate& at, const Var<Sum>& sum) {
       [[maybe_unused]] auto layout = config.second.extras.begin();
       const std::tuple<Var<Extra>...> inputs{read_extra(extras, *layout++, at)...};
       return std::apply([&](const auto&... each) { return config.first(sum, each...); }, inputs);
@@ -99,15 +101,15 @@ class Output {
   const bool has_tensor_map;
 
   /// Applies the epilogue. The coordinate may lie outside the matrix, where a lambda that can fail a check must not
-  /// run.
-  Var<Out> finish(const Coordinate& at, const Var<f32>& sum) const {
-    if (!is_epilogue_checked_) return epilogue_(at, sum);
+  /// run, and where `cpu` must not read its inputs.
+  Var<Out> finish(const Coordinate& at, const Var<Sum>& sum) const {
+    if (!is_epilogue_checked_ && !is_cpu(target())) return epilogue_(at, sum);
     return select(
         is_inside(at), [&] { return epilogue_(at, sum); }, 0);
   }
 
-  Destination destination() const {
-    const auto store = [this](const Coordinate& first, const Vars<f32>& accumulators) {
+  DestinationOf<Sum> destination() const {
+    const auto store = [this](const Coordinate& first, const Vars<Sum>& accumulators) {
       const u32 width = std::min(vector_width_, static_cast<u32>(accumulators.size()));
       for (u32 k = 0; k < accumulators.size(); k += width) {
         const Coordinate at = first.moved(0, k);
@@ -143,7 +145,7 @@ class Output {
 
   u32 vector_width_;
   bool is_epilogue_checked_;
-  std::function<Var<Out>(const Coordinate&, const Var<f32>&)> epilogue_;
+  std::function<Var<Out>(const Coordinate&, const Var<Sum>&)> epilogue_;
 };
 
 }  // namespace cube::ops::detail::gemm

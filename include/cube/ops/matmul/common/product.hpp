@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/ops/matmul/common/output.hpp>
+#include <cube/tiles/dot.hpp>
 #include <functional>
 
 namespace cube::ops::detail::gemm {
@@ -18,7 +19,6 @@ struct KernelConfig {
 /// The numbers of a Plan, as a kernel gets them.
 struct Schedule {
   Var<usize> tile_rows, tile_columns, whole_tiles, split_tiles, splits, split_depth;
-  Array<f32> partial_sums;  ///< a row-major tile for each item that is a part of a split tile
 };
 
 /// One item of a Plan: a tile, and a range of k.
@@ -30,14 +30,17 @@ struct WorkItem {
 
 template <class A, class B>
 struct Product : KernelConfig {
+  using Sum = tiles::sum_t<A>;
+
   Operand<A> a;
   Operand<B> b;
   Schedule schedule;
-  Coordinate shape;  ///< of the output
-  Destination output;
+  Tensor<Sum> partial_sums;  ///< a tile for each item that is a part of a split tile, one below the other
+  Coordinate shape;          ///< of the output
+  DestinationOf<Sum> output;
 
-  Var<usize> tile_rows() const { return tiling.is_for_cpu() ? schedule.tile_rows : Var<usize>(tiling.rows); }
-  Var<usize> tile_columns() const { return tiling.is_for_cpu() ? schedule.tile_columns : Var<usize>(tiling.columns); }
+  Var<usize> tile_rows() const { return tiling.can_shrink() ? schedule.tile_rows : Var<usize>(tiling.rows); }
+  Var<usize> tile_columns() const { return tiling.can_shrink() ? schedule.tile_columns : Var<usize>(tiling.columns); }
   Var<usize> items() const { return schedule.whole_tiles + schedule.split_tiles * schedule.splits; }
 
   /// The tiles are grouped in bands of rows, and numbered down the columns of each band. So tiles that run together
@@ -65,13 +68,16 @@ struct Product : KernelConfig {
             select(is_whole, a.depth(), min(begin + schedule.split_depth, a.depth()))};
   }
 
+  /// Where the tile of an item that is a part begins in `partial_sums`.
+  Var<usize> partial_row(const WorkItem& work) const { return (work.item - schedule.whole_tiles) * tile_rows(); }
+
   /// Calls `store` with the item's destination. If k is split, that records its code twice, once for each kind of item.
-  void write(const WorkItem& work, const std::function<void(const Destination&)>& store) const {
+  void write(const WorkItem& work, const std::function<void(const DestinationOf<Sum>&)>& store) const {
     if (!is_split) return store(output);
-    const auto store_partial = [&](const Coordinate& at, const Vars<f32>& accumulators) {
-      const auto row = (work.item - schedule.whole_tiles) * tile_rows() + (at.row - work.corner.row);
+    const auto store_partial = [&](const Coordinate& at, const Vars<Sum>& accumulators) {
+      const auto row = partial_row(work) + (at.row - work.corner.row);
       if_(is_inside(at), [&] {
-        store_vector<f32>(schedule.partial_sums, row * tile_columns() + (at.column - work.corner.column), accumulators);
+        store_vector<Sum>(partial_sums, row * tile_columns() + (at.column - work.corner.column), accumulators);
       });
     };
     if_(work.item < schedule.whole_tiles, [&] { store(output); }).else_([&] { store({store_partial, false, false}); });
