@@ -42,7 +42,8 @@ struct Extents {
 };
 
 /// The coordinates, in a tensor, of a matrix's first element. The matrix lies along the last two axes.
-using Corner = std::initializer_list<Index>;
+/// It is a braced list, or a std::vector for code that takes tensors of any rank.
+using Corner = detail::Span<Index>;
 
 }  // namespace proxy
 
