@@ -55,6 +55,10 @@ endforeach()
 foreach(width 8 64)
   cube_add_test_on(check:plane_${width} ops test_ops)
 endforeach()
+# Attention has other tiles for each generation of tensor cores.
+foreach(architecture 75 80)
+  cube_add_test_on(check:sm_${architecture} attention test_ops --test-suite=attention "--test-case=*tensor cores*")
+endforeach()
 
 # Some cases need the simulator's log, its fault injection or its second GPU.
 if(has_gpu)

@@ -1,13 +1,11 @@
 // ops::attention against a plain computation in doubles.
 #include <algorithm>
-#include <optional>
 #include <random>
 
+#include "attention_case.hpp"
 #include "meter.hpp"
-#include "tensors.hpp"
-
-using namespace cube;
-using namespace testing;
+#include "support/occurrences.hpp"
+#include "support/sass.hpp"
 
 namespace attention_tests {
 namespace {
@@ -18,97 +16,30 @@ std::vector<u32> plans() {
   return {device().target().simd_bytes() / 4};
 }
 
-struct Case {
-  Shape batch = {};
-  u64 heads = 1, kv_heads = 1, queries = 1, keys = 1, d = 8;
-  bool causal = false;
-  std::optional<f64> scale = {};
-  Shape mask = {};                  ///< its shape, with all of [heads, queries, keys] or some of them 1
-  std::vector<u32> positions = {};  ///< for each query, or for those of each sequence
-  Place place = Place::dense;
-
-  Shape shape(u64 count, u64 rows) const {
-    Shape all = batch;
-    all.insert(all.end(), {count, rows, d});
-    return all;
-  }
-
-  /// It hides scattered keys, a long run of them, and all from the second query.
-  static bool mask_at(u64 head, u64 query, u64 key) {
-    return query != 1 && (head * 5 + query * 3 + key * key) % 7 > 1 && (key < 40 || key >= 200);
-  }
-
-  std::vector<bool> mask_values() const {
-    std::vector<bool> values(count_of(mask));
-    for (u64 i = 0; i < values.size(); ++i)
-      values[i] = mask_at(i / mask[2] / mask[1], i / mask[2] % mask[1], i % mask[2]);
-    return values;
-  }
-
-  u64 position(u64 sequence, u64 query) const { return positions[(sequence * queries + query) % positions.size()]; }
-
-  bool sees(u64 sequence, u64 head, u64 query, u64 key) const {
-    return (!causal || key + queries <= keys + query) && (positions.empty() || key <= position(sequence, query)) &&
-           (mask.empty() || mask_at(head % mask[0], query % mask[1], key % mask[2]));
-  }
-
-  /// Random, but NaN in the rows past all of a sequence's positions.
-  Doubles cache(u32 seed) const {
-    Doubles values = random_steps(count_of(shape(kv_heads, keys)), 1.0 / 32, seed);
-    for (u64 row = 0; !positions.empty() && row < values.size() / d; ++row) {
-      u64 last = 0;
-      for (u64 query = 0; query < queries; ++query) last = std::max(last, position(row / keys / kv_heads, query));
-      if (row % keys > last) std::fill_n(&values[row * d], d, not_a_number);
-    }
-    return values;
-  }
-
-  Doubles expected(const Doubles& q, const Doubles& k, const Doubles& v) const {
-    Doubles out(q.size());
-    for (u64 row = 0; row < q.size() / d; ++row) {
-      const u64 query = row % queries, head = row / queries % heads, sequence = row / queries / heads;
-      const u64 first = (sequence * kv_heads + head / (heads / kv_heads)) * keys;
-      Doubles scores(keys, -infinity);
-      double largest = -infinity, total = 0;
-      for (u64 key = 0; key < keys; ++key) {
-        if (!sees(sequence, head, query, key)) continue;
-        const double product = std::inner_product(&q[row * d], &q[row * d] + d, &k[(first + key) * d], 0.0);
-        largest = std::max(largest, scores[key] = product * scale.value_or(1 / std::sqrt(d)));
-      }
-      for (const double score : scores) total += std::exp(score - largest);
-      for (u64 key = 0; key < keys; ++key) {
-        for (u64 j = 0; scores[key] != -infinity && j < d; ++j)
-          out[row * d + j] += std::exp(scores[key] - largest) / total * v[(first + key) * d + j];
-      }
-    }
-    return out;
-  }
-
-  ops::AttentionOptions options() const {
-    ops::AttentionOptions made{.scale = scale, .causal = causal};
-    if (!mask.empty()) made.mask = device().upload(mask_values()).view(mask);
-    if (!positions.empty()) {
-      Shape own = positions.size() == queries ? Shape{} : batch;
-      own.push_back(queries);
-      made.positions = device().upload(positions).view(own);
-    }
-    return made;
-  }
-};
-
 template <class Q = f32, class KV = f16>
 void check_case(const Case& c, const std::vector<u32>& kinds = plans()) {
-  INFO("q ", text_of(c.shape(c.heads, c.queries)), ", k ", text_of(c.shape(c.kv_heads, c.keys)), ", causal ", c.causal,
-       ", mask ", text_of(c.mask), ", positions ", c.positions.size(), ", place ", static_cast<int>(c.place));
+  INFO(c.description());
   const Doubles q = random_steps(count_of(c.shape(c.heads, c.queries)), 1.0 / 32), k = c.cache(2), v = c.cache(3);
   const Doubles expected = c.expected(q, k, v);
+  Shape per_query = c.shape(c.heads, c.queries);
+  per_query.pop_back();
+  Doubles log_sums;
+  for (u64 row = 0; c.has_log_sum_exp && row < count_of(per_query); ++row)
+    log_sums.push_back(c.softmax(row, q, k).log_sum_exp);
   const Placed<Q> queries(c.shape(c.heads, c.queries), c.place, q);
   const Placed<KV> keys(c.shape(c.kv_heads, c.keys), c.place, k), values(c.shape(c.kv_heads, c.keys), c.place, v);
   for (const u32 lanes : kinds) {
     CAPTURE(lanes);
     const Placed<Q> out(c.shape(c.heads, c.queries), c.place);
-    ops::detail::run_attention(device(), lanes, queries.view, keys.view, values.view, out.view, c.options());
-    check_values(out.values(), expected, sizeof(Q) == 4 ? 0 : 1.0 / 256, 1e-5 * std::max(1.0, c.scale.value_or(1)));
+    const Placed<f32> log_sum_exp(per_query, c.place);
+    ops::AttentionOptions options = c.options();
+    if (c.has_log_sum_exp) options.log_sum_exp = log_sum_exp.view;
+    ops::detail::run_attention(device(), lanes, queries.view, keys.view, values.view, out.view, options);
+    // A 16-bit prefill rounds the weights too. They sum to 1, and the values are up to 2, but the errors mostly cancel.
+    const bool rounds_weights = sizeof(Q) == 2 && lanes == 0 && c.queries > 16;
+    check_values(out.values(), expected, sizeof(Q) == 4 ? 0 : rounding_error<Q>,
+                 rounds_weights ? rounding_error<Q> : 1e-5 * std::max(1.0, c.scale.value_or(1)));
+    if (c.has_log_sum_exp) check_values(log_sum_exp.values(), log_sums, 1e-6, 1e-5);
   }
 }
 
@@ -134,7 +65,13 @@ TEST_CASE("head sizes, types and layouts") {
   for (const u64 queries : {2, 18}) {
     check_case({.heads = 2, .queries = queries, .keys = 9, .d = 1});
     check_case({.heads = 5, .queries = queries, .keys = 67, .d = 37, .causal = true, .place = Place::padded});
-    check_case({.batch = {2, 3}, .heads = 2, .kv_heads = 2, .queries = queries, .keys = 5, .place = Place::reversed});
+    check_case({.batch = {2, 3},
+                .heads = 2,
+                .kv_heads = 2,
+                .queries = queries,
+                .keys = 5,
+                .place = Place::reversed,
+                .has_log_sum_exp = true});
     check_case<bf16, bf16>({.heads = 4, .queries = queries, .keys = 70, .d = 80});
     check_case<f32, f32>({.heads = 3, .queries = queries, .keys = 19, .d = queries == 2 ? 512u : 256u});
   }
@@ -142,7 +79,7 @@ TEST_CASE("head sizes, types and layouts") {
 
 TEST_CASE("masks broadcast, and combine with causal") {
   for (const u64 queries : {3, 19}) {
-    const Case base{.batch = {2}, .heads = 2, .queries = queries, .keys = 270};
+    const Case base{.batch = {2}, .heads = 2, .queries = queries, .keys = 270, .has_log_sum_exp = true};
     for (const Shape& mask : {Shape{2, queries, 270}, Shape{1, 1, 270}, Shape{1, queries, 1}}) {
       Case c = base;
       c.mask = mask;
@@ -167,6 +104,18 @@ TEST_CASE("positions hide the rest of the cache") {
     c.positions = positions;
     check_case(c);
   }
+}
+
+TEST_CASE("prefill on the tensor cores") {
+  const auto check = [](const Case& c) { check_case<f16, f16>(c, {plans()[0]}); };
+  // Several blocks of queries and of keys. In the second case, the first cube's queries see no key.
+  check({.heads = 2, .queries = 140, .keys = 300, .d = 24, .causal = true, .has_log_sum_exp = true});
+  check({.heads = 2, .queries = 140, .keys = 9, .d = 24, .causal = true, .has_log_sum_exp = true});
+  check({.batch = {2}, .queries = 20, .keys = 400, .d = 16, .positions = iota<u32>(40, 240)});
+  // The other tilings. Each would cost the other devices a compilation.
+  if (!device().name().starts_with("check") || !device().target().has_mma<f16>()) return;
+  check({.queries = 20, .keys = 270, .d = 16, .mask = {1, 20, 270}});
+  for (const u64 d : {64, 128, 256, 512}) check({.queries = 17, .keys = d <= 128 ? 130u : 70u, .d = d});
 }
 
 TEST_CASE("scores far apart neither overflow nor vanish") {
@@ -314,6 +263,9 @@ TEST_CASE("arguments that do not fit are refused") {
   const TensorView<f32> x = view({1, 2, 8});
   check_error<LaunchError>([&] { ops::attention(x, x, view({1, 3, 8}), x); }, {"v has [1, 3, 8]"});
   check_error<LaunchError>([&] { ops::attention(x, x, x, device().zeros<f32>(15)); }, {"the output has [15]"});
+  refused({1, 2, 8}, {1, 3, 8}, {.log_sum_exp = view({3})}, "[3], but a q of [1, 2, 8] needs [1, 2]");
+  refused({1, 2, 0}, {1, 3, 0}, {.log_sum_exp = view({2})}, "a head size of 1 or more");
+  check_error<LaunchError>([&] { ops::attention(x, x, x, x, {.log_sum_exp = x.buffer().slice(0, 2)}); }, {"overlap"});
   check_error<LaunchError>([&] { ops::attention(Device::open("check:sm_75"), x, x, x, x); }, {"check:sm_75"});
   CHECK_NOTHROW(ops::attention(view({2, 0, 8}), x, x, view({2, 0, 8})));
 }
@@ -351,8 +303,8 @@ TEST_CASE("on a GPU, it reads only the keys in use, in whole sectors and without
     CAPTURE(d);
     const auto of_keys = [&](u64 keys) { return static_cast<double>(2 * keys * d * sizeof(bf16)) / 32; };
     CHECK(sectors(work_of<bf16>(1, 8192, d)) < 1.1 * of_keys(8192));
-    // Two tiles of queries read the keys. Then come q and the output.
-    CHECK(sectors(work_of<bf16>(32, 128, d)) == 2 * of_keys(128) + of_keys(4 * 32));
+    // Each head reads the keys. Then come q and the output.
+    CHECK(sectors(work_of<bf16>(32, 128, d)) == 4 * of_keys(128) + of_keys(4 * 32));
   }
   for (const u64 queries : {1, 17}) {
     CAPTURE(queries);
@@ -365,17 +317,47 @@ TEST_CASE("on a GPU, it reads only the keys in use, in whole sectors and without
   }
 }
 
-TEST_CASE("its kernels spill no registers for sm_90") {
+TEST_CASE("decoding spills no registers for sm_90") {
   SKIP_UNLESS(device().name() == "check", "the check device");
   SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
-  for (const u64 queries : {1, 17}) {
-    for (const u64 d : {64, 128, 256}) {
-      const auto kernels = compiled_kernels(work_of<bf16>(queries, 64, d, {.positions = device().zeros<u32>(queries)}));
-      REQUIRE(kernels.size() == 1);
-      CHECK_MESSAGE(kernels[0].spilled_bytes == 0, queries, " queries of ", d, " take ", kernels[0].registers,
-                    " registers");
+  for (const u64 d : {64, 128, 256}) {
+    const auto kernels = compiled_kernels(work_of<bf16>(1, 64, d, {.positions = device().zeros<u32>(1)}));
+    REQUIRE(kernels.size() == 1);
+    CHECK_MESSAGE(kernels[0].spilled_bytes == 0, "a head of ", d, " takes ", kernels[0].registers, " registers");
+  }
+}
+
+/// The forward pass for one head. With a head of 128, which leaves it the fewest registers, the backward pass too.
+Work passes_of(u64 d) {
+  return [=](const Stream& on) {
+    const auto tensor = [&] { return device().zeros<f16>(17 * d).view({1, 17, d}); };
+    const ops::AttentionOptions options{.causal = true, .log_sum_exp = device().zeros<f32>(17)};
+    const TensorView<f16> x = tensor();
+    ops::attention(on, x, x, x, tensor(), options);
+    if (d == 128) ops::attention_backward(on, x, x, x, x, x, tensor(), tensor(), tensor(), options);
+  };
+}
+
+TEST_CASE("on the tensor cores, loads are asynchronous, nothing spills, and no banks conflict") {
+  const Target target = device().target();
+  SKIP_UNLESS(device().name().starts_with("check") && target.has_async_copy(), "the check device, for sm_80 or later");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
+  bool has_nvdisasm = true;
+  for (const u64 d : {64, 128, 256}) {
+    CAPTURE(d);
+    CHECK(profiled_traffic(passes_of(d)).bank_conflicts == 0);
+    for (const auto& kernel : compiled_kernels(passes_of(d), Target::cuda(target.architecture()))) {
+      CHECK(kernel.spilled_bytes == 0);
+      const std::string sass = disassemble(kernel.cubin);
+      has_nvdisasm = !sass.empty();
+      if (!has_nvdisasm) continue;
+      CHECK(occurrences(sass, target.has_group_mma() ? " UTMALDG" : " LDGSTS") > 0);
+      CHECK((occurrences(sass, " HMMA") == 0) == target.has_group_mma());
+      // Where ptxas serializes wgmma, each one ends a group that is waited for.
+      if (target.has_group_mma()) CHECK(occurrences(sass, " HGMMA") > 3 * occurrences(sass, ", gsb0 ;"));
     }
   }
+  SKIP_UNLESS_INSTALLED(has_nvdisasm, "nvdisasm, to look at the instructions");
 }
 
 TEST_SUITE_END();

@@ -88,12 +88,11 @@ inline Traffic logged_traffic(const Work& work) {
   return traffic;
 }
 
-/// For sm_90, whatever the device.
-inline std::vector<cube::detail::Artifacts> compiled_kernels(const Work& work) {
+/// For the target, whatever the device.
+inline std::vector<cube::detail::Artifacts> compiled_kernels(const Work& work,
+                                                             const cube::Target& target = cube::Target::cuda(90)) {
   std::vector<cube::detail::Artifacts> all;
-  Watcher::run(work, [&](const cube::detail::Call& call) {
-    all.push_back(cube::detail::api::compile(call, cube::Target::cuda(90)));
-  });
+  Watcher::run(work, [&](const cube::detail::Call& call) { all.push_back(cube::detail::api::compile(call, target)); });
   return all;
 }
 

@@ -1,4 +1,5 @@
-// The public function attention: softmax(scale * q * k transposed) * v in one kernel, which never stores the scores.
+// The public functions attention and attention_backward: softmax(scale * q * k transposed) * v and its gradients, in
+// kernels that never store the scores.
 #pragma once
 
 #include <algorithm>
@@ -19,8 +20,8 @@ struct OptionalView {
   template <concepts::ScalarData Other>
   requires(!concepts::DataOf<Other, T>) OptionalView(const Other&) {
     static_assert(ops::detail::never<Other>,
-                  "cube: attention's mask must be of bool, and its positions of u32. Write upload<u32>({...}), or "
-                  "convert with ops::copy");
+                  "cube: attention's mask must be of bool, its positions of u32, and its log_sum_exp of f32. Write "
+                  "upload<u32>({...}), or convert with ops::copy");
   }
 
   std::optional<TensorView<T>> view;
@@ -40,13 +41,22 @@ struct AttentionOptions {
   proxy::OptionalView<bool> mask = {};
   /// Query i sees the keys from 0 to positions[i]. The shape is [queries], or [batch..., queries].
   proxy::OptionalView<u32> positions = {};
+  /// For each query, the logarithm of the sum of the exponentials of its scaled scores: [batch..., heads, queries].
+  /// `attention` writes it, and `attention_backward` needs it.
+  proxy::OptionalView<f32> log_sum_exp = {};
 };
 
 namespace detail {
 
-inline void check_attention_shapes(const Shape& q, const Shape& k, const Shape& v, const Shape& out) {
+inline void check_same_shape(const char* name, const char* role, const Shape& shape, const char* other_role,
+                             const Shape& other) {
+  if (shape != other)
+    refuse(name, role, " has the shape ", shape, " and ", other_role, " has ", other, ". Give both the same");
+}
+
+inline void check_attention_shapes(const char* name, const Shape& q, const Shape& k, const Shape& v, const Shape& out) {
   const auto refuse_both = [&](const auto&... reason) {
-    refuse("attention", "q has the shape ", q, " and k has ", k, ". ", reason...);
+    refuse(name, "q has the shape ", q, " and k has ", k, ". ", reason...);
   };
   if (q.size() < 3 || k.size() != q.size())
     refuse_both("Give them [batch..., heads, queries, head size] and [batch..., KV heads, keys, head size]");
@@ -57,8 +67,14 @@ inline void check_attention_shapes(const Shape& q, const Shape& k, const Shape& 
     refuse_both("The ", heads, " heads of q must be a multiple of the ", kv_heads,
                 " of k. Heads come before tokens: for [tokens, heads, head size], pass view.permute({1, 0, 2})");
   }
-  if (v != k) refuse("attention", "k has the shape ", k, " and v has ", v, ". Give both the same");
-  if (out != q) refuse("attention", "q has the shape ", q, " and the output has ", out, ". Give both the same");
+  check_same_shape(name, "k", k, "v", v);
+  check_same_shape(name, "q", q, "the output", out);
+}
+
+/// [batch..., heads, queries, keys]
+inline Shape scores_shape(Shape q, const Shape& k) {
+  q.back() = k.end()[-2];
+  return q;
 }
 
 /// [batch..., queries], from the scores' [batch..., heads, queries, keys].
@@ -68,21 +84,40 @@ inline Shape positions_shape(const Shape& scores) {
   return shape;
 }
 
-inline void check_attention_options(const AttentionOptions& options, const Shape& scores) {
+inline void check_attention_options(const char* name, const AttentionOptions& options, const Shape& scores) {
   if (options.scale && !(std::abs(*options.scale) <= std::numeric_limits<f32>::max() / 2))
-    refuse("attention", "the scale is ", *options.scale, ". Give a finite f32, or none for 1 / sqrt(head size)");
+    refuse(name, "the scale is ", *options.scale, ". Give a finite f32, or none for 1 / sqrt(head size)");
   if (const auto& mask = options.mask.view; mask && !broadcasts_to(mask->shape(), scores)) {
-    refuse("attention", "the mask has the shape ", mask->shape(), ", which does not broadcast to the scores' ", scores,
+    refuse(name, "the mask has the shape ", mask->shape(), ", which does not broadcast to the scores' ", scores,
            ". Matched from the last axis, each extent must be the scores' or 1");
   }
   if (const auto& positions = options.positions.view) {
     const Shape wanted = positions_shape(scores);
     const Shape& given = positions->shape();
     if (given.empty() || given.back() != wanted.back() || !broadcasts_to(given, wanted)) {
-      refuse("attention", "the positions have the shape ", given, ", but the scores ", scores, " need ", wanted,
+      refuse(name, "the positions have the shape ", given, ", but the scores ", scores, " need ", wanted,
              ". Give one position for each query");
     }
   }
+}
+
+inline void check_option_devices(const char* name, const DeviceOrStream& on, const AttentionOptions& options) {
+  const auto check = [&](const char* role, const auto& option) {
+    if (option.view) check_devices(name, on, {{role, option.view->device()}});
+  };
+  check("the mask", options.mask);
+  check("the list of positions", options.positions);
+  check("log_sum_exp", options.log_sum_exp);
+}
+
+/// As [batch..., heads, queries]. A list of that many elements takes that shape, as a Buffer does for an output.
+inline TensorView<f32> log_sum_exp_view(const char* name, const TensorView<f32>& given, const Shape& q) {
+  const Shape wanted(q.begin(), q.end() - 1);
+  if (given.shape() == wanted) return given;
+  if (given.rank() == 1 && given.strides()[0] == 1 && given.size() == element_count(wanted))
+    return given.buffer().view(wanted);
+  refuse(name, "log_sum_exp has the shape ", given.shape(), ", but a q of ", q, " needs ", wanted,
+         ". Give one element for each query of each head");
 }
 
 /// A last axis of one element keeps its stride, so that it shares a specialization with longer ones.
@@ -93,30 +128,84 @@ TensorView<T> broadcast_view(const TensorView<T>& view, const Shape& shape) {
   return layout.applied_to(view);
 }
 
+/// A Buffer that attention could take as its output has the same shape as an input.
+template <class Handle, class Q>
+auto shaped_like(const Handle& handle, const TensorView<Q>& q) {
+  if constexpr (std::is_same_v<Handle, Buffer<element_t<Handle>>>) {
+    if (handle.size() == q.size()) return handle.view(q.shape());
+  }
+  return as_view(handle);
+}
+
+inline f64 scale_of(const AttentionOptions& options, const Shape& q) {
+  return options.scale.value_or(1 / std::sqrt(q.back()));
+}
+
 /// A `simd_lanes` of 0 selects the kernels for a GPU.
 template <class Q, class KV, class Out>
 void run_attention(const DeviceOrStream& on, u32 simd_lanes, const TensorView<Q>& q, const TensorView<KV>& k,
                    const TensorView<KV>& v, const TensorView<Out>& out, const AttentionOptions& options) {
-  check_attention_shapes(q.shape(), k.shape(), v.shape(), out.shape());
-  Shape scores = q.shape();
-  scores.back() = k.shape().end()[-2];
-  check_attention_options(options, scores);
+  const char* const name = "attention";
+  check_attention_shapes(name, q.shape(), k.shape(), v.shape(), out.shape());
+  const Shape scores = scores_shape(q.shape(), k.shape());
+  check_attention_options(name, options, scores);
+  std::optional<TensorView<f32>> log_sum_exp;
+  if (const auto& given = options.log_sum_exp.view) {
+    log_sum_exp = output_view(name, log_sum_exp_view(name, *given, q.shape()), {});
+    if (overlaps(*log_sum_exp, out)) refuse(name, "log_sum_exp and the output overlap. Give each memory of its own");
+    if (q.shape().back() == 0)
+      refuse(name, "q has the shape ", q.shape(), ". log_sum_exp needs a head size of 1 or more");
+  }
   if (q.size() == 0) return;
 
+  const auto apart_from_log_sum_exp = [&](const auto& in) {
+    return log_sum_exp ? unaliased(on, in, *log_sum_exp) : in;
+  };
+  const auto apart = [&](const auto& in) { return unaliased(on, apart_from_log_sum_exp(in), out); };
   // The output may be q, since all cubes that read a row of q have done so before one of them writes that row.
-  AttentionArguments<Q, KV, Out> arguments{unaliased_or_in_place(on, q, out),
-                                           unaliased(on, k, out),
-                                           unaliased(on, v, out),
+  AttentionArguments<Q, KV, Out> arguments{unaliased_or_in_place(on, apart_from_log_sum_exp(q), out),
+                                           apart(k),
+                                           apart(v),
                                            out,
-                                           options.scale.value_or(1 / std::sqrt(q.shape().back())),
-                                           options.causal};
-  if (const auto& mask = options.mask.view)
-    arguments.mask = broadcast_view(unaliased(on, as_stored(*mask), out), scores);
-  if (const auto& positions = options.positions.view) {
-    const TensorView<u32> own = unaliased(on, *positions, out);
-    arguments.positions = own.rank() > 1 ? broadcast_view(own, positions_shape(scores)) : own;
-  }
+                                           scale_of(options, q.shape()),
+                                           options.causal,
+                                           log_sum_exp};
+  if (const auto& mask = options.mask.view) arguments.mask = broadcast_view(apart(as_stored(*mask)), scores);
+  if (const auto& positions = options.positions.view)
+    arguments.positions = broadcast_view(apart(*positions), positions_shape(scores));
   launch_attention(on, simd_lanes, arguments);
+}
+
+template <class Q, class KV, class Out>
+void run_attention_backward(const DeviceOrStream& on, const TensorView<Q>& q, const TensorView<KV>& k,
+                            const TensorView<KV>& v, const TensorView<Out>& out, const TensorView<Out>& d_out,
+                            const AttentionGradients<Q, KV>& gradients, const AttentionOptions& options) {
+  const char* const name = "attention_backward";
+  const auto& dq = gradients.dq;
+  const auto &dk = gradients.dk, &dv = gradients.dv;
+  check_attention_shapes(name, q.shape(), k.shape(), v.shape(), out.shape());
+  check_same_shape(name, "q", q.shape(), "d_out", d_out.shape());
+  check_same_shape(name, "q", q.shape(), "dq", dq.shape());
+  check_same_shape(name, "k", k.shape(), "dk", dk.shape());
+  check_same_shape(name, "v", v.shape(), "dv", dv.shape());
+  if (options.positions.view)
+    refuse(name, "it takes no positions. Slice k and v to the keys in use, and set causal or a mask");
+  if (!options.log_sum_exp.view)
+    refuse(name,
+           "the options have no log_sum_exp. Give ops::attention a buffer for it, and pass the same options here");
+  const Shape scores = scores_shape(q.shape(), k.shape());
+  check_attention_options(name, options, scores);
+  const TensorView<f32> log_sum_exp = log_sum_exp_view(name, *options.log_sum_exp.view, q.shape());
+  // The ranges of their addresses may overlap, as they do for the gradient of a fused projection.
+  const auto start_together = [](const auto& a, const auto& b) { return overlaps(a, b) && a.address() == b.address(); };
+  if (start_together(dq, dk) || start_together(dq, dv) || start_together(dk, dv))
+    refuse(name, "two of dq, dk and dv start at the same address. Give each memory of its own");
+
+  const auto apart = [&](const auto& in) { return unaliased(on, unaliased(on, unaliased(on, in, dq), dk), dv); };
+  AttentionArguments<Q, KV, Out> forward{
+      apart(q), apart(k), apart(v), apart(out), scale_of(options, q.shape()), options.causal, apart(log_sum_exp)};
+  if (const auto& mask = options.mask.view) forward.mask = broadcast_view(apart(as_stored(*mask)), scores);
+  launch_attention_backward(on, forward, apart(d_out), gradients);
 }
 
 }  // namespace detail
@@ -132,9 +221,7 @@ void attention(const DeviceOrStream& on, const Q& q, const K& k, const V& v, con
   const auto& queries = as_view(q);
   check_devices("attention", on,
                 {{"q", q.device()}, {"k", k.device()}, {"v", v.device()}, {"the output", out.device()}});
-  if (const auto& mask = options.mask.view) check_devices("attention", on, {{"the mask", mask->device()}});
-  if (const auto& positions = options.positions.view)
-    check_devices("attention", on, {{"the list of positions", positions->device()}});
+  check_option_devices("attention", on, options);
   run_attention(on, simd_lanes_of(on.target()), queries, as_view(k), as_view(v),
                 output_view("attention", out, queries.shape()), options);
 }
@@ -161,6 +248,63 @@ template <class Unused = void>
 detail::WrongArguments attention(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
                                  detail::AnyArgument, const AttentionOptions&) {
   return ops::attention<Unused>();
+}
+
+/// The gradients of a loss with respect to q, k and v, from `d_out`, its gradient with respect to the output.
+///
+/// The first four arguments and the options are those of the call to `attention`, which must have had a `log_sum_exp`.
+/// Each gradient has the shape and the type of its tensor. Nothing is atomic, so every run gives the same bits.
+template <concepts::ProductData Q, concepts::ProductData K, concepts::DataLike<K> V, concepts::ProductData Out,
+          concepts::DataLike<Out> DOut, concepts::DataLike<Q> DQ, concepts::DataLike<K> DK, concepts::DataLike<K> DV>
+void attention_backward(const DeviceOrStream& on, const Q& q, const K& k, const V& v, const Out& out, const DOut& d_out,
+                        const DQ& dq, const DK& dk, const DV& dv, const AttentionOptions& options) {
+  using namespace detail;
+  const char* const name = "attention_backward";
+  const auto& queries = as_view(q);
+  const auto& keys = as_view(k);
+  check_devices(name, on,
+                {{"q", q.device()},
+                 {"k", k.device()},
+                 {"v", v.device()},
+                 {"the output", out.device()},
+                 {"d_out", d_out.device()},
+                 {"dq", dq.device()},
+                 {"dk", dk.device()},
+                 {"dv", dv.device()}});
+  check_option_devices(name, on, options);
+  run_attention_backward(on, queries, keys, as_view(v), shaped_like(out, queries), shaped_like(d_out, queries),
+                         {output_view(name, dq, queries.shape()), output_view(name, dk, keys.shape()),
+                          output_view(name, dv, keys.shape())},
+                         options);
+}
+template <concepts::ProductData Q, concepts::ProductData K, concepts::DataLike<K> V, concepts::ProductData Out,
+          concepts::DataLike<Out> DOut, concepts::DataLike<Q> DQ, concepts::DataLike<K> DK, concepts::DataLike<K> DV>
+void attention_backward(const Q& q, const K& k, const V& v, const Out& out, const DOut& d_out, const DQ& dq,
+                        const DK& dk, const DV& dv, const AttentionOptions& options) {
+  ops::attention_backward(dq.device(), q, k, v, out, d_out, dq, dk, dv, options);
+}
+
+template <class Unused = void>
+detail::WrongArguments attention_backward(CUBE_DETAIL_ANY_ARGUMENTS) {
+  static_assert(detail::never<Unused>,
+                "cube: ops::attention_backward takes (q, k, v, out, d_out, dq, dk, dv, options): TensorViews of f16, "
+                "bf16 or f32, and AttentionOptions. v must have the element type of k, and each gradient that of its "
+                "tensor");
+  return {};
+}
+
+template <class Unused = void>
+detail::WrongArguments attention_backward(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
+                                          detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
+                                          detail::AnyArgument, detail::AnyArgument, const AttentionOptions&) {
+  return ops::attention_backward<Unused>();
+}
+template <class Unused = void>
+detail::WrongArguments attention_backward(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
+                                          detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
+                                          detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
+                                          const AttentionOptions&) {
+  return ops::attention_backward<Unused>();
 }
 
 }  // namespace cube::ops

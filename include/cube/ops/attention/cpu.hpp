@@ -84,6 +84,35 @@ class ValueAccumulators {
   LocalArray<f32> accumulators_;
 };
 
+/// The rows of a cube in prefill. The heads that share a KV head are neighbours in it, so they share the loads of k and
+/// v. The tile then also spans few queries, so under a causal mask it computes little beyond the diagonal.
+class QueryTile {
+ public:
+  template <class Operands>
+  explicit QueryTile(const Operands& in) : group_(in.group), first_head_(in.kv_head * in.group) {
+    const u32 height = cube_dim();
+    const Var<usize> all = in.q.rows() * in.group;
+    // The last queries see the most keys, so their cubes start first.
+    first_ = ((all - 1) / height - in.task) * height;
+    count = cast<u32>(min(all - first_, height));
+    const Var<usize> last_query = row(height).query;
+    for (auto query : range(in.plan.has_positions ? row(0).query : last_query, last_query + 1))
+      key_limit = max(key_limit, in.visibility.key_limit(query));
+  }
+
+  /// Past the last row, it gives that one again.
+  QueryRow row(const Var<u32>& number) const {
+    const Var<usize> index = first_ + min(number, count - 1);
+    return {first_head_ + index % group_, index / group_};
+  }
+
+  Var<u32> count;
+  Var<usize> key_limit;  ///< the largest among its queries
+
+ private:
+  Var<usize> group_, first_head_, first_;
+};
+
 /// For the scores, each unit has one row. So an element of k is a broadcast scalar, and the softmax needs no reduction
 /// across lanes.
 template <class Operands>
@@ -96,7 +125,7 @@ void prefill_on_cpu(const Operands& in) {
   const u32 pitch = strips.count * rows;
   const QueryTile tile(in);
   const QueryRow own = tile.row(unit_pos());
-  const Var<usize> own_limit = in.key_limit(own.query), q_row = in.q.row(own.head, own.query);
+  const Var<usize> own_limit = in.visibility.key_limit(own.query), q_row = in.q.row(own.head, own.query);
 
   const LocalArray<f32> q(plan.head_size);
   for (auto column : range(plan.head_size)) q[column] = in.q.read(q_row, column) * in.scale;
@@ -126,7 +155,7 @@ void prefill_on_cpu(const Operands& in) {
     if (plan.has_mask) {
       Var<f32> highest = masked_score;
       for (auto key : range(padded_keys)) {
-        bias[key] = select(in.is_unmasked(own, start + min(key, keys - 1)), 0.0f, masked_score);
+        bias[key] = select(in.visibility.is_unmasked(own, start + min(key, keys - 1)), 0.0f, masked_score);
         highest = fast_max(highest, bias[key]);
       }
       continue_if(fold_units(highest, masked_score, fast_max) != 0);
@@ -174,6 +203,8 @@ void prefill_on_cpu(const Operands& in) {
   sync_cube();
   per_row[unit_pos()] = softmax_denominator(total_weight, maximum);
   sync_cube();
+  if (plan.has_log_sum_exp)
+    if_(unit_pos() < tile.count, [&] { in.write_log_sum_exp(own, maximum, per_row[unit_pos()]); });
   for (auto number : range(tile.count)) {
     const QueryRow row = tile.row(number);
     const Var<usize> out_row = in.out.row(row.head, row.query);
@@ -183,7 +214,7 @@ void prefill_on_cpu(const Operands& in) {
           [&] { in.out.write(out_row, Strips::column(strip), weighted_mean(accumulators.at(number, strip), total)); });
     }
   }
-  in.check_position(own.query);
+  in.visibility.check_position(in.visibility.position(own.query));
 }
 
 /// The start of `memory` holds `vectors * cube_dim()` runs of `cube_dim()` floats. This sums each run, leaves the sums
@@ -245,7 +276,7 @@ void decode_on_cpu(const Operands& in, const KeySplit<Operands>& split) {
     const Var<u32> keys = cast<u32>(min(split.end - start, block)), runs = (keys + (lanes - 1)) / lanes;
     const auto is_visible = [&](const Var<u32>& head, const Var<u32>& key) -> Var<bool> {
       if (!plan.has_mask) return key < keys;
-      return key < keys && in.is_unmasked(split.row(head), start + key);
+      return key < keys && in.visibility.is_unmasked(split.row(head), start + key);
     };
     if (plan.has_mask) {
       Var<f32> any;

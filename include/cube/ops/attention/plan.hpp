@@ -11,18 +11,13 @@ namespace cube::ops::detail {
 
 inline constexpr u32 max_head_size = 512;
 
-/// In prefill on a GPU, a cube is this many units high, and `prefill_units_across` wide.
-inline constexpr u32 prefill_units_down = 16;
-/// These units share rows and reduce them by shuffles, so they must be in one plane.
-inline u32 prefill_units_across(const Target& target) { return std::min(target.plane_dim(), 8U); }
-
 struct AttentionPlan {
   u32 simd_lanes = 0;  ///< the floats in a vector on `cpu`; 0 selects the kernels for a GPU
   u32 head_size = 0;
   /// The heads that a cube decodes together, for one query and a part of its keys. In prefill it is 0.
   u32 decoded_heads = 0;
-  bool has_mask = false, has_positions = false;
-  bool has_query_vectors = false;  ///< The rows of q and of the output consist of aligned vectors of 16 bytes.
+  bool has_mask = false, has_positions = false, has_log_sum_exp = false;
+  bool has_query_vectors = false;  ///< In decoding, the rows of q consist of aligned vectors of 16 bytes.
   bool has_key_vectors = false;    ///< The rows of k and v do.
 
   bool operator==(const AttentionPlan&) const = default;
@@ -30,13 +25,11 @@ struct AttentionPlan {
   bool is_for_cpu() const { return simd_lanes != 0; }
   bool is_decoding() const { return decoded_heads != 0; }
 
+  /// For the unit-level kernels. In prefill on `cpu`, each unit takes one query of one head.
   u32 cube_dim(const Target& target) const {
-    if (is_for_cpu()) return is_decoding() ? simd_lanes : tile_rows();
-    return is_decoding() ? 4 * target.plane_dim() : prefill_units_down * prefill_units_across(target);
+    if (is_for_cpu()) return is_decoding() ? simd_lanes : 2 * simd_lanes;
+    return 4 * target.plane_dim();
   }
-
-  /// A row is one query of one head. In prefill, a cube takes this many of the rows that share a KV head.
-  u32 tile_rows() const { return is_for_cpu() ? 2 * simd_lanes : head_size <= 128 ? 64 : head_size <= 256 ? 32 : 16; }
 
   /// More queries than this go to the prefill kernel.
   u32 max_decoded_queries() const { return is_for_cpu() ? 4 : 16; }

@@ -3,6 +3,7 @@
 
 #include <cube/ops/attention/plan.hpp>
 #include <limits>
+#include <numbers>
 
 namespace cube::ops::detail {
 
@@ -47,6 +48,11 @@ inline Var<f32> softmax_weight(const AttentionPlan& plan, const Var<f32>& power)
 /// tells which of them is the largest.
 inline Var<f32> softmax_denominator(const Var<f32>& total_weight, const Var<f32>& maximum) {
   return select((maximum == no_maximum) & (total_weight != 0), std::numeric_limits<f32>::quiet_NaN(), total_weight);
+}
+
+/// The natural logarithm of the sum of the exponentials, from a maximum and a sum in base 2.
+inline Var<f32> log_sum_exp_of(const Var<f32>& maximum, const Var<f32>& total_weight) {
+  return (maximum + log2(total_weight)) * std::numbers::ln2_v<f32>;
 }
 
 /// A query that has seen no key gives zeros.

@@ -76,7 +76,7 @@ class KeySplit {
     first_head_ = rest / in.q.rows() * in.plan.decoded_heads;
 
     const u32 granule = in.plan.part_granule();
-    const Var<usize> limit = in.key_limit(query_), last_granule = (max(limit, 1) - 1) / granule;
+    const Var<usize> limit = in.visibility.key_limit(query_), last_granule = (max(limit, 1) - 1) / granule;
     const Var<usize> granules = last_granule / launched_parts + 1;
     parts_ = last_granule / granules + 1;
     exit_if(part >= parts_);
@@ -100,11 +100,12 @@ class KeySplit {
     });
     partials.combine(parts_, [&](const Var<u32>& head, const Var<u32>& column, const PartialSum& all) {
       if_(first_head_ + head < in_.group, [&] {
-        in_.out.write(in_.out.row(row(head).head, query_), column,
-                      weighted_mean(all.sum, softmax_denominator(all.total_weight, all.maximum)));
+        const Var<f32> total = softmax_denominator(all.total_weight, all.maximum);
+        in_.out.write(in_.out.row(row(head).head, query_), column, weighted_mean(all.sum, total));
+        if (in_.plan.has_log_sum_exp) if_(column == 0, [&] { in_.write_log_sum_exp(row(head), all.maximum, total); });
       });
     });
-    in_.check_position(query_);
+    in_.visibility.check_position(in_.visibility.position(query_));
   }
 
   const Var<usize> part;

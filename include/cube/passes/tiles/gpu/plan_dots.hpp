@@ -114,7 +114,9 @@ class DotPlanner {
     for (u32 i = 0; i < units_.bits; ++i) {
       const bool has_more_rows = std::popcount(left & row_bits) >= std::popcount(left & column_bits);
       const Bits axis = (i < units_.lane_bits ? i >= 3 : has_more_rows) ? row_bits : column_bits;
-      for (const Bits candidates : {left & ~vectors & axis, left & ~vectors, left}) {
+      // A product that feeds another is written to shared memory. The swizzle gives rows 0 and 1 the same eight banks.
+      const Bits avoided = splits_rows_ && i < units_.lane_bits ? position(1, 0) : 0;
+      for (const Bits candidates : {left & ~vectors & axis & ~avoided, left & ~vectors, left}) {
         if (layout.steps[i] == 0) layout.steps[i] = lowest_bit(candidates);
       }
       left ^= layout.steps[i];
