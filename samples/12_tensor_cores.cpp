@@ -1,7 +1,7 @@
 // Lesson 12: a matrix product on the tensor cores, first written by hand, and then by ops::matmul with an epilogue.
 //
-// The kernel here is the shortest that stages its operands in shared memory. cube/ops/matmul/ builds on it: mma.hpp
-// adds a ring of stages, and wgmma.hpp uses the TMA and the warpgroup multiplies of an H100.
+// The kernel here is the shortest that stages its operands in shared memory. cube/ops/matmul/wgmma.hpp builds on it,
+// with the TMA and the warpgroup multiplies of an H100. Lesson 13 leaves all of this to the library.
 #include <algorithm>
 #include <cstdio>
 #include <cube/ops.hpp>

@@ -96,6 +96,17 @@ if(simulator)
   set_property(TEST tensor_cores.sm_80.simulator APPEND PROPERTY ENVIRONMENT SIMGPU_ARCH=80)
 endif()
 
+# Tiles are lowered differently for each generation of tensor cores, and for each width of planes.
+add_test_program(tiles)
+cube_add_device_tests(tiles test_tiles)
+foreach(variant sm_75 sm_80 plane_8 plane_64)
+  cube_add_test_on(check:${variant} tiles test_tiles)
+endforeach()
+if(simulator)
+  cube_add_test_on(simulator tiles.sm_80 test_tiles --source-file=*/samples.cpp)
+  set_property(TEST tiles.sm_80.simulator APPEND PROPERTY ENVIRONMENT SIMGPU_ARCH=80)
+endif()
+
 # The cpu device. It also runs with narrower vectors, and with clang, than it would pick here.
 add_test_program(cpu)
 cube_add_test_on(cpu native test_cpu)

@@ -82,4 +82,24 @@ TEST_CASE_TEMPLATE("each function is within 4 ULP, with NaN, infinities and subn
   }
 }
 
+TEST_CASE("under fast_math, exp2 and exp are as accurate as a GPU's, and give no subnormal numbers") {
+  const Kernel kernel{"fast",
+                      [](Array<const f32> xs, Tensor<f32> out) {
+                        out(0, absolute_pos()) = exp2(xs[absolute_pos()]);
+                        out(1, absolute_pos()) = exp(xs[absolute_pos()]);
+                      },
+                      {.fast_math = true}};
+  const std::vector<f32> xs = inputs<f32>(1);
+  const Buffer<f32> out = device().empty<f32>(2 * xs.size());
+  device().launch(kernel, cover(xs.size()), device().upload(xs), out.view({2, xs.size()}));
+  const std::vector<f32> got = out.download();
+  const auto flushed = [](long double x) { return x < std::numeric_limits<f32>::min() ? 0 : x; };
+  for (std::size_t i = 0; i < xs.size(); ++i) {
+    const long double x = xs[i];
+    CAPTURE(x);
+    CHECK(ulps_between(got[i], flushed(std::exp2(x))) <= 2);
+    CHECK(ulps_between(got[xs.size() + i], flushed(std::exp(x))) <= 2 + 1.2 * std::fmin(std::abs(x), 100));
+  }
+}
+
 }  // namespace

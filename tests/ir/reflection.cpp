@@ -1,6 +1,7 @@
 // Reflection: every op can be taken apart and rebuilt, and says what it does to memory.
 #include <cube/lang/tensor_cores/amx.hpp>
 #include <cube/tensor_cores.hpp>
+#include <cube/tiles.hpp>
 #include <set>
 
 #include "support/ir.hpp"
@@ -69,6 +70,22 @@ ir::Function tensor_ops() {
   return trace(kernel, {.cubes = 2, .units = 128, .cluster = 2}, checker().zeros<f16>(64).view({8, 8}));
 }
 
+/// The ops on whole tiles exist only in a trace that is not finished yet.
+ir::Function whole_tile_ops() {
+  const Kernel kernel{"whole_tiles", [](Tensor<f32> t) {
+                        using namespace tiles;
+                        const Tile<f32> x = load(t, {0, 0}, {8, 8}) + cast<f32>(row_indices(8));
+                        store(t, {0, 0}, row_inclusive_sum(dot(x, transpose(x))) * tile_sum(x));
+                      }};
+  std::optional<ir::Function> raw;
+  const auto record = [&](const detail::Call& call) {
+    raw.emplace(signature_of(call, plan_launch(call, checker().target()).geometry, checker().target()));
+    detail::record_into(*raw, nullptr, [&] { call.kernel.run_lambda(call.arguments); });
+  };
+  detail::with_call(kernel, {}, record, checker().zeros<f32>(64).view({8, 8}));
+  return ir::remove_dead_code(ir::slots_to_ssa(*raw));
+}
+
 ir::Function amx_product() {
   const Kernel kernel{"amx", [] {
                         const SharedMemory<u32> words(512);
@@ -88,10 +105,12 @@ TEST_CASE("every op is taken apart and rebuilt") {
   bench.finish();
   const ir::Function traced = kitchen_sink(), lowered = lower_verified(traced);
 
-  const ir::Function divided = replace_invariant_division(traced), tiles = tensor_ops(), amx = amx_product();
+  const ir::Function divided = replace_invariant_division(traced), fragments = tensor_ops(), amx = amx_product();
+  const ir::Function whole = whole_tile_ops();
 
   std::set<Op> seen;
-  for (const ir::Function* function : {&std::as_const(bench.function), &traced, &divided, &lowered, &tiles, &amx}) {
+  for (const ir::Function* function :
+       {&std::as_const(bench.function), &traced, &divided, &lowered, &fragments, &amx, &whole}) {
     for (const ir::Node& node : function->nodes()) seen.insert(node.op);
     // The rewriter knows no opcode: it reads each node's opcode and operands, and rebuilds it from them.
     const ir::Function rebuilt = ir::Rewriter(*function).run();

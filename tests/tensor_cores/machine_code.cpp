@@ -2,12 +2,11 @@
 #include <cstdio>
 #include <cube/devices/cuda/tensor_map.hpp>
 #include <cube/ops.hpp>
-#include <fstream>
 #include <optional>
 
 #include "support/child.hpp"
 #include "support/kernels.hpp"
-#include "support/temporary_folder.hpp"
+#include "support/sass.hpp"
 
 using namespace cube;
 using namespace testing;
@@ -72,19 +71,6 @@ Compiled compile_matmul(const Tiling& tiling, Variant variant) {
   return compiled.value();
 }
 
-/// Empty without nvdisasm.
-std::string sass_of(const Compiled& compiled) {
-  const TemporaryFolder folder;
-  const std::string path = folder / "kernel.cubin";
-  std::ofstream(path, std::ios::binary) << compiled.cubin();
-  std::string sass;
-  FILE* const pipe = popen(("nvdisasm -c '" + path + "' 2>/dev/null").c_str(), "r");  // NOLINT(cert-env33-c)
-  REQUIRE(pipe != nullptr);
-  for (int c = 0; (c = std::fgetc(pipe)) != EOF;) sass += static_cast<char>(c);
-  pclose(pipe);
-  return sass;
-}
-
 /// The 16-byte loads that are issued before the first multiply-add needs one.
 std::size_t loads_in_flight(const std::string& sass) {
   return occurrences(sass.substr(0, sass.find("FFMA", sass.find("LDG.E.128"))), "LDG.E.128");
@@ -111,7 +97,7 @@ void check_machine_code(const Tiling& tiling, Variant variant) {
         tiling.path == Path::wgmma ? "__launch_bounds__(384, 1)" : "__launch_bounds__(256, 2)";
     CHECK(occurrences(compiled.source(), for_old_nvrtc) == 1);
   }
-  const std::string sass = sass_of(compiled);
+  const std::string sass = disassemble(compiled.cubin());
   if (sass.empty()) {
     std::fputs("no nvdisasm\n", stderr);
     return;
@@ -151,13 +137,13 @@ template <class T>
 std::string tile_loop_of(const Tiling& tiling, int architecture, const char* multiply) {
   INFO(std::string(tiling.name), " on sm_", architecture);
   std::string sass;
-  const auto disassemble = [&](const auto& kernel, const auto&... launch) {
+  const auto keep_sass = [&](const auto& kernel, const auto&... launch) {
     const Compiled compiled = compile(kernel, Target::cuda(architecture), launch...);
     CHECK(compiled.spilled_bytes() == 0);
-    sass = sass_of(compiled);
+    sass = disassemble(compiled.cubin());
   };
   const auto choose = [&](const DeviceOrStream& on, const auto& call, const auto&... views) {
-    call.for_each_pass(gemm::Plan(call.problem, tiling, tiling.rows, tiling.columns), disassemble,
+    call.for_each_pass(gemm::Plan(call.problem, tiling, tiling.rows, tiling.columns), keep_sass,
                        on.device().empty<tiles::sum_t<T>>(0), views...);
   };
   const Device check = Device::open("check");
@@ -198,7 +184,7 @@ TEST_CASE("child: compile each tiling" * doctest::skip()) {
   check_tile_kernels();
   const Compiled adding = compile_matmul(gemm::tilings[0], {false, false, true, MatmulPass::add_partial_sums});
   CHECK(adding.spilled_bytes() == 0);
-  if (const std::string sass = sass_of(adding); !sass.empty()) CHECK(occurrences(sass, "LDG.E.128") >= 4);
+  if (const std::string sass = disassemble(adding.cubin()); !sass.empty()) CHECK(occurrences(sass, "LDG.E.128") >= 4);
 }
 
 TEST_CASE("the matmul kernels use their units, do not spill, and draw no warning from ptxas") {
@@ -266,7 +252,7 @@ TEST_CASE("one multiply stays in flight in the usual loops, however the accumula
     const Compiled compiled = compile(kernel, Target::cuda(90), {.cubes = 1, .units = 128}, variant,
                                       check.empty<bf16>(4096).view({64, 64}), check.empty<f32>(4096).view({64, 64}));
     CHECK((occurrences(compiled.source(), "group.is_whole()") > 0) == (variant == Variant::open_ended));
-    const std::string sass = sass_of(compiled);
+    const std::string sass = disassemble(compiled.cubin());
     SKIP_UNLESS_INSTALLED(!sass.empty(), "nvdisasm, to look at the instructions");
     CHECK(occurrences(sass, " HGMMA") > 0);
     CHECK(occurrences(sass, " HGMMA") == 4 * occurrences(sass, ", gsb0 ;"));

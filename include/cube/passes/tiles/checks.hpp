@@ -88,9 +88,9 @@ inline bool has_unit_level_code(const TileGraph& graph, RegionId region = Functi
 inline u32 launched_units(const TileGraph& graph) {
   const auto units = static_cast<u32>(detail::volume(graph.function.signature.geometry.units));
   if (std::has_single_bit(units) || graph.tile_ops.empty()) return units;
-  refuse(graph.function, *graph.tile_ops.front(),
-         {"tiles cannot be spread over a cube of ", units, " units, which is not a power of two. Launch ",
-          std::bit_floor(units), " or ", std::bit_ceil(units)});
+  refuse<LaunchError>(graph.function, *graph.tile_ops.front(),
+                      {"tiles cannot be spread over a cube of ", units, " units, which is not a power of two. Launch ",
+                       std::bit_floor(units), " or ", std::bit_ceil(units)});
 }
 
 }  // namespace cube::ir::tiles

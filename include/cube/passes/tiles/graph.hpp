@@ -32,8 +32,9 @@ inline bool is_inside(const Function& function, const Node& node, const Node& ow
   return false;
 }
 
-[[noreturn]] inline void refuse(const Function& function, const Node& node, detail::TextParts why) {
-  detail::fail<TraceError>({detail::message_prefix(function.signature.name, node.location), detail::text(why)});
+template <class Exception = TraceError>
+[[noreturn]] void refuse(const Function& function, const Node& node, detail::TextParts why) {
+  detail::fail<Exception>({detail::message_prefix(function.signature.name, node.location), detail::text(why)});
 }
 
 /// The nodes of the function must be numbered in program order, as they are after any pass.

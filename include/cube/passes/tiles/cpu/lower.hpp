@@ -158,9 +158,9 @@ inline Function lower(const TileGraph& graph) {
   Function function = lowering.run();
   const u64 bytes = lowering.arena().bytes();
   if (bytes > max_bytes) {
-    detail::fail<TraceError>({detail::message_prefix(signature.name, lowering.arena().peak_location),
-                              "with this tile, the kernel's tiles take ", bytes, " bytes, and the cpu device allows ",
-                              max_bytes, ". Loop over smaller tiles"});
+    detail::fail<LaunchError>({detail::message_prefix(signature.name, lowering.arena().peak_location),
+                               "with this tile, the kernel's tiles take ", bytes, " bytes, and the cpu device allows ",
+                               max_bytes, ". Loop over smaller tiles"});
   }
   // The arena holds what a GPU keeps in registers, so it does not count towards the limit on shared memory.
   detail::Capabilities device = graph.function.capabilities();

@@ -296,10 +296,10 @@ inline Function lower(const TileGraph& graph) {
     }
     if (bytes <= limit || lowering.peak_location().line == 0) return function;
     if (max_stages > 1) continue;
-    detail::fail<TraceError>({detail::message_prefix(signature.name, lowering.peak_location()),
-                              "with this tile, the kernel takes ", bytes, " bytes of shared memory, and a cube of ",
-                              detail::target_name(signature.target), " has ", limit,
-                              ". Use smaller tiles, or give the loop fewer stages"});
+    detail::fail<LaunchError>({detail::message_prefix(signature.name, lowering.peak_location()),
+                               "with this tile, the kernel takes ", bytes, " bytes of shared memory, and a cube of ",
+                               detail::target_name(signature.target), " has ", limit,
+                               ". Use smaller tiles, or give the loop fewer stages"});
   }
 }
 

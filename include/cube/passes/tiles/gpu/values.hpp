@@ -103,10 +103,10 @@ class TileValues {
   Registers empty(Bits shape, const Layout& layout) const {
     constexpr u64 max_elements = 256;
     if (const u64 elements = count_of(shape & ~layout.spread()); elements > max_elements) {
-      detail::fail<TraceError>({detail::message_prefix(graph_.function.signature.name, ctx_.builder.location),
-                                "a tile of ", shape_text(shape), " gives each of ", ctx_.units.count(), " units ",
-                                elements, " elements, and their registers hold up to ", max_elements,
-                                ". Launch more units, or loop over smaller tiles"});
+      detail::fail<LaunchError>({detail::message_prefix(graph_.function.signature.name, ctx_.builder.location),
+                                 "a tile of ", shape_text(shape), " gives each of ", ctx_.units.count(), " units ",
+                                 elements, " elements, and their registers hold up to ", max_elements,
+                                 ". Launch more units, or loop over smaller tiles"});
     }
     return {shape, layout};
   }

@@ -1,0 +1,72 @@
+// What ptxas makes of the samples, and what they do to memory. Neither needs a GPU.
+#include "../../samples/tiles/attention.hpp"
+#include "../../samples/tiles/matmul.hpp"
+#include "../../samples/tiles/softmax.hpp"
+#include "support/kernels.hpp"
+#include "support/occurrences.hpp"
+#include "support/sass.hpp"
+
+namespace machine_code_tests {
+namespace {
+
+using namespace cube;
+using namespace testing;
+
+/// Gives `use` the launches of the product and of attention, for one tile of the output.
+template <class Use>
+void with_sample_launches(const Use& use) {
+  const auto tensor = [](const std::vector<u64>& shape) {
+    return device().zeros<bf16>(std::reduce(shape.begin(), shape.end(), u64{1}, std::multiplies())).view(shape);
+  };
+  for (const lessons::MatmulTiling tiling : {lessons::MatmulTiling{}, {128, 256}}) {
+    INFO("a product with ", tiling.columns, " columns");
+    use(lessons::matmul_kernel<bf16>, lessons::matmul_launch(128, tiling.columns, tiling), tiling, tensor({128, 128}),
+        tensor({128, tiling.columns}), tensor({128, tiling.columns}));
+  }
+  for (const u64 d : {64, 128}) {
+    INFO("attention with heads of ", d);
+    const TensorView<bf16> x = tensor({1, 128, d});
+    use(lessons::attention_kernel<bf16>, lessons::attention_launch(1, 128, {}), lessons::AttentionTiling{}, d, x, x, x,
+        tensor({1, 128, d}), 1.0f);
+  }
+}
+
+bool pretends_to_have_async_copies() {
+  return device().name().starts_with("check") && device().target().has_async_copy() &&
+         device().target().has_mma<bf16>();
+}
+
+TEST_CASE("the samples use the tensor cores and asynchronous copies, and spill nothing") {
+  SKIP_UNLESS(pretends_to_have_async_copies(), "the check device, for sm_80 or later");
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
+  const Target target = Target::cuda(device().target().architecture());
+  std::string sass;
+  with_sample_launches([&](const auto& kernel, const auto&... launch) {
+    const Compiled compiled = compile(kernel, target, launch...);
+    CHECK(compiled.spilled_bytes() == 0);
+    sass = disassemble(compiled.cubin());
+    if (sass.empty()) return;
+    CHECK(occurrences(sass, target.has_group_mma() ? " UTMALDG" : " LDGSTS.E.BYPASS.128") > 0);
+    CHECK(occurrences(sass, " STG.E.128") > 0);
+    CHECK((occurrences(sass, " HMMA") == 0) == target.has_group_mma());
+    // Where ptxas serializes wgmma, each one ends a group that is waited for.
+    if (target.has_group_mma()) CHECK(occurrences(sass, " HGMMA") > 3 * occurrences(sass, ", gsb0 ;"));
+  });
+  SKIP_UNLESS_INSTALLED(!sass.empty(), "nvdisasm, to look at the instructions");
+}
+
+TEST_CASE("the samples have no bank conflicts, and write whole sectors") {
+  SKIP_UNLESS(pretends_to_have_async_copies(), "the check device, for sm_80 or later");
+  const auto check_profile = [](const auto&... launch) {
+    const Profile::Counts counts = device().profile(launch...).total();
+    CHECK(counts.shared_accesses > 0);
+    CHECK(counts.bank_conflicts == 0);
+    CHECK(counts.bytes_stored == 32 * counts.sectors_stored);
+  };
+  with_sample_launches(check_profile);
+  const auto row = [] { return device().zeros<f32>(4096).view({1, 4096}); };
+  check_profile(lessons::softmax_kernel, Launch{}, u64{4096}, row(), row());
+}
+
+}  // namespace
+}  // namespace machine_code_tests
