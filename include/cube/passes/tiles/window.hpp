@@ -54,14 +54,16 @@ class Window {
       first_offset_ = first_offset_ + corner_[axis].to(Scalar::u64) * stride(axis);
     }
     columns_ = clip(column_bits);
-    rows_ = layout.tensor.rank > 1 ? clip(row_bits) : Run{code.word(0), code.word(1), first_offset_.like(0)};
-    rows_.count = has_matrix_.select(rows_.count, code.word(0));
+    rows_ = layout.tensor.rank > 1
+                ? clip(row_bits)
+                : Run{code.word(0), has_matrix_.select(code.word(1), code.word(0)), first_offset_.like(0)};
   }
 
-  /// Makes the whole window count as outside the tensor, unless the condition holds.
-  void restrict_to(Int condition) { rows_.count = condition.select(rows_.count, code_.word(0)); }
-
-  Int contains(Point at) const { return rows_.contains(at.row).and_also(columns_.contains(at.column)); }
+  /// Whether the tensor has the element at a position relative to `origin`.
+  Int contains(Point origin, Bits relative = 0) const {
+    return rows_.contains(origin.row, coordinate(relative, row_bits))
+        .and_also(columns_.contains(origin.column, coordinate(relative, column_bits)));
+  }
   /// Whether the tensor has all of the window.
   Int is_inside() const {
     return rows_.count.equals(extent(layout.shape, row_bits))
@@ -109,7 +111,12 @@ class Window {
   struct Run {
     Int first, count, stride;
 
-    Int contains(Int index) const { return index - first < count; }
+    /// Where it can, it compares the offset itself, so that all of a unit's offsets share the subtraction.
+    Int contains(Int origin, u32 offset) const {
+      if (!first.is(0)) return origin - first + offset < count;
+      const Int left = (count - origin).to(Scalar::i32);
+      return left.like(offset) < left;
+    }
   };
 
   Int read(Op op, u32 axis) const {
@@ -127,7 +134,8 @@ class Window {
 
   Run clip(Bits axis) const {
     const u32 own = layout.tensor_axis(axis), length = extent(layout.shape, axis);
-    const Int size = read(Op::shape, own);
+    // A matrix that does not exist has no rows.
+    const Int given = read(Op::shape, own), size = axis == row_bits ? has_matrix_.select(given, given.like(0)) : given;
     if (!is_signed(corner_[own].scalar())) {
       const Int left = size.with(Op::saturating_sub, corner_[own].to(Scalar::u64));
       return {code_.word(0), left.with(Op::min, length).to(Scalar::u32), stride(own)};

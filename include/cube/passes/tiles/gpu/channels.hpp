@@ -113,7 +113,7 @@ class Channel {
     const Bits box = along(~tile.inner, rows - 1) | along(tile.inner, swizzle / bytes_of(tile.type) - 1);
     const u32 source =
         tensor_map({window.layout.parameter, rows, swizzle, load.location, false, window.layout.tensor.layout.order});
-    SharedAddresses addresses(ctx_, tile, {}, ctx_.code.word(0));
+    SharedAddresses addresses(ctx_, tile, {});
     for (const Bits at : positions_of(tile.shape & ~box)) {
       std::vector<Value> operands{addresses.pointer(at, window.layout.chunk), window.buffer(), barrier};
       detail::append_range(operands, window.map_coordinates(at));

@@ -65,14 +65,33 @@ struct Context {
 
   Scalar scalar_of(const Registers& registers) const { return builder.type(registers.values[0]).scalar; }
 
-  /// The position of the unit's first element.
-  Point origin(const Layout& layout) const {
-    const auto coordinate_along = [&](Bits axis) {
-      Layout images = layout;
-      for (Bits& step : images.steps) step = coordinate(step, axis);
-      return code.linear_map(unit, images.steps);
-    };
-    return {coordinate_along(row_bits), coordinate_along(column_bits)};
+  /// Computes a word that depends only on the unit, before the innermost loop that is being written if there is one. A
+  /// move hides it from NVRTC, which would otherwise save its register by computing it again in each iteration.
+  Int invariant(FunctionRef<Int()> compute) const {
+    Function& function = builder.function();
+    RegionId region = builder.region;
+    while (region != Function::body && !is_loop(function.owner(region).op)) region = function.owner(region).parent;
+    if (region == Function::body) return compute();
+    // The loop is still the last node of its region, so it is taken off for the new nodes.
+    const Node& loop = function.owner(region);
+    IdList<NodeId>& nodes = function.region(loop.parent).nodes;
+    nodes.truncate(nodes.size() - 1);
+    Int word;
+    builder.inside(loop.parent, [&] {
+      word = compute();
+      if (!function.capabilities().has_ptx || function.is_constant(word)) return;
+      const AssemblyAttributes move{
+          .text = builder.intern("mov.b32 %0, %1;"), .is_pure = true, .never_reads = true, .never_writes = true};
+      word = code.integer(builder.value(Op::assembly, builder.type(word), {word}, move));
+    });
+    nodes.push_back(loop.id);
+    return word;
+  }
+
+  /// The row or the column of the unit's first element.
+  Int first_along(Bits axis, Layout layout) const {
+    for (Bits& step : layout.steps) step = coordinate(step, axis);
+    return code.linear_map(unit, layout.steps);
   }
 
   /// Whether the unit's elements have this bit of the layout set in their positions.

@@ -116,9 +116,8 @@ class DotWriter {
   /// Returns the number of commit groups, all of which are still in flight.
   u32 begin_with_groups(const GroupAccumulators& accumulators, bool overwrites) const {
     order_reads();
-    const Layout groups = groups_of(plan_.layout);
     const u32 width = detail::max_access_bytes / bytes_of(type_);
-    const Value b = SharedAddresses(ctx_, *b_, groups.within(column_bits), ctx_.first_unit_of_plane).pointer(0, width);
+    const Value b = block_of_group(*b_, column_bits, 0);
     GroupMmaAttributes multiply{.b = describe(*b_, row_bits),
                                 .columns = accumulators.columns(),
                                 .steps = static_cast<u16>(depth() / step()),
@@ -127,8 +126,7 @@ class DotWriter {
     std::vector<std::vector<Value>> operands;
     for (const auto& [block, array] : accumulators.arrays) {
       if (a_) {
-        SharedAddresses a(ctx_, *a_, groups.within(row_bits), ctx_.first_unit_of_plane);
-        operands.push_back({array, b, a.pointer(block, width)});
+        operands.push_back({array, b, block_of_group(*a_, row_bits, block)});
         continue;
       }
       // The array only names the fragments for the `check` device, which tracks memory and not registers.
@@ -159,9 +157,13 @@ class DotWriter {
     if (a_) before_access(ctx_, *a_, false);  // A barrier for b has forgotten the read of a.
   }
 
-  static Layout groups_of(Layout layout) {
-    std::fill_n(layout.steps.begin(), log2(group_units), 0);
-    return layout;
+  /// Points to the rows of a, or the columns of b, that the unit's group multiplies.
+  Value block_of_group(const SharedTile& tile, Bits axis, Bits block) const {
+    Layout groups = plan_.layout.within(axis);
+    std::fill_n(groups.steps.begin(), log2(group_units), 0);
+    SharedAddresses addresses(ctx_, tile, {});
+    addresses.move_by(ctx_.first_unit_of_plane, groups.steps);
+    return addresses.pointer(block, detail::max_access_bytes / bytes_of(type_));
   }
 
   static SharedOperand describe(const SharedTile& tile, Bits k_axis) {

@@ -50,7 +50,7 @@ class WindowAccess {
         window_(window),
         layout_(layout),
         cache_(cache),
-        origin_(ctx.origin(layout)),
+        origin_{first_along(row_bits), first_along(column_bits)},
         offset_(window.offset_of(origin_)),
         type_(Type::of(window.layout.tensor.type.scalar, 1U << lanes.size())) {}
 
@@ -111,12 +111,15 @@ class WindowAccess {
   const std::vector<Bits> lanes;  ///< of a vector
 
  private:
+  Int first_along(Bits axis) const {
+    return ctx_.invariant([&] { return ctx_.first_along(axis, layout_); });
+  }
   std::vector<Bits> vectors() const {
     return positions_of(window_.layout.shape & ~layout_.spread() & ~union_of(lanes));
   }
   /// Whether no vector lies across an edge of the tensor.
   bool has_whole_vectors() const { return lanes.empty() || window_.layout.tensor.layout.has_whole_chunks != 0; }
-  Int contains(Bits at) const { return window_.contains(origin_.moved(at)); }
+  Int contains(Bits at) const { return window_.contains(origin_, at); }
   Int contains_vector(Bits at) const { return contains(has_whole_vectors() ? at : at | union_of(lanes)); }
 
   const Context& ctx_;

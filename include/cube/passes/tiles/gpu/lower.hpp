@@ -275,8 +275,18 @@ class GpuLowering final : public Lowering {
   std::map<u32, GroupAccumulators> accumulators_;
 };
 
+/// The registers of a unit, if shared memory has room for `resident` cubes on a multiprocessor.
+inline u32 register_budget(const Plan& plan, u64 resident) {
+  constexpr u32 paired = 96, all = 255, unlimited = ~u32{0};
+  if (plan.has_producer) return plan.can_pair_cubes() && resident >= 2 ? paired : unlimited;
+  // ptxas does not know what shared memory allows. To fit more cubes, it would compute addresses again in each
+  // iteration.
+  return resident * plan.units.count() * all <= multiprocessor_registers ? all : unlimited;
+}
+
 /// Loops that do not name their stages get as many as fit in shared memory.
 inline Function lower(const TileGraph& graph) {
+  constexpr u64 reserved_bytes = 1024;  // of shared memory, which the driver takes for each cube
   const Signature& signature = graph.function.signature;
   const bool is_free = !has_unit_level_code(graph);
   const bool chooses_units = is_free && detail::volume(signature.geometry.units) == 1;
@@ -288,12 +298,9 @@ inline Function lower(const TileGraph& graph) {
     Function function = remove_dead_code(lowering.run());
     lay_out_shared_memory(function);
     const u64 bytes = shared_bytes(function), limit = signature.target.max_shared_bytes();
-    if (plan.can_pair_cubes()) {
-      constexpr u64 paired_registers = 96, reserved_bytes = 1024;  // The driver takes those bytes for each cube.
-      const bool fits_twice = 2 * bytes + reserved_bytes <= limit;
-      if (fits_twice) function.signature.max_registers = std::min<u32>(signature.max_registers, paired_registers);
-      if (!fits_twice && max_stages > 3) continue;
-    }
+    const u64 resident = (limit + reserved_bytes) / (bytes + reserved_bytes);
+    if (plan.can_pair_cubes() && resident < 2 && max_stages > 3) continue;
+    function.signature.max_registers = std::min(signature.max_registers, register_budget(plan, resident));
     if (bytes <= limit || lowering.peak_location().line == 0) return function;
     if (max_stages > 1) continue;
     detail::fail<LaunchError>({detail::message_prefix(signature.name, lowering.peak_location()),

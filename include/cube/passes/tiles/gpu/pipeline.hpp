@@ -40,10 +40,11 @@ class Lookahead {
     Value fill;
   };
 
-  /// If `is_later`, an earlier iteration has made the checks that do not depend on the counter.
-  std::vector<Source> sources(Int counter, bool is_later) const {
+  /// If `is_later`, an earlier iteration has made the checks that do not depend on the counter. Unless the iteration
+  /// exists, its windows lie outside their tensors.
+  std::vector<Source> sources(Iteration iteration, bool is_later) const {
     Lowering& lowering = ctx_.lowering;
-    lowering.map(counter_of(function_, loop_), counter);
+    lowering.map(counter_of(function_, loop_), iteration.counter);
     for (const NodeId id : slice_) {
       const Node& node = function_.node(id);
       if (is_later && is_invariant_check(node)) {
@@ -53,17 +54,19 @@ class Lookahead {
       }
     }
     std::vector<Source> list;
-    for (const Node* const load : loads)
-      list.push_back({window_of(ctx_, *load), ctx_.lowering.mapped(load->operands[window_operand::fill])});
+    for (const Node* const load : loads) {
+      std::vector<Value> operands = lowering.scalar_operands(*load);
+      Value& has_matrix = operands[window_operand::has_matrix];
+      has_matrix = ctx_.code.integer(has_matrix).and_also(iteration.exists);
+      list.push_back({{ctx_.code, WindowLayout(ctx_.graph, *load), operands}, operands[window_operand::fill]});
+    }
     return list;
   }
 
-  /// The sources of the iteration so many after the current one. Where there is none, they are empty.
+  /// The sources of the iteration so many after the current one.
   std::vector<Source> sources_ahead(u32 iterations) const {
     const Int counter = ctx_.code.integer(ctx_.lowering.mapped(counter_of(function_, loop_)));
-    const Iteration ahead = later({counter, ctx_.code.truth(true)}, iterations);
-    std::vector<Source> list = sources(ahead.counter, true);
-    for (Source& source : list) source.window.restrict_to(ahead.exists);
+    std::vector<Source> list = sources(later({counter, ctx_.code.truth(true)}, iterations), true);
     ctx_.lowering.map(counter_of(function_, loop_), counter);
     return list;
   }
@@ -144,8 +147,7 @@ class Pipeline {
     }
     Lookahead::Iteration iteration = copies_.first();
     for (u32 stage = 0; stage + 1 < stages_; ++stage, iteration = copies_.later(iteration, 1)) {
-      ctx_.code.if_(iteration.exists,
-                    [&] { copy(copies_.sources(iteration.counter, stage > 0), ctx_.code.word(stage)); });
+      ctx_.code.if_(iteration.exists, [&] { copy(copies_.sources(iteration, stage > 0), ctx_.code.word(stage)); });
       ctx_.sync.commit_copies(true);
     }
     stage_ = ctx_.code.variable(ctx_.code.word(stages_ - 1));
@@ -172,7 +174,7 @@ class Pipeline {
                           each_bit(vector_bits(window, layout)));
     }
     const Lookahead::Iteration first = prefetches_.first();
-    ctx_.code.if_(first.exists, [&] { prefetch(prefetches_.sources(first.counter, false)); });
+    ctx_.code.if_(first.exists, [&] { prefetch(prefetches_.sources(first, false)); });
   }
 
   void prefetch(const Sources& sources) const {

@@ -11,35 +11,43 @@ namespace cube::ir::tiles::gpu {
 /// in the others, so many accesses share one register.
 class SharedAddresses {
  public:
-  SharedAddresses(const Context& ctx, const SharedTile& tile, const Layout& layout, Int unit)
-      : ctx_(ctx), tile_(tile), offset_(ctx.code.word(0)) {
-    move_by(unit, layout.steps);
-  }
   SharedAddresses(const Context& ctx, const SharedTile& tile, const Layout& layout)
-      : SharedAddresses(ctx, tile, layout, ctx.unit) {}
+      : ctx_(ctx),
+        tile_(tile),
+        images_(images_of(layout.steps)),
+        varying_(union_of(images_)),
+        moved_(ctx.code.word(0)) {}
 
   /// Adds `steps[i]` to all positions if `index` has its bit `i` set.
   void move_by(Int index, Span<Bits> steps) {
-    std::vector<u32> images;
-    for (const Bits step : steps) images.push_back(tile_.layout.offset(step));
-    offset_ = offset_ ^ ctx_.code.linear_map(index, images);
-    varying_ |= union_of(images);
-    bases_.clear();
+    moved_ = moved_ ^ ctx_.code.linear_map(index, images_of(steps));
+    varying_ |= union_of(images_of(steps));
   }
 
   /// Points to `width` elements.
   Value pointer(Bits at, u32 width) {
+    const Code& code = ctx_.code;
     const u32 constant = tile_.layout.offset(at);
     const auto [base, is_new] = bases_.try_emplace(constant & varying_);
-    if (is_new) base->second = (offset_ ^ (constant & varying_)) + tile_.stage_offset;
+    if (is_new) {
+      const Int own = ctx_.invariant([&] { return code.linear_map(ctx_.unit, images_) ^ (constant & varying_); });
+      base->second = (own ^ moved_) + tile_.stage_offset;
+    }
     return ctx_.arena.pointer(base->second, tile_.range.begin + (constant & ~varying_), Type::of(tile_.type, width));
   }
 
  private:
+  std::vector<u32> images_of(Span<Bits> steps) const {
+    std::vector<u32> images;
+    for (const Bits step : steps) images.push_back(tile_.layout.offset(step));
+    return images;
+  }
+
   const Context& ctx_;
   const SharedTile& tile_;
-  Int offset_;
-  u32 varying_ = 0;  // the bits that may be set in `offset_`
+  std::vector<u32> images_;  // for each bit of the unit's index, the bits of the offset that it flips
+  u32 varying_;              // the bits of the offset that are not constant
+  Int moved_;
   std::map<u32, Int> bases_;
 };
 

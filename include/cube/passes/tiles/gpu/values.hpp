@@ -130,7 +130,7 @@ class TileValues {
 
   Registers indices(const Node& node, const Layout& layout) const {
     const Bits axis = axis_bits(node.get<TileAttributes>().axis);
-    const Int first = ctx_.origin(layout).along(axis);
+    const Int first = ctx_.first_along(axis, layout);
     Registers made(shape_of(node), layout);
     for (const Bits at : positions_of(made.own())) made[at] = first + coordinate(at, axis);
     return made;
