@@ -57,13 +57,16 @@ TEST_CASE("the samples use the tensor cores and asynchronous copies, and spill n
 
 TEST_CASE("the samples have no bank conflicts, and write whole sectors") {
   SKIP_UNLESS(pretends_to_have_async_copies(), "the check device, for sm_80 or later");
-  const auto check_profile = [](const auto&... launch) {
+  u64 shared_accesses = 0;
+  const auto check_profile = [&](const auto&... launch) {
     const Profile::Counts counts = device().profile(launch...).total();
-    CHECK(counts.shared_accesses > 0);
+    shared_accesses += counts.shared_accesses;
     CHECK(counts.bank_conflicts == 0);
     CHECK(counts.bytes_stored == 32 * counts.sectors_stored);
   };
   with_sample_launches(check_profile);
+  // With TMA and wgmma, no unit touches the operands.
+  CHECK((shared_accesses == 0) == device().target().has_group_mma());
   const auto row = [] { return device().zeros<f32>(4096).view({1, 4096}); };
   check_profile(lessons::softmax_kernel, Launch{}, u64{4096}, row(), row());
 }
