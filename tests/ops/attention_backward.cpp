@@ -131,7 +131,7 @@ TEST_CASE("arguments that do not fit the backward pass are refused") {
   refused({q, dk, dk, dv}, fine, "dq has [1, 5, 8]");
   refused({q, dq, dq, dv}, fine, "dk has [2, 3, 8]");
   refused({q, dq, dk, dq}, fine, "dv has [2, 3, 8]");
-  refused({q, dq, dk, dk}, fine, "start at the same address");
+  refused({q, dq, dk, dk}, fine, "share elements");
   refused({q, dq, dk, dv.buffer().view({1, 5, 8}, {0, 0, 1})}, fine, "holds some element twice");
   refused({q, dq, dk, Device::open("check:sm_86").zeros<f32>(40).view({1, 5, 8})}, fine,
           "dv is on the device check:sm_86");
@@ -142,6 +142,23 @@ TEST_CASE("arguments that do not fit the backward pass are refused") {
 }
 
 TEST_SUITE_END();
+
+TEST_CASE("no pass makes a NaN or an infinity out of sight, for blind queries or for very low or high scores") {
+  const ScopedVariable finds_nan("CUBE_CHECK_NAN", "1");
+  const auto column = [](u64 rows, f32 x) {
+    return device().upload(std::vector<f16>(rows, f16(x))).view({1, rows, 1});
+  };
+  for (const f32 key : {-16.0f, 30000.0f}) {
+    const TensorView<f16> q = column(17, key < 0 ? 1 : key), k = column(1, key), out = column(17, 0), dv = column(1, 0);
+    const ops::AttentionOptions options{.scale = 0.7, .causal = true, .log_sum_exp = device().empty<f32>(17)};
+    ops::attention(q, k, column(1, 2), out, options);
+    ops::attention_backward(q, k, column(1, 2), out, column(17, 1), column(17, 0), column(1, 0), dv, options);
+    CHECK(static_cast<f32>(out.download()[0]) == 0);
+    CHECK(static_cast<f32>(out.download()[16]) == 2);
+    CHECK(static_cast<f32>(dv.download()[0]) <= 1);
+    if (key < 0) CHECK(static_cast<f32>(dv.download()[0]) == doctest::Approx(1).epsilon(0.002));
+  }
+}
 
 }  // namespace
 }  // namespace attention_tests

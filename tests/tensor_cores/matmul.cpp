@@ -363,6 +363,20 @@ TEST_CASE("an assertion in the epilogue of a tile is reported, but does not fail
   check_error<AssertionError>([&] { run(0); }, {"a sum is zero"});
 }
 
+TEST_CASE("an epilogue whose loop would not end for a sum of zero does not run outside the output") {
+  SKIP_UNLESS(device().target().has_mma<bf16>() && device().target().simd_bytes() == 0, "tensor cores");
+  for (const Tiling* const tiling : one_tiling_of_each_path()) {
+    if (tiling->path != Path::mma && tiling->path != Path::wgmma) continue;
+    const Matrix<bf16> a(40, 16, false, Place::dense, Doubles(640, 1)), b(16, 40, false, Place::dense, Doubles(640, 1));
+    const Matrix<f32> out(40, 40, false, Place::dense);
+    ops::detail::run_matmul(device(), Forced{tiling}, a.view, b.view, out.view, [](Var<f32> sum) {
+      while_([&] { return sum < 100; }, [&] { sum *= 2; });
+      return sum;
+    });
+    check_values(out.values(), Doubles(1600, 128));
+  }
+}
+
 TEST_CASE("a GPU without asynchronous copies multiplies f16 on its tensor cores") {
   const Target target = device().target();
   SKIP_UNLESS(target.has_mma<f16>() && !target.has_mma<bf16>(), "the tensor cores of a T4");

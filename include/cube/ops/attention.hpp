@@ -197,9 +197,12 @@ void run_attention_backward(const DeviceOrStream& on, const TensorView<Q>& q, co
   check_attention_options(name, options, scores);
   const TensorView<f32> log_sum_exp = log_sum_exp_view(name, *options.log_sum_exp.view, q.shape());
   // The ranges of their addresses may overlap, as they do for the gradient of a fused projection.
-  const auto start_together = [](const auto& a, const auto& b) { return overlaps(a, b) && a.address() == b.address(); };
-  if (start_together(dq, dk) || start_together(dq, dv) || start_together(dk, dv))
-    refuse(name, "two of dq, dk and dv start at the same address. Give each memory of its own");
+  const auto collide = [](const auto& a, const auto& b) {
+    const bool have_no_gaps = a.buffer().size() == a.size() && b.buffer().size() == b.size();
+    return overlaps(a, b) && (have_no_gaps || a.address() == b.address());
+  };
+  if (collide(dq, dk) || collide(dq, dv) || collide(dk, dv))
+    refuse(name, "two of dq, dk and dv share elements. Give each memory of its own");
 
   const auto apart = [&](const auto& in) { return unaliased(on, unaliased(on, unaliased(on, in, dq), dk), dv); };
   AttentionArguments<Q, KV, Out> forward{

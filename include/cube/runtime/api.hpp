@@ -64,9 +64,10 @@ struct BufferAccess {
 
 /// Identifies the code that a trace has recorded.
 struct Fingerprint {
-  std::string code;         ///< all that was recorded, with its source lines, except for the values of `floats`
-  std::vector<u64> floats;  ///< the bits of the host's floats, in the order in which they were used
-  bool has_checks = false;  ///< whether it can fail a check or an assertion
+  std::string code;          ///< all that was recorded, with its source lines, except for the values of `floats`
+  std::vector<u64> floats;   ///< the bits of the host's floats, in the order in which they were used
+  bool has_checks = false;   ///< whether it can fail a check or an assertion
+  bool has_effects = false;  ///< whether it has a loop, a print or assembly
 };
 
 /// The stages of one compilation.

@@ -58,6 +58,8 @@ class DeviceFunction<R(A...)> {
   /// For a kernel whose own accesses need no checks: `Bounds::report`, unless the lambda is known not to index, divide
   /// or assert.
   Bounds bounds() const { return bounds_; }
+  /// Whether it is known to be harmless to call it with arbitrary values, and to discard the result.
+  bool can_speculate() const { return bounds_ == Bounds::unchecked && !fingerprint_.has_effects; }
 
  private:
   friend detail::KeyVisitor;

@@ -113,4 +113,10 @@ auto select(C condition, A a, B b, SourceLocation at = SourceLocation::here()) {
   return tiles::map(choose, condition, a, b);
 }
 
+/// This only reports the mistake.
+template <class T, class F>
+void if_(const Tile<T>& condition, const F& /*body*/) {
+  static_cast<void>(static_cast<bool>(condition));
+}
+
 }  // namespace cube::tiles

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/lang/atomics.hpp>
+#include <cube/lang/control.hpp>
 #include <cube/lang/values/containers.hpp>
 #include <cube/tiles/record_window.hpp>
 #include <cube/tiles/tile.hpp>
@@ -44,6 +45,15 @@ Tile<T> load(const Tensor<const T>& tensor, proxy::Corner corner, proxy::Extents
              SourceLocation at = SourceLocation::here()) {
   const ir::Value zero = detail::Trace::current(at).zero(detail::record::ir_type(detail::declared_type<T>));
   return tiles::load(tensor, corner, shape, proxy::Value<T>(zero), at);
+}
+
+/// This only reports the mistake.
+template <concepts::AnySlice C>
+requires(!std::derived_from<C, proxy::TensorBase>) Tile<f32> load(const C&, proxy::Corner, proxy::Extents) {
+  static_assert(detail::never<C>,
+                "cube: tiles are loaded from a Tensor. Declare the parameter as Tensor<const T>, which takes a Buffer "
+                "too, or use array.view({size})");
+  return {1, 1};
 }
 
 /// Writes the part of the tile that lies inside the tensor.
@@ -114,6 +124,45 @@ void scatter_add(const Tensor<T>& tensor, I rows, J columns, X values, SourceLoc
   detail::Trace::current(at);
   tiles::for_each([&](const auto& i, const auto& j, const auto& x) { cube::atomic_add(tensor(i, j), x); }, rows,
                   columns, values);
+}
+
+// These access only the elements for which the condition holds, so the other indices need not be in range.
+
+/// The tile of `tensor(i...)` where the condition holds, and of zeros elsewhere.
+template <concepts::ElementType T, concepts::TileOperand... I>
+Tile<T> gather_if(proxy::Located<Tile<bool>> condition, const Tensor<const T>& tensor, I... indices) {
+  const auto read = [&](const auto& holds, const auto&... i) { return cube::select(holds, tensor(i...), 0); };
+  return tiles::map(read, condition.operand, indices...);
+}
+
+template <concepts::MaybeConstElementType T, concepts::TileOperand I, concepts::TileOperand X>
+void scatter_if(proxy::Located<Tile<bool>> condition, const Tensor<T>& tensor, I indices, X values) {
+  const auto write = [&](const auto& holds, const auto& i, const auto& x) { cube::if_(holds, [&] { tensor(i) = x; }); };
+  tiles::for_each(write, condition.operand, indices, values);
+}
+
+template <concepts::MaybeConstElementType T, concepts::TileOperand I, concepts::TileOperand J, concepts::TileOperand X>
+void scatter_if(proxy::Located<Tile<bool>> condition, const Tensor<T>& tensor, I rows, J columns, X values) {
+  const auto write = [&](const auto& holds, const auto& i, const auto& j, const auto& x) {
+    cube::if_(holds, [&] { tensor(i, j) = x; });
+  };
+  tiles::for_each(write, condition.operand, rows, columns, values);
+}
+
+template <concepts::MaybeConstElementType T, concepts::TileOperand I, concepts::TileOperand X>
+void scatter_add_if(proxy::Located<Tile<bool>> condition, const Tensor<T>& tensor, I indices, X values) {
+  const auto write = [&](const auto& holds, const auto& i, const auto& x) {
+    cube::if_(holds, [&] { cube::atomic_add(tensor(i), x); });
+  };
+  tiles::for_each(write, condition.operand, indices, values);
+}
+
+template <concepts::MaybeConstElementType T, concepts::TileOperand I, concepts::TileOperand J, concepts::TileOperand X>
+void scatter_add_if(proxy::Located<Tile<bool>> condition, const Tensor<T>& tensor, I rows, J columns, X values) {
+  const auto write = [&](const auto& holds, const auto& i, const auto& j, const auto& x) {
+    cube::if_(holds, [&] { cube::atomic_add(tensor(i, j), x); });
+  };
+  tiles::for_each(write, condition.operand, rows, columns, values);
 }
 
 }  // namespace tiles

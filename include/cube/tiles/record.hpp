@@ -140,7 +140,8 @@ class TileVariable {
   void write(const TileValue& tile) const {
     if (tile.shape != shape_) {
       Trace::current().fail({"a tile of ", tile.shape.to_text(), " cannot be assigned to one of ", shape_.to_text(),
-                             ". A Tile keeps its shape: declare another, or use broadcast(tile, {rows, columns})"});
+                             ". A Tile keeps its shape: declare another, or use ",
+                             "broadcast(tile, {rows, columns}) or a reduction such as row_sum(tile)"});
     }
     slot_.write(tile.value);
   }

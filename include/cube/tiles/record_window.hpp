@@ -85,12 +85,25 @@ class Window {
       ir::Value is_inside = trace_.constant(ir::boolean, 1);
       for (std::size_t k = 0; k < std::min(std::size(indices), at.size()); ++k) {
         const std::size_t axis = at.size() - 1 - k;
-        at[axis] =
-            trace_.value(Op::add, {clamp_to(at[axis], Scalar::i64), trace_.cast(element_of(indices[k]), Scalar::i64)});
-        is_inside = trace_.value(Op::bit_and, {is_inside, trace_.in_range(at[axis], axes_.shape(u32_constant(axis)))});
+        at[axis] = moved(at[axis], element_of(indices[k]));
+        is_inside = trace_.value(Op::bit_and, {is_inside, is_in_range(at, axis)});
       }
+      // A matrix that is masked lies outside the tensor too, and so gives the fill.
+      for (std::size_t axis = 0; axis + 2 < at.size() && trace_.signature().options.bounds == Bounds::mask; ++axis)
+        is_inside = trace_.value(Op::bit_and, {is_inside, is_in_range(at, axis)});
       return visit(is_inside, at);
     });
+  }
+
+  /// A u32 or a usize that has gone below zero wraps back.
+  ir::Value moved(ir::Value corner, ir::Value offset) const {
+    const Scalar type = trace_.type(corner).scalar;
+    if (is_signed(type) || bytes_of(type) < 4) corner = trace_.cast(corner, Scalar::i64);
+    return trace_.value(Op::add, {corner, trace_.cast(offset, trace_.type(corner).scalar)});
+  }
+
+  ir::Value is_in_range(Span<ir::Value> at, std::size_t axis) const {
+    return trace_.in_range(at[axis], axes_.shape(u32_constant(axis)));
   }
 
   Trace& trace_ = Trace::current();

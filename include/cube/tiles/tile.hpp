@@ -173,7 +173,7 @@ class Tile {
 
   explicit operator bool() const {
     static_assert(detail::never<T>,
-                  "cube: a tile is not known while tracing, so C++ cannot branch on it. "
+                  "cube: a tile has many elements, so no branch can take it as its condition. "
                   "Write select(c, a, b), or if_(tile_any(c), [&] { ... })");
     return false;
   }

@@ -22,6 +22,12 @@ namespace proxy {
 struct Count {
   template <HostInteger N>
   Count(N given) : number(given) {}
+  template <DeviceValue X>
+  Count(const X& /*given*/) : number(0) {
+    static_assert(never<X>,
+                  "cube: this size is needed while tracing, so it must be a host integer. Pass it as a Comptime<int> "
+                  "parameter");
+  }
 
   /// Returns the number if it is a multiple of `step` from `min` to `max`, and throws otherwise. `what` begins the
   /// message.

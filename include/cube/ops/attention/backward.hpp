@@ -13,6 +13,12 @@
 
 namespace cube::ops::detail {
 
+/// P. No weight exceeds 1, although L has been rounded, and keys past the last have scores of 0. A NaN stays.
+inline Tile<f32> weights_of(const AttentionPlan& plan, const Tile<f32>& scores, const Tile<f32>& log_sum) {
+  const Tile<f32> powers = scores - log_sum;
+  return softmax_weights(plan, tiles::select(powers > 0, 0, powers));
+}
+
 /// A cube takes a block of one head's queries. It also leaves L, in base 2, and D for the second kernel, each as
 /// [heads of all sequences, padded queries].
 template <class Q, class KV, class Out>
@@ -21,8 +27,8 @@ const auto& query_gradient_kernel() {
   const auto body = [](Comptime<AttentionPlan> plan, Comptime<AttentionTiling> tiling, Tensor<const Q> all_q,
                        Tensor<const KV> all_k, Tensor<const KV> all_v, Tensor<const Out> out,
                        Tensor<const Out> all_d_out, Tensor<const f32> log_sum_exp, Tensor<const u8> mask,
-                       Var<f32> scale, Var<bool> is_causal, Var<usize> group, Var<usize> cubes_for_head,
-                       Tensor<Q> all_dq, Tensor<f32> log_sums, Tensor<f32> deltas) {
+                       Var<f32> scale, Var<f32> scale_in_base_2, Var<bool> is_causal, Var<usize> group,
+                       Var<usize> cubes_for_head, Tensor<Q> all_dq, Tensor<f32> log_sums, Tensor<f32> deltas) {
     const u32 rows = tiling->rows, width = tiling->width;
     const int row_axis = all_q.rank() - 2;
     const CubeRows own(all_q, rows, cubes_for_head, true);
@@ -48,10 +54,9 @@ const auto& query_gradient_kernel() {
       const BlockMask block = blocks.mask(end);
       block.unless_all_hidden([&] {
         const Tile<T> keys = blocks.load(k, end), values = blocks.load(v, end);
-        const Tile<f32> scores =
-            block.hide(tiles::dot(q, tiles::transpose(keys)) * (scale * std::numbers::log2e_v<f32>));
+        const Tile<f32> scores = block.hide(tiles::dot(q, tiles::transpose(keys)) * scale_in_base_2);
         const Tile<f32> d_weights = tiles::dot(d_out, tiles::transpose(values));
-        const Tile<f32> weights = softmax_weights(*plan, scores - log_sum);
+        const Tile<f32> weights = weights_of(*plan, scores, log_sum);
         dq = add_product(dq, tiles::cast<T>(weights * (d_weights - delta)), keys);
       });
     }
@@ -68,8 +73,8 @@ const auto& key_gradient_kernel() {
   const auto body = [](Comptime<AttentionPlan> plan, Comptime<AttentionTiling> tiling, Tensor<const Q> all_q,
                        Tensor<const KV> all_k, Tensor<const KV> all_v, Tensor<const Out> all_d_out,
                        Tensor<const f32> log_sums, Tensor<const f32> deltas, Tensor<const u8> mask, Var<f32> scale,
-                       Var<bool> is_causal, Var<usize> group, Var<usize> cubes_for_head, Tensor<KV> all_dk,
-                       Tensor<KV> all_dv) {
+                       Var<f32> scale_in_base_2, Var<bool> is_causal, Var<usize> group, Var<usize> cubes_for_head,
+                       Tensor<KV> all_dk, Tensor<KV> all_dv) {
     const u32 rows = tiling->rows, columns = tiling->columns, width = tiling->width;
     const int row_axis = all_q.rank() - 2;
     const CubeRows own(all_k, rows, cubes_for_head, false);
@@ -104,11 +109,10 @@ const auto& key_gradient_kernel() {
           // As windows, these would be pipelined with cp.async, which costs a barrier in each iteration.
           const Tile<usize> queries = first + tiles::column_indices(columns);
           const Tile<f32> log_sum = tiles::gather(log_sums, head_in_batch, queries);
-          const Tile<f32> scores =
-              block.hide(tiles::dot(k, tiles::transpose(q)) * (scale * std::numbers::log2e_v<f32>));
+          const Tile<f32> scores = block.hide(tiles::dot(k, tiles::transpose(q)) * scale_in_base_2);
           const Tile<f32> d_weights = tiles::dot(v, tiles::transpose(d_out));
           const Tile<f32> delta = tiles::gather(deltas, head_in_batch, queries);
-          const Tile<f32> weights = softmax_weights(*plan, scores - log_sum), d_scores = weights * (d_weights - delta);
+          const Tile<f32> weights = weights_of(*plan, scores, log_sum), d_scores = weights * (d_weights - delta);
           dv = add_product(dv, tiles::cast<T>(weights), d_out);
           dk = add_product(dk, tiles::cast<T>(d_scores), q);
         });

@@ -145,12 +145,12 @@ void launch_attention_backward(const DeviceOrStream& on, const AttentionArgument
   if (in.q.size() != 0) {
     on.launch(query_gradient_kernel<Q, KV, Out>(), {.cubes = per_query[0] * query_cubes, .units = tiling.units}, plan,
               tiling, in.q, in.k, in.v, in.out, d_out, unspecialized(in.log_sum_exp), unspecialized(in.mask), scale,
-              in.is_causal, in.group(), query_cubes, gradients.dq, log_sums, deltas);
+              in.scale_in_base_2(), in.is_causal, in.group(), query_cubes, gradients.dq, log_sums, deltas);
   }
   if (in.k.size() != 0) {
     on.launch(key_gradient_kernel<Q, KV, Out>(), {.cubes = all_heads(in.k.shape()) * key_cubes, .units = tiling.units},
-              plan, tiling, in.q, in.k, in.v, d_out, log_sums, deltas, unspecialized(in.mask), scale, in.is_causal,
-              in.group(), key_cubes, gradients.dk, gradients.dv);
+              plan, tiling, in.q, in.k, in.v, d_out, log_sums, deltas, unspecialized(in.mask), scale,
+              in.scale_in_base_2(), in.is_causal, in.group(), key_cubes, gradients.dk, gradients.dv);
   }
 }
 

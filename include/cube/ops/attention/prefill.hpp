@@ -73,7 +73,7 @@ const auto& prefill_kernel() {
 
     // The total is also 0 if all of a query's scores have overflowed to minus infinity, and that gives NaN.
     HeadRows(out, own.sequence, own.head, width)
-        .store(own.first, tiles::select(sees_keys, sum * (1 / softmax.total), 0));
+        .store(own.first, tiles::select(sees_keys, sum * (1 / tiles::select(sees_keys, softmax.total, 1)), 0));
     if (plan->has_log_sum_exp) {
       const auto write = [&](const Var<usize>& query, const Var<f32>& maximum, const Var<f32>& total) {
         if_(query < visibility.queries, [&] {

@@ -52,7 +52,7 @@ inline Var<f32> softmax_denominator(const Var<f32>& total_weight, const Var<f32>
 
 /// The natural logarithm of the sum of the exponentials, from a maximum and a sum in base 2.
 inline Var<f32> log_sum_exp_of(const Var<f32>& maximum, const Var<f32>& total_weight) {
-  return (maximum + log2(total_weight)) * std::numbers::ln2_v<f32>;
+  return select(total_weight == 0, masked_score, (maximum + log2(total_weight)) * std::numbers::ln2_v<f32>);
 }
 
 /// A query that has seen no key gives zeros.

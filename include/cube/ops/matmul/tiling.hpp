@@ -106,7 +106,7 @@ inline constexpr Tiling f64_tilings[] = {
 };
 // clang-format on
 
-/// The path `tiles` gets fewer stages than its tiling names where they do not fit, but not fewer than this.
+/// The path `tiles` gets fewer stages than its tiling names where they do not fit. It is chosen only if so many do.
 inline constexpr u32 min_stages = 3;
 
 /// The tilings for operands whose elements have this size.

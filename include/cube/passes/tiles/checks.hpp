@@ -79,7 +79,7 @@ inline bool has_unit_level_code(const TileGraph& graph, RegionId region = Functi
       return false;
     if (!node.regions.empty())
       return std::ranges::any_of(node.regions, [&](RegionId inner) { return has_unit_level_code(graph, inner); });
-    if (node.op == Op::load) return !is_read_only(function, graph.root_of(node.operands[0]));
+
     return !is_pure(node) || node.op == Op::unit_index || node.op == Op::assembly;
   });
 }

@@ -32,6 +32,14 @@ inline bool is_inside(const Function& function, const Node& node, const Node& ow
   return false;
 }
 
+inline IdSet used_values(const Function& function) {
+  IdSet used(function.value_count());
+  for (const Node& node : function.nodes()) {
+    for (const Value operand : node.operands) used.insert(operand.id);
+  }
+  return used;
+}
+
 template <class Exception = TraceError>
 [[noreturn]] void refuse(const Function& function, const Node& node, detail::TextParts why) {
   detail::fail<Exception>({detail::message_prefix(function.signature.name, node.location), detail::text(why)});
@@ -165,6 +173,15 @@ class TileGraph {
     return exits || (effects[node.id] & effect::jumps) != 0;
   }
 
+  /// Whether the node, with all that it holds, can neither fail nor have an effect, whatever its operands are.
+  bool can_speculate(const Node& node) const {
+    bool is_safe = true;
+    for_each_nested(function, node, [&](const Node& inner) {
+      is_safe &= effect::own(inner) == 0 && !is_loop(inner.op) && !is_guard(inner.op);
+    });
+    return is_safe;
+  }
+
   /// Whether every element of the tile is known to have no bit set.
   bool is_zero(Value tile) const {
     const Node& map = function.definition(tile);
@@ -182,6 +199,7 @@ class TileGraph {
   const Function& function;
   const std::vector<u8> effects;
   const std::vector<NodeId> roots;
+  const IdSet used = used_values(function);
   std::vector<Value> all_tiles;
   std::vector<const Node*> tile_ops;  ///< in program order, without the tile_elements
 

@@ -7,6 +7,8 @@
 #include <cube/passes/tiles/checks.hpp>
 #include <cube/passes/tiles/fuse_sums.hpp>
 #include <cube/passes/tiles/gpu/lower.hpp>
+#include <cube/passes/tiles/scalar_code.hpp>
+#include <cube/passes/tiles/wrapped_corners.hpp>
 
 #ifndef CUBE_NO_CPU
 #include <cube/passes/tiles/cpu/lower.hpp>
@@ -18,6 +20,9 @@ inline Function lower(const Function& raw) {
   check_element_functions(raw);
   Function function = remove_dead_code(slots_to_ssa(raw));
   if (raw.signature.options.fuse && contains(function, Op::tile_dot)) function = remove_dead_code(fuse_sums(function));
+  if (detail::volume(raw.signature.geometry.units) == 1 && first_statement_bound_to_units(function) == nullptr)
+    function = wrap_scalar_code(function);
+  function = sign_wrapped_corners(function);
   const TileGraph graph(function);
   check_uniformity(graph);
 #ifndef CUBE_NO_CPU

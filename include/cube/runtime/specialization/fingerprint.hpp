@@ -45,6 +45,7 @@ inline Fingerprint fingerprint_of(const ir::Function& function) {
         file, file >> 32);
     add_list(node.operands);
     result.has_checks |= is_guard(node.op) || node.op == ir::Op::report;
+    result.has_effects |= is_loop(node.op) || node.op == ir::Op::print || node.op == ir::Op::assembly;
   }
   for (ir::RegionId id = 0; id < function.region_count(); ++id) {
     const ir::Region& region = function.region(id);

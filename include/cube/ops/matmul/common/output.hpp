@@ -86,7 +86,7 @@ class Output {
       : tensor(std::move(tensor)),
         has_tensor_map(config.second.has_tensor_map),
         vector_width_(config.second.vector_width),
-        is_epilogue_checked_(config.first.bounds() == Bounds::report) {
+        can_speculate_(config.first.can_speculate()) {
     epilogue_ = [&, extras...](const Coordinate& at, const Var<Sum>& sum) {
       [[maybe_unused]] auto layout = config.second.extras.begin();
       const std::tuple<Var<Extra>...> inputs{read_extra(extras, *layout++, at)...};
@@ -100,10 +100,10 @@ class Output {
   const Tensor<Out> tensor;
   const bool has_tensor_map;
 
-  /// Applies the epilogue. The coordinate may lie outside the matrix, where a lambda that can fail a check must not
-  /// run, and where `cpu` must not read its inputs.
+  /// Applies the epilogue, at a coordinate that may lie outside the matrix. There `cpu` must not read the inputs, and
+  /// `check` would report a NaN. A GPU saves the branch if nothing can show that it did.
   Var<Out> finish(const Coordinate& at, const Var<Sum>& sum) const {
-    if (!is_epilogue_checked_ && !is_cpu(target())) return epilogue_(at, sum);
+    if (can_speculate_ && target().has_ptx()) return epilogue_(at, sum);
     return select(
         is_inside(at), [&] { return epilogue_(at, sum); }, 0);
   }
@@ -144,7 +144,7 @@ class Output {
   }
 
   u32 vector_width_;
-  bool is_epilogue_checked_;
+  bool can_speculate_;
   std::function<Var<Out>(const Coordinate&, const Var<Sum>&)> epilogue_;
 };
 

@@ -159,7 +159,8 @@ inline std::vector<Channel> make_channels(Context& ctx) {
 inline void move_registers(const Context& ctx, bool is_consumer) {
   constexpr u32 producer_registers = 40, granule = 8;
   const u32 consumers = ctx.units.count(), all = consumers + ctx.plan.producer_units();
-  if (ctx.plan.producer_units() != group_units) return;
+  const bool has_authors_limit = ctx.graph.function.signature.max_registers != ~u32{0};
+  if (ctx.plan.producer_units() != group_units || has_authors_limit) return;
   const u64 pool = multiprocessor_registers / all / granule * granule * all;
   const u64 count =
       is_consumer ? (pool - producer_registers * group_units) / consumers / granule * granule : producer_registers;

@@ -80,6 +80,7 @@ class GpuLowering final : public Lowering {
   void finish_work_in_flight(const Node& node) {
     fetch_ahead();
     ctx_.multiplies.finish_all();
+    if (graph.may_leave(node)) ctx_.sync.finish_copies();
     if (node.op == Op::continue_ && keeps_multiplying(node.parent))
       finish_previous_iteration(source.owner(node.parent));
   }
@@ -98,21 +99,13 @@ class GpuLowering final : public Lowering {
   void lower_region(RegionId region) override {
     if (is_in_producer_) return rewrite_region(region);
     const Node& owner = source.owner(region);
-    std::vector<Access>& unordered = ctx_.sync.unordered;
-    if (region == owner.regions[0]) {
-      // An iteration follows all that the one before it has done, which includes reads of any part of the arena.
-      if (is_loop(owner.op)) ctx_.sync.add(accesses_of(graph, owner)), ctx_.sync.add({Access{}});
-      before_arms_.push_back(unordered);
-    }
-    // Each arm starts from the state before the branch, and what follows the branch from that of any arm.
-    const std::vector<Access> after_other_arms = std::exchange(unordered, before_arms_.back());
-    values_.in_scope([&] {
-      if (owner.op == Op::for_) pipeline_->begin_iteration();
-      rewrite_region(region);
+    if (is_loop(owner.op)) ctx_.sync.begin_loop(accesses_of(graph, owner));
+    ctx_.sync.in_region(owner, region, [&] {
+      values_.in_scope([&] {
+        if (owner.op == Op::for_) pipeline_->begin_iteration();
+        rewrite_region(region);
+      });
     });
-    if (is_loop(owner.op)) unordered.clear();
-    ctx_.sync.add(after_other_arms);
-    if (region == owner.regions.back()) before_arms_.pop_back();
   }
 
   /// An operand that does not change goes to shared memory once, before the loop.
@@ -267,8 +260,7 @@ class GpuLowering final : public Lowering {
   TileValues values_{ctx_};
   std::vector<Channel> channels_;
   bool is_in_producer_ = false;
-  Pipeline* pipeline_ = nullptr;                  // of the loop whose body the statement is in
-  std::vector<std::vector<Access>> before_arms_;  // of the branches and loops around the statement
+  Pipeline* pipeline_ = nullptr;  // of the loop whose body the statement is in
   u32 groups_in_iteration_ = 0;
   // By the id of the variable.
   std::map<u32, RegisterVariable> variables_;

@@ -26,10 +26,15 @@ struct LoadPlan {
 };
 
 /// The nodes of a counted loop's body that a load's operands are computed from. There are none to give if one of those
-/// cannot run in an earlier iteration: it has an effect, or depends on a tile or on what the loop carries.
+/// cannot run in an earlier iteration: it has an effect, or depends on a tile or on what the loop carries. If the loop
+/// may skip the load, they must not be able to fail either, since an index may be valid only where it is reached.
 inline std::optional<std::set<NodeId>> address_slice(const TileGraph& graph, const Node& loop, const Node& load) {
   const Function& function = graph.function;
   std::set<NodeId> slice;
+  const Span<NodeId> body = function.region(loop.regions[0]).nodes;
+  const bool may_be_skipped = std::any_of(body.begin(), body.end(), [&](NodeId id) {
+    return graph.may_leave(function.node(id)) && function.node(id).op != Op::continue_;
+  });
   bool is_movable = true;
   for (std::vector<Value> needed(load.operands.begin(), load.operands.end()); !needed.empty();) {
     const Value value = needed.back();
@@ -38,6 +43,7 @@ inline std::optional<std::set<NodeId>> address_slice(const TileGraph& graph, con
     const Node& made = function.definition(value);
     if (made.parent != loop.regions[0] || !slice.insert(made.id).second) continue;
     is_movable &= (graph.effects[made.id] & effect::pinned) == 0 && !is_allocation(made);
+    is_movable &= !may_be_skipped || graph.can_speculate(made);
     for_each_nested(function, made, [&](const Node& node) {
       const bool reads_changing_memory =
           reads_memory(node) && (node.op != Op::load || !is_read_only(function, graph.root_of(node.operands[0])));
@@ -54,7 +60,11 @@ class LoadPlanner {
   LoadPlanner(const TileGraph& graph, Units units, u32 max_stages, bool may_add_producer)
       : graph_(graph), units_(units), max_stages_(max_stages), has_producer_(may_add_producer) {
     // A producer pays only if it runs ahead in a loop. It cannot follow control flow that depends on tiles.
-    has_producer_ = has_producer_ && !contains(graph.function, Op::tile_scalar) &&
+    const auto comes_from_consumers = [&](const Node& node) {
+      return node.op == Op::tile_scalar || (node.op == Op::load && !graph.is_in_tile_op(node) &&
+                                            !is_read_only(graph.function, graph.root_of(node.operands[0])));
+    };
+    has_producer_ = has_producer_ && std::ranges::none_of(graph.function.nodes(), comes_from_consumers) &&
                     std::ranges::any_of(graph.tile_ops, [&](const Node* node) {
                       return node->op == Op::tile_load && is_pipelined(graph.loop_around(*node)) && can_produce(*node);
                     });

@@ -22,6 +22,7 @@ class Combiner {
 
   /// Sklansky's scan: at each bit, the upper half of a block adds the total of the lower half.
   Registers scan(Registers tile) const {
+    const bool can_speculate = ctx_.graph.can_speculate(node_);
     Registers totals = tile;
     for (const Bits bit : each_bit(tile.shape & axis_)) {
       const Registers halves = gather(totals, bit);
@@ -29,7 +30,11 @@ class Combiner {
       const Int is_upper = is_in_registers ? ctx_.code.truth(true) : ctx_.has_bit(tile.layout, bit);
       for (const Bits at : positions_of(tile.own())) {
         if (is_in_registers && (at & bit) == 0) continue;
-        tile[at] = is_upper.select(ctx_.lowering.combine(node_, halves[at & ~bit], tile[at]), tile[at]);
+        const Value own = tile[at];
+        const auto combined = [&] { return ctx_.lowering.combine(node_, halves[at & ~bit], own); };
+        // In the lower half the operands overlap, so a function that may fail must not see them.
+        tile[at] = can_speculate ? is_upper.select(combined(), own)
+                                 : ctx_.code.either(is_upper, ctx_.builder.type(own), combined, [&] { return own; });
       }
       totals = combine_registers(halves, bit);
     }

@@ -58,25 +58,43 @@ class Multiplies {
 
 /// An access to a part of the arena, or to any part of a buffer or an array.
 struct Access {
-  static constexpr NodeId arena = no_id, aliased_buffers = no_id - 1;
+  static constexpr NodeId arena = no_id, aliased_buffers = no_id - 1, all_memory = no_id - 2;
 
   NodeId memory = arena;
   ByteRange range = {0, ~u64{0}};
-  bool writes = false, is_atomic = false;
+  bool writes = false;
+  std::optional<Update> commutes_with = {};  ///< of an atomic whose order among its like makes no difference
   bool is_unit_level = false;  ///< The author knows which unit makes it, and orders it against others of its kind.
 
+  static Access read_of_whole_arena() { return {}; }
+
   bool conflicts_with(const Access& other) const {
-    return memory == other.memory && range.overlaps(other.range) && (writes || other.writes) &&
-           !(is_atomic && other.is_atomic) && !(is_unit_level && other.is_unit_level);
+    const bool is_same_memory = memory == other.memory || (memory == all_memory && other.memory != arena) ||
+                                (other.memory == all_memory && memory != arena);
+    return is_same_memory && range.overlaps(other.range) && (writes || other.writes) &&
+           !(commutes_with && commutes_with == other.commutes_with) && !(is_unit_level && other.is_unit_level);
   }
   bool operator==(const Access&) const = default;
 };
+
+inline std::optional<Update> commuting_update(const TileGraph& graph, const Node& node) {
+  if (node.op != Op::atomic_update || graph.used.contains(node.result().id)) return {};
+  const Update update = node.get<AtomicAttributes>().update;
+  return update != Update::exchange ? std::optional(update) : std::nullopt;
+}
 
 /// The accesses of a node, and of those in it, to memory that another unit may write.
 inline std::vector<Access> accesses_of(const TileGraph& graph, const Node& statement) {
   const Function& function = graph.function;
   std::vector<Access> accesses;
   for_each_nested(function, statement, [&](const Node& node) {
+    const auto add = [&](Access access) {
+      access.is_unit_level = !graph.is_in_tile_op(node);
+      if (std::ranges::find(accesses, access) == accesses.end()) accesses.push_back(access);
+    };
+    // An acquire or a release stands for the accesses of the whole cube.
+    if (info(node.op).family == Family::atomic && node.get<AtomicAttributes>().order != Order::relaxed)
+      add({.memory = Access::all_memory, .writes = true});
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
       const bool writes = writes_through(function, node, i);
       if (!writes && !reads_through(function, node, i)) continue;
@@ -84,11 +102,9 @@ inline std::vector<Access> accesses_of(const TileGraph& graph, const Node& state
       if (root.op == Op::local_array || is_read_only(function, root)) continue;
       const bool is_aliased =
           root.op == Op::buffer && function.signature.parameters[root.get<ArgumentAttributes>().parameter].aliased;
-      const Access access{.memory = is_aliased ? Access::aliased_buffers : root.id,
-                          .writes = writes,
-                          .is_atomic = is_atomic_access(node.op),
-                          .is_unit_level = !graph.is_in_tile_op(node)};
-      if (std::ranges::find(accesses, access) == accesses.end()) accesses.push_back(access);
+      add({.memory = is_aliased ? Access::aliased_buffers : root.id,
+           .writes = writes,
+           .commutes_with = commuting_update(graph, node)});
     }
   });
   return accesses;
@@ -107,14 +123,14 @@ class Synchronizer {
 
   void order(Span<Access> accesses) {
     const auto conflicts = [&](const Access& next) {
-      return std::ranges::any_of(unordered, [&](const Access& earlier) { return next.conflicts_with(earlier); });
+      return std::ranges::any_of(unordered_, [&](const Access& earlier) { return next.conflicts_with(earlier); });
     };
     if (std::ranges::any_of(accesses, conflicts)) barrier();
   }
 
   void add(Span<Access> accesses) {
     for (const Access& access : accesses) {
-      if (std::ranges::find(unordered, access) == unordered.end()) unordered.push_back(access);
+      if (std::ranges::find(unordered_, access) == unordered_.end()) unordered_.push_back(access);
     }
   }
 
@@ -126,13 +142,34 @@ class Synchronizer {
     } else {
       code_.builder.add(Op::sync_cube, {});
     }
-    unordered.clear();
+    unordered_.clear();
   }
 
   /// Before a branch or a loop, so that the code in it can read the arena without a barrier of its own.
   void publish_arena() {
-    if (std::ranges::any_of(unordered, [](const Access& each) { return each.memory == Access::arena && each.writes; }))
+    if (std::ranges::any_of(unordered_, [](const Access& each) { return each.memory == Access::arena && each.writes; }))
       barrier();
+  }
+
+  /// An iteration follows all that the one before it has done.
+  void begin_loop(Span<Access> accesses) {
+    add(accesses);
+    add({Access::read_of_whole_arena()});
+  }
+
+  /// Each arm starts from the state before its branch, and what follows the branch from that of any arm.
+  void in_region(const Node& owner, RegionId region, FunctionRef<void()> lower) {
+    if (region == owner.regions[0]) before_arms_.push_back(unordered_);
+    const std::vector<Access> after_other_arms = std::exchange(unordered_, before_arms_.back());
+    lower();
+    if (is_loop(owner.op)) unordered_.clear();
+    add(after_other_arms);
+    if (region == owner.regions.back()) before_arms_.pop_back();
+  }
+
+  /// Before a jump, since the code that it leads to does not know of these copies, and may reuse their memory.
+  void finish_copies() {
+    if (groups_after_copy_) barrier();
   }
 
   /// A group of cp.async that belongs to no pipeline is waited for at the next barrier.
@@ -155,19 +192,19 @@ class Synchronizer {
   /// The parts of the arena that cannot be written without a barrier, if it is known which they are.
   std::vector<ByteRange> busy_ranges() const {
     std::vector<ByteRange> ranges;
-    for (const Access& access : unordered) {
-      if (access == Access{}) return {};
+    for (const Access& access : unordered_) {
+      if (access == Access::read_of_whole_arena()) return {};
       if (access.memory == Access::arena) ranges.push_back(access.range);
     }
     return ranges;
   }
 
-  std::vector<Access> unordered;  ///< all since the last barrier, on any path to here
-
  private:
   const Code& code_;
   const Plan& plan_;
   Multiplies& multiplies_;
+  std::vector<Access> unordered_;                 // all since the last barrier, on any path to here
+  std::vector<std::vector<Access>> before_arms_;  // of the branches and loops around this place
   std::optional<u32> groups_after_copy_;
 };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cube/passes/tiles/gpu/convert.hpp>
+#include <cube/passes/tiles/scalar_code.hpp>
 #include <vector>
 
 namespace cube::ir::tiles::gpu {
@@ -105,13 +106,22 @@ class TileValues {
     if (const u64 elements = count_of(shape & ~layout.spread()); elements > max_elements) {
       detail::fail<LaunchError>({detail::message_prefix(graph_.function.signature.name, ctx_.builder.location),
                                  "a tile of ", shape_text(shape), " gives each of ", ctx_.units.count(), " units ",
-                                 elements, " elements, and their registers hold up to ", max_elements,
-                                 ". Launch more units, or loop over smaller tiles"});
+                                 elements, " elements, and their registers hold up to ", max_elements, ". ",
+                                 remedy_for_large_tile()});
     }
     return {shape, layout};
   }
 
  private:
+  std::string remedy_for_large_tile() const {
+    const Function& function = graph_.function;
+    if (ctx_.units.count() == function.capabilities().max_cube_dim) return "Loop over smaller tiles";
+    const Node* const bound = ctx_.units.count() == 1 ? first_statement_bound_to_units(function) : nullptr;
+    if (bound == nullptr) return "Launch more units, or loop over smaller tiles";
+    return detail::text({"Give the launch its units: cube cannot choose them, because of the unit-level code at ",
+                         bound->location.file, ":", bound->location.line});
+  }
+
   struct Forms {
     std::vector<Registers> registers;
     std::vector<SharedTile> shared;
