@@ -1,4 +1,4 @@
-// How long kernels with very many bounds checks take to compile, for `cpu` and for sm_90.
+// How long kernels with very many bounds checks or calls take to compile, for `cpu` and for sm_90.
 #include <sys/resource.h>
 
 #include <cstdio>
@@ -54,6 +54,22 @@ Var<u32> irregular(const Tensor<const u32>& in, const Array<u32>&, u32 count) {
   return x;
 }
 
+/// A helper of 2,000 operators, with a branch and a read for each hundred, called from `count` places.
+Var<u32> calls(const Tensor<const u32>& in, const Array<u32>&, u32 count) {
+  const Function helper{"helper", [&](Var<u32> x, const Var<u32>& y) {
+                          for (u32 k = 0, bits = 1; k < 500; ++k) {
+                            bits = bits * 1664525 + 1013904223;
+                            x = bits >> 31 != 0 ? Var<u32>((x * bits + y) ^ (x >> 7))
+                                                : Var<u32>(((x ^ bits) - y) * (x | 1));
+                            if (k % 25 == 0) if_(x < bits, [&] { x += in[x % 256]; });
+                          }
+                          return x;
+                        }};
+  Var<u32> x = in[unit_pos()];
+  for (u32 k = 0; k < count; ++k) if_(x != k, [&] { x = helper(x, in[k]); });
+  return x;
+}
+
 /// With that of the compilers which this process has run.
 double all_cpu_seconds() {
   rusage children{};
@@ -76,7 +92,7 @@ void report(const char* name, Shape shape, std::initializer_list<u32> counts) {
     cpu.precompile([&](const Stream& stream) { stream.launch(kernel, cover(256), count, in, out); });
     const double middle = all_cpu_seconds();
     compile(kernel, Target::cuda(90), cover(256), count, in, out);
-    std::printf("| %s | %u | %.1f | %.1f |\n", name, count, middle - start, all_cpu_seconds() - middle);
+    std::printf("| %s | %u | %.2f | %.2f |\n", name, count, middle - start, all_cpu_seconds() - middle);
   }
 }
 
@@ -91,6 +107,7 @@ int main() try {
   report("coordinates", coordinates, {1'000, 10'000});
   report("shared and local", shared_and_local, {1'000, 10'000});
   report("irregular", irregular, {500, 2'000});
+  report("calls", calls, {1, 50});
 } catch (const Error& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -13,4 +13,5 @@
 #include <cube/ops/rotary.hpp>
 #include <cube/ops/sample.hpp>
 #include <cube/ops/scan.hpp>
+#include <cube/ops/structs.hpp>
 #include <cube/ops/top_k.hpp>

@@ -11,8 +11,10 @@
   BOOST_HANA_ADAPT_STRUCT(Name, __VA_ARGS__);                                           \
   template <class DetailS, class DetailMaker>                                           \
   struct cube::proxy::NamedMembers<Name, DetailS, DetailMaker> : StructParts<DetailS> { \
-    CUBE_DETAIL_RESCAN_64(CUBE_DETAIL_MEMBERS(__VA_ARGS__))                             \
+    CUBE_DETAIL_NAMED_MEMBERS(__VA_ARGS__)                                              \
   }
+
+#define CUBE_DETAIL_NAMED_MEMBERS(...) CUBE_DETAIL_RESCAN_64(CUBE_DETAIL_MEMBERS(__VA_ARGS__))
 
 // The struct is called DetailS here, since its own name could mean something else in cube's namespaces.
 #define CUBE_DETAIL_MEMBERS(member, ...)                                                         \

@@ -107,10 +107,21 @@ TEST_CASE("every op is taken apart and rebuilt") {
 
   const ir::Function divided = replace_invariant_division(traced), fragments = tensor_ops(), amx = amx_product();
   const ir::Function whole = whole_tile_ops();
+  ir::Function calls({.name = "calls"});
+  detail::record_into(calls, nullptr, [] {
+    const Function noisy{"noisy", [](Var<u32> x) {
+                           for (int k = 0; k < 300; ++k) print("{}", x);
+                           return_();
+                         }};
+    for (int k = 0; k < 20; ++k) noisy(unit_pos());
+  });
+  const ir::Function resolved = resolve_calls(calls);
 
   std::set<Op> seen;
-  for (const ir::Function* function :
-       {&std::as_const(bench.function), &traced, &divided, &lowered, &fragments, &amx, &whole}) {
+  // A raw trace may have nodes after a terminator, which the verifier and the rewriter do not keep.
+  for (const ir::Node& node : calls.nodes()) seen.insert(node.op);
+  for (const ir::Function* function : {&std::as_const(bench.function), &traced, &divided, &lowered, &fragments, &amx,
+                                       &whole, &resolved, &subroutines_of(resolved)[0]}) {
     for (const ir::Node& node : function->nodes()) seen.insert(node.op);
     // The rewriter knows no opcode: it reads each node's opcode and operands, and rebuilds it from them.
     const ir::Function rebuilt = ir::Rewriter(*function).run();

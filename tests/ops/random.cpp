@@ -12,12 +12,12 @@ namespace {
 constexpr u64 seed = 0x299f31d0a4093822;
 
 /// Each six words, a counter and a key, give a block.
-const Kernel philox_blocks{"philox_blocks", [](Array<const u32> in, Array<u32> out) {
-                             const auto given = in.slice(6 * absolute_pos(), in.size());
-                             const auto block = ops::detail::philox({given[0], given[1], given[2], given[3]},
-                                                                    cast<u64>(given[5]) << 32 | given[4]);
-                             for (u32 k = 0; k < 4; ++k) out[4 * absolute_pos() + k] = block[k];
-                           }};
+const Kernel philox_blocks{
+    "philox_blocks", [](Array<const u32> in, Array<u32> out) {
+      const auto given = in.slice(6 * absolute_pos(), in.size());
+      const auto block = philox({given[0], given[1], given[2], given[3]}, cast<u64>(given[5]) << 32 | given[4]);
+      for (u32 k = 0; k < 4; ++k) out[4 * absolute_pos() + k] = block[k];
+    }};
 
 std::vector<u32> blocks_of(const std::vector<u32>& counters_and_keys) {
   const std::size_t count = counters_and_keys.size() / 6;
@@ -77,9 +77,23 @@ TEST_CASE("random numbers follow from Philox's words by the usual formulas, with
   check_variates<f64>(1.2e-15);
 }
 
+TEST_CASE("a kernel's own draws have the bits of uniform and normal") {
+  const Buffer<f32> uniforms = device().empty<f32>(9), normals = device().empty<f32>(9);
+  ops::uniform(seed, uniforms);
+  ops::normal(seed, normals);
+  const auto body = [](Array<f32> out) {
+    Random first(seed, 0), second(seed, 0);
+    for (auto i : range(9)) out[i] = first.uniform();
+    out[9] = (second.uniform(), second.normal());
+  };
+  std::vector<f32> expected = uniforms.download();
+  expected.push_back(normals.download()[2]);
+  CHECK(run_on(std::vector<f32>(10), body) == expected);
+}
+
 TEST_CASE("the extreme words give numbers within range") {
   const auto extremes = [](Array<f32> out) {
-    using Make = ops::detail::Variates<f32>;
+    using Make = cube::detail::Variates<f32>;
     out[0] = cast<f32>(ops::detail::rounded_down<f16>(Make::uniform(~0U)));
     out[1] = cast<f32>(ops::detail::rounded_down<bf16>(Make::uniform(~0U)));
     out[2] = Make::uniform(~0U);

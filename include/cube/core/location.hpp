@@ -1,6 +1,7 @@
 // A place in the user's source.
 #pragma once
 
+#include <cube/core/call_frames.hpp>
 #include <cube/core/types.hpp>
 #include <cube/support/text.hpp>
 #include <string>
@@ -12,6 +13,7 @@ namespace cube {
 struct SourceLocation {
   const char* file = "";
   u32 line = 0;
+  u32 call = 0;  ///< In a trace, the id of the CallFrame of the Function that it lies in. Otherwise 0.
 
   /// As a default argument, this is where the call is written.
   static constexpr SourceLocation here(const char* file = __builtin_FILE(), u32 line = __builtin_LINE()) {
@@ -27,7 +29,14 @@ namespace detail {
 
 /// How every message about a kernel begins.
 inline std::string message_prefix(std::string_view kernel, SourceLocation at) {
-  return text({at.file, ":", at.line, ": in kernel ", quote(kernel), ": "});
+  std::string prefix = text({at.file, ":", at.line, ": in "});
+  for (u32 id = at.call; id != 0;) {
+    const CallFrame& frame = CallFrame::find(id);
+    append(prefix, {"function ", quote(frame.function), ", called "});
+    append(prefix, {frame.line != 0 ? text({"at ", frame.file, ":", frame.line}) : "from several places", " in "});
+    id = frame.caller;
+  }
+  return text({prefix, "kernel ", quote(kernel), ": "});
 }
 
 }  // namespace detail

@@ -43,6 +43,7 @@ inline std::string describe_size(const ir::Function& lowered) {
 }
 
 inline void refuse_if_too_large(const ir::Function& lowered) {
+  for (const ir::Function& subroutine : subroutines_of(lowered)) refuse_if_too_large(subroutine);
   const u64 weight = ir::CompileCost::of(lowered).weight(), limit = max_compile_weight(lowered.signature);
   if (weight <= limit) return;
   fail<TraceError>({message_prefix(lowered.signature.name, lowered.signature.location),

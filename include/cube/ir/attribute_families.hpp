@@ -240,7 +240,7 @@ struct TileAttributes {
   Cache cache = Cache::normal;  ///< of a tile_load or a tile_store
 };
 
-// Assembly and control flow.
+// Assembly, calls and control flow.
 
 struct AssemblyAttributes {
   static constexpr Family family = Family::assembly;
@@ -251,6 +251,23 @@ struct AssemblyAttributes {
   bool never_reads = false;
   bool never_writes = false;
   u8 padding = 0;
+};
+
+struct CallAttributes {
+  static constexpr Family family = Family::call;
+  u32 text = 0;        ///< the function's name. A `function` node has nothing else.
+  u32 subroutine = 0;  ///< one of the kernel's
+  /// The operands begin with the buffers that it reads, and those that it writes follow.
+  u16 read_end = 0, written_end = 0;
+  bool is_pure = false;
+  u8 padding[3] = {};
+};
+
+struct ParameterAttributes {
+  static constexpr Family family = Family::parameter;
+  u32 index = 0;
+  bool is_uniform = false;  ///< In each call, all units pass the same value.
+  u8 padding[3] = {};
 };
 
 enum class Branch : u32 {

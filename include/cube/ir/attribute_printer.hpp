@@ -50,6 +50,8 @@ class AttributePrinter {
       case Family::registers: return add(all.get<RegistersAttributes>());
       case Family::tile: return add(all.get<TileAttributes>());
       case Family::assembly: return add(all.get<AssemblyAttributes>());
+      case Family::call: return add(all.get<CallAttributes>());
+      case Family::parameter: return add(all.get<ParameterAttributes>());
       case Family::branch: return add(all.get<BranchAttributes>());
       case Family::loop: return add(all.get<LoopAttributes>());
     }
@@ -157,6 +159,16 @@ class AttributePrinter {
     flag("pure", assembly.is_pure);
     flag("never_reads", assembly.never_reads);
     flag("never_writes", assembly.never_writes);
+  }
+  void add(CallAttributes call) {
+    number("subroutine", call.subroutine);
+    number("reads", call.read_end);
+    number("writes", call.written_end - call.read_end);
+    flag("pure", call.is_pure);
+  }
+  void add(ParameterAttributes parameter) {
+    number("index", parameter.index);
+    flag("uniform", parameter.is_uniform);
   }
   void add(BranchAttributes branch) {
     choice("kind", branch.kind, {"plain", "select", "whole_cube"});

@@ -63,6 +63,7 @@ class Attributes {
       case Family::check: return get<CheckAttributes>().text;
       case Family::print: return get<PrintAttributes>().text;
       case Family::assembly: return get<AssemblyAttributes>().text;
+      case Family::call: return get<CallAttributes>().text;
       default: return std::nullopt;
     }
   }
@@ -72,6 +73,7 @@ class Attributes {
       case Family::constant_array: return set(&ConstantArrayAttributes::text, index);
       case Family::check: return set(&CheckAttributes::text, index);
       case Family::print: return set(&PrintAttributes::text, index);
+      case Family::call: return set(&CallAttributes::text, index);
       default: return set(&AssemblyAttributes::text, index);
     }
   }

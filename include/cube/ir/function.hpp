@@ -167,6 +167,11 @@ class Function {
   std::vector<Definition> values_;
 };
 
+/// Each comes after those that it calls.
+inline Span<Function> subroutines_of(const Function& kernel) {
+  return kernel.signature.subroutines != nullptr ? *kernel.signature.subroutines : Span<Function>();
+}
+
 /// How many operands of a loop come before its loop-carried values: the begin, end and step of a `for_`.
 constexpr u32 bound_count(Op loop) { return loop == Op::for_ ? 3 : 0; }
 

@@ -105,16 +105,18 @@ enum class Family : u8 {
   registers,
   tile,
   assembly,
+  call,
+  parameter,
   branch,
   loop,
 };
 
 constexpr const char* name_of(Family family) {
   constexpr const char* names[] = {
-      "none",           "rounding", "constant",    "axis",     "argument",  "reciprocal", "field",
-      "constant_array", "array",    "reinterpret", "access",   "check",     "print",      "atomic",
-      "sync",           "shuffle",  "reduce",      "matrices", "group_mma", "amx",        "tile_copy",
-      "queue",          "barrier",  "registers",   "tile",     "assembly",  "branch",     "loop"};
+      "none",   "rounding",    "constant",  "axis",      "argument",  "reciprocal", "field",   "constant_array",
+      "array",  "reinterpret", "access",    "check",     "print",     "atomic",     "sync",    "shuffle",
+      "reduce", "matrices",    "group_mma", "amx",       "tile_copy", "queue",      "barrier", "registers",
+      "tile",   "assembly",    "call",      "parameter", "branch",    "loop"};
   return names[static_cast<int>(family)];
 }
 
@@ -333,6 +335,14 @@ inline constexpr u32 async = 256 | tensor | ordering;
   X(tile_element,   "v",      value,        any,     tile,           pure)                                 \
   /* See intrinsics/assembly.hpp. Its attributes take the place of its traits. */                          \
   X(assembly,       "a*",     assembly,     any,     assembly,       none)                                 \
+  /* Only in a raw trace: its region is the body of one call of a Function, which return_ leaves. */       \
+  X(function,       "",       jump,         any,     call,           none)                                 \
+  X(return_,        "",       jump,         any,     none,           terminator)                           \
+  /* (buffers..., arguments...) runs a subroutine. Its attributes take the place of its traits. */         \
+  X(call,           "a*",     assembly,     any,     call,           none)                                 \
+  /* Only in a subroutine: an argument, and its results, which come right before its only exit. */         \
+  X(parameter,      "",       value,        any,     parameter,      pure)                                 \
+  X(results,        "v*",     jump,         any,     none,           none)                                 \
   /* Regions: then, else. */                                                                               \
   X(if_,            "v",      branch,       any,     branch,         none)                                 \
   /* Regions: the default, then the cases, which carry their labels. */                                    \

@@ -22,7 +22,9 @@ class Printer {
           list, {parameter.is_buffer() && !parameter.writable ? "const " : "", kinds[static_cast<int>(parameter.kind)],
                  parameter.type.is_value() ? to_text(parameter.type) : ""});
     }
-    detail::append(out_, {"kernel ", detail::quote(function_.signature.name), "(", list, ")"});
+    const Signature& signature = function_.signature;
+    out_ = signature.subroutine_name.empty() ? detail::text({"kernel ", detail::quote(signature.name), "(", list, ")"})
+                                             : "subroutine " + detail::quote(signature.subroutine_name);
     print_region(Function::body, 0);
     return out_ + "\n";
   }
@@ -78,6 +80,10 @@ class Printer {
 };
 
 /// Attributes that are zero are left out.
-inline std::string to_text(const Function& function) { return Printer(function).run(); }
+inline std::string to_text(const Function& function) {
+  std::string out;
+  for (const Function& subroutine : subroutines_of(function)) out += Printer(subroutine).run();
+  return out + Printer(function).run();
+}
 
 }  // namespace cube::ir

@@ -15,6 +15,7 @@ inline bool is_terminator(const Node& node) { return info(node.op).has(trait::te
 /// A pure node can be dropped if it is unused. It can be merged with an equal node, provided that it reads no memory or
 /// that no write lies between the two.
 inline bool is_pure(const Node& node) {
+  if (node.op == Op::call) return node.get<CallAttributes>().is_pure;
   return node.op == Op::assembly ? node.get<AssemblyAttributes>().is_pure : info(node.op).has(trait::pure);
 }
 
@@ -23,21 +24,26 @@ inline bool is_allocation(const Node& node) { return info(node.op).rule == Rule:
 
 /// Assembly may access any memory, and a barrier or an atomic may publish and reveal the writes of other units.
 inline bool reads_memory(const Node& node) {
+  if (node.op == Op::call) return node.get<CallAttributes>().read_end != 0;
   if (node.op == Op::assembly) return !node.get<AssemblyAttributes>().never_reads;
   return info(node.op).has(trait::ordering) || info(node.op).operands.find_first_of("rm") != std::string_view::npos;
 }
 inline bool writes_memory(const Node& node) {
+  if (node.op == Op::call) return node.get<CallAttributes>().written_end != node.get<CallAttributes>().read_end;
   if (node.op == Op::assembly) return !node.get<AssemblyAttributes>().never_writes;
   return info(node.op).has(trait::ordering) || info(node.op).operands.find_first_of("wm") != std::string_view::npos;
 }
 
 /// Whether an operand is a pointer through which the node may read, or write.
 inline bool reads_through(const Function& function, const Node& node, std::size_t operand) {
+  if (node.op == Op::call) return operand < node.get<CallAttributes>().read_end;
   if (node.op == Op::assembly) return reads_memory(node) && function.type(node.operands[operand]).is_address();
   const char kind = info(node.op).operand_kind(operand);
   return kind == 'r' || kind == 'm';
 }
 inline bool writes_through(const Function& function, const Node& node, std::size_t operand) {
+  if (node.op == Op::call)
+    return operand >= node.get<CallAttributes>().read_end && operand < node.get<CallAttributes>().written_end;
   if (node.op == Op::assembly) return writes_memory(node) && function.type(node.operands[operand]).is_address();
   const char kind = info(node.op).operand_kind(operand);
   return kind == 'w' || kind == 'm';
@@ -105,6 +111,14 @@ inline std::vector<u8> written_parameters(const Function& function) {
 inline bool contains(const Function& function, Op op) {
   return std::ranges::any_of(function.nodes(), [&](const Node& node) { return node.op == op; });
 }
+
+/// Whether a check of this function, or of another in its program, may make the launch fail.
+inline bool may_fail(const Function& function) {
+  return function.signature.may_fail_elsewhere || contains(function, Op::report);
+}
+
+/// Whether the node runs code that the IR around it cannot see.
+inline bool is_opaque(const Node& node) { return node.op == Op::assembly || node.op == Op::call; }
 
 /// Makes a node like `model`, which belongs to `source`, but with other operands and as yet without regions.
 inline Node& rebuild(Builder& builder, const Function& source, const Node& model, Span<Value> operands) {

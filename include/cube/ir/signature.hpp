@@ -9,6 +9,7 @@
 #include <cube/ir/attributes.hpp>
 #include <cube/ir/op.hpp>
 #include <cube/ir/type.hpp>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -108,6 +109,13 @@ struct Signature {
   bool has_safe_waits = false;
   /// Replaces the ops on whole tiles, if the trace has any. It is a pointer so that only their users compile it.
   Function (*lower_tiles)(const Function&) = nullptr;
+
+  /// What the kernel's `call` nodes run. Each has the kernel's signature without this list, and with a
+  /// `subroutine_name`.
+  std::shared_ptr<const std::vector<Function>> subroutines = {};
+  std::string subroutine_name = {};
+  /// A check may fail in the kernel or in one of its subroutines, other than this function.
+  bool may_fail_elsewhere = false;
 
   /// Whether the kernel becomes SIMD C++, which the host's compiler compiles.
   bool is_for_cpu() const { return target.simd_bytes() != 0; }

@@ -80,7 +80,8 @@ class Verifier {
 
   void verify_regions(const Node& node, const Node* loop) {
     const std::size_t count = node.regions.size();
-    const bool has_function = node.op == Op::tile_map || node.op == Op::tile_reduce || node.op == Op::tile_scan;
+    const bool has_function =
+        node.op == Op::function || node.op == Op::tile_map || node.op == Op::tile_reduce || node.op == Op::tile_scan;
     const std::size_t expected = node.op == Op::if_ ? 2 : is_loop(node.op) || has_function ? 1 : 0;
     require(node.op == Op::switch_ ? count >= 1 : count == expected, node, "has the wrong number of regions");
     for (const RegionId id : node.regions) {
@@ -97,6 +98,9 @@ class Verifier {
 };
 
 /// Throws an InternalError that names the first fault.
-inline void verify(const Function& function) { Verifier(function).verify_region(Function::body, nullptr, nullptr); }
+inline void verify(const Function& function) {
+  Verifier(function).verify_region(Function::body, nullptr, nullptr);
+  for (const Function& subroutine : subroutines_of(function)) verify(subroutine);
+}
 
 }  // namespace cube::ir

@@ -3,6 +3,7 @@
 
 #include <cube/lang/operators.hpp>
 #include <cube/lang/values/expression.hpp>
+#include <numbers>
 
 namespace cube {
 
@@ -55,6 +56,18 @@ auto ldexp(X x, N exponent) {
   static_assert(operand_type<N>().is_host || widens(operand_type<N>(), {Scalar::i32}),
                 "cube: the exponent of ldexp must fit an i32. Write cast<i32>(n)");
   return apply_count<ir::Op::ldexp>(x, as_operand<OperandType{Scalar::i32}>(exponent));
+}
+
+template <concepts::DeviceValue X>
+auto degrees(const X& radians) {
+  detail::expect_domain<ir::Op::fma, detail::operand_type<X>().scalar>();
+  return radians * (180 / std::numbers::pi);
+}
+
+template <concepts::DeviceValue X>
+auto radians(const X& degrees) {
+  detail::expect_domain<ir::Op::fma, detail::operand_type<X>().scalar>();
+  return degrees * (std::numbers::pi / 180);
 }
 
 /// `min(max(x, low), high)`, so NaN gives `low`.

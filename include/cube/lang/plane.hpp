@@ -55,6 +55,16 @@ auto plane_sums(const X& x, bool is_inclusive, SourceLocation at) {
   return proxy::Value<value_t<X>>(is_inclusive ? sums : plane.previous(sums));
 }
 
+template <class X>
+auto plane_products(const X& x, bool is_inclusive, SourceLocation at) {
+  using V = value_t<X>;
+  expect_domain<ir::Op::mul, operand_type<X>().scalar>();
+  const record::Plane plane(at);
+  const auto multiply = [](ir::Value a, ir::Value b) { return Trace::current().value(ir::Op::mul, {a, b}); };
+  const ir::Value products = plane.inclusive_scan(recorded(x), multiply);
+  return proxy::Value<V>(is_inclusive ? products : plane.previous(products, recorded_as<V>(1)));
+}
+
 }  // namespace detail
 
 #define CUBE_PLANE(name, ...)                                  \
@@ -70,6 +80,8 @@ CUBE_PLANE(plane_all, plane_vote<ir::Op::bit_and>(x, at))
 CUBE_PLANE(plane_any, plane_vote<ir::Op::bit_or>(x, at))
 CUBE_PLANE(plane_inclusive_sum, plane_sums(x, true, at))
 CUBE_PLANE(plane_exclusive_sum, plane_sums(x, false, at))
+CUBE_PLANE(plane_inclusive_prod, plane_products(x, true, at))
+CUBE_PLANE(plane_exclusive_prod, plane_products(x, false, at))
 #undef CUBE_PLANE
 
 /// Combines the units' values with `combine(a, b)`, which must be associative and commutative.

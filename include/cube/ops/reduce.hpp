@@ -47,6 +47,10 @@ class ReductionCall {
     }
   }
 
+  std::optional<u64> axis() const { return axis_; }
+  /// Without the axis.
+  const auto& output() const { return out_; }
+
   /// The number of elements that make up each result.
   u64 length() const { return axis_ ? in_.shape(*axis_) : in_.size(); }
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <cube/ir/function.hpp>
 #include <cube/ir/intrinsics/matrix.hpp>
+#include <cube/ir/reflection.hpp>
 #include <map>
 #include <utility>
 #include <vector>
@@ -40,9 +41,9 @@ inline InfoOrder info_order(const Node& read, Scalar type) {
 /// beside the buffers' addresses, and is otherwise read through a pointer.
 inline void lay_out_launch_info(Function& function, u32 parameter_bytes) {
   InfoLayout layout;
+  layout.has_report_header = may_fail(function);
   std::map<InfoOrder, std::vector<NodeId>> reads;
   for (const Node& node : function.nodes()) {
-    layout.has_report_header |= node.op == Op::report;
     if (is_launch_info(node.op)) {
       reads[info_order(node, function.type(node.result()).scalar)].push_back(node.id);
     }

@@ -14,10 +14,14 @@
 #include <cube/passes/narrowing/narrow_indices.hpp>
 #include <cube/passes/open_loops.hpp>
 #include <cube/passes/rolling/roll_if_slow.hpp>
+#include <cube/passes/rolling/struct_copies.hpp>
 #include <cube/passes/scalar_replacement.hpp>
 #include <cube/passes/slots_to_ssa.hpp>
 #include <memory>
+#include <optional>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #ifndef CUBE_NO_CUDA
 #include <cube/passes/gpu/plane_masks.hpp>
@@ -78,7 +82,10 @@ inline Function run_passes(const Function& start, const Pass* first, const Pass*
 }
 
 /// Rerolls a finished trace's unrolled loops if it would be slow to compile, and runs the passes up to `end`.
-inline Function rewrite_trace(const Function& traced, const Pass* end, Observer observe = nullptr) {
+inline Function rewrite_trace(const Function& finished, const Pass* end, Observer observe = nullptr) {
+  std::optional<Function> with_copy_loops;
+  if (may_copy_large_struct(finished)) with_copy_loops = roll_struct_copies(finished);
+  const Function& traced = with_copy_loops ? *with_copy_loops : finished;
   const std::unique_ptr<Function> rolled = roll_if_slow_to_compile(
       traced, [](const Function& trial) { return run_passes(trial, rewriting_passes, std::end(rewriting_passes)); });
   if (rolled != nullptr && observe != nullptr) observe("rolled loops", *rolled);
@@ -91,12 +98,26 @@ inline Function lower_until_narrow(const Function& traced, narrowing::Preconditi
   return narrow_indices(rewrite_trace(traced, narrowing_pass()), precondition);
 }
 
+inline Function lower(const Function& traced, Observer observe = nullptr);
+
+/// A subroutine's loops must end after a failure anywhere in the program.
+inline void lower_subroutines(Function& kernel, Observer observe) {
+  auto lowered = std::make_shared<std::vector<Function>>();
+  for (const Function& subroutine : subroutines_of(kernel)) {
+    Function copy = Rewriter(subroutine).run();
+    copy.signature.may_fail_elsewhere = may_fail(kernel);
+    lowered->push_back(lower(copy, observe));
+  }
+  kernel.signature.subroutines = std::move(lowered);
+}
+
 /// Runs all the passes on a finished trace, or the remaining ones on the result of `lower_until_narrow`.
-inline Function lower(const Function& traced, Observer observe = nullptr) {
+inline Function lower(const Function& traced, Observer observe) {
   const Pass* const end = std::end(rewriting_passes);
   const bool is_narrowed = traced.index_type() == Scalar::u32;
   Function function =
       is_narrowed ? run_passes(traced, narrowing_pass() + 1, end, observe) : rewrite_trace(traced, end, observe);
+  if (function.signature.subroutines != nullptr) lower_subroutines(function, observe);
   lay_out_launch_info(function, function.capabilities().max_parameter_bytes);
   if (observe != nullptr) observe("launch information", function);
   return function;

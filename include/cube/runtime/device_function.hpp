@@ -6,6 +6,7 @@
 #include <cube/core/options.hpp>
 #include <cube/core/target.hpp>
 #include <cube/lang/operators.hpp>
+#include <cube/lang/structs/proxies.hpp>
 #include <cube/lang/values/variable.hpp>
 #include <cube/runtime/api.hpp>
 #include <cube/runtime/specialization/comptime_key.hpp>
@@ -35,7 +36,7 @@ class DeviceFunction<R(A...)> {
                                SourceLocation at = SourceLocation::here()) {
     DeviceFunction function(std::make_shared<F>(std::move(lambda)),
                             [](const void* erased, const Var<A>&... x) -> Var<R> {
-                              return cast<R>((*static_cast<const F*>(erased))(x...));
+                              return converted((*static_cast<const F*>(erased))(x...));
                             });
     const auto call = [&] { function(Var<A>()...); };
     function.fingerprint_ = detail::api::fingerprint(name, target, call, at);
@@ -49,7 +50,7 @@ class DeviceFunction<R(A...)> {
   template <std::invocable<const Var<A>&...> F>
   requires std::is_empty_v<F> && std::default_initializable<F>
   static DeviceFunction stateless(F /*lambda*/, Bounds bounds = Bounds::report) {
-    return {nullptr, [](const void*, const Var<A>&... x) -> Var<R> { return cast<R>(F()(x...)); }, bounds};
+    return {nullptr, [](const void*, const Var<A>&... x) -> Var<R> { return converted(F()(x...)); }, bounds};
   }
 
   /// Records the lambda's code into the kernel that is being traced.
@@ -67,6 +68,16 @@ class DeviceFunction<R(A...)> {
 
   DeviceFunction(std::shared_ptr<const void> lambda, Call call, Bounds bounds = Bounds::report)
       : lambda_(std::move(lambda)), call_(call), bounds_(bounds) {}
+
+  template <class X>
+  static Var<R> converted(const X& result) {
+    if constexpr (concepts::Struct<R>) {
+      if constexpr (detail::expect_struct<R, X>()) return result;
+      return {};
+    } else {
+      return cast<R>(result);
+    }
+  }
 
   void detail_visit(detail::KeyVisitor& visitor) const {
     visitor.add_opaque(call_);

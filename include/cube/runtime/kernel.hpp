@@ -7,6 +7,7 @@
 #include <cube/runtime/api.hpp>
 #include <cube/runtime/launch/group_binding.hpp>
 #include <cube/runtime/specialization/kernel_core.hpp>
+#include <cube/support/function_type.hpp>
 #include <memory>
 #include <string>
 #include <type_traits>
@@ -15,20 +16,6 @@
 
 namespace cube {
 namespace detail {
-
-/// The function type of a lambda or a function pointer. It is void for a generic lambda, which has none.
-template <class F>
-struct FunctionTypeOf : std::type_identity<void> {};
-template <class F>
-requires requires { &F::operator(); }
-struct FunctionTypeOf<F> : FunctionTypeOf<decltype(&F::operator())> {};
-template <class R, class... P, bool is_noexcept>
-struct FunctionTypeOf<R (*)(P...) noexcept(is_noexcept)> : std::type_identity<R(P...) noexcept(is_noexcept)> {};
-template <class R, class C, class... P, bool is_noexcept>
-struct FunctionTypeOf<R (C::*)(P...) const noexcept(is_noexcept)> : FunctionTypeOf<R (*)(P...) noexcept(is_noexcept)> {
-};
-template <class R, class C, class... P, bool is_noexcept>
-struct FunctionTypeOf<R (C::*)(P...) noexcept(is_noexcept)> : FunctionTypeOf<R (*)(P...) noexcept(is_noexcept)> {};
 
 /// The signature of the Kernel for a lambda: `void(P...)`, with its parameters stripped of const and references.
 template <class F, class Function = typename FunctionTypeOf<F>::type>

@@ -5,7 +5,9 @@
 #pragma once
 
 #include <cube/codegen/cpu/values.hpp>
+#include <cube/ir/analysis/fault_sites.hpp>
 #include <string>
+#include <vector>
 
 namespace cube::codegen::cpu {
 
@@ -14,18 +16,31 @@ enum class GangStatus : u8 { at_barrier, waiting, done, failed };
 
 inline std::string status_literal(GangStatus status) { return text({static_cast<int>(status)}); }
 
-struct Context {
-  Context(const ir::Function& lowered, const CpuFeatures& features)
-      : function(lowered),
+/// What a kernel shares with its subroutines.
+struct Module {
+  Module(const ir::Function& lowered, const CpuFeatures& features)
+      : kernel(lowered),
         prelude(features, lowered.signature.target.simd_bytes(), gang.lanes, lowered.signature.options.fast_math) {}
 
+  const ir::Function& kernel;
+  const Gang gang{kernel};
+  Prelude prelude;
+  std::vector<ir::FaultSite> sites;  ///< A failure is reported with an index into these.
+  std::vector<u8> takes_escape;      ///< by subroutine: whether its checks may leave by `longjmp`
+};
+
+struct Context {
+  Context(Module& module, const ir::Function& lowered, const Gang& gang)
+      : module(module), function(lowered), gang(gang) {}
+
+  Module& module;
   const ir::Function& function;
-  const Gang gang{function};
+  const Gang& gang;
   const ir::Uniformity& uniformity = gang.uniformity();
   const Layouts layouts{function, gang};
   const ControlFlow flow{function, gang};
 
-  Prelude prelude;
+  Prelude& prelude = module.prelude;
   SourceWriter out;
   ValueMap values{function, gang, layouts, flow, prelude, out};
 

@@ -14,7 +14,7 @@ class MemoryWriter {
   explicit MemoryWriter(Context& ctx) : ctx_(ctx), run_lengths_(find_run_lengths(ctx.function, ctx.gang)) {}
 
   void write_array(const ir::Node& node) {
-    std::string name = ctx_.out.fresh_name(node.op == Op::local_array ? "local" : "table");
+    std::string name = ctx_.out.fresh_name("local");
     if (node.op == Op::shared_array) {
       name = text({"shared + ", node.get<ir::ArrayAttributes>().offset});
     } else if (node.op == Op::local_array) {
@@ -22,9 +22,10 @@ class MemoryWriter {
       append(ctx_.values.frame, {"  alignas(64) char ", name, "[", bytes + 1, "];\n"});
       name.insert(0, "f.");
     } else {
+      const u32 index = node.get<ir::ConstantArrayAttributes>().text;
+      name = text({"table", index});
       std::string bytes;
-      for (const char byte : ctx_.function.texts[node.get<ir::ConstantArrayAttributes>().text])
-        append(bytes, {static_cast<u8>(byte), ","});
+      for (const char byte : ctx_.function.texts[index]) append(bytes, {static_cast<u8>(byte), ","});
       name = "(char*)" + ctx_.prelude.define(name, {"alignas(16) static const u8 ", name, "[] = {", bytes, "0};"});
     }
     ctx_.values.alias(node.result(), {name});

@@ -18,8 +18,6 @@ class ReportWriter {
     }
   }
 
-  std::vector<ir::FaultSite> sites;  ///< A failure is reported with an index into these.
-
   bool uses_longjmp() const { return ctx_.prelude.is_defined("escape"); }
 
   /// Whether a node compares an increasing affine index with a size, only for the report that follows it. If so,
@@ -48,8 +46,8 @@ class ReportWriter {
 
   void write(const ir::Node& node) {
     const ir::Value passes = node.operands[0], index = node.operands[1], size = node.operands[2];
-    const std::size_t site = sites.size();
-    sites.push_back(ir::FaultSite::of(ctx_.function, node));
+    const std::size_t site = ctx_.module.sites.size();
+    ctx_.module.sites.push_back(ir::FaultSite::of(ctx_.function, node));
     if (const ir::Node& test = ctx_.function.definition(passes); is_affine_check(test))
       return write_affine_check(test, site);
     const std::string failed = text({"(~", ctx_.values.bitmask(passes), " & ", ctx_.mask(), ")"});

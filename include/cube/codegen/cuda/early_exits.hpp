@@ -68,6 +68,8 @@ class EarlyExits {
   std::string exit_if_failed() const { return exit_if("bounds.poll_failure()"); }
 
   std::string exit_if(const char* condition) const {
+    // A subroutine returns zeros, and its caller's loops notice the failure in their turn.
+    if (!function_.signature.subroutine_name.empty()) return text({"if (", condition, ") return {};"});
     return text({"if (", condition, counts_groups_ ? ") return group.leave();" : ") return;"});
   }
 

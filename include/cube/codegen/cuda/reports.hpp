@@ -32,32 +32,35 @@ class ReportWriter {
  public:
   explicit ReportWriter(Context& ctx) : ctx_(ctx) {}
 
-  std::vector<ir::FaultSite> sites;  ///< A failure is reported with an index into these.
-
-  /// The statement that begins the kernel.
+  /// The statement that begins the function. A subroutine holds and publishes its own first failure, unless
+  /// its caller already has one.
   std::string setup() const {
-    return has_reports_ ? text({"  Bounds bounds(", info_member(ctx_.function.info_layout, "reports"), ");\n"}) : "";
+    const bool is_kernel = &ctx_.function == &ctx_.module.kernel;
+    const std::string header = is_kernel ? info_member(ctx_.function.info_layout, "reports") : "reports, is_caller_ok";
+    return has_reports_ ? text({"  Bounds bounds(", header, ");\n"}) : "";
   }
 
   void write(const ir::Node& node) {
     const ir::Value passes = node.operands[0], index = node.operands[1], size = node.operands[2];
     if (ctx_.type(index).bytes() == 8) widest_index_ = Scalar::u64;
-    ctx_.out.statement({"bounds.check(", ctx_.values.get(passes), ", ", sites.size(), ", ", ctx_.values.get(index),
+    ctx_.out.statement({"bounds.check(", ctx_.values.get(passes), ", ", sites_.size(), ", ", ctx_.values.get(index),
                         ", ", ctx_.values.get(size), ");"});
-    sites.push_back(ir::FaultSite::of(ctx_.function, node));
+    sites_.push_back(ir::FaultSite::of(ctx_.function, node));
   }
 
   /// Publishes a failure before an op that waits for other units, one of which may be in a loop that only ends once it
   /// sees the failure. It is not repeated within a region unless a check lies between.
   void publish_before(const ir::Node& wait) {
-    const std::pair here(wait.parent, sites.size());
+    const std::pair here(wait.parent, sites_.size());
     if (polls_for_failure_ && std::exchange(last_published_, here) != here) ctx_.out.statement({"bounds.publish();"});
   }
 
   /// The types for the prelude. They depend on the checks, so these must have been written.
   std::string definitions() const {
     if (!has_reports_) return {};
-    const char *const index = name_of(widest_index_), *const size = name_of(ctx_.function.index_type());
+    const bool is_wide = !subroutines_of(ctx_.function).empty();  // Subroutines are not narrowed.
+    const char* const index = name_of(is_wide ? Scalar::u64 : widest_index_);
+    const char* const size = name_of(is_wide ? Scalar::u64 : ctx_.function.index_type());
     // NOLINTBEGIN(bugprone-suspicious-missing-comma)
     // clang-format off
     return text({
@@ -66,8 +69,9 @@ class ReportWriter {
         "struct ReportHeader { ReportLog* log; u32* failure_flag; u64 launch; u32 program; };\n"
         "struct Bounds {\n"
         "  const ReportHeader& to;\n"
-        "  bool ok = true, skips_barriers = false; u32 rounds = 0, site; ", index, " index; ", size, " size;\n"
-        "  __device__ Bounds(const ReportHeader& header) : to(header) {}\n"
+        "  const bool reports;\n"
+        "  bool ok, skips_barriers = false; u32 rounds = 0, site; ", index, " index; ", size, " size;\n"
+        "  __device__ Bounds(const ReportHeader& header, bool is_ok = true) : to(header), reports(is_ok), ok(is_ok) {}\n"
         "  __device__ void check(bool in_bounds, u32 at, ", index, " i, ", size, " n) {\n"
         "    site = ok ? at : site; index = ok ? i : index; size = ok ? n : size; ok &= in_bounds;\n"
         "  }\n"
@@ -76,7 +80,7 @@ class ReportWriter {
         "  __device__ bool poll_failure() { return ++rounds % 1024 == 0 && has_failed(); }\n"
         "  __device__ ~Bounds() { publish(); }\n"
         "  __device__ void publish() {\n"
-        "    if (ok) return;\n"
+        "    if (ok || !reports) return;\n"
         "    const u64 own = launch();\n"
         "    if (atomicMax(&to.log->latest, own) >= own) return;\n"
         "    *to.failure_flag = 1;\n"
@@ -90,6 +94,7 @@ class ReportWriter {
 
  private:
   Context& ctx_;
+  std::vector<ir::FaultSite>& sites_ = ctx_.module.sites;
   const bool has_reports_ = ctx_.function.info_layout.has_report_header;
   const bool polls_for_failure_ =
       contains(ctx_.function, Op::exit_if_failed) || (has_reports_ && contains(ctx_.function, Op::barrier_wait));

@@ -124,7 +124,7 @@ class CubeUniformity {
   bool is_result_uniform(const Node& node) const {
     if (node.op == Op::shared_array || node.op == Op::sync_cube_any || node.op == Op::tile_scalar) return true;
     if (node.op == Op::shuffle) return !varies(node.operands[1]);
-    if (!is_pure(node) || node.op == Op::assembly || node.op == Op::unit_index) return false;
+    if (!is_pure(node) || is_opaque(node) || node.op == Op::unit_index) return false;
     // Whether a ballot on a uniform condition is zero does not depend on which units of the plane are active.
     if ((node.op == Op::equal || node.op == Op::not_equal) && function_.is_constant(node.operands[1], 0)) {
       const Node& votes = function_.definition(node.operands[0]);

@@ -151,6 +151,7 @@ class Uniformity {
     if (node.results.size() == 1 && is_unit_position(node.result())) return consecutive();
     switch (node.op) {
       case Op::unit_index: return unit_index(node.get<AxisAttributes>().axis);
+      case Op::parameter: return uniform_if(node.get<ParameterAttributes>().is_uniform);
       case Op::plane_mask:
       case Op::ballot:
       case Op::plane_reduce:
@@ -160,7 +161,7 @@ class Uniformity {
         return uniform_if(node.get<ShuffleAttributes>().kind == Shuffle::index && is_uniform(node.operands[2]));
       default: break;
     }
-    if (!is_pure(node) || node.op == Op::assembly || (node.op == Op::load && !is_load_uniform(node.operands[0])))
+    if (!is_pure(node) || is_opaque(node) || (node.op == Op::load && !is_load_uniform(node.operands[0])))
       return varying();
     if (info(node.op).is_lane_wise() && function_.type(node.operands.back()).is_index()) {
       if (const Shape known = compute_integer(node); known.kind == Kind::affine) return known;

@@ -16,9 +16,9 @@ class WaitingLoops {
   bool contains(const Node& node) const { return loops_.contains(node.id); }
 
  private:
-  /// What a region holds, at any depth. The breaks of an inner loop do not count.
+  /// What a region holds, at any depth. The jumps of an inner loop do not count.
   struct Contents {
-    bool polls = false, breaks = false, exits = false;
+    bool polls = false, breaks = false, continues = false, exits = false;
   };
 
   Contents visit(const Function& function, RegionId region) {
@@ -27,12 +27,14 @@ class WaitingLoops {
       const Node& node = function.node(id);
       all.polls |= is_atomic_read(node.op) || (node.op == Op::assembly && !is_pure(node));
       all.breaks |= node.op == Op::break_;
+      all.continues |= node.op == Op::continue_;
       all.exits |= node.op == Op::exit;
       for (const RegionId inner : node.regions) {
         const Contents inside = visit(function, inner);
-        if (is_loop(node.op) && inside.polls && !runs_to_its_count(node, inside)) loops_.insert(id);
+        if (is_loop(node.op) && inside.polls && inside.continues && !runs_to_its_count(node, inside)) loops_.insert(id);
         all.polls |= inside.polls;
         all.breaks |= inside.breaks && !is_loop(node.op);
+        all.continues |= inside.continues && !is_loop(node.op);
         all.exits |= inside.exits;
       }
     }

@@ -169,9 +169,9 @@ inline void loop(Body<void> body, SourceLocation at) {
 inline void jump(Op op, ir::Value condition, SourceLocation at = {}) {
   Trace& trace = Trace::current(at);
   if (op != Op::exit && !trace.is_in_loop()) {
-    trace.fail({info(op).name,
-                " is not inside a device loop (range, while_ or loop). A C++ loop is unrolled while "
-                "tracing and cannot be left on the device; to end the unit, use exit_"});
+    trace.fail({info(op).name, " is not inside a device loop (range, while_ or loop)",
+                trace.open_call != nullptr ? " of its own Function. To leave that, use return_" : "",
+                ". A C++ loop is unrolled while tracing and cannot be left on the device; to end the unit, use exit_"});
   }
   if (!condition) {
     trace.add(op, {});

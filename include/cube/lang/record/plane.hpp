@@ -99,12 +99,12 @@ class Plane {
     return full_or_partial(x, dense, [&] { return sparse_scan(x, combine); });
   }
 
-  /// The value of the previous active unit. The first gets zero.
-  ir::Value previous(ir::Value x) const {
+  /// The value of the previous active unit. The first gets `initial`, or else zero.
+  ir::Value previous(ir::Value x, ir::Value initial = {}) const {
     const ir::Value source = previous_active_unit();
     const ir::Value has_source = op(Op::less, source, u32_constant(size_));
     return select(has_source, shuffle(ir::Shuffle::index, x, select(has_source, source, lane_)),
-                  trace_.zero(trace_.type(x)));
+                  initial ? initial : trace_.zero(trace_.type(x)));
   }
 
  private:

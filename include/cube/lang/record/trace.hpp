@@ -53,6 +53,9 @@ struct StackGuard {
 };
 
 class Trace;
+namespace record {
+struct OpenCall;
+}
 
 // Default visibility gives the process one copy of each, even if a kernel is in a shared library with hidden symbols.
 [[gnu::visibility("default")]] inline thread_local Trace* active_trace = nullptr;
@@ -71,6 +74,8 @@ class Trace : public ir::Builder {
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
   ~Trace() { active_trace = outer_; }
+
+  const record::OpenCall* open_call = nullptr;  ///< of the innermost Function
 
   /// Every operation of the language calls this, so it is where the user's line is stored and the limits are checked.
   static Trace& current(SourceLocation at = {}) {
@@ -109,8 +114,8 @@ class Trace : public ir::Builder {
     const ir::RegionId scope = function().scope(handle.value);
     if (scope != ir::no_id && (scope >= is_open_.size() || !is_open_[scope])) {
       const SourceLocation made = function().definition(handle.value).location;
-      fail({"this uses a value outside the region (branch or loop) that made it, at ", made.file, ":", made.line,
-            ". Declare a Var before the region, and assign to it inside"});
+      fail({"this uses a value outside the region (branch, loop or Function) that made it, at ", made.file, ":",
+            made.line, ". Declare a Var before the region, and assign to it inside"});
     }
     return handle.value;
   }
@@ -149,11 +154,13 @@ class Trace : public ir::Builder {
     enclosing_.pop_back();
   }
 
+  /// A loop around the call of a Function does not count inside it.
   bool is_in_loop() const {
-    const auto is_loop_body = [&](ir::RegionId id) {
-      return id != ir::Function::body && is_loop(function().node(function().region(id).owner).op);
-    };
-    return is_loop_body(region) || std::ranges::any_of(enclosing_, is_loop_body);
+    for (std::size_t depth = enclosing_.size(); depth > 0; --depth) {
+      const ir::Op owner = function().owner(depth == enclosing_.size() ? region : enclosing_[depth]).op;
+      if (is_loop(owner) || owner == ir::Op::function) return is_loop(owner);
+    }
+    return false;
   }
 
   /// Whether the current region is a function of a tile's elements, or lies in one.
@@ -200,7 +207,8 @@ class Trace : public ir::Builder {
  private:
   /// Ignores lines in libraries: for a Var that std::vector or cube itself makes, the user's last line says more.
   void set_location(SourceLocation at) {
-    if (at.line != 0 && (at.file == location.file || !is_library_file(at.file))) location = at;
+    if (at.line != 0 && (at.file == location.file || !is_library_file(at.file)))
+      location = {at.file, at.line, location.call};
   }
 
   static bool is_library_file(std::string_view file) {

@@ -1,9 +1,11 @@
 // Asynchronous copies between global and shared memory: cp.async and TMA.
 #pragma once
 
+#include <cube/lang/range.hpp>
 #include <cube/lang/tensor_cores/barriers.hpp>
 #include <cube/lang/tensor_cores/record_tile_copy.hpp>
 #include <cube/lang/tensor_cores/shared_tile.hpp>
+#include <cube/lang/topology.hpp>
 #include <cube/lang/values/containers.hpp>
 #include <type_traits>
 
@@ -48,6 +50,12 @@ concept MaybeConst = std::same_as<std::remove_const_t<U>, T>;
 template <concepts::ValueType T, concepts::MaybeConst<T> U>
 void copy_async(proxy::Element<T>&& to, proxy::Element<U>&& from, SourceLocation at = SourceLocation::here()) {
   detail::record::copy_async(detail::Access::lvalue(to), detail::Access::lvalue(from), at);
+}
+
+/// All units of the cube begin their share of `to[i] = from[i]`, for each element of `from`.
+template <concepts::ValueType T>
+void copy_async(const Slice<T>& to, const Slice<const T>& from, SourceLocation at = SourceLocation::here()) {
+  for (auto i : range(unit_pos(at), from.size(), cube_dim(at))) cube::copy_async(to[{i, at}], from[{i, at}], at);
 }
 
 /// All units of the cube begin their share of filling a tile. What lies outside the tensor is read as zero.

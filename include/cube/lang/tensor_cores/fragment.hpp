@@ -82,4 +82,12 @@ requires(role == Role::sum || concepts::MmaOperand<T>) class Fragment {
   detail::record::FragmentState state_;
 };
 
+/// Converts each element, within the units' registers. `cast<Role::a, f16>(sum)` feeds one product into the next.
+template <Role role, concepts::TileElement T, Role from, class U>
+Fragment<role, T> cast(const Fragment<from, U>& fragment, SourceLocation at = SourceLocation::here()) {
+  Fragment<role, T> converted(fragment.rows(), fragment.columns(), at);
+  detail::Access::state(converted).convert(detail::Access::state(fragment));
+  return converted;
+}
+
 }  // namespace cube

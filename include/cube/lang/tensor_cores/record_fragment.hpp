@@ -69,6 +69,23 @@ class FragmentState {
       move(elements(k, table_.elements()), other.elements(k, table_.elements()), Transfer::load);
   }
 
+  /// Assigns a fragment of another type or role, if its units hold the same elements, in whatever order.
+  void convert(const FragmentState& other) const {
+    Trace& trace = Trace::current();
+    if (!std::ranges::equal(table_.by_lane, other.table_.by_lane)) {
+      trace.fail(
+          {"the units hold other elements of this Fragment than of its cast. Only a sum and an `a` of 16 bits are "
+           "laid out alike; store any other to a SharedTile, and load it from there"});
+    }
+    std::vector<u32> element_at(std::size_t{rows} * columns);
+    for (u32 k = 0; k < size(); ++k) element_at[other.position(k).row * columns + other.position(k).column] = k;
+    for (u32 k = 0; k < size(); ++k) {
+      const ir::Value x =
+          trace.value(Op::load, {other.elements(element_at[position(k).row * columns + position(k).column], 1)});
+      LValue{to_handle(elements(k, 1))}.write(trace.cast(x, scalar_));
+    }
+  }
+
   /// Loads or stores, with as few instructions as the two layouts allow.
   void transfer(const SharedTileState& tile, Transfer direction) const {
     expect_shape(tile.shape(), "a tile");

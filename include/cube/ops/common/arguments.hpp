@@ -41,7 +41,11 @@ using stored_t = std::conditional_t<std::is_same_v<T, bool>, u8, T>;
 
 template <class Handle>
 auto as_stored(const Handle& handle) {
-  return as_view(handle).template reinterpret<stored_t<element_t<Handle>>>();
+  if constexpr (std::is_same_v<element_t<Handle>, bool>) {
+    return as_view(handle).template reinterpret<u8>();
+  } else {
+    return as_view(handle);
+  }
 }
 
 /// A row-major tensor of scratch memory.

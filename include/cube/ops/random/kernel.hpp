@@ -3,7 +3,8 @@
 #pragma once
 
 #include <concepts>
-#include <cube/ops/random/philox.hpp>
+#include <cube/ops/common/access.hpp>
+#include <cube/random.hpp>
 
 namespace cube::ops::detail {
 
@@ -20,22 +21,18 @@ Var<T> rounded_down(const Var<Real>& x) {
 /// A unit generates the elements of one full access, whether or not it can store them as a vector.
 template <class T>
 const auto& random_kernel() {
-  using Random = Variates<real_t<T>>;
+  using Real = real_t<T>;
   const auto body = [](Comptime<bool> is_normal, Var<u64> seed, Var<usize> count, Tensor<T> out) {
     const Var<usize> first = absolute_pos() * full_width<T>;
     exit_if(first >= count);
     Vars<T> values;
+    Random random(seed, 0, absolute_pos() * (full_width<T> * sizeof(Real) / sizeof(u32) / 4));
     while (values.size() < full_width<T>) {
-      const Var<u64> block = (first + values.size()) / Random::words_in_block;
-      const auto words = Random::words(philox({cast<u32>(block), cast<u32>(block >> 32), 0, 0}, seed));
-      for (u32 k = 0; k < words.size(); k += 2) {
-        if (*is_normal) {
-          const auto [x, y] = Random::normal(words[k], words[k + 1]);
-          values.insert(values.end(), {cast<T>(x), cast<T>(y)});
-        } else {
-          values.insert(values.end(),
-                        {rounded_down<T>(Random::uniform(words[k])), rounded_down<T>(Random::uniform(words[k + 1]))});
-        }
+      if (*is_normal) {
+        const auto [x, y] = random.normal_pair<Real>();
+        values.insert(values.end(), {cast<T>(x), cast<T>(y)});
+      } else {
+        values.push_back(rounded_down<T>(random.uniform<Real>()));
       }
     }
     if (vector_width() > 1) {
@@ -46,7 +43,7 @@ const auto& random_kernel() {
     }
     for (u32 k = 0; k < values.size(); ++k) if_(first + k < count, [&] { out[offset_of(out, first + k)] = values[k]; });
   };
-  return cached_kernel("ops_random", body, {.bounds = Bounds::unchecked, .fuse = false, .fills_outputs = true});
+  return cached_kernel("ops_random", body, {.bounds = Bounds::unchecked, .fills_outputs = true});
 }
 
 template <class T>

@@ -1,8 +1,8 @@
 // The kernels of sample. A cube takes one row of logits, and never sorts it.
 #pragma once
 
-#include <cube/ops/random/philox.hpp>
 #include <cube/ops/top_k/selection.hpp>
+#include <cube/random.hpp>
 #include <utility>
 
 namespace cube::ops::detail {
@@ -73,9 +73,9 @@ inline ProbabilityMass scan_mass(const Var<f32>& own) {
 /// Draws a position with a probability in proportion to its `weight`. The first random word picks a unit, and the
 /// second picks one of that unit's elements.
 template <class In, class Weight>
-Var<u32> draw(const SelectionRow<In>& row, const Weight& weight, const ProbabilityMass& mass,
-              const PhiloxBlock& random) {
-  const Var<f32> goal = Variates<f32>::uniform(random[1]) * mass.own;
+Var<u32> draw(const SelectionRow<In>& row, const Weight& weight, const ProbabilityMass& mass, Random random) {
+  const Var<f32> for_unit = random.uniform(), for_token = random.uniform();
+  const Var<f32> goal = for_token * mass.own;
   Var<f32> cumulative;
   Var<u32> picked;
   row.for_each([&](const auto& key) {
@@ -83,7 +83,7 @@ Var<u32> draw(const SelectionRow<In>& row, const Weight& weight, const Probabili
     picked = select((own > 0) & (cumulative <= goal), key.position, picked);
     cumulative += own;
   });
-  const auto is_reached = (mass.own > 0) & (mass.before <= Variates<f32>::uniform(random[0]) * mass.total);
+  const auto is_reached = (mass.own > 0) & (mass.before <= for_unit * mass.total);
   const auto unit = cube_max(select(is_reached, unit_pos(), 0));
   return cube_max(select(unit_pos() == unit, picked, 0));
 }
@@ -117,7 +117,8 @@ const auto& sample_kernel() {
       break_if((mass.total < nucleus_mass) | (mass.total == 0));
       nucleus_mass = select(round == 1, top_p * mass.total, nucleus_mass);
       // `uniform` and `normal` leave the last word of the counter at 0, so they may share a seed with this.
-      cutoff.position = draw(row, weight, mass, philox({cast<u32>(cube_pos()), step, 0, round}, seed));
+      cutoff.position =
+          draw(row, weight, mass, Random(seed, cast<u64>(round) << 32, cast<u64>(step) << 32 | cast<u32>(cube_pos())));
       cutoff.value = cast<typename Row::T>(row.element(cutoff.position));
       break_if(top_p == 1);
     }

@@ -14,6 +14,9 @@ class BoundsChecker final : public Rewriter {
  private:
   void rewrite(const Node& node) override {
     if (node.op == Op::guard_nonzero) return check_nonzero(node);
+    // The guards of a subroutine become reports too, so its call must stay.
+    if (node.op == Op::call && source.signature.may_fail_elsewhere)
+      return copy(node).attributes.set(&CallAttributes::is_pure, false);
     if (node.op != Op::guard) return keep(node);
     const Value guarded = mapped(node.operands[0]), index = mapped(node.operands[1]), size = mapped(node.operands[2]);
     const Bounds mode = bounds_mode(source, node);

@@ -55,8 +55,7 @@ class Outline {
         node.op == Op::lane_pointer) {
       return operand == 1;
     }
-    if (node.op == Op::assembly || row.has(trait::tensor) || row.has(trait::convergent) || !node.regions.empty())
-      return true;
+    if (is_opaque(node) || row.has(trait::tensor) || row.has(trait::convergent) || !node.regions.empty()) return true;
     return node.op != Op::store && is_in_registers(node.operands[0]);
   }
 

@@ -4,6 +4,7 @@
 #include <cube/ir/analysis/array_sizes.hpp>
 #include <cube/ir/finish/finish_trace.hpp>
 #include <cube/lang/record/trace.hpp>
+#include <cube/passes/calls/inline.hpp>
 #include <cube/passes/cube_paths.hpp>
 #include <cube/runtime/environment.hpp>
 #include <cube/runtime/launch/plan.hpp>
@@ -11,6 +12,7 @@
 #include <cube/runtime/specialization/float_arguments.hpp>
 #include <cube/runtime/specialization/host_variables.hpp>
 #include <mutex>
+#include <optional>
 
 namespace cube::detail {
 
@@ -21,7 +23,10 @@ inline void check_memory(const KernelCore& kernel, const ir::Function& function)
                   {"its SharedMemory takes ", bytes, " bytes, and a cube of ", target_name(target), " has ",
                    target.max_shared_bytes(), ". Use smaller tiles; target().max_shared_bytes() gives the limit"});
   }
-  if (const u64 bytes = total_array_bytes(function, ir::Op::local_array); bytes > target.max_local_bytes()) {
+  u64 bytes = total_array_bytes(function, ir::Op::local_array);
+  for (const ir::Function& subroutine : subroutines_of(function))
+    bytes += total_array_bytes(subroutine, ir::Op::local_array);
+  if (bytes > target.max_local_bytes()) {
     refuse_launch(kernel, {"its LocalArrays take ", bytes, " bytes, and a unit can have ", target.max_local_bytes(),
                            ". Keep the data in a Buffer"});
   }
@@ -49,15 +54,18 @@ inline void add_layouts_for_tiles(const Call& call, ir::Signature& traced) {
 
 inline ir::Function finish_call(const KernelCore& kernel, const ir::Function& raw, const FloatArguments& floats = {}) {
   if (kernel.source != nullptr) return ir::Function(raw.signature);
-  const auto lower_tiles = raw.signature.lower_tiles;
-  const auto finish = [&](const ir::Function& chosen) {
-    return lower_tiles != nullptr ? ir::finish_trace(lower_tiles(chosen)) : ir::finish_trace(chosen);
-  };
-  bool needs_copy = !floats.empty();
-  for (const ir::Node& node : raw.nodes()) needs_copy |= ir::is_cube_path_choice(node);
-  ir::Function function = needs_copy ? finish(ir::choose_cube_paths(floats.apply(raw))) : finish(raw);
+  // A step copies the function, so each runs only if it is needed.
+  std::optional<ir::Function> copy;
+  const auto current = [&]() -> const ir::Function& { return copy ? *copy : raw; };
+  if (!floats.empty()) copy = floats.apply(raw);
+  if (contains(raw, ir::Op::function)) copy = ir::resolve_calls(current());
+  if (std::ranges::any_of(current().nodes(), ir::is_cube_path_choice))
+    copy = ir::choose_cube_paths(copy ? std::move(*copy) : ir::Rewriter(raw).run());
+  if (raw.signature.lower_tiles != nullptr) copy = raw.signature.lower_tiles(current());
+  ir::Function function = ir::finish_trace(current());
   check_memory(kernel, function);
-  return function;
+  const bool inlines = function.signature.subroutines != nullptr && function.capabilities().is_interpreted;
+  return inlines ? ir::inline_subroutines(function) : std::move(function);
 }
 
 /// The finished trace of a call that has been planned, bypassing the kernel's cache. Tests and benchmarks use it.

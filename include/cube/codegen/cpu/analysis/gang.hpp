@@ -24,9 +24,17 @@ class Gang {
       : function_(function), uniformity_(std::make_unique<ir::Uniformity>(function, plane_dim)) {
     lanes = function.signature.target.simd_bytes() / sizeof(u32);
     if (lanes > min_lanes && needs_64_bit_lanes()) lanes /= 2;
+    for (const ir::Function& subroutine : subroutines_of(function)) lanes = std::min(lanes, Gang(subroutine).lanes);
     if (!has_plane_ops()) shrink();
     lanes = std::min(lanes, units);
   }
+
+  /// A subroutine runs with the gang of its kernel.
+  Gang(const ir::Function& subroutine, const Gang& of_kernel)
+      : units(of_kernel.units),
+        lanes(of_kernel.lanes),
+        function_(subroutine),
+        uniformity_(std::make_unique<ir::Uniformity>(subroutine, units)) {}
 
   u32 units = plane_dim;
   u32 lanes = 0;  ///< in one vector, whatever its element type
@@ -81,10 +89,12 @@ class Gang {
         widest_access = std::max<u32>(widest_access, function_.type(node.operands[0]).width);
     }
     const u64 cube_dim = detail::volume(function_.signature.geometry.units);
+    u32 node_count = function_.node_count();
+    for (const ir::Function& subroutine : subroutines_of(function_)) node_count += subroutine.node_count();
     u32 scattered = scattered_accesses(*uniformity_);
     for (u32 fewer = units / 2; fewer >= min_lanes; fewer /= 2) {
       const bool is_too_large =
-          2 * fewer * widest_access > 4 * lanes || function_.node_count() * 2 * fewer / lanes > max_vector_ops;
+          2 * fewer * widest_access > 4 * lanes || node_count * 2 * fewer / lanes > max_vector_ops;
       const bool must_shrink = cube_dim <= fewer || (is_too_large && fewer >= lanes);
       if (!must_shrink && (scattered == 0 || 2 * fewer < lanes)) break;
       auto candidate = std::make_unique<ir::Uniformity>(function_, fewer);

@@ -1,46 +1,23 @@
-// The Philox4x32-10 generator, and the conversion of its bits to floats. That takes only exactly rounded steps, so all
-// devices give the same bits.
+// Turns random bits into uniform and normal floats. That takes only exactly rounded steps, and no product is followed
+// by a sum that it could be fused with, so all devices give the same bits.
 #pragma once
 
-#include <array>
 #include <bit>
-#include <cube/ops/common/access.hpp>
+#include <cube/lang/assignment.hpp>
+#include <cube/lang/logic.hpp>
+#include <cube/lang/math.hpp>
 #include <limits>
 #include <numbers>
+#include <type_traits>
 #include <utility>
 
-namespace cube::ops::detail {
+namespace cube::detail {
 
-using PhiloxBlock = std::array<Var<u32>, 4>;
-
-/// From Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011).
-inline PhiloxBlock philox(PhiloxBlock counter, Var<u64> key) {
-  Var<u32> low = cast<u32>(key), high = cast<u32>(key >> 32);
-  for (int round = 0; round < 10; ++round) {
-    const auto first = cast<u64>(counter[0]) * 0xd2511f53U;
-    const auto second = cast<u64>(counter[2]) * 0xcd9e8d57U;
-    counter = {cast<u32>(second >> 32) ^ counter[1] ^ low, cast<u32>(second),
-               cast<u32>(first >> 32) ^ counter[3] ^ high, cast<u32>(first)};
-    low += 0x9e3779b9U;
-    high += 0xbb67ae85U;
-  }
-  return counter;
-}
-
-/// Turns random words of the size of `Real`, which is f32 or f64, into floats. The kernel must have `fuse = false`.
+/// `Real` is f32 or f64, and a word is as large.
 template <class Real>
 struct Variates {
-  using Word = bits_t<Real>;
+  using Word = std::conditional_t<sizeof(Real) == sizeof(u32), u32, u64>;
   static constexpr int bits = 8 * sizeof(Real), digits = std::numeric_limits<Real>::digits;
-  static constexpr u32 words_in_block = 128 / bits;
-
-  static Vars<Word> words(const PhiloxBlock& block) {
-    if constexpr (bits == 32) {
-      return {block.begin(), block.end()};
-    } else {
-      return {cast<u64>(block[1]) << 32 | block[0], cast<u64>(block[3]) << 32 | block[2]};
-    }
-  }
 
   /// Uniform in [0, 1).
   static Var<Real> uniform(const Var<Word>& word) { return cast<Real>(word >> (bits - digits)) * two_to_minus(digits); }
@@ -86,4 +63,4 @@ struct Variates {
   }
 };
 
-}  // namespace cube::ops::detail
+}  // namespace cube::detail
