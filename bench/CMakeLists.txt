@@ -7,7 +7,7 @@ foreach(source IN LISTS sources)
   add_executable(bench_${name} EXCLUDE_FROM_ALL "${source}")
   if(CUBE_TEST_UNTIMED_BENCHMARKS)
     cube_use_precompiled(bench_${name})
-  elseif(name MATCHES "^(amx|attention|cpu|cpu_matmul|cpu_tiles|llm|matmul|ops)$")
+  elseif(name MATCHES "^(amx|attention|cpu|cpu_matmul|cpu_simulation|cpu_tiles|llm|matmul|ops)$")
     # What these time is compiled at run time, so they can take a quicker build.
     target_link_libraries(bench_${name} PRIVATE cube::compiled)
     target_compile_options(bench_${name} PRIVATE -O1)
@@ -62,6 +62,7 @@ endif()
 
 # The options stay with the one file: linking with -ffast-math would change how the whole process computes.
 target_sources(bench_cpu PRIVATE cpu/loops.cpp)
+target_sources(bench_cpu_simulation PRIVATE cpu/loops.cpp)
 set_source_files_properties(cpu/loops.cpp PROPERTIES COMPILE_OPTIONS "-O3;-march=native;-ffast-math"
                                                      SKIP_PRECOMPILE_HEADERS ON)
 find_package(OpenCL QUIET)

@@ -38,6 +38,24 @@ void stencil(const float* x, float* y) {
   }
 }
 
+void box_stencil(const float* x, float* y) {
+  constexpr int row = box_length, layer = box_side * box_length;
+  for (int i = 1; i + 1 < box_side; ++i) {
+    for (int j = 1; j + 1 < box_side; ++j) {
+      for (int k = i * layer + j * row + 1; k + 1 < i * layer + (j + 1) * row; ++k)
+        y[k] = 0.125f * (x[k] + x[k - 1] + x[k + 1] + x[k - row] + x[k + row] + x[k - layer] + x[k + layer]);
+    }
+  }
+}
+
+void particle_step(const float* x, float* y) {
+  for (int i = 0; i < 3 * particles; i += 3) {
+    const float a = y[i] + x[i] * 0.01f, b = y[i + 1] + x[i + 1] * 0.01f, c = y[i + 2] + x[i + 2] * 0.01f;
+    const float drag = 1 / (1 + a * a + b * b + c * c);
+    y[i] = a * drag, y[i + 1] = b * drag, y[i + 2] = c * drag;
+  }
+}
+
 void mandelbrot(const float*, float* y) {
   for (int i = 0; i < small * small; ++i) {
     const int row = i / small;

@@ -49,6 +49,17 @@ TEST_CASE("a profile counts the bytes asked for and the sectors that hold them")
   CHECK(std::vector{wide.bytes_loaded, wide.sectors_loaded, wide.atomics} == std::vector<u64>{1024 + 128, 64 + 1, 1});
 }
 
+TEST_CASE("a profile names the stride of a struct as the cause of needless sectors") {
+  using Triple = std::array<f32, 3>;
+  const Device check = Device::open("check");
+  const auto advice = [&](u32 step) {
+    const Kernel kernel{"members", [step](Array<Triple> a) { a[unit_pos() * step][1] = 1; }};
+    return check.profile(kernel, {.units = 32}, check.zeros<Triple>(64)).table();
+  };
+  CHECK(advice(1).find("the stride of its struct, 12 bytes") != std::string::npos);
+  CHECK(advice(2).find("neighbouring elements") != std::string::npos);
+}
+
 TEST_CASE("a profile counts bank conflicts for every width of access") {
   CHECK(std::vector{conflicts_at<u32>(1), conflicts_at<u32>(2), conflicts_at<u32>(32), conflicts_at<u32>(33)} ==
         std::vector<u64>{0, 1, 31, 0});

@@ -33,6 +33,7 @@ struct Profile {
     std::string file;
     int line = 0;
     Counts counts;
+    u32 struct_bytes = 0;  ///< If neighbouring units access a member of neighbouring structs here, the size of those.
   };
 
   std::string kernel;
@@ -84,7 +85,7 @@ struct Profile {
     }
     out += row_of_counts("  total", width, total());
     if (marked != nullptr)
-      detail::append(out, {"The worst line is ", marked->file, ":", marked->line, ", with ", advice(marked->counts)});
+      detail::append(out, {"The worst line is ", marked->file, ":", marked->line, ", with ", advice(*marked)});
     return out;
   }
 
@@ -114,10 +115,17 @@ struct Profile {
                 c.steps == 0 ? 0 : (c.active_units + c.steps / 2) / c.steps});
   }
 
-  static std::string advice(const Counts& counts) {
+  static std::string advice(const Line& line) {
+    const Counts& counts = line.counts;
     const u64 sectors = needless_sectors(counts), conflicts = counts.bank_conflicts;
     if (sectors + conflicts == 0)
       return detail::text({counts.divergent_branches, " divergent branches. Let whole planes go the same way.\n"});
+    if (sectors >= conflicts && line.struct_bytes != 0) {
+      return detail::text({sectors, " needless sectors, since each member is accessed with the stride of its struct, ",
+                           line.struct_bytes,
+                           " bytes. A cache hides that if the kernel uses all the members. Otherwise, ",
+                           "keep each in a buffer of its own.\n"});
+    }
     if (sectors >= conflicts)
       return detail::text({sectors, " needless sectors. Let neighbouring units access neighbouring elements.\n"});
     return detail::text({conflicts, " bank conflicts. Pad each row of the shared array by one element.\n"});

@@ -48,6 +48,18 @@ inline Address address_of(Context& ctx, ir::Value pointer) {
   return address;
 }
 
+/// Whether the units' addresses differ, by a constant from each to the next.
+inline bool has_constant_stride(const Context& ctx, ir::Value pointer) {
+  bool varies = false;
+  for (const ir::Node* step = &ctx.function.definition(pointer); !step->operands.empty();
+       step = &ctx.function.definition(step->operands[0])) {
+    if (step->op == Op::reinterpret) continue;
+    if (!ctx.uniformity.is_affine(step->operands[1])) return false;
+    varies |= !ctx.uniformity.is_uniform(step->operands[1]);
+  }
+  return varies;
+}
+
 /// The address of unit `u`, for a loop over the units. As for `ValueMap::of_unit`, the caller opens a scope first.
 inline std::string address_of_unit(Context& ctx, const Address& address) {
   std::string sum = text({"(", address.base, " + u * ", address.stride, "ull"});

@@ -53,6 +53,17 @@ struct Context {
   /// The execution mask, as a constant where it is known.
   std::string mask() const { return all_active ? gang.full_mask() : "m"; }
 
+  /// Writes `full` for a gang whose units are all active, and `partial` for any other.
+  void by_mask(FunctionRef<void()> full, FunctionRef<void()> partial) {
+    if (all_active) return full();
+    for (const bool is_full : {true, false}) {
+      out.statement({is_full ? text({"if (LIKELY(m == ", gang.full_mask(), ")) {"}) : "} else {"});
+      all_active = is_full;
+      values.in_scope(is_full ? full : partial);
+    }
+    out.statement({"}"});
+  }
+
   void label(const std::string& name) {
     out.line({name, ":;"});
     values.begin_block();

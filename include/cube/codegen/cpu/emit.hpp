@@ -63,8 +63,34 @@ class Emitter {
 
   void write_region(ir::RegionId region) {
     ctx_.out.indent();
-    for (const ir::NodeId id : ctx_.function.region(region).nodes) write_node(ctx_.function.node(id));
+    const Span<ir::NodeId> nodes = ctx_.function.region(region).nodes;
+    const auto has_regions = [&](ir::NodeId id) { return !ctx_.function.node(id).regions.empty(); };
+    const ir::NodeId* tail = nodes.end();
+    while (tail != nodes.begin() && !has_regions(tail[-1])) --tail;
+    write_nodes({nodes.begin(), tail});
+    const auto write_tail = [&] { write_nodes({tail, nodes.end()}); };
+    gains_from_two_versions({tail, nodes.end()}) ? ctx_.by_mask(write_tail, write_tail) : write_tail();
     ctx_.out.outdent();
+  }
+
+  void write_nodes(Span<ir::NodeId> nodes) {
+    for (const ir::NodeId id : nodes) write_node(ctx_.function.node(id));
+  }
+
+  /// Each access tests the mask, and those branches keep all that is loaded alive together. Short straight-line code
+  /// with several accesses, such as a stencil, is better written twice, with one test.
+  bool gains_from_two_versions(Span<ir::NodeId> nodes) const {
+    constexpr std::size_t min_accesses = 3, max_nodes = 200;
+    std::size_t accesses = 0;
+    for (const ir::NodeId id : nodes) {
+      const ir::Node& node = ctx_.function.node(id);
+      const ir::OpInfo& row = info(node.op);
+      if (row.has(ir::trait::convergent) || row.has(ir::trait::tensor) || is_dot4(node.op) || is_allocation(node) ||
+          ctx_.flow.avoids_branches(node))
+        return false;
+      accesses += (node.op == Op::load || node.op == Op::store) && has_constant_stride(ctx_, node.operands[0]);
+    }
+    return !ctx_.all_active && accesses >= min_accesses && nodes.size() <= max_nodes;
   }
 
   void write_node(const ir::Node& node) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cube/codegen/cpu/addresses.hpp>
 #include <cube/codegen/cpu/analysis/run_lengths.hpp>
+#include <cube/codegen/cpu/strided.hpp>
 #include <string>
 #include <vector>
 
@@ -54,6 +55,7 @@ class MemoryWriter {
   }
 
   void write_store(const ir::Node& node) {
+    if (std::erase(already_stored_, node.id) != 0) return;
     const ir::Value pointer = node.operands[0], value = node.operands[1];
     const ir::Type type = ctx_.type(value);
     const Address address = address_of(ctx_, pointer);
@@ -63,6 +65,7 @@ class MemoryWriter {
             {"((", name_of(type.scalar), "*)(", address.base, "))[", k, "] = ", ctx_.values.get(value)[k], ";"});
       return;
     }
+    if (write_whole_structs(node, address)) return;
     const bool is_soa = type.width == 1 || ctx_.layouts.is_interleaved(pointer);
     const Exprs vectors = ctx_.values.get(value, is_soa ? Layout::soa : Layout::aos);
     auto next = vectors.begin();
@@ -102,25 +105,62 @@ class MemoryWriter {
     }
   }
 
+  /// The scalars from one unit to the next, if shuffles can rearrange such an access, and otherwise 0.
+  u32 small_stride(const Access& access) const {
+    const u64 bytes = access.unit_bytes(), stride = access.address.stride / bytes;
+    const bool is_suitable = access.address.terms.empty() && access.width == 1 && access.address.stride % bytes == 0 &&
+                             bytes >= 4 && ctx_.prelude.fits_register(access.scalar) && !access.avoids_branches;
+    return is_suitable && stride > 1 && stride <= max_shuffled_stride ? static_cast<u32>(stride) : 0;
+  }
+
+  /// If this store and those after it fill the gaps between the units, it writes them all together.
+  bool write_whole_structs(const ir::Node& first, const Address& address) {
+    const ir::Type type = ctx_.type(first.operands[1]);
+    const u32 stride = small_stride({address, type.scalar, type.width, false, ctx_.flow.avoids_branches(first)});
+    const std::vector<const ir::Node*> stores = consecutive_stores(ctx_.function, first, stride);
+    if (stores.empty()) return false;
+    std::vector<Exprs> members;
+    for (const ir::Node* const store : stores) members.push_back(ctx_.values.get(store->operands[1], Layout::soa));
+    const auto one_by_one = [&] {
+      for (std::size_t k = 0; k < stores.size(); ++k) {
+        const Address member{text({address.base, " + ", k * type.bytes()}), address.stride};
+        write_scattered({member, ctx_.type(stores[k]->operands[1]).scalar, 1, false, false, members[k]});
+      }
+    };
+    ctx_.by_mask(
+        [&] { write_interleaved_store(ctx_, detail::integer_type(false, type.bytes()), address.base, members); },
+        one_by_one);
+    for (std::size_t k = 1; k < stores.size(); ++k) already_stored_.push_back(stores[k]->id);
+    return true;
+  }
+
   void write(const Access& access) {
+    if (const u32 stride = small_stride(access); stride != 0) {
+      const auto write_full = access.is_load ? write_strided_load : write_strided_store;
+      return ctx_.by_mask([&] { write_full(ctx_, access.scalar, access.address.base, stride, access.vectors); },
+                          [&] { write_scattered(access); });
+    }
     if (!access.address.terms.empty() || access.address.stride != access.unit_bytes()) return write_scattered(access);
     const Prelude& prelude = ctx_.prelude;
     const bool can_mask = access.width == 1 && prelude.fits_register(access.scalar) &&
                           (prelude.has_avx512 || (prelude.has_avx2 && access.unit_bytes() == 4));
     if (ctx_.all_active || (can_mask && (prelude.has_avx512 || access.avoids_branches)))
       return write_contiguous(access, !ctx_.all_active);
-    ctx_.out.statement({"if (LIKELY(m == ", ctx_.gang.full_mask(), ")) {"});
-    write_contiguous(access, false);
-    ctx_.out.statement({"} else {"});
-    can_mask ? write_contiguous(access, true) : write_scattered(access);
-    ctx_.out.statement({"}"});
+    ctx_.by_mask([&] { write_contiguous(access, false); },
+                 [&] { can_mask ? write_contiguous(access, true) : write_scattered(access); });
   }
 
   void write_contiguous(const Access& access, bool is_masked) {
+    // g++ would compute each address that the paths with and without a mask share before their branch, and spill it.
+    std::string base = access.address.base;
+    if (is_masked) {
+      ctx_.prelude.define("opaque", {R"(INLINE char* opaque(char* p) { asm("" : "+r"(p)); return p; })"});
+      base = text({"opaque(", base, ")"});
+    }
     for (u32 k = 0; k < access.vectors.size(); ++k) {
       const u32 first = k * ctx_.gang.lanes;
       const std::string& vector = access.vectors[k];
-      const std::string pointer = text({access.address.base, " + ", first * bytes_of(access.scalar)});
+      const std::string pointer = text({base, " + ", first * bytes_of(access.scalar)});
       if (!is_masked) {
         const std::string memory = text({"AT(", vector_type(access.scalar), ", ", pointer, ")"});
         ctx_.out.statement({access.is_load ? vector : memory, " = ", access.is_load ? memory : vector, ";"});
@@ -254,7 +294,8 @@ class MemoryWriter {
   }
 
   Context& ctx_;
-  std::vector<u32> run_lengths_;  // by value
+  std::vector<u32> run_lengths_;            // by value
+  std::vector<ir::NodeId> already_stored_;  // the stores still to come that an earlier one has written
 };
 
 }  // namespace cube::codegen::cpu

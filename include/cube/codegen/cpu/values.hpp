@@ -181,7 +181,14 @@ class ValueMap {
   }
 
   /// Forgets all conversions, since control may reach a new basic block without having run them.
-  void begin_block() { ++block_; }
+  void begin_block() { block_ = ++blocks_; }
+  /// The conversions that `write` makes end with the C++ scope that it is in.
+  void in_scope(FunctionRef<void()> write) {
+    const u32 outer = block_;
+    begin_block();
+    write();
+    block_ = outer;
+  }
   u32 block() const { return block_; }
 
  private:
@@ -265,7 +272,7 @@ class ValueMap {
   Prelude& prelude_;
   SourceWriter& out_;
   std::vector<Entry> entries_;
-  u32 block_ = 1;
+  u32 block_ = 1, blocks_ = 1;
 };
 
 }  // namespace cube::codegen::cpu

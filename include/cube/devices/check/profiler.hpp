@@ -14,7 +14,8 @@ namespace cube::detail::check {
 /// Adds to a Profile, which may already hold other launches of the kernel.
 class Profiler {
  public:
-  Profiler(const ir::Function& function, Profile& profile) : profile_(profile), line_of_(function.node_count()) {
+  Profiler(const ir::Function& function, Profile& profile)
+      : function_(function), profile_(profile), line_of_(function.node_count()) {
     profile.kernel = function.signature.name;
     ir::HashTable first_nodes;
     for (const ir::Node& node : function.nodes()) {
@@ -44,6 +45,11 @@ class Profiler {
       ++line.atomics;
       return;
     }
+    if (const u32 u = std::countr_zero(units & units >> 1); u < max_plane_dim && pointer.space == ir::Space::global) {
+      const u64 size = struct_bytes(node.operands[0]);
+      if (size > pointer.bytes() && offsets[u + 1] - offsets[u] == size)
+        profile_.lines[line_of_[node.id]].struct_bytes = static_cast<u32>(size);
+    }
     // A wide vector takes several instructions, each for `piece` bytes.
     const u32 piece = pointer.alignment();
     for (u32 start = 0; start < pointer.bytes(); start += piece) {
@@ -70,6 +76,21 @@ class Profiler {
   static constexpr u32 bank_count = 32, bank_bytes = 4;
 
   Profile::Counts& counts(const ir::Node& node) { return profile_.lines[line_of_[node.id]].counts; }
+
+  /// The size of the struct that a pointer leads to a member of, as lang/structs/ records that, and otherwise 0.
+  u64 struct_bytes(ir::Value pointer) const {
+    const ir::Node* node = &function_.definition(pointer);
+    for (const ir::Op op : {ir::Op::lane_pointer, ir::Op::reinterpret, ir::Op::offset}) {
+      if (node->op != op) return 0;
+      node = &function_.definition(node->operands[0]);
+    }
+    while (node->op == ir::Op::guard) node = &function_.definition(node->operands[0]);
+    const u64 chunk = function_.type(node->result()).bytes();
+    if (node->op != ir::Op::offset) return chunk;
+    const ir::Node& scaled = function_.definition(node->operands[1]);
+    const bool has_count = scaled.op == ir::Op::mul && function_.is_constant(scaled.operands[1]);
+    return has_count ? chunk * function_.constant_bits(scaled.operands[1]) : 0;
+  }
 
   u32 find_or_add_line(SourceLocation at) {
     std::vector<Profile::Line>& lines = profile_.lines;
@@ -105,6 +126,7 @@ class Profiler {
     return conflicts;
   }
 
+  const ir::Function& function_;
   Profile& profile_;
   std::vector<u32> line_of_;  // by node: an index in the profile's lines
 };

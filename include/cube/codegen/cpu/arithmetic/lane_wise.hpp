@@ -138,9 +138,15 @@ class ArithmeticWriter {
     };
     std::string by_lanes = compare_vectors(ctx_, node.op, type, in_vectors(a), in_vectors(b));
     const i64 left = ctx_.uniformity.stride(a), right = ctx_.uniformity.stride(b);
-    const bool is_ordering = node.op == Op::less || node.op == Op::less_equal;
-    if (!is_ordering || (left != 0 && right != 0) || left + right < -max_stride || left + right > max_stride)
-      return by_lanes;
+    if ((left != 0 && right != 0) || left + right < -max_stride || left + right > max_stride) return by_lanes;
+    if (node.op == Op::equal || node.op == Op::not_equal) {
+      if (left + right < 0 || bytes_of(type) < 4) return by_lanes;
+      // The uniform operand lies outside the range of the other, as an edge usually does.
+      const char* const bits = name_of(unsigned_type(type));
+      return text({"LIKELY(", bits, "(", bits, "(", ctx_.values.scalar(left != 0 ? b : a), ") - ",
+                   ctx_.values.scalar(left != 0 ? a : b), ") > ", (left + right) * (ctx_.gang.units - 1), "u) ? ",
+                   node.op == Op::equal ? "0u" : ctx_.gang.full_mask(), " : ", by_lanes});
+    }
     const auto extreme = [&](ir::Value value, bool is_max) {
       const i64 stride = ctx_.uniformity.stride(value);
       return text({bytes_of(type) == 8 ? "__int128(" : "i64(", ctx_.values.scalar(value), ") + ",
