@@ -1,0 +1,68 @@
+// What a sort moves: keys, each with a value or without, in flat arrays of raw bits.
+#pragma once
+
+#include <cube/ops/sort/key_order.hpp>
+
+namespace cube::ops::detail::sorting {
+
+struct SortConfig {
+  KeyOrder order;
+  bool has_values;
+
+  bool operator==(const SortConfig&) const = default;
+};
+
+/// The `V` of a sort without values. It shares its templates with the most common pairs.
+using NoValue = u32;
+
+/// Records on the host. `values` is empty if there are none.
+template <class K, class V>
+struct RecordBuffers {
+  Buffer<K> keys;
+  Buffer<V> values;
+
+  RecordBuffers scratch_like(const DeviceOrStream& on) const {
+    return {on.scratch<K>(keys.size()), values.size() == 0 ? Buffer<V>() : on.scratch<V>(values.size())};
+  }
+};
+
+template <class K, class V>
+struct Record {
+  Var<K> key;
+  Var<V> value;
+};
+
+/// Records that a kernel may read and write.
+template <class K, class V>
+struct Records {
+  SortConfig config;
+  Slice<K> keys;
+  Slice<V> values;
+
+  Var<code_t<K>> code(const Var<u32>& position) const { return config.order.code<K>(keys[position]); }
+
+  Record<K, V> load(const Var<u32>& position) const {
+    return {keys[position], config.has_values ? Var<V>(values[position]) : Var<V>()};
+  }
+  void store(const Var<u32>& position, const Record<K, V>& record) const {
+    keys[position] = record.key;
+    if (config.has_values) values[position] = record.value;
+  }
+};
+
+/// The records that a launch starts from. If `values` is empty, each key's value is its position in its row. So
+/// `argsort` needs no pass to write those.
+template <class K, class V>
+struct InputRecords {
+  SortConfig config;
+  Slice<const K> keys;
+  Slice<const V> values;
+  Var<u32> row_length;
+
+  Record<K, V> load(const Var<u32>& position) const {
+    if (!config.has_values) return {keys[position], 0};
+    return {keys[position], select(values.size() == 0, cast<V>(position % row_length), values[position])};
+  }
+};
+
+}  // namespace cube::ops::detail::sorting
