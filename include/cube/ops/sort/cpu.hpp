@@ -1,16 +1,15 @@
-// The plan for `cpu`, whose cubes have one unit. A short segment is sorted by one thread. A long one is first
-// partitioned by all threads into buckets that fit in the cache, so its records cross main memory twice and not once
-// for each digit.
+// The plan for `cpu`, whose cubes have one unit. One thread sorts a short segment. A long one takes two launches: the
+// first partitions each tile into buckets, and the second collects each bucket from all tiles and sorts it. So main
+// memory sees only two sequential passes, and all scattered stores go to the cache.
 #pragma once
 
+#include <algorithm>
 #include <cube/ops/sort/long_segments.hpp>
 #include <cube/ops/sort/serial.hpp>
 
 namespace cube::ops::detail::sorting {
 
-inline constexpr u32 cpu_window_length = 4096;
-/// A longer segment than one tile is partitioned.
-inline constexpr u32 cpu_tile_length = 1 << 16;
+inline constexpr u32 cpu_window_length = 4096, max_serial_length = 1 << 16;
 inline constexpr u32 partition_bits = 10, partition_buckets = 1 << partition_bits;
 
 /// Divides the range of a sample of a segment's keys evenly into buckets. Keys outside it go to the first and the last.
@@ -23,7 +22,7 @@ class Partition {
     constexpr u32 samples = 256, golden_ratio = 0x9e3779b9;
     for (auto k : range(samples))
       sample_.include(order.code<K>(keys[segment.begin + mul_hi(k * golden_ratio, segment.size())]));
-    shift_ = cube::min(cube::max(sample_.bits(), partition_bits), 8 * sizeof(code_t<K>)) - partition_bits;
+    shift_ = cube::max(sample_.bits(), partition_bits) - partition_bits;
   }
 
   Var<u32> operator()(const Var<code_t<K>>& code) const {
@@ -35,76 +34,65 @@ class Partition {
   Var<u32> shift_;
 };
 
-/// A tile's row in the table that has a number for each tile and bucket.
+/// Where each bucket begins in a tile or a segment, counted from its first key, and then where the last one ends.
+inline constexpr u32 bucket_bounds = partition_buckets + 1;
+
 template <class T>
-Slice<T> buckets_of(const Array<T>& table, const Var<usize>& tile) {
-  return table.slice(tile * partition_buckets, (tile + 1) * partition_buckets);
+Slice<T> bounds_of(const Array<T>& table, const Var<usize>& row) {
+  return table.slice(row * bucket_bounds, (row + 1) * bucket_bounds);
 }
 
-/// Counts the keys of a tile that go to each bucket.
-template <class K>
-const auto& bucket_sizes_kernel() {
-  const auto body = [](Comptime<KeyOrder> order, Var<u32> row_length, Array<const u64> list, Array<const K> keys,
-                       Array<u32> table) {
-    const Tile tile = LongSegments(cpu_tile_length, keys.size(), row_length, list).own_tile();
-    const Partition<K> bucket_of(*order, keys, tile.segment);
-    const Slice<u32> sizes = buckets_of(table, cube_pos());
-    for (auto i : range(tile.positions.begin, tile.positions.end)) ++sizes[bucket_of(order->code<K>(keys[i]))];
-  };
-  return kernel_of("ops_sort_bucket_sizes", body);
-}
-
-/// Turns those counts into the positions where the keys go. The cube of a segment's first tile does so for all of them.
-inline const auto& bucket_starts_kernel() {
-  const auto body = [](Var<usize> keys, Var<u32> row_length, Array<const u64> list, Array<u32> table) {
-    const Tile tile = LongSegments(cpu_tile_length, keys, row_length, list).own_tile();
-    exit_if(!tile.is_first());
-    const Var<u32> end = tile.first_tile + (tile.segment.size() + cpu_tile_length - 1) / cpu_tile_length;
-    const SharedMemory<u32> next(partition_buckets);
-    for (auto bucket : range(partition_buckets)) next[bucket] = 0;
-    for (auto index : range(tile.first_tile, end)) {
-      for (auto bucket : range(partition_buckets)) next[bucket] += buckets_of(table, index)[bucket];
-    }
-    sizes_to_starts(next, partition_buckets, tile.segment.begin);
-    for (auto index : range(tile.first_tile, end)) {
-      const Slice<u32> row = buckets_of(table, index);
-      for (auto bucket : range(partition_buckets)) {
-        const Var<u32> size = row[bucket];
-        row[bucket] = next[bucket];
-        next[bucket] += size;
-      }
-    }
-  };
-  return kernel_of("ops_sort_bucket_starts", body);
-}
-
-/// Moves the records of a tile to their buckets.
+/// Orders the records of a tile by bucket. The bounds in a segment are the sums of those in its tiles.
 template <class K, class V>
 const auto& partition_kernel() {
-  const auto body = [](Comptime<SortConfig> config, Var<u32> row_length, Array<const u64> list, Array<const u32> table,
-                       Array<const K> keys, Array<const V> values, Array<K> bucket_keys, Array<V> bucket_values) {
-    const Tile tile = LongSegments(cpu_tile_length, keys.size(), row_length, list).own_tile();
-    const SharedMemory<u32> next(partition_buckets);
-    for (auto bucket : range(partition_buckets)) next[bucket] = buckets_of(table, cube_pos())[bucket];
-    distribute(tile.positions, InputRecords<K, V>{*config, keys, values, row_length},
-               Records<K, V>{*config, bucket_keys, bucket_values}, next,
-               Partition<K>(config->order, keys, tile.segment));
+  const auto body = [](Comptime<SortConfig> config, Var<u32> tile_length, Var<u32> row_length, Array<const u64> list,
+                       Array<const K> keys, Array<const V> values, Array<K> tile_keys, Array<V> tile_values,
+                       Array<u32> tile_bounds, Array<u32> segment_bounds) {
+    const InputRecords<K, V> in{*config, keys, values, row_length};
+    const Records<K, V> out{*config, tile_keys, tile_values};
+    const Tile tile = LongSegments(tile_length, keys.size(), row_length, list).own_tile();
+    const Partition<K> bucket_of(config->order, keys, tile.segment);
+    const SharedMemory<u32> next(bucket_bounds);
+    for (auto bucket : range(bucket_bounds)) next[bucket] = 0;
+    for (auto i : range(tile.positions.begin, tile.positions.end)) {
+      ++next[bucket_of(config->order.code<K>(keys[i]))];
+      out.store(i, {});  // This brings the tile into the cache in order, before the scattered stores.
+    }
+    sizes_to_starts(next, bucket_bounds, tile.positions.begin);
+    for (auto bucket : range(bucket_bounds)) {
+      const Var<u32> bound = next[bucket] - tile.positions.begin;
+      bounds_of(tile_bounds, cube_pos())[bucket] = bound;
+      atomic_add(bounds_of(segment_bounds, tile.segment_index)[bucket], bound);
+    }
+    distribute(tile.positions, in, out, next, bucket_of);
   };
   return kernel_of("ops_sort_partition", body);
 }
 
-/// Sorts the buckets that begin in a tile.
+/// Sorts the buckets that begin in a tile of the output. So the cubes get equal work even if most buckets are empty.
 template <class K, class V>
 const auto& sort_buckets_kernel() {
-  const auto body = [](Comptime<SortConfig> config, Var<u32> row_length, Array<const u64> list, Array<const u32> table,
-                       Array<K> bucket_keys, Array<V> bucket_values, Array<K> sorted_keys, Array<V> sorted_values) {
-    const Tile tile = LongSegments(cpu_tile_length, sorted_keys.size(), row_length, list).own_tile();
-    const Records<K, V> buckets{*config, bucket_keys, bucket_values}, out{*config, sorted_keys, sorted_values};
-    const Slice<const u32> starts = buckets_of(table, tile.first_tile);
-    for (auto index : range(partition_buckets)) {
-      const Interval bucket{starts[index], select(index + 1 < partition_buckets, starts[index + 1], tile.segment.end)};
-      if_(bucket.begin >= tile.positions.begin && bucket.begin < tile.positions.end,
-          [&] { sort_serially(bucket, buckets, buckets, out); });
+  const auto body = [](Comptime<SortConfig> config, Var<u32> tile_length, Var<u32> row_length, Array<const u64> list,
+                       Array<const u32> tile_bounds, Array<const u32> segment_bounds, Array<K> tile_keys,
+                       Array<V> tile_values, Array<K> spare_keys, Array<V> spare_values, Array<K> sorted_keys,
+                       Array<V> sorted_values) {
+    const Records<K, V> tiles{*config, tile_keys, tile_values}, spare{*config, spare_keys, spare_values};
+    const Records<K, V> out{*config, sorted_keys, sorted_values};
+    const Tile own = LongSegments(tile_length, sorted_keys.size(), row_length, list).own_tile();
+    const auto start = [&](const Var<u32>& bucket) {
+      return Var<u32>(own.segment.begin + bounds_of(segment_bounds, own.segment_index)[bucket]);
+    };
+    const auto first_from = [&](const Var<u32>& position) {
+      return partition_point<u32>(0, partition_buckets, [&](const Var<u32>& tried) { return start(tried) < position; });
+    };
+    for (auto bucket : range(first_from(own.positions.begin), first_from(own.positions.end))) {
+      SerialSort<K, V> serial(out, start(bucket));
+      Var<u32> tile = own.first_tile;
+      for (auto begin : range(own.segment.begin, own.segment.end, tile_length)) {
+        const Slice<const u32> bounds = bounds_of(tile_bounds, tile++);
+        serial.append(tiles, {begin + bounds[bucket], begin + bounds[bucket + 1]});
+      }
+      serial.sort(spare);
     }
   };
   return kernel_of("ops_sort_buckets", body);
@@ -114,14 +102,19 @@ const auto& sort_buckets_kernel() {
 template <class K, class V>
 const auto& sort_window_kernel() {
   const auto body = [](Comptime<SortConfig> config, Var<u32> row_length, Array<const u32> offsets, Array<const K> keys,
-                       Array<const V> values, Array<K> scratch_keys, Array<V> scratch_values, Array<K> sorted_keys,
+                       Array<const V> values, Array<K> spare_keys, Array<V> spare_values, Array<K> sorted_keys,
                        Array<V> sorted_values) {
     const InputRecords<K, V> in{*config, keys, values, row_length};
-    const Records<K, V> scratch{*config, scratch_keys, scratch_values}, out{*config, sorted_keys, sorted_values};
+    const Records<K, V> spare{*config, spare_keys, spare_values}, out{*config, sorted_keys, sorted_values};
     const Segments segments(keys.size(), row_length, offsets);
-    const Interval window = segments.window(cpu_window_length), own = segments.short_ones(window, cpu_tile_length);
+    const Interval window = segments.window(cpu_window_length), own = segments.short_ones(window, max_serial_length);
     segments.copy_unsorted(window, in, out);
-    for (auto segment : range(own.begin, own.end)) sort_serially(segments.positions(segment), in, scratch, out);
+    for (auto segment : range(own.begin, own.end)) {
+      const Interval positions = segments.positions(segment);
+      SerialSort<K, V> serial(out, positions.begin);
+      serial.append(in, positions);
+      serial.sort(spare);
+    }
   };
   return kernel_of("ops_sort_serial", body);
 }
@@ -140,23 +133,24 @@ const auto& replace_failure_kernel() {
 template <class K, class V>
 void sort_on_cpu(const DeviceOrStream& on, const SortConfig& config, const Segmentation& all,
                  const RecordBuffers<K, V>& from, const RecordBuffers<K, V>& to) {
-  const RecordBuffers<K, V> scratch = to.scratch_like(on);
+  const RecordBuffers<K, V> spare = to.scratch_like(on);
   on.launch(replace_failure_kernel<K, V>(), Launch{}, from.keys, from.values, to.keys, to.values);
-  if (all.needs_windows(cpu_tile_length)) {
+  if (all.needs_windows(max_serial_length)) {
     on.launch(sort_window_kernel<K, V>(), Launch{divide_up(all.keys, cpu_window_length)}, config, all.row_length,
-              all.offsets, from.keys, from.values, scratch.keys, scratch.values, to.keys, to.values);
+              all.offsets, from.keys, from.values, spare.keys, spare.values, to.keys, to.values);
   }
 
-  const LongSegments::Plan plan = LongSegments::plan(on, all, cpu_tile_length, cpu_tile_length);
+  // Larger tiles hold longer runs of each bucket, which are faster to collect. But each thread should have some.
+  const auto tile_length = static_cast<u32>(std::clamp<u64>(all.keys / (4 * on.device().multiprocessors()), 1 << 15, 1 << 18));
+  const LongSegments::Plan plan = LongSegments::plan(on, all, max_serial_length, tile_length);
   if (plan.tiles == 0) return;
-  const Launch tiles{plan.tiles};
-  const Buffer<u32> table = on.zeros<u32>(plan.tiles * partition_buckets);
-  on.launch(bucket_sizes_kernel<K>(), tiles, config.order, all.row_length, plan.list, from.keys, table);
-  on.launch(bucket_starts_kernel(), tiles, all.keys, all.row_length, plan.list, table);
-  on.launch(partition_kernel<K, V>(), tiles, config, all.row_length, plan.list, table, from.keys, from.values,
-            scratch.keys, scratch.values);
-  on.launch(sort_buckets_kernel<K, V>(), tiles, config, all.row_length, plan.list, table, scratch.keys, scratch.values,
-            to.keys, to.values);
+  const RecordBuffers<K, V> tiles = to.scratch_like(on);
+  const Buffer<u32> tile_bounds = on.scratch<u32>(plan.tiles * bucket_bounds);
+  const Buffer<u32> segment_bounds = on.zeros<u32>(plan.segments * bucket_bounds);
+  on.launch(partition_kernel<K, V>(), Launch{plan.tiles}, config, tile_length, all.row_length, plan.list, from.keys,
+            from.values, tiles.keys, tiles.values, tile_bounds, segment_bounds);
+  on.launch(sort_buckets_kernel<K, V>(), Launch{plan.tiles}, config, tile_length, all.row_length, plan.list, tile_bounds,
+            segment_bounds, tiles.keys, tiles.values, spare.keys, spare.values, to.keys, to.values);
 }
 
 }  // namespace cube::ops::detail::sorting

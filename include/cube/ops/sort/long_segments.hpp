@@ -35,7 +35,7 @@ class LongSegments {
     return {segments, all.keys / tile_length + segments, list};
   }
 
-  LongSegments(u32 tile_length, const Var<usize>& keys, const Var<u32>& row_length, const Array<const u64>& list)
+  LongSegments(const Var<u32>& tile_length, const Var<usize>& keys, const Var<u32>& row_length, const Array<const u64>& list)
       : tile_length_(tile_length), keys_(cast<u32>(keys)), row_length_(row_length), list_(list) {}
 
   Var<u32> tile_count() const {
@@ -89,8 +89,7 @@ class LongSegments {
 
   Var<u32> tiles_in_row() const { return (row_length_ + tile_length_ - 1) / tile_length_; }
 
-  u32 tile_length_;
-  Var<u32> keys_, row_length_;
+  Var<u32> tile_length_, keys_, row_length_;
   Array<const u64> list_;
 };
 

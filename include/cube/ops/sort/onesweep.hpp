@@ -167,7 +167,7 @@ void sweep_tile(const LongSegments& segments, const Var<u32>& pass, const Array<
     next_slot += in_plane;
   }
   sync_cube();
-  const Records<K, V> sorted{config, SharedMemory<K>(tile_length), SharedMemory<V>(config.has_values ? tile_length : 1)};
+  const auto sorted = Records<K, V>::shared(config, tile_length);
   if_(plane_begin < tile.positions.end, [&] {
     const auto take = plane_dim() <= 32 ? take_slot<u32> : take_slot<u64>;
     for (u32 round = 0; round < rounds; ++round) sorted.store(take(own_counters, digits[round]), records[round]);

@@ -39,7 +39,9 @@ struct Records {
   Slice<K> keys;
   Slice<V> values;
 
-  Var<code_t<K>> code(const Var<u32>& position) const { return config.order.code<K>(keys[position]); }
+  static Records shared(const SortConfig& config, u32 size) {
+    return {config, SharedMemory<K>(size), SharedMemory<V>(config.has_values ? size : 1)};
+  }
 
   Record<K, V> load(const Var<u32>& position) const {
     return {keys[position], config.has_values ? Var<V>(values[position]) : Var<V>()};

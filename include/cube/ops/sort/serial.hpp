@@ -1,4 +1,4 @@
-// Sorts one segment with one unit, which on `cpu` is plain scalar code: by insertion, or by a radix sort in the cache.
+// Sorts a segment with one unit, which on `cpu` is plain scalar code that works in the cache.
 #pragma once
 
 #include <cube/ops/sort/records.hpp>
@@ -7,14 +7,10 @@
 
 namespace cube::ops::detail::sorting {
 
-inline constexpr u32 max_inserted_length = 32;
-/// The counters of two such digits take half of a small L1 cache.
-inline constexpr u32 max_serial_digit_bits = 11;
-
 /// The smallest and the largest of some codes.
 template <class K>
 struct CodeRange {
-  Var<code_t<K>> min = std::numeric_limits<code_t<K>>::max(), max;
+  Var<code_t<K>> min = std::numeric_limits<code_t<K>>::max(), max = 0;
 
   void include(const Var<code_t<K>>& code) {
     min = cube::min(min, code);
@@ -45,67 +41,98 @@ void distribute(const Interval& positions, const From& from, const Records<K, V>
   }
 }
 
-template <class From, class K, class V>
-void insertion_sort(const Interval& segment, const From& from, const Records<K, V>& out) {
-  for (auto i : range(segment.begin, segment.end)) {
-    const Record<K, V> record = from.load(i);
-    const auto code = out.config.order.code(record.key);
-    Var<u32> hole = i;
-    loop([&] {
-      break_if(hole == segment.begin);
-      break_if(out.code(hole - 1) <= code);
-      out.store(hole, out.load(hole - 1));
-      --hole;
-    });
-    out.store(hole, record);
-  }
-}
+/// Collects the records of one segment in `out`, from the position `begin` on, and sorts them there.
+template <class K, class V>
+class SerialSort {
+ public:
+  SerialSort(const Records<K, V>& out, const Var<u32>& begin) : out_(out), begin_(begin), end_(begin) {}
 
-/// From the lowest digit up, over only the bits in which the keys differ. A round sorts by two digits, to `scratch` and
-/// back. The digits have about as many values as there are keys, so the counters never cost more than the keys do.
-template <class From, class K, class V>
-void radix_sort(const Interval& segment, const From& from, const Records<K, V>& scratch, const Records<K, V>& out) {
+  /// Writing in order lets the processor prefetch the output, which it cannot do for the scattered stores that follow.
+  template <class From>
+  void append(const From& from, const Interval& positions) {
+    for (auto i : range(positions.begin, positions.end)) {
+      const Record<K, V> record = from.load(i);
+      codes_.include(out_.config.order.code(record.key));
+      out_.store(end_++, record);
+    }
+  }
+
+  /// The records go back and forth between the output and shared memory, which is always in the cache. Only if they do
+  /// not fit there does it use their positions in `spare`, whose pages are otherwise never touched.
+  void sort(const Records<K, V>& spare) const {
+    const bool has_values = out_.config.has_values;
+    const auto capacity = static_cast<u32>(shared_bytes / (sizeof(K) + (has_values ? sizeof(V) : 0)));
+    const Records<K, V> shared = Records<K, V>::shared(out_.config, capacity);
+    const SharedMemory<u32> counters(2 * max_buckets);
+    if_(size() <= max_ranked_length, [&] { rank_sort(shared); })
+        .else_if(size() <= capacity, [&] { radix_sort(shared, 0, counters); })
+        .else_([&] { radix_sort(spare, begin_, counters); });
+  }
+
+ private:
   using Code = code_t<K>;
-  // This copy is sequential, so it is also the cheapest way to bring both sides into the cache.
-  CodeRange<K> codes;
-  for (auto i : range(segment.begin, segment.end)) {
-    const Record<K, V> record = from.load(i);
-    codes.include(out.config.order.code(record.key));
-    out.store(i, record);
+  static constexpr u32 max_ranked_length = 32;
+  /// The counters of two such digits take half of a small L1 cache.
+  static constexpr u32 max_digit_bits = 11, max_buckets = 1 << max_digit_bits;
+  static constexpr u32 shared_bytes = 208 << 10;
+
+  Var<u32> size() const { return end_ - begin_; }
+
+  /// Compares all pairs. Unlike an insertion sort, it has no branch that depends on the keys.
+  void rank_sort(const Records<K, V>& spare) const {
+    const SharedMemory<Code> codes(max_ranked_length);
+    const SharedMemory<u32> ranks(max_ranked_length);
+    for (auto i : range(size())) {
+      const Record<K, V> record = out_.load(begin_ + i);
+      const Var<Code> code = out_.config.order.code(record.key);
+      spare.store(i, record);
+      Var<u32> rank = i;
+      for (auto earlier : range(i)) {
+        const Var<u32> is_overtaken = cast<u32>(code < codes[earlier]);
+        ranks[earlier] += is_overtaken;
+        rank -= is_overtaken;
+      }
+      codes[i] = code;
+      ranks[i] = rank;
+    }
+    for (auto i : range(size())) out_.store(begin_ + ranks[i], spare.load(i));
   }
 
-  const Var<u32> max_round_bits = 2 * cube::min(bit_width(segment.size()), max_serial_digit_bits);
-  const Var<u32> rounds = (codes.bits() + max_round_bits - 1) / max_round_bits;
-  const SharedMemory<u32> low_buckets(1 << max_serial_digit_bits), high_buckets(1 << max_serial_digit_bits);
-  for (auto round : range(rounds)) {
-    const Var<u32> bits = (codes.bits() + 2 * rounds - 1) / (2 * rounds), buckets = 1U << bits;
-    const auto digit = [&](const Var<u32>& index) {
-      const Var<u32> shift = cube::min(index * bits, 8 * sizeof(Code) - 1);
-      return [&, shift](const Var<Code>& code) { return Var<u32>(cast<u32>((code - codes.min) >> shift) & (buckets - 1)); };
-    };
-    const auto low_digit = digit(2 * round), high_digit = digit(2 * round + 1);
-    for (auto bucket : range(buckets)) {
-      low_buckets[bucket] = 0;
-      high_buckets[bucket] = 0;
+  /// From the lowest digit up, over only the bits in which the keys differ. A round sorts by two digits, to `spare` and
+  /// back. A digit has at most about as many values as there are keys, so the counters cost no more than the keys do.
+  void radix_sort(const Records<K, V>& spare, const Var<u32>& spare_begin, const Slice<u32>& counters) const {
+    const Var<u32> max_round_bits = 2 * cube::min(bit_width(size()), max_digit_bits);
+    const Var<u32> rounds = (codes_.bits() + max_round_bits - 1) / max_round_bits;
+    const Slice<u32> low_buckets = counters.slice(0, max_buckets), high_buckets = counters.slice(max_buckets, 2 * max_buckets);
+    for (auto round : range(rounds)) {
+      const Var<u32> bits = (codes_.bits() + 2 * rounds - 1) / (2 * rounds), buckets = 1U << bits;
+      const auto digit = [&](const Var<u32>& index) {
+        // The bound spares each shift a test of its count.
+        const Var<u32> shift = cube::min(index * bits, 8 * sizeof(Code) - 1);
+        return [&, shift](const Var<Code>& code) {
+          return Var<u32>(cast<u32>((code - codes_.min) >> shift) & (buckets - 1));
+        };
+      };
+      const auto low_digit = digit(2 * round), high_digit = digit(2 * round + 1);
+      for (auto bucket : range(buckets)) {
+        low_buckets[bucket] = 0;
+        high_buckets[bucket] = 0;
+      }
+      for (auto i : range(begin_, end_)) {
+        const Var<Code> code = out_.config.order.template code<K>(out_.keys[i]);
+        ++low_buckets[low_digit(code)];
+        ++high_buckets[high_digit(code)];
+      }
+      sizes_to_starts(low_buckets, buckets, spare_begin);
+      sizes_to_starts(high_buckets, buckets, begin_);
+      distribute({begin_, end_}, out_, spare, low_buckets, low_digit);
+      distribute({spare_begin, spare_begin + size()}, spare, out_, high_buckets, high_digit);
     }
-    for (auto i : range(segment.begin, segment.end)) {
-      const Var<Code> code = out.code(i);
-      ++low_buckets[low_digit(code)];
-      ++high_buckets[high_digit(code)];
-    }
-    sizes_to_starts(low_buckets, buckets, segment.begin);
-    sizes_to_starts(high_buckets, buckets, segment.begin);
-    distribute(segment, out, scratch, low_buckets, low_digit);
-    distribute(segment, scratch, out, high_buckets, high_digit);
   }
-}
 
-/// Sorts a segment of `from` into the same positions of `out`. `from` may be `out` or `scratch`.
-template <class From, class K, class V>
-void sort_serially(const Interval& segment, const From& from, const Records<K, V>& scratch, const Records<K, V>& out) {
-  if_(segment.size() <= max_inserted_length, [&] { insertion_sort(segment, from, out); }).else_([&] {
-    radix_sort(segment, from, scratch, out);
-  });
-}
+  Records<K, V> out_;
+  Var<u32> begin_, end_;
+  CodeRange<K> codes_;
+};
 
 }  // namespace cube::ops::detail::sorting
