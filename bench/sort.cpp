@@ -85,7 +85,8 @@ void time_positions(const Device& device, const std::vector<u32>& keys) {
   constexpr u32 queries = 1 << 20;
   report(device, "2^20 searches", [&] { ops::searchsorted(sorted, in.slice(0, queries), out.slice(0, queries)); });
   const std::vector<u32> table = sorted.download(), found = out.download();
-  for (u32 i = 0; i < queries; ++i) expect(table[found[i]] == keys[i] && (found[i] == 0 || table[found[i] - 1] < keys[i]));
+  for (u32 i = 0; i < queries; ++i)
+    expect(table[found[i]] == keys[i] && (found[i] == 0 || table[found[i] - 1] < keys[i]));
 }
 
 }  // namespace

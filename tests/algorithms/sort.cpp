@@ -17,6 +17,7 @@ using Positions = std::vector<u32>;
 using Numbers = std::vector<long double>;
 
 bool is_cpu() { return device().target().simd_bytes() != 0; }
+bool is_interpreted() { return device().name().starts_with("check"); }
 /// The longest segment that one cube sorts, and the tile into which longer ones are cut.
 u32 short_length() { return is_cpu() ? 65536 : 1024; }
 u32 tile_length() { return is_cpu() ? 32768 : 4096; }
@@ -158,12 +159,24 @@ TEST_CASE("sort orders each type both ways, with NaN last, and keeps the bits of
   check_type(f64{}, true, short_length() + 1100);
   check_type(i8{}, true, short_length() + 3100);
   // Each of the others would compile kernels that differ from those only in their constants.
-  if (!device().name().starts_with("check")) return;
+  if (!is_interpreted()) return;
   for (const bool descending : {false, true}) {
     const auto check_types = [&](auto... zero) { (check_type(zero, descending, 0), ...); };
     check_types(u8{}, e4m3{}, e5m2{}, i16{}, f16{}, bf16{}, i32{}, f32{}, u64{}, i64{});
   }
   check_type(bf16{}, false, short_length() + 1);
+}
+
+TEST_CASE("the plan for the cpu is free of races and stays in bounds") {
+  if (!is_interpreted()) return;
+  using namespace ops::detail::sorting;
+  const Positions offsets = offsets_of({7, 5000, 40, max_serial_length + 1}, 3);
+  const std::vector<u8> keys = random_keys<u8>(offsets.back() + 3);
+  const u64 count = keys.size();
+  const Segmentation segments{count, count, check_offsets(device(), device().upload(offsets).view({5}), count)};
+  const RecordBuffers<u8, u32> out{device().empty<u8>(count), device().empty<u32>(count)};
+  sort_on_cpu(device(), {KeyOrder::of<u8>(false), true}, segments, {device().upload(keys), {}}, out);
+  CHECK(out.values.download() == stable_order(numbers_of(keys), offsets, false));
 }
 
 TEST_CASE("sort and argsort work along any axis of any layout") {
@@ -172,8 +185,9 @@ TEST_CASE("sort and argsort work along any axis of any layout") {
     const Shape shape{2 + random() % 40, 2 + random() % 9};
     const i64 axis = round % 2 == 0 ? 0 : -1;
     // Each pair of layouts compiles a copy, so only the interpreter tries them all.
-    const bool tries_all = device().name().starts_with("check");
-    const Place from = tries_all ? all_places[round % 5] : Place::dense, to = tries_all ? all_places[random() % 5] : from;
+    const bool tries_all = is_interpreted();
+    const Place from = tries_all ? all_places[round % 5] : Place::dense,
+                to = tries_all ? all_places[random() % 5] : from;
     INFO(text_of(shape), " along ", axis);
     const Doubles keys = random_steps(count_of(shape), 0.25, round);
     const u64 length = shape[axis == 0 ? 0 : 1], step = axis == 0 ? shape[1] : 1;
@@ -231,6 +245,10 @@ TEST_CASE("the outputs of sort may overlap its inputs, and have other types") {
   const Buffer<i32> whole = device().empty<i32>(6);
   ops::sort(x, whole);
   CHECK(whole.download() == std::vector({1, 3, 7, 8, 8, 9}));
+
+  const Buffer<u8> bytes = device().empty<u8>(256);
+  ops::argsort(device().zeros<f32>(256), bytes);
+  CHECK(bytes.download() == iota<u8>(256));
 
   const auto check_in_place = [](const auto& keys, bool descending) {
     const auto data = device().upload(keys);

@@ -73,11 +73,13 @@ detail::WrongArguments searchsorted(CUBE_DETAIL_ANY_ARGUMENTS) {
 
 // Options with designated initializers do not convert to an AnyArgument, so these lead them to the same message.
 template <class Unused = void>
-detail::WrongArguments searchsorted(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, const SearchOptions&) {
+detail::WrongArguments searchsorted(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
+                                    const SearchOptions&) {
   return ops::searchsorted<Unused>();
 }
 template <class Unused = void>
-detail::WrongArguments searchsorted(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, const SearchOptions&) {
+detail::WrongArguments searchsorted(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
+                                    const SearchOptions&) {
   return ops::searchsorted<Unused>();
 }
 

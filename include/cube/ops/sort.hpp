@@ -40,7 +40,8 @@ void sort(const DeviceOrStream& on, const Keys& keys, const Values& values, cons
   const auto values_out = call.output("the output of values", sorted_values);
   if (may_share_elements(keys_out, values_out))
     detail::refuse("sort", "the outputs of keys and of values overlap. Give each memory of its own");
-  const RecordBuffers<raw_t<Key>, raw_t<Value>> to{call.destination<Key>(keys_out), call.destination<Value>(values_out)};
+  const RecordBuffers<raw_t<Key>, raw_t<Value>> to{call.destination<Key>(keys_out),
+                                                   call.destination<Value>(values_out)};
   call.run<Key>({call.source<Key>(keys_in, to.keys, to.values), call.source<Key>(values_in, to.values, to.keys)}, to);
   call.deliver<Key>(to.keys, keys_out);
   call.deliver<Value>(to.values, values_out);
@@ -71,7 +72,8 @@ void argsort(const DeviceOrStream& on, const Keys& keys, const Indices& indices,
   const auto in = call.input("the input", keys);
   const auto result = call.output("the output", indices);
   if (call.count() != 0) detail::checked_number<Index>("argsort", call.row_length() - 1);
-  const RecordBuffers<raw_t<Key>, raw_t<Index>> to{on.scratch<raw_t<Key>>(call.count()), call.destination<Index>(result)};
+  const RecordBuffers<raw_t<Key>, raw_t<Index>> to{on.scratch<raw_t<Key>>(call.count()),
+                                                   call.destination<Index>(result)};
   call.run<Key>({call.source<Key>(in, to.keys, to.values), {}}, to);
   call.deliver<Index>(to.values, result);
 }
@@ -98,11 +100,13 @@ detail::WrongArguments sort(detail::AnyArgument, detail::AnyArgument, detail::An
   return ops::sort<Unused>();
 }
 template <class Unused = void>
-detail::WrongArguments sort(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, const SortOptions&) {
+detail::WrongArguments sort(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
+                            const SortOptions&) {
   return ops::sort<Unused>();
 }
 template <class Unused = void>
-detail::WrongArguments sort(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, const SortOptions&) {
+detail::WrongArguments sort(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
+                            detail::AnyArgument, const SortOptions&) {
   return ops::sort<Unused>();
 }
 template <class Unused = void>

@@ -141,7 +141,8 @@ void sort_on_cpu(const DeviceOrStream& on, const SortConfig& config, const Segme
   }
 
   // Larger tiles hold longer runs of each bucket, which are faster to collect. But each thread should have some.
-  const auto tile_length = static_cast<u32>(std::clamp<u64>(all.keys / (4 * on.device().multiprocessors()), 1 << 15, 1 << 18));
+  const auto tile_length =
+      static_cast<u32>(std::clamp<u64>(all.keys / (4 * on.device().multiprocessors()), 1 << 15, 1 << 18));
   const LongSegments::Plan plan = LongSegments::plan(on, all, max_serial_length, tile_length);
   if (plan.tiles == 0) return;
   const RecordBuffers<K, V> tiles = to.scratch_like(on);
@@ -149,8 +150,8 @@ void sort_on_cpu(const DeviceOrStream& on, const SortConfig& config, const Segme
   const Buffer<u32> segment_bounds = on.zeros<u32>(plan.segments * bucket_bounds);
   on.launch(partition_kernel<K, V>(), Launch{plan.tiles}, config, tile_length, all.row_length, plan.list, from.keys,
             from.values, tiles.keys, tiles.values, tile_bounds, segment_bounds);
-  on.launch(sort_buckets_kernel<K, V>(), Launch{plan.tiles}, config, tile_length, all.row_length, plan.list, tile_bounds,
-            segment_bounds, tiles.keys, tiles.values, spare.keys, spare.values, to.keys, to.values);
+  on.launch(sort_buckets_kernel<K, V>(), Launch{plan.tiles}, config, tile_length, all.row_length, plan.list,
+            tile_bounds, segment_bounds, tiles.keys, tiles.values, spare.keys, spare.values, to.keys, to.values);
 }
 
 }  // namespace cube::ops::detail::sorting

@@ -51,10 +51,10 @@ struct KeyOrder {
     constexpr u32 sign_bit = 8 * sizeof(K) - 1;
     constexpr Code sign = Code{1} << sign_bit, last = std::numeric_limits<K>::max();
     const Var<Code> bits = key;
-    if (largest_float == 0) return bits ^ Code{(is_signed_integer ? sign : 0) ^ (is_descending ? last : 0)};
+    if (largest_float == 0) return bits ^ Code { (is_signed_integer ? sign : 0) ^ (is_descending ? last : 0) };
 
-    // The code is the middle of the range plus or minus the magnitude, so the zeros meet there. The magnitude is negated
-    // with a mask, since on `cpu` a `select` may become a branch, and signs are hard to predict.
+    // The code is the middle of the range plus or minus the magnitude, so the zeros meet there. The magnitude is
+    // negated with a mask, since on `cpu` a `select` may become a branch, and signs are hard to predict.
     const Var<Code> magnitude = bits & (sign - 1), negates = -((bits >> sign_bit) ^ Code{is_descending});
     return select(magnitude > largest_float, last, sign + ((magnitude ^ negates) - negates));
   }

@@ -16,8 +16,8 @@ struct Tile {
   Var<bool> is_last() const { return positions.end == segment.end; }
 };
 
-/// Rows need only arithmetic. For offsets there is a list of pairs of 32-bit numbers. Its header counts the long
-/// segments and their tiles, and each entry has a segment's number and first tile, and then its begin and end.
+/// Rows need only arithmetic. For offsets there is a list, each word of which holds two 32-bit numbers. The first word
+/// is (long segments, tiles). Each long segment then has two: (its index, its first tile) and (begin, end).
 class LongSegments {
  public:
   /// The list, and upper bounds on the two counts, which size launches and scratch memory.
@@ -35,12 +35,11 @@ class LongSegments {
     return {segments, all.keys / tile_length + segments, list};
   }
 
-  LongSegments(const Var<u32>& tile_length, const Var<usize>& keys, const Var<u32>& row_length, const Array<const u64>& list)
+  LongSegments(const Var<u32>& tile_length, const Var<usize>& keys, const Var<u32>& row_length,
+               const Array<const u64>& list)
       : tile_length_(tile_length), keys_(cast<u32>(keys)), row_length_(row_length), list_(list) {}
 
-  Var<u32> tile_count() const {
-    return select(list_.size() != 0, low(list_[0]), keys_ / row_length_ * tiles_in_row());
-  }
+  Var<u32> tile_count() const { return select(list_.size() != 0, low(list_[0]), keys_ / row_length_ * tiles_in_row()); }
 
   Tile tile(const Var<u32>& index) const {
     Tile found;

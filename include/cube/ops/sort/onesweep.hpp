@@ -1,7 +1,7 @@
 // Sorts long segments on a GPU by Onesweep (Adinets and Merrill, 2022), a radix sort from the lowest byte up.
 //
-// One launch counts the digits of all passes. After that a pass reads and writes each record once: a cube sorts its tile
-// by the digit in shared memory, and learns where each digit's keys go by a decoupled look-back over the earlier tiles.
+// One launch counts the digits of all passes. After that a pass reads and writes each record once: a cube sorts its
+// tile by the digit in shared memory, and learns where each digit's keys go by a decoupled look-back.
 #pragma once
 
 #include <algorithm>
@@ -16,10 +16,11 @@ inline constexpr u32 digit_bits = 8, radix = 1 << digit_bits;
 
 /// A unit holds up to 32 registers of records.
 template <class K, class V>
-inline constexpr u32 onesweep_tile_length = radix*(sizeof(K) == 8 || sizeof(V) == 8 ? 8 : 16);
+inline constexpr u32 onesweep_tile_length = (sizeof(K) == 8 || sizeof(V) == 8 ? 8 : 16) * radix;
 
 template <class K>
 Var<u32> digit_of(const KeyOrder& order, const Var<K>& key, const Var<u32>& pass) {
+  // The remainder changes no value, but spares the shift a test of its count.
   return cast<u32>(order.code(key) >> (pass % sizeof(K) * digit_bits)) % radix;
 }
 

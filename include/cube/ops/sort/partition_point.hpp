@@ -10,11 +10,12 @@ namespace cube::ops::detail::sorting {
 template <class Index, class Predicate>
 Var<Index> partition_point(const Var<Index>& begin, const Var<Index>& end, const Predicate& is_before) {
   Var<Index> first = begin, rest = end - begin;
-  while_([&] { return rest != 0; }, [&] {
-    const Var<Index> next = first + (rest - rest / 2);
-    first = select(is_before(Var<Index>(next - 1)), next, first);
-    rest /= 2;
-  });
+  while_([&] { return rest != 0; },
+         [&] {
+           const Var<Index> next = first + (rest - rest / 2);
+           first = select(is_before(Var<Index>(next - 1)), next, first);
+           rest /= 2;
+         });
   return first;
 }
 

@@ -23,8 +23,8 @@ struct Segmentation {
   bool needs_windows(u32 max_short_length) const { return has_offsets() || row_length <= max_short_length; }
 };
 
-/// Gives a flag that is set if any offset is wrong, followed by the offsets as `u32`. A wrong one also fails the launch.
-/// The launches after it still run, and the flag keeps them from following such offsets out of bounds.
+/// Gives a flag that is set if any offset is wrong, followed by the offsets as `u32`. A wrong one also fails the
+/// launch. The launches after it still run, and the flag keeps them from following such offsets out of bounds.
 template <class Offset>
 Buffer<u32> check_offsets(const DeviceOrStream& on, const TensorView<Offset>& offsets, u64 keys) {
   const auto body = [](Var<usize> key_count, Tensor<const Offset> given, Array<u32> checked) {

@@ -60,13 +60,15 @@ class SerialSort {
   /// The records go back and forth between the output and shared memory, which is always in the cache. Only if they do
   /// not fit there does it use their positions in `spare`, whose pages are otherwise never touched.
   void sort(const Records<K, V>& spare) const {
-    const bool has_values = out_.config.has_values;
-    const auto capacity = static_cast<u32>(shared_bytes / (sizeof(K) + (has_values ? sizeof(V) : 0)));
+    const u32 record_bytes = sizeof(K) + (out_.config.has_values ? sizeof(V) : 0);
+    const auto capacity = static_cast<u32>((target().max_shared_bytes() - reserved_bytes) / record_bytes);
     const Records<K, V> shared = Records<K, V>::shared(out_.config, capacity);
     const SharedMemory<u32> counters(2 * max_buckets);
-    if_(size() <= max_ranked_length, [&] { rank_sort(shared); })
-        .else_if(size() <= capacity, [&] { radix_sort(shared, 0, counters); })
-        .else_([&] { radix_sort(spare, begin_, counters); });
+    if_(size() <= max_ranked_length, [&] { rank_sort(shared); }).else_([&] {
+      if_(size() <= capacity, [&] { radix_sort(shared, 0, counters); }).else_([&] {
+        radix_sort(spare, begin_, counters);
+      });
+    });
   }
 
  private:
@@ -74,7 +76,8 @@ class SerialSort {
   static constexpr u32 max_ranked_length = 32;
   /// The counters of two such digits take half of a small L1 cache.
   static constexpr u32 max_digit_bits = 11, max_buckets = 1 << max_digit_bits;
-  static constexpr u32 shared_bytes = 208 << 10;
+  /// The shared memory for those counters, and for the small arrays of `rank_sort`.
+  static constexpr u32 reserved_bytes = 2 * max_buckets * sizeof(u32) + 1024;
 
   Var<u32> size() const { return end_ - begin_; }
 
@@ -103,7 +106,8 @@ class SerialSort {
   void radix_sort(const Records<K, V>& spare, const Var<u32>& spare_begin, const Slice<u32>& counters) const {
     const Var<u32> max_round_bits = 2 * cube::min(bit_width(size()), max_digit_bits);
     const Var<u32> rounds = (codes_.bits() + max_round_bits - 1) / max_round_bits;
-    const Slice<u32> low_buckets = counters.slice(0, max_buckets), high_buckets = counters.slice(max_buckets, 2 * max_buckets);
+    const Slice<u32> low_buckets = counters.slice(0, max_buckets);
+    const Slice<u32> high_buckets = counters.slice(max_buckets, 2 * max_buckets);
     for (auto round : range(rounds)) {
       const Var<u32> bits = (codes_.bits() + 2 * rounds - 1) / (2 * rounds), buckets = 1U << bits;
       const auto digit = [&](const Var<u32>& index) {
@@ -119,7 +123,7 @@ class SerialSort {
         high_buckets[bucket] = 0;
       }
       for (auto i : range(begin_, end_)) {
-        const Var<Code> code = out_.config.order.template code<K>(out_.keys[i]);
+        const Var<Code> code = out_.config.order.code(out_.load(i).key);
         ++low_buckets[low_digit(code)];
         ++high_buckets[high_digit(code)];
       }
