@@ -1,5 +1,7 @@
 // sort, argsort and searchsorted.
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstring>
 #include <cube/ops/searchsorted.hpp>
 #include <cube/ops/sort.hpp>
@@ -81,7 +83,8 @@ void check_pairs(const std::vector<T>& keys, const Shape& shape, const Positions
   CHECK(positions.download() == order);
   const std::vector<T> got = sorted.download();
   std::size_t same = 0;
-  while (same < keys.size() && std::memcmp(&got[same], &keys[order[same]], sizeof(T)) == 0) ++same;
+  using Bytes = std::array<u8, sizeof(T)>;
+  while (same < keys.size() && std::bit_cast<Bytes>(got[same]) == std::bit_cast<Bytes>(keys[order[same]])) ++same;
   CHECK(same == keys.size());
 }
 

@@ -23,8 +23,8 @@ bool may_share_elements(const TensorView<A>& a, const TensorView<B>& b) {
 
 class SortCall {
  public:
-  SortCall(const char* name, DeviceOrStream on, Shape shape, const SortOptions& options)
-      : name_(name), on_(std::move(on)), shape_(std::move(shape)), options_(options) {
+  SortCall(const char* name, const DeviceOrStream& on, Shape shape, const SortOptions& options)
+      : name_(name), on_(on), shape_(std::move(shape)), options_(options) {
     const auto rank = static_cast<i64>(shape_.size());
     if (rank == 0) refuse(name, "the keys have no axes. Give them at least one");
     if (options.axis < -rank || options.axis >= rank) {

@@ -50,7 +50,7 @@ struct KeyOrder {
     using Code = code_t<K>;
     constexpr u32 sign_bit = 8 * sizeof(K) - 1;
     constexpr Code sign = Code{1} << sign_bit, last = std::numeric_limits<K>::max();
-    const Var<Code> bits = key;
+    const Var<Code> bits = cast<Code>(key);
     if (largest_float == 0) return bits ^ Code { (is_signed_integer ? sign : 0) ^ (is_descending ? last : 0) };
 
     // The code is the middle of the range plus or minus the magnitude, so the zeros meet there. The magnitude is
