@@ -38,7 +38,7 @@ function(add_test_program folder)
 endfunction()
 
 # `driver` tests the calls to the CUDA driver, and `benchmark` the kernels that bench_kernels times.
-foreach(folder language runtime tuning checker ops driver benchmark)
+foreach(folder language runtime tuning checker ops algorithms driver benchmark)
   add_test_program(${folder})
   cube_add_device_tests(${folder} test_${folder})
 endforeach()
@@ -54,6 +54,7 @@ foreach(width 4 8 16 64)
 endforeach()
 foreach(width 8 64)
   cube_add_test_on(check:plane_${width} ops test_ops)
+  cube_add_test_on(check:plane_${width} algorithms test_algorithms)
 endforeach()
 # Attention has other tiles for each generation of tensor cores.
 foreach(architecture 75 80)
@@ -223,4 +224,4 @@ cube_append_to_tests("(language|runtime|checker|ir|codegen|acceptance\\.(core|co
 cube_append_to_tests("(language|runtime|tuning|checker|ir|codegen|passes|random_kernels|acceptance\\.[a-z]+)\\.check"
                      LABELS sanitized)
 # The longest tests start first, so that no core idles at the end.
-cube_append_to_tests("ops\\..*|random_kernels\\.check|tensor_cores\\.(cpu|cuda)|.*language\\.(cpu|cuda)" COST 100)
+cube_append_to_tests("(ops|algorithms)\\..*|random_kernels\\.check|tensor_cores\\.(cpu|cuda)|.*language\\.(cpu|cuda)" COST 100)

@@ -13,5 +13,7 @@
 #include <cube/ops/rotary.hpp>
 #include <cube/ops/sample.hpp>
 #include <cube/ops/scan.hpp>
+#include <cube/ops/searchsorted.hpp>
+#include <cube/ops/sort.hpp>
 #include <cube/ops/structs.hpp>
 #include <cube/ops/top_k.hpp>

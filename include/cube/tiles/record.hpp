@@ -51,7 +51,7 @@ inline TileShape common_shape(Span<TileValue> tiles) {
     const auto differ = [](u32 a, u32 b) { return a != b && a != 1 && b != 1; };
     if (differ(common.rows, shape.rows) || differ(common.columns, shape.columns)) {
       Trace::current().fail({"a tile of ", common.to_text(), " cannot be combined with one of ", shape.to_text(),
-                             ". Along each axis, their extents must be equal, or one of them 1. "
+                             ". Along each axis, their extents must be equal, or one of them 1. ",
                              "Give them one shape, or transpose one"});
     }
     common = {std::max(common.rows, shape.rows), std::max(common.columns, shape.columns)};

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <cube/devices/cpu/capabilities.hpp>
 #include <cube/devices/cpu/program.hpp>
@@ -33,7 +34,10 @@ class CpuBackend final : public HostBackend {
   /// It uses `calloc`, whose large blocks are zeroed only when touched, and stores that address before the aligned one.
   u64 allocate(void*, u64 bytes, bool) override {
     constexpr u64 alignment = 256, huge_page = u64{2} << 20;
-    const u64 block = allocate_host(bytes, alignment), address = round_up(block + sizeof block, alignment);
+    // Large blocks all start at one offset in a page. Arrays that are used in step would share the sets of the cache.
+    const u64 stagger = bytes < 65536 ? 0 : large_blocks_++ * 5 % 16 * alignment;
+    const u64 block = allocate_host(bytes, alignment + stagger);
+    const u64 address = round_up(block + sizeof block, alignment) + stagger;
     std::memcpy(host_pointer(address - sizeof block), &block, sizeof block);
     // Huge pages avoid most of the TLB misses of a kernel that streams through memory.
     const u64 first = round_up(address, huge_page), last = (address + bytes) / huge_page * huge_page;
@@ -110,6 +114,7 @@ class CpuBackend final : public HostBackend {
       is_x86, [](const char* name) { return imports::vector_function(name) != nullptr; }, vnni()};
   // With a barrier, the local arrays of a whole cube are live at once, which can take 512 MB for each thread.
   const u64 max_memory_bytes_ = host_bytes(_SC_PHYS_PAGES) / 4;
+  std::atomic<u64> large_blocks_ = 0;
   ThreadPool pool_;
   WorkRanges ranges_{threads_};
   u64 memory_ = 0, memory_bytes_ = 0;  // the shared memory and frames of each thread
