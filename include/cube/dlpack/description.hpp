@@ -4,7 +4,7 @@
 #include <dlpack/dlpack.h>
 
 #include <cube/core/scalar_type.hpp>
-#include <cube/runtime/memory/storage.hpp>
+#include <cube/runtime/memory/view.hpp>
 #include <string>
 #include <string_view>
 #include <vector>

@@ -4,7 +4,7 @@
 #include <concepts>
 #include <cube/lang/structs/layout.hpp>
 #include <cube/lang/values/expression.hpp>
-#include <cube/runtime/memory/storage.hpp>
+#include <cube/runtime/memory/view.hpp>
 #include <initializer_list>
 #include <iterator>
 #include <vector>
@@ -113,8 +113,32 @@ class TensorView {
   [[nodiscard]] TensorView permute(const proxy::Sizes& order) const {
     return TensorView(contents_.permuted(order.values));
   }
-  [[nodiscard]] TensorView slice(proxy::Size axis, proxy::Size begin, proxy::Size end) const {
-    return TensorView(contents_.slice(axis, begin, end));
+  /// Along one axis, every `step`th element from `begin` up to `end`.
+  [[nodiscard]] TensorView slice(proxy::Size axis, proxy::Size begin, proxy::Size end, proxy::Size step = 1) const {
+    return TensorView(contents_.slice(axis, begin, end, step));
+  }
+  /// The elements that have this index along an axis, without that axis.
+  [[nodiscard]] TensorView at(proxy::Size axis, proxy::Size index) const {
+    return TensorView(contents_.at(axis, index));
+  }
+  /// The same elements in the same row-major order. It throws if no strides can express that.
+  [[nodiscard]] TensorView reshape(const proxy::Sizes& shape) const {
+    return TensorView(contents_.reshaped(shape.values));
+  }
+  /// Repeats the elements along new leading axes and those of extent 1, as NumPy does.
+  [[nodiscard]] TensorView broadcast(const proxy::Sizes& shape) const {
+    return TensorView(contents_.broadcast(shape.values));
+  }
+  /// Adds an axis of extent 1, which has this number in the result.
+  [[nodiscard]] TensorView unsqueeze(proxy::Size axis) const { return TensorView(contents_.unsqueezed(axis)); }
+  /// Drops an axis of extent 1.
+  [[nodiscard]] TensorView squeeze(proxy::Size axis) const { return TensorView(contents_.squeezed(axis)); }
+
+  /// The scalars of structs that consist of nothing but `U`s, along one more axis.
+  template <concepts::Storable U>
+  requires concepts::StructOf<T, U>
+  [[nodiscard]] TensorView<U> components() const {
+    return detail::Access::make<TensorView<U>>(contents_.split(sizeof(T) / sizeof(U)));
   }
 
   /// A row-major copy. It waits and throws as Buffer::download does.

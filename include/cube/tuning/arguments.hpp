@@ -4,7 +4,7 @@
 #include <cube/core/number.hpp>
 #include <cube/lang/structs/layout.hpp>
 #include <cube/runtime/api.hpp>
-#include <cube/runtime/memory/storage.hpp>
+#include <cube/runtime/memory/view.hpp>
 #include <cube/support/span.hpp>
 
 namespace cube::detail::tuning {

@@ -175,6 +175,17 @@ constexpr std::size_t count_fields() {
   }
 }
 
+template <class T, class U>
+constexpr bool has_only() {
+  if constexpr (is_std_array<T>) {
+    return has_only<typename T::value_type, U>();
+  } else if constexpr (Struct<T>) {
+    return []<class... M>(List<M...>) { return (has_only<M, U>() && ...); }(MemberTypes<T>());
+  } else {
+    return std::is_same_v<T, U>;
+  }
+}
+
 template <class T>
 void list_fields(const T& part, u32 offset, Field*& next) {
   if constexpr (Storable<T>) {
@@ -247,3 +258,9 @@ constexpr Chunks chunks_of() {
 }
 
 }  // namespace cube::detail
+
+namespace cube::concepts {
+/// A struct whose scalars, at any depth, are all of the type `U`, with no padding.
+template <class S, class U>
+concept StructOf = Struct<S> && detail::has_only<S, U>() &&(detail::count_fields<S>() * sizeof(U) == sizeof(S));
+}  // namespace cube::concepts

@@ -1,13 +1,11 @@
-// Storage and View: what a Buffer and a TensorView hold, with the element type erased.
+// Storage: what a Buffer holds, with the element type erased.
 #pragma once
 
-#include <algorithm>
 #include <cube/core/error.hpp>
 #include <cube/core/launch.hpp>
 #include <cube/runtime/api.hpp>
 #include <memory>
 #include <utility>
-#include <vector>
 
 namespace cube::detail {
 
@@ -41,6 +39,14 @@ class Storage {
     other.count_ = end - begin;
     other.extent_.address += begin * element_bytes_;
     other.extent_.bytes = other.count_ * element_bytes_;
+    return other;
+  }
+
+  /// The same bytes, with each element cut into `parts`.
+  Storage split(u64 parts) const {
+    Storage other = *this;
+    other.count_ *= parts;
+    other.element_bytes_ /= parts;
     return other;
   }
 
@@ -81,91 +87,6 @@ class Storage {
   std::shared_ptr<Allocation> allocation_;
   Extent extent_;
   u64 count_ = 0, element_bytes_;
-};
-
-/// A shape and strides over memory. `storage` runs exactly from the view's first element to its last.
-struct View {
-  Storage storage;
-  std::vector<u64> shape, strides;
-
-  static u64 count_of(Span<u64> shape) {
-    u64 count = 1;
-    for (const u64 extent : shape) count = saturating_product(count, extent);
-    return count;
-  }
-
-  static View strided(const Storage& within, u64 first, std::vector<u64> shape, std::vector<u64> strides) {
-    if (shape.size() != strides.size()) {
-      fail<Error>({"the shape ", list_text(shape), " and the strides ", list_text(strides),
-                   " differ in rank. Give one stride for each axis"});
-    }
-    u64 span = 1, all_bits = count_of(shape);
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      span = saturating_sum(span, saturating_product(shape[axis] - 1, strides[axis]));
-      all_bits |= shape[axis] | strides[axis];
-    }
-    if (count_of(shape) == 0) first = span = 0;
-    if (span > within.count() - first || all_bits >> 63 != 0) {
-      fail<BoundsError>({"a view of shape ", list_text(shape), " and strides ", list_text(strides),
-                         " does not lie within a buffer of ", within.count(),
-                         " elements. Strides count elements, not bytes"});
-    }
-    return {within.slice(first, first + span), std::move(shape), std::move(strides)};
-  }
-
-  static View row_major(const Storage& whole, std::vector<u64> shape) {
-    if (count_of(shape) != whole.count()) {
-      fail<BoundsError>({"the shape ", list_text(shape), " has ", count_of(shape), " elements, but the buffer has ",
-                         whole.count(), ". To view a part of it, slice it first or give strides"});
-    }
-    std::vector<u64> strides(shape.size(), 1);
-    for (std::size_t axis = shape.size(); axis-- > 1;)
-      strides[axis - 1] = saturating_product(strides[axis], shape[axis]);
-    return strided(whole, 0, std::move(shape), std::move(strides));
-  }
-
-  u64 checked_axis(u64 axis) const {
-    if (axis >= shape.size())
-      fail<BoundsError>({"a view of shape ", list_text(shape), " has no axis ", axis, ". Axes count from 0"});
-    return axis;
-  }
-
-  View permuted(Span<u64> order) const {
-    const auto is_named_once = [&](u64 axis) {
-      return axis < shape.size() && std::count(order.begin(), order.end(), axis) == 1;
-    };
-    if (order.size() != shape.size() || !std::all_of(order.begin(), order.end(), is_named_once)) {
-      fail<Error>({list_text(order), " is not an order of the axes of the shape ", list_text(shape),
-                   ". Name each once, counting from 0"});
-    }
-    View other{storage, {}, {}};
-    for (const u64 axis : order) {
-      other.shape.push_back(shape[axis]);
-      other.strides.push_back(strides[axis]);
-    }
-    return other;
-  }
-
-  View transposed() const {
-    if (shape.size() < 2) {
-      fail<Error>(
-          {"transpose swaps the last two axes, and the shape is ", list_text(shape), ". View it with two axes first"});
-    }
-    View other = *this;
-    std::swap(other.shape.end()[-1], other.shape.end()[-2]);
-    std::swap(other.strides.end()[-1], other.strides.end()[-2]);
-    return other;
-  }
-
-  View slice(u64 axis, u64 begin, u64 end) const {
-    if (begin > end || end > shape[checked_axis(axis)]) {
-      fail<BoundsError>({"the slice from ", begin, " to ", end, " does not lie within axis ", axis, " of the shape ",
-                         list_text(shape), ". It needs begin <= end <= shape(axis)"});
-    }
-    std::vector<u64> smaller = shape;
-    smaller[axis] = end - begin;
-    return strided(storage, begin * strides[axis], std::move(smaller), strides);
-  }
 };
 
 }  // namespace cube::detail
