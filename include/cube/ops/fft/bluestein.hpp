@@ -1,0 +1,72 @@
+// Bluestein's algorithm, which turns a transform of any length n into a cyclic convolution of a convenient length.
+//
+// With the chirp c[k] = exp(-πi k² / n), the transform is X[k] = c[k] Σ x[j] c[j] conj(c[k - j]).
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cube/ops/fft/passes.hpp>
+
+namespace cube::ops::detail::fourier {
+
+/// At least 2n - 1, so that the convolution does not wrap. A factor of 3 or 5 keeps the excess below a third.
+inline u64 convolution_length(u64 n) {
+  const auto with_factor = [&](u64 odd) { return odd * std::bit_ceil(divide_up(2 * n - 1, odd)); };
+  return std::min({with_factor(1), with_factor(3), with_factor(5)});
+}
+
+/// One signal of `length` points, with c[k] at k and at `length - k`, and zeros between.
+template <class T>
+TensorView<T> make_chirp(const DeviceOrStream& on, u64 n, u64 length) {
+  const auto body = [](Var<u64> period, Array<Pair<T>> chirp) {
+    exit_if(absolute_pos() >= chirp.size());
+    const Var<u64> k = cube::min(absolute_pos(), chirp.size() - absolute_pos());
+    Complex<T> c;
+    // The square is reduced as an integer. As an angle it would lose as many bits as n has.
+    if_(2 * k < period, [&] { c = root<T>(cast<f64>(k * k % period), cast<f64>(period)); });
+    chirp[absolute_pos()] = c.pair();
+  };
+  TensorView<T> chirp = scratch_tensor<T>(on, {length, 2});
+  on.launch(kernel_of("ops_fft_chirp", body), cover_units(length), 2 * n, chirp.buffer());
+  return chirp;
+}
+
+/// Multiplies each signal by `factors`, point by point, and cuts it or pads it with zeros to the output's length. It can
+/// conjugate the input, and it conjugates and scales the product as `result` says.
+template <class T>
+void modulate(const DeviceOrStream& on, const TensorView<T>& in, bool conjugates, const TensorView<T>& factors,
+              const TensorView<T>& out, Direction result = {}) {
+  const auto body = [](Var<usize> signals, Var<usize> blocks, Var<usize> count, Var<T> in_sign, Var<T> out_sign,
+                       Var<T> scale, Array<const Pair<T>> by, Tensor<const Pair<T>> from, Tensor<Pair<T>> to) {
+    const Point point(signals, blocks, count);
+    Complex<T> product;
+    if_(point.index < length_of(from), [&] {
+      product = Complex<T>::from(point.of(from, point.index)).scaled(1, in_sign) * Complex<T>::from(by[point.index]);
+    });
+    point.of(to, point.index) = product.scaled(scale, scale * out_sign).pair();
+  };
+  launch_points(on, kernel_of("ops_fft_modulate", body), length_of(out), out, static_cast<T>(conjugates ? -1 : 1),
+                static_cast<T>(result.sign()), static_cast<T>(result.scale), factors.buffer(), as_batch(in));
+}
+
+/// A complex transform of any length. The output may be the input, point for point.
+template <class T>
+void transform(const DeviceOrStream& on, const TensorView<T>& in, const TensorView<T>& out, Direction direction) {
+  const u64 n = length_of(in);
+  if (is_smooth(n)) return transform_smooth(on, in, out, direction);
+
+  const u64 length = convolution_length(n);
+  const TensorView<T> chirp = make_chirp<T>(on, n, length), spectrum = scratch_signals(on, chirp, length);
+  transform_smooth(on, chirp, spectrum, {.scale = 1 / static_cast<f64>(length)});
+
+  // The chirp is symmetric, so the spectrum of its conjugate is the conjugate of its spectrum. The second product is
+  // therefore the conjugate of the convolution's spectrum, and a forward transform inverts it.
+  const TensorView<T> padded = scratch_signals(on, in, length);
+  modulate(on, in, direction.is_inverse, chirp, padded);
+  transform_smooth(on, padded, padded, {});
+  modulate(on, padded, true, spectrum, padded);
+  transform_smooth(on, padded, padded, {});
+  modulate(on, padded, true, chirp, out, direction);
+}
+
+}  // namespace cube::ops::detail::fourier
