@@ -31,8 +31,8 @@ TensorView<T> make_chirp(const DeviceOrStream& on, u64 n, u64 length) {
   return chirp;
 }
 
-/// Multiplies each signal by `factors`, point by point, and cuts it or pads it with zeros to the output's length. It can
-/// conjugate the input, and it conjugates and scales the product as `result` says.
+/// Multiplies each signal by `factors`, point by point, and cuts it or pads it with zeros to the output's length. It
+/// can conjugate the input, and it conjugates and scales the product as `result` says.
 template <class T>
 void modulate(const DeviceOrStream& on, const TensorView<T>& in, bool conjugates, const TensorView<T>& factors,
               const TensorView<T>& out, Direction result = {}) {

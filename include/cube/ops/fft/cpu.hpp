@@ -19,8 +19,7 @@ struct Port {
 template <class T>
 void transform_lanes(u32 length, const Port<Points<T>(const Comb&)>& in,
                      const Port<void(const Comb&, const Points<T>&)>& out) {
-  LocalArray<Pair<T>> source(length), destination(length);
-  const Slice<Pair<T>> arrays[] = {source, destination};
+  const LocalArray<Pair<T>> arrays[] = {LocalArray<Pair<T>>(length), LocalArray<Pair<T>>(length)};
   u32 current = 0;
   const auto read = [&](const Comb& points) {
     Points<T> x;
@@ -58,11 +57,12 @@ void run_cpu_pass(const Pass<T>& pass) {
                      block * config.lines + unit_pos() < pass.in.shape(pass.inner_axis()));
   const u32 run = vector_width() / 2;
   const bool loads_runs = config.load == Access::along, stores_runs = config.store == Access::along;
-  transform_lanes<T>(
-      config.length,
-      {loads_runs ? run : 0, [&](const Comb& points) { return loads_runs ? line.load_run(points) : line.load(points); }},
-      {stores_runs ? run : 0,
-       [&](const Comb& points, const Points<T>& y) { stores_runs ? line.store_run(points, y) : line.store(points, y); }});
+  transform_lanes<T>(config.length,
+                     {loads_runs ? run : 0,
+                      [&](const Comb& points) { return loads_runs ? line.load_run(points) : line.load(points); }},
+                     {stores_runs ? run : 0, [&](const Comb& points, const Points<T>& y) {
+                        stores_runs ? line.store_run(points, y) : line.store(points, y);
+                      }});
 }
 
 }  // namespace cube::ops::detail::fourier

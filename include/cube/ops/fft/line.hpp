@@ -34,7 +34,9 @@ class Line {
     const int axis = pass.inner_axis();
     // Strides that are known to be 1 become constants, which on `cpu` turns the units' accesses into vectors.
     const auto locate = [&](const Tensor<const Pair<T>>& tensor, Access access) -> Location {
-      const auto stride = [&](int of, Access if_one) { return access == if_one ? Var<usize>(1) : Var<usize>(tensor.stride(of)); };
+      const auto stride = [&](int of, Access if_one) {
+        return access == if_one ? Var<usize>(1) : Var<usize>(tensor.stride(of));
+      };
       return {offset_of(tensor, outer, 0, axis) + (block * lanes + lane) * stride(axis, Access::across),
               stride(axis + 1, Access::along)};
     };

@@ -10,13 +10,14 @@
 namespace cube::ops::detail::fourier {
 
 /// On `cpu`, each thread takes about this much of a batch through all passes, while it is in the cache.
-inline const u64 chunk_bytes = knob("CHUNK", 1024) << 10;
+inline constexpr u64 chunk_bytes = 1 << 20;
 
 template <class T>
 void launch_pass(const DeviceOrStream& on, const TensorView<T>& in, const TensorView<T>& out, const Factors& lengths,
                  std::size_t index, const TwiddleTable<T>& table, Direction direction) {
   const auto body = [](Comptime<PassConfig> config, Var<usize> count, Var<T> in_sign, Var<T> out_sign, Var<T> scale,
-                       Var<usize> fine_blocks, Array<const T> twiddles, Tensor<const Pair<T>> from, Tensor<Pair<T>> to) {
+                       Var<usize> fine_blocks, Array<const T> twiddles, Tensor<const Pair<T>> from,
+                       Tensor<Pair<T>> to) {
     const Pass<T> pass{*config, count, in_sign, out_sign, scale, fine_blocks, twiddles, from, to};
     is_cpu(target()) ? run_cpu_pass(pass) : run_gpu_pass(pass);
   };

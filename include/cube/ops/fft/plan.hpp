@@ -6,15 +6,12 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <cube/ops/fft/factors.hpp>
 #include <cube/ops/fft/signals.hpp>
 #include <optional>
 #include <utility>
 
 namespace cube::ops::detail::fourier {
-
-inline u32 knob(const char* name, u32 value) { const char* s = std::getenv(name); return s ? std::atoi(s) : value; }
 
 /// What is contiguous in memory.
 enum class Access : u8 {
@@ -27,7 +24,7 @@ enum class Access : u8 {
 enum class TwiddleAxis : u8 { none, inner, outer };
 
 /// On `cpu`, a unit moves this much of a contiguous line at a time.
-inline const u32 run_bytes = knob("RUN", 64);
+inline constexpr u32 run_bytes = 64;
 /// On a GPU, a cube takes enough strided lines to use this many consecutive bytes, and has at most this many units.
 inline constexpr u32 min_segment_bytes = 64, max_units = 512;
 
@@ -45,7 +42,7 @@ struct PassConfig {
 /// The lengths of the passes. `is_contiguous` says that of each signal, in both the input and the output.
 inline Factors pass_lengths(const Target& target, u64 length, u32 pair_bytes, bool is_contiguous) {
   // The lines of a vector then fit in the L1 cache.
-  if (is_cpu(target)) return balanced_factors(length, knob("MAXLEN", 256));
+  if (is_cpu(target)) return balanced_factors(length, 256);
   // This leaves room for padding, and on most GPUs for a second cube.
   const u64 bytes = std::bit_floor(std::min<u64>(target.max_shared_bytes() * 3 / 4, 64 << 10));
   if (is_contiguous && length * pair_bytes <= bytes) return {length};
@@ -55,7 +52,7 @@ inline Factors pass_lengths(const Target& target, u64 length, u32 pair_bytes, bo
 /// Larger radices need fewer exchanges, and more registers. On a GPU, even a short line is shared by a few units, so
 /// that their accesses coalesce.
 inline Factors radices_of(const Target& target, u32 length) {
-  return balanced_factors(length, is_cpu(target) ? knob("RADIX", 8) : length <= 16 ? 4 : 16);
+  return balanced_factors(length, is_cpu(target) ? 8 : length <= 16 ? 4 : 16);
 }
 
 /// Where a point lies in its line in shared memory. The first stage writes with a stride of its radix, so an even
@@ -82,8 +79,8 @@ inline Layout split_digits(const Layout& points, const Factors& bases) {
   return digits;
 }
 
-/// Orders the axes of a pass along `axis`. The inner one is the most nearly contiguous of those with `min_extent` lines.
-/// If the axis of the twiddle factors is not that one, it comes just before it.
+/// Orders the axes of a pass along `axis`. The inner one is the most nearly contiguous of those with `min_extent`
+/// lines. If the axis of the twiddle factors is not that one, it comes just before it.
 inline PassPlan arrange_lines(const Layout& in, const Layout& out, u64 axis, std::optional<u64> twiddle_axis,
                               u32 min_extent) {
   AxisOrder order = in.memory_order();
@@ -137,7 +134,8 @@ inline void shape_gpu_cubes(PassPlan& plan, const Target& target, u32 pair_bytes
   PassConfig& config = plan.config;
   const bool is_contiguous = config.load == Access::along && config.store == Access::along;
   const u32 butterflies = config.length / static_cast<u32>(radices_of(target, config.length)[0]);
-  const u32 banks = cache_line_bytes / pair_bytes, row = round_up(padded(config.length, config.length, pair_bytes), banks);
+  const u32 banks = cache_line_bytes / pair_bytes,
+            row = round_up(padded(config.length, config.length, pair_bytes), banks);
   config.lines = std::max(default_cube_dim / butterflies, is_contiguous ? 1 : min_segment_bytes / pair_bytes);
   config.lines = std::bit_floor(std::min<u32>(config.lines, target.max_shared_bytes() / ((row + banks) * pair_bytes)));
   const u32 units = divide_up(butterflies, divide_up(butterflies, max_units / config.lines));
