@@ -149,7 +149,11 @@ TEST_CASE("fft and ifft of one pass") {
 
 TEST_CASE("fft and ifft of several passes") {
   check_complex<f32>({{1155, 9}, {0}});
-  check_complex<f32>({{2, 18432}, {1}});
+  // `cpu` cuts a batch into chunks, of 8 such signals for each thread.
+  const u64 batch = device().target().simd_bytes() == 0 ? 2 : 8 * std::min(device().multiprocessors(), 4u) + 1;
+  check_complex<f32>({{batch, 18432}, {1}});
+  // 11^5 takes three passes.
+  check_transform<c32, c32>({{161'051}, {0}}, false);
 }
 
 TEST_CASE("fft and ifft of a large prime") { check_complex<f32>({{3, 37}, {1}}); }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <cube/ops/fft/passes.hpp>
+#include <cube/ops/fft/pointwise.hpp>
 
 namespace cube::ops::detail::fourier {
 
@@ -36,17 +37,16 @@ TensorView<T> make_chirp(const DeviceOrStream& on, u64 n, u64 length) {
 template <class T>
 void modulate(const DeviceOrStream& on, const TensorView<T>& in, bool conjugates, const TensorView<T>& factors,
               const TensorView<T>& out, Direction result = {}) {
-  const auto body = [](Var<usize> signals, Var<usize> blocks, Var<usize> count, Var<T> in_sign, Var<T> out_sign,
-                       Var<T> scale, Array<const Pair<T>> by, Tensor<const Pair<T>> from, Tensor<Pair<T>> to) {
-    const Point point(signals, blocks, count);
+  const auto body = [](const Point<T>& point, const Var<T>& in_sign, const Var<T>& out_sign, const Var<T>& scale,
+                       const Slice<const Pair<T>>& by) {
+    const Var<usize> k = point.index;
     Complex<T> product;
-    if_(point.index < length_of(from), [&] {
-      product = Complex<T>::from(point.of(from, point.index)).scaled(1, in_sign) * Complex<T>::from(by[point.index]);
-    });
-    point.of(to, point.index) = product.scaled(scale, scale * out_sign).pair();
+    if_(k < point.in_length, [&] { product = point.read(k).scaled(1, in_sign) * Complex<T>::from(by[k]); });
+    point.write(k, product.scaled(scale, scale * out_sign));
   };
-  launch_points(on, kernel_of("ops_fft_modulate", body), length_of(out), out, static_cast<T>(conjugates ? -1 : 1),
-                static_cast<T>(result.sign()), static_cast<T>(result.scale), factors.buffer(), as_batch(in));
+  launch_points<Var<T>, Var<T>, Var<T>, Array<const Pair<T>>>(
+      on, "ops_fft_modulate", body, length_of(out), in, out, static_cast<T>(conjugates ? -1 : 1),
+      static_cast<T>(result.sign()), static_cast<T>(result.scale), factors.buffer());
 }
 
 /// A complex transform of any length. The output may be the input, point for point.

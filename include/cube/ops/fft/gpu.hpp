@@ -34,7 +34,7 @@ void run_gpu_pass(const Pass<T>& pass) {
     const Var<usize> index = cube_pos() * config.lines + role.line, extent = pass.in.shape(pass.inner_axis());
     const Line<T> line(pass, index / extent, index % extent / lanes, index % extent % lanes, index < pass.count);
     const auto slot = [&](const Var<u32>& point) -> Var<u32> {
-      return role.line * config.pitch + padded(point, config.length, 2 * sizeof(T));
+      return role.line * config.pitch + point + point / config.gap;
     };
 
     // Where the butterflies do not divide evenly, the spare units repeat the last one and store nothing.

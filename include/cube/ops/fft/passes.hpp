@@ -46,7 +46,7 @@ template <class T>
 void transform_smooth(const DeviceOrStream& on, const TensorView<T>& in, const TensorView<T>& out,
                       Direction direction) {
   const u64 axis = in.rank() - 2;
-  const bool is_contiguous = in.stride(axis) == pair_stride && out.stride(axis) == pair_stride;
+  const bool is_contiguous = are_contiguous(in, out);
   const Factors lengths = pass_lengths(on.target(), length_of(in), 2 * sizeof(T), is_contiguous);
   if (is_contiguous && try_fused_passes(on, in, out, direction)) return;
   std::vector<TwiddleTable<T>> tables{TwiddleTable<T>(on)};

@@ -24,7 +24,7 @@ enum class Access : u8 {
 enum class TwiddleAxis : u8 { none, inner, outer };
 
 /// On `cpu`, a unit moves this much of a contiguous line at a time.
-inline constexpr u32 run_bytes = 64;
+inline constexpr u32 run_bytes = 32;
 /// On a GPU, a cube takes enough strided lines to use this many consecutive bytes, and has at most this many units.
 inline constexpr u32 min_segment_bytes = 64, max_units = 512;
 
@@ -32,17 +32,17 @@ struct PassConfig {
   u32 length = 1;
   Access load = Access::strided, store = Access::strided;
   TwiddleAxis twiddles = TwiddleAxis::none;
-  u32 lines = 1;          ///< of a cube
-  u32 pitch = 0;          ///< of a line in shared memory
-  bool is_ragged = true;  ///< whether a cube may have units without a line
+  u32 lines = 1;           ///< of a cube
+  u32 pitch = 0, gap = 0;  ///< In shared memory, lines are `pitch` apart, and skip a slot after each `gap` points
+  bool is_ragged = true;   ///< whether a cube may have units without a line
 
   bool operator==(const PassConfig&) const = default;
 };
 
 /// The lengths of the passes. `is_contiguous` says that of each signal, in both the input and the output.
 inline Factors pass_lengths(const Target& target, u64 length, u32 pair_bytes, bool is_contiguous) {
-  // The lines of a vector then fit in the L1 cache.
-  if (is_cpu(target)) return balanced_factors(length, 256);
+  // A vector of short lines stays in the L1 cache. Longer ones stay in L2, which still beats a third pass.
+  if (is_cpu(target)) return balanced_factors(length, length <= 256 ? length : std::min<u64>(length - 1, 1024));
   // This leaves room for padding, and on most GPUs for a second cube.
   const u64 bytes = std::bit_floor(std::min<u64>(target.max_shared_bytes() * 3 / 4, 64 << 10));
   if (is_contiguous && length * pair_bytes <= bytes) return {length};
@@ -53,14 +53,6 @@ inline Factors pass_lengths(const Target& target, u64 length, u32 pair_bytes, bo
 /// that their accesses coalesce.
 inline Factors radices_of(const Target& target, u32 length) {
   return balanced_factors(length, is_cpu(target) ? 8 : length <= 16 ? 4 : 16);
-}
-
-/// Where a point lies in its line in shared memory. The first stage writes with a stride of its radix, so an even
-/// length gets a gap after each row of banks.
-template <class Position>
-Position padded(const Position& point, u32 length, u32 pair_bytes) {
-  if (length % 2 != 0) return point;
-  return point + point / (cache_line_bytes / pair_bytes);
 }
 
 /// The lines of a pass in its input or its output, with the axes [outer..., inner, point].
@@ -133,9 +125,12 @@ inline void shape_cpu_cubes(PassPlan& plan, u32 lanes, u32 pair_bytes) {
 inline void shape_gpu_cubes(PassPlan& plan, const Target& target, u32 pair_bytes) {
   PassConfig& config = plan.config;
   const bool is_contiguous = config.load == Access::along && config.store == Access::along;
-  const u32 butterflies = config.length / static_cast<u32>(radices_of(target, config.length)[0]);
-  const u32 banks = cache_line_bytes / pair_bytes,
-            row = round_up(padded(config.length, config.length, pair_bytes), banks);
+  const auto radix = static_cast<u32>(radices_of(target, config.length)[0]);
+  const u32 butterflies = config.length / radix, banks = cache_line_bytes / pair_bytes;
+  // The first stage stores with a stride of its radix, which the gaps make odd, so that it has no bank conflicts. If
+  // the radix divides the banks, one gap for each row of them is enough, and spares the loads a conflict too.
+  config.gap = radix % 2 != 0 ? config.length : banks % radix == 0 && butterflies >= banks ? banks : radix;
+  const u32 row = round_up(config.length + config.length / config.gap, banks);
   config.lines = std::max(default_cube_dim / butterflies, is_contiguous ? 1 : min_segment_bytes / pair_bytes);
   config.lines = std::bit_floor(std::min<u32>(config.lines, target.max_shared_bytes() / ((row + banks) * pair_bytes)));
   const u32 units = divide_up(butterflies, divide_up(butterflies, max_units / config.lines));

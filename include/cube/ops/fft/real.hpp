@@ -14,13 +14,11 @@ namespace cube::ops::detail::fourier {
 /// points of X. The way back differs only in the sign of the angle. The result is twice X, or twice Z.
 template <class T>
 void untangle(const DeviceOrStream& on, const TensorView<T>& in, const TensorView<T>& out, bool is_inverse) {
-  const auto body = [](Var<usize> signals, Var<usize> blocks, Var<usize> count, Comptime<bool> inverts,
-                       Var<usize> fine_blocks, Array<const T> table, Tensor<const Pair<T>> from, Tensor<Pair<T>> to) {
-    const Point point(signals, blocks, count);
-    const Var<usize> k = point.index, mirror = (*inverts ? length_of(to) : length_of(from)) - k;
+  const auto body = [](const Point<T>& point, const Comptime<bool>& inverts, const Var<usize>& fine_blocks,
+                       const Slice<const T>& table) {
+    const Var<usize> k = point.index, mirror = (*inverts ? point.out_length : point.in_length) - k;
     // Z is periodic, and has no point `half`.
-    Complex<T> a = Complex<T>::from(point.of(from, k));
-    Complex<T> b = Complex<T>::from(point.of(from, select(mirror < length_of(from), mirror, 0))).conjugate();
+    Complex<T> a = point.read(k), b = point.read(select(mirror < point.in_length, mirror, 0)).conjugate();
     Complex<T> w = Twiddles<T>(table, fine_blocks, 2, point.block, unit_pos_x())[1].times_minus_i();
     if (*inverts) {
       // As in NumPy, the imaginary parts of the first and the last frequency are ignored.
@@ -29,26 +27,24 @@ void untangle(const DeviceOrStream& on, const TensorView<T>& in, const TensorVie
       w = w.conjugate();
     }
     const Complex<T> even = a + b, odd = (a - b) * w;
-    if_(mirror < length_of(to), [&] { point.of(to, mirror) = (even - odd).conjugate().pair(); });
-    point.of(to, k) = (even + odd).pair();
+    if_(mirror < point.out_length, [&] { point.write(mirror, (even - odd).conjugate()); });
+    point.write(k, even + odd);
   };
   const u64 half = length_of(is_inverse ? out : in), count = half / 2 + 1;
   const TwiddleTable<T> table(on, count, 2, 2 * half);
-  launch_points(on, kernel_of("ops_fft_untangle", body), count, out, is_inverse, table.fine_blocks, table.entries,
-                as_batch(in));
+  launch_points<Comptime<bool>, Var<usize>, Array<const T>>(on, "ops_fft_untangle", body, count, in, out, is_inverse,
+                                                            table.fine_blocks, table.entries);
 }
 
 /// Fills the spectrum of an odd length from its first half, since X[n - k] is conj(X[k]).
 template <class T>
 void mirror_spectrum(const DeviceOrStream& on, const TensorView<T>& in, const TensorView<T>& out) {
-  const auto body = [](Var<usize> signals, Var<usize> blocks, Var<usize> n, Tensor<const Pair<T>> from,
-                       Tensor<Pair<T>> to) {
-    const Point point(signals, blocks, n);
-    const Var<usize> k = point.index;
-    const Complex<T> z = Complex<T>::from(point.of(from, cube::min(k, n - k)));
-    point.of(to, k) = Pair<T>{z.re, select(k == 0, 0, select(2 * k < n, z.im, -z.im))};
+  const auto body = [](const Point<T>& point) {
+    const Var<usize> k = point.index, n = point.out_length;
+    const Complex<T> z = point.read(cube::min(k, n - k));
+    point.write(k, {z.re, select(k == 0, 0, select(2 * k < n, z.im, -z.im))});
   };
-  launch_points(on, kernel_of("ops_fft_mirror", body), length_of(out), out, as_batch(in));
+  launch_points(on, "ops_fft_mirror", body, length_of(out), in, out);
 }
 
 /// Real signals, with the axes [batch..., point], as half as many pairs.

@@ -1,4 +1,4 @@
-// How the transforms view complex data, and how a kernel with one unit for each point is launched over it.
+// How the transforms view complex data.
 //
 // *Signals* are a view of scalars with the axes [batch..., point, 2], whose pairs are contiguous and aligned. Kernels
 // take them as tensors of `Pair<T>`, so there the last axis has one element and the strides count pairs.
@@ -64,45 +64,10 @@ TensorView<T> as_batch(const TensorView<T>& signals) {
   return signals_at(points.without_axis(last).coalesced().followed_by(points.with_axes({last})), signals);
 }
 
-/// A unit's place in a launch of `launch_points`. The units along x take a block of consecutive points of one signal,
-/// so on `cpu` the signal is a scalar.
-class Point {
- public:
-  /// Ends the units that have no point.
-  Point(const Var<usize>& signals, const Var<usize>& blocks, const Var<usize>& count)
-      : block((cube_pos() * cube_dim_y() + unit_pos_y()) % blocks),
-        index(block * cube_dim_x() + unit_pos_x()),
-        signal_((cube_pos() * cube_dim_y() + unit_pos_y()) / blocks) {
-    exit_if(signal_ >= signals);
-    exit_if(index >= count);
-  }
-
-  /// Point `k` of the unit's signal, to read or write.
-  template <class P>
-  auto of(const Tensor<P>& batch, const Var<usize>& k) const {
-    const int axis = batch.rank() - 2;
-    return batch[offset_of(batch, signal_, 0, axis) + k * batch.stride(axis)];
-  }
-
-  const Var<usize> block, index;
-
- private:
-  Var<usize> signal_;
-};
-
-template <class P>
-Var<usize> length_of(const Tensor<const P>& batch) {
-  return batch.shape(batch.rank() - 2);
-}
-
-/// Launches `count` units for each signal of `out`. The kernel takes the arguments of `Point`, the others, and `out`.
-template <class K, class T, class... A>
-void launch_points(const DeviceOrStream& on, const K& kernel, u64 count, const TensorView<T>& out,
-                   const A&... arguments) {
-  const u32 lanes = lanes_of<T>(on.target()), rows = default_cube_dim / lanes;
-  const u64 signals = out.size() / 2 / length_of(out), blocks = divide_up(count, lanes);
-  on.launch(kernel, Launch{.cubes = divide_up(signals * blocks, rows), .units = {lanes, rows}}, signals, blocks, count,
-            arguments..., as_batch(out));
+/// Whether the points of each signal are contiguous in both.
+template <class T>
+bool are_contiguous(const TensorView<T>& in, const TensorView<T>& out) {
+  return in.stride(in.rank() - 2) == pair_stride && out.stride(out.rank() - 2) == pair_stride;
 }
 
 }  // namespace cube::ops::detail::fourier
