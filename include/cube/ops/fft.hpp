@@ -121,16 +121,40 @@ void irfft(const In& in, const Out& out, const FftOptions& options = {}) {
   ops::irfft(in.device(), in, out, options);
 }
 
-// Options with designated initializers do not convert to an AnyArgument, so two more overloads lead them to the
-// message.
-#define CUBE_DETAIL_WRONG_FFT(name, data)                                                                         \
-  template <class Unused = void>                                                                                  \
-  detail::WrongArguments name(CUBE_DETAIL_ANY_ARGUMENTS) {                                                        \
-    static_assert(detail::never<Unused>,                                                                          \
-                  "cube: ops::" #name " takes (in, out [, options]): Buffers or TensorViews " data                \
-                  ", and FftOptions");                                                                            \
-    return {};                                                                                                    \
-  }                                                                                                               \
+template <class Unused = void>
+detail::WrongArguments fft(CUBE_DETAIL_ANY_ARGUMENTS) {
+  static_assert(detail::never<Unused>,
+                "cube: ops::fft takes (in, out [, options]): Buffers or TensorViews of std::complex<f32> or "
+                "std::complex<f64>, and FftOptions");
+  return {};
+}
+
+template <class Unused = void>
+detail::WrongArguments ifft(CUBE_DETAIL_ANY_ARGUMENTS) {
+  static_assert(detail::never<Unused>,
+                "cube: ops::ifft takes (in, out [, options]): Buffers or TensorViews of std::complex<f32> or "
+                "std::complex<f64>, and FftOptions");
+  return {};
+}
+
+template <class Unused = void>
+detail::WrongArguments rfft(CUBE_DETAIL_ANY_ARGUMENTS) {
+  static_assert(detail::never<Unused>,
+                "cube: ops::rfft takes (in, out [, options]): a Buffer or TensorView of floats, one of std::complex, "
+                "and FftOptions");
+  return {};
+}
+
+template <class Unused = void>
+detail::WrongArguments irfft(CUBE_DETAIL_ANY_ARGUMENTS) {
+  static_assert(detail::never<Unused>,
+                "cube: ops::irfft takes (in, out [, options]): a Buffer or TensorView of std::complex, one of floats, "
+                "and FftOptions");
+  return {};
+}
+
+// Options with designated initializers do not convert to an AnyArgument, so these lead them to the same messages.
+#define CUBE_DETAIL_WITH_FFT_OPTIONS(name)                                                                        \
   template <class Unused = void>                                                                                  \
   detail::WrongArguments name(detail::AnyArgument, detail::AnyArgument, const FftOptions&) {                      \
     return ops::name<Unused>();                                                                                   \
@@ -139,11 +163,10 @@ void irfft(const In& in, const Out& out, const FftOptions& options = {}) {
   detail::WrongArguments name(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, const FftOptions&) { \
     return ops::name<Unused>();                                                                                   \
   }
-
-CUBE_DETAIL_WRONG_FFT(fft, "of std::complex<f32> or std::complex<f64>")
-CUBE_DETAIL_WRONG_FFT(ifft, "of std::complex<f32> or std::complex<f64>")
-CUBE_DETAIL_WRONG_FFT(rfft, "with floats as the input and std::complex as the output")
-CUBE_DETAIL_WRONG_FFT(irfft, "with std::complex as the input and floats as the output")
-#undef CUBE_DETAIL_WRONG_FFT
+CUBE_DETAIL_WITH_FFT_OPTIONS(fft)
+CUBE_DETAIL_WITH_FFT_OPTIONS(ifft)
+CUBE_DETAIL_WITH_FFT_OPTIONS(rfft)
+CUBE_DETAIL_WITH_FFT_OPTIONS(irfft)
+#undef CUBE_DETAIL_WITH_FFT_OPTIONS
 
 }  // namespace cube::ops

@@ -57,12 +57,11 @@ void run_cpu_pass(const Pass<T>& pass) {
                      block * config.lines + unit_pos() < pass.in.shape(pass.inner_axis()));
   const u32 run = vector_width() / 2;
   const bool loads_runs = config.load == Access::along, stores_runs = config.store == Access::along;
-  transform_lanes<T>(config.length,
-                     {loads_runs ? run : 0,
-                      [&](const Comb& points) { return loads_runs ? line.load_run(points) : line.load(points); }},
-                     {stores_runs ? run : 0, [&](const Comb& points, const Points<T>& y) {
-                        stores_runs ? line.store_run(points, y) : line.store(points, y);
-                      }});
+  const auto load = [&](const Comb& points) { return loads_runs ? line.load_run(points) : line.load(points); };
+  const auto store = [&](const Comb& points, const Points<T>& y) {
+    stores_runs ? line.store_run(points, y) : line.store(points, y);
+  };
+  transform_lanes<T>(config.length, {loads_runs ? run : 0, load}, {stores_runs ? run : 0, store});
 }
 
 }  // namespace cube::ops::detail::fourier

@@ -8,6 +8,7 @@
 #include <bit>
 #include <cube/ops/fft/factors.hpp>
 #include <cube/ops/fft/signals.hpp>
+#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -43,7 +44,7 @@ struct PassConfig {
 inline Factors pass_lengths(const Target& target, u64 length, u32 pair_bytes, bool is_contiguous) {
   // A vector of short lines stays in the L1 cache. Longer ones stay in L2, which still beats a third pass.
   if (is_cpu(target)) return balanced_factors(length, length <= 256 ? length : std::min<u64>(length - 1, 1024));
-  // This leaves room for padding, and on most GPUs for a second cube.
+  // This leaves room for padding, and the points fit in the cube's registers during an exchange.
   const u64 bytes = std::bit_floor(std::min<u64>(target.max_shared_bytes() * 3 / 4, 64 << 10));
   if (is_contiguous && length * pair_bytes <= bytes) return {length};
   return balanced_factors(length, bytes / min_segment_bytes);
@@ -55,10 +56,9 @@ inline Factors radices_of(const Target& target, u32 length) {
   return balanced_factors(length, is_cpu(target) ? 8 : length <= 16 ? 4 : 16);
 }
 
-/// The lines of a pass in its input or its output, with the axes [outer..., inner, point].
 struct PassPlan {
   PassConfig config;
-  Layout in, out;
+  Layout in, out;  ///< the lines, with the axes [outer..., inner, point]
   Launch launch;
   u64 count = 0;  ///< on `cpu`, the cubes along the inner axis; on a GPU, all lines
 };
