@@ -167,7 +167,7 @@ TEST_CASE("transforms along several axes, of seeded shapes and layouts") {
   std::minstd_rand random(7);  // NOLINT(cert-msc32-c,cert-msc51-cpp): every run gets the same cases
   for (int round = 0; round < 2; ++round) {
     Case c{{3, 3, 3}, {0, 1, 2}, all_places[random() % std::size(all_places)]};
-    std::rotate(c.axes.begin(), c.axes.begin() + random() % 3, c.axes.end());
+    std::rotate(c.axes.begin(), c.axes.begin() + static_cast<int>(random() % 3), c.axes.end());
     if (round == 0) {
       check_complex<f32>(c);
     } else {

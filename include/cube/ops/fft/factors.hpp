@@ -13,12 +13,13 @@ using Factors = std::vector<u64>;
 /// A butterfly of a prime radix takes quadratic time, and must fit in registers.
 inline constexpr u64 max_prime_radix = 31;
 
-/// The prime factors of `n` that can be radices, from the smallest up.
+/// The prime factors of `n` that can be radices, from the largest down.
 inline Factors small_primes(u64 n) {
   Factors primes;
   for (u64 prime = 2; prime <= max_prime_radix; ++prime) {
     for (; n % prime == 0; n /= prime) primes.push_back(prime);
   }
+  std::ranges::reverse(primes);
   return primes;
 }
 
@@ -31,10 +32,10 @@ inline Factors balanced_factors(u64 n, u64 limit) {
   for (std::size_t count = 1;; ++count) {
     Factors factors(count, 1);
     bool fits = true;
-    for (auto prime = primes.rbegin(); prime != primes.rend(); ++prime) {
+    for (const u64 prime : primes) {
       u64& smallest = *std::ranges::min_element(factors);
-      fits &= smallest == 1 || smallest * *prime <= limit;
-      smallest *= *prime;
+      fits &= smallest == 1 || smallest * prime <= limit;
+      smallest *= prime;
     }
     std::ranges::sort(factors, std::greater());
     if (fits) return factors;

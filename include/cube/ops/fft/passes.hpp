@@ -5,6 +5,7 @@
 #include <cube/ops/fft/cpu.hpp>
 #include <cube/ops/fft/cpu_fused.hpp>
 #include <cube/ops/fft/gpu.hpp>
+#include <utility>
 #include <vector>
 
 namespace cube::ops::detail::fourier {
@@ -34,10 +35,10 @@ void launch_pass(const DeviceOrStream& on, const TensorView<T>& in, const Tensor
 template <class T>
 TensorView<T> scratch_like(const DeviceOrStream& on, const TensorView<T>& like) {
   Layout points = points_of(like);
-  const AxisOrder order = points.memory_order();
+  AxisOrder order = points.memory_order();
+  std::ranges::reverse(order);
   u64 size = pair_stride;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis)
-    points.strides[*axis] = std::exchange(size, size * points.shape[*axis]);
+  for (const u64 axis : order) points.strides[axis] = std::exchange(size, size * points.shape[axis]);
   return signals_at(points, scratch_tensor<T>(on, {size}));
 }
 
