@@ -1,27 +1,30 @@
-// Decoupled look-back: how each cube of a single-pass scan gets the sum of all tiles before its own.
+// Decoupled look-back: how each cube of a single-pass scan gets the result of all tiles before its own.
 //
 // It has two levels. Each tile publishes its total, the *aggregate*. Tiles form groups as large as a plane, and the
 // last tile of a group publishes the group's aggregate, and later its *inclusive prefix*. So with two loads for each
 // unit, a plane of 32 sees 1,024 tiles back, which is more than a GPU has in flight.
 //
-// A group's inclusive prefix is defined as that of the group before it plus its own aggregate. A cube that starts from
-// an earlier group repeats exactly those additions, so floats come out the same whatever the timing.
+// A group's inclusive prefix is defined as that of the group before it, combined with its own aggregate. A cube that
+// starts from an earlier group repeats exactly those steps, so floats come out the same whatever the timing.
 #pragma once
 
-#include <cube/ops/common/access.hpp>
+#include <cube/ops/scan/monoid.hpp>
+#include <utility>
 
 namespace cube::ops::detail {
 
-/// `T` has 32 or 64 bits. Each word of the state holds a status beside 32 of those bits, so no fence is needed.
+/// `T` has 32 or 64 bits. Each word of the state holds a status beside 32 bits of a Partial, so no fence is needed.
 template <class T>
 class LookBack {
  public:
   /// The size of the state, which must start as zeros: a counter, and an entry for each tile and for each group.
-  static u64 state_words(const Target& target, u64 tiles) {
-    return first_entry + (tiles + divide_up(tiles, target.plane_dim())) * words_in_entry;
+  /// Each call of an op has its own, so calls on other streams cannot interfere, and a graph zeroes it for each replay.
+  static u64 state_words(const Target& target, u64 tiles, bool is_segmented = false) {
+    return first_entry + (tiles + divide_up(tiles, target.plane_dim())) * (value_words + is_segmented);
   }
 
-  explicit LookBack(const Array<u64>& state) : state_(state) {}
+  explicit LookBack(const Array<u64>& state, Monoid<T> monoid = Monoid<T>())
+      : state_(state), monoid_(std::move(monoid)) {}
 
   /// Hands out tiles in the order in which cubes start, so a cube waits only for cubes that are already running.
   Var<usize> take_tile(const Var<usize>& tiles) const {
@@ -29,33 +32,35 @@ class LookBack {
     if_(unit_pos() == 0, [&] { tile[0] = cast<u32>(atomic_add(state_[0], 1)); });
     sync_cube();
     // The bound changes no value, but proves to the range analysis that positions need only 32 bits.
-    return min(tile[0], tiles - 1);
+    return cube::min(tile[0], tiles - 1);
   }
 
-  /// Publishes this tile's total, and gives the sum of all tiles before it. Every unit of the cube must get here.
-  Var<T> sum_before(const Var<usize>& tile, const Var<T>& total) const {
-    const SharedMemory<T> prefix(1);
+  /// Publishes this tile's total, and gives the result of all tiles before it. Every unit of the cube must get here.
+  Partial<T> prefix_of(const Var<usize>& tile, const Partial<T>& total) const {
+    const SharedPartials<T> prefix(monoid_, 1);
     if_(plane_pos() == 0, [&] {
-      const Var<T> sum = plane_dim() <= 32 ? look_back<u32>(tile, total) : look_back<u64>(tile, total);
-      if_(unit_pos() == 0, [&] { prefix[0] = sum; });
+      const Partial<T> found = plane_dim() <= 32 ? look_back<u32>(tile, total) : look_back<u64>(tile, total);
+      if_(unit_pos() == 0, [&] { prefix.write(0, found); });
     });
     sync_cube();
-    return prefix[0];
+    return prefix.read(0);
   }
+  /// The same for a plain sum.
+  Var<T> sum_before(const Var<usize>& tile, const Var<T>& total) const { return prefix_of(tile, {total}).value; }
 
  private:
-  static constexpr u32 words_in_entry = sizeof(T) / 4;
+  static constexpr u32 value_words = sizeof(T) / 4;
   static constexpr u32 first_entry = cache_line_bytes / sizeof(u64);  // The counter has a cache line to itself.
   enum Status : u32 { pending, aggregate, inclusive_prefix };
 
   struct Entry {
     Var<u32> status;
-    Var<T> value;
+    Partial<T> partial;
   };
 
   /// One plane runs this. A `Mask` has a bit for each of its units.
   template <class Mask>
-  Var<T> look_back(const Var<usize>& tile, const Var<T>& total) const {
+  Partial<T> look_back(const Var<usize>& tile, const Partial<T>& total) const {
     const u32 group_size = plane_dim();
     const auto lane = unit_pos_plane();
     const auto index_in_group = tile % group_size;
@@ -63,9 +68,9 @@ class LookBack {
     const Var<bool> publishes_group = (lane == 0) & (index_in_group == group_size - 1);
     if_(lane == 0, [&] { publish(tile, aggregate, total); });
 
-    // Each unit polls one earlier tile of this group, and one earlier group. Those that do not exist count as zero.
-    Entry earlier_tile{select(lane < index_in_group, u32{pending}, u32{aggregate}), 0};
-    Entry earlier_group{u32{inclusive_prefix}, 0};
+    // Each unit polls one earlier tile of this group, and one earlier group. Those that do not exist are the identity.
+    Entry earlier_tile{select(lane < index_in_group, u32{pending}, u32{aggregate}), monoid_.identity()};
+    Entry earlier_group{u32{inclusive_prefix}, monoid_.identity()};
     const auto poll_group = [&] {
       if_(tile / group_size + lane >= group_size, [&] { earlier_group = read(group_entry + lane - group_size); });
     };
@@ -74,8 +79,7 @@ class LookBack {
       if_(earlier_tile.status == pending, [&] { earlier_tile = read(tile - index_in_group + lane); });
       break_if(plane_all(earlier_tile.status != pending));
     });
-    const auto in_group = plane_sum(earlier_tile.value);
-    const Var<T> group_total = in_group + total;
+    const Partial<T> in_group = monoid_.plane_total(earlier_tile.partial), group_total = monoid_(in_group, total);
     if_(publishes_group, [&] { publish(group_entry, aggregate, group_total); });
 
     // Wait until some group has its prefix and all groups after it have their aggregates. Later groups are the higher
@@ -88,33 +92,42 @@ class LookBack {
       break_if(with_prefix > still_pending);
       poll_group();
     });
-    Var<T> before_group = plane_broadcast(earlier_group.value, nearest);
-    for (auto next : range(nearest + 1, group_size)) before_group += plane_broadcast(earlier_group.value, next);
-    if_(publishes_group, [&] { publish(group_entry, inclusive_prefix, before_group + group_total); });
-    return before_group + in_group;
+    Partial<T> before_group = monoid_.of_unit(earlier_group.partial, nearest);
+    for (auto next : range(nearest + 1, group_size))
+      before_group = monoid_(before_group, monoid_.of_unit(earlier_group.partial, next));
+    if_(publishes_group, [&] { publish(group_entry, inclusive_prefix, monoid_(before_group, group_total)); });
+    return monoid_(before_group, in_group);
   }
 
-  void publish(const Var<usize>& entry, Status status, const Var<T>& value) const {
-    for (u32 k = 0; k < words_in_entry; ++k) {
-      const auto half = cast<u32>(bit_cast<bits_t<T>>(value) >> 32 * k);
-      atomic_store(state_[first_entry + entry * words_in_entry + k], u64{status} << 32 | cast<u64>(half));
+  u32 words_in_entry() const { return value_words + monoid_.is_segmented(); }
+
+  void publish(const Var<usize>& entry, Status status, const Partial<T>& partial) const {
+    for (u32 k = 0; k < words_in_entry(); ++k) {
+      Var<u32> payload = partial.heads;
+      if (k < value_words) payload = cast<u32>(bit_cast<bits_t<T>>(partial.value) >> 32 * k);
+      atomic_store(state_[first_entry + entry * words_in_entry() + k], u64{status} << 32 | cast<u64>(payload));
     }
   }
 
-  /// Two halves with different statuses belong to different values, so such an entry counts as pending.
+  /// Words with different statuses belong to different results, so such an entry counts as pending.
   Entry read(const Var<usize>& entry) const {
-    Var<u32> status;
+    Var<u32> status, heads;
     Var<bits_t<T>> bits;
-    for (u32 k = 0; k < words_in_entry; ++k) {
-      const auto word = atomic_load(state_[first_entry + entry * words_in_entry + k]);
+    for (u32 k = 0; k < words_in_entry(); ++k) {
+      const auto word = atomic_load(state_[first_entry + entry * words_in_entry() + k]);
       const auto own = cast<u32>(word >> 32);
       status = k == 0 ? Var<u32>(own) : Var<u32>(select(own == status, own, u32{pending}));
-      bits |= cast<bits_t<T>>(cast<u32>(word)) << 32 * k;
+      if (k < value_words) {
+        bits |= cast<bits_t<T>>(cast<u32>(word)) << 32 * k;
+      } else {
+        heads = cast<u32>(word);
+      }
     }
-    return {status, bit_cast<T>(bits)};
+    return {status, {bit_cast<T>(bits), heads}};
   }
 
   Array<u64> state_;
+  Monoid<T> monoid_;
 };
 
 }  // namespace cube::ops::detail

@@ -1,0 +1,149 @@
+// The kernel of select, partition and unique, and its launch. An element's place in the output is the number of kept
+// elements before it, which is a scan.
+#pragma once
+
+#include <cube/ops/select/compaction.hpp>
+
+namespace cube::ops::detail {
+
+/// Whether to keep an element, given the tested value before its own, and its own.
+template <class Tested>
+using KeepTest = DeviceFunction<bool(Tested, Tested)>;
+
+enum class Selection : u8 {
+  by_value,
+  by_flag,      ///< What is tested is not the input, but a tensor of flags.
+  by_neighbour  ///< The test uses the element before, and the first element is kept without one.
+};
+
+struct SelectConfig {
+  TileShape tile;
+  Selection selection;
+  bool keeps_rest;  ///< The other elements go to a second list.
+
+  bool operator==(const SelectConfig&) const = default;
+};
+
+/// One cube's work.
+template <class Tested, class T>
+class TileSelector {
+ public:
+  TileSelector(const SelectConfig& config, const KeepTest<Tested>& test, const Var<usize>& count,
+               const Tensor<const Tested>& tested, const Tensor<const T>& in, const Array<u64>& state)
+      : config_(config), test_(test), count_(count), tested_(tested), in_(in), pass_(Monoid<u32>(), state) {}
+
+  template <class Count>
+  void run(const Tensor<T>& kept, const Tensor<T>& rest, const Tensor<Count>& kept_count) const {
+    const auto [before, own] = is_cpu(target()) ? stage_in_sequence() : stage_in_parallel();
+    kept_.flush(own.value, kept, before.value);
+    if (config_.keeps_rest) rest_.flush(length_ - own.value, rest, start_ - before.value);
+    if_(pass_.is_finisher(), [&] {
+      const Var<usize> total = before.value + own.value;
+      kept_count[0] = cast<Count>(total);
+      check_capacity(kept, total);
+      if (config_.keeps_rest) check_capacity(rest, count_ - total);
+    });
+  }
+
+ private:
+  using Totals = SinglePassScan<u32>::Totals;
+
+  Totals stage_in_parallel() const {
+    const TileItems items(config_.tile, pass_.tile(), count_);
+    const Vars<T> values = items.load(in_);
+    const Vars<Tested> tested = config_.selection == Selection::by_flag ? items.load(tested_) : cast_each<Tested>(values);
+    const bool compares = config_.selection == Selection::by_neighbour;
+    const Vars<Tested> before = compares ? items.predecessors(tested_, tested) : tested;
+    Vars<bool> is_kept;
+    std::vector<Partial<u32>> ranks;
+    for (u32 k = 0; k < items.size(); ++k) {
+      const Var<bool> is_first = compares ? Var<bool>(items.position(k) == 0) : Var<bool>(false);
+      if (test_.can_speculate()) {
+        is_kept.emplace_back(items.exists(k) & (is_first | test_(before[k], tested[k])));
+      } else {
+        is_kept.emplace_back(items.exists(k) && (is_first || test_(before[k], tested[k])));
+      }
+      ranks.push_back({cast<u32>(is_kept[k])});
+    }
+
+    Totals totals = pass_.scan(ranks, config_.tile.width, false);
+    for (u32 k = 0; k < items.size(); ++k) {
+      const Var<u32> rank = ranks[k].value - totals.before.value;
+      if_(is_kept[k], [&] { kept_.put(rank, values[k]); });
+      // Items past the end land behind all the others, where nothing reads them.
+      if (config_.keeps_rest) if_(!is_kept[k], [&] { rest_.put(cast<u32>(items.position(k) - start_) - rank, values[k]); });
+    }
+    return totals;
+  }
+
+  /// A processor cannot scatter a vector, so one unit goes through the tile. It stages every element, but moves on only
+  /// after one that is kept, which leaves no branch to mispredict.
+  Totals stage_in_sequence() const {
+    std::vector<Partial<u32>> counts(1);
+    if_(unit_pos() == 0, [&] {
+      Var<u32> rank;
+      const auto stage = [&](const Var<u32>& index, bool is_first) {
+        const Var<usize> position = start_ + index;
+        const Var<T> value = in_[offset_of(in_, position)];
+        Var<Tested> own = cast<Tested>(value);
+        if (config_.selection == Selection::by_flag) own = tested_[offset_of(tested_, position)];
+        const auto test = [&] {
+          if (config_.selection != Selection::by_neighbour) return test_(own, own);
+          return test_(tested_[offset_of(tested_, position - 1)], own);
+        };
+        const Var<bool> is_kept = is_first ? Var<bool>(true) : test();
+        kept_.put(rank, value);
+        if (config_.keeps_rest) rest_.put(index - rank, value);
+        rank += cast<u32>(is_kept);
+      };
+      if (config_.selection == Selection::by_neighbour) if_((start_ == 0) & (length_ != 0), [&] { stage(0, true); });
+      constexpr u32 unrolled = 8;
+      const Var<u32> first = rank, bulk_end = length_ - (length_ - first) % unrolled;
+      for (auto index : range(first, bulk_end, unrolled)) {
+        for (u32 k = 0; k < unrolled; ++k) stage(index + k, false);
+      }
+      for (auto index : range(bulk_end, length_)) stage(index, false);
+      counts[0].value = rank;
+    });
+    return pass_.scan(counts, 1, false);
+  }
+
+  SelectConfig config_;
+  const KeepTest<Tested>& test_;
+  Var<usize> count_;
+  Tensor<const Tested> tested_;
+  Tensor<const T> in_;
+  SinglePassScan<u32> pass_;
+  Var<usize> start_ = pass_.tile() * config_.tile.size();
+  Var<u32> length_ = cast<u32>(cube::min(count_ - start_, config_.tile.size()));
+  StagedResults<T> kept_{config_.tile.size()}, rest_{config_.keeps_rest ? config_.tile.size() : 1};
+};
+
+template <class Tested, class T, class Count>
+const auto& select_kernel(Bounds bounds) {
+  const auto body = [](Comptime<KeepTest<Tested>> test, Comptime<SelectConfig> config, Var<usize> count,
+                       Tensor<const Tested> tested, Tensor<const T> in, Tensor<T> kept, Tensor<T> rest,
+                       Tensor<Count> kept_count, Array<u64> state) {
+    TileSelector<Tested, T>(*config, *test, count, tested, in, state).run(kept, rest, kept_count);
+  };
+  return cached_kernel("ops_select", body, {.bounds = bounds}, bounds == Bounds::report);
+}
+
+/// The views are flattened, and no output overlaps another view.
+template <class Tested, class T, class Count>
+void launch_select(const DeviceOrStream& on, Selection selection, const KeepTest<Tested>& test,
+                   const TensorView<Tested>& tested, const TensorView<T>& in, const TensorView<T>& kept,
+                   const std::optional<TensorView<T>>& rest, const TensorView<Count>& count) {
+  const Target target = on.target();
+  TileShape tile = plan_tile(target, sizeof(T) == 8 ? 8 : 16, full_width<Tested, T>, {Layout(tested), Layout(in)});
+  // On `cpu` a tile is as large as still fits in the first two caches, which makes the look-back rare.
+  if (is_cpu(target)) tile = {1, 2048 / sizeof(T), false, target.plane_dim()};
+  // An empty input has one tile, which stores the count.
+  const u64 tiles = std::max<u64>(divide_up(in.size(), tile.size()), 1);
+  on.launch(select_kernel<Tested, T, Count>(test.bounds()),
+            Launch{tiles, tile.units, tile.width}, test,
+            SelectConfig{tile, selection, rest.has_value()}, in.size(), tested, in, kept,
+            rest.value_or(as_view(Buffer<T>())), count, on.zeros<u64>(LookBack<u32>::state_words(target, tiles)));
+}
+
+}  // namespace cube::ops::detail
