@@ -45,7 +45,9 @@ Doubles padded(Doubles results, std::size_t size) {
 
 // The operator that does not commute: a number stands for the map x -> a * x + b modulo 2^16, with a in its upper half.
 constexpr u32 identity_map = 1 << 16;
-const auto compose = [](auto f, auto g) { return (f >> 16) * (g >> 16) << 16 | (((f & 0xffff) * (g >> 16) + g) & 0xffff); };
+const auto compose = [](auto f, auto g) {
+  return (f >> 16) * (g >> 16) << 16 | (((f & 0xffff) * (g >> 16) + g) & 0xffff);
+};
 
 /// With odd factors, a composition depends on all of its maps.
 Doubles random_maps(std::size_t count) {
@@ -97,6 +99,7 @@ TEST_CASE("a scan keeps the order of its operands") {
 
 TEST_CASE("a scan goes along any axis") {
   check_scan_along({37, 132}, 1, false);
+  check_scan_along({900, 5}, 1, false);
   check_scan_along({3, 9, 150}, 1, true);
   check_scan_along({8200, 2}, 0, false);  // in parts
   check_scan_along({4, 0, 3}, 1, true);
@@ -245,7 +248,8 @@ TEST_CASE("the look-back keeps the order of several groups of segmented tiles") 
 
 TEST_CASE("a NaN is a run of its own, and too many runs fail the launch") {
   if (!tries_all_layouts()) return;
-  const Buffer<f32> keys = upload<f32>({1, 1, not_a_number, not_a_number, 0.0, -0.0}), run_keys = device().empty<f32>(4);
+  const Buffer<f32> keys = upload<f32>({1, 1, not_a_number, not_a_number, 0.0, -0.0}),
+                    run_keys = device().empty<f32>(4);
   const TensorView<u32> ones = device().upload({1U}).view({6}, {0});
   const Buffer<u32> lengths = device().empty<u32>(4), count = device().empty<u32>(1);
   ops::sum_by_key(keys, ones, run_keys, lengths, count);
@@ -335,6 +339,27 @@ TEST_CASE("spmv fails the launch for bad offsets or columns") {
   check_error<LaunchError>([&] { multiply({0, 1, 3}, {0, 1}, y); }, {"[2]", "the values [3]"});
   CHECK(multiply({0, 1, 3}, {0, 1, 0}, y) == std::vector<f32>{10, 70});
   CHECK(multiply({0, 1, 3}, {0, 1, 0}, x) == std::vector<f32>{10, 70});
+}
+
+TEST_CASE("each replay of a graph gives the same bits") {
+  const u64 entries = 40000;
+  const Buffer<f32> values = upload<f32>(random_steps(entries, 0.1)), x = upload<f32>({0.3}),
+                    y = device().empty<f32>(2);
+  const Buffer<i32> offsets = upload<i32>({0, 7, entries}), columns = device().zeros<i32>(entries);
+  const Buffer<u32> keys = upload<u32>({5, 5, 6}), distinct = device().empty<u32>(3), counts = device().empty<u32>(3);
+  const Graph graph = device().capture([&](const Stream& on) {
+    ops::spmv(on, offsets, columns, values, x, y);
+    ops::unique(on, keys, distinct, counts.slice(0, 1));
+    ops::histogram(on, x, 0, 1, counts.slice(1, 3));
+  });
+  ops::spmv(offsets, columns, values, x, y);
+  const std::vector<f32> first = y.download();
+  for (int round = 0; round < 3; ++round) {
+    y.write({0, 0});
+    device().replay(graph);
+    CHECK(y.download() == first);
+    CHECK(counts.download() == std::vector{2U, 1U, 0U});
+  }
 }
 
 }  // namespace scans_test

@@ -1,6 +1,7 @@
 // The public function histogram, which counts elements in bins of equal width, or in those that a lambda picks.
 #pragma once
 
+#include <bit>
 #include <cmath>
 #include <cube/ops/histogram/kernel.hpp>
 #include <cube/ops/map/overlap.hpp>
@@ -26,6 +27,9 @@ namespace detail {
 
 inline constexpr u32 no_bin = std::numeric_limits<u32>::max();
 
+/// Unlike `select`, this leaves no branch around the computation of the bin.
+inline Var<u32> or_no_bin(const Var<bool>& has_bin, const Var<u32>& bin) { return bin | (cast<u32>(has_bin) - 1); }
+
 /// The arguments of a histogram, checked against each other.
 template <class T, class Count>
 class HistogramCall {
@@ -36,7 +40,8 @@ class HistogramCall {
     if (bins() == 0 || bins() >= u64{1} << 31)
       refuse(name, "the output has ", bins(), " elements. Give it one for each bin, at least 1 and fewer than 2^31");
     if (!fits_element<Count>(in.size()))
-      refuse(name, "a count of up to ", in.size(), " does not fit in ", element_name<Count>(), ". Give the output a wider type");
+      refuse(name, "a count of up to ", in.size(), " does not fit in ", element_name<Count>(),
+             ". Give the output a wider type");
     check_devices(name, on, {{"the input", in.device()}, {"the output", counts.device()}});
   }
 
@@ -52,14 +57,20 @@ class HistogramCall {
 
   void run_on_floats(f64 lower, f64 upper) const {
     using Real = real_t<T>;
+    static constexpr Real first_without_fraction = 1 / std::numeric_limits<Real>::epsilon();
+    if (bins() > static_cast<u64>(first_without_fraction))
+      refuse(name, "f32 cannot tell ", bins(), " bins apart. Give at most 2^23, or an input of f64");
     const Real from = static_cast<Real>(lower), to = static_cast<Real>(upper), width = to - from;
     const auto scale = static_cast<Real>(static_cast<f64>(bins()) / width);
     if (!(width > 0 && std::isfinite(width) && std::isfinite(scale))) refuse_range(lower, upper);
     const auto bin_of = [](const Var<T>& stored, const Var<Real>& start, const Var<Real>& end, const Var<Real>& factor,
                            const Var<u32>& last) {
       const Var<Real> x = cast<Real>(stored);
+      // Adding this leaves a whole number in the low bits, which is faster than a cast that must saturate.
+      const auto shifted = bit_cast<bits_t<Real>>(floor((x - start) * factor) + first_without_fraction);
+      const auto bin = cast<u32>(shifted - std::bit_cast<bits_t<Real>>(first_without_fraction));
       // Rounding may carry an element just below the end past the last bin.
-      return select((x >= start) & (x < end), cube::min(cast<u32>(cast<i32>((x - start) * factor)), last), no_bin);
+      return or_no_bin((x >= start) & (x < end), cube::min(bin, last));
     };
     run(BinFunction<T, Real, Real, Real, u32>::stateless(bin_of, Bounds::unchecked), from, to, scale,
         static_cast<u32>(bins() - 1));
@@ -69,7 +80,8 @@ class HistogramCall {
   template <class Lower, class Upper>
   void run_on_integers(Lower lower, Upper upper) const {
     using Wide = std::conditional_t<std::is_same_v<T, u64>, u64, i64>;
-    if (!fits_element<Wide>(lower) || !fits_element<Wide>(upper) || static_cast<Wide>(lower) >= static_cast<Wide>(upper))
+    if (!fits_element<Wide>(lower) || !fits_element<Wide>(upper) ||
+        static_cast<Wide>(lower) >= static_cast<Wide>(upper))
       refuse_range(+lower, +upper);
     const u64 start = static_cast<Wide>(lower), range = static_cast<u64>(static_cast<Wide>(upper)) - start;
     const u64 common = std::gcd(bins(), range), multiplier = bins() / common, divisor = range / common;
@@ -81,7 +93,7 @@ class HistogramCall {
     const bool is_narrow = sizeof(T) <= 4 && range * multiplier <= no_bin && fits_element<widest_t>(lower) &&
                            fits_element<widest_t>(static_cast<Wide>(upper) - 1);
     using Function = BinFunction<T, u64, u64, u64, u64>;
-    run(!is_narrow                          ? Function::stateless(IntegerBin<u64, true>(), Bounds::unchecked)
+    run(!is_narrow                        ? Function::stateless(IntegerBin<u64, true>(), Bounds::unchecked)
         : multiplier == 1 && divisor == 1 ? Function::stateless(IntegerBin<u32, false>(), Bounds::unchecked)
                                           : Function::stateless(IntegerBin<u32, true>(), Bounds::unchecked),
         start, range, multiplier, divisor);
@@ -98,7 +110,7 @@ class HistogramCall {
                         const Var<u64>& divisor) const {
       const Var<Word> offset = cast<Word>(x) - cast<Word>(start);
       if (!scales) return cast<u32>(offset);
-      return select(offset < cast<Word>(range), cast<u32>(offset * cast<Word>(multiplier) / cast<Word>(divisor)), no_bin);
+      return or_no_bin(offset < cast<Word>(range), cast<u32>(offset * cast<Word>(multiplier) / cast<Word>(divisor)));
     }
   };
 

@@ -154,33 +154,33 @@ void exclusive_scan(const DeviceOrStream& on, const F& f, N identity, const In& 
 }
 
 // The overloads without a stream, without a scope, or without either.
-#define CUBE_DETAIL_OVERLOADS(sum, scan) \
-  template <concepts::ScalarData In, concepts::NumberData Out> \
-  void sum(const DeviceOrStream& on, const In& in, const Out& out) { \
-    ops::sum(on, in, detail::AllElements(), out); \
-  } \
-  template <concepts::ScalarData In, concepts::ScanScope Scope, concepts::NumberData Out> \
-  void sum(const In& in, const Scope& scope, const Out& out) { \
-    ops::sum(out.device(), in, scope, out); \
-  } \
-  template <concepts::ScalarData In, concepts::NumberData Out> \
-  void sum(const In& in, const Out& out) { \
-    ops::sum(out.device(), in, detail::AllElements(), out); \
-  } \
-  template <class F, class N, class In, class Out> \
-  requires concepts::ReduceArguments<F, N, In, Out> \
+#define CUBE_DETAIL_OVERLOADS(sum, scan)                                                      \
+  template <concepts::ScalarData In, concepts::NumberData Out>                                \
+  void sum(const DeviceOrStream& on, const In& in, const Out& out) {                          \
+    ops::sum(on, in, detail::AllElements(), out);                                             \
+  }                                                                                           \
+  template <concepts::ScalarData In, concepts::ScanScope Scope, concepts::NumberData Out>     \
+  void sum(const In& in, const Scope& scope, const Out& out) {                                \
+    ops::sum(out.device(), in, scope, out);                                                   \
+  }                                                                                           \
+  template <concepts::ScalarData In, concepts::NumberData Out>                                \
+  void sum(const In& in, const Out& out) {                                                    \
+    ops::sum(out.device(), in, detail::AllElements(), out);                                   \
+  }                                                                                           \
+  template <class F, class N, class In, class Out>                                            \
+  requires concepts::ReduceArguments<F, N, In, Out>                                           \
   void scan(const DeviceOrStream& on, const F& f, N identity, const In& in, const Out& out) { \
-    ops::scan(on, f, identity, in, detail::AllElements(), out); \
-  } \
-  template <class F, class N, class In, concepts::ScanScope Scope, class Out> \
-  requires concepts::ReduceArguments<F, N, In, Out> \
-  void scan(const F& f, N identity, const In& in, const Scope& scope, const Out& out) { \
-    ops::scan(out.device(), f, identity, in, scope, out); \
-  } \
-  template <class F, class N, class In, class Out> \
-  requires concepts::ReduceArguments<F, N, In, Out> \
-  void scan(const F& f, N identity, const In& in, const Out& out) { \
-    ops::scan(out.device(), f, identity, in, detail::AllElements(), out); \
+    ops::scan(on, f, identity, in, detail::AllElements(), out);                               \
+  }                                                                                           \
+  template <class F, class N, class In, concepts::ScanScope Scope, class Out>                 \
+  requires concepts::ReduceArguments<F, N, In, Out>                                           \
+  void scan(const F& f, N identity, const In& in, const Scope& scope, const Out& out) {       \
+    ops::scan(out.device(), f, identity, in, scope, out);                                     \
+  }                                                                                           \
+  template <class F, class N, class In, class Out>                                            \
+  requires concepts::ReduceArguments<F, N, In, Out>                                           \
+  void scan(const F& f, N identity, const In& in, const Out& out) {                           \
+    ops::scan(out.device(), f, identity, in, detail::AllElements(), out);                     \
   }
 CUBE_DETAIL_OVERLOADS(inclusive_sum, inclusive_scan)
 CUBE_DETAIL_OVERLOADS(exclusive_sum, exclusive_scan)

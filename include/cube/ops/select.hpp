@@ -9,7 +9,8 @@ namespace cube::concepts {
 /// A lambda that takes device values of the types `A`, and gives a bool.
 template <class F, class... A>
 concept DevicePredicate = requires(const F& f) {
-  requires std::same_as<value_t<decltype(f(std::declval<Var<A>>()...))>, bool>;
+  requires std::same_as < value_t<decltype(f(std::declval<Var<A>>()...))>,
+  bool > ;
 };
 
 /// What picks elements of `In`: a predicate, or a Buffer or TensorView of bools or integers as flags.

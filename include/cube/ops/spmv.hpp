@@ -23,8 +23,9 @@ inline void check_spmv_shapes(const Shape& offsets, const Shape& columns, const 
 
 }  // namespace detail
 
-/// `y[r]` is the sum of `values[k] * x[columns[k]]`, for `k` from `offsets[r]` up to `offsets[r + 1]`. If the offsets do
-/// not rise from 0 to the number of values, or a column is not a position in `x`, the next wait throws a BoundsError.
+/// `y[r]` is the sum of `values[k] * x[columns[k]]`, for `k` from `offsets[r]` up to `offsets[r + 1]`. If the offsets
+/// do not rise from 0 to the number of values, or a column is not a position in `x`, the next wait throws a
+/// BoundsError.
 template <concepts::IntegerData Offsets, concepts::IntegerData Columns, concepts::FloatData Values,
           concepts::FloatData X, concepts::FloatData Y>
 void spmv(const DeviceOrStream& on, const Offsets& offsets, const Columns& columns, const Values& values, const X& x,

@@ -1,10 +1,9 @@
-// The histogram kernel and its launch. A cube counts a chunk of the input in shared memory, where atomics are cheap, and
-// adds its counts to the output at the end. If the bins do not fit there, it counts in the output directly.
+// The histogram kernel and its launch. A cube counts a chunk of the input in shared memory, where atomics are cheap,
+// and adds its counts to the output at the end. If the bins do not fit there, it counts in the output directly.
 #pragma once
 
 #include <algorithm>
 #include <cube/ops/scan/items.hpp>
-#include <functional>
 
 namespace cube::ops::detail {
 
@@ -79,9 +78,11 @@ class CubeHistogram {
     for (u32 k = 0; k < bins.size(); ++k) queue[k * cube_dim() + unit_pos()] = cube::min(bins[k], bins_);
     sync_plane();
     if_(unit_pos() == 0, [&] {
-      constexpr u32 unrolled = 16;
+      constexpr u32 unrolled = 8;
       for (auto first : range(0, count, unrolled)) {
-        for (u32 k = 0; k < unrolled; ++k) shared_[queue[first + k] + k % copies_ * stride_] += 1;
+        Vars<u32> batch;
+        for (u32 k = 0; k < unrolled; ++k) batch.emplace_back(queue[first + k]);
+        for (u32 k = 0; k < unrolled; ++k) shared_.slice(k % copies_ * stride_, shared_.size())[batch[k]] += 1;
       }
     });
     sync_plane();
@@ -103,18 +104,15 @@ const auto& histogram_kernel(Bounds bounds) {
     const CubeHistogram<Count> histogram(*config, counts, bins);
     const Var<usize> first = cube_pos() * tiles_per_cube;
     for (auto tile : range(first, cube::min(first + tiles_per_cube, tiles))) {
-      const TileItems items(config->tile, tile, count);
-      const Vars<T> values = items.load(in);
-      Vars<u32> own_bins;
-      for (u32 k = 0; k < items.size(); ++k) {
-        const auto bin = [&] { return (*bin_of)(values[k], parameters...); };
-        if (bin_of->can_speculate()) {
-          own_bins.emplace_back(select(items.exists(k), bin(), bins));
-        } else {
+      TileItems(config->tile, tile, count).with_fast_path([&](const TileItems& items) {
+        const Vars<T> values = items.load(in);
+        Vars<u32> own_bins;
+        for (u32 k = 0; k < items.size(); ++k) {
+          const auto bin = [&] { return (*bin_of)(values[k], parameters...); };
           own_bins.emplace_back(select(items.exists(k), bin, bins));
         }
-      }
-      histogram.add(own_bins);
+        histogram.add(own_bins);
+      });
     }
     histogram.flush();
   };
@@ -130,8 +128,9 @@ void launch_histogram(const DeviceOrStream& on, const BinFunction<T, P...>& bin_
   // Few sizes of shared memory make for few kernels.
   const u32 shared_bins = bins <= 1024 ? 1024 : bins <= max_shared_bins ? max_shared_bins : 0;
   TileShape tile = plan_tile(target, 16, full_width<T>, {Layout(in)});
-  if (is_cpu(target)) tile.units = target.plane_dim();
-  // A chunk is large enough that adding its counts to the output costs little, and small enough for counters of 32 bits.
+  if (is_cpu(target)) tile = {1, 2, false, target.plane_dim()};
+  // A chunk is large enough that adding its counts to the output costs little, and small enough for counters of 32
+  // bits.
   constexpr u64 enough_cubes = 1024;
   const u64 min_chunk = (is_cpu(target) ? 256 : 8) * std::min(bins, max_shared_bins);
   const u64 chunk = std::clamp<u64>(in.size() / enough_cubes, min_chunk, 1U << 31);

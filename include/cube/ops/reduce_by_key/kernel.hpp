@@ -1,5 +1,5 @@
-// The kernel of reduce_by_key, and its launch. It is an exclusive segmented scan: what precedes the head of a run is the
-// result of the run before, and the number of earlier heads is the run's place in the outputs.
+// The kernel of reduce_by_key, and its launch. It is an exclusive segmented scan: what precedes the head of a run is
+// the result of the run before, and the number of earlier heads is the run's place in the outputs.
 #pragma once
 
 #include <cube/ops/select/compaction.hpp>
@@ -56,8 +56,8 @@ void launch_reduce_by_key(const DeviceOrStream& on, const ScanOperator<widened_t
   const TileShape tile = plan_tile(on.target(), 8, full_width<Key, In>, {Layout(keys), Layout(values)});
   // An empty input has one tile, which stores the count.
   const u64 tiles = std::max<u64>(divide_up(keys.size(), tile.size()), 1);
-  on.launch(reduce_by_key_kernel<Key, In, T, Out, Count>(bounds_of(op)), Launch{tiles, tile.units, tile.width},
-            op, tile, keys.size(), keys, values, run_keys, results, count,
+  on.launch(reduce_by_key_kernel<Key, In, T, Out, Count>(bounds_of(op)), Launch{tiles, tile.units, tile.width}, op,
+            tile, keys.size(), keys, values, run_keys, results, count,
             on.zeros<u64>(LookBack<widened_t<T>>::state_words(on.target(), tiles, true)));
 }
 

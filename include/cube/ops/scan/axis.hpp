@@ -5,26 +5,30 @@
 
 namespace cube::ops::detail {
 
-/// A cube is one plane, which sweeps whole rows. With no look-back, it loads and stores in the same loop, as a copy does.
+/// A cube is one plane, or for short rows one unit, and sweeps whole rows. With no look-back, it loads and stores in
+/// the same loop, as a copy does.
 template <class In, class T, class Out>
 const auto& scan_rows_kernel(Bounds bounds) {
   using Acc = widened_t<T>;
   const auto body = [](Comptime<ScanOperator<Acc>> op, Comptime<bool> is_inclusive, Var<usize> rows,
                        Var<usize> rows_per_cube, Tensor<const In> in, Tensor<Out> out) {
     const Monoid<Acc> monoid(*op);
+    const bool is_alone = cube_dim() == 1;
     const Var<usize> length = in.shape(in.rank() - 1), top = cube_pos() * rows_per_cube;
     for (auto row : range(top, cube::min(top + rows_per_cube, rows))) {
       Partial<Acc> total = monoid.identity();
       const auto step = [&](const Var<usize>& column, const Var<bool>& exists) {
         Partial<Acc> own = monoid.identity();
         if_(exists, [&] { own.value = cast<Acc>(cast<T>(row_element(in, row, column))); });
-        own = monoid.plane_inclusive_scan(own);
-        const Partial<Acc> result = monoid(total, *is_inclusive ? own : monoid.shifted_up(own));
+        if (!is_alone) own = monoid.plane_inclusive_scan(own);
+        const Partial<Acc> result = *is_inclusive ? monoid(total, own)
+                                    : is_alone    ? total
+                                                  : monoid(total, monoid.shifted_up(own));
         if_(exists, [&] { row_element(out, row, column) = cast<Out>(result.value); });
-        total = monoid(total, monoid.of_last_unit(own));
+        total = monoid(total, is_alone ? own : monoid.of_last_unit(own));
       };
-      const Var<usize> whole = length / plane_dim() * plane_dim();
-      for (auto first : range(0, whole, plane_dim())) step(first + unit_pos(), true);
+      const Var<usize> whole = length / cube_dim() * cube_dim();
+      for (auto first : range(0, whole, cube_dim())) step(first + unit_pos(), true);
       if_(whole < length, [&] { step(whole + unit_pos(), whole + unit_pos() < length); });
     }
   };
@@ -54,13 +58,13 @@ void scan_along(const DeviceOrStream& on, const Scan<T>& scan, u64 axis, const T
 
   const TensorView<In> in_rows = from.followed_by(Layout(in).with_axes({axis})).applied_to(in);
   const TensorView<Out> out_rows = to.followed_by(Layout(out).with_axes({axis})).applied_to(out);
-  // Fewer rows would leave threads idle, and shorter ones lanes.
-  constexpr u64 min_rows = 16, min_length = 8, elements_per_cube = 8192;
-  if (const Target target = on.target(); is_cpu(target) && lines >= min_rows && length >= min_length) {
+  // Fewer rows would leave threads idle.
+  constexpr u64 min_rows = 16, min_length_for_plane = 24, elements_per_cube = 8192;
+  if (const Target target = on.target(); is_cpu(target) && lines >= min_rows) {
     const u64 rows_per_cube = divide_up(elements_per_cube, length);
     return on.launch(scan_rows_kernel<In, T, Out>(bounds_of(scan.op)),
-                     Launch{divide_up(lines, rows_per_cube), target.plane_dim()}, scan.op, scan.is_inclusive, lines,
-                     rows_per_cube, in_rows, out_rows);
+                     Launch{divide_up(lines, rows_per_cube), length < min_length_for_plane ? 1 : target.plane_dim()},
+                     scan.op, scan.is_inclusive, lines, rows_per_cube, in_rows, out_rows);
   }
   // As segments of one long scan, rows of any length fill the tiles evenly.
   launch_scan(on, scan, in_rows, out_rows, SegmentHeads<>{HeadKind::periodic, length});

@@ -1,8 +1,8 @@
 // Scans along an axis that is not the innermost in memory. Each unit walks down its own columns, so the accesses are
 // coalesced and no unit waits for another.
 //
-// If there are too few columns to fill the device, the axis is cut into parts. One launch finds the parts' totals, those
-// are scanned, and a last launch starts each part from its prefix.
+// If there are too few columns to fill the device, the axis is cut into parts. One launch finds the parts' totals,
+// those are scanned, and a last launch starts each part from its prefix.
 #pragma once
 
 #include <algorithm>
@@ -63,7 +63,8 @@ const auto& scan_columns_kernel(Bounds bounds) {
         const auto exists = [&](u32 r) { return r == 0 ? Var<bool>(true) : Var<bool>(row + r < bottom); };
         Vars<In> values;
         for (u32 r = 0; r < config->rows_in_flight; ++r)
-          values.emplace_back(select(exists(r), element(in, row + r, column), 0));
+          values.emplace_back(select(
+              exists(r), [&] { return element(in, row + r, column); }, 0));
         Partial<Acc> total{running[k]};
         for (u32 r = 0; r < config->rows_in_flight; ++r) {
           const Partial<Acc> before = total;
@@ -76,7 +77,8 @@ const auto& scan_columns_kernel(Bounds bounds) {
       });
     }
     if (config->pass == ColumnPass::totals)
-      for_each_column([&](const Var<usize>& k, const Var<usize>& column) { carries[own_carries + column] = running[k]; });
+      for_each_column(
+          [&](const Var<usize>& k, const Var<usize>& column) { carries[own_carries + column] = running[k]; });
   };
   return kernel_of("ops_scan_columns", body, bounds);
 }

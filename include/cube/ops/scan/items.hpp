@@ -50,11 +50,21 @@ class TileItems {
   TileItems(const TileShape& shape, const Var<usize>& tile, const Var<usize>& count)
       : shape_(shape),
         count_(count),
+        end_((tile + 1) * shape.size()),
         first_(tile * shape.size() + plane_pos() * (shape.rounds * round_size()) + unit_pos_plane() * shape.width) {}
 
+  /// Records `work(items)` twice, so that a loop over tiles tests for the end of the data only in the last one.
+  template <class Work>
+  void with_fast_path(const Work& work) const {
+    TileItems full = *this;
+    full.is_full_ = true;
+    full.shape_.has_tail = false;
+    if_(end_ <= count_, [&] { work(full); }).else_([&] { work(*this); });
+  }
+
   u32 size() const { return shape_.rounds * shape_.width; }
-  Var<usize> position(u32 item) const { return first_ + (item / shape_.width * round_size() + item % shape_.width); }
-  Var<bool> exists(u32 item) const { return position(item) < count_; }
+  Var<usize> position(u32 item) const { return first_ + distance_to(item); }
+  Var<bool> exists(u32 item) const { return is_full_ || position(item) < count_; }
 
   /// Items that do not exist are zero.
   template <class T>
@@ -62,8 +72,13 @@ class TileItems {
     Vars<T> items;
     items.reserve(size());
     for (u32 item = 0; item < size(); item += shape_.width) {
-      for (const Var<T>& value : detail::load(in, offset_of(in, position(item)), shape_.width, is_whole(item)))
-        items.push_back(value);
+      const Var<usize> offset = offset_of(in, position(item));
+      if (shape_.width == 1) {
+        items.emplace_back(select(
+            exists(item), [&] { return in[offset]; }, 0));
+      } else {
+        for (const Var<T>& value : detail::load(in, offset, shape_.width, is_whole(item))) items.push_back(value);
+      }
     }
     for_each_in_tail([&](u32 item) { items[item] = in[offset_of(in, position(item))]; });
     return items;
@@ -101,8 +116,9 @@ class TileItems {
 
  private:
   u32 round_size() const { return plane_dim() * shape_.width; }
+  u32 distance_to(u32 item) const { return item / shape_.width * round_size() + item % shape_.width; }
   /// Whether all of the vector that starts at this item exists.
-  Var<bool> is_whole(u32 item) const { return position(item) + shape_.width <= count_; }
+  Var<bool> is_whole(u32 item) const { return is_full_ || first_ + (distance_to(item) + shape_.width) <= count_; }
 
   /// At most one unit of the whole launch has the partial vector, and accesses its elements one by one.
   template <class Access>
@@ -115,7 +131,8 @@ class TileItems {
   }
 
   TileShape shape_;
-  Var<usize> count_, first_;
+  Var<usize> count_, end_, first_;
+  bool is_full_ = false;
 };
 
 /// Whether each item starts a run of equal keys.

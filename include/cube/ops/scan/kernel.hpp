@@ -43,7 +43,7 @@ Vars<bool> load_heads(HeadKind kind, const TileItems& items, const Var<usize>& p
   for (u32 item = 0; kind != HeadKind::none && item < items.size(); item += width) {
     // The bits of an aligned vector are all in one word.
     Var<u32> bits;
-    if (kind == HeadKind::bits) bits = cast<u32>(load(data, items.position(item) / 32, 1, items.exists(item))[0]);
+    if (kind == HeadKind::bits) if_(items.exists(item), [&] { bits = cast<u32>(data[items.position(item) / 32]); });
     for (u32 k = item; k < item + width; ++k) {
       const Var<usize> position = items.position(k);
       if (kind == HeadKind::bits) heads.emplace_back((bits >> cast<u32>(position) % 32 & 1) != 0);

@@ -48,13 +48,11 @@ template <class T>
 class Monoid {
  public:
   explicit Monoid(const ScanOperator<T>& op = sum_operator<T>(), bool is_segmented = false)
-      : combine_(std::get<0>(op)),
-        identity_(std::get<1>(op)),
-        is_sum_(std::get<2>(op)),
-        is_segmented_(is_segmented) {}
+      : combine_(std::get<0>(op)), identity_(std::get<1>(op)), is_sum_(std::get<2>(op)), is_segmented_(is_segmented) {}
 
   bool is_sum() const { return is_sum_; }
   bool is_segmented() const { return is_segmented_; }
+  bool is_plain_sum() const { return is_sum_ && !is_segmented_; }
   Partial<T> identity() const { return {identity_}; }
 
   Partial<T> operator()(const Partial<T>& earlier, const Partial<T>& later) const {
@@ -83,14 +81,14 @@ class Monoid {
   }
 
   Partial<T> plane_inclusive_scan(Partial<T> own) const {
-    if (is_sum_ && !is_segmented_) return {plane_inclusive_sum(own.value)};
+    if (is_plain_sum()) return {plane_inclusive_sum(own.value)};
     for (u32 distance = 1; distance < plane_dim(); distance *= 2) own = (*this)(shifted_up(own, distance), own);
     return own;
   }
 
   /// A butterfly would mix up the order of the operands, so only a sum can use it.
   Partial<T> plane_total(const Partial<T>& own) const {
-    if (is_sum_ && !is_segmented_) return {plane_sum(own.value)};
+    if (is_plain_sum()) return {plane_sum(own.value)};
     return of_last_unit(plane_inclusive_scan(own));
   }
 

@@ -2,7 +2,7 @@
 // elements before it, which is a scan.
 #pragma once
 
-#include <cube/ops/select/compaction.hpp>
+#include <cube/ops/select/by_mask.hpp>
 
 namespace cube::ops::detail {
 
@@ -17,11 +17,14 @@ enum class Selection : u8 {
 };
 
 struct SelectConfig {
-  TileShape tile;
+  TileShape block;  ///< what a cube loads at a time
+  u32 blocks;       ///< in a tile
   Selection selection;
   bool keeps_rest;  ///< The other elements go to a second list.
 
   bool operator==(const SelectConfig&) const = default;
+
+  u32 tile_size() const { return blocks * block.size(); }
 };
 
 /// One cube's work.
@@ -48,14 +51,12 @@ class TileSelector {
  private:
   using Totals = SinglePassScan<u32>::Totals;
 
-  Totals stage_in_parallel() const {
-    const TileItems items(config_.tile, pass_.tile(), count_);
-    const Vars<T> values = items.load(in_);
-    const Vars<Tested> tested = config_.selection == Selection::by_flag ? items.load(tested_) : cast_each<Tested>(values);
+  Vars<bool> find_kept(const TileItems& items, const Vars<T>& values) const {
+    const Vars<Tested> tested =
+        config_.selection == Selection::by_flag ? items.load(tested_) : cast_each<Tested>(values);
     const bool compares = config_.selection == Selection::by_neighbour;
     const Vars<Tested> before = compares ? items.predecessors(tested_, tested) : tested;
     Vars<bool> is_kept;
-    std::vector<Partial<u32>> ranks;
     for (u32 k = 0; k < items.size(); ++k) {
       const Var<bool> is_first = compares ? Var<bool>(items.position(k) == 0) : Var<bool>(false);
       if (test_.can_speculate()) {
@@ -63,48 +64,50 @@ class TileSelector {
       } else {
         is_kept.emplace_back(items.exists(k) && (is_first || test_(before[k], tested[k])));
       }
-      ranks.push_back({cast<u32>(is_kept[k])});
     }
+    return is_kept;
+  }
 
-    Totals totals = pass_.scan(ranks, config_.tile.width, false);
+  Totals stage_in_parallel() const {
+    const TileItems items(config_.block, pass_.tile(), count_);
+    const Vars<T> values = items.load(in_);
+    const Vars<bool> is_kept = find_kept(items, values);
+    std::vector<Partial<u32>> ranks;
+    for (const Var<bool>& flag : is_kept) ranks.push_back({cast<u32>(flag)});
+    Totals totals = pass_.scan(ranks, config_.block.width, false);
     for (u32 k = 0; k < items.size(); ++k) {
-      const Var<u32> rank = ranks[k].value - totals.before.value;
+      const Var<u32> rank = ranks[k].value - totals.before.value, index = cast<u32>(items.position(k) - start_);
       if_(is_kept[k], [&] { kept_.put(rank, values[k]); });
       // Items past the end land behind all the others, where nothing reads them.
-      if (config_.keeps_rest) if_(!is_kept[k], [&] { rest_.put(cast<u32>(items.position(k) - start_) - rank, values[k]); });
+      if (config_.keeps_rest) if_(!is_kept[k], [&] { rest_.put(index - rank, values[k]); });
     }
     return totals;
   }
 
-  /// A processor cannot scatter a vector, so one unit goes through the tile. It stages every element, but moves on only
-  /// after one that is kept, which leaves no branch to mispredict.
+  /// A processor cannot scatter a vector. So the plane tests a block of 64 elements, and one unit goes through the bits
+  /// of the resulting mask.
   Totals stage_in_sequence() const {
-    std::vector<Partial<u32>> counts(1);
-    if_(unit_pos() == 0, [&] {
-      Var<u32> rank;
-      const auto stage = [&](const Var<u32>& index, bool is_first) {
-        const Var<usize> position = start_ + index;
-        const Var<T> value = in_[offset_of(in_, position)];
-        Var<Tested> own = cast<Tested>(value);
-        if (config_.selection == Selection::by_flag) own = tested_[offset_of(tested_, position)];
-        const auto test = [&] {
-          if (config_.selection != Selection::by_neighbour) return test_(own, own);
-          return test_(tested_[offset_of(tested_, position - 1)], own);
-        };
-        const Var<bool> is_kept = is_first ? Var<bool>(true) : test();
-        kept_.put(rank, value);
-        if (config_.keeps_rest) rest_.put(index - rank, value);
-        rank += cast<u32>(is_kept);
-      };
-      if (config_.selection == Selection::by_neighbour) if_((start_ == 0) & (length_ != 0), [&] { stage(0, true); });
-      constexpr u32 unrolled = 8;
-      const Var<u32> first = rank, bulk_end = length_ - (length_ - first) % unrolled;
-      for (auto index : range(first, bulk_end, unrolled)) {
-        for (u32 k = 0; k < unrolled; ++k) stage(index + k, false);
+    const u32 size = config_.block.size();
+    const SharedMemory<T> window(size);
+    Var<u32> rank;
+    for (auto block : range((length_ + size - 1) / size)) {
+      const TileItems items(config_.block, pass_.tile() * config_.blocks + block, count_);
+      const Vars<T> values = items.load(in_);
+      const Vars<bool> is_kept = find_kept(items, values);
+      Var<u64> mask;
+      for (u32 k = 0; k < items.size(); ++k) {
+        window[k * plane_dim() + unit_pos()] = values[k];
+        mask |= plane_ballot(is_kept[k]) << k * plane_dim();
       }
-      for (auto index : range(bulk_end, length_)) stage(index, false);
-      counts[0].value = rank;
-    });
+      sync_plane();
+      if_(unit_pos() == 0, [&] {
+        stage_by_mask(window, mask, kept_, rank);
+        if (config_.keeps_rest) stage_by_mask(window, ~mask, rest_, block * size - rank);
+      });
+      sync_plane();
+      rank += popcount(mask);
+    }
+    std::vector<Partial<u32>> counts{{select(unit_pos() == 0, rank, 0)}};
     return pass_.scan(counts, 1, false);
   }
 
@@ -114,9 +117,9 @@ class TileSelector {
   Tensor<const Tested> tested_;
   Tensor<const T> in_;
   SinglePassScan<u32> pass_;
-  Var<usize> start_ = pass_.tile() * config_.tile.size();
-  Var<u32> length_ = cast<u32>(cube::min(count_ - start_, config_.tile.size()));
-  StagedResults<T> kept_{config_.tile.size()}, rest_{config_.keeps_rest ? config_.tile.size() : 1};
+  Var<usize> start_ = pass_.tile() * config_.tile_size();
+  Var<u32> length_ = cast<u32>(cube::min(count_ - start_, config_.tile_size()));
+  StagedResults<T> kept_{config_.tile_size()}, rest_{config_.keeps_rest ? config_.tile_size() : 1};
 };
 
 template <class Tested, class T, class Count>
@@ -135,15 +138,18 @@ void launch_select(const DeviceOrStream& on, Selection selection, const KeepTest
                    const TensorView<Tested>& tested, const TensorView<T>& in, const TensorView<T>& kept,
                    const std::optional<TensorView<T>>& rest, const TensorView<Count>& count) {
   const Target target = on.target();
-  TileShape tile = plan_tile(target, sizeof(T) == 8 ? 8 : 16, full_width<Tested, T>, {Layout(tested), Layout(in)});
-  // On `cpu` a tile is as large as still fits in the first two caches, which makes the look-back rare.
-  if (is_cpu(target)) tile = {1, 2048 / sizeof(T), false, target.plane_dim()};
+  SelectConfig config{plan_tile(target, sizeof(T) == 8 ? 8 : 16, full_width<Tested, T>, {Layout(tested), Layout(in)}),
+                      1, selection, rest.has_value()};
+  if (is_cpu(target)) {
+    // A tile of 64 KiB makes the look-back rare, and still fits in the second cache.
+    config.block = {1, 64 / target.plane_dim(), false, target.plane_dim()};
+    config.blocks = 1024 / sizeof(T);
+  }
   // An empty input has one tile, which stores the count.
-  const u64 tiles = std::max<u64>(divide_up(in.size(), tile.size()), 1);
-  on.launch(select_kernel<Tested, T, Count>(test.bounds()),
-            Launch{tiles, tile.units, tile.width}, test,
-            SelectConfig{tile, selection, rest.has_value()}, in.size(), tested, in, kept,
-            rest.value_or(as_view(Buffer<T>())), count, on.zeros<u64>(LookBack<u32>::state_words(target, tiles)));
+  const u64 tiles = std::max<u64>(divide_up(in.size(), config.tile_size()), 1);
+  on.launch(select_kernel<Tested, T, Count>(test.bounds()), Launch{tiles, config.block.units, config.block.width}, test,
+            config, in.size(), tested, in, kept, rest.value_or(as_view(Buffer<T>())), count,
+            on.zeros<u64>(LookBack<u32>::state_words(target, tiles)));
 }
 
 }  // namespace cube::ops::detail

@@ -1,8 +1,8 @@
 // The merge-based product of a CSR matrix and a vector, after Merrill and Garland, and its launch.
 //
 // The work is a sequence of *steps*: each adds one entry's product to a sum, or ends a row and stores the sum. That
-// sequence is the merge of the entries' positions with the rows' ends, so a binary search finds the row and the entry at
-// any step. Every unit takes equally many steps, however uneven the rows are. A row that spans units or tiles is
+// sequence is the merge of the entries' positions with the rows' ends, so a binary search finds the row and the entry
+// at any step. Every unit takes equally many steps, however uneven the rows are. A row that spans units or tiles is
 // completed by a segmented scan, so there are no atomic additions, and the bits do not depend on timing.
 #pragma once
 
@@ -152,8 +152,8 @@ const auto& spmv_kernel() {
     // The bounds change no value, but prove to the range analysis that rows need only 32 bits.
     const Var<usize> first_row = cube::min(cast<usize>(tile_rows[pass.tile()]), rows);
     const Var<usize> end_row = cube::min(cast<usize>(tile_rows[pass.tile() + 1]), rows);
-    const SpmvTile<Offset, Column, Value, X, Y> tile{offsets,   columns, values,            x,            y,
-                                                     first_row, end_row, begin - first_row, end - end_row};
+    const SpmvTile<Offset, Column, Value, X, Y> tile{offsets, columns,           values,       x, y, first_row,
+                                                     end_row, begin - first_row, end - end_row};
     const auto walk = is_cpu(target()) ? tile.walk_in_sequence() : tile.walk_in_parallel();
     std::vector<Partial<Acc>> carries{walk.rest};
     pass.scan(carries, 1, false);
