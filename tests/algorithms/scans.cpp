@@ -129,7 +129,7 @@ TEST_CASE("a scan starts again at each key or offset") {
 }
 
 TEST_CASE("scans of narrow types and of doubles work in place") {
-  if (!tries_all_layouts()) return;
+  SKIP_UNLESS(tries_all_layouts(), "the check device, which compiles no kernels");
   const Buffer<u8> bytes = device().upload<u8>({100, 100, 100, 1});
   ops::inclusive_scan([](auto a, auto b) { return saturating_add(a, b); }, 0, bytes, bytes);
   CHECK(bytes.download() == std::vector<u8>{100, 200, 255, 255});
@@ -137,8 +137,10 @@ TEST_CASE("scans of narrow types and of doubles work in place") {
   const Buffer<f64> data = upload<f64>(Doubles(4500, 1));
   ops::inclusive_sum(data, ops::ByKey(data), data);
   CHECK(data.download() == iota<f64>(4500, 1));
-  ops::exclusive_sum(data.slice(0, 4).view({2, 2}), -2, data.slice(1, 5));
-  CHECK(data.slice(0, 5).download() == Doubles{1, 0, 0, 1, 2});
+
+  const Buffer<u32> shifted = upload<u32>({1, 2, 3, 4, 5});
+  ops::exclusive_sum(shifted.slice(0, 4).view({2, 2}), -2, shifted.slice(1, 5));
+  CHECK(shifted.download() == std::vector{1U, 0U, 0U, 1U, 2U});
 }
 
 TEST_CASE("scans refuse bad scopes") {
@@ -220,7 +222,6 @@ TEST_CASE("unique and reduce_by_key give one result for each run") {
   for (const u64 size : {0, 1, 2048, 4099}) check_runs(size, 4);
   check_runs(2049, 1);
   check_runs(4100, 1U << 30);
-  // On `cpu` and with small planes, this is more than one group of tiles.
   check_runs(17000, 3000);
   if (tries_all_layouts()) check_runs(2100, 4, Place::spread);
 }
@@ -247,7 +248,7 @@ TEST_CASE("the look-back keeps the order of several groups of segmented tiles") 
 }
 
 TEST_CASE("a NaN is a run of its own, and too many runs fail the launch") {
-  if (!tries_all_layouts()) return;
+  SKIP_UNLESS(tries_all_layouts(), "the check device, which compiles no kernels");
   const Buffer<f32> keys = upload<f32>({1, 1, not_a_number, not_a_number, 0.0, -0.0}),
                     run_keys = device().empty<f32>(4);
   const TensorView<u32> ones = device().upload({1U}).view({6}, {0});

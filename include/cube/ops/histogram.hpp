@@ -90,8 +90,8 @@ class HistogramCall {
              " parts cannot be computed in 64 bits. Give a range that is a multiple of the number of bins");
     }
     // Arithmetic in 32 bits is several times faster. It suits a range that lies within the values of a narrow type.
-    const bool is_narrow = sizeof(T) <= 4 && range * multiplier <= no_bin && fits_element<widest_t>(lower) &&
-                           fits_element<widest_t>(static_cast<Wide>(upper) - 1);
+    const bool is_narrow = sizeof(T) <= 4 && range * multiplier <= no_bin && fits_element<Narrow>(lower) &&
+                           fits_element<Narrow>(static_cast<Wide>(upper) - 1);
     using Function = BinFunction<T, u64, u64, u64, u64>;
     run(!is_narrow                        ? Function::stateless(IntegerBin<u64, true>(), Bounds::unchecked)
         : multiplier == 1 && divisor == 1 ? Function::stateless(IntegerBin<u32, false>(), Bounds::unchecked)
@@ -101,7 +101,7 @@ class HistogramCall {
 
  private:
   static constexpr const char* name = "histogram";
-  using widest_t = std::conditional_t<std::is_signed_v<T>, i32, u32>;
+  using Narrow = std::conditional_t<std::is_signed_v<T>, i32, u32>;
 
   /// An element below the start wraps around to an offset past the range.
   template <class Word, bool scales>

@@ -14,7 +14,7 @@ using BinFunction = DeviceFunction<u32(T, P...)>;
 
 struct HistogramConfig {
   TileShape tile;
-  u32 shared_bins;  ///< a power of two that is no less than the number of bins, or 0 to count in the output
+  u32 shared_bins;  ///< no less than the number of bins, or 0 to count in the output
 
   bool operator==(const HistogramConfig&) const = default;
 };
@@ -129,8 +129,7 @@ void launch_histogram(const DeviceOrStream& on, const BinFunction<T, P...>& bin_
   const u32 shared_bins = bins <= 1024 ? 1024 : bins <= max_shared_bins ? max_shared_bins : 0;
   TileShape tile = plan_tile(target, 16, full_width<T>, {Layout(in)});
   if (is_cpu(target)) tile = {1, 2, false, target.plane_dim()};
-  // A chunk is large enough that adding its counts to the output costs little, and small enough for counters of 32
-  // bits.
+  // A chunk is so large that adding its counts to the output costs little, but too small to overflow a counter.
   constexpr u64 enough_cubes = 1024;
   const u64 min_chunk = (is_cpu(target) ? 256 : 8) * std::min(bins, max_shared_bins);
   const u64 chunk = std::clamp<u64>(in.size() / enough_cubes, min_chunk, 1U << 31);
