@@ -37,11 +37,12 @@ class TileSelector {
 
   template <class Count>
   void run(const Tensor<T>& kept, const Tensor<T>& rest, const Tensor<Count>& kept_count) const {
-    const auto [before, own] = is_cpu(target()) ? stage_in_sequence() : stage_in_parallel();
-    kept_.flush(own.value, kept, before.value);
-    if (config_.keeps_rest) rest_.flush(length_ - own.value, rest, start_ - before.value);
+    const Totals totals = is_cpu(target()) ? stage_in_sequence() : stage_in_parallel();
+    const Var<u32> before = totals.before.value, own = totals.own.value;
+    kept_.flush(own, kept, before);
+    if (config_.keeps_rest) rest_.flush(length_ - own, rest, start_ - before);
     if_(pass_.is_finisher(), [&] {
-      const Var<usize> total = before.value + own.value;
+      const Var<usize> total = before + own;
       kept_count[0] = cast<Count>(total);
       check_capacity(kept, total);
       if (config_.keeps_rest) check_capacity(rest, count_ - total);
