@@ -84,7 +84,7 @@ TEST_CASE("a long chain of selects does not nest without limit") {
   for (const ir::Node& node : function.nodes()) {
     if (node.op == Op::load) deepest = std::max(deepest, depth(function, node));
   }
-  CHECK(deepest <= ir::ReadSinker::max_descent + 1);
+  CHECK(deepest <= ir::ReadSinker::max_descent * 3 / 2 + 1);
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ template <class T>
 const Kernel look_back{"look_back", [](Array<const T> totals, Array<T> before, Array<u64> state) {
                          const ops::detail::LookBack<T> others(state);
                          const Var<usize> tile = others.take_tile(totals.size());
-                         const Var<T> sum = others.sum_before(tile, totals[tile]);
+                         const Var<T> sum = others.prefix_of(tile, {totals[tile]}).value;
                          if_(unit_pos() == 0, [&] { before[tile] = sum; });
                        }};
 

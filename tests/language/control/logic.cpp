@@ -99,6 +99,19 @@ TEST_CASE("a read in an arm of select happens only where the arm is chosen") {
   check_reads_past_end([](Probe& p) { p.data[0] = select(p.opaque(true), p.data[99], 1); });
 }
 
+TEST_CASE("a select guards its read when only a later select uses it") {
+  probe([](Probe& p) {
+    const Var<u32> i = p.opaque(99u);
+    const auto guarded = select(i < p.data.size(), p.data[i] + 1, 5);
+    p.data[1] = 1;
+    p.equal(select(i > 0, guarded * 2, 2), 10);
+
+    Var<u32> last = 7;
+    for (u32 k = 0; k < 100; ++k) last = select(i == k + 100, select(i > k, p.data[i + k], 0), last);
+    p.equal(last, 7);
+  });
+}
+
 TEST_CASE("a store in an argument of select always happens, and a lambda arm runs only where chosen") {
   probe([](Probe& p) {
     const auto store = [&](int i) { return p.data[i] = 0; };

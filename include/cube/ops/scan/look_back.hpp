@@ -45,8 +45,6 @@ class LookBack {
     sync_cube();
     return prefix.read(0);
   }
-  /// The same for a plain sum.
-  Var<T> sum_before(const Var<usize>& tile, const Var<T>& total) const { return prefix_of(tile, {total}).value; }
 
  private:
   static constexpr u32 value_words = sizeof(T) / 4;
