@@ -86,7 +86,7 @@ void multiply_tiles(const Product<A, B>& product, const Output<Out, Sum>& output
   constexpr u32 registers = 65536;  // of a multiprocessor
   // Unless ptxas knows how many registers it may use, it saves some by loading each fragment only when it is needed.
   if (!is_cpu(target()) && !target().has_group_mma())
-    limit_registers(std::min(registers / (product.tiling.units * product.tiling.resident), 240U) / 8 * 8);
+    limit_registers(std::min(registers / (product.tiling.units * product.tiling.resident), 248U) / 8 * 8);
   const WorkItem work = product.work_of(cube_pos());
   const Coordinate& corner = work.corner;
   const Tile<Sum> sums = sum_tile(product, work);
