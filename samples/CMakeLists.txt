@@ -58,3 +58,4 @@ endif()
 cube_append_to_tests("sample\\.(01|12)_.*" LABELS quick)
 
 add_subdirectory(llm)
+add_subdirectory(resnet)
