@@ -105,10 +105,10 @@ void convolve_cpu(const ProductPlan& plan, const Block& block, const Tensor<cons
   const SharedMemory<usize> pixel_offsets(round_up(CpuBlocks::max_pixels, units)), k_offsets(step);
   const LocalArray<f32> sums(CpuBlocks::max_sums / units), packed(CpuBlocks::max_channels / units * pitch);
 
+  tabulate(pixel_offsets, patches, 1, block.first_pixel, block.pixels, rows);
   for (auto i : range(rows * strips)) sums[i] = 0;
   for (auto k : range(0, block.depth, step)) {
     const Var<u32> depth = cast<u32>(cube::min(block.depth - k, step));
-    if_(k == 0, [&] { tabulate(pixel_offsets, patches, 1, block.first_pixel, block.pixels, rows); });
     tabulate(k_offsets, patches, 4, k, depth, depth);
     // Weights that are stored k by n are packed all together, which reads them in long runs.
     const gemm::Coordinate corner{0, block.group, 0, block.first_channel};
@@ -117,13 +117,15 @@ void convolve_cpu(const ProductPlan& plan, const Block& block, const Tensor<cons
       if (plan.is_k_major) gemm::pack_transposed_strip(filters, packed, corner.moved(0, strip * units), k, depth);
       const Slice<f32> columns = plan.is_k_major ? Slice<f32>(packed) : packed.slice(strip * pitch, packed.size());
       for (auto row : range(0, rows, height)) {
-        std::vector<Slice<const f32>> pixels;
-        for (u32 i = 0; i < height; ++i) pixels.push_back(images.slice(pixel_offsets[row + i], images.size()));
+        // A reinterpreted slice has a pointer of its own, so the loop need not add the two offsets for each row.
+        std::vector<Slice<const Vector<f32, 1>>> pixels;
+        for (u32 i = 0; i < height; ++i)
+          pixels.push_back(reinterpret<Vector<f32, 1>>(images.slice(pixel_offsets[row + i], images.size())));
         Vars<f32> accumulators(height);
         for (auto n : range(depth)) {
           const auto column = columns[n];
           const auto offset = k_offsets[n];
-          for (u32 i = 0; i < height; ++i) accumulators[i] += pixels[i][offset] * column;
+          for (u32 i = 0; i < height; ++i) accumulators[i] += pixels[i][offset][0] * column;
         }
         for (u32 i = 0; i < height; ++i) sums[strip * rows + row + i] += accumulators[i];
       }
