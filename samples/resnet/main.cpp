@@ -95,7 +95,8 @@ void print_likeliest(const std::vector<f32>& logits, const std::vector<std::stri
   for (const f32 logit : logits) total += std::exp(logit - logits[order[0]]);
   order.resize(std::min<std::size_t>(order.size(), 5));
   for (const std::size_t i : order)
-    std::printf("%5.1f%%  class %3zu  %s\n", 100 * std::exp(logits[i] - logits[order[0]]) / total, i, labels[i].c_str());
+    std::printf("%5.1f%%  class %3zu  %s\n", 100 * std::exp(logits[i] - logits[order[0]]) / total, i,
+                labels[i].c_str());
 }
 
 void print_time(const Device& device, const Network& network, const Images& images) {

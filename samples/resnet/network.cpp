@@ -63,7 +63,8 @@ struct Loader {
     const int stride = inputs == outputs ? 1 : 2;
     Block block{folded(name + ".conv1", name + ".bn1", inputs, outputs, 3, stride),
                 folded(name + ".conv2", name + ".bn2", outputs, outputs, 3, 1), std::nullopt};
-    if (stride != 1) block.shortcut = folded(name + ".downsample.0", name + ".downsample.1", inputs, outputs, 1, stride);
+    if (stride != 1)
+      block.shortcut = folded(name + ".downsample.0", name + ".downsample.1", inputs, outputs, 1, stride);
     return block;
   }
 };

@@ -24,23 +24,23 @@ struct Filter {
   Var<usize> begin, end;
 };
 
-const Kernel resample{"resample", [](Tensor<const u8> pixels, Var<f32> scale_y, Var<f32> scale_x, Var<usize> top,
-                                     Var<usize> left, Array<const f32> mean, Array<const f32> deviation,
-                                     Tensor<f32> out) {
-  const auto x = absolute_pos_x(), y = absolute_pos_y(), channel = absolute_pos_z();
-  exit_if(y >= out.shape(0) || x >= out.shape(1));
-  const Filter down(top + y, scale_y, pixels.shape(0)), across(left + x, scale_x, pixels.shape(1));
-  const auto source = select(pixels.shape(2) < 3, 0, channel);
-  Var<f32> sum, total_weight;
-  for (auto row : range(down.begin, down.end)) {
-    for (auto column : range(across.begin, across.end)) {
-      const auto weight = down.weight(row) * across.weight(column);
-      sum += weight * cast<f32>(pixels(row, column, source));
-      total_weight += weight;
-    }
-  }
-  out(y, x, channel) = (clamp(sum / total_weight / 255, 0, 1) - mean[channel]) / deviation[channel];
-}};
+const Kernel resample{
+    "resample", [](Tensor<const u8> pixels, Var<f32> scale_y, Var<f32> scale_x, Var<usize> top, Var<usize> left,
+                   Array<const f32> mean, Array<const f32> deviation, Tensor<f32> out) {
+      const auto x = absolute_pos_x(), y = absolute_pos_y(), channel = absolute_pos_z();
+      exit_if(y >= out.shape(0) || x >= out.shape(1));
+      const Filter down(top + y, scale_y, pixels.shape(0)), across(left + x, scale_x, pixels.shape(1));
+      const auto source = select(pixels.shape(2) < 3, 0, channel);
+      Var<f32> sum, total_weight;
+      for (auto row : range(down.begin, down.end)) {
+        for (auto column : range(across.begin, across.end)) {
+          const auto weight = down.weight(row) * across.weight(column);
+          sum += weight * cast<f32>(pixels(row, column, source));
+          total_weight += weight;
+        }
+      }
+      out(y, x, channel) = (clamp(sum / total_weight / 255, 0, 1) - mean[channel]) / deviation[channel];
+    }};
 
 }  // namespace
 

@@ -21,7 +21,8 @@ const Order nchw{{0, 1, 2, 3}}, nhwc{{0, 2, 3, 1}}, hwio{{2, 3, 1, 0}};
 /// Calls `visit` with the coordinates of each element, in row-major order.
 void for_each_element(const Shape& shape, const auto& visit) {
   for (u64 i = 0; i < count_of(shape); ++i)
-    visit(i / shape[3] / shape[2] / shape[1], i / shape[3] / shape[2] % shape[1], i / shape[3] % shape[2], i % shape[3]);
+    visit(i / shape[3] / shape[2] / shape[1], i / shape[3] / shape[2] % shape[1], i / shape[3] % shape[2],
+          i % shape[3]);
 }
 
 /// An NCHW tensor on the host.
@@ -85,7 +86,8 @@ Host convolved(const Host& in, const Host& weights, const ops::ConvolutionOption
     for_each_element({1, channels, weights.shape[2], weights.shape[3]}, [&](u64, u64 c, i64 i, i64 j) {
       const i64 row = y * options.stride.height - options.padding.height + i * options.dilation.height;
       const i64 column = x * options.stride.width - options.padding.width + j * options.dilation.width;
-      if (in.has(row, column)) sum += in.at(n, output / outputs * channels + c, row, column) * weights.at(output, c, i, j);
+      if (in.has(row, column))
+        sum += in.at(n, output / outputs * channels + c, row, column) * weights.at(output, c, i, j);
     });
     out.values.push_back(sum);
   });
@@ -133,6 +135,8 @@ TEST_CASE("conv2d equals a direct sum, for random windows and layouts") {
 TEST_CASE("conv2d crosses the edges of its tiles and blocks") {
   check_conv2d({2, 4, 6, 7}, {70, 4, 3, 3}, {.padding = 1});
   check_conv2d({1, 68, 3, 4}, {20, 34, 3, 3}, {.padding = 1, .groups = 2}, nhwc, hwio);
+  check_conv2d({1, 256, 9, 8}, {128, 2, 1, 1}, {.groups = 128});
+  // The blocks of `cpu` are larger, and would be slow to interpret.
   if (device().name() != "cpu") return;
   check_conv2d({3, 4, 17, 18}, {20, 4, 3, 3}, {.padding = 1});
   check_conv2d({1, 4, 3, 4}, {530, 4, 3, 3}, {.padding = 1}, nhwc, hwio);

@@ -33,7 +33,8 @@ void run_pooling(const char* name, const DeviceOrStream& on, Pooling pooling, co
   check_devices(name, on, {{"the input", in.device()}, {"the output", out.device()}});
   const Window window = pooling_window(name, options);
   if (pooling != Pooling::max && (window.y.dilation != 1 || window.x.dilation != 1))
-    refuse(name, "the dilation is ", window.y.dilation, " by ", window.x.dilation, ". An average takes none: leave it at 1");
+    refuse(name, "the dilation is ", window.y.dilation, " by ", window.x.dilation,
+           ". An average takes none: leave it at 1");
   const auto to = checked_output(name, out, windowed_shape(name, in.shape(), window, options.ceil_mode));
   if (to.size() == 0) return;
   const TensorView<In> from = unaliased(on, in, to);
@@ -65,9 +66,9 @@ void max_pool2d(const In& in, const Out& out, const PoolingOptions& options) {
 template <concepts::ProductData In, concepts::ProductData Out>
 void avg_pool2d(const DeviceOrStream& on, const In& in, const Out& out, const PoolingOptions& options) {
   using detail::conv::Pooling;
-  detail::conv::run_pooling("avg_pool2d", on,
-                            options.count_include_pad ? Pooling::average_with_padding : Pooling::average_without_padding,
-                            detail::as_view(in), out, options);
+  detail::conv::run_pooling(
+      "avg_pool2d", on, options.count_include_pad ? Pooling::average_with_padding : Pooling::average_without_padding,
+      detail::as_view(in), out, options);
 }
 template <concepts::ProductData In, concepts::ProductData Out>
 void avg_pool2d(const In& in, const Out& out, const PoolingOptions& options) {

@@ -117,7 +117,7 @@ void convolve_cpu(const ProductPlan& plan, const Block& block, const Tensor<cons
       if (plan.is_k_major) gemm::pack_transposed_strip(filters, packed, corner.moved(0, strip * units), k, depth);
       const Slice<f32> columns = plan.is_k_major ? Slice<f32>(packed) : packed.slice(strip * pitch, packed.size());
       for (auto row : range(0, rows, height)) {
-        // A reinterpreted slice has a pointer of its own, so the loop need not add the two offsets for each row.
+        // A reinterpreted slice has a pointer of its own, which saves the loop two instructions for each row.
         std::vector<Slice<const Vector<f32, 1>>> pixels;
         for (u32 i = 0; i < height; ++i)
           pixels.push_back(reinterpret<Vector<f32, 1>>(images.slice(pixel_offsets[row + i], images.size())));
@@ -137,8 +137,9 @@ void convolve_cpu(const ProductPlan& plan, const Block& block, const Tensor<cons
     const Var<usize> image = line / shape[1], y = line % shape[1], x = pixel % shape[2];
     for (auto strip : range(strips)) {
       const Var<u32> column = strip * units + unit_pos();
-      if_(column < block.channels,
-          [&] { store({image, y, x, block.output_channel(column)}, sums[strip * rows + row]); });
+      if_(column < block.channels, [&] {
+        store({image, y, x, block.output_channel(column)}, sums[strip * rows + row]);
+      });
     }
   }
 }

@@ -36,12 +36,15 @@ struct DirectPlan {
 
 /// What to compute from a window.
 struct Fold {
+  using Step = std::function<void(Var<f32>& result, const Var<f32>& element)>;
+
   /// The value that a result starts from, and that the padding has.
   f32 identity;
-  /// Gives the function that adds an element to a result, for a tap at {0, y, x, channel} or {0, channel, y, x}.
-  std::function<std::function<void(Var<f32>& result, const Var<f32>& element)>(const Position& tap)> for_tap;
+  /// The step for a tap at {0, y, x, channel} or {0, channel, y, x}. A run shares it, and so loads a weight only once.
+  std::function<Step(const Position& tap)> for_tap;
 };
 
+/// The results of the run that begins at the output's element `first`.
 template <class In>
 Vars<f32> fold_run(const DirectPlan& plan, const Tensor<const In>& in, const Position& first, const Fold& fold) {
   constexpr int run_axis = DirectPlan::run_axis;
@@ -74,7 +77,7 @@ Vars<f32> fold_run(const DirectPlan& plan, const Tensor<const In>& in, const Pos
         tap[channel_axis] = first[channel_axis];
         tap[cross_axis] = cross_tap;
         tap[run_axis] = first_tap + k;
-        const auto add = fold.for_tap(tap);
+        const Fold::Step add = fold.for_tap(tap);
         for (u32 i = 0; i < results.size(); ++i) {
           const u64 distance = u64{i} * along.stride + u64{k} * along.dilation;
           if (!loaded.contains(distance)) loaded.emplace(distance, read(line, start + distance));
@@ -113,11 +116,6 @@ void fold_windows(const DirectPlan& plan, const Tensor<const In>& in, const Posi
     const Var<usize> runs = (shape[2] + (length - 1)) / length, run = absolute_pos() / shape[3];
     compute_run(run / runs, run % runs * length, absolute_pos() % shape[3]);
   }
-}
-
-template <class T>
-Position shape_of(const Tensor<T>& tensor) {
-  return {tensor.shape(0), tensor.shape(1), tensor.shape(2), tensor.shape(3)};
 }
 
 }  // namespace cube::ops::detail::conv

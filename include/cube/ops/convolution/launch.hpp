@@ -92,8 +92,7 @@ void launch_convolution(const DeviceOrStream& on, const Window& window, u64 grou
                patches_of(padded_images(on, in, product), product, groups, out.shape()), matrices.view);
   }
   const ProductPlan plan = plan_tiles(product, shape);
-  run({.path = Path::tiles, .product = plan}, {.cubes = shape.count_blocks(plan.rows, plan.columns)}, {}, nhwc,
-      in.permute(nhwc), matrices.view);
+  run({.path = Path::tiles, .product = plan}, launch_of_tiles(plan, shape), {}, nhwc, in.permute(nhwc), matrices.view);
 }
 
 }  // namespace cube::ops::detail::conv

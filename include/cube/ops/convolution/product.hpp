@@ -56,8 +56,8 @@ WeightMatrices<T> weight_matrices(const DeviceOrStream& on, const TensorView<T>&
 struct Block {
   /// `shape` is that of the output, as NHWC.
   template <class Weight>
-  Block(const ProductPlan& plan, const Tensor<const Weight>& weights, const Position& shape,
-        const Var<u32>& max_pixels, const Var<u32>& max_channels)
+  Block(const ProductPlan& plan, const Tensor<const Weight>& weights, const Position& shape, const Var<u32>& max_pixels,
+        const Var<u32>& max_channels)
       : depth(weights.shape(plan.is_k_major ? 3 : 2)), group_channels_(weights.shape(plan.is_k_major ? 2 : 3)) {
     const Var<usize> all_pixels = shape[0] * shape[1] * shape[2], groups = weights.shape(1);
     const Var<usize> across = (group_channels_ + max_channels - 1) / max_channels;

@@ -23,6 +23,11 @@ inline ProductPlan plan_tiles(ProductPlan plan, const ProductShape& shape) {
   return plan;
 }
 
+/// Gathering takes registers, so a unit gets at most 64 accumulators.
+inline Launch launch_of_tiles(const ProductPlan& plan, const ProductShape& shape) {
+  return {.cubes = shape.count_blocks(plan.rows, plan.columns), .units = std::max(plan.rows * plan.columns / 64, 128U)};
+}
+
 /// The images and the output are NHWC.
 template <class In, class Weight>
 void convolve_tiles(const ProductPlan& plan, const Tensor<const In>& in, const Tensor<const Weight>& weights,
@@ -60,8 +65,9 @@ void convolve_tiles(const ProductPlan& plan, const Tensor<const In>& in, const T
 
   const auto store_sum = [&](const auto& own_image, const auto& own_y, const auto& own_x, const auto& column,
                              const auto& sum) {
-    if_((own_image < shape[0]) & (column < block.channels),
-        [&] { store({own_image, own_y, own_x, block.output_channel(column)}, sum); });
+    if_((own_image < shape[0]) & (column < block.channels), [&] {
+      store({own_image, own_y, own_x, block.output_channel(column)}, sum);
+    });
   };
   tiles::for_each(store_sum, image, y, x, tiles::column_indices(plan.columns), sums);
 }

@@ -122,6 +122,11 @@ auto element_at(const Tensor<T>& tensor, const Position& at) {
   return tensor(at[0], at[1], at[2], at[3]);
 }
 
+template <class T>
+Position shape_of(const Tensor<T>& tensor) {
+  return {tensor.shape(0), tensor.shape(1), tensor.shape(2), tensor.shape(3)};
+}
+
 /// Finishes one result, and writes it to the output.
 using StoreResult = std::function<void(const Position& at, const Var<f32>& result)>;
 
