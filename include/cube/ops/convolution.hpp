@@ -105,12 +105,12 @@ detail::WrongArguments conv2d(CUBE_DETAIL_ANY_ARGUMENTS) {
 // Options with designated initializers do not convert to an AnyArgument, so these lead them to the same message.
 template <class Unused = void>
 detail::WrongArguments conv2d(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, const ConvolutionOptions&,
-                              ...) {
+                              CUBE_DETAIL_ANY_ARGUMENTS) {
   return ops::conv2d<Unused>();
 }
 template <class Unused = void>
 detail::WrongArguments conv2d(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
-                              const ConvolutionOptions&, ...) {
+                              const ConvolutionOptions&, CUBE_DETAIL_ANY_ARGUMENTS) {
   return ops::conv2d<Unused>();
 }
 
