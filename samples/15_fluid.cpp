@@ -51,64 +51,68 @@ CUBE_STRUCT(GridInKernel, particles, starts, columns);
 namespace {
 
 // The unit of time is one step.
-constexpr f32 rest_density = 3, stiffness = 0.03, repulsion = 0.03, viscosity = 0.01, gravity = 0.0004;
+constexpr f32 rest_density = 3, stiffness = 0.03, repulsion = 0.03, viscosity = 0.04, gravity = 0.0004;
 
-const Kernel find_cells{"find_cells", [](Array<const Particle> particles, Var<u32> columns, Array<u32> cells) {
-                          const auto i = absolute_pos();
-                          exit_if(i >= cells.size());
-                          const auto cell = cast<u32>(particles[i].position);
-                          cells[i] = cell.y * columns + cell.x;
-                        }};
+void find_cells(Array<const Particle> particles, Var<u32> columns, Array<u32> cells) {
+  const auto i = absolute_pos();
+  exit_if(i >= cells.size());
+  const auto cell = cast<u32>(particles[i].position);
+  cells[i] = cell.y * columns + cell.x;
+}
 
-const Kernel reorder{"reorder", [](Array<const Particle> particles, Array<const u32> order, Array<Particle> sorted) {
-                       const auto i = absolute_pos();
-                       if_(i < sorted.size(), [&] { sorted[i] = particles[order[i]]; });
-                     }};
+void reorder(Array<const Particle> particles, Array<const u32> order, Array<Particle> sorted) {
+  const auto i = absolute_pos();
+  if_(i < sorted.size(), [&] { sorted[i] = particles[order[i]]; });
+}
 
 // `x` is the density, and `y` a steeper one that keeps particles from clumping.
-const Kernel find_densities{"find_densities", [](GridInKernel grid, Array<V2> densities) {
-                              const auto i = absolute_pos();
-                              exit_if(i >= densities.size());
-                              Var<V2> sum;
-                              grid.for_each_near(grid.particles[i].position, [&](auto, auto closeness) {
-                                sum += Var<V2>{1, closeness} * (closeness * closeness);
-                              });
-                              densities[i] = sum;
-                            }};
+void find_densities(GridInKernel grid, Array<V2> densities) {
+  const auto i = absolute_pos();
+  exit_if(i >= densities.size());
+  Var<V2> sum;
+  grid.for_each_near(grid.particles[i].position, [&](auto, auto closeness) {
+    sum += Var<V2>{1, closeness} * (closeness * closeness);
+  });
+  densities[i] = sum;
+}
 
-const Kernel advance{"advance", [](GridInKernel grid, Array<const V2> densities, Var<V2> tank, Array<Particle> next) {
-                       const auto i = absolute_pos();
-                       exit_if(i >= next.size());
-                       const auto me = grid.particles[i];
-                       Var<V2> velocity = me.velocity + V2{0, gravity};
-                       grid.for_each_near(me.position, [&](auto k, auto closeness) {
-                         const auto other = grid.particles[k];
-                         const auto mean = (densities[i] + densities[k]) / 2;
-                         const auto push = stiffness * (mean.x - rest_density) * closeness +
-                                           repulsion * (mean.y - 1) * closeness * closeness;
-                         velocity += (other.velocity - me.velocity) * (viscosity * closeness);
-                         velocity += (me.position - other.position) * (push / max(1 - closeness, 1e-3f));
-                       });
-                       const auto position = min(max(me.position + velocity, V2{1, 1}), tank);
-                       next[i] = {position, position - me.position};
-                     }};
+void advance(GridInKernel grid, Array<const V2> densities, Var<V2> tank, Array<Particle> next) {
+  const auto i = absolute_pos();
+  exit_if(i >= next.size());
+  const auto me = grid.particles[i];
+  Var<V2> velocity = me.velocity + V2{0, gravity};
+  grid.for_each_near(me.position, [&](auto k, auto closeness) {
+    const auto other = grid.particles[k];
+    const auto mean = (densities[i] + densities[k]) / 2;
+    const auto push =
+        stiffness * (mean.x - rest_density) * closeness + repulsion * (mean.y - 1) * closeness * closeness;
+    velocity += (other.velocity - me.velocity) * (viscosity * closeness);
+    velocity += (me.position - other.position) * (push / max(1 - closeness, 1e-3f));
+  });
+  const auto position = min(max(me.position + velocity, V2{1, 1}), tank);
+  next[i] = {position, position - me.position};
+}
 
 // Water is bluer where it is dense, and whiter where it is fast.
-const Kernel draw{"draw", [](GridInKernel grid, Var<f32> pitch, Tensor<u8> pixels) {
-                    const auto x = absolute_pos_x(), y = absolute_pos_y();
-                    exit_if(y >= pixels.shape(0) || x >= pixels.shape(1));
-                    Var<f32> density, speed;
-                    grid.for_each_near(Var<V2>{cast<f32>(x), cast<f32>(y)} * pitch + V2{1, 1},
-                                       [&](auto k, auto closeness) {
-                                         density += closeness * closeness;
-                                         speed += closeness * closeness * length(grid.particles[k].velocity);
-                                       });
-                    const Var<f32> foam = min(speed / max(density, 1e-3f) * 4, 1), cover = min(density * 1.5f, 1);
-                    const auto water = Vec3<f32>{10, 70, 170} * (1 - foam) + Vec3<f32>{200, 235, 255} * foam;
-                    const auto color = Vec3<f32>{16, 18, 28} * (1 - cover) + water * cover;
-                    for (int k = 0; const auto& channel : {color.x, color.y, color.z})
-                      pixels(y, x, k++) = cast<u8>(channel);
-                  }};
+void draw(GridInKernel grid, Var<f32> pitch, Tensor<u8> pixels) {
+  const auto x = absolute_pos_x(), y = absolute_pos_y();
+  exit_if(y >= pixels.shape(0) || x >= pixels.shape(1));
+  Var<f32> density, speed;
+  grid.for_each_near(Var<V2>{cast<f32>(x), cast<f32>(y)} * pitch + V2{1, 1}, [&](auto k, auto closeness) {
+    density += closeness * closeness;
+    speed += closeness * closeness * length(grid.particles[k].velocity);
+  });
+  const Var<f32> foam = min(speed / max(density, 1e-3f) * 4, 1), cover = min(density * 1.5f, 1);
+  const auto water = Vec3<f32>{10, 70, 170} * (1 - foam) + Vec3<f32>{200, 235, 255} * foam;
+  const auto color = Vec3<f32>{16, 18, 28} * (1 - cover) + water * cover;
+  for (int k = 0; const auto& channel : {color.x, color.y, color.z}) pixels(y, x, k++) = cast<u8>(channel);
+}
+
+const Kernel cells_kernel{"find_cells", find_cells};
+const Kernel reorder_kernel{"reorder", reorder};
+const Kernel densities_kernel{"find_densities", find_densities};
+const Kernel advance_kernel{"advance", advance};
+const Kernel draw_kernel{"draw", draw};
 
 class Fluid {
  public:
@@ -124,12 +128,12 @@ class Fluid {
 
   void step(const Stream& on) const {
     const Launch each = cover_units(particles_.size());
-    on.launch(find_cells, each, particles_, grid.columns, cells_);
+    on.launch(cells_kernel, each, particles_, grid.columns, cells_);
     ops::sort(on, cells_, positions_, cells_, order_);
     ops::searchsorted(on, cells_, all_cells_, grid.starts);
-    on.launch(reorder, each, particles_, order_, grid.particles);
-    on.launch(find_densities, each, grid, densities);
-    on.launch(advance, each, grid, densities, tank_, particles_);
+    on.launch(reorder_kernel, each, particles_, order_, grid.particles);
+    on.launch(densities_kernel, each, grid, densities);
+    on.launch(advance_kernel, each, grid, densities, tank_, particles_);
   }
 
   const Grid grid;
@@ -179,7 +183,7 @@ int main(int argc, char** argv) try {
     return 2;
   }
   if (argc == 2) expect_png_name(argv[1]);
-  const int width = argc == 2 ? 120 : 18, height = width * 2 / 3, steps = argc == 2 ? 900 : 3, zoom = argc == 2 ? 5 : 1;
+  const int width = argc == 2 ? 120 : 18, height = width * 2 / 3, steps = argc == 2 ? 520 : 3, zoom = argc == 2 ? 5 : 1;
 
   const Device device = Device::open();
   const Fluid fluid(device, dam(width, height), width, height);
@@ -187,7 +191,7 @@ int main(int argc, char** argv) try {
   for (int k = 0; k < steps; ++k) device.replay(step);
 
   const Buffer<u8> pixels = device.empty<u8>(3 * zoom * width * zoom * height);
-  device.launch(draw, cover_units({zoom * width, zoom * height}, {16, 16}), fluid.grid, 1.0 / zoom,
+  device.launch(draw_kernel, cover_units({zoom * width, zoom * height}, {16, 16}), fluid.grid, 1.0 / zoom,
                 pixels.view({zoom * height, zoom * width, 3}));
   const Picture picture{zoom * width, zoom * height, 3, pixels.download()};
   const int wrong = count_wrong_densities(fluid.grid.particles.download(), fluid.densities.download());

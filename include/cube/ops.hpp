@@ -3,6 +3,7 @@
 
 #include <cube/cube.hpp>
 #include <cube/ops/attention.hpp>
+#include <cube/ops/convolution.hpp>
 #include <cube/ops/fft.hpp>
 #include <cube/ops/gather.hpp>
 #include <cube/ops/histogram.hpp>
@@ -10,6 +11,7 @@
 #include <cube/ops/map.hpp>
 #include <cube/ops/matmul.hpp>
 #include <cube/ops/norm.hpp>
+#include <cube/ops/pooling.hpp>
 #include <cube/ops/random.hpp>
 #include <cube/ops/reduce.hpp>
 #include <cube/ops/reduce_by_key.hpp>
