@@ -8,6 +8,7 @@
 #include <cube/ops/sort.hpp>
 #include <cube/random.hpp>
 #include <limits>
+#include <numeric>
 #include <random>
 #include <vector>
 
@@ -238,8 +239,15 @@ int main(int argc, char** argv) try {
   const std::vector<Sphere> spheres = random_spheres();
   const Buffer<u8> pixels = device.empty<u8>(3 * width * height);
   const Buffer<u32> first_hits = device.empty<u32>(width * height);
-  device.launch(render_kernel, cover_units({width, height}, {8, 8}), build(device, spheres), samples,
-                pixels.view({height, width, 3}), first_hits.view({height, width}));
+  const Scene scene = build(device, spheres);
+  const std::vector<KernelStats> stats = device.measure([&] {
+    device.launch(render_kernel, cover_units({width, height}, {8, 8}), scene, samples, pixels.view({height, width, 3}),
+                  first_hits.view({height, width}));
+  });
+  const Picture picture{width, height, 3, pixels.download()};
+  const double sum = std::accumulate(picture.bytes.begin(), picture.bytes.end(), 0.0);
+  std::printf("traced %d x %d pixels on %s in %.1f ms, and the mean brightness is %.2f\n", width, height,
+              device.name().c_str(), 1000 * stats[0].seconds, sum / (3 * width * height));
 
   const std::vector<u32> got = first_hits.download();
   int wrong = 0;
@@ -249,9 +257,8 @@ int main(int argc, char** argv) try {
     wrong +=
         got[i] != first_hit_on_host(spheres, view_direction(static_cast<f32>(x) / side, static_cast<f32>(y) / side));
   }
-  std::printf("traced %d x %d pixels on %s. Of those checked, %d see another sphere first than on the host\n", width,
-              height, device.name().c_str(), wrong);
-  if (argc == 2) save_png({width, height, 3, pixels.download()}, argv[1]);
+  std::printf("%d of the pixels checked see another sphere first than on the host\n", wrong);
+  if (argc == 2) save_png(picture, argv[1]);
   return wrong <= 1 ? 0 : 1;  // Rounding decides a ray that only grazes a sphere.
 } catch (const std::exception& error) {
   std::fprintf(stderr, "14_path_tracer: %s\n", error.what());

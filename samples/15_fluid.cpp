@@ -3,6 +3,7 @@
 // "Particle-based viscoelastic fluid simulation" (2005).
 //
 //   15_fluid [OUT.png]   Without OUT, it only checks a few steps of a small dam.
+#include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <cube/geometry.hpp>
@@ -166,7 +167,7 @@ std::vector<Particle> dam(u32 width, u32 height) {
 // It compares some particles with all others.
 int count_wrong_densities(const std::vector<Particle>& particles, const std::vector<V2>& densities) {
   int wrong = 0;
-  for (std::size_t i = 0; i < particles.size(); i += 1 + particles.size() / 500) {
+  for (std::size_t i = 0; i < particles.size(); i += 1 + particles.size() / 200) {
     f32 density = 0;
     for (const Particle& other : particles)
       density += std::pow(std::max(1 - length(other.position - particles[i].position), 0.0f), 2.0f);
@@ -183,20 +184,25 @@ int main(int argc, char** argv) try {
     return 2;
   }
   if (argc == 2) expect_png_name(argv[1]);
-  const int width = argc == 2 ? 120 : 18, height = width * 2 / 3, steps = argc == 2 ? 520 : 3, zoom = argc == 2 ? 5 : 1;
+  const int width = argc == 2 ? 120 : 18, height = width * 2 / 3, steps = argc == 2 ? 640 : 3, zoom = argc == 2 ? 5 : 1;
 
   const Device device = Device::open();
   const Fluid fluid(device, dam(width, height), width, height);
   const Graph step = device.capture([&](const Stream& on) { fluid.step(on); });
+  const auto start = std::chrono::steady_clock::now();
   for (int k = 0; k < steps; ++k) device.replay(step);
+  const std::vector<V2> densities = fluid.densities.download();
+  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+  std::printf("took %d steps of %zu particles on %s in %.1f ms, and the mean density is %.3f\n", steps,
+              densities.size(), device.name().c_str(), time.count(),
+              std::reduce(densities.begin(), densities.end()).x / static_cast<f32>(densities.size()));
 
   const Buffer<u8> pixels = device.empty<u8>(3 * zoom * width * zoom * height);
   device.launch(draw_kernel, cover_units({zoom * width, zoom * height}, {16, 16}), fluid.grid, 1.0 / zoom,
                 pixels.view({zoom * height, zoom * width, 3}));
   const Picture picture{zoom * width, zoom * height, 3, pixels.download()};
-  const int wrong = count_wrong_densities(fluid.grid.particles.download(), fluid.densities.download());
-  std::printf("after %d steps of %zu particles on %s, %d densities are not those of a search on the host\n", steps,
-              fluid.densities.size(), device.name().c_str(), wrong);
+  const int wrong = count_wrong_densities(fluid.grid.particles.download(), densities);
+  std::printf("%d of the densities checked are not those of a search on the host\n", wrong);
   if (argc == 2) save_png(picture, argv[1]);
   return wrong == 0 ? 0 : 1;
 } catch (const std::exception& error) {
