@@ -52,7 +52,8 @@ CUBE_STRUCT(GridInKernel, particles, starts, columns);
 namespace {
 
 // The unit of time is one step.
-constexpr f32 rest_density = 3, stiffness = 0.03, repulsion = 0.03, viscosity = 0.04, gravity = 0.0004;
+constexpr f32 rest_density = 3, stiffness = 0.03, repulsion = 0.03, viscosity = 0.04, gravity = 0.0004,
+              wall_stiffness = 0.1;
 
 void find_cells(Array<const Particle> particles, Var<u32> columns, Array<u32> cells) {
   const auto i = absolute_pos();
@@ -81,7 +82,9 @@ void advance(GridInKernel grid, Array<const V2> densities, Var<V2> tank, Array<P
   const auto i = absolute_pos();
   exit_if(i >= next.size());
   const auto me = grid.particles[i];
-  Var<V2> velocity = me.velocity + V2{0, gravity};
+  // The walls are springs. Particles that are only stopped by them would line up, and squirt along them.
+  const auto away_from_walls = min(max(me.position, V2{2, 2}), tank - V2{1, 1}) - me.position;
+  Var<V2> velocity = me.velocity + V2{0, gravity} + away_from_walls * wall_stiffness;
   grid.for_each_near(me.position, [&](auto k, auto closeness) {
     const auto other = grid.particles[k];
     const auto mean = (densities[i] + densities[k]) / 2;
@@ -157,8 +160,8 @@ std::vector<Particle> dam(u32 width, u32 height) {
   std::vector<Particle> particles;
   for (u32 row = 0; row < height * 7 / 4; ++row) {
     for (u32 column = 0; column < width * 3 / 4; ++column) {
-      const f32 x = 1.1f + 0.42f * (static_cast<f32>(column) + (row % 2 == 0 ? 0 : 0.5f));
-      particles.push_back({{x, static_cast<f32>(height) + 0.9f - 0.38f * static_cast<f32>(row)}, {}});
+      const f32 x = 2 + 0.42f * (static_cast<f32>(column) + (row % 2 == 0 ? 0 : 0.5f));
+      particles.push_back({{x, static_cast<f32>(height) - 0.38f * static_cast<f32>(row)}, {}});
     }
   }
   return particles;
@@ -184,7 +187,7 @@ int main(int argc, char** argv) try {
     return 2;
   }
   if (argc == 2) expect_png_name(argv[1]);
-  const int width = argc == 2 ? 120 : 18, height = width * 2 / 3, steps = argc == 2 ? 640 : 3, zoom = argc == 2 ? 5 : 1;
+  const int width = argc == 2 ? 120 : 18, height = width * 2 / 3, steps = argc == 2 ? 700 : 3, zoom = argc == 2 ? 5 : 1;
 
   const Device device = Device::open();
   const Fluid fluid(device, dam(width, height), width, height);

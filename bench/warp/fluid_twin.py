@@ -3,9 +3,9 @@
 import numpy as np
 import warp as wp
 
-WIDTH, HEIGHT, STEPS = 120, 80, 640
+WIDTH, HEIGHT, STEPS = 120, 80, 700
 COLUMNS = WIDTH + 2
-REST_DENSITY, STIFFNESS, REPULSION, VISCOSITY, GRAVITY = 3.0, 0.03, 0.03, 0.04, 0.0004
+REST_DENSITY, STIFFNESS, REPULSION, VISCOSITY, GRAVITY, WALL_STIFFNESS = 3.0, 0.03, 0.03, 0.04, 0.0004, 0.1
 
 # A particle is a vec4 of its position and its velocity.
 
@@ -51,7 +51,8 @@ def advance(
 ) -> None:
     i = wp.tid()
     me = particles[i]
-    velocity = wp.vec2(me[2], me[3] + GRAVITY)
+    inside = wp.vec2(wp.clamp(me[0], 2.0, float(WIDTH) - 0.01), wp.clamp(me[1], 2.0, float(HEIGHT) - 0.01))
+    velocity = wp.vec2(me[2], me[3] + GRAVITY) + (inside - wp.vec2(me[0], me[1])) * WALL_STIFFNESS
     for row in range(int(me[1]) - 1, int(me[1]) + 2):
         cell = row * COLUMNS + int(me[0])
         for k in range(starts[cell - 1], starts[cell + 2]):
@@ -70,7 +71,7 @@ def advance(
 class Twin:
     def __init__(self) -> None:
         rows, columns = (axis.ravel() for axis in np.indices((HEIGHT * 7 // 4, WIDTH * 3 // 4)))
-        start = np.stack([1.1 + 0.42 * (columns + rows % 2 / 2), HEIGHT + 0.9 - 0.38 * rows, 0 * rows, 0 * rows], 1)
+        start = np.stack([2 + 0.42 * (columns + rows % 2 / 2), HEIGHT - 0.38 * rows, 0 * rows, 0 * rows], 1)
         self.particles = wp.array(start, dtype=wp.vec4)
         self.in_order = wp.empty_like(self.particles)
         self.densities = wp.empty(len(start), dtype=wp.vec2)

@@ -30,6 +30,31 @@ void check_structs_of() {
   CHECK(parts.download() == part);
 }
 
+template <class T, std::size_t size>
+void check_indexed_structs_of() {
+  using S = std::array<T, size>;
+  const Kernel kernel{"indexed", [](Array<const S> table, Array<const u32> indices, Array<S> out) {
+                        const auto i = absolute_pos();
+                        exit_if(i >= indices.size());
+                        if_(indices[i] < table.size(), [&] { out[i] = table[indices[i]]; });
+                      }};
+  std::vector<S> table(20), expected(75);
+  std::vector<u32> indices(expected.size(), 1U << 30);
+  for (std::size_t i = 0; i < table.size(); ++i) std::iota(table[i].begin(), table[i].end(), static_cast<T>(10 * i));
+  for (u32 i = 0; i < indices.size(); ++i) {
+    if (i % 5 != 0 && i / 8 != 1) expected[i] = table[indices[i] = i * 7 % 20];
+  }
+  const Buffer<S> out = device().zeros<S>(expected.size());
+  device().launch(kernel, cover(indices.size()), device().upload(table), device().upload(indices), out);
+  CHECK(out.download() == expected);
+}
+
+TEST_CASE("structs are loaded at any indices, and not at those of inactive units") {
+  check_indexed_structs_of<f32, 3>();
+  check_indexed_structs_of<i32, 4>();
+  check_indexed_structs_of<f32, 6>();
+}
+
 TEST_CASE("structs of a few scalars are loaded and stored whole, and member by member") {
   check_structs_of<f32, 2>();
   check_structs_of<f32, 3>();

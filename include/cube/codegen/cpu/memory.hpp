@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cube/codegen/cpu/addresses.hpp>
 #include <cube/codegen/cpu/analysis/run_lengths.hpp>
+#include <cube/codegen/cpu/member_loads.hpp>
 #include <cube/codegen/cpu/strided.hpp>
 #include <string>
 #include <vector>
@@ -33,6 +34,7 @@ class MemoryWriter {
   }
 
   void write_load(const ir::Node& node) {
+    if (std::erase(already_written_, node.id) != 0) return;
     const ir::Value result = node.result();
     const ir::Type type = ctx_.type(result);
     const Scalar stored = stored_type(type.scalar);
@@ -43,6 +45,7 @@ class MemoryWriter {
         loaded.push_back(text({"((", name_of(stored), "*)(", address.base, "))[", k, "]"}));
       return ctx_.values.define(result, loaded);
     }
+    if (write_members(node, address)) return;
     for_each_access(node, address, [&](Access access) {
       for (u32 k = 0; k < access.width * ctx_.gang.vectors(); ++k)
         access.vectors.push_back(ctx_.values.temporary(vector_type(stored)));
@@ -55,7 +58,7 @@ class MemoryWriter {
   }
 
   void write_store(const ir::Node& node) {
-    if (std::erase(already_stored_, node.id) != 0) return;
+    if (std::erase(already_written_, node.id) != 0) return;
     const ir::Value pointer = node.operands[0], value = node.operands[1];
     const ir::Type type = ctx_.type(value);
     const Address address = address_of(ctx_, pointer);
@@ -130,7 +133,21 @@ class MemoryWriter {
     ctx_.by_mask(
         [&] { write_interleaved_store(ctx_, detail::integer_type(false, type.bytes()), address.base, members); },
         one_by_one);
-    for (std::size_t k = 1; k < stores.size(); ++k) already_stored_.push_back(stores[k]->id);
+    for (std::size_t k = 1; k < stores.size(); ++k) already_written_.push_back(stores[k]->id);
+    return true;
+  }
+
+  /// If loads of the words after this one's follow, at an index that differs among the units, it writes them together.
+  bool write_members(const ir::Node& first, const Address& address) {
+    if (address.terms.size() != 1 || address.stride != 0 || ctx_.type(address.terms[0].index).bytes() != 4 ||
+        run_lengths_[address.terms[0].index.id] >= min_run_length || ctx_.flow.avoids_branches(first) ||
+        ctx_.layouts.is_interleaved(first.operands[0]))
+      return false;
+    const std::vector<const ir::Node*> loads = member_loads(ctx_.function, first);
+    const auto is_written = [&](const ir::Node* load) { return std::ranges::count(already_written_, load->id) != 0; };
+    if (loads.empty() || std::ranges::any_of(loads, is_written)) return false;
+    write_member_loads(ctx_, address, loads);
+    for (std::size_t k = 1; k < loads.size(); ++k) already_written_.push_back(loads[k]->id);
     return true;
   }
 
@@ -294,8 +311,8 @@ class MemoryWriter {
   }
 
   Context& ctx_;
-  std::vector<u32> run_lengths_;            // by value
-  std::vector<ir::NodeId> already_stored_;  // the stores still to come that an earlier one has written
+  std::vector<u32> run_lengths_;             // by value
+  std::vector<ir::NodeId> already_written_;  // the accesses still to come that an earlier one has written
 };
 
 }  // namespace cube::codegen::cpu

@@ -206,6 +206,9 @@ class OpPattern {
     }
     if (op_ == Op::rotl)
       return "const @U x = AS(a, @U), n = TO(b, @U); return AS(x << (n & (@B - 1)) | x >> (-n & (@B - 1)), @T);";
+    // The lowest bit alone is exact as a float, whose exponent is its position.
+    if (op_ == Op::countr_zero && bytes_of(from_) == 4)
+      return "return a == 0 ? 32 : AS((AS(TO(AS(a & -a, i32v), f32v), u32v) >> 23 & 255) - 127, @R);";
     if (op_ != Op::mul_hi || bytes_of(from_) == 8) return {};
     const std::string wide = type(detail::integer_type(is_signed(from_), 2 * bytes_of(from_)));
     return text({"return TO(TO(a, ", wide, ") * TO(b, ", wide, ") >> @B, @T);"});
