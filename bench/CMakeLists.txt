@@ -19,7 +19,7 @@ foreach(source IN LISTS sources)
 endforeach()
 
 # The scripts in tiles/ run this one.
-add_executable(bench_tiles EXCLUDE_FROM_ALL tiles/cube_side.cpp)
+add_executable(bench_tiles EXCLUDE_FROM_ALL tiles/cube_side.cpp ../samples/resnet/network.cpp)
 if(CUBE_TEST_UNTIMED_BENCHMARKS)
   cube_use_precompiled(bench_tiles)
 else()
@@ -49,15 +49,22 @@ if(cuda_headers AND nvcc AND cudart)
   endif()
   add_custom_command(
     OUTPUT cub_peer.o
-    COMMAND "${nvcc}" -std=c++17 -O3 -arch=${architecture} -Xcompiler=-fPIC -c "${CMAKE_CURRENT_SOURCE_DIR}/cub_peer.cu"
-            -o cub_peer.o
-    DEPENDS cub_peer.cu cub_peer.hpp
+    COMMAND "${nvcc}" -std=c++17 -O3 -arch=${architecture} -Xcompiler=-fPIC -c
+            "${CMAKE_CURRENT_SOURCE_DIR}/ops/cub_peer.cu" -o cub_peer.o
+    DEPENDS ops/cub_peer.cu ops/cub_peer.hpp
     VERBATIM)
   target_sources(bench_ops PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/cub_peer.o")
   target_link_libraries(bench_ops PRIVATE "${cudart}" rt)
-  target_compile_definitions(bench_ops PRIVATE BENCH_HAS_CUB)
 else()
   cube_leave_out("CUB in bench_ops, because nvcc or its runtime library was not found" OPTIONAL)
+endif()
+
+find_library(cufft cufft HINTS "${cuda_headers}/../lib" "${cuda_headers}/../lib64" NO_CACHE)
+if(cufft AND EXISTS "${cuda_headers}/cufft.h")
+  target_link_libraries(bench_ops PRIVATE "${cufft}")
+  target_compile_definitions(bench_ops PRIVATE BENCH_HAS_CUFFT)
+else()
+  cube_leave_out("cuFFT in bench_ops, because it was not found" OPTIONAL)
 endif()
 
 # The options stay with the one file: linking with -ffast-math would change how the whole process computes.

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times the tile samples beside their Triton twins, or ops::attention beside PyTorch's, on a GPU."""
+"""Times the tile samples beside their Triton twins, or ops::attention or ResNet-18 beside PyTorch's, on a GPU."""
 
 import argparse
 import importlib.util
@@ -17,6 +17,7 @@ from functools import partial
 from pathlib import Path
 
 try:
+    import resnet
     import torch
     from torch.nn import functional
     from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -25,7 +26,7 @@ except ModuleNotFoundError:
     sys.exit()
 
 ROW_SECONDS = 90
-TOLERANCE = 1e-2  # of the error's norm over the result's. Rounding to bf16 alone gives about 2e-3.
+RESNET_OPERATIONS = 3.63e9  # for one image of 224 by 224, of which a multiply-add is two
 DOES_NOT_FIT = 3  # bench_tiles exits with this status
 
 # Each side takes its best of these. They are the members of the samples' structs, ending with the stages and the units.
@@ -38,20 +39,25 @@ TILINGS: dict[str, list[tuple[int, ...]]] = {
 @dataclass(frozen=True)
 class Problem:
     kernel: str  # as bench_tiles names it
-    shape: tuple[int, int, int]  # m, n and k; or heads, tokens and d
+    shape: tuple[int, int, int]  # m, n and k; or heads, tokens and d; or images, height and width
     is_causal: bool = True
+    allows_tf32: bool = False  # in the peer's convolutions
 
     def __str__(self) -> str:
+        if self.kernel == "resnet":
+            return f"ResNet-18, batch of {self.shape[0]}" + (", the peer in TF32" if self.allows_tf32 else "")
         if self.kernel == "matmul":
             return "matmul, " + " × ".join(map(str, self.shape))
         heads, tokens, d = self.shape
         return f"{'causal' if self.is_causal else 'full'}, d = {d}, {tokens} tokens, {heads} heads"
 
-    def input_shapes(self) -> list[tuple[int, ...]]:
-        m, n, k = self.shape
-        return [(m, k), (k, n)] if self.kernel == "matmul" else [self.shape] * 3
+    def tolerance(self) -> float:
+        """Of the error's norm over the result's. Rounding to bf16 alone gives about 2e-3, and to TF32 a little less."""
+        return 1e-4 if self.kernel == "resnet" and not self.allows_tf32 else 1e-2
 
-    def operations(self) -> int:
+    def operations(self) -> float:
+        if self.kernel == "resnet":
+            return RESNET_OPERATIONS * math.prod(self.shape) / 224**2
         if self.kernel == "matmul":
             return 2 * math.prod(self.shape)
         return (2 if self.is_causal else 4) * math.prod(self.shape) * self.shape[1]
@@ -64,6 +70,10 @@ def problems(part: str, is_quick: bool) -> list[Problem]:
         # As in the FlashAttention papers, a batch has 16k tokens of 2048 features.
         return (2, 144, d) if is_quick else (16384 // tokens * 2048 // d, tokens, d)
 
+    if part == "resnet":
+        if is_quick:
+            return [Problem("resnet", (2, 32, 32))]
+        return [Problem("resnet", (batch, 224, 224), allows_tf32=tf32) for tf32 in (False, True) for batch in (64, 1)]
     if part == "triton":
         squares = [Problem("matmul", (size, size, size)) for size in ([144] if is_quick else [4096, 8192])]
         lengths = [4096] if is_quick else [4096, 1024, 16384]
@@ -105,11 +115,18 @@ class Row:
         self.left_out: list[str] = []
 
         torch.manual_seed(0)
-        device = "cuda" if self.has_gpu else "cpu"
-        self.inputs = [torch.randn(shape, dtype=torch.bfloat16, device=device) for shape in problem.input_shapes()]
+        self.inputs = self.make_inputs("cuda" if self.has_gpu else "cpu")
         for number, tensor in enumerate(self.inputs):
-            tensor.view(torch.int16).cpu().numpy().tofile(folder / str(number))
+            self.save(str(number), tensor)
         self.expected = self.reference().float()
+
+    def make_inputs(self, device: str) -> list[torch.Tensor]:
+        m, n, k = self.problem.shape
+        shapes = [(m, k), (k, n)] if self.problem.kernel == "matmul" else [(m, n, k)] * 3
+        return [torch.randn(shape, dtype=torch.bfloat16, device=device) for shape in shapes]
+
+    def save(self, name: str, tensor: torch.Tensor) -> None:
+        tensor.view(torch.uint8).cpu().numpy().tofile(self.folder / name)
 
     def reference(self) -> torch.Tensor:
         if self.problem.kernel == "matmul":
@@ -118,7 +135,7 @@ class Row:
 
     def check(self, name: str, result: torch.Tensor) -> None:
         error = float((result.float() - self.expected).norm() / self.expected.norm())
-        if not error < TOLERANCE:
+        if not error < self.problem.tolerance():
             raise RuntimeError(f"the result of {name} differs from PyTorch's by {error:.2g}")
 
     def start_cube(self, name: str, options: tuple[int, ...], processes: ExitStack) -> Candidate | None:
@@ -147,7 +164,7 @@ class Row:
                 raise
             self.left_out.append(summary(error))
             return None
-        bits = torch.frombuffer(bytearray((self.folder / "out").read_bytes()), dtype=torch.bfloat16)
+        bits = torch.frombuffer(bytearray((self.folder / "out").read_bytes()), dtype=self.inputs[0].dtype)
         self.check(f"cube's {name}", bits.to(self.expected.device).view(self.expected.shape))
         return Candidate(name, seconds)
 
@@ -177,9 +194,7 @@ class Row:
         return Candidate(name, seconds)
 
     def peers(self, may_specialize: bool) -> Iterator[tuple[str, Callable[[], torch.Tensor]]]:
-        if not self.has_gpu:
-            yield "PyTorch on the CPU, not timed", self.reference
-        elif self.problem.kernel == "ops::attention":
+        if self.problem.kernel == "ops::attention":
             for name, backend in ("cuDNN", SDPBackend.CUDNN_ATTENTION), ("flash", SDPBackend.FLASH_ATTENTION):
                 yield name, partial(attend_with, backend, self.inputs, self.problem.is_causal)
         else:
@@ -214,18 +229,51 @@ class Row:
         seconds = median_seconds(candidates, self.trials)
         return candidates[seconds.index(min(seconds))]
 
-    def measure(self, may_specialize: bool) -> str:
+    def options(self) -> dict[str, tuple[int, ...]]:
+        """cube's candidates, with their last arguments for bench_tiles."""
         if self.problem.kernel in TILINGS:
-            options = {str(tiling): tiling for tiling in TILINGS[self.problem.kernel]}
-        else:
-            options = {self.problem.kernel: (int(self.problem.is_causal),)}
+            return {str(tiling): tiling for tiling in TILINGS[self.problem.kernel]}
+        return {self.problem.kernel: (int(self.problem.is_causal),)}
+
+    def measure(self, may_specialize: bool) -> str:
+        launches = self.peers(may_specialize) if self.has_gpu else [("PyTorch on the CPU, not timed", self.reference)]
         with ExitStack() as processes:
-            own = self.fastest("cube", [self.start_cube(*option, processes) for option in options.items()])
-            peer = self.fastest("the peer", [self.start_peer(*peer) for peer in self.peers(may_specialize)])
+            own = self.fastest("cube", [self.start_cube(*option, processes) for option in self.options().items()])
+            peer = self.fastest("the peer", [self.start_peer(*launch) for launch in launches])
             own_seconds, peer_seconds = median_seconds([own, peer], self.rounds)
         speeds = f"{1e6 * own_seconds:.1f} | {self.problem.operations() / own_seconds / 1e12:.1f}"
         peers = f"{1e6 * peer_seconds:.1f} | {peer_seconds / own_seconds:.2f}"
         return f"| {self.problem} | {speeds} | {peers} | {own.name} | {peer.name} | {'; '.join(self.left_out)} |"
+
+
+class ResnetRow(Row):
+    """The input is the images, channels-last. Each tensor of weights goes to a file of its name."""
+
+    def make_inputs(self, device: str) -> list[torch.Tensor]:
+        self.weights = resnet.random_weights(device)
+        for name, tensor in self.weights.items():
+            self.save(name, tensor)
+        return [torch.randn(*self.problem.shape, 3, device=device)]
+
+    def reference(self) -> torch.Tensor:
+        weights = {name: tensor.double() for name, tensor in self.weights.items()}
+        images = self.inputs[0].permute(0, 3, 1, 2).double()
+        return resnet.Network(images, weights, torch.contiguous_format, is_fused=False).logits()
+
+    def options(self) -> dict[str, tuple[int, ...]]:
+        return {"the sample": ()}
+
+    def peers(self, may_specialize: bool) -> Iterator[tuple[str, Callable[[], torch.Tensor]]]:
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = self.problem.allows_tf32
+        images = self.inputs[0].permute(0, 3, 1, 2)
+        # A CUDA graph does not keep the tensors that it reads alive, so the row does.
+        self.networks = {
+            name + (", fused" if is_fused else ""): resnet.Network(images, self.weights, layout, is_fused)
+            for name, layout in (("channels-last", torch.channels_last), ("NCHW", torch.contiguous_format))
+            for is_fused in (True, False)
+        }
+        yield from ((name, network.logits) for name, network in self.networks.items())
 
 
 def summary(error: Exception) -> str:
@@ -260,7 +308,7 @@ def run_in_child(name: str, work: Callable[[], str]) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", type=Path, help="bench_tiles")
-    parser.add_argument("part", choices=["attention", "triton"])
+    parser.add_argument("part", choices=["attention", "triton", "resnet"])
     parser.add_argument("--quick", action="store_true", help="use tiny sizes; without a GPU, only compare the results")
     arguments = parser.parse_args()
     if arguments.part == "triton" and not importlib.util.find_spec("triton"):
@@ -273,11 +321,13 @@ def main() -> None:
         return
 
     def measure(problem: Problem, folder: str, may_specialize: bool) -> str:
-        return Row(problem, arguments.program.resolve(), Path(folder), arguments.quick).measure(may_specialize)
+        row = ResnetRow if arguments.part == "resnet" else Row
+        return row(problem, arguments.program.resolve(), Path(folder), arguments.quick).measure(may_specialize)
 
     print(f"PyTorch {torch.__version__}", end="")
     print(f", Triton {importlib.import_module('triton').__version__}\n" if arguments.part == "triton" else "\n")
-    print("| Work, in bf16 | µs | TFLOP/s | Peer, µs | Speed over the peer's | cube's best | Peer's best | Left out |")
+    work = "Work, in f32" if arguments.part == "resnet" else "Work, in bf16"
+    print(f"| {work} | µs | TFLOP/s | Peer, µs | Speed over the peer's | cube's best | Peer's best | Left out |")
     print("|---" * 8 + "|")
     # After a failure the rows go without Triton's warp specialization, in case that is what faults.
     has_passed = True
