@@ -1,13 +1,15 @@
 """Times NumPy on the work of bench_sort, by processor time."""
 
 import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 COUNT = 1 << 24
 
 
-def report(name, work, keys, runs=3):
+def report(name: str, work: Callable[[Any], object], keys: Any, runs: int = 3) -> None:
     times = []
     for _ in range(runs):
         own = keys.copy()

@@ -80,8 +80,8 @@ inline void race_fft(const Track& track, u64 points) {
   const std::vector<u64> shape{count / points, points};
   const Signals in = track.device.upload(signals).slice(0, count).view(shape);
   const Signals out = track.device.empty<std::complex<f32>>(count).view(shape);
-  const Runner own{"`fft` of " + std::to_string(points) + " points, " + std::to_string(shape[0]) + " signals",
-                   16 * count, [&] { ops::fft(in, out); }};
+  const Runner own{"`fft` of " + std::to_string(points) + " points, batch of " + std::to_string(shape[0]), 16 * count,
+                   [&] { ops::fft(in, out); }};
   Runner peer{"cuFFT", own.bytes, {}};
 #ifdef BENCH_HAS_CUFFT
   if (track.has_gpu) peer.run = [&, plan = std::make_shared<CufftPlan>(in)] { plan->run(in, out); };
