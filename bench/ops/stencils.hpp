@@ -7,24 +7,24 @@
 
 namespace bench {
 
-constexpr u32 stencil_lanes = 4, stencil_steps = 16;
-using Quad = Vector<f32, stencil_lanes>;
+constexpr u32 stencil_steps = 16;
+using Quad = Vector<f32, 4>;
 
-/// Sums each element and its neighbours, with zeros around the box. With 5 points, the middle axis has none.
+/// Sums each element and its neighbours. With 5 points, the middle axis has none. It needs `Bounds::mask`, under which
+/// the neighbours outside the box are zeros.
 ///
 /// A unit walks along the first axis and keeps three vectors in registers, so it loads each once. The other neighbours
-/// are the vectors of nearby units, which the cache has. The launch must cover the box exactly.
+/// are the vectors of nearby units, which the cache has.
 inline constexpr auto sum_neighbours = [](Comptime<int> points, Tensor<const Quad> x, Tensor<Quad> y) {
   const auto k = absolute_pos_x(), j = absolute_pos_y();
   const auto first = absolute_pos_z() * stencil_steps;
-  Quad behind = select(first > 0, x(first - 1, j, k), 0), here = x(first, j, k);
+  Quad behind = x(first - 1, j, k), here = x(first, j, k);
   for (u32 step = 0; step < stencil_steps; ++step) {
     const auto i = first + step;
-    const Quad ahead = select(i + 1 < x.shape(0), x(i + 1, j, k), 0);
-    const Quad left{select(k > 0, x(i, j, k - 1)[3], 0), here[0], here[1], here[2]};
-    const Quad right{here[1], here[2], here[3], select(k + 1 < x.shape(2), x(i, j, k + 1)[0], 0)};
+    const Quad ahead = x(i + 1, j, k);
+    const Quad left{x(i, j, k - 1)[3], here[0], here[1], here[2]}, right{here[1], here[2], here[3], x(i, j, k + 1)[0]};
     Quad sum = here + behind + ahead + left + right;
-    if (*points == 7) sum += select(j > 0, x(i, j - 1, k), 0) + select(j + 1 < x.shape(1), x(i, j + 1, k), 0);
+    if (*points == 7) sum += x(i, j - 1, k) + x(i, j + 1, k);
     y(i, j, k) = sum;
     behind = here;
     here = ahead;
@@ -44,12 +44,12 @@ inline Doubles neighbour_sums(const Doubles& x, const std::vector<u64>& shape) {
 }
 
 inline void race_stencils(const Track& track) {
-  const Kernel kernel{"sum_neighbours", sum_neighbours};
+  const Kernel kernel{"sum_neighbours", sum_neighbours, {.bounds = Bounds::mask}};
   const Buffer<f32> in = track.uniform(track.count), out = track.device.empty<f32>(track.count);
   const Runner copy = track.copy(in, out);
   const auto race = [&](int points, u64 rows, u64 columns, const Dim3& units) {
     const std::vector<u64> shape{track.count / rows / columns, rows, columns};
-    const Launch launch = cover_units({columns / stencil_lanes, rows, shape[0] / stencil_steps}, units);
+    const Launch launch = cover_units({columns / 4, rows, shape[0] / stencil_steps}, units);
     const std::string box =
         std::to_string(shape[0]) + (rows == 1 ? "" : " by " + std::to_string(rows)) + " by " + std::to_string(columns);
     const Runner own{std::to_string(points) + "-point stencil of " + box + ", f32", copy.bytes,
