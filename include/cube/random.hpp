@@ -79,7 +79,7 @@ class Random {
   /// A draw begins at a multiple of its size, and so lies in one block of four words.
   template <class Word, std::size_t count>
   std::array<Var<Word>, count> take() {
-    constexpr u32 words_in_each = sizeof(Word) / sizeof(u32), words = count * words_in_each;
+    constexpr u32 words_in_each = sizeof(Word) / 4, words = count * words_in_each;
     next_word_ = (next_word_ + (words - 1)) / words * words;
     next_block_ += next_word_ / 4;
     is_block_ready_ = is_block_ready_ & (next_word_ < 4);
