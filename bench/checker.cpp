@@ -5,7 +5,9 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <cube/ops/scan.hpp>
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "kernels/cube_kernels.hpp"
@@ -76,6 +78,104 @@ Workload last_cube(std::size_t n) {
           }};
 }
 
+/// Each cube, of one unit, acquires the flag of the one before it. It reads what any earlier cube has written.
+Workload chain(std::size_t n) {
+  const auto lambda = [](Array<u32> flags, Array<u32> values) {
+    const auto i = cube_pos();
+    if_(i != 0, [&] {
+      while_([&] { return atomic_load(flags[i - 1], Order::acquire) == 0; }, [] {});
+      values[i] = values[i - 1] + values[i * 2654435761 / 128 % i];
+    });
+    atomic_store(flags[i], 1, Order::release);
+  };
+  const Device check = Device::open("check");
+  return {8 * n, launcher(lambda, cover_units(n, 1), check.zeros<u32>(n), check.zeros<u32>(n))};
+}
+
+template <class Body>
+void with_lock(const Array<u32>& flags, const Var<usize>& which, const Body& body) {
+  Var<bool> waits = true;
+  while_([&] { return waits; },
+         [&] {
+           if_(atomic_compare_exchange(flags[which], 0, 1, Order::acquire) == 0, [&] {
+             body();
+             atomic_store(flags[which], 0, Order::release);
+             waits = false;
+           });
+         });
+}
+
+enum class Locking { one, three, three_then_last_cube, three_then_old_data };
+
+/// Each unit takes random locks, one after another, and updates the bucket behind each. There is a lock for 4 units.
+template <Locking locking>
+Workload locks(std::size_t n) {
+  const auto lambda = [](Array<u32> flags, Array<u32> buckets, Array<u32> notes, Array<u32> done) {
+    Var<u32> state = cast<u32>(absolute_pos());
+    for (int round = 0; round < (locking == Locking::one ? 1 : 3); ++round) {
+      state = (state ^ state >> 15) * 2654435761u + 1;
+      state = (state ^ state >> 13) * 2246822519u;
+      const Var<usize> bucket = (state >> 8) % flags.size();
+      with_lock(flags, bucket, [&] {
+        if constexpr (locking == Locking::three_then_old_data) {
+          // A bucket holds a unit, and each unit's note leads to an earlier one.
+          Var<u32> earlier = buckets[bucket];
+          for (int hop = 0; hop < 8; ++hop) if_(earlier != 0, [&] { earlier = notes[earlier - 1]; });
+          if (round == 0) notes[absolute_pos()] = buckets[bucket];
+          buckets[bucket] = cast<u32>(absolute_pos()) + 1;
+        } else {
+          buckets[bucket] += 1;
+        }
+      });
+    }
+    if constexpr (locking == Locking::three_then_last_cube) {
+      sync_cube();
+      exit_if(unit_pos() != 0);
+      exit_if(atomic_add(done[0], 1, Order::acq_rel) != cube_count() - 1);
+      for (auto k : range(buckets.size())) notes[0] += buckets[k];
+    }
+  };
+  const Device check = Device::open("check");
+  return {2 * n, launcher(lambda, cover_units(n, 100), check.zeros<u32>(n / 4), check.zeros<u32>(n / 4),
+                          check.zeros<u32>(n), check.zeros<u32>(1))};
+}
+
+/// The units of one cube take turns at a lock, again and again.
+Workload one_cube(std::size_t n) {
+  const auto lambda = [](Var<usize> rounds, Array<u32> flag, Array<u32> total) {
+    for ([[maybe_unused]] auto round : range(rounds)) with_lock(flag, 0, [&] { total[0] += 1; });
+  };
+  const Device check = Device::open("check");
+  return {8, launcher(lambda, cover_units(100, 100), n / 100, check.zeros<u32>(1), check.zeros<u32>(1))};
+}
+
+/// The first half of the cubes add to a total, in no order. Each of the others waits for them all, and reads it.
+Workload many_to_many(std::size_t n) {
+  const auto lambda = [](Array<u32> total, Array<u32> done, Array<u32> copies) {
+    const auto half = cube_count() / 2;
+    if_(cube_pos() < half, [&] {
+      atomic_add(total[0], 1);
+      atomic_add(done[0], 1, Order::release);
+    }).else_([&] {
+      while_([&] { return atomic_load(done[0], Order::acquire) < half; }, [] {});
+      copies[cube_pos()] = total[0];
+    });
+  };
+  const Device check = Device::open("check");
+  return {4 * n,
+          launcher(lambda, cover_units(n / 10, 1), check.zeros<u32>(1), check.zeros<u32>(1), check.zeros<u32>(n))};
+}
+
+/// A decoupled look-back, over 100 elements for each unit of the other workloads.
+Workload scan(std::size_t n) {
+  const Buffer<f32> x = ones(100 * n);
+  return {400 * n, [=](bool) {
+            ops::inclusive_sum(x, x);
+            x.device().sync();
+            return Profile{};
+          }};
+}
+
 double peak_bytes() {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
@@ -87,18 +187,18 @@ struct Measurement {
 };
 
 /// It runs in a child process, since a process's peak memory use cannot be reset.
-Measurement measure(Workload (*make)(std::size_t), std::size_t n) {
+Measurement measure(Workload (*make)(std::size_t), std::size_t n, int runs) {
   int ends[2];
   if (pipe(ends) != 0) std::abort();
   Measurement measured{};
   if (fork() == 0) {
-    make(100'000).run(false);
+    make(n < 1'000'000 ? 100 : 100'000).run(false);
     const Workload workload = make(n);
     const double before = peak_bytes();
-    measured.seconds = least_seconds(3, [&] { workload.run(false); });
+    measured.seconds = least_seconds(runs, [&] { workload.run(false); });
     measured.shadow = peak_bytes() - before;
     measured.touched = static_cast<double>(workload.bytes);
-    measured.unit_ops = static_cast<double>(workload.run(true).total().active_units);
+    if (runs > 1) measured.unit_ops = static_cast<double>(workload.run(true).total().active_units);
     _exit(write(ends[1], &measured, sizeof measured) == sizeof measured ? 0 : 1);
   }
   close(ends[1]);
@@ -108,17 +208,12 @@ Measurement measure(Workload (*make)(std::size_t), std::size_t n) {
   return measured;
 }
 
-}  // namespace
-}  // namespace bench
-
-int main() {
-  using namespace bench;
-  setenv("CUBE_CHECK_NAN", "1", 1);
+void report_accesses() {
   std::puts("| Kernel | Elements | Seconds | Growth | Million unit-ops a second | Shadow, MB | Over bytes touched |");
   std::puts("|---|---|---|---|---|---|---|");
   for (const auto& [name, make] :
        {std::pair{"GELU", &gelu}, {"in place", in_place}, {"transpose", transposition}, {"last cube", last_cube}}) {
-    const Measurement small = measure(make, 1'000'000), large = measure(make, 10'000'000);
+    const Measurement small = measure(make, 1'000'000, 3), large = measure(make, 10'000'000, 3);
     for (const Measurement* const m : {&small, &large}) {
       char growth[16] = "";
       if (m == &large) std::snprintf(growth, sizeof growth, "%.1f", large.seconds / small.seconds);
@@ -127,4 +222,36 @@ int main() {
                   m->shadow / 1e6, m->shadow / m->touched);
     }
   }
+}
+
+/// Each runs once, since it leaves its flags set.
+void report_synchronization(std::size_t n) {
+  std::printf("| Kernel | Seconds at %zu | At %zu | Growth | MB at %zu | At %zu |\n", n, 10 * n, n, 10 * n);
+  std::puts("|---|---|---|---|---|---|");
+  for (const auto& [name, make] : {std::pair{"chain", &chain},
+                                   {"look-back", scan},
+                                   {"one cube", one_cube},
+                                   {"one lock", locks<Locking::one>},
+                                   {"three locks", locks<Locking::three>},
+                                   {"three locks, last cube", locks<Locking::three_then_last_cube>},
+                                   {"three locks, linked lists", locks<Locking::three_then_old_data>},
+                                   {"many to many", many_to_many}}) {
+    const Measurement small = measure(make, n, 1), large = measure(make, 10 * n, 1);
+    std::printf("| %s | %.3f | %.3f | %.1f | %.1f | %.1f |\n", name, small.seconds, large.seconds,
+                large.seconds / small.seconds, small.shadow / 1e6, large.shadow / 1e6);
+    std::fflush(stdout);
+  }
+}
+
+}  // namespace
+}  // namespace bench
+
+/// With a number of units, it prints only the second table, for that size.
+int main(int argc, char** argv) {
+  setenv("CUBE_CHECK_NAN", "1", 1);
+  if (argc == 1) {
+    bench::report_accesses();
+    std::puts("");
+  }
+  bench::report_synchronization(argc == 1 ? 10'000 : std::stoul(argv[1]));
 }

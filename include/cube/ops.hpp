@@ -16,6 +16,7 @@
 #include <cube/ops/rotary.hpp>
 #include <cube/ops/sample.hpp>
 #include <cube/ops/scan.hpp>
+#include <cube/ops/scatter_add.hpp>
 #include <cube/ops/searchsorted.hpp>
 #include <cube/ops/select.hpp>
 #include <cube/ops/sort.hpp>

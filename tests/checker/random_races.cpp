@@ -272,7 +272,8 @@ class Trial {
   std::vector<u32> acting_units_;
   std::vector<Access> usual_accesses_[place_count];
   Oracle oracle_;
-  Clocks clocks_{units_per_cube, plane_dim_, cluster_dim_};
+  // With a debt, merges are deferred: at first, or throughout.
+  Clocks clocks_{units_per_cube, plane_dim_, cluster_dim_, -(i64{1} << below(24))};
   RaceDetector detector_{clocks_, synchronization_};
   u8 memory_[place_count] = {};
   ShadowCell cells_[place_count] = {};
@@ -311,6 +312,39 @@ TEST_CASE("a vector clock merges as a map does, and leaves its copies alone") {
     for (const u64 each : keys) wrong += clocks[b].time_of(each) != maps[b][each];
   }
   CHECK(wrong == 0);
+}
+
+TEST_CASE("a lazy clock answers as a map does, however many of its merges are deferred") {
+  constexpr u32 clock_count = 40, key_count = 300;
+  for (const i64 debt : {0, 20'000, 1'000'000'000}) {
+    CAPTURE(debt);
+    std::mt19937_64 random(1);
+    MergeGraph graph(-debt);
+    std::vector<LazyClock> clocks(clock_count);
+    std::vector<std::vector<u64>> maps(clock_count, std::vector<u64>(key_count));
+    u32 wrong = 0;
+    for (u64 now = 1; now < 3000; ++now) {
+      const u64 a = random() % clock_count, b = random() % clock_count, key = random() % key_count;
+      clocks[a].merge(clocks[b]);
+      for (u32 k = 0; k < key_count; ++k) maps[a][k] = std::max(maps[a][k], maps[b][k]);
+      clocks[a].merge({graph, {key, now}, now});
+      maps[a][key] = now;
+
+      const u64 asked = random() % key_count, time = maps[b][asked];
+      wrong += clocks[b].is_past({asked}, time, random() % 4 == 0 ? Search::exact : Search::quick);
+      if (time != 0 && random() % 4 == 0) wrong += !clocks[b].is_past({key_count, asked}, time - 1, Search::exact);
+    }
+    CHECK(wrong == 0);
+  }
+}
+
+TEST_CASE("a long chain of deferred merges is searched and freed without recursion") {
+  constexpr u64 length = 200'000;
+  MergeGraph graph(-1'000'000'000);
+  LazyClock clock;
+  for (u64 now = 1; now <= length; ++now) clock.merge({graph, {now, now}, now});
+  CHECK(!clock.is_past({1}, 0, Search::quick));
+  CHECK(clock.is_past({length / 2}, 0, Search::exact));
 }
 
 }  // namespace random_races

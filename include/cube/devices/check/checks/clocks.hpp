@@ -4,9 +4,10 @@
 #include <algorithm>
 #include <bit>
 #include <cube/core/options.hpp>
-#include <cube/devices/check/checks/vector_clock.hpp>
+#include <cube/devices/check/checks/lazy_clock.hpp>
 #include <cube/devices/check/units.hpp>
 #include <map>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -23,8 +24,12 @@ enum class RelaxedArrivals : bool { ignore, count };
 /// for part of a plane and those across cubes need vector clocks.
 class Clocks {
  public:
-  Clocks(u32 cube_dim, u32 plane_dim, u32 cluster_dim = 1)
-      : cube_dim_(cube_dim), plane_shift_(std::countr_zero(plane_dim)), cubes_(cluster_dim) {
+  /// `merge_credit` is that of the MergeGraph, and affects only speed.
+  Clocks(u32 cube_dim, u32 plane_dim, u32 cluster_dim = 1, i64 merge_credit = MergeGraph::initial_credit)
+      : merges_(std::make_shared<MergeGraph>(merge_credit)),
+        cube_dim_(cube_dim),
+        plane_shift_(std::countr_zero(plane_dim)),
+        cubes_(cluster_dim) {
     for (CubeClocks& cube : cubes_) cube.last_plane_barrier.resize(divide_up(cube_dim, plane_dim));
   }
 
@@ -47,18 +52,24 @@ class Clocks {
   }
 
   /// Whether what `other` did at `time` happens before what `unit` does now.
-  bool happens_before(u64 time, u32 other, u32 unit, RelaxedArrivals relaxed = RelaxedArrivals::count) const {
+  bool happens_before(u64 time, u32 other, u32 unit, RelaxedArrivals relaxed = RelaxedArrivals::count,
+                      Search search = Search::exact) const {
     if (is_of_this_cube(time)) {
       if (other == unit || time < running().last_barrier) return true;
       if (plane_of(other) == plane_of(unit) && time < running().last_plane_barrier[plane_of(unit)]) return true;
     }
-    return covers(running().acquired, time, other, relaxed) ||
-           (!running().units.empty() && covers(running().units[unit].acquired, time, other, relaxed));
+    const auto is_acquired = [&](Search effort) {
+      return (!running().units.empty() && covers(running().units[unit].acquired, time, other, relaxed, effort)) ||
+             covers(running().acquired, time, other, relaxed, effort);
+    };
+    // Both clocks get a quick search first, since a search of the one that lacks the access can be long.
+    return is_acquired(Search::quick) || (search == Search::exact && is_acquired(Search::exact));
   }
 
-  /// Whether it happens before what every unit of this cube does now.
+  /// Whether a quick search shows that it happens before what every unit of this cube does now.
   bool happens_before_cube(u64 time, u32 other, RelaxedArrivals relaxed) const {
-    return (time < running().last_barrier && is_of_this_cube(time)) || covers(running().acquired, time, other, relaxed);
+    return (time < running().last_barrier && is_of_this_cube(time)) ||
+           covers(running().acquired, time, other, relaxed, Search::quick);
   }
 
   /// The cluster's first cube, which is at this position, gets the first turn.
@@ -91,7 +102,7 @@ class Clocks {
     History joined;
     for (u32 rank = 0; rank < cubes_.size(); ++rank) {
       joined.merge(cubes_[rank].acquired);
-      joined.published.merge({key(first_cube_ + rank, cube_key), now_});
+      joined.published.merge(clock_at_now({key(first_cube_ + rank, cube_key), now_}));
     }
     for (CubeClocks& cube : cubes_) cube.acquired = joined;
   }
@@ -103,10 +114,12 @@ class Clocks {
     if (is_whole && running().units.empty()) return;
     const u32 first = plane << plane_shift_;
     History joined;
+    VectorClock members;
     for (const u32 u : EachUnit{units}) {
       joined.merge(clocks_of(first + u).acquired);
-      if (!is_whole) joined.published.merge({key(first + u), now_});
+      if (!is_whole) members.merge({key(first + u), now_});
     }
+    if (!members.is_empty()) joined.published.merge(clock_at_now(members));
     for (const u32 u : EachUnit{units}) running().units[first + u].acquired = joined;
   }
 
@@ -136,7 +149,7 @@ class Clocks {
   /// A relaxed arrival at the barrier of another cube.
   void arrive_relaxed(const u8* address, u32 unit) {
     const History past = history_of(unit);
-    VectorClock& signalled = as_seen_by_this_cube(release_sequences_[address]).to_device.signalled;
+    LazyClock& signalled = as_seen_by_this_cube(release_sequences_[address]).to_device.signalled;
     signalled.merge(past.published);
     signalled.merge(past.signalled);
   }
@@ -152,12 +165,12 @@ class Clocks {
  private:
   /// A set of past accesses. Those that are only `signalled` have come through a relaxed arrival.
   struct History {
-    VectorClock published, signalled;
+    LazyClock published, signalled;
 
     bool is_empty() const { return published.is_empty() && signalled.is_empty(); }
     void merge(const History& other) {
       published.merge(other.published);
-      if (!other.signalled.is_empty()) signalled.merge(other.signalled);
+      signalled.merge(other.signalled);
     }
   };
 
@@ -211,17 +224,20 @@ class Clocks {
     return running().units[unit];
   }
 
+  /// The latest of the `times` is the present.
+  LazyClock clock_at_now(const VectorClock& times) const { return {*merges_, times, now_}; }
+
   /// Whether `clock` is past what `other` did at `time`.
-  bool covers(const VectorClock& clock, u64 time, u32 other) const {
+  bool covers(const LazyClock& clock, u64 time, u32 other, Search search) const {
     if (clock.is_empty()) return false;
     const u64 cube = cube_at(time);
-    const auto is_past = [&](u32 member) { return time < clock.time_of(key(cube, member)); };
-    return is_past(cube_key) || is_past(first_plane_key + plane_of(other)) || is_past(other);
+    return clock.is_past({key(cube, cube_key), key(cube, first_plane_key + plane_of(other)), key(cube, other)}, time,
+                         search);
   }
 
-  bool covers(const History& history, u64 time, u32 other, RelaxedArrivals relaxed) const {
-    return covers(history.published, time, other) ||
-           (relaxed == RelaxedArrivals::count && covers(history.signalled, time, other));
+  bool covers(const History& history, u64 time, u32 other, RelaxedArrivals relaxed, Search search) const {
+    return covers(history.published, time, other, search) ||
+           (relaxed == RelaxedArrivals::count && covers(history.signalled, time, other, search));
   }
 
   static void acquire(UnitClocks& unit, const Release& released, Scope scope) {
@@ -234,9 +250,10 @@ class Clocks {
     const u64 barrier = running().last_barrier, plane_barrier = running().last_plane_barrier[plane_of(unit)];
     History past = clocks_of(unit).acquired;
     past.merge(running().acquired);
-    past.published.merge({key(unit), ++now_});
-    if (barrier > cluster_start_) past.published.merge({key(cube_key), barrier});
-    if (plane_barrier > barrier) past.published.merge({key(first_plane_key + plane_of(unit)), plane_barrier});
+    VectorClock own(key(unit), ++now_);
+    if (barrier > cluster_start_) own.merge({key(cube_key), barrier});
+    if (plane_barrier > barrier) own.merge({key(first_plane_key + plane_of(unit)), plane_barrier});
+    past.published.merge(clock_at_now(own));
     return past;
   }
 
@@ -260,6 +277,7 @@ class Clocks {
     return sequence.released;
   }
 
+  std::shared_ptr<MergeGraph> merges_;  // A copy shares it, as it shares the clocks' nodes.
   u32 cube_dim_;
   int plane_shift_;
   u64 now_ = 0, cluster_start_ = 0, turn_start_ = 0, last_cluster_barrier_ = 0;

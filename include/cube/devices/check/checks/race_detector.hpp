@@ -53,8 +53,9 @@ class RaceDetector {
     for (AccessRecord& old : cell.slots) {
       if (old.time >= expiry) {
         const bool is_similar = old.site == now.site && old.kind_code == now.kind_code;
-        if (!happens_before(old, now)) {
-          if (conflict(old, now)) races.push_back(old);
+        const bool conflicts = conflict(old, now);
+        if (!happens_before(old, now, conflicts ? Search::exact : Search::quick)) {
+          if (conflicts) races.push_back(old);
           if (is_similar) add(similar, old);
           continue;
         }
@@ -107,8 +108,9 @@ class RaceDetector {
     set.suffice |= is_apart || is_from_other_cube(record);
   }
 
-  bool happens_before(AccessRecord old, AccessRecord now) const {
-    return clocks_.happens_before(old.time, old.unit, now.unit, relaxed_arrivals);
+  /// Only a conflict needs an exact answer. Elsewhere, a wrong no just keeps a record that could have been dropped.
+  bool happens_before(AccessRecord old, AccessRecord now, Search search) const {
+    return clocks_.happens_before(old.time, old.unit, now.unit, relaxed_arrivals, search);
   }
   bool is_from_other_cube(AccessRecord old) const { return !clocks_.is_of_this_cube(old.time); }
   /// Unlike an atomic of this cube, such an atomic may conflict with this cube's atomics, if either has Scope::cube.
@@ -183,7 +185,7 @@ class RaceDetector {
       if (kept == list.ordered_prefix &&
           (old.time < expiry || clocks_.happens_before_cube(old.time, old.unit, relaxed_arrivals))) {
         ++list.ordered_prefix;
-      } else if (conflicts && !happens_before(old, now)) {
+      } else if (conflicts && !happens_before(old, now, Search::exact)) {
         const auto has_same_site = [&](AccessRecord race) { return race.site == old.site; };
         if (std::any_of(races.begin() + earlier_races, races.end(), has_same_site)) continue;
         races.push_back(old);
@@ -204,7 +206,7 @@ class RaceDetector {
     std::ptrdiff_t kept = 0;
     for (const AccessRecord old : list.records) {
       if (old.time < expiry) continue;
-      if (happens_before(old, now)) {
+      if (happens_before(old, now, Search::quick)) {
         if (is_atomic_from_other_cube(old)) lists.by_kind[now.kind_code + atomic_kind_count].records.push_back(old);
         continue;
       }

@@ -17,6 +17,8 @@ class VectorClock {
   VectorClock(u64 key, u64 time) : root_(new Node{key, 0, time, {}, {}}) {}
 
   bool is_empty() const { return root_ == nullptr; }
+  /// Whether they share all their nodes.
+  bool is_same(const VectorClock& other) const { return root_ == other.root_; }
 
   /// 0 for a key that is absent.
   u64 time_of(u64 key) const {
@@ -25,8 +27,12 @@ class VectorClock {
     return node != nullptr && node->key == key ? node->time : 0;
   }
 
-  /// Takes the later time for each key.
-  void merge(const VectorClock& other) { root_ = merged(root_, other.root_); }
+  /// Takes the later time for each key. Returns the number of steps that it took.
+  i64 merge(const VectorClock& other) {
+    i64 steps = 0;
+    root_ = merged(root_, other.root_, steps);
+    return steps;
+  }
 
  private:
   struct Node;
@@ -54,26 +60,27 @@ class VectorClock {
     return Link(new Node{key, bit, ++serial, std::move(low), std::move(high)});
   }
 
-  static Link merged(const Link& a, const Link& b) {
+  static Link merged(const Link& a, const Link& b, i64& steps) {
     if (a == b || b == nullptr) return a;
     if (a == nullptr) return b;
-    if (a->bit < b->bit) return merged(b, a);
+    if (a->bit < b->bit) return merged(b, a, steps);
+    ++steps;
     if (const u64 differing_bit = std::bit_floor(a->key ^ b->key); differing_bit > a->bit) {
       const bool is_high = (a->key & differing_bit) != 0;
       return branch(a->key, differing_bit, is_high ? b : a, is_high ? a : b);
     }
     if (a->bit == 0) return a->time >= b->time ? a : b;
-    if (a->bit == b->bit) return merged_at_same_bit(a, b);
+    if (a->bit == b->bit) return merged_at_same_bit(a, b, steps);
     const bool is_high = (b->key & a->bit) != 0;
     const Link& side = is_high ? a->high : a->low;
-    const Link grown = merged(side, b);
+    const Link grown = merged(side, b, steps);
     return grown == side ? a : branch(a->key, a->bit, is_high ? a->low : grown, is_high ? grown : a->high);
   }
 
-  static Link merged_at_same_bit(const Link& a, const Link& b) {
+  static Link merged_at_same_bit(const Link& a, const Link& b, i64& steps) {
     if (a->last_partner == b->time) return a->last_result != nullptr ? a->last_result : a->was_result ? a : b;
-    if (b->last_partner == a->time) return merged_at_same_bit(b, a);
-    const Link low = merged(a->low, b->low), high = merged(a->high, b->high);
+    if (b->last_partner == a->time) return merged_at_same_bit(b, a, steps);
+    const Link low = merged(a->low, b->low, steps), high = merged(a->high, b->high, steps);
     // Of two equal nodes the older is chosen, so that clocks which are merged both ways come to share their nodes.
     const bool is_a = low == a->low && high == a->high, is_b = low == b->low && high == b->high;
     Link result = is_a && (!is_b || a->time < b->time) ? a : is_b ? b : branch(a->key, a->bit, low, high);
