@@ -7,7 +7,7 @@ foreach(source IN LISTS sources)
   add_executable(bench_${name} EXCLUDE_FROM_ALL "${source}")
   if(CUBE_TEST_UNTIMED_BENCHMARKS)
     cube_use_precompiled(bench_${name})
-  elseif(name MATCHES "^(amx|attention|cpu|cpu_matmul|cpu_simulation|cpu_tiles|fft|llm|matmul|ops|scatter_add|sort)$")
+  elseif(name MATCHES "^(amx|attention|cpu|cpu_matmul|cpu_simulation|cpu_tiles|fft|llm|matmul|ops|sort)$")
     # What these time is compiled at run time, so they can take a quicker build.
     target_link_libraries(bench_${name} PRIVATE cube::compiled)
     target_compile_options(bench_${name} PRIVATE -O1)

@@ -8,6 +8,17 @@ namespace {
 
 using namespace cube;
 
+template <class T>
+void plain_loop(const T* values, const u32* indices, u64 count, u64 columns, T* table) {
+  if (columns == 1) {
+    for (u64 i = 0; i < count; ++i) table[indices[i]] += values[i];
+    return;
+  }
+  for (u64 i = 0; i < count; ++i) {
+    for (u64 k = 0; k < columns; ++k) table[indices[i] * columns + k] += values[i * columns + k];
+  }
+}
+
 /// The indices are drawn from the first `used` rows. All sums are exact, so they do not depend on the order.
 template <class T>
 void report(const Device& device, u64 rows, u64 used, u64 columns) {
@@ -25,15 +36,7 @@ void report(const Device& device, u64 rows, u64 used, u64 columns) {
     ops::scatter_add(in, which, table);
     device.sync();
   };
-  const auto loop = [&] {
-    if (columns == 1) {
-      for (u64 i = 0; i < count; ++i) expected[indices[i]] += values[i];
-      return;
-    }
-    for (u64 i = 0; i < count; ++i) {
-      for (u64 k = 0; k < columns; ++k) expected[indices[i] * columns + k] += values[i * columns + k];
-    }
-  };
+  const auto loop = [&] { plain_loop(values.data(), indices.data(), count, columns, expected.data()); };
   ours();
   loop();
   if (table.buffer().download() != expected) throw std::runtime_error("the sums are wrong");

@@ -25,7 +25,7 @@ enum class RelaxedArrivals : bool { ignore, count };
 class Clocks {
  public:
   /// `merge_credit` is that of the MergeGraph, and affects only speed.
-  Clocks(u32 cube_dim, u32 plane_dim, u32 cluster_dim = 1, i64 merge_credit = MergeGraph::initial_credit)
+  Clocks(u32 cube_dim, u32 plane_dim, u32 cluster_dim = 1, i64 merge_credit = MergeGraph::max_credit)
       : merges_(std::make_shared<MergeGraph>(merge_credit)),
         cube_dim_(cube_dim),
         plane_shift_(std::countr_zero(plane_dim)),
@@ -114,12 +114,10 @@ class Clocks {
     if (is_whole && running().units.empty()) return;
     const u32 first = plane << plane_shift_;
     History joined;
-    VectorClock members;
     for (const u32 u : EachUnit{units}) {
       joined.merge(clocks_of(first + u).acquired);
-      if (!is_whole) members.merge({key(first + u), now_});
+      if (!is_whole) joined.published.merge(clock_at_now({key(first + u), now_}));
     }
-    if (!members.is_empty()) joined.published.merge(clock_at_now(members));
     for (const u32 u : EachUnit{units}) running().units[first + u].acquired = joined;
   }
 

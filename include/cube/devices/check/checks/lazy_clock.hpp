@@ -35,8 +35,8 @@ class MergeGraph {
     u64 search_steps = 0;        // of all the searches that began here
   };
 
-  /// It keeps a few expensive merges at the start from deferring all that follow.
-  static constexpr i64 initial_credit = 10'000;
+  /// Enough for a burst of expensive merges, as at a barrier. More would only put off deferring them.
+  static constexpr i64 max_credit = 10'000;
 
   /// Merges are deferred while the `credit`, in steps, is negative.
   explicit MergeGraph(i64 credit) : credit_(credit) {}
@@ -48,7 +48,7 @@ class MergeGraph {
   }
 
   Link merged(const Link& a, const Link& b) {
-    earn(deferred_.empty() ? steps_per_merge : steps_per_deferred_merge);
+    earn(1);  // So a debt is paid off in the end, even without searches.
     Node both{this, std::max(a->latest, b->latest), {}};
     if (credit_ < 0) {
       both.left = a;
@@ -56,7 +56,7 @@ class MergeGraph {
       return deferred_.emplace_back(std::make_shared<Node>(std::move(both)));
     }
     both.known = a->known;
-    credit_ -= both.known.merge(b->known);
+    credit_ += free_steps - both.known.merge(b->known);
     return both.known.is_same(a->known)   ? a
            : both.known.is_same(b->known) ? b
                                           : std::make_shared<Node>(std::move(both));
@@ -88,10 +88,8 @@ class MergeGraph {
   }
 
  private:
-  /// A merge that adds a few keys takes about as many steps as the trie is deep, which this covers.
-  static constexpr i64 steps_per_merge = 32;
-  /// Where merges have proved expensive, more would mostly be wasted, along with the memory for their results.
-  static constexpr i64 steps_per_deferred_merge = 1;
+  /// What a merge may take without costing credit. One that adds a few keys takes about the depth of the trie.
+  static constexpr i64 free_steps = 32;
   static constexpr i64 quick_steps = 32;
 
   /// Visits `root` and the nodes under it that have a time after `time`, nearest first, until `stops` returns true.
@@ -123,8 +121,9 @@ class MergeGraph {
   /// Spends the credit on the oldest merges, whose operands are resolved. So with credit left, none is deferred.
   void earn(i64 steps) {
     for (credit_ += steps; credit_ >= 0 && !deferred_.empty(); deferred_.pop_front()) {
-      if (deferred_.front().use_count() > 1) credit_ -= resolve(*deferred_.front());
+      if (deferred_.front().use_count() > 1) credit_ += free_steps - resolve(*deferred_.front());
     }
+    credit_ = std::min(credit_, max_credit);
   }
 
   i64 credit_;
