@@ -108,6 +108,7 @@ void with_lock(const Array<u32>& flags, const Var<usize>& which, const Body& bod
 enum class Locking { one, three, three_then_last_cube, three_then_old_data };
 
 /// Each unit takes random locks, one after another, and updates the bucket behind each. There is a lock for 4 units.
+/// A last cube may then read all buckets, or each unit may follow a list from its bucket to older data.
 template <Locking locking>
 Workload locks(std::size_t n) {
   const auto lambda = [](Array<u32> flags, Array<u32> buckets, Array<u32> notes, Array<u32> done) {
@@ -149,7 +150,7 @@ Workload one_cube(std::size_t n) {
   return {8, launcher(lambda, cover_units(100, 100), n / 100, check.zeros<u32>(1), check.zeros<u32>(1))};
 }
 
-/// The first half of the cubes add to a total, in no order. Each of the others waits for them all, and reads it.
+/// The first half of n / 10 cubes add to a total, in no order. Each of the others waits for them all, and reads it.
 Workload many_to_many(std::size_t n) {
   const auto lambda = [](Array<u32> total, Array<u32> done, Array<u32> copies) {
     const auto half = cube_count() / 2;

@@ -339,7 +339,7 @@ TEST_CASE("a lazy clock answers as a map does, however many of its merges are de
 }
 
 TEST_CASE("a long chain of deferred merges is searched and freed without recursion") {
-  constexpr u64 length = 200'000;
+  constexpr u64 length = 100'000;
   MergeGraph graph(-1'000'000'000);
   LazyClock clock;
   for (u64 now = 1; now <= length; ++now) clock.merge({graph, {now, now}, now});

@@ -8,7 +8,7 @@ namespace cube::ops::detail::scattering {
 template <class T>
 concept AtomicInteger = std::integral<T> && sizeof(T) >= 4;
 
-/// A unit sums equal indices that it meets in a row in a register, which spares a popular row most of its atomics.
+/// A unit sums equal indices that follow each other in a register, which spares a popular row most of its atomics.
 template <class In, class Index, AtomicInteger Table>
 void add_atomically(const DeviceOrStream& on, const Matrix<In>& in, const TensorView<Index>& indices,
                     const Matrix<Table>& table) {
@@ -35,7 +35,7 @@ void add_atomically(const DeviceOrStream& on, const Matrix<In>& in, const Tensor
     atomic_add(element(to, 1, run_row, task.column), sum);
   };
   const u64 chunk_length = is_cpu(on.target()) ? 1024 : 16;
-  // A cube may need all its units for fewer entries than its chunks could hold.
+  // Since chunks interleave, the last cube needs all its units too.
   const u64 chunks = round_up(divide_up(in.rows, chunk_length), cover_chunks(on.target(), 1, in.columns).units.y);
   on.launch(cached_kernel("ops_scatter_add_atomic", body, {.bounds = Bounds::unchecked}),
             cover_chunks(on.target(), chunks, in.columns), in.row_axes, in.rows, chunks, chunk_length, in.columns,

@@ -32,7 +32,7 @@ class MergeGraph {
     VectorClock known;
     Link left = {}, right = {};  // null unless it is deferred
     u64 last_walk = 0;           // that reached it
-    u64 search_steps = 0;        // of all the searches that began here
+    i64 search_steps = 0;        // of all the searches that began here
   };
 
   /// Enough for a burst of expensive merges, as at a barrier. More would only put off deferring them.
@@ -81,8 +81,9 @@ class MergeGraph {
       return is_found || (search == Search::quick && steps == quick_steps);
     });
     // A clock that is searched again and again, like that of a last cube, is worth one walk over the whole graph.
-    root.search_steps += static_cast<u64>(steps);
-    if (root.search_steps > deferred_.size()) steps += resolve(root);
+    root.search_steps += steps;
+    if (root.search_steps > std::ssize(deferred_))
+      steps += std::max<i64>(resolve(root) - free_steps * std::ssize(deferred_), 0);
     earn(std::max<i64>(steps - quick_steps, 0));
     return is_found;
   }
