@@ -31,7 +31,7 @@ SortedEntries sort_entries(const DeviceOrStream& on, const TensorView<Index>& in
   const auto check_last = [](Var<usize> row_count, Tensor<const Index> all, Array<const u32> positions) {
     checked_row(Var<Index>(all[offset_of(all, cast<usize>(positions[positions.size() - 1]))]), row_count);
   };
-  const SortedEntries entries{on.scratch<u32>(indices.size()), on.scratch<u32>(indices.size())};
+  SortedEntries entries{on.scratch<u32>(indices.size()), on.scratch<u32>(indices.size())};
   on.launch(kernel_of("ops_scatter_add_list", list), cover_units(indices.size()), table_rows, indices, entries.rows,
             entries.positions);
   ops::sort(on, entries.rows, entries.positions, entries.rows, entries.positions);
