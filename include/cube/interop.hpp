@@ -36,7 +36,8 @@ const Extent& extent_of(const Buffer<T>& buffer) {
 }
 template <class T>
 const Extent& extent_of(const TensorView<T>& view) {
-  return HostAccess::contents(view).storage.extent();
+  const char* const remedy = "Pass its buffer(), which starts at its lowest address, or a copy made with ops::copy";
+  return HostAccess::contents(view).expect_forward("a native pointer", remedy).storage.extent();
 }
 
 /// Calls the lambda of `call_native`, whose function type tells which buffers it only reads.

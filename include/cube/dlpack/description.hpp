@@ -58,10 +58,12 @@ inline void check_device(const DLDevice& given, const DeviceCore& device) {
                      ". Use a stream of the device that holds it, or copy it first"});
 }
 
-/// Where a tensor's elements lie. `span` counts them from the first to the last, with the gaps.
+/// Where a tensor's elements lie. `span` counts them from the lowest address to the highest, with the gaps.
 struct Layout {
-  std::vector<u64> shape, strides;
+  std::vector<u64> shape, strides;  ///< The strides are magnitudes.
+  std::vector<u64> backwards;       ///< the axes whose strides are negative
   u64 span = 1;
+  u64 first = 0;  ///< where the first element is within the span
   bool is_row_major = true;
 };
 
@@ -79,20 +81,23 @@ inline Layout layout_of(const DLTensor& tensor) {
   for (std::size_t axis = layout.shape.size(); axis-- > 0;) {
     // Producers give an axis of size 1 an arbitrary stride, and an odd one would reduce the vector width.
     const bool is_given = tensor.strides != nullptr && !is_empty && layout.shape[axis] != 1;
-    if (is_given && tensor.strides[axis] < 0) {
-      refuse_tensor({"axis ", axis, " has the stride ", tensor.strides[axis],
-                     ", and a view cannot run backwards. Make a contiguous copy first"});
+    const bool is_reversed = is_given && tensor.strides[axis] < 0;
+    const u64 given = is_given ? static_cast<u64>(tensor.strides[axis]) : dense;
+    const u64 stride = layout.strides[axis] = is_reversed ? 0 - given : given;
+    const u64 reach = saturating_product(layout.shape[axis] - 1, stride);
+    layout.is_row_major &= stride == dense && !is_reversed;
+    layout.span = saturating_sum(layout.span, reach);
+    if (is_reversed) {
+      layout.backwards.push_back(axis);
+      layout.first = saturating_sum(layout.first, reach);
     }
-    const u64 stride = layout.strides[axis] = is_given ? static_cast<u64>(tensor.strides[axis]) : dense;
-    layout.is_row_major &= stride == dense;
-    layout.span = saturating_sum(layout.span, saturating_product(layout.shape[axis] - 1, stride));
     dense = saturating_product(dense, layout.shape[axis]);
   }
   if (is_empty) layout.span = 0;
   return layout;
 }
 
-/// The address of the first element.
+/// The lowest address of any element.
 inline const void* start_of(const DLTensor& tensor, const Layout& layout, Scalar type) {
   if (layout.span == 0) return nullptr;
   const u64 data = reinterpret_cast<u64>(tensor.data), start = data + tensor.byte_offset;
@@ -100,7 +105,8 @@ inline const void* start_of(const DLTensor& tensor, const Layout& layout, Scalar
     refuse_tensor(
         {"its data is null, which only an empty tensor's may be, and its shape is ", list_text(layout.shape)});
   const u64 bytes = saturating_product(layout.span, bytes_of(type));
-  if (saturating_sum(saturating_sum(data, tensor.byte_offset), bytes) >= address_limit) {
+  const u64 below = saturating_product(layout.first, bytes_of(type));
+  if (saturating_sum(saturating_sum(data, tensor.byte_offset), bytes) >= address_limit || below >= start) {
     refuse_tensor({"the shape ", list_text(layout.shape), ", the strides ", list_text(layout.strides),
                    " and the byte_offset ", tensor.byte_offset, " reach past all memory. Strides count elements"});
   }
@@ -108,7 +114,7 @@ inline const void* start_of(const DLTensor& tensor, const Layout& layout, Scalar
     refuse_tensor({"data plus byte_offset is 0x", hex_text(start, 16), ", and ", name_of(type), " must be aligned to ",
                    bytes_of(type), " bytes. Make a copy first"});
   }
-  return reinterpret_cast<const void*>(start);  // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<const void*>(start - below);  // NOLINT(performance-no-int-to-ptr)
 }
 
 }  // namespace cube::detail::dlpack

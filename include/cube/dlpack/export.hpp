@@ -14,7 +14,7 @@ class Export {
       : consumer_(std::move(consumer)),
         storage_(view.storage),
         shape_(view.shape.begin(), view.shape.end()),
-        strides_(view.strides.begin(), view.strides.end()) {
+        strides_(view.signed_strides()) {
     if (api::kind_of(*consumer_) != StreamKind::runs)
       fail<Error>({"to_dlpack needs a stream that runs its work. Call it outside capture and precompile"});
     const DeviceCore& device = api::device_of(*consumer_);
@@ -24,7 +24,10 @@ class Export {
     }
     api::check_export(storage_.extent());
     api::call_native(*consumer_, {{storage_.extent(), true}}, [](void*) {});
-    tensor = {.data = api::native_pointer(storage_.extent()),
+    // DLPack points to the first element, which is at the high end of each reversed axis.
+    i64 first = 0;
+    for (std::size_t axis = 0; axis < shape_.size(); ++axis) first -= std::min<i64>(strides_[axis], 0) * (shape_[axis] - 1);
+    tensor = {.data = static_cast<u8*>(api::native_pointer(storage_.extent())) + first * bytes_of(type),
               .device = dlpack_device_of(device),
               .ndim = static_cast<int>(shape_.size()),
               .dtype = dtype_of(type),

@@ -19,7 +19,17 @@ struct CudaSource;
 
 namespace cube::ir {
 
-enum class ParameterKind : u32 { comptime, scalar, array, tensor };
+enum class ParameterKind : u16 { comptime, scalar, array, tensor };
+
+/// The axes of a tensor whose strides are negative. A stride is stored as its magnitude everywhere, so that the ranges
+/// of offsets, and the memory that a tensor covers, do not depend on its directions.
+struct ReversedAxes {
+  static constexpr u32 capacity = 16;
+  u16 bits = 0;
+
+  bool any() const { return bits != 0; }
+  bool has(u64 axis) const { return axis < capacity && (bits >> axis & 1) != 0; }
+};
 
 /// An order of a tensor's axes, from the innermost in memory to the outermost. The default is that of a row-major one.
 struct AxisOrder {
@@ -48,6 +58,7 @@ struct TensorLayout {
 
 struct Parameter {
   ParameterKind kind = ParameterKind::comptime;
+  ReversedAxes reversed = {};
   Type type = {};  ///< of the scalar, or of an element
   u32 rank = 0;
   bool writable = false;

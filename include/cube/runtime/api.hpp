@@ -119,7 +119,7 @@ void trim(DeviceCore& device);
 /// It has read all of `from` when it returns. A buffer that `is_new` may be written even inside a capture.
 void write(StreamCore& stream, const Extent& to, const void* from, bool is_new);
 /// Copies the elements of a view of `from`, in row-major order.
-void read(void* to, const Extent& from, u64 element_bytes, Span<u64> shape, Span<u64> strides);
+void read(void* to, const Extent& from, u64 element_bytes, Span<u64> shape, Span<i64> strides);
 /// The extents have the same size, and at most one is pinned.
 void copy(StreamCore& stream, const Extent& to, const Extent& from);
 /// Waits until the host may use pinned memory. Unless the host `overwrites` it all, tainted values throw.

@@ -28,7 +28,7 @@ concept IntegerRange = std::ranges::range<R> && HostInteger<std::ranges::range_v
 
 namespace proxy {
 
-/// A parameter that takes a shape, strides or an order of axes: a braced list or a range, of any integer types.
+/// A parameter that takes a shape or an order of axes: a braced list or a range, of any integer types.
 struct Sizes {
   Sizes(std::initializer_list<Size> sizes = {}) : values(sizes.begin(), sizes.end()) {}
   template <concepts::IntegerRange R>
@@ -37,6 +37,41 @@ struct Sizes {
   }
 
   std::vector<u64> values;
+};
+
+/// A parameter that takes a stride or a step of any integer type.
+struct SignedSize {
+  template <concepts::HostInteger T>
+  SignedSize(T value) : bits(detail::Number(value).bits_as(detail::Scalar::u64)), is_negative(detail::Number(value).is_negative_integer()) {}
+  SignedSize(Size size) : bits(size) {}
+
+  u64 magnitude() const { return is_negative ? 0 - bits : bits; }
+  /// It throws if the number is negative.
+  Size size() const { return is_negative ? Size(static_cast<i64>(bits)) : Size(bits); }
+  i64 saturated() const { return static_cast<i64>(is_negative ? bits : std::min(bits, ~u64{0} >> 1)); }
+
+  u64 bits;
+  bool is_negative = false;
+};
+
+/// A parameter that takes strides, as `Sizes` takes a shape. They may be negative.
+struct Strides {
+  Strides(std::initializer_list<SignedSize> strides = {}) { add(strides); }
+  template <concepts::IntegerRange R>
+  Strides(const R& strides) {
+    add(strides);
+  }
+  Strides(const Sizes& strides) : magnitudes(strides.values) {}
+
+  std::vector<u64> magnitudes, reversed_axes;
+
+ private:
+  void add(const auto& strides) {
+    for (const SignedSize stride : strides) {
+      if (stride.is_negative) reversed_axes.push_back(magnitudes.size());
+      magnitudes.push_back(stride.magnitude());
+    }
+  }
 };
 
 }  // namespace proxy
@@ -61,7 +96,7 @@ decltype(auto) with_contiguous(R& values, const Use& use) {
 }
 
 template <class T>
-std::vector<T> download(const Storage& storage, Span<u64> shape, Span<u64> strides) {
+std::vector<T> download(const Storage& storage, Span<u64> shape, Span<i64> strides) {
   std::vector<Stored<T>> values(View::count_of(shape));
   storage.read(values.data(), shape, strides);
   if constexpr (std::same_as<T, bool>) {
@@ -89,16 +124,23 @@ class TensorView {
 
   int rank() const { return static_cast<int>(contents_.shape.size()); }
   std::size_t shape(proxy::Size axis) const { return contents_.shape[contents_.checked_axis(axis)]; }
-  std::size_t stride(proxy::Size axis) const { return contents_.strides[contents_.checked_axis(axis)]; }
+  std::size_t stride(proxy::Size axis) const { return strides()[contents_.checked_axis(axis)]; }
   const std::vector<u64>& shape() const { return contents_.shape; }
-  const std::vector<u64>& strides() const { return contents_.strides; }
+  /// It throws if the view is reversed, and so does `stride`.
+  const std::vector<u64>& strides() const {
+    return contents_.expect_forward("an unsigned stride", "Use signed_strides()").strides;
+  }
+  std::vector<i64> signed_strides() const { return contents_.signed_strides(); }
+  /// Whether any stride is negative, or that of one axis.
+  bool is_reversed() const { return contents_.reversed.any(); }
+  bool is_reversed(proxy::Size axis) const { return contents_.reversed.has(contents_.checked_axis(axis)); }
   /// The number of elements, which is the product of the shape.
   std::size_t size() const { return detail::View::count_of(contents_.shape); }
 
   Device device() const;
-  /// The memory from the view's first element to its last, including any gaps.
+  /// The memory from the view's lowest address to its highest, including any gaps.
   [[nodiscard]] Buffer<T> buffer() const { return detail::Access::make<Buffer<T>>(contents_.storage); }
-  /// The device address of the first element, as for a Buffer.
+  /// The device address of `buffer()`. That is the first element's, unless the view is reversed.
   u64 address() const { return contents_.storage.extent().address; }
 
   /// The same bytes as elements of another scalar type of the same size.
@@ -113,9 +155,15 @@ class TensorView {
   [[nodiscard]] TensorView permute(const proxy::Sizes& order) const {
     return TensorView(contents_.permuted(order.values));
   }
-  /// Along one axis, every `step`th element from `begin` up to `end`.
-  [[nodiscard]] TensorView slice(proxy::Size axis, proxy::Size begin, proxy::Size end, proxy::Size step = 1) const {
-    return TensorView(contents_.slice(axis, begin, end, step));
+  /// Reverses the order of the elements along one axis.
+  [[nodiscard]] TensorView flip(proxy::Size axis) const { return TensorView(contents_.flipped(axis)); }
+  /// Along one axis, every `step`th element from `begin` up to `end`. A negative step counts down, and reaches index 0
+  /// if `end` is -1.
+  [[nodiscard]] TensorView slice(proxy::Size axis, proxy::SignedSize begin, proxy::SignedSize end,
+                                 proxy::SignedSize step = 1) const {
+    return TensorView(step.is_negative
+                          ? contents_.slice_backwards(axis, begin.saturated(), end.saturated(), step.magnitude())
+                          : contents_.slice(axis, begin.size(), end.size(), step.magnitude()));
   }
   /// The elements that have this index along an axis, without that axis.
   [[nodiscard]] TensorView at(proxy::Size axis, proxy::Size index) const {
@@ -142,7 +190,7 @@ class TensorView {
   }
 
   /// A row-major copy. It waits and throws as Buffer::download does.
-  std::vector<T> download() const { return detail::download<T>(contents_.storage, contents_.shape, contents_.strides); }
+  std::vector<T> download() const { return detail::download<T>(contents_.storage, contents_.shape, signed_strides()); }
 
   // There is no move, so a view that was moved from is still valid.
   TensorView(const TensorView&) = default;
@@ -190,9 +238,9 @@ class Buffer {
   [[nodiscard]] TensorView<T> view(const proxy::Sizes& shape) const {
     return detail::Access::make<TensorView<T>>(detail::View::row_major(contents_, shape.values));
   }
-  /// Strides count elements. One of 0 repeats them.
-  [[nodiscard]] TensorView<T> view(const proxy::Sizes& shape, const proxy::Sizes& strides) const {
-    return detail::Access::make<TensorView<T>>(detail::View::strided(contents_, 0, shape.values, strides.values));
+  /// Strides count elements. One of 0 repeats them, and a negative one flips the axis that its magnitude would give.
+  [[nodiscard]] TensorView<T> view(const proxy::Sizes& shape, const proxy::Strides& strides) const {
+    return detail::Access::make<TensorView<T>>(detail::View::strided(contents_, 0, shape.values, strides.magnitudes, strides.reversed_axes));
   }
 
  private:

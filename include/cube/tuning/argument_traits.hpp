@@ -51,7 +51,7 @@ struct ArgumentTraits<TensorView<T>> {
   }
   static TensorView<T> rebind(const TensorView<T>& tensor, const Storage& copy) {
     const View& view = HostAccess::contents(tensor);
-    return Access::make<TensorView<T>>(View{copy, view.shape, view.strides});
+    return Access::make<TensorView<T>>(View{copy, view.shape, view.strides, view.reversed});
   }
 };
 

@@ -49,6 +49,7 @@ void visit_signature(const DeviceCore& device, Arguments arguments, const Use& u
     use(argument.view->shape.size());
     for (const u64 size : argument.view->shape) use(size);
     for (const u64 stride : argument.view->strides) use(stride);
+    use(argument.view->reversed.bits);
   }
 }
 

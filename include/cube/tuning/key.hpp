@@ -47,7 +47,7 @@ inline std::string key_of_memory(const TunedArgument& argument) {
     append_item(shape, {bucket_of(size)});
     if (size > 1 && argument.view->strides[axis] == 1) layout = text({" along ", axis});
   }
-  return text({type, "[", shape, "]", layout});
+  return text({type, "[", shape, "]", layout, argument.view->reversed.any() ? " reversed" : ""});
 }
 
 inline std::string key_of(Arguments arguments) {

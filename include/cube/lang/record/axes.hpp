@@ -13,6 +13,7 @@ class Axes {
   static Axes of_parameter(u32 position) {
     Trace& trace = Trace::current();
     Axes axes;
+    axes.reversed_ = trace.signature().parameters[position].reversed;
     for (u32 axis = 0; axis < trace.signature().parameters[position].rank; ++axis) {
       const auto read = [&](Op op) {
         return to_handle(
@@ -62,7 +63,21 @@ class Axes {
 
   std::size_t rank() const { return shape_.size(); }
   ir::Value shape(ir::Value axis) const { return at_axis(shape_, axis); }
-  ir::Value stride(ir::Value axis) const { return at_axis(strides_, axis); }
+  /// Code that computes its own offsets would walk a reversed axis forwards, so it is refused.
+  ir::Value stride(ir::Value axis) const {
+    if (reversed_.any()) {
+      Trace::current().fail({"the strides of a tensor were read, but one of them is negative. Index it by coordinates, read "
+                             "the strides of its unflipped(), or pass a copy made with ops::copy"});
+    }
+    return at_axis(strides_, axis);
+  }
+  ir::ReversedAxes reversed() const { return reversed_; }
+
+  Axes unflipped() const {
+    Axes forward = *this;
+    forward.reversed_ = {};
+    return forward;
+  }
 
   LValue at(const SliceState& container, Span<ir::Value> coordinates) const {
     Trace& trace = Trace::current();
@@ -72,7 +87,11 @@ class Axes {
                   " coordinates. Give one for each axis, or pass a view of rank ", coordinates.size()});
     }
     for (std::size_t axis = 0; axis < rank(); ++axis) {
-      const ir::Value coordinate = trace.cast(coordinates[axis], trace.index_type().scalar);
+      ir::Value coordinate = trace.cast(coordinates[axis], trace.index_type().scalar);
+      if (reversed_.has(axis)) {
+        const ir::Value last = trace.value(Op::sub, {resolve(shape_[axis]), trace.constant(trace.index_type(), 1)});
+        coordinate = trace.value(Op::sub, {last, coordinate});
+      }
       const ir::Value term = trace.value(Op::mul, {coordinate, resolve(strides_[axis])});
       offset = axis == 0 ? term : trace.value(Op::add, {offset, term});
     }
@@ -102,6 +121,7 @@ class Axes {
   }
 
   std::vector<Handle> shape_, strides_;
+  ir::ReversedAxes reversed_;
   // The limit for offsets. It is empty if the launch or the trace has shown that they all lie within the container.
   Handle offset_limit_;
 };

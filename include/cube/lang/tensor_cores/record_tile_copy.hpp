@@ -19,6 +19,8 @@ class TileCopy {
       trace_.fail({what, " was given a tensor of rank ", axes.rank(), " and a corner of ", corner.size(),
                    " coordinates. It needs a rank of 2 or more, and one coordinate for each axis"});
     }
+    if (axes.reversed().any())
+      trace_.fail({what, " cannot copy a tensor that has a negative stride. Pass a copy made with ops::copy"});
     // The launch checks the layout of a parameter. That of a view is not known until the kernel runs.
     if (function.definition(axes.stride(u32_constant(axes.rank() - 1))).op != Op::stride)
       trace_.fail({what, " needs a Tensor that is a parameter of the kernel. Make the view on the host"});

@@ -93,7 +93,7 @@ class Array : public virtual Slice<T>, public proxy::ReadOnlyBase<T, Array<const
   explicit Array(const detail::record::SliceState& state) { this->state_ = state; }
 };
 
-/// Elements with a shape and strides. `t[i]` and `size()` refer to the storage, from the first element to the last.
+/// Elements with a shape and strides. `t[i]` and `size()` refer to the storage, in the order of its addresses.
 template <concepts::MaybeConstValueOrStruct T>
 class Tensor : public virtual Slice<T>, public proxy::ReadOnlyBase<T, Tensor<const T>, proxy::TensorBase> {
   using Index = proxy::Index;
@@ -107,7 +107,12 @@ class Tensor : public virtual Slice<T>, public proxy::ReadOnlyBase<T, Tensor<con
 
   int rank() const { return static_cast<int>(this->axes_.rank()); }
   Size shape(Index axis) const { return Size(this->axes_.shape(axis.value)); }
+  /// It is a TraceError if any axis is reversed.
   Size stride(Index axis) const { return Size(this->axes_.stride(axis.value)); }
+  /// Whether the argument's stride along this axis is negative.
+  bool is_reversed(int axis) const { return this->axes_.reversed().has(axis); }
+  /// The same storage, with each reversed axis flipped back.
+  Tensor unflipped() const { return Tensor(this->state_, this->axes_.unflipped()); }
 
   /// The element at these coordinates, each checked against its own axis.
   template <concepts::Operand... Rest>

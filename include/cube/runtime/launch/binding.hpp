@@ -116,9 +116,9 @@ struct BufferBinding {
     return &HostAccess::contents(handle);
   }
   static Argument erase(const Storage* storage) { return erase(*storage, {&storage->count(), 1}, {&unit_stride, 1}); }
-  static Argument erase(const View* view) { return erase(view->storage, view->shape, view->strides); }
-  static Argument erase(const Storage& storage, Span<u64> shape, Span<u64> strides) {
-    return {.parameter = {.kind = kind, .writable = !std::is_const_v<T>},
+  static Argument erase(const View* view) { return erase(view->storage, view->shape, view->strides, view->reversed); }
+  static Argument erase(const Storage& storage, Span<u64> shape, Span<u64> strides, ir::ReversedAxes reversed = {}) {
+    return {.parameter = {.kind = kind, .reversed = reversed, .writable = !std::is_const_v<T>},
             .type = chunks.type,
             .extent = storage.extent(),
             .shape = shape,

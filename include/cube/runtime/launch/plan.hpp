@@ -117,6 +117,7 @@ class Planner {
     if (width == 1 || argument.struct_bytes != 0) return nullptr;
     const std::size_t rank = argument.shape.size();
     if (rank == 0) return "it has no axis to take vectors along";
+    if (argument.parameter.reversed.has(rank - 1)) return "its last axis is reversed";
     if (argument.strides[rank - 1] != 1) return "its last stride is not 1";
     if (!is_multiple(argument.shape[rank - 1], width)) return "its size along the last axis is not a multiple of that";
     for (std::size_t axis = 0; axis + 1 < rank; ++axis) {

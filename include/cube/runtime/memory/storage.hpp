@@ -79,7 +79,7 @@ class Storage {
     api::copy(stream, extent_, source.extent_);
   }
 
-  void read(void* to, Span<u64> shape, Span<u64> strides) const {
+  void read(void* to, Span<u64> shape, Span<i64> strides) const {
     if (allocation_ != nullptr) api::read(to, extent_, element_bytes_, shape, strides);
   }
 

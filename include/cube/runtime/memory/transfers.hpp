@@ -92,19 +92,21 @@ inline void download_bytes(StreamCore& stream, void* to, u64 address, u64 bytes)
 
 /// Copies the elements of a view to `to` in row-major order.
 inline void download_strided(StreamCore& stream, u8* to, const Extent& from, u64 element_bytes, Span<u64> shape,
-                             Span<u64> strides) {
+                             Span<i64> strides) {
   // Copying the gaps between a view's elements is quicker than a call for each element, up to about this size.
   constexpr u64 max_copied_gap = u64{64} * 1024;
-  u64 count = 1;
+  u64 count = 1, first = 0;
   bool is_row_major = true;
-  for (std::size_t axis = shape.size(); axis-- > 0; count *= shape[axis])
-    is_row_major &= shape[axis] == 1 || strides[axis] == count;
+  for (std::size_t axis = shape.size(); axis-- > 0; count *= shape[axis]) {
+    is_row_major &= shape[axis] == 1 || std::cmp_equal(strides[axis], count);
+    if (strides[axis] < 0) first -= (shape[axis] - 1) * strides[axis];
+  }
   if (is_row_major) return download_bytes(stream, to, from.address, from.bytes);
 
   std::vector<u8> with_gaps(from.bytes / count <= max_copied_gap ? from.bytes : 0);
   if (!with_gaps.empty()) download_bytes(stream, with_gaps.data(), from.address, from.bytes);
   std::vector<u64> position(shape.size());
-  for (u64 done = 0, offset = 0; done < count; ++done, to += element_bytes) {
+  for (u64 done = 0, offset = first; done < count; ++done, to += element_bytes) {
     if (with_gaps.empty()) {
       download_bytes(stream, to, from.address + offset * element_bytes, element_bytes);
     } else {
@@ -120,7 +122,7 @@ inline void download_strided(StreamCore& stream, u8* to, const Extent& from, u64
 
 /// Waits for the work that writes the memory, downloads it, and returns the taints of exactly the values that it got.
 inline std::vector<TaintedRange> download_values(void* to, const Extent& from, u64 element_bytes, Span<u64> shape,
-                                                 Span<u64> strides) {
+                                                 Span<i64> strides) {
   DeviceCore& device = from.allocation->device;
   StreamCore& stream = device.default_stream();
   wait_before_host_access({from, false}, &stream);
@@ -133,7 +135,7 @@ inline std::vector<TaintedRange> download_values(void* to, const Extent& from, u
   return device.failures.taints_within(from.address, from.end());
 }
 
-CUBE_DETAIL_API void api::read(void* to, const Extent& from, u64 element_bytes, Span<u64> shape, Span<u64> strides) {
+CUBE_DETAIL_API void api::read(void* to, const Extent& from, u64 element_bytes, Span<u64> shape, Span<i64> strides) {
   const std::vector<TaintedRange> taints = download_values(to, from, element_bytes, shape, strides);
   if (taints.empty() && from.bytes != 0) return;
   DeviceCore& device = from.allocation->device;
