@@ -114,7 +114,7 @@ inline void check_option_devices(const char* name, const DeviceOrStream& on, con
 inline TensorView<f32> log_sum_exp_view(const char* name, const TensorView<f32>& given, const Shape& q) {
   const Shape wanted(q.begin(), q.end() - 1);
   if (given.shape() == wanted) return given;
-  if (given.rank() == 1 && given.strides()[0] == 1 && given.size() == element_count(wanted))
+  if (given.rank() == 1 && given.signed_strides()[0] == 1 && given.size() == element_count(wanted))
     return given.buffer().view(wanted);
   refuse(name, "log_sum_exp has the shape ", given.shape(), ", but a q of ", q, " needs ", wanted,
          ". Give one element for each query of each head");
@@ -155,6 +155,14 @@ void run_attention(const DeviceOrStream& on, u32 simd_lanes, const TensorView<Q>
     if (overlaps(*log_sum_exp, out)) refuse(name, "log_sum_exp and the output overlap. Give each memory of its own");
     if (q.shape().back() == 0)
       refuse(name, "q has the shape ", q.shape(), ". log_sum_exp needs a head size of 1 or more");
+  }
+  if (is_reversed(out)) return write_reversed(name, on, out, [&](const auto& to) { run_attention(on, simd_lanes, q, k, v, to, options); });
+  if (log_sum_exp && log_sum_exp->is_reversed()) {
+    return write_reversed(name, on, *log_sum_exp, [&](const TensorView<f32>& to) {
+      AttentionOptions redirected = options;
+      redirected.log_sum_exp = to;
+      run_attention(on, simd_lanes, q, k, v, out, redirected);
+    });
   }
   if (q.size() == 0) return;
 
@@ -203,6 +211,10 @@ void run_attention_backward(const DeviceOrStream& on, const TensorView<Q>& q, co
   };
   if (collide(dq, dk) || collide(dq, dv) || collide(dk, dv))
     refuse(name, "two of dq, dk and dv share elements. Give each memory of its own");
+  const auto run_into = [&](const AttentionGradients<Q, KV>& to) { run_attention_backward(on, q, k, v, out, d_out, to, options); };
+  if (is_reversed(dq)) return write_reversed(name, on, dq, [&](const auto& to) { run_into({to, dk, dv}); });
+  if (is_reversed(dk)) return write_reversed(name, on, dk, [&](const auto& to) { run_into({dq, to, dv}); });
+  if (is_reversed(dv)) return write_reversed(name, on, dv, [&](const auto& to) { run_into({dq, dk, to}); });
 
   const auto apart = [&](const auto& in) { return unaliased(on, unaliased(on, unaliased(on, in, dq), dk), dv); };
   AttentionArguments<Q, KV, Out> forward{

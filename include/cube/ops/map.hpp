@@ -40,7 +40,7 @@ auto broadcast_output(const char* name, const std::vector<Shape>& inputs, const 
 template <class Input, class Out>
 auto map_input(const DeviceOrStream& on, const Input& input, const TensorView<Out>& out) {
   if constexpr (concepts::ScalarData<Input>) {
-    return unaliased_or_in_place(on, as_stored(input), out);
+    return elementwise_input(on, as_stored(input), out);
   } else {
     return static_cast<stored_t<value_t<Input>>>(input);
   }
@@ -51,7 +51,7 @@ template <class Out, class... Input>
 void launch_map(const DeviceOrStream& on, const MapFunction<Out, Input...>& f, const TensorView<Out>& out,
                 const Input&... in) {
   if constexpr (sizeof...(Input) == 1 && (concepts::ScalarData<Input> && ...)) {
-    if (try_transpose(on, f, in..., out)) return;
+    if (!out.is_reversed() && !(in.is_reversed() || ...) && try_transpose(on, f, in..., out)) return;
   }
   run_elementwise(on, f, out, in...);
 }
@@ -117,7 +117,7 @@ void copy(const DeviceOrStream& on, const In& in, const Out& out) {
   using namespace detail;
   const auto to = broadcast_output("copy", {shape_of_argument(in)}, out);
   if (to.size() == 0) return;
-  const auto from = unaliased_or_in_place(on, as_stored(in), to);
+  const auto from = elementwise_input(on, as_stored(in), to);
   const auto convert = DeviceFunction<stored_t<element_t<Out>>(stored_t<element_t<In>>)>::stateless(
       [](const auto& x) { return cast<element_t<Out>>(x); }, Bounds::unchecked);
   launch_map(on, convert, to, from);

@@ -1,6 +1,7 @@
 // The public functions uniform and normal, which fill a tensor with random numbers.
 #pragma once
 
+#include <cube/ops/map/overlap.hpp>
 #include <cube/ops/random/kernel.hpp>
 
 namespace cube::concepts {
@@ -12,13 +13,23 @@ concept RandomData = DataOf<H, f16, bf16, f32, f64>;
 }  // namespace cube::concepts
 
 namespace cube::ops {
+namespace detail {
+
+template <class Out>
+void run_random(const DeviceOrStream& on, bool is_normal, u64 seed, const Out& out) {
+  const char* const name = is_normal ? "normal" : "uniform";
+  if (is_reversed(out)) return write_reversed(name, on, out, [&](const auto& to) { run_random(on, is_normal, seed, to); });
+  launch_random(on, is_normal, seed, output_view(name, out, {}));
+}
+
+}  // namespace detail
 
 // An element depends only on the seed and on its position in row-major order, and has the same bits on every device.
 
 /// Uniform in [0, 1).
 template <concepts::RandomData Out>
 void uniform(const DeviceOrStream& on, u64 seed, const Out& out) {
-  detail::launch_random(on, false, seed, detail::output_view("uniform", out, {}));
+  detail::run_random(on, false, seed, out);
 }
 template <concepts::RandomData Out>
 void uniform(u64 seed, const Out& out) {
@@ -36,7 +47,7 @@ detail::WrongArguments uniform(CUBE_DETAIL_ANY_ARGUMENTS) {
 /// Normal, with a mean of 0 and a standard deviation of 1.
 template <concepts::RandomData Out>
 void normal(const DeviceOrStream& on, u64 seed, const Out& out) {
-  detail::launch_random(on, true, seed, detail::output_view("normal", out, {}));
+  detail::run_random(on, true, seed, out);
 }
 template <concepts::RandomData Out>
 void normal(u64 seed, const Out& out) {

@@ -39,8 +39,8 @@ class ReductionCall {
              out_.shape(), ". Give it one element, or name an axis");
     }
     const Shape result = result_shape();
-    if (out_.rank() == in_.rank() && out_.shape(*axis_) == 1 && Layout(out_).without_axis(*axis_).shape == result)
-      out_ = Layout(out_).without_axis(*axis_).applied_to(out_);
+    if (out_.rank() == in_.rank() && out_.shape(*axis_) == 1 && out_.squeeze(*axis_).shape() == result)
+      out_ = out_.squeeze(*axis_);
     if (out_.shape() != result) {
       refuse(name, "along axis ", *axis.number, ", the input ", in_.shape(), " gives the shape ", result,
              ", but the output has ", out_.shape(), ". Give it the input's shape without that axis");
@@ -64,6 +64,15 @@ class ReductionCall {
   template <class Acc>
   void run(const DeviceOrStream& on, const Reducer<Acc>& reducer) const {
     if (out_.size() == 0) return;
+    if constexpr (!std::is_same_v<OutHandle, Buffer<element_t<OutHandle>>>) {
+      if (out_.is_reversed()) {
+        return write_reversed(name_, on, out_, [&](const auto& to) {
+          ReductionCall redirected = *this;
+          redirected.out_ = to;
+          redirected.run(on, reducer);
+        });
+      }
+    }
     const auto in = unaliased(on, in_, out_);
     const Layout from(in), to(out_);
     ReductionAxes axes{from.with_axes({}).coalesced(), from.coalesced(), to.coalesced()};
@@ -89,7 +98,7 @@ class ReductionCall {
     return *axis < 0 ? *axis + in_.rank() : *axis;
   }
 
-  Shape result_shape() const { return axis_ ? Layout(in_).without_axis(*axis_).shape : Shape(); }
+  Shape result_shape() const { return axis_ ? Layout::unflipped(in_).without_axis(*axis_).shape : Shape(); }
 
   const char* name_;
   TensorView<stored_t<element_t<InHandle>>> in_;

@@ -63,7 +63,7 @@ void sample(const DeviceOrStream& on, const Logits& logits, const Out& out, cons
 
   const Launch launch{.cubes = rows, .units = selection_cube_dim(on.target(), length)};
   const auto in = as_rows(unaliased(on, from, to));
-  const auto tokens = Layout(to).coalesced().applied_to(to);
+  const auto tokens = Layout::with_signs(to).coalesced().applied_to(to);
   if (options.temperature == 0) return on.launch(greedy_kernel<In, element_t<Out>>(), launch, in, tokens);
   using Limits = std::numeric_limits<real_t<In>>;
   const f64 scale = std::clamp<f64>(1 / options.temperature, Limits::min(), Limits::max());

@@ -53,7 +53,7 @@ void searchsorted(const DeviceOrStream& on, const Sorted& sorted, const Queries&
   if (keys.size() != 0) check_devices(name, on, {{"the list of keys", sorted.device()}});
   check_devices(name, on, {{"the list of queries", queries.device()}, {"the output", out.device()}});
 
-  const auto flat = [](const auto& view) { return Layout(view).coalesced().applied_to(view); };
+  const auto flat = [](const auto& view) { return Layout::with_signs(view).coalesced().applied_to(view); };
   on.launch(search_kernel<raw_t<element_t<Sorted>>, raw_t<element_t<Out>>>(), cover_units(to.size()),
             KeyOrder::of<element_t<Sorted>>(options.descending), options.right, to.size(), unaliased(on, keys, to),
             flat(unaliased_or_in_place(on, wanted, to)), flat(to));

@@ -51,7 +51,7 @@ const auto& struct_map_kernel(Bounds bounds) {
 
 template <class T>
 TensorView<T> coalesced(const TensorView<T>& view) {
-  return Layout(view).coalesced().applied_to(view);
+  return Layout::with_signs(view).coalesced().applied_to(view);
 }
 
 template <class S>

@@ -14,7 +14,7 @@ void top_k(const DeviceOrStream& on, const In& in, const Values& values, const I
   using namespace detail;
   const auto from = as_view(in);
   if (from.rank() == 0) refuse("top_k", "the input has no axes. Give it at least one, of which the last is searched");
-  const u64 length = from.shape().back(), rows = Layout(from).without_axis(from.rank() - 1).count();
+  const u64 length = from.shape().back(), rows = Layout::unflipped(from).without_axis(from.rank() - 1).count();
   const Shape given = shape_of_argument(values);
   Shape result = from.shape();
   const u64 k = given.size() == result.size() ? given.back() : element_count(given) / std::max<u64>(rows, 1);
@@ -35,6 +35,8 @@ void top_k(const DeviceOrStream& on, const In& in, const Values& values, const I
                 {{"the input", in.device()},
                  {"the output of values", values.device()},
                  {"the output of indices", indices.device()}});
+  if (is_reversed(values)) return write_reversed("top_k", on, values, [&](const auto& to) { ops::top_k(on, in, to, indices); });
+  if (is_reversed(indices)) return write_reversed("top_k", on, indices, [&](const auto& to) { ops::top_k(on, in, values, to); });
   launch_top_k(on, as_rows(unaliased(on, unaliased(on, from, best), positions)), as_rows(best), as_rows(positions));
 }
 template <concepts::NumberData In, concepts::NumberData Values, concepts::IntegerData Indices>

@@ -79,7 +79,7 @@ void quantize(const DeviceOrStream& on, const In& in, const Weights& weights, pr
     refuse("quantize", "the input has the shape ", from.shape(), ", which does not fit in weights of ", matrix.shape(),
            " from row ", u64{first_row}, " on. Give a view of [rows, ", matrix.columns, "], transposed if need be");
   }
-  if (from.size() != 0) pack_rows(on, from, matrix, first_row);
+  if (from.size() != 0) pack_rows(on, forward_input(on, from), matrix, first_row);
 }
 template <concepts::FloatData In>
 void quantize(const In& in, const Weights& weights, proxy::Size first_row = 0) {
@@ -98,6 +98,7 @@ detail::WrongArguments quantize(CUBE_DETAIL_ANY_ARGUMENTS) {
 template <concepts::FloatData Out>
 void dequantize(const DeviceOrStream& on, const Weights& weights, const Out& out) {
   using namespace detail;
+  if (is_reversed(out)) return write_reversed("dequantize", on, out, [&](const auto& to) { ops::dequantize(on, weights, to); });
   const PackedMatrix matrix = WeightsAccess::matrix(on, weights);
   check_devices("dequantize", on, {device_of(weights), {"the output", out.device()}});
   const auto to = output_view("dequantize", out, matrix.shape());
@@ -123,6 +124,7 @@ detail::WrongArguments dequantize(CUBE_DETAIL_ANY_ARGUMENTS) {
 template <concepts::IntegerData Indices, concepts::FloatData Out>
 void gather(const DeviceOrStream& on, const Weights& table, const Indices& indices, const Out& out) {
   using namespace detail;
+  if (is_reversed(out)) return write_reversed("gather", on, out, [&](const auto& to) { ops::gather(on, table, indices, to); });
   const PackedMatrix matrix = WeightsAccess::matrix(on, table);
   check_devices("gather", on,
                 {device_of(table), {"the list of indices", indices.device()}, {"the output", out.device()}});

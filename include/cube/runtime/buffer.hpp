@@ -67,6 +67,7 @@ struct Strides {
 
  private:
   void add(const auto& strides) {
+    if constexpr (std::ranges::sized_range<decltype(strides)>) magnitudes.reserve(std::ranges::size(strides));
     for (const SignedSize stride : strides) {
       if (stride.is_negative) reversed_axes.push_back(magnitudes.size());
       magnitudes.push_back(stride.magnitude());
@@ -157,6 +158,8 @@ class TensorView {
   }
   /// Reverses the order of the elements along one axis.
   [[nodiscard]] TensorView flip(proxy::Size axis) const { return TensorView(contents_.flipped(axis)); }
+  /// The same elements, with each reversed axis flipped back.
+  [[nodiscard]] TensorView unflipped() const { return TensorView({contents_.storage, contents_.shape, contents_.strides}); }
   /// Along one axis, every `step`th element from `begin` up to `end`. A negative step counts down, and reaches index 0
   /// if `end` is -1.
   [[nodiscard]] TensorView slice(proxy::Size axis, proxy::SignedSize begin, proxy::SignedSize end,

@@ -105,6 +105,24 @@ TEST_CASE("a DLPack tensor may have rank 0, be empty, and have any stride along 
   CHECK(Produced({2, 1, 2}, {2, 77, 1}).buffer().download() == iota<u32>(4));
 }
 
+TEST_CASE("a DLPack tensor with negative strides comes in without a copy, and goes out as it came") {
+  Produced produced({3, 2, 2}, {-8, 4, -2});
+  produced.managed.dl_tensor.byte_offset = 19 * sizeof(u32);
+  const TensorView<u32> view = produced.view();
+  CHECK(view.signed_strides() == produced.strides);
+  CHECK(view.address() == produced.memory.slice(1, 24).address());
+  CHECK(view.download() == std::vector<u32>{19, 17, 23, 21, 11, 9, 15, 13, 3, 1, 7, 5});
+
+  DLManagedTensor* const exported = to_dlpack(device(), view);
+  const DLTensor& tensor = exported->dl_tensor;
+  CHECK(tensor.data == native_pointer(produced.memory) + 19);
+  CHECK(std::vector(tensor.strides, tensor.strides + 3) == produced.strides);
+  check_error<Error>([&] { from_dlpack<Buffer<u32>>(device(), exported); }, {"Ask for a TensorView"});
+  check_error<Error>([&] { from_dlpack<Buffer<u32>>(device(), to_dlpack(device(), produced.memory.view({24}, {-1}))); },
+                     {"Ask for a TensorView"});
+  check_error<Error>([&] { native_pointer(view); }, {"[-8, 4, -2]", "buffer()"});
+}
+
 TEST_CASE("a DLPack tensor that cube cannot use is refused, and deleted once") {
   check_tensor_refused([](DLTensor& t) { t.dtype.code = kDLFloat; }, {"holds f32, not u32"});
   check_tensor_refused([](DLTensor& t) { t.dtype.bits = 16; }, {"holds u16"});
@@ -113,7 +131,7 @@ TEST_CASE("a DLPack tensor that cube cannot use is refused, and deleted once") {
   check_tensor_refused([](DLTensor& t) { t.ndim = -1; }, {"ndim is -1"});
   check_tensor_refused([](DLTensor& t) { t.shape = nullptr; }, {"shape must point"});
   check_tensor_refused([](DLTensor& t) { t.shape[1] = -3; }, {"axis 1 has size -3"});
-  check_tensor_refused([](DLTensor& t) { t.strides[0] = -3; }, {"axis 0 has the stride -3"});
+  check_tensor_refused([](DLTensor& t) { t.strides[0] = -(i64{1} << 55); }, {"past all memory"});
   check_tensor_refused([](DLTensor& t) { t.strides[1] = i64{1} << 62; }, {"past all memory"});
   check_tensor_refused([](DLTensor& t) { t.byte_offset = -u64{4}; }, {"past all memory"});
   check_tensor_refused([](DLTensor& t) { t.byte_offset = 2; }, {"aligned to 4"});

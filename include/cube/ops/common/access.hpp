@@ -42,16 +42,23 @@ using accumulator_t = std::conditional_t<concepts::HostFloat<In>, real_t<In, Out
 template <class T>
 using bits_t = std::conditional_t<sizeof(T) == 4, u32, u64>;
 
+/// What an index along one axis adds to an element's offset, whichever way the axis runs.
+template <class T>
+Var<usize> offset_along(const Tensor<T>& tensor, int axis, Var<usize> index) {
+  if (tensor.is_reversed(axis)) index = tensor.shape(axis) - 1 - index;
+  return index * tensor.unflipped().stride(axis);
+}
+
 /// The offset of the element that is at `position` in the row-major order of the axes from `begin` up to `end`. The
 /// divisors are the same for a whole launch, so the divisions are compiled to multiplications.
 template <class T>
 Var<usize> offset_of(const Tensor<T>& tensor, Var<usize> position, int begin, int end) {
   Var<usize> offset;
   for (int axis = end - 1; axis > begin; --axis) {
-    offset += position % tensor.shape(axis) * tensor.stride(axis);
+    offset += offset_along(tensor, axis, position % tensor.shape(axis));
     position /= tensor.shape(axis);
   }
-  return offset + position * tensor.stride(begin);
+  return offset + offset_along(tensor, begin, position);
 }
 template <class T>
 Var<usize> offset_of(const Tensor<T>& tensor, const Var<usize>& position) {
@@ -67,7 +74,8 @@ Var<usize> row_offset(const Tensor<T>& tensor, const Var<usize>& row) {
 /// An element of such a row, to read or write.
 template <class T>
 auto row_element(const Tensor<T>& tensor, const Var<usize>& row, const Var<usize>& column) {
-  return tensor[row_offset(tensor, row) + column * tensor.stride(tensor.rank() - 1)];
+  const Var<usize> start = row_offset(tensor, row);
+  return tensor[start + offset_along(tensor, tensor.rank() - 1, column)];
 }
 
 /// Loads a scalar if `width` is 1, and otherwise an aligned vector. If it is not valid, it reads nothing and gives

@@ -54,14 +54,24 @@ TensorView<T> scratch_tensor(const DeviceOrStream& on, const Shape& shape) {
   return on.scratch<T>(element_count(shape)).view(shape);
 }
 
+/// Only a TensorView can have a negative stride.
+template <class Argument>
+bool is_reversed(const Argument& argument) {
+  if constexpr (requires { argument.is_reversed(); }) {
+    return argument.is_reversed();
+  } else {
+    return false;
+  }
+}
+
 /// The output as a view. A Buffer takes the shape of the result, if it has that many elements.
 template <class Out>
 auto output_view(const char* name, const Out& out, const Shape& result) {
   auto view = as_stored(out);
   if constexpr (std::is_same_v<Out, Buffer<element_t<Out>>>) {
     if (out.size() == element_count(result)) view = view.buffer().view(result);
-  } else if (Layout(view).repeats_elements()) {
-    refuse(name, "the output, of shape ", view.shape(), " and strides ", view.strides(),
+  } else if (Layout::unflipped(view).repeats_elements()) {
+    refuse(name, "the output, of shape ", view.shape(), " and strides ", view.signed_strides(),
            ", holds some element twice. Give each result a place of its own");
   }
   return view;
@@ -87,7 +97,7 @@ bool overlaps(const TensorView<A>& a, const TensorView<B>& b) {
 /// Whether each element of `in` is the element of `out` at the same coordinates.
 template <class In, class Out>
 bool is_in_place(const TensorView<In>& in, const TensorView<Out>& out) {
-  return sizeof(In) == sizeof(Out) && Layout(in).coalesced() == Layout(out).coalesced();
+  return sizeof(In) == sizeof(Out) && Layout::with_signs(in).coalesced() == Layout::with_signs(out).coalesced();
 }
 
 }  // namespace cube::ops::detail

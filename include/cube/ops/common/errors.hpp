@@ -26,9 +26,10 @@ inline std::string to_text(f64 number, int digits = 6) {
 }
 
 /// A shape or strides, such as "[2, 3]".
-inline std::string to_text(const std::vector<u64>& numbers) {
+template <std::integral Integer>
+std::string to_text(const std::vector<Integer>& numbers) {
   std::string list;
-  for (const u64 number : numbers) list += (list.empty() ? "" : ", ") + std::to_string(number);
+  for (const Integer number : numbers) list += (list.empty() ? "" : ", ") + std::to_string(number);
   return "[" + list + "]";
 }
 

@@ -43,13 +43,30 @@ inline Shape common_shape(const std::vector<Shape>& shapes) {
 inline bool is_inner_stride(u64 a, u64 b) { return a != 0 && (b == 0 || a < b); }
 
 struct Layout {
-  u64 origin = 0;  ///< the address of the first element, counted in elements
+  u64 origin = 0;  ///< the lowest address, counted in elements
   Shape shape, strides;
 
   Layout() = default;
+  /// It throws for a reversed view, so that no plan can take one for a forward view.
   template <class T>
   explicit Layout(const TensorView<T>& view)
       : origin(view.address() / sizeof(T)), shape(view.shape()), strides(view.strides()) {}
+
+  /// Which elements a view holds, whatever its directions.
+  template <class T>
+  static Layout unflipped(const TensorView<T>& view) {
+    return view.is_reversed() ? Layout(view.unflipped()) : Layout(view);
+  }
+  /// With negative strides in two's complement, for a kernel that finds its elements through `offset_along`. Coalescing,
+  /// broadcasting and the tests of alignment hold for those too, but `memory_order` and `repeats_elements` do not.
+  template <class T>
+  static Layout with_signs(const TensorView<T>& view) {
+    Layout layout = unflipped(view);
+    for (u64 axis = 0; view.is_reversed() && axis < layout.rank(); ++axis) {
+      if (view.is_reversed(axis)) layout.flip(axis);
+    }
+    return layout;
+  }
 
   bool operator==(const Layout&) const = default;
 
@@ -59,8 +76,10 @@ struct Layout {
   /// A view of the same memory with this shape and these strides.
   template <class T>
   TensorView<T> applied_to(const TensorView<T>& memory) const {
-    return memory.buffer().view(shape, strides);
+    return memory.buffer().view(shape, std::vector<i64>(strides.begin(), strides.end()));
   }
+
+  void flip(u64 axis) { strides[axis] = 0 - strides[axis]; }
 
   void add_axis(u64 extent, u64 stride) {
     shape.push_back(extent);

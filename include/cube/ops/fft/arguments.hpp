@@ -49,8 +49,8 @@ auto complex_output(const char* name, const Shape& in, const Out& out, const Sha
     refuse(name, "the input has the shape ", in, ", and the output ", view.shape(), ". Give the output the shape ",
            result);
   }
-  if (Layout(view).repeats_elements())
-    refuse(name, "the output's strides ", view.strides(),
+  if (Layout::unflipped(view).repeats_elements())
+    refuse(name, "the output's strides ", view.signed_strides(),
            " hold some element twice. Give each result a place of its own");
   return view.template components<part_t<Out>>();
 }

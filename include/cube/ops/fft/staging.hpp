@@ -11,7 +11,7 @@ namespace cube::ops::detail::fourier {
 template <class T, class In>
 TensorView<T> read_pairs(const DeviceOrStream& on, const TensorView<In>& in) {
   if constexpr (std::is_same_v<T, In>) {
-    if (Layout(in).has_aligned_rows(2)) return in;
+    if (!in.is_reversed() && Layout(in).has_aligned_rows(2)) return in;
   }
   TensorView<T> pairs = scratch_tensor<T>(on, in.shape());
   ops::copy(on, in, pairs);
@@ -23,7 +23,7 @@ template <class T, class Out>
 void write_pairs(const DeviceOrStream& on, const TensorView<Out>& out,
                  const std::function<void(const TensorView<T>&)>& compute) {
   if constexpr (std::is_same_v<T, Out>) {
-    if (Layout(out).has_aligned_rows(2)) return compute(out);
+    if (!out.is_reversed() && Layout(out).has_aligned_rows(2)) return compute(out);
   }
   const TensorView<T> pairs = scratch_tensor<T>(on, out.shape());
   compute(pairs);

@@ -63,7 +63,7 @@ template <class T>
 struct InputTraits<TensorView<T>> {
   using Element = T;
   using Parameter = Tensor<const T>;
-  static Layout layout(const TensorView<T>& view) { return Layout(view); }
+  static Layout layout(const TensorView<T>& view) { return Layout::with_signs(view); }
   static TensorView<T> with_layout(const TensorView<T>& view, const Layout& layout) { return layout.applied_to(view); }
 };
 
@@ -181,9 +181,16 @@ void run_elementwise(const DeviceOrStream& on, const MapFunction<Out, Input...>&
                      const Input&... in) {
   const u64 count = out.size();
   if (count == 0) return;
-  const AxisOrder order = Layout(out).memory_order();
-  std::vector<Layout> layouts{InputTraits<Input>::layout(in)..., Layout(out)};
-  for (Layout& layout : layouts) layout = layout.broadcast(out.shape()).with_axes(order);
+  const AxisOrder order = Layout::unflipped(out).memory_order();
+  std::vector<Layout> layouts{InputTraits<Input>::layout(in)..., Layout::with_signs(out)};
+  for (Layout& layout : layouts) {
+    layout = layout.broadcast(out.shape());
+    // Flipping all the operands alike changes no result, and lets the output be written forwards.
+    for (u64 axis = 0; out.is_reversed() && axis < layout.rank(); ++axis) {
+      if (out.is_reversed(axis)) layout.flip(axis);
+    }
+    layout = layout.with_axes(order);
+  }
   const auto run = [&](const Launch& launch, const std::vector<Layout>& chosen, const auto&... plan) {
     const auto with_inputs = [&]<std::size_t... k>(std::index_sequence<k...>) {
       on.launch(elementwise_kernel<Out, Input...>(f.bounds()), launch, f, plan..., count, chosen.back().applied_to(out),

@@ -13,7 +13,7 @@ namespace cube::ops::detail {
 /// The same elements in row-major order, on as few axes as possible.
 template <class T>
 TensorView<T> flattened(const TensorView<T>& view) {
-  return view.size() == 0 ? view.buffer().view({0}, {1}) : Layout(view).coalesced().applied_to(view);
+  return view.size() == 0 ? view.buffer().view({0}, {1}) : Layout::with_signs(view).coalesced().applied_to(view);
 }
 
 /// Refuses an argument that cannot be matched with the input, element for element in row-major order.

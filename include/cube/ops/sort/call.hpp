@@ -15,8 +15,8 @@ namespace cube::ops::detail::sorting {
 template <class A, class B>
 bool may_share_elements(const TensorView<A>& a, const TensorView<B>& b) {
   if (!overlaps(a, b)) return false;
-  if (sizeof(A) != sizeof(B) || a.strides() != b.strides()) return true;
-  Layout both(a);
+  if (sizeof(A) != sizeof(B) || Layout::unflipped(a).strides != Layout::unflipped(b).strides) return true;
+  Layout both = Layout::unflipped(a);
   both.add_axis(2, (std::max(a.address(), b.address()) - std::min(a.address(), b.address())) / sizeof(A));
   return both.repeats_elements();
 }
@@ -105,7 +105,7 @@ class SortCall {
  private:
   template <class T>
   static bool is_contiguous(const TensorView<T>& view) {
-    return view.size() == 0 || Layout(view).coalesced().strides == Shape{1};
+    return view.size() == 0 || Layout::with_signs(view).coalesced().strides == Shape{1};
   }
 
   const char* name_;

@@ -157,7 +157,7 @@ class FloatArguments {
     Scalar type;
 
     Number in(const std::vector<u64>& floats) const { return Number::from_bits(type, floats[index]); }
-    ir::Parameter parameter() const { return {ir::ParameterKind::scalar, ir::Type::of(type)}; }
+    ir::Parameter parameter() const { return {.kind = ir::ParameterKind::scalar, .type = ir::Type::of(type)}; }
   };
 
   class Replacer final : public ir::Rewriter {
