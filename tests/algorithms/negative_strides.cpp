@@ -1,6 +1,8 @@
 // Every function of ops gives for views with negative strides what it gives for row-major views of the same values.
 #include <cube/geometry.hpp>
 #include <cube/ops.hpp>
+#include <cube/ops/convolution.hpp>
+#include <cube/ops/pooling.hpp>
 #include <functional>
 #include <random>
 

@@ -26,6 +26,19 @@ TEST_CASE("a tuned kernel that works in place takes effect once, on a device or 
   CHECK(cache.entries() == 2);
 }
 
+TEST_CASE("a reversed view is tuned apart from a forward one, on a reversed copy") {
+  const TuningFolder cache;
+  const TensorView<u32> forward = device().upload({1u, 2u, 3u}).view({3});
+  std::vector<u32> expected;
+  const auto inspect = [&](const Stream&, const TensorView<u32>& view) { CHECK(view.download() == expected); };
+  const Tuner<TensorView<u32>> tuner{"directions", {{"a", inspect}, {"b", inspect}}};
+  for (const TensorView<u32>& view : {forward, forward.flip(0)}) {
+    expected = view.download();
+    tuner.run(device(), view);
+  }
+  CHECK(cache.entries() == 2);
+}
+
 TEST_CASE("scratch copies hold the caller's elements in every run, with their overlap, strides and alignment") {
   const TuningFolder cache;
   const Words all = device().upload(iota<u32>(24)), other = device().upload({7u, 8u});

@@ -1,6 +1,7 @@
 // Views with negative strides: how they are derived, and how kernels read and write through them.
 #include <algorithm>
 #include <cube/geometry.hpp>
+#include <cube/tensor_cores.hpp>
 #include <random>
 
 #include "support/kernels.hpp"
@@ -199,6 +200,11 @@ TEST_CASE("a kernel cannot take a reversed tensor for a forward one") {
   const Kernel by_hand{"by_hand", [](Tensor<i32> t) { t[t.stride(0)] = 9; }, {.trace_once = true}};
   device().launch(by_hand, one_unit, forward);
   check_error<TraceError>([&] { device().launch(by_hand, one_unit, forward.flip(1)); }, {"negative", "unflipped()"});
+
+  const Kernel copies{"copies", [](Tensor<const i32> t) { copy_async(SharedTile<i32>(8, 8), t, {0, 0}); }};
+  const Device check = Device::open("check");
+  check_error<TraceError>([&] { check.launch(copies, {.units = 32}, check.zeros<i32>(64).view({8, 8}).flip(0)); },
+                          {"negative stride"});
 
   const Kernel aware{"aware", [](Tensor<i32> t) { t[t.unflipped().stride(0) + 1] = t.is_reversed(0) + 10 * t.is_reversed(1); }};
   device().launch(aware, one_unit, forward.flip(1));
