@@ -66,7 +66,8 @@ inline View import_view(StreamCore& stream, const DLTensor& tensor, Scalar type,
   Layout layout = layout_of(tensor);
   if (must_be_row_major && !layout.is_row_major) {
     refuse_tensor({"a Buffer's elements are consecutive, but its shape is ", list_text(layout.shape),
-                   " and its strides are ", list_text(layout.strides), layout.backwards.empty() ? "" : " in magnitude", ". Ask for a TensorView"});
+                   " and its strides are ", list_text(layout.strides), layout.backwards.empty() ? "" : " in magnitude",
+                   ". Ask for a TensorView"});
   }
   const Storage storage(stream, start_of(tensor, layout, type), layout.span, bytes_of(type), bytes_of(type),
                         std::move(owner));

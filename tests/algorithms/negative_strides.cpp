@@ -34,7 +34,7 @@ class Arguments {
   template <class T = f32>
   TensorView<T> in(const Shape& shape, u32 limit = 5) {
     std::vector<T> values(detail::View::count_of(shape));
-    for (T& value : values) value = static_cast<T>(values_() % limit);
+    for (auto&& value : values) value = static_cast<T>(values_() % limit);
     return holding(shape, values);
   }
   template <class T = f32>
@@ -96,8 +96,11 @@ TEST_CASE("map and copy take any mixture of directions, steps and overlaps") {
 
 TEST_CASE("a reversed output is checked like any other, and the call can be captured") {
   const Floats line = device().upload(iota<f32>(4)).view({4});
-  check_error<LaunchError>([&] { ops::softmax(line.broadcast({2, 4}), line.flip(0).broadcast({2, 4})); },
-                           {"[0, -1]", "twice"});
+  check_error<LaunchError>(
+      [&] {
+        ops::softmax(line.broadcast({2, 4}), line.flip(0).broadcast({2, 4}));
+      },
+      {"[0, -1]", "twice"});
   check_error<LaunchError>([&] { ops::softmax(line, line.slice(0, 2, -1, -1)); }, {"[4]", "[3]"});
   const Graph graph = device().capture([&](const Stream& on) { ops::inclusive_sum(on, line.flip(0), line.flip(0)); });
   device().replay(graph);
@@ -138,7 +141,8 @@ TEST_CASE("the scans, selections and sorts take reversed views") {
   CHECK_CALL(ops::partition([](auto x) { return x > 1; }, a.in({12}), a.out({12}), a.out({12}), a.out<u32>({1})));
   CHECK_CALL(ops::unique(a.in({12}, 2), a.out({12}), a.out<u32>({1})));
   CHECK_CALL(ops::sum_by_key(a.in<u32>({12}, 2), a.in({12}), a.out<u32>({12}), a.out({12}), a.out<u32>({1})));
-  CHECK_CALL(ops::reduce_by_key(add, 0, a.in<u32>({12}, 2), a.in({12}), a.out<u32>({12}), a.out({12}), a.out<u32>({1})));
+  CHECK_CALL(
+      ops::reduce_by_key(add, 0, a.in<u32>({12}, 2), a.in({12}), a.out<u32>({12}), a.out({12}), a.out<u32>({1})));
   CHECK_CALL(ops::histogram(a.in({3, 4}), 0, 5, a.out<u32>({5})));
   CHECK_CALL(ops::spmv(offsets(a), a.in<u32>({12}), a.in({12}), a.in({5}), a.out({3})));
   CHECK_CALL(ops::sort(a.in<u32>({3, 4}), a.in<u32>({3, 4}), a.out<u32>({3, 4}), a.out<u32>({3, 4})));
@@ -167,7 +171,7 @@ TEST_CASE("the products and transforms take reversed views") {
   check_call("attention", [](Arguments& a) {
     const Shape shape{2, 3, 4};
     const Floats q = a.in(shape), k = a.in(shape), v = a.in(shape), out = a.out(shape);
-    const ops::AttentionOptions options{.causal = true, .log_sum_exp = a.out({2, 3})};
+    const ops::AttentionOptions options{.mask = a.in<bool>({3, 3}, 2), .log_sum_exp = a.out({2, 3})};
     ops::attention(q, k, v, out, options);
     ops::attention_backward(q, k, v, out, a.in(shape), a.out(shape), a.out(shape), a.out(shape), options);
   });

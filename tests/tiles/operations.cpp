@@ -42,11 +42,12 @@ TEST_CASE("the math of tiles is that of scalars, and scalars and vectors are bro
 TEST_CASE("windows are loaded and stored through negative strides") {
   const TensorView<f32> x = device().upload(iota<f32>(60)).view({5, 12}).flip(1);
   const TensorView<f32> out = device().zeros<f32>(60).view({5, 12}).flip(0);
-  const auto shift = [](Tensor<const f32> from, Tensor<f32> to) { store(to, {0, 0}, load(from, {0, -1}, {8, 16}, -1)); };
+  const auto shift = [](Tensor<const f32> from, Tensor<f32> to) {
+    store(to, {0, 0}, load(from, {0, -1}, {8, 16}, -1));
+  };
   device().launch(Kernel{"shift", shift}, {.units = 1}, x, out);
-  CHECK(out.download() == Matrix<f32>({5, 12}, [](u32 i, u32 j) {
-                            return j == 0 ? -1 : static_cast<f32>(12 * i + 12 - j);
-                          }).values);
+  CHECK(out.download() ==
+        Matrix<f32>({5, 12}, [](u32 i, u32 j) { return j == 0 ? -1 : static_cast<f32>(12 * i + 12 - j); }).values);
 }
 
 TEST_CASE("the function of a map may branch, loop and read memory") {

@@ -26,7 +26,8 @@ class Export {
     api::call_native(*consumer_, {{storage_.extent(), true}}, [](void*) {});
     // DLPack points to the first element, which is at the high end of each reversed axis.
     i64 first = 0;
-    for (std::size_t axis = 0; axis < shape_.size(); ++axis) first -= std::min<i64>(strides_[axis], 0) * (shape_[axis] - 1);
+    for (std::size_t axis = 0; axis < shape_.size(); ++axis)
+      first -= std::min<i64>(strides_[axis], 0) * (shape_[axis] - 1);
     tensor = {.data = static_cast<u8*>(api::native_pointer(storage_.extent())) + first * bytes_of(type),
               .device = dlpack_device_of(device),
               .ndim = static_cast<int>(shape_.size()),

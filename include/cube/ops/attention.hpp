@@ -156,7 +156,8 @@ void run_attention(const DeviceOrStream& on, u32 simd_lanes, const TensorView<Q>
     if (q.shape().back() == 0)
       refuse(name, "q has the shape ", q.shape(), ". log_sum_exp needs a head size of 1 or more");
   }
-  if (is_reversed(out)) return write_reversed(name, on, out, [&](const auto& to) { run_attention(on, simd_lanes, q, k, v, to, options); });
+  if (is_reversed(out))
+    return write_reversed(name, on, out, [&](const auto& to) { run_attention(on, simd_lanes, q, k, v, to, options); });
   if (log_sum_exp && log_sum_exp->is_reversed()) {
     return write_reversed(name, on, *log_sum_exp, [&](const TensorView<f32>& to) {
       AttentionOptions redirected = options;
@@ -211,7 +212,9 @@ void run_attention_backward(const DeviceOrStream& on, const TensorView<Q>& q, co
   };
   if (collide(dq, dk) || collide(dq, dv) || collide(dk, dv))
     refuse(name, "two of dq, dk and dv share elements. Give each memory of its own");
-  const auto run_into = [&](const AttentionGradients<Q, KV>& to) { run_attention_backward(on, q, k, v, out, d_out, to, options); };
+  const auto run_into = [&](const AttentionGradients<Q, KV>& to) {
+    run_attention_backward(on, q, k, v, out, d_out, to, options);
+  };
   if (is_reversed(dq)) return write_reversed(name, on, dq, [&](const auto& to) { run_into({to, dk, dv}); });
   if (is_reversed(dk)) return write_reversed(name, on, dk, [&](const auto& to) { run_into({dq, to, dv}); });
   if (is_reversed(dv)) return write_reversed(name, on, dv, [&](const auto& to) { run_into({dq, dk, to}); });

@@ -49,7 +49,9 @@ template <class In, class Weight, class Out, class Function, class... Extra>
 void run_convolution(const DeviceOrStream& on, const TensorView<In>& in, const TensorView<Weight>& weights,
                      const Out& out, const ConvolutionOptions& options, const Function& epilogue,
                      const TensorView<Extra>&... extras) {
-  if (is_reversed(out)) return write_reversed("conv2d", on, out, [&](const auto& to) { run_convolution(on, in, weights, to, options, epilogue, extras...); });
+  if (is_reversed(out))
+    return write_reversed("conv2d", on, out,
+                          [&](const auto& to) { run_convolution(on, in, weights, to, options, epilogue, extras...); });
   [[maybe_unused]] int input = 0;
   check_devices("conv2d", on,
                 {{"the input", in.device()},

@@ -88,8 +88,8 @@ void rfft(const DeviceOrStream& on, const In& in, const Out& out, const FftOptio
   if (result.size() == 0) return;
   check_devices("rfft", on, {{"the input", in.device()}, {"the output", out.device()}});
   write_pairs<T>(on, result, [&](const TensorView<T>& to) {
-    transform_real(on, along(forward_input(on, as_view(in)), axes.back(), shape.size()), along(to, axes.back(), shape.size()),
-                   scale_of(shape, axes, options.norm, false));
+    transform_real(on, along(forward_input(on, as_view(in)), axes.back(), shape.size()),
+                   along(to, axes.back(), shape.size()), scale_of(shape, axes, options.norm, false));
     transform_axes(on, to, to, AxisOrder(axes.begin(), axes.end() - 1), {});
   });
 }
@@ -103,7 +103,8 @@ template <concepts::ComplexData In, concepts::FloatData Out>
 void irfft(const DeviceOrStream& on, const In& in, const Out& out, const FftOptions& options = {}) {
   using namespace detail;
   using namespace detail::fourier;
-  if (is_reversed(out)) return write_reversed("irfft", on, out, [&](const auto& to) { ops::irfft(on, in, to, options); });
+  if (is_reversed(out))
+    return write_reversed("irfft", on, out, [&](const auto& to) { ops::irfft(on, in, to, options); });
   using T = real_t<part_t<In>, element_t<Out>>;
   const Shape shape = shape_of_argument(in);
   const AxisOrder axes = checked_axes("irfft", shape, options.axes);

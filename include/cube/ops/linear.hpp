@@ -31,7 +31,9 @@ auto linear_output(Shape x, const PackedMatrix& matrix, const Out& out, const st
 template <class X, class Out, class F, class... Extra>
 void run_linear(const DeviceOrStream& on, std::optional<LinearPath> forced, const X& x, const Weights& weights,
                 const Out& out, const F& epilogue, const Extra&... extras) {
-  if (is_reversed(out)) return write_reversed("linear", on, out, [&](const auto& to) { run_linear(on, forced, x, weights, to, epilogue, extras...); });
+  if (is_reversed(out))
+    return write_reversed("linear", on, out,
+                          [&](const auto& to) { run_linear(on, forced, x, weights, to, epilogue, extras...); });
   const PackedMatrix matrix = WeightsAccess::matrix(on, weights);
   check_devices("linear", on,
                 {{"the input", x.device()},
@@ -47,8 +49,9 @@ void run_linear(const DeviceOrStream& on, std::optional<LinearPath> forced, cons
                             unaliased_or_in_place(on, as_stored(extras), to)...);
   }
   using Erased = Epilogue<element_t<Out>, stored_t<element_t<Extra>>...>;
-  launch_linear(on, {matrix.packing, path}, matrix, forward_input(on, as_view(x)), Erased::traced("ops_linear", on.target(), on_stored),
-                to, unaliased_or_in_place(on, as_stored(extras), to)...);
+  launch_linear(on, {matrix.packing, path}, matrix, forward_input(on, as_view(x)),
+                Erased::traced("ops_linear", on.target(), on_stored), to,
+                unaliased_or_in_place(on, as_stored(extras), to)...);
 }
 
 }  // namespace detail

@@ -62,7 +62,8 @@ auto matmul_output(const DeviceOrStream& on, const A& a, const B& b, const Out& 
 /// `choose` picks the tiling and launches it: see matmul/launch.hpp.
 template <class Chooser, class A, class B, class Out>
 void run_matmul(const DeviceOrStream& on, const Chooser& choose, const A& a, const B& b, const Out& out) {
-  if (is_reversed(out)) return write_reversed("matmul", on, out, [&](const auto& to) { run_matmul(on, choose, a, b, to); });
+  if (is_reversed(out))
+    return write_reversed("matmul", on, out, [&](const auto& to) { run_matmul(on, choose, a, b, to); });
   const auto to = matmul_output(on, a, b, out);
   if (to.size() == 0) return;
   using Erased = EpilogueOf<tiles::sum_t<element_t<A>>, element_t<Out>>;
@@ -73,7 +74,9 @@ void run_matmul(const DeviceOrStream& on, const Chooser& choose, const A& a, con
 template <class Chooser, class A, class B, class Out, class F, class... Extra>
 void run_matmul(const DeviceOrStream& on, const Chooser& choose, const A& a, const B& b, const Out& out,
                 const F& epilogue, const Extra&... extras) {
-  if (is_reversed(out)) return write_reversed("matmul", on, out, [&](const auto& to) { run_matmul(on, choose, a, b, to, epilogue, extras...); });
+  if (is_reversed(out))
+    return write_reversed("matmul", on, out,
+                          [&](const auto& to) { run_matmul(on, choose, a, b, to, epilogue, extras...); });
   const auto to = matmul_output(on, a, b, out, extras...);
   if (to.size() == 0) return;
   using Erased = EpilogueOf<tiles::sum_t<element_t<A>>, element_t<Out>, stored_t<element_t<Extra>>...>;

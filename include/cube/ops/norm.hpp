@@ -15,7 +15,8 @@ template <class In, class Weight, class Out>
 void run_norm(const DeviceOrStream& on, Norm norm, f64 epsilon, const TensorView<In>& in,
               const TensorView<Weight>* weight, const std::type_identity_t<TensorView<Weight>>* bias, const Out& out) {
   const char* const name = norm == Norm::softmax ? "softmax" : norm == Norm::layer ? "layer_norm" : "rms_norm";
-  if (is_reversed(out)) return write_reversed(name, on, out, [&](const auto& to) { run_norm(on, norm, epsilon, in, weight, bias, to); });
+  if (is_reversed(out))
+    return write_reversed(name, on, out, [&](const auto& to) { run_norm(on, norm, epsilon, in, weight, bias, to); });
   const auto to = output_view(name, out, in.shape());
   if (to.shape() != in.shape())
     refuse(name, "the input has the shape ", in.shape(), " and the output ", to.shape(), ". Give both the same");

@@ -30,7 +30,8 @@ inline Window pooling_window(const char* name, const PoolingOptions& options) {
 template <class In, class Out>
 void run_pooling(const char* name, const DeviceOrStream& on, Pooling pooling, const TensorView<In>& in, const Out& out,
                  const PoolingOptions& options) {
-  if (is_reversed(out)) return write_reversed(name, on, out, [&](const auto& to) { run_pooling(name, on, pooling, in, to, options); });
+  if (is_reversed(out))
+    return write_reversed(name, on, out, [&](const auto& to) { run_pooling(name, on, pooling, in, to, options); });
   check_devices(name, on, {{"the input", in.device()}, {"the output", out.device()}});
   const Window window = pooling_window(name, options);
   if (pooling != Pooling::max && (window.y.dilation != 1 || window.x.dilation != 1))

@@ -18,7 +18,8 @@ namespace detail {
 template <class Out>
 void run_random(const DeviceOrStream& on, bool is_normal, u64 seed, const Out& out) {
   const char* const name = is_normal ? "normal" : "uniform";
-  if (is_reversed(out)) return write_reversed(name, on, out, [&](const auto& to) { run_random(on, is_normal, seed, to); });
+  if (is_reversed(out))
+    return write_reversed(name, on, out, [&](const auto& to) { run_random(on, is_normal, seed, to); });
   launch_random(on, is_normal, seed, output_view(name, out, {}));
 }
 

@@ -63,7 +63,9 @@ template <concepts::FloatData In, concepts::DataOf<u32> Positions, concepts::Dat
 void rotary(const DeviceOrStream& on, const In& in, const Positions& positions, const Frequencies& frequencies,
             const Out& out, Pairing pairing = Pairing::halves) {
   using namespace detail;
-  if (is_reversed(out)) return write_reversed("rotary", on, out, [&](const auto& to) { ops::rotary(on, in, positions, frequencies, to, pairing); });
+  if (is_reversed(out))
+    return write_reversed("rotary", on, out,
+                          [&](const auto& to) { ops::rotary(on, in, positions, frequencies, to, pairing); });
   const auto& from = as_view(in);
   check_devices("rotary", on,
                 {{"the input", in.device()},

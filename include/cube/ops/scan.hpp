@@ -97,7 +97,8 @@ void run_sum_scan(const DeviceOrStream& on, bool is_inclusive, const In& in, con
   // Narrow integers wrap to the same sums in 32 bits.
   using T = widened_t<accumulator_t<element_t<In>, element_t<Out>>>;
   const char* const name = is_inclusive ? "inclusive_sum" : "exclusive_sum";
-  if (is_reversed(out)) return write_reversed(name, on, out, [&](const auto& to) { run_sum_scan(on, is_inclusive, in, scope, to); });
+  if (is_reversed(out))
+    return write_reversed(name, on, out, [&](const auto& to) { run_sum_scan(on, is_inclusive, in, scope, to); });
   scan_call_t<T, In, Out>(on, name, {sum_operator<T>(), is_inclusive}, in, out).run(scope);
 }
 
@@ -106,7 +107,9 @@ void run_user_scan(const DeviceOrStream& on, bool is_inclusive, const F& f, N id
                    const Scope& scope, const Out& out) {
   using T = reduce_operand_t<Out>;
   const char* const name = is_inclusive ? "inclusive_scan" : "exclusive_scan";
-  if (is_reversed(out)) return write_reversed(name, on, out, [&](const auto& to) { run_user_scan(on, is_inclusive, f, identity, in, scope, to); });
+  if (is_reversed(out))
+    return write_reversed(name, on, out,
+                          [&](const auto& to) { run_user_scan(on, is_inclusive, f, identity, in, scope, to); });
   scan_call_t<T, In, Out>(on, name, {user_operator<T>(name, on.target(), f, identity), is_inclusive}, in, out)
       .run(scope);
 }

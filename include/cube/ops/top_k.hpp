@@ -35,8 +35,10 @@ void top_k(const DeviceOrStream& on, const In& in, const Values& values, const I
                 {{"the input", in.device()},
                  {"the output of values", values.device()},
                  {"the output of indices", indices.device()}});
-  if (is_reversed(values)) return write_reversed("top_k", on, values, [&](const auto& to) { ops::top_k(on, in, to, indices); });
-  if (is_reversed(indices)) return write_reversed("top_k", on, indices, [&](const auto& to) { ops::top_k(on, in, values, to); });
+  if (is_reversed(values))
+    return write_reversed("top_k", on, values, [&](const auto& to) { ops::top_k(on, in, to, indices); });
+  if (is_reversed(indices))
+    return write_reversed("top_k", on, indices, [&](const auto& to) { ops::top_k(on, in, values, to); });
   launch_top_k(on, as_rows(unaliased(on, unaliased(on, from, best), positions)), as_rows(best), as_rows(positions));
 }
 template <concepts::NumberData In, concepts::NumberData Values, concepts::IntegerData Indices>

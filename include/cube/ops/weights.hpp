@@ -98,7 +98,8 @@ detail::WrongArguments quantize(CUBE_DETAIL_ANY_ARGUMENTS) {
 template <concepts::FloatData Out>
 void dequantize(const DeviceOrStream& on, const Weights& weights, const Out& out) {
   using namespace detail;
-  if (is_reversed(out)) return write_reversed("dequantize", on, out, [&](const auto& to) { ops::dequantize(on, weights, to); });
+  if (is_reversed(out))
+    return write_reversed("dequantize", on, out, [&](const auto& to) { ops::dequantize(on, weights, to); });
   const PackedMatrix matrix = WeightsAccess::matrix(on, weights);
   check_devices("dequantize", on, {device_of(weights), {"the output", out.device()}});
   const auto to = output_view("dequantize", out, matrix.shape());
@@ -124,7 +125,8 @@ detail::WrongArguments dequantize(CUBE_DETAIL_ANY_ARGUMENTS) {
 template <concepts::IntegerData Indices, concepts::FloatData Out>
 void gather(const DeviceOrStream& on, const Weights& table, const Indices& indices, const Out& out) {
   using namespace detail;
-  if (is_reversed(out)) return write_reversed("gather", on, out, [&](const auto& to) { ops::gather(on, table, indices, to); });
+  if (is_reversed(out))
+    return write_reversed("gather", on, out, [&](const auto& to) { ops::gather(on, table, indices, to); });
   const PackedMatrix matrix = WeightsAccess::matrix(on, table);
   check_devices("gather", on,
                 {device_of(table), {"the list of indices", indices.device()}, {"the output", out.device()}});

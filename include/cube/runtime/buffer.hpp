@@ -42,7 +42,9 @@ struct Sizes {
 /// A parameter that takes a stride or a step of any integer type.
 struct SignedSize {
   template <concepts::HostInteger T>
-  SignedSize(T value) : bits(detail::Number(value).bits_as(detail::Scalar::u64)), is_negative(detail::Number(value).is_negative_integer()) {}
+  SignedSize(T value)
+      : bits(detail::Number(value).bits_as(detail::Scalar::u64)),
+        is_negative(detail::Number(value).is_negative_integer()) {}
   SignedSize(Size size) : bits(size) {}
 
   u64 magnitude() const { return is_negative ? 0 - bits : bits; }
@@ -159,7 +161,9 @@ class TensorView {
   /// Reverses the order of the elements along one axis.
   [[nodiscard]] TensorView flip(proxy::Size axis) const { return TensorView(contents_.flipped(axis)); }
   /// The same elements, with each reversed axis flipped back.
-  [[nodiscard]] TensorView unflipped() const { return TensorView({contents_.storage, contents_.shape, contents_.strides}); }
+  [[nodiscard]] TensorView unflipped() const {
+    return TensorView({contents_.storage, contents_.shape, contents_.strides});
+  }
   /// Along one axis, every `step`th element from `begin` up to `end`. A negative step counts down, and reaches index 0
   /// if `end` is -1.
   [[nodiscard]] TensorView slice(proxy::Size axis, proxy::SignedSize begin, proxy::SignedSize end,
@@ -243,7 +247,8 @@ class Buffer {
   }
   /// Strides count elements. One of 0 repeats them, and a negative one flips the axis that its magnitude would give.
   [[nodiscard]] TensorView<T> view(const proxy::Sizes& shape, const proxy::Strides& strides) const {
-    return detail::Access::make<TensorView<T>>(detail::View::strided(contents_, 0, shape.values, strides.magnitudes, strides.reversed_axes));
+    return detail::Access::make<TensorView<T>>(
+        detail::View::strided(contents_, 0, shape.values, strides.magnitudes, strides.reversed_axes));
   }
 
  private:

@@ -51,7 +51,8 @@ class Window {
  private:
   /// A launch knows the layout of a parameter. Any other tensor, and a reversed one, is accessed element by element.
   bool is_in_parameter() const {
-    return !axes_.reversed().any() && trace_.function().definition(axes_.stride(u32_constant(axes_.rank() - 1))).op == Op::stride;
+    return !axes_.reversed().any() &&
+           trace_.function().definition(axes_.stride(u32_constant(axes_.rank() - 1))).op == Op::stride;
   }
 
   TileValue access_whole(Op op, ir::Value operand) const {

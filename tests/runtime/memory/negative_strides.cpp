@@ -26,7 +26,8 @@ struct Model {
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       std::vector<i32> longer;
       for (const i32 start : all) {
-        for (i64 k = 0; k < static_cast<i64>(shape[axis]); ++k) longer.push_back(static_cast<i32>(start + k * strides[axis]));
+        for (i64 k = 0; k < static_cast<i64>(shape[axis]); ++k)
+          longer.push_back(static_cast<i32>(start + k * strides[axis]));
       }
       all = longer;
     }
@@ -178,7 +179,10 @@ TEST_CASE("a kernel reads and writes through negative strides, directly and in a
     CHECK(std::ranges::count(destination.download(), 0) == 160);
   }
   check_error<LaunchError>(
-      [&] { device().launch(copy, {.units = 1, .vector_width = 4}, source.view({1, 4}, {0, -1}), source.view({1, 4}, {0, 1})); },
+      [&] {
+        device().launch(copy, {.units = 1, .vector_width = 4}, source.view({1, 4}, {0, -1}),
+                        source.view({1, 4}, {0, 1}));
+      },
       {"its last axis is reversed"});
 }
 
@@ -203,10 +207,14 @@ TEST_CASE("a kernel cannot take a reversed tensor for a forward one") {
 
   const Kernel copies{"copies", [](Tensor<const i32> t) { copy_async(SharedTile<i32>(8, 8), t, {0, 0}); }};
   const Device check = Device::open("check");
-  check_error<TraceError>([&] { check.launch(copies, {.units = 32}, check.zeros<i32>(64).view({8, 8}).flip(0)); },
-                          {"negative stride"});
+  check_error<TraceError>(
+      [&] {
+        check.launch(copies, {.units = 32}, check.zeros<i32>(64).view({8, 8}).flip(0));
+      },
+      {"negative stride"});
 
-  const Kernel aware{"aware", [](Tensor<i32> t) { t[t.unflipped().stride(0) + 1] = t.is_reversed(0) + 10 * t.is_reversed(1); }};
+  const Kernel aware{"aware",
+                     [](Tensor<i32> t) { t[t.unflipped().stride(0) + 1] = t.is_reversed(0) + 10 * t.is_reversed(1); }};
   device().launch(aware, one_unit, forward.flip(1));
   CHECK(forward.download() == std::vector({0, 1, 2, 9, 10, 5}));
 }

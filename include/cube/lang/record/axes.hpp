@@ -66,8 +66,9 @@ class Axes {
   /// Code that computes its own offsets would walk a reversed axis forwards, so it is refused.
   ir::Value stride(ir::Value axis) const {
     if (reversed_.any()) {
-      Trace::current().fail({"the strides of a tensor were read, but one of them is negative. Index it by coordinates, read "
-                             "the strides of its unflipped(), or pass a copy made with ops::copy"});
+      Trace::current().fail(
+          {"the strides of a tensor were read, but one of them is negative. Index it by coordinates, read "
+           "the strides of its unflipped(), or pass a copy made with ops::copy"});
     }
     return at_axis(strides_, axis);
   }

@@ -44,7 +44,7 @@ using bits_t = std::conditional_t<sizeof(T) == 4, u32, u64>;
 
 /// What an index along one axis adds to an element's offset, whichever way the axis runs.
 template <class T>
-Var<usize> offset_along(const Tensor<T>& tensor, int axis, Var<usize> index) {
+auto offset_along(const Tensor<T>& tensor, int axis, Var<usize> index) {
   if (tensor.is_reversed(axis)) index = tensor.shape(axis) - 1 - index;
   return index * tensor.unflipped().stride(axis);
 }
@@ -55,7 +55,11 @@ template <class T>
 Var<usize> offset_of(const Tensor<T>& tensor, Var<usize> position, int begin, int end) {
   Var<usize> offset;
   for (int axis = end - 1; axis > begin; --axis) {
-    offset += offset_along(tensor, axis, position % tensor.shape(axis));
+    if (tensor.is_reversed(axis)) {
+      offset += offset_along(tensor, axis, position % tensor.shape(axis));
+    } else {
+      offset += position % tensor.shape(axis) * tensor.unflipped().stride(axis);
+    }
     position /= tensor.shape(axis);
   }
   return offset + offset_along(tensor, begin, position);
@@ -74,8 +78,7 @@ Var<usize> row_offset(const Tensor<T>& tensor, const Var<usize>& row) {
 /// An element of such a row, to read or write.
 template <class T>
 auto row_element(const Tensor<T>& tensor, const Var<usize>& row, const Var<usize>& column) {
-  const Var<usize> start = row_offset(tensor, row);
-  return tensor[start + offset_along(tensor, tensor.rank() - 1, column)];
+  return tensor[row_offset(tensor, row) + offset_along(tensor, tensor.rank() - 1, column)];
 }
 
 /// Loads a scalar if `width` is 1, and otherwise an aligned vector. If it is not valid, it reads nothing and gives

@@ -57,8 +57,9 @@ struct Layout {
   static Layout unflipped(const TensorView<T>& view) {
     return view.is_reversed() ? Layout(view.unflipped()) : Layout(view);
   }
-  /// With negative strides in two's complement, for a kernel that finds its elements through `offset_along`. Coalescing,
-  /// broadcasting and the tests of alignment hold for those too, but `memory_order` and `repeats_elements` do not.
+  /// With negative strides in two's complement, for a kernel that finds its elements through `offset_along`.
+  /// Coalescing, broadcasting and the tests of alignment hold for those too, but `memory_order` and `repeats_elements`
+  /// do not.
   template <class T>
   static Layout with_signs(const TensorView<T>& view) {
     Layout layout = unflipped(view);

@@ -146,7 +146,8 @@ template <class From, class To, class Index>
 void copy_rows(const DeviceOrStream& on, bool is_gather, const TensorView<stored_t<From>>& from,
                const TensorView<Index>& indices, const TensorView<stored_t<To>>& to) {
   const u64 count = indices.size(), index_axes = indices.shape().size();
-  LineLayout source(Layout(from), is_gather ? 1 : index_axes), destination(Layout::with_signs(to), is_gather ? index_axes : 1);
+  LineLayout source(Layout(from), is_gather ? 1 : index_axes),
+      destination(Layout::with_signs(to), is_gather ? index_axes : 1);
   LineLayout::extend_lines(source, destination);
   const u64 lines = destination.lines.count(), length = destination.length;
   if (count == 0 || lines == 0 || length == 0) return;

@@ -1,5 +1,5 @@
-// The copies that stand in for arguments which an op's kernels cannot take: an input that overlaps the output, and a view
-// that has a negative stride.
+// The copies that stand in for arguments which an op's kernels cannot take: an input that overlaps the output, and a
+// view that has a negative stride.
 #pragma once
 
 #include <cube/ops/map/elementwise.hpp>

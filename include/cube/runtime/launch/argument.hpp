@@ -36,7 +36,8 @@ struct Extent {
 /// A struct or a list is flattened into a header, followed by the Arguments of its items. The header has the kind
 /// `comptime`, and the number of items as its `rank`, which makes that number part of the specialization's key.
 struct Argument {
-  /// `kind` and `writable` come from the kernel's signature, and `reversed` from the view. `plan_launch` fills in the rest.
+  /// `kind` and `writable` come from the kernel's signature, and `reversed` from the view. `plan_launch` fills in the
+  /// rest.
   ir::Parameter parameter;
   OperandType type = {};
 

@@ -53,7 +53,8 @@ inline bool find_tensor_map_order(const Argument& tensor, u32 inner_axis, ir::Ax
 inline ir::TensorLayout tensor_layout_of(const Argument& tensor) {
   const auto rank = static_cast<u32>(tensor.shape.size());
   ir::TensorLayout layout;
-  if (rank == 0 || tensor.type.is_vector() || tensor.struct_bytes != 0 || tensor.parameter.reversed.any()) return layout;
+  if (rank == 0 || tensor.type.is_vector() || tensor.struct_bytes != 0 || tensor.parameter.reversed.any())
+    return layout;
   layout.is_transposed = rank > 1 && tensor.strides[rank - 1] != 1 && tensor.strides[rank - 2] == 1;
   const u32 inner_axis = rank - 1 - layout.is_transposed;
   const u64 chunk = divide_by_power(max_access_bytes, bytes_of(tensor.type.scalar));

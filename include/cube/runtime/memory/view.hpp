@@ -9,8 +9,8 @@
 
 namespace cube::detail {
 
-/// A shape and strides over memory. `storage` runs exactly from the view's lowest address to its highest. The strides are
-/// magnitudes, and along a reversed axis index 0 is at the high end.
+/// A shape and strides over memory. `storage` runs exactly from the view's lowest address to its highest. The strides
+/// are magnitudes, and along a reversed axis index 0 is at the high end.
 struct View {
   Storage storage;
   std::vector<u64> shape, strides;
@@ -66,8 +66,9 @@ struct View {
   void flip(u64 axis) {
     if (shape[checked_axis(axis)] == 1 || strides[axis] == 0 || storage.count() == 0) return;
     if (axis >= ir::ReversedAxes::capacity) {
-      fail<Error>({"axis ", axis, " of the shape ", list_text(shape), " cannot have a negative stride, since only the first ",
-                   ir::ReversedAxes::capacity, " can. Reshape the view to fewer axes"});
+      fail<Error>({"axis ", axis, " of the shape ", list_text(shape),
+                   " cannot have a negative stride, since only the first ", ir::ReversedAxes::capacity,
+                   " can. Reshape the view to fewer axes"});
     }
     reversed.bits ^= 1U << axis;
   }
@@ -152,8 +153,8 @@ struct View {
   /// Every `step`th element from `begin` down to `end`, which is left out.
   View slice_backwards(u64 axis, i64 begin, i64 end, u64 step) const {
     if (end < -1 || end > begin || begin >= static_cast<i64>(shape[checked_axis(axis)])) {
-      fail<BoundsError>({"the slice from ", begin, " down to ", end, " does not lie within axis ", axis, " of the shape ",
-                         list_text(shape), ". It needs -1 <= end <= begin < shape(axis)"});
+      fail<BoundsError>({"the slice from ", begin, " down to ", end, " does not lie within axis ", axis,
+                         " of the shape ", list_text(shape), ". It needs -1 <= end <= begin < shape(axis)"});
     }
     return flipped(axis).slice(axis, shape[axis] - 1 - begin, shape[axis] - 1 - end, step);
   }
@@ -224,9 +225,8 @@ struct View {
           is_run_reversed = reversed.has(old);
         }
         if (strides[old] != step * left || reversed.has(old) != is_run_reversed) {
-          fail<Error>({"a view of shape ", list_text(shape), " and strides ", strides_text(),
-                       " cannot take the shape ", list_text(wanted),
-                       " without a copy. Copy it to a new buffer with ops::copy, and view that"});
+          fail<Error>({"a view of shape ", list_text(shape), " and strides ", strides_text(), " cannot take the shape ",
+                       list_text(wanted), " without a copy. Copy it to a new buffer with ops::copy, and view that"});
         }
         left *= shape[old];
       }
