@@ -29,11 +29,11 @@ TEST_CASE("a tuned kernel that works in place takes effect once, on a device or 
 TEST_CASE("a reversed view is tuned apart from a forward one, on a reversed copy") {
   const TuningFolder cache;
   const TensorView<u32> forward = device().upload({1u, 2u, 3u}).view({3});
-  std::vector<u32> expected;
-  const auto inspect = [&](const Stream&, const TensorView<u32>& view) { CHECK(view.download() == expected); };
+  std::vector<i64> expected;
+  const auto inspect = [&](const Stream&, const TensorView<u32>& view) { CHECK(view.signed_strides() == expected); };
   const Tuner<TensorView<u32>> tuner{"directions", {{"a", inspect}, {"b", inspect}}};
   for (const TensorView<u32>& view : {forward, forward.flip(0)}) {
-    expected = view.download();
+    expected = view.signed_strides();
     tuner.run(device(), view);
   }
   CHECK(cache.entries() == 2);

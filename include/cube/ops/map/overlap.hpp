@@ -45,7 +45,7 @@ TensorView<In> elementwise_input(const DeviceOrStream& on, const TensorView<In>&
 /// As `unaliased`, for a kernel that can work in place because its units write only the elements that they have read.
 template <class In, class Out>
 TensorView<In> unaliased_or_in_place(const DeviceOrStream& on, const TensorView<In>& in, const TensorView<Out>& out) {
-  return forward_input(on, elementwise_input(on, in, out));
+  return in.is_reversed() ? scratch_copy(on, in) : elementwise_input(on, in, out);
 }
 
 /// Has `run` write a row-major view in place of a reversed output, and copies the results over.
