@@ -7,6 +7,7 @@
 #include <cube/ops/fft.hpp>
 #include <cube/ops/gather.hpp>
 #include <cube/ops/histogram.hpp>
+#include <cube/ops/iota.hpp>
 #include <cube/ops/linear.hpp>
 #include <cube/ops/map.hpp>
 #include <cube/ops/matmul.hpp>

@@ -55,6 +55,18 @@ TEST_CASE("structs are loaded at any indices, and not at those of inactive units
   check_indexed_structs_of<f32, 6>();
 }
 
+TEST_CASE("consecutive stores to a local array are not taken for a struct") {
+  const auto body = [](Array<u32> x) {
+    LocalArray<u32> local(16);
+    const auto part = reinterpret<Vector<u32, 1>>(local.slice(unit_pos(), 16));
+    const Var<u32> a = x[unit_pos()], b = a + 1, c = a + 2, d = a + 3, e = a + 4;
+    part[0] = a, part[1] = b, part[2] = c, part[3] = d, part[4] = e;
+    x[unit_pos()] = local[x[4] + unit_pos()];
+  };
+  CHECK(run_on<u32>({10, 20, 30, 40, 3}, body, {.bounds = Bounds::unchecked}, {.units = 4}) ==
+        std::vector<u32>{13, 23, 33, 43, 3});
+}
+
 TEST_CASE("structs of a few scalars are loaded and stored whole, and member by member") {
   check_structs_of<f32, 2>();
   check_structs_of<f32, 3>();

@@ -265,3 +265,17 @@ TEST_CASE("check finds a host variable that a branch of map's lambda sets") {
   };
   check_error<TraceError>([&] { ops::map(sign, x, x); }, {"host variable", "map.cpp:"});
 }
+
+TEST_CASE("iota numbers the elements, and a lambda may not take a unit's position for that") {
+  const Buffer<u8> bytes = device().zeros<u8>(257);
+  const Buffer<u8> six = bytes.slice(0, 6);
+  ops::iota(six);
+  CHECK(six.download() == std::vector<u8>{0, 1, 2, 3, 4, 5});
+  ops::iota(six.view({2, 3}).transpose());
+  CHECK(six.download() == std::vector<u8>{0, 2, 4, 1, 3, 5});
+  ops::iota(bytes.slice(0, 0));
+  check_error<LaunchError>([&] { ops::iota(bytes); }, {"iota", "256 does not fit"});
+  check_error<TraceError>([&] { ops::map([](auto) { return cast<u8>(absolute_pos()); }, six, six); },
+                          {"map.cpp:", "ops::iota"});
+  check_error<TraceError>([&] { ops::map([](auto) { return cube_pos_y(); }, six, six); }, {"ops::iota"});
+}

@@ -95,7 +95,7 @@ class FunctionCore {
 
  protected:
   template <class... A>
-  auto call(SourceLocation at, A&&... arguments) const {
+  decltype(auto) call(SourceLocation at, A&&... arguments) const {
     const auto run = [&] { return lambda_(std::forward<A>(arguments)...); };
     using R = decltype(run());
     static_assert(std::is_void_v<R> || Returnable<R>,
@@ -105,7 +105,8 @@ class FunctionCore {
       VariableFor<R> result(at);
       record::call(
           {this, name_, result_type<R>(), lvalues_of(result)}, [&] { result = run(); }, location_, at);
-      return result;
+      // It is const, so that `f(x) = 1` does not compile. With a plain lambda, that could have been a store.
+      return static_cast<const VariableFor<R>>(std::move(result));
     } else {
       record::call({this, name_, {}, {}}, run, location_, at);
     }
@@ -124,7 +125,7 @@ class Callable : public FunctionCore<F> {
  public:
   using FunctionCore<F>::FunctionCore;
 
-  auto operator()(SourceLocation at = SourceLocation::here()) const { return this->call(at); }
+  decltype(auto) operator()(SourceLocation at = SourceLocation::here()) const { return this->call(at); }
 #define CUBE_LIST_1(X) X(1)
 #define CUBE_LIST_2(X) CUBE_LIST_1(X), X(2)
 #define CUBE_LIST_3(X) CUBE_LIST_2(X), X(3)
@@ -136,11 +137,11 @@ class Callable : public FunctionCore<F> {
 #define CUBE_TYPE(k) class A##k
 #define CUBE_PARAMETER(k) A##k&& a##k
 #define CUBE_ARGUMENT(k) detail::passed(std::forward<A##k>(a##k))
-#define CUBE_CALL(list)                                                                     \
-  template <list(CUBE_TYPE)>                                                                \
-  auto operator()(list(CUBE_PARAMETER), SourceLocation at = SourceLocation::here()) const { \
-    Trace::current(at);                                                                     \
-    return this->call(at, list(CUBE_ARGUMENT));                                             \
+#define CUBE_CALL(list)                                                                               \
+  template <list(CUBE_TYPE)>                                                                          \
+  decltype(auto) operator()(list(CUBE_PARAMETER), SourceLocation at = SourceLocation::here()) const { \
+    Trace::current(at);                                                                               \
+    return this->call(at, list(CUBE_ARGUMENT));                                                       \
   }
   // clang-format off
   CUBE_CALL(CUBE_LIST_1) CUBE_CALL(CUBE_LIST_2) CUBE_CALL(CUBE_LIST_3) CUBE_CALL(CUBE_LIST_4)
@@ -166,7 +167,7 @@ class Callable<F, R(P...)> : public FunctionCore<F> {
  public:
   using FunctionCore<F>::FunctionCore;
 
-  auto operator()(P... arguments, SourceLocation at = SourceLocation::here()) const {
+  decltype(auto) operator()(P... arguments, SourceLocation at = SourceLocation::here()) const {
     return this->call(at, std::forward<P>(arguments)...);
   }
 };

@@ -188,6 +188,26 @@ TEST_CASE("a subroutine's loop ends after its caller has failed") {
   check_error<BoundsError>([&] { run_on<u32>({1, 1}, body); }, {"index 2 is out of bounds"});
 }
 
+TEST_CASE("subroutines that are rolled into loops keep their own tables") {
+  const auto chain = []<class X>(X x, u32 seed, const auto& table) {
+    for (u32 k = 0; k < 700; ++k) x = table[(x ^ scrambled(k * k + seed)) >> 30] + x * 5;
+    return x;
+  };
+  const auto both = [&]<class X>(X x, const auto& first, const auto& second) {
+    for (int k = 0; k < 3; ++k) x = second(first(x));
+    return x;
+  };
+  const std::vector<u32> table{3, 1, 4, 5};
+  const auto on_host = [&](u32 seed) { return [&, seed](u32 x) { return chain(x, seed, table); }; };
+  const auto body = [&](Array<u32> x) {
+    const auto on_device = [&](u32 seed) {
+      return Function{"chain", [&, seed](Var<u32> from) { return chain(from, seed, x); }};
+    };
+    x[0] = both(Var<u32>(x[0]), on_device(1), on_device(2));
+  };
+  CHECK(run_on(table, body, {.trace_once = true})[0] == both(table[0], on_host(1), on_host(2)));
+}
+
 TEST_CASE("a large function is in the generated code once") {
   SKIP_UNLESS(device().name() == "check", "the check device, since one run is enough");
   SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");

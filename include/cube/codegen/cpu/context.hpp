@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cube/codegen/cpu/values.hpp>
+#include <cube/codegen/table_numbers.hpp>
 #include <cube/ir/analysis/fault_sites.hpp>
 #include <string>
 #include <vector>
@@ -26,7 +27,8 @@ struct Module {
   const Gang gang{kernel};
   Prelude prelude;
   std::vector<ir::FaultSite> sites;  ///< A failure is reported with an index into these.
-  std::vector<u8> takes_escape;      ///< by subroutine: whether its checks may leave by `longjmp`
+  TableNumbers tables;
+  std::vector<u8> takes_escape;  ///< by subroutine: whether its checks may leave by `longjmp`
 };
 
 struct Context {

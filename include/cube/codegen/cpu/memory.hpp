@@ -25,7 +25,7 @@ class MemoryWriter {
       name.insert(0, "f.");
     } else {
       const u32 index = node.get<ir::ConstantArrayAttributes>().text;
-      name = text({"table", index});
+      name = text({"table", ctx_.module.tables.of(ctx_.function.texts[index])});
       std::string bytes;
       for (const char byte : ctx_.function.texts[index]) append(bytes, {static_cast<u8>(byte), ","});
       name = "(char*)" + ctx_.prelude.define(name, {"alignas(16) static const u8 ", name, "[] = {", bytes, "0};"});
@@ -118,6 +118,7 @@ class MemoryWriter {
 
   /// If this store and those after it fill the gaps between the units, it writes them all together.
   bool write_whole_structs(const ir::Node& first, const Address& address) {
+    if (ctx_.layouts.is_interleaved(first.operands[0])) return false;
     const ir::Type type = ctx_.type(first.operands[1]);
     const u32 stride = small_stride({address, type.scalar, type.width, false, ctx_.flow.avoids_branches(first)});
     const std::vector<const ir::Node*> stores = consecutive_stores(ctx_.function, first, stride);

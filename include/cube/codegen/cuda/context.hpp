@@ -4,6 +4,7 @@
 #include <cube/codegen/cuda/cluster_exit.hpp>
 #include <cube/codegen/cuda/early_exits.hpp>
 #include <cube/codegen/cuda/values.hpp>
+#include <cube/codegen/table_numbers.hpp>
 #include <cube/ir/analysis/fault_sites.hpp>
 #include <vector>
 
@@ -14,6 +15,7 @@ struct Module {
   const ir::Function& kernel;
   Prelude prelude = {};
   std::vector<ir::FaultSite> sites = {};  ///< A failure is reported with an index into these.
+  TableNumbers tables = {};
 };
 
 struct Context {

@@ -156,7 +156,7 @@ class MemoryWriter {
   /// Defines a constant array. It is in global memory, since constant memory serializes a plane's reads of different
   /// addresses. It is written as integers, since a NaN has no literal.
   std::string define_table(u32 index) {
-    std::string bytes = ctx_.function.texts[index], name = text({"table_data", index}), words;
+    std::string bytes = ctx_.function.texts[index], name = text({"table_data", ctx_.module.tables.of(bytes)}), words;
     bytes.resize(bytes.size() / sizeof(u32) * sizeof(u32) + sizeof(u32));
     for (std::size_t i = 0; i < bytes.size(); i += sizeof(u32)) {
       u32 word = 0;

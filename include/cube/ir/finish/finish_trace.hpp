@@ -10,6 +10,7 @@
 namespace cube::ir {
 
 /// Afterwards a read or a division runs, and so can fail, only on the paths where its result may be used.
+/// The exception is that no read moves past a write, and nor does the select that guards it.
 inline Function finish_trace(const Function& raw) {
   Function function = forward_variables(raw);
   function = remove_dead_code(function);

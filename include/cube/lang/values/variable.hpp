@@ -11,7 +11,8 @@ namespace detail {
 template <class V>
 void refuse_const_variable() {
   static_assert(never<V>,
-                "cube: this variable is const. Remove the const, or capture it with [&] where a lambda copies it");
+                "cube: this variable is const. Remove the const, or capture it with [&] where a lambda copies it. "
+                "The result of a Function is a copy too");
 }
 
 }  // namespace detail

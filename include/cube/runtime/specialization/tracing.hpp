@@ -99,6 +99,12 @@ CUBE_DETAIL_API Fingerprint api::fingerprint(const char* name, const Target& tar
   RawTrace raw{ir::Function(signature), BodyLog()};
   record_into(raw.function, is_checked ? &raw.bodies : nullptr, body);
   if (is_checked) check.run(raw);
+  for (const ir::Node& node : raw.function.nodes()) {
+    if (node.op != ir::Op::unit_index && node.op != ir::Op::cube_index) continue;
+    fail<TraceError>({message_prefix(name, node.location),
+                      "this lambda uses the position of a unit or a cube, which says nothing about its element. For "
+                      "an index, pass an input that ops::iota has filled"});
+  }
   return fingerprint_of(raw.function);
 }
 
