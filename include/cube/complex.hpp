@@ -6,7 +6,9 @@
 #include <boost/hana/tuple.hpp>
 #include <complex>
 #include <cube/cube.hpp>
+#include <cube/geometry/equality.hpp>
 #include <cube/lang/structs/algebra.hpp>
+#include <limits>
 
 namespace cube::detail {
 
@@ -56,35 +58,38 @@ Var<detail::struct_of<A>> operator*(const A& a, const B& b) {
   return {x * u - y * v, x * v + y * u};
 }
 
-/// The divisor is scaled first, so that its square neither overflows nor underflows.
+/// The divisor is scaled first, so that its square neither overflows nor underflows. A huge dividend is halved, so that
+/// the sum of its parts does not overflow.
 template <class A, concepts::ComplexOperands<A> B>
 Var<detail::struct_of<A>> operator/(const A& a, const B& b) {
-  const auto [x, y] = detail::unpack<true>(a);
+  using T = detail::component_t<A>;
+  auto [x, y] = detail::unpack<true>(a);
   auto [u, v] = detail::unpack<true>(b);
+  const Var<bool> is_huge = cube::max(cube::abs(x), cube::abs(y)) > std::numeric_limits<T>::max() / 2;
+  const Var<T> shrink = cube::select(is_huge, T{0.5}, T{1}), grow = cube::select(is_huge, T{2}, T{1});
+  x *= shrink;
+  y *= shrink;
   const Var scale = cube::max(cube::abs(u), cube::abs(v));
   u /= scale;
   v /= scale;
   const Var squares = u * u + v * v;
-  return {(x * u + y * v) / squares / scale, (y * u - x * v) / squares / scale};
+  return {(x * u + y * v) / squares / scale * grow, (y * u - x * v) / squares / scale * grow};
 }
 
-// A real operand is a complex number without an imaginary part.
-#define CUBE_WITH_REAL(symbol)                                                       \
+// Sums give a real operand no imaginary part, since adding +0 would lose the sign of a zero, on which `arg` depends.
+#define CUBE_WITH_REAL(symbol, first, second, ...)                                   \
   template <detail::OfKind<detail::AlgebraKind::complex> A, concepts::ScaleFor<A> N> \
   requires detail::is_on_device<A, N>                                                \
-  auto operator symbol(N real, const A& z) { return Var<detail::struct_of<A>>{real, 0} symbol z; }
-CUBE_WITH_REAL(+)
-CUBE_WITH_REAL(-)
-CUBE_WITH_REAL(/)
+  auto operator symbol(first, second) {                                              \
+    using Z = Var<detail::struct_of<A>>;                                             \
+    return __VA_ARGS__;                                                              \
+  }
+CUBE_WITH_REAL(+, const A& z, N real, Z{z.real() + real, z.imag()})
+CUBE_WITH_REAL(+, N real, const A& z, Z{real + z.real(), z.imag()})
+CUBE_WITH_REAL(-, const A& z, N real, Z{z.real() - real, z.imag()})
+CUBE_WITH_REAL(-, N real, const A& z, Z{real - z.real(), -z.imag()})
+CUBE_WITH_REAL(/, N real, const A& z, Z{real, 0} / z)
 #undef CUBE_WITH_REAL
-
-template <detail::OfKind<detail::AlgebraKind::complex> A, concepts::ScaleFor<A> N>
-requires detail::is_on_device<A, N> Var<detail::struct_of<A>>
-operator+(const A& z, N real) { return {z.real() + real, z.imag()}; }
-
-template <detail::OfKind<detail::AlgebraKind::complex> A, concepts::ScaleFor<A> N>
-requires detail::is_on_device<A, N> Var<detail::struct_of<A>>
-operator-(const A& z, N real) { return {z.real() - real, z.imag()}; }
 
 template <concepts::DeviceComplex Z>
 Var<detail::struct_of<Z>> conj(const Z& z) {
@@ -118,6 +123,19 @@ auto polar(R radius, A angle) {
 template <concepts::DeviceComplex Z>
 auto exp(const Z& z) {
   return cube::polar(cube::exp(z.real()), z.imag());
+}
+
+/// The root whose real part is not negative. The smaller part comes from the larger by a division, so nothing cancels.
+template <concepts::DeviceComplex Z>
+Var<detail::struct_of<Z>> sqrt(const Z& z) {
+  using T = detail::component_t<Z>;
+  const Var<T> x = cube::abs(z.real()), y = cube::abs(z.imag());
+  // Scaling by the square of this keeps the sum from overflowing, and from being subnormal.
+  const Var<T> scale = cube::select(cube::max(x, y) > 1, T{0.5}, T{0x1p32}), square = scale * scale;
+  const Var<T> larger = cube::sqrt((x * square + cube::hypot(x * square, y * square)) / 2) / scale;
+  const Var<T> smaller = cube::select(larger == 0, larger, y / (2 * larger));
+  const Var<bool> is_left = z.real() < 0;
+  return {cube::select(is_left, smaller, larger), cube::copysign(cube::select(is_left, larger, smaller), z.imag())};
 }
 
 }  // namespace cube

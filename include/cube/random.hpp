@@ -50,6 +50,17 @@ class Random {
     return detail::Variates<T>::uniform(bits<typename detail::Variates<T>::Word>());
   }
 
+  /// Uniform in [low, high), or `low` if the two are equal.
+  template <concepts::OneOf<f32, f64> T = f32>
+  Var<T> uniform(const std::type_identity_t<Var<T>>& low, const std::type_identity_t<Var<T>>& high,
+                 SourceLocation at = SourceLocation::here()) {
+    const Var<T> width = high - low;
+    assert_({(width >= 0) & isfinite(width), at},
+            "the range of a random float is reversed or not finite. Give low <= high, with a finite difference");
+    const Var<T> x = fma(uniform<T>(), width, low);
+    return select(x < high, x, low);  // The sum may round up to `high`.
+  }
+
   /// Two independent numbers with a mean of 0 and a standard deviation of 1, for the price of one.
   template <concepts::OneOf<f32, f64> T = f32>
   std::pair<Var<T>, Var<T>> normal_pair() {
@@ -73,6 +84,16 @@ class Random {
     const Var<Word> count = cast<Word>(end) - cast<Word>(begin), middle = high * count;
     const Var<bool> carries = middle + mul_hi(low, count) < middle;
     return cast<T>(cast<Word>(begin) + mul_hi(high, count) + cast<Word>(carries));
+  }
+
+  /// The same, with a message for a host number that `T` cannot hold.
+  template <concepts::OneOf<i32, u32, i64, u64> T = u32, std::signed_integral N>
+  Var<T> integer(N begin, const std::type_identity_t<Var<T>>& end, SourceLocation at = SourceLocation::here()) {
+    if (std::is_unsigned_v<T> && begin < 0) {
+      detail::Trace::current(at).fail({"an unsigned random integer cannot begin at ", i64{begin},
+                                       ". The default type is u32, so write integer<i32>(begin, end)"});
+    }
+    return integer<T>(Var<T>(begin), end, at);
   }
 
  private:

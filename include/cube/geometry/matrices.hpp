@@ -2,7 +2,10 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cube/geometry/vectors.hpp>
+#include <limits>
+#include <tuple>
 
 namespace cube {
 
@@ -65,7 +68,52 @@ Number minor_of(const std::array<Number, size * size>& m, u32 rows, u32 columns)
   return sum;
 }
 
+/// The power of two that brings a magnitude to about 1. Negating the bits of the exponent takes no division.
+template <class T, class Number>
+Number scale_to_one(const Number& magnitude) {
+  using Word = std::conditional_t<sizeof(T) == sizeof(u32), u32, u64>;
+  constexpr Word exponent_bits = std::bit_cast<Word>(std::numeric_limits<T>::infinity());
+  constexpr Word twice_the_bias = 2 * std::bit_cast<Word>(T{1});
+  const Number limited = detail::min_of<Number>(magnitude, 1 / std::numeric_limits<T>::min());
+  if constexpr (DeviceValue<Number>) {
+    return cube::bit_cast<T>(twice_the_bias - (cube::bit_cast<Word>(limited) & exponent_bits));
+  } else {
+    return std::bit_cast<T>(twice_the_bias - (std::bit_cast<Word>(limited) & exponent_bits));
+  }
+}
+
+/// Scales each line of `m`, a row or a column, so that its largest entry is about 1, and returns the factors.
+template <class T, std::size_t size, class Number>
+std::array<Number, size> equilibrate(std::array<Number, size * size>& m, std::size_t line_stride,
+                                     std::size_t entry_stride) {
+  using std::abs;
+  std::array<Number, size> factors;
+  for (std::size_t line = 0; line < size; ++line) {
+    Number* const first = &m[line * line_stride];
+    Number largest = abs(*first);
+    for (std::size_t k = 1; k < size; ++k) largest = detail::max_of<Number>(largest, abs(first[k * entry_stride]));
+    factors[line] = detail::scale_to_one<T>(largest);
+    for (std::size_t k = 0; k < size; ++k) first[k * entry_stride] *= factors[line];
+  }
+  return factors;
+}
+
 }  // namespace detail
+
+template <concepts::AnyVec V, concepts::AlgebraicLike<V>... Others>
+requires(sizeof...(Others) >= 1 && sizeof...(Others) <= 3) auto from_rows(const V& first, const Others&... others) {
+  using Result = Mat<detail::component_t<V>, 1 + sizeof...(Others), detail::AlgebraOf<V>::size>;
+  constexpr bool on_device = detail::is_on_device<V, Others...>;
+  return detail::Held<Result, on_device>{detail::Held<decltype(Result::rows), on_device>{first, others...}};
+}
+
+/// The column `a` times the row `b`.
+template <concepts::AnyVec A, concepts::AnyVec B>
+requires std::same_as<detail::component_t<A>, detail::component_t<B>>
+auto outer(const A& a, const B& b) {
+  const auto column = detail::unpack<detail::is_on_device<A>>(a);
+  return std::apply([&](const auto&... entry) { return cube::from_rows(b * entry...); }, column);
+}
 
 template <concepts::AnyMat A, concepts::RightFactorFor<A> B>
 auto operator*(const A& a, const B& b) {
@@ -102,22 +150,27 @@ auto determinant(const A& a) {
   return detail::minor_of<size>(detail::unpack<detail::is_on_device<A>>(a), (1U << size) - 1, (1U << size) - 1);
 }
 
-/// By Cramer's rule, which needs no branches. A singular matrix gives infinities or NaN.
+/// By Cramer's rule, which needs no branches. Rows and columns are scaled by powers of two first, which rounds nothing
+/// and keeps the determinant in range. A singular matrix gives infinities or NaN.
 template <concepts::SquareMat A>
 requires concepts::RealAlgebraic<A>
 auto inverse(const A& a) {
+  using T = detail::component_t<A>;
   constexpr std::size_t size = detail::AlgebraOf<A>::rows;
   constexpr u32 all = (1U << size) - 1;
-  const auto m = detail::unpack<detail::is_on_device<A>>(a);
-  auto adjugate = m;
+  auto m = detail::unpack<detail::is_on_device<A>>(a);
+  const auto row_factors = detail::equilibrate<T, size>(m, size, 1);
+  const auto column_factors = detail::equilibrate<T, size>(m, 1, size);
+  const detail::Held<T, detail::is_on_device<A>> reciprocal = 1 / detail::minor_of<size>(m, all, all);
+  auto inverted = m;
   for (std::size_t row = 0; row < size; ++row) {
     for (std::size_t column = 0; column < size; ++column) {
-      auto& cofactor = adjugate[column * size + row];
-      cofactor = detail::minor_of<size>(m, all & ~(1U << row), all & ~(1U << column));
+      auto cofactor = detail::minor_of<size>(m, all & ~(1U << row), all & ~(1U << column));
       if ((row + column) % 2 != 0) cofactor = -cofactor;
+      inverted[column * size + row] = cofactor * reciprocal * column_factors[column] * row_factors[row];
     }
   }
-  return detail::pack<detail::struct_of<A>>(adjugate) * (1 / detail::minor_of<size>(m, all, all));
+  return detail::pack<detail::struct_of<A>>(inverted);
 }
 
 }  // namespace cube

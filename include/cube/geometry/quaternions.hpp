@@ -6,7 +6,7 @@
 
 namespace cube {
 
-/// `w` is the real part, and comes last, as in SciPy and in Eigen's memory.
+/// `w` is the real part, and comes last, as in SciPy and in Eigen's memory. `Quat{}` is zero, not the identity.
 template <concepts::OneOf<f32, f64> T>
 struct alignas(16) Quat {
   BOOST_HANA_DEFINE_STRUCT(Quat, (T, x), (T, y), (T, z), (T, w));
@@ -62,6 +62,11 @@ auto rotate(const Q& q, const V& v) {
   const detail::Held<detail::struct_of<V>, detail::is_on_device<Q>> axis{q.x, q.y, q.z};
   const auto twice = 2 * cube::cross(axis, v);
   return v + q.w * twice + cube::cross(axis, twice);
+}
+
+template <concepts::AnyQuat Q, concepts::AlgebraicLike<Vec3<detail::component_t<Q>>> V>
+auto operator*(const Q& q, const V& v) {
+  return cube::rotate(q, v);
 }
 
 /// The matrix `m` for which `m * v` is `rotate(q, v)`.

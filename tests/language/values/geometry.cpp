@@ -71,6 +71,90 @@ TEST_CASE("a kernel computes with them what the host does") {
   for (const int k : {0, 1}) check_near(buffer.download()[k], formula(in[k], m, 0.7f));
 }
 
+/// Checks that `formula` gives exactly `expected`, on the host and in a kernel.
+template <class In, class Out>
+void check_both(const auto& formula, const std::vector<In>& in, const std::vector<Out>& expected) {
+  const Kernel kernel{"both", [&](Array<const In> x, Array<Out> y) { y[unit_pos()] = formula(x[unit_pos()]); }};
+  const Buffer<Out> out = device().zeros<Out>(in.size());
+  device().launch(kernel, {.units = static_cast<u32>(in.size())}, device().upload(in), out);
+  CHECK(out.download() == expected);
+  for (std::size_t k = 0; k < in.size(); ++k) CHECK(formula(in[k]) == expected[k]);
+}
+
+TEST_CASE("a matrix inverts although its determinant is out of range") {
+  using M = Mat4<f32>;
+  const auto affine = [](f32 scale, f32 shift) {
+    return M{{{{scale, 0, 0, shift}, {0, scale, 0, shift}, {0, 0, scale, shift}, {0, 0, 0, 1}}}};
+  };
+  const M one = M::identity();
+  const auto invert = [](const auto& m) { return inverse(m); };
+  check_both<M, M>(invert, {one * 0x1p40, one * 0x1p-40, one * 0x1p127, affine(0x1p-60, 0), affine(1, 1e20f)},
+                   {one * 0x1p-40, one * 0x1p40, one * 0x1p-127, affine(0x1p60, 0), affine(1, -1e20f)});
+  const Mat2<f64> m{{{{2, 1}, {5, 3}}}}, inverted{{{{3, -1}, {-5, 2}}}};
+  check_both<Mat2<f64>, Mat2<f64>>(invert, {m * 0x1p900, m * 0x1p-900}, {inverted * 0x1p-900, inverted * 0x1p900});
+  CHECK(!std::isfinite(inverse(one * 0).rows[0].x));
+}
+
+TEST_CASE("vectors take scalars and functions component by component, and build matrices") {
+  using Rows = Mat<f32, 4, 3>;
+  const auto functions = [](const auto& v) {
+    return from_rows(abs(v) + floor(v) * ceil(v), clamp(v, -1, V3{1, 0, 1}), max(v, 0.0f) + min(v.y, v),
+                     lerp(v, filled<V3>(v.z), 0.25));
+  };
+  check_both<V3, Rows>(functions, {{-1.5, 0.5, 4}},
+                       {Rows{{{{3.5, 0.5, 20}, {-1, 0, 1}, {-1.5, 1, 4.5}, {-0.125, 1.375, 4}}}}});
+  const auto operators = [](const auto& v) {
+    auto sum = 1 + v;
+    sum += 1.0f;
+    return from_rows(sum, (v.x - v) - 1, 1.0f / v, Quat<f32>{0, 0, 1, 0} * v);
+  };
+  check_both<V3, Rows>(operators, {{1, 2, 4}}, {Rows{{{{3, 4, 6}, {-1, -2, -4}, {1, 0.5, 0.25}, {-1, -2, 4}}}}});
+  using Cell = Vec2<i32>;
+  using Table = Mat<i32, 2, 3>;
+  const auto integers = [](const auto& cell) { return outer(cell % 4 + abs(cell) % cell.y, Vec3<i32>{1, 2, 3}); };
+  check_both<Cell, Table>(integers, {{-7, 5}}, {from_rows(Vec3<i32>{-1, -2, -3}, Vec3<i32>{1, 2, 3})});
+}
+
+TEST_CASE("a kernel compares all components") {
+  const auto body = [](Array<i32> out) {
+    const Var<V3> v{1, 2, cast<f32>(out[0])};
+    out[0] = cast<i32>(v == V3{1, 2, 3});
+    out[1] = cast<i32>(V3{1, 2, 4} == v);
+    out[2] = cast<i32>(v * NAN != v * NAN);
+    out[3] = cast<i32>(outer(v, v).rows[1].z == 6 && outer(v, v) == transpose(outer(v, v)));
+    out[4] = cast<i32>(Var<Complex>{v.x, v.z} != Complex{1, 3});
+  };
+  CHECK(run_on<i32>({3, 3, 3, 3, 3}, body) == std::vector{1, 0, 1, 1, 0});
+}
+
+TEST_CASE("complex numbers keep the sign of a zero, and divide near the largest float") {
+  const auto body = [](Array<Complex> z) {
+    z[0] = 1 - z[0];
+    z[1] = 1 + z[1];
+    z[2] /= z[2];
+    z[3] /= Complex{1, 1};
+  };
+  const std::vector<Complex> got = run_on<Complex>({{4, 0}, {4, -0.0f}, {3e38f, 3e38f}, {3e38f, 3e38f}}, body);
+  CHECK(got == std::vector<Complex>{-3, 5, 1, 3e38f});
+  CHECK(std::signbit(got[0].imag()));
+  CHECK(std::signbit(got[1].imag()));
+}
+
+TEST_CASE("both parts of a complex root are accurate at every magnitude") {
+  std::vector<Complex> in;
+  for (const f32 x : {0.0f, 1e-44f, 1e-20f, 0.7f, 4.0f, 3e38f}) {
+    for (const f32 y : {0.0f, 1e-44f, 1e-10f, 3.0f, 3e38f}) in.insert(in.end(), {{x, y}, {-x, y}, {-x, -y}});
+  }
+  const auto body = [](Array<Complex> z) { z[unit_pos()] = sqrt(z[unit_pos()]); };
+  const std::vector<Complex> got = run_on(in, body, {}, {.units = static_cast<u32>(in.size())});
+  const auto near = [](f64 x) { return doctest::Approx(x).epsilon(3e-7).scale(1e-38); };
+  for (std::size_t k = 0; k < in.size(); ++k) {
+    const std::complex<f64> root = std::sqrt(std::complex<f64>(in[k]));
+    CHECK(got[k].real() == near(root.real()));
+    CHECK(got[k].imag() == near(root.imag()));
+  }
+}
+
 TEST_CASE("std::complex uploads as it is, and has its arithmetic in kernels") {
   const auto formula = [](const auto& a, const auto& b) {
     return (a * conj(b) + 2.0f) / (1.0f - b) + exp(a) * abs(b) - a / norm(b) + Complex{0, 1} * arg(a);

@@ -47,6 +47,23 @@ TEST_CASE("draws take a stream's words in order, each from a multiple of its siz
 TEST_CASE("a random integer needs a range that is not empty") {
   check_error<AssertionError>([] { run_on<u32>({3}, [](Array<u32> x) { x[0] = Random(1, 2).integer(x[0], 3); }); },
                               {"random.cpp", "begin < end"});
+  check_error<TraceError>([] { run_on<u32>({3}, [](Array<u32> x) { x[0] = Random(1, 2).integer(-1, 2); }); },
+                          {"integer<i32>"});
+}
+
+TEST_CASE("a random float stays below the end of its range") {
+  const auto body = [](Array<f32> x) {
+    const Slice<f32> own = x.slice(3 * unit_pos(), x.size());
+    own[0] = Random(key, unit_pos()).uniform(-1, 3);
+    own[1] = Random(key, unit_pos()).uniform(0x1p23, 0x1p23 + 1);
+    own[2] = cast<f32>(Random(key, unit_pos()).uniform<f64>(5, 5));
+  };
+  std::vector<f32> expected;
+  for (u64 unit = 0; unit < 16; ++unit)
+    expected.insert(expected.end(), {static_cast<f32>(word_at(unit, 0) >> 8) * 0x1p-22f - 1, 0x1p23, 5});
+  CHECK(run_on(std::vector<f32>(48), body, {}, {.units = 16}) == expected);
+  check_error<AssertionError>([] { run_on<f32>({3}, [](Array<f32> x) { x[0] = Random(1, 2).uniform(x[0], 2); }); },
+                              {"random.cpp", "low <= high"});
 }
 
 }  // namespace

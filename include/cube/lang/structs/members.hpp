@@ -54,7 +54,8 @@ struct AsVariables {
 template <class S, class Key>
 struct Selection {
   static_assert(is_std_array<S>,
-                "cube: a struct is indexed by a pointer to one of its own members. Write s[&Name::member]");
+                "cube: a struct is indexed by a pointer to one of its own members. Write s[&Name::member], or name "
+                "the member: v.x of a Vec, m.rows[0].x of a Mat");
   static_assert(!is_std_array<S>,
                 "cube: a std::array in a struct takes a host index. Walk it with a C++ for loop, or keep the "
                 "elements in an Array or a LocalArray");
