@@ -9,6 +9,7 @@
 #include <cube/geometry.hpp>
 #include <cube/ops/searchsorted.hpp>
 #include <cube/ops/sort.hpp>
+#include <cube/ops/structs.hpp>
 #include <numeric>
 #include <vector>
 
@@ -62,11 +63,6 @@ void find_cells(Array<const Particle> particles, Var<u32> columns, Array<u32> ce
   cells[i] = cell.y * columns + cell.x;
 }
 
-void reorder(Array<const Particle> particles, Array<const u32> order, Array<Particle> sorted) {
-  const auto i = absolute_pos();
-  if_(i < sorted.size(), [&] { sorted[i] = particles[order[i]]; });
-}
-
 // `x` is the density, and `y` a steeper one that keeps particles from clumping.
 void find_densities(GridInKernel grid, Array<V2> densities) {
   const auto i = absolute_pos();
@@ -113,7 +109,6 @@ void draw(GridInKernel grid, Var<f32> pitch, Tensor<u8> pixels) {
 }
 
 const Kernel cells_kernel{"find_cells", find_cells};
-const Kernel reorder_kernel{"reorder", reorder};
 const Kernel densities_kernel{"find_densities", find_densities};
 const Kernel advance_kernel{"advance", advance};
 const Kernel draw_kernel{"draw", draw};
@@ -135,7 +130,7 @@ class Fluid {
     on.launch(cells_kernel, each, particles_, grid.columns, cells_);
     ops::sort(on, cells_, positions_, cells_, order_);
     ops::searchsorted(on, cells_, all_cells_, grid.starts);
-    on.launch(reorder_kernel, each, particles_, order_, grid.particles);
+    ops::gather(on, particles_, order_, grid.particles);
     on.launch(densities_kernel, each, grid, densities);
     on.launch(advance_kernel, each, grid, densities, tank_, particles_);
   }

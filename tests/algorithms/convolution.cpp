@@ -264,6 +264,15 @@ TEST_CASE("convolution and pooling explain what they refuse") {
   check_error<LaunchError>([&] { ops::conv2d(out, weights, out); }, {"[36]", "four axes"});
   check_error<LaunchError>([&] { ops::conv2d(in, out, out); }, {"the weights", "four axes"});
   check_error<LaunchError>([&] { ops::conv2d(in, out.view({2, 2, 3, 3}), out); }, {"second extent must be 4"});
+  check_error<LaunchError>(
+      [&] {
+        ops::conv2d(in.permute({0, 2, 3, 1}), weights, out);
+      },
+      {"[1, 5, 5, 4]", "take 4 channels", "permute({0, 3, 1, 2})"});
+  if (device().name().starts_with("cpu")) {
+    const ops::ConvolutionOptions enormous{.stride = 1 << 30, .padding = (1 << 30) - 4};
+    check_error<LaunchError>([&] { ops::conv2d(in, weights, out.slice(0, 4), enormous); }, {"Use less padding"});
+  }
   const auto add = [](auto sum, auto a, auto b) { return sum + a + b; };
   check_error<LaunchError>([&] { ops::conv2d(in, weights, out.slice(0, 9), {}, add, out, out); }, {"broadcast"});
   check_error<LaunchError>([&] { ops::max_pool2d(in, out, {}); }, {"ops::max_pool2d", "the window is 0 by 0"});

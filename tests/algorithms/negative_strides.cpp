@@ -1,8 +1,6 @@
 // Every function of ops gives for views with negative strides what it gives for row-major views of the same values.
 #include <cube/geometry.hpp>
 #include <cube/ops.hpp>
-#include <cube/ops/convolution.hpp>
-#include <cube/ops/pooling.hpp>
 #include <functional>
 #include <random>
 
@@ -121,6 +119,9 @@ TEST_CASE("the ops on elements and rows take reversed views") {
   CHECK_CALL(ops::rms_norm(a.in({3, 4}), a.in({4}), a.out({3, 4})));
   CHECK_CALL(ops::gather(a.in({5, 4}), a.in<u32>({3}), a.out({3, 4})));
   CHECK_CALL(for (int k = 0; k < 3; ++k) ops::scatter(a.in({3, 4}), a.in<u32>({3}), a.out({5, 4})));
+  CHECK_CALL(ops::scatter_add(a.in({3, 2, 4}), a.in<u32>({3}), a.out({5, 2, 4})));
+  CHECK_CALL(ops::scatter_add(a.in({60, 4}), a.in<u32>({60}), a.out({5, 4})));
+  CHECK_CALL(ops::scatter_add(a.in<u32>({3}), a.in<u32>({3}), a.out<u32>({5})));
   CHECK_CALL(ops::top_k(a.in({3, 4}), a.out({3, 2}), a.out<u32>({3, 2})));
   CHECK_CALL(ops::sample(a.in({3, 4}), a.out<u32>({3})));
 

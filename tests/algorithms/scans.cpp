@@ -363,4 +363,20 @@ TEST_CASE("each replay of a graph gives the same bits") {
   }
 }
 
+TEST_CASE("a count recovers from a failed replay") {
+  const Buffer<u32> in = device().upload<u32>({1, 2, 3}), count = device().empty<u32>(1);
+  const Buffer<u32> out = device().empty<u32>(2), sums = device().empty<u32>(2);
+  const auto check_recovery = [&](const auto& call) {
+    const Graph graph = device().capture(call);
+    in.write({1, 2, 3});
+    device().replay(graph);
+    check_error<BoundsError>([&] { count.download(); }, {"3 results"});
+    in.write({1, 1, 3});
+    device().replay(graph);
+    CHECK(count.download() == std::vector<u32>{2});
+  };
+  check_recovery([&](const Stream& on) { ops::unique(on, in, out, count); });
+  check_recovery([&](const Stream& on) { ops::sum_by_key(on, in, in, out, sums, count); });
+}
+
 }  // namespace scans_test

@@ -1,8 +1,23 @@
-// map, copy, fill and sum on structs.
+// map, copy, fill, sum, gather and scatter on structs.
 #include <cube/geometry.hpp>
 #include <cube/ops/structs.hpp>
 
 #include "support/kernels.hpp"
+
+namespace struct_op_tests {
+
+/// It has padding between its members and after them.
+struct Record {
+  bool flag;
+  cube::f64 mass;
+  cube::u16 id;
+
+  bool operator==(const Record&) const = default;
+};
+
+}  // namespace struct_op_tests
+
+CUBE_STRUCT(struct_op_tests::Record, flag, mass, id);
 
 namespace struct_op_tests {
 namespace {
@@ -30,6 +45,23 @@ TEST_CASE("structs are filled, mapped, copied and summed, in any layout and with
   ops::sum(grid.transpose(), sums.slice(2, 3));
   CHECK(sums.download() == std::vector<Point>({{4, 8, 15}, {6, 12, 21}, {10, 20, 36}}));
   check_error<LaunchError>([&] { ops::sum(grid, 2, sums); }, {"[2, 3] has no axis 2"});
+}
+
+TEST_CASE("structs are gathered and scattered, in any layout and with any overlap") {
+  const Record a{true, 0.5, 1}, b{false, 1.5, 2}, c{true, 2.5, 3}, d{false, 3.5, 4};
+  const Buffer<Record> records = device().empty<Record>(4), picked = device().empty<Record>(3);
+  ops::copy(device().upload({a, b, c, d}), records);
+  ops::gather(records, device().upload({3, 0, 3}), picked);
+  CHECK(picked.download() == std::vector({d, a, d}));
+  ops::gather(records, device().upload({1, 2, 3, 0}), records);
+  CHECK(records.download() == std::vector({b, c, d, a}));
+  const TensorView<Record> grid = records.view({2, 2});
+  ops::scatter(grid.flip(1), device().upload({0, 0}), grid.transpose().flip(0));
+  CHECK(records.download() == std::vector({b, a, d, d}));
+
+  check_error<LaunchError>([&] { ops::gather(grid, device().upload({0}), picked); }, {"ops::gather", "[1, 2]"});
+  ops::gather(records, device().upload({0, 4, 0}), picked);
+  check_error<BoundsError>([&] { picked.download(); }, {"index 4"});
 }
 
 }  // namespace

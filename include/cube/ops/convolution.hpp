@@ -23,13 +23,24 @@ inline Window convolution_window(const Shape& weights, const ConvolutionOptions&
   return checked_window("conv2d", {weights[2], weights[3]}, options.stride, options.padding, options.dilation);
 }
 
+/// It comes before the other checks of the input, which would blame the window or the weights for a wrong order of
+/// axes.
+inline void check_channel_axis(const Shape& in, const Shape& weights, i64 groups) {
+  const u64 channels = weights[1] * static_cast<u64>(groups);
+  if (groups < 1 || in.size() != 4 || in[1] == channels || in[3] != channels) return;
+  refuse("conv2d", "the weights, of shape ", weights, ", take ", channels, " channels, but axis 1 of the input ", in,
+         " has ", in[1], ". If the channels are its last axis, pass in.permute({0, 3, 1, 2}), which copies nothing");
+}
+
 }  // namespace detail::conv
 
 /// The shape of the result of `conv2d`, for an input and weights of these shapes.
 inline std::vector<u64> conv2d_shape(const std::vector<u64>& in, const std::vector<u64>& weights,
                                      const ConvolutionOptions& options = {}) {
   using namespace detail;
-  Shape result = conv::windowed_shape("conv2d", in, conv::convolution_window(weights, options));
+  const conv::Window window = conv::convolution_window(weights, options);
+  conv::check_channel_axis(in, weights, options.groups);
+  Shape result = conv::windowed_shape("conv2d", in, window);
   const auto groups = static_cast<u64>(options.groups);
   if (options.groups < 1 || in[1] % groups != 0 || weights[0] % groups != 0) {
     refuse("conv2d", "there are ", options.groups, " groups, for ", in[1], " input channels and ", weights[0],

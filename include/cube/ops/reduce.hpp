@@ -258,7 +258,8 @@ template <class Unused = void>
 detail::WrongArguments sum(CUBE_DETAIL_ANY_ARGUMENTS) {
   static_assert(detail::never<Unused>,
                 "cube: ops::sum takes (in, [axis,] out): Buffers or TensorViews of scalars, and an integer axis. "
-                "The output cannot be of bool");
+                "The output cannot be of bool. Structs need <cube/ops/structs.hpp>, and members that are all of one "
+                "type of number. If their types are mixed, pick a member with ops::map, and sum that");
   return {};
 }
 

@@ -57,7 +57,8 @@ template <class Unused = void>
 detail::WrongArguments sort(CUBE_DETAIL_ANY_ARGUMENTS) {
   static_assert(detail::never<Unused>,
                 "cube: ops::sort takes (keys, out [, options]) or (keys, values, sorted_keys, sorted_values "
-                "[, options]): Buffers or TensorViews of scalars, and SortOptions");
+                "[, options]): Buffers or TensorViews of scalars, and SortOptions. To reorder structs, use "
+                "ops::argsort and ops::gather");
   return {};
 }
 

@@ -1,6 +1,7 @@
-// The overloads of map, copy, fill and sum for buffers and views of structs.
+// The overloads of map, copy, fill, sum, gather and scatter for buffers and views of structs.
 #pragma once
 
+#include <cube/ops/gather.hpp>
 #include <cube/ops/map.hpp>
 #include <cube/ops/reduce.hpp>
 #include <optional>
@@ -96,6 +97,10 @@ TensorView<S> contiguous_copy(const DeviceOrStream& on, const TensorView<S>& in)
   return copy;
 }
 
+inline constexpr auto unaliased_structs = [](const DeviceOrStream& on, const auto& in, const auto& out) {
+  return overlaps(in, out) || in.is_reversed() ? contiguous_copy(on, in) : in;
+};
+
 template <class First, class... Rest>
 First first_of(cube::detail::List<First, Rest...>);
 
@@ -159,6 +164,24 @@ void fill(const DeviceOrStream& on, const typename Out::value_type& value, const
 template <concepts::StructData Out>
 void fill(const typename Out::value_type& value, const Out& out) {
   ops::fill(out.device(), value, out);
+}
+
+template <concepts::StructData Table, concepts::IntegerData Indices, concepts::DataLike<Table> Out>
+void gather(const DeviceOrStream& on, const Table& table, const Indices& indices, const Out& out) {
+  detail::run_gather(on, table, indices, out, detail::unaliased_structs);
+}
+template <concepts::StructData Table, concepts::IntegerData Indices, concepts::DataLike<Table> Out>
+void gather(const Table& table, const Indices& indices, const Out& out) {
+  ops::gather(out.device(), table, indices, out);
+}
+
+template <concepts::StructData In, concepts::IntegerData Indices, concepts::DataLike<In> Table>
+void scatter(const DeviceOrStream& on, const In& in, const Indices& indices, const Table& table) {
+  detail::run_scatter(on, in, indices, table, detail::unaliased_structs);
+}
+template <concepts::StructData In, concepts::IntegerData Indices, concepts::DataLike<In> Table>
+void scatter(const In& in, const Indices& indices, const Table& table) {
+  ops::scatter(table.device(), in, indices, table);
 }
 
 /// Sums each member on its own.

@@ -28,7 +28,7 @@ concept IntegerRange = std::ranges::range<R> && HostInteger<std::ranges::range_v
 
 namespace proxy {
 
-/// A parameter that takes a shape or an order of axes: a braced list or a range, of any integer types.
+/// A parameter that takes a shape: a braced list or a range, of any integer types.
 struct Sizes {
   Sizes(std::initializer_list<Size> sizes = {}) : values(sizes.begin(), sizes.end()) {}
   template <concepts::IntegerRange R>
@@ -39,7 +39,7 @@ struct Sizes {
   std::vector<u64> values;
 };
 
-/// A parameter that takes a stride or a step of any integer type.
+/// A parameter that takes a stride, a step or an axis of any integer type.
 struct SignedSize {
   template <concepts::HostInteger T>
   SignedSize(T value)
@@ -54,6 +54,17 @@ struct SignedSize {
 
   u64 bits;
   bool is_negative = false;
+};
+
+/// A parameter that takes an order of axes, as `Sizes` takes a shape. They may be negative.
+struct Axes {
+  Axes(std::initializer_list<SignedSize> axes = {}) : values(axes) {}
+  template <concepts::IntegerRange R>
+  Axes(const R& axes) {
+    for (const SignedSize axis : axes) values.push_back(axis);
+  }
+
+  std::vector<SignedSize> values;
 };
 
 /// A parameter that takes strides, as `Sizes` takes a shape. They may be negative.
@@ -119,15 +130,16 @@ struct HostAccess {
 
 }  // namespace detail
 
-/// A buffer's elements with a shape and strides. It shares ownership of the memory, and never copies it.
+/// A buffer's elements with a shape and strides. It shares ownership of the memory, and never copies it. A
+/// negative axis counts from the last.
 template <concepts::StorableOrStruct T>
 class TensorView {
  public:
   using value_type = T;
 
   int rank() const { return static_cast<int>(contents_.shape.size()); }
-  std::size_t shape(proxy::Size axis) const { return contents_.shape[contents_.checked_axis(axis)]; }
-  std::size_t stride(proxy::Size axis) const { return strides()[contents_.checked_axis(axis)]; }
+  std::size_t shape(proxy::SignedSize axis) const { return contents_.shape[contents_.checked_axis(resolved(axis))]; }
+  std::size_t stride(proxy::SignedSize axis) const { return strides()[contents_.checked_axis(resolved(axis))]; }
   const std::vector<u64>& shape() const { return contents_.shape; }
   /// It throws if the view is reversed, and so does `stride`.
   const std::vector<u64>& strides() const {
@@ -136,7 +148,9 @@ class TensorView {
   std::vector<i64> signed_strides() const { return contents_.signed_strides(); }
   /// Whether any stride is negative, or that of one axis.
   bool is_reversed() const { return contents_.reversed.any(); }
-  bool is_reversed(proxy::Size axis) const { return contents_.reversed.has(contents_.checked_axis(axis)); }
+  bool is_reversed(proxy::SignedSize axis) const {
+    return contents_.reversed.has(contents_.checked_axis(resolved(axis)));
+  }
   /// The number of elements, which is the product of the shape.
   std::size_t size() const { return detail::View::count_of(contents_.shape); }
 
@@ -155,26 +169,28 @@ class TensorView {
   /// Swaps the last two axes.
   [[nodiscard]] TensorView transpose() const { return TensorView(contents_.transposed()); }
   /// Axis `k` of the result is axis `order[k]` of this.
-  [[nodiscard]] TensorView permute(const proxy::Sizes& order) const {
-    return TensorView(contents_.permuted(order.values));
+  [[nodiscard]] TensorView permute(const proxy::Axes& order) const {
+    std::vector<u64> axes(order.values.size());
+    for (std::size_t k = 0; k < axes.size(); ++k) axes[k] = resolved(order.values[k]);
+    return TensorView(contents_.permuted(axes));
   }
   /// Reverses the order of the elements along one axis.
-  [[nodiscard]] TensorView flip(proxy::Size axis) const { return TensorView(contents_.flipped(axis)); }
+  [[nodiscard]] TensorView flip(proxy::SignedSize axis) const { return TensorView(contents_.flipped(resolved(axis))); }
   /// The same elements, with each reversed axis flipped back.
   [[nodiscard]] TensorView unflipped() const {
     return TensorView({contents_.storage, contents_.shape, contents_.strides});
   }
   /// Along one axis, every `step`th element from `begin` up to `end`. A negative step counts down, and reaches index 0
   /// if `end` is -1.
-  [[nodiscard]] TensorView slice(proxy::Size axis, proxy::SignedSize begin, proxy::SignedSize end,
+  [[nodiscard]] TensorView slice(proxy::SignedSize axis, proxy::SignedSize begin, proxy::SignedSize end,
                                  proxy::SignedSize step = 1) const {
-    return TensorView(step.is_negative
-                          ? contents_.slice_backwards(axis, begin.saturated(), end.saturated(), step.magnitude())
-                          : contents_.slice(axis, begin.size(), end.size(), step.magnitude()));
+    return TensorView(step.is_negative ? contents_.slice_backwards(resolved(axis), begin.saturated(), end.saturated(),
+                                                                   step.magnitude())
+                                       : contents_.slice(resolved(axis), begin.size(), end.size(), step.magnitude()));
   }
   /// The elements that have this index along an axis, without that axis.
-  [[nodiscard]] TensorView at(proxy::Size axis, proxy::Size index) const {
-    return TensorView(contents_.at(axis, index));
+  [[nodiscard]] TensorView at(proxy::SignedSize axis, proxy::Size index) const {
+    return TensorView(contents_.at(resolved(axis), index));
   }
   /// The same elements in the same row-major order. It throws if no strides can express that.
   [[nodiscard]] TensorView reshape(const proxy::Sizes& shape) const {
@@ -185,9 +201,13 @@ class TensorView {
     return TensorView(contents_.broadcast(shape.values));
   }
   /// Adds an axis of extent 1, which has this number in the result.
-  [[nodiscard]] TensorView unsqueeze(proxy::Size axis) const { return TensorView(contents_.unsqueezed(axis)); }
+  [[nodiscard]] TensorView unsqueeze(proxy::SignedSize axis) const {
+    return TensorView(contents_.unsqueezed(resolved(axis, 1)));
+  }
   /// Drops an axis of extent 1.
-  [[nodiscard]] TensorView squeeze(proxy::Size axis) const { return TensorView(contents_.squeezed(axis)); }
+  [[nodiscard]] TensorView squeeze(proxy::SignedSize axis) const {
+    return TensorView(contents_.squeezed(resolved(axis)));
+  }
 
   /// The scalars of structs that consist of nothing but `U`s, along one more axis.
   template <concepts::Storable U>
@@ -208,6 +228,8 @@ class TensorView {
   friend detail::Access;
   friend detail::HostAccess;
   explicit TensorView(detail::View view) : contents_(std::move(view)) {}
+
+  u64 resolved(proxy::SignedSize axis, u64 added = 0) const { return contents_.resolved_axis(axis.saturated(), added); }
 
   detail::View contents_;
 };

@@ -219,5 +219,24 @@ TEST_CASE("a kernel cannot take a reversed tensor for a forward one") {
   CHECK(forward.download() == std::vector({0, 1, 2, 9, 10, 5}));
 }
 
+TEST_CASE("a negative axis counts from the last") {
+  const TensorView<i32> grid = device().upload({0, 1, 2, 3, 4, 5}).view({2, 3});
+  CHECK(grid.shape(-1) == 3);
+  CHECK(grid.stride(-2) == 3);
+  CHECK(grid.flip(-1).is_reversed(1));
+  CHECK(grid.flip(0).is_reversed(-2));
+  CHECK(grid.at(-1, 2).download() == std::vector({2, 5}));
+  CHECK(grid.slice(-2, 1, 2).download() == std::vector({3, 4, 5}));
+  CHECK(grid.slice(-1, 2, 0, -1).download() == std::vector({2, 1, 5, 4}));
+  CHECK(grid.unsqueeze(-1).shape() == Shape{2, 3, 1});
+  CHECK(grid.unsqueeze(-3).shape() == Shape{1, 2, 3});
+  CHECK(grid.unsqueeze(1).squeeze(-2).shape() == Shape{2, 3});
+  CHECK(grid.permute({-1, 0}).shape() == Shape{3, 2});
+  CHECK(grid.permute(std::vector{1, -2}).shape() == Shape{3, 2});
+  check_error<BoundsError>([&] { return grid.shape(-3); }, {"[2, 3] has no axis -3"});
+  check_error<BoundsError>([&] { return grid.unsqueeze(-4); }, {"new axis -4"});
+  check_error<Error>([&] { return grid.permute({1, -1}); }, {"Name each once"});
+}
+
 }  // namespace
 }  // namespace negative_stride_tests

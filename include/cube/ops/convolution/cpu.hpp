@@ -56,8 +56,12 @@ TensorView<f32> padded_images(const DeviceOrStream& on, const TensorView<In>& in
     if (!has_padding) return in;
   }
   const u64 height = in.shape(2), width = in.shape(3);
-  const TensorView<f32> padded =
-      scratch_images<f32>(on, {in.shape(0), in.shape(1), y.padded(height), x.padded(width)}, plan.channels_last);
+  const Shape shape{in.shape(0), in.shape(1), y.padded(height), x.padded(width)};
+  if (cube::detail::View::count_of(shape) > std::numeric_limits<i64>::max() / sizeof(f32)) {
+    refuse("conv2d", "with a padding of ", y.padding, " by ", x.padding, ", the images have the shape ", shape,
+           ", and no memory holds the copy of them that `cpu` needs. Use less padding");
+  }
+  const TensorView<f32> padded = scratch_images<f32>(on, shape, plan.channels_last);
   if (has_padding) run_elementwise(on, identity_function<f32>(), padded, 0.0f);
   const auto widen = DeviceFunction<f32(In)>::stateless([](const auto& value) { return value; }, Bounds::unchecked);
   run_elementwise(on, widen, padded.slice(2, y.padding, y.padding + height).slice(3, x.padding, x.padding + width), in);

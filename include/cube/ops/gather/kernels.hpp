@@ -38,12 +38,18 @@ struct RowCopyConfig {
   bool operator==(const RowCopyConfig&) const = default;
 };
 
+/// What a unit moves at a time: a vector of scalars, or one struct.
+template <class T>
+struct RowPiece : std::type_identity<Vector<stored_t<T>>> {};
+template <concepts::Struct S>
+struct RowPiece<S> : std::type_identity<S> {};
+
 /// The units along x share a segment of one line. So on `cpu` the index is a scalar, and the accesses are contiguous.
 template <class From, class Index, class To>
 const auto& copy_rows_kernel(bool for_gather) {
   const auto body = [](Comptime<RowCopyConfig> config, Var<usize> count, Var<usize> lines, Var<usize> segments,
                        Var<usize> segment_length, Tensor<const Index> indices, Array<const u32> last_writers,
-                       Tensor<const Vector<stored_t<From>>> from, Tensor<Vector<stored_t<To>>> to) {
+                       Tensor<const typename RowPiece<From>::type> from, Tensor<typename RowPiece<To>::type> to) {
     const bool is_gather = config->kind == RowCopy::gather;
     const Var<usize> task = cube_pos() * cube_dim_y() + unit_pos_y();
     const Var<usize> position = task / segments / lines, line = task / segments % lines;
@@ -68,8 +74,13 @@ const auto& copy_rows_kernel(bool for_gather) {
     for (auto first : range(begin, end, cube_dim_x())) {
       const auto column = first + unit_pos_x();
       if_(column < end, [&] {
-        to[destination + offset_along(to, to.rank() - 1, column)] =
-            cast<stored_t<To>>(cast<To>(from[source + column * from.stride(from.rank() - 1)]));
+        const Var<usize> read = source + column * from.stride(from.rank() - 1);
+        const Var<usize> written = destination + offset_along(to, to.rank() - 1, column);
+        if constexpr (concepts::Struct<To>) {
+          to[written] = from[read];
+        } else {
+          to[written] = cast<stored_t<To>>(cast<To>(from[read]));
+        }
       });
     }
   };
@@ -155,7 +166,7 @@ void copy_rows(const DeviceOrStream& on, bool is_gather, const TensorView<stored
 
   // On `cpu` the units are the vector's lanes, and a long segment spreads the cost of finding its line.
   const Target target = on.target();
-  constexpr u32 widest = full_width<From, To>;
+  constexpr u32 widest = concepts::Struct<To> ? 1 : full_width<From, To>;
   const u32 width = !is_cpu(target) && reads.has_vectors(widest) && writes.has_vectors(widest) ? widest : 1;
   const u64 group = std::min<u64>(std::bit_ceil(length / width), target.plane_dim());
   const u64 groups = (is_cpu(target) ? target.plane_dim() : default_cube_dim) / group;

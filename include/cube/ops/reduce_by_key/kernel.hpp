@@ -58,7 +58,7 @@ void launch_reduce_by_key(const DeviceOrStream& on, const ScanOperator<widened_t
   const u64 tiles = std::max<u64>(divide_up(keys.size(), tile.size()), 1);
   on.launch(reduce_by_key_kernel<Key, In, T, Out, Count>(bounds_of(op)), Launch{tiles, tile.units, tile.width}, op,
             tile, keys.size(), keys, values, run_keys, results, count,
-            on.zeros<u64>(LookBack<widened_t<T>>::state_words(on.target(), tiles, true)));
+            start_counting(on, LookBack<widened_t<T>>::state_words(on.target(), tiles, true), count));
 }
 
 }  // namespace cube::ops::detail

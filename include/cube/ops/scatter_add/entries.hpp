@@ -20,7 +20,7 @@ template <class T>
 struct Matrix {
   /// The view's first `leading` axes select a row.
   Matrix(const TensorView<T>& whole, std::size_t leading) : view(whole) {
-    const LineLayout parts(Layout(whole), leading);
+    const LineLayout parts(Layout::with_signs(whole), leading);
     const Layout outer = parts.rows.coalesced();
     view = outer.followed_by(parts.lines.coalesced()).applied_to(whole);
     row_axes = static_cast<int>(outer.rank());

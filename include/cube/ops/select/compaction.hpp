@@ -31,6 +31,19 @@ void check_separate_outputs(const char* name, const First& first, const Rest&...
   if constexpr (sizeof...(Rest) > 1) check_separate_outputs(name, rest...);
 }
 
+/// The zeroed state of a look-back. The same launch stores to the count, and so clears the mark that an earlier failure
+/// left on it. The op's own kernel cannot, since it fills none of its other outputs.
+template <class Count>
+Buffer<u64> start_counting(const DeviceOrStream& on, u64 state_words, const TensorView<Count>& count) {
+  const auto body = [](Array<u64> state, Array<Count> total) {
+    if_(absolute_pos() < state.size(), [&] { state[absolute_pos()] = 0; });
+    if_(absolute_pos() == 0, [&] { total[0] = 0; });
+  };
+  Buffer<u64> state = on.scratch<u64>(state_words);
+  on.launch(kernel_of("ops_start_counting", body), cover_units(std::max<u64>(state_words, 1)), state, count.buffer());
+  return state;
+}
+
 template <class T>
 Var<usize> capacity_of(const Tensor<T>& list) {
   Var<usize> capacity = 1;

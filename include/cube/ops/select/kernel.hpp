@@ -150,7 +150,7 @@ void launch_select(const DeviceOrStream& on, Selection selection, const KeepTest
   const u64 tiles = std::max<u64>(divide_up(in.size(), config.tile_size()), 1);
   on.launch(select_kernel<Tested, T, Count>(test.bounds()), Launch{tiles, config.block.units, config.block.width}, test,
             config, in.size(), tested, in, kept, rest.value_or(as_view(Buffer<T>())), count,
-            on.zeros<u64>(LookBack<u32>::state_words(target, tiles)));
+            start_counting(on, LookBack<u32>::state_words(target, tiles), count));
 }
 
 }  // namespace cube::ops::detail

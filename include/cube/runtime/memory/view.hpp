@@ -62,6 +62,16 @@ struct View {
     return axis;
   }
 
+  /// A negative axis counts from the last, of this view's axes and `added` new ones.
+  u64 resolved_axis(i64 axis, u64 added = 0) const {
+    const auto rank = static_cast<i64>(shape.size() + added);
+    if (axis < -rank) {
+      fail<BoundsError>({"a view of shape ", list_text(shape), added == 0 ? " has no axis " : " cannot get a new axis ",
+                         axis, ". Negative axes count from the last, which is -1"});
+    }
+    return static_cast<u64>(axis < 0 ? axis + rank : axis);
+  }
+
   /// Turns an axis round. One along which the address never changes stays forward, so each layout has one description.
   void flip(u64 axis) {
     if (shape[checked_axis(axis)] == 1 || strides[axis] == 0 || storage.count() == 0) return;
