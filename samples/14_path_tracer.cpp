@@ -120,8 +120,8 @@ Var<f32> distance_to(const Var<Sphere>& sphere, const Var<Ray>& ray) {
 Var<bool> enters(const Var<Box>& box, const Var<V3>& origin, const Var<V3>& slowness, const Var<f32>& limit) {
   const auto a = (box.low - origin) * slowness, b = (box.high - origin) * slowness;
   const auto near = min(a, b), far = max(a, b);
-  return box.low.x <= box.high.x &&
-         max(max(near.x, near.y), max(near.z, 0)) <= min(min(far.x, far.y), min(far.z, limit));
+  const Var<f32> entry = max(max(near.x, near.y), max(near.z, 0)), exit = min(min(far.x, far.y), min(far.z, limit));
+  return (entry <= exit) & (box.low.x <= box.high.x);  // `&&` would be a branch.
 }
 
 // A heap needs no stack. After a subtree comes the right sibling of its lowest ancestor that is a left child.
@@ -131,16 +131,13 @@ Var<Hit> find_nearest(const SceneInKernel& scene, const Var<Ray>& ray) {
   Var<Hit> hit;
   Var<u32> node = 1;
   loop([&] {
-    if_(enters(scene.nodes[node], ray.origin, slowness, hit.distance), [&] {
-      if_(node < first_leaf, [&] {
-        node *= 2;
-        continue_();
-      });
+    const Var<bool> is_entered = enters(scene.nodes[node], ray.origin, slowness, hit.distance);
+    if_(is_entered && node >= first_leaf, [&] {
       const auto sphere = scene.order[node - first_leaf];
       const auto distance = distance_to(scene.spheres[sphere], ray);
       if_(distance < hit.distance, [&] { hit = {distance, sphere}; });
     });
-    node = (node + 1) >> countr_zero(node + 1);
+    node = select(is_entered && node < first_leaf, 2 * node, (node + 1) >> countr_zero(node + 1));
     break_if(node == 1);
   });
   return hit;
@@ -241,7 +238,7 @@ int main(int argc, char** argv) try {
   const Buffer<u32> first_hits = device.empty<u32>(width * height);
   const Scene scene = build(device, spheres);
   const std::vector<KernelStats> stats = device.measure([&] {
-    device.launch(render_kernel, cover_units({width, height}, {8, 8}), scene, samples, pixels.view({height, width, 3}),
+    device.launch(render_kernel, cover_units({width, height}, {16, 4}), scene, samples, pixels.view({height, width, 3}),
                   first_hits.view({height, width}));
   });
   const Picture picture{width, height, 3, pixels.download()};

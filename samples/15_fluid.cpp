@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cube/geometry.hpp>
+#include <cube/ops/iota.hpp>
 #include <cube/ops/searchsorted.hpp>
 #include <cube/ops/sort.hpp>
 #include <cube/ops/structs.hpp>
@@ -121,9 +122,12 @@ class Fluid {
         particles_(device.upload(start)),
         cells_(device.empty<u32>(start.size())),
         order_(device.empty<u32>(start.size())),
-        positions_(count_up(device, start.size())),
-        all_cells_(count_up(device, grid.starts.size())),
-        tank_{static_cast<f32>(width) + 0.99f, static_cast<f32>(height) + 0.99f} {}
+        positions_(device.empty<u32>(start.size())),
+        all_cells_(device.empty<u32>(grid.starts.size())),
+        tank_{static_cast<f32>(width) + 0.99f, static_cast<f32>(height) + 0.99f} {
+    ops::iota(positions_);
+    ops::iota(all_cells_);
+  }
 
   void step(const Stream& on) const {
     const Launch each = cover_units(particles_.size());
@@ -139,12 +143,6 @@ class Fluid {
   const Buffer<V2> densities;
 
  private:
-  static Buffer<u32> count_up(const Device& device, u64 count) {
-    std::vector<u32> numbers(count);
-    std::iota(numbers.begin(), numbers.end(), 0);
-    return device.upload(numbers);
-  }
-
   Buffer<Particle> particles_;
   Buffer<u32> cells_, order_, positions_, all_cells_;
   V2 tank_;

@@ -1,5 +1,7 @@
 """samples/15_fluid.cpp in Warp: the same dam, sorted grid and forces."""
 
+# mypy: allow-untyped-decorators
+
 import numpy as np
 import warp as wp
 

@@ -1,5 +1,7 @@
 """samples/14_path_tracer.cpp in Warp: the same scene, tree, traversal and materials, with Warp's random numbers."""
 
+# mypy: allow-untyped-decorators
+
 from typing import Any
 
 import numpy as np

@@ -130,8 +130,8 @@ void copy(const In& in, const Out& out) {
 template <class Unused = void>
 detail::WrongArguments copy(CUBE_DETAIL_ANY_ARGUMENTS) {
   static_assert(detail::never<Unused>,
-                "cube: ops::copy takes (in, out): Buffers or TensorViews of scalars, or both of one struct. "
-                "Host data needs upload or write");
+                "cube: ops::copy takes (in, out): Buffers or TensorViews of scalars. Structs need "
+                "<cube/ops/structs.hpp>, and an output of the same type. Host data needs upload or write");
   return {};
 }
 
