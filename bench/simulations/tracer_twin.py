@@ -116,9 +116,9 @@ def build() -> Any:
     for k in range(leaves - 1, 0, -1):
         nodes[k] = nodes[2 * k : 2 * k + 2, 0].min(0), nodes[2 * k : 2 * k + 2, 1].max(0)
     scene = Scene()
-    scene.spheres = wp.array(spheres.view(Sphere.numpy_dtype()).ravel(), dtype=Sphere)
+    scene.spheres = wp.array(spheres.view(Sphere.numpy_dtype()).ravel(), dtype=Sphere)  # type: ignore[attr-defined]
     scene.order = wp.array(order, dtype=int)
-    scene.nodes = wp.array(nodes.reshape(-1, 6).view(Box.numpy_dtype()).ravel(), dtype=Box)
+    scene.nodes = wp.array(nodes.reshape(-1, 6).view(Box.numpy_dtype()).ravel(), dtype=Box)  # type: ignore[attr-defined]
     return scene
 
 
