@@ -6,8 +6,8 @@
 #include <boost/hana/tuple.hpp>
 #include <complex>
 #include <cube/cube.hpp>
-#include <cube/geometry/equality.hpp>
 #include <cube/lang/structs/algebra.hpp>
+#include <cube/lang/structs/equality.hpp>
 #include <limits>
 
 namespace cube::detail {

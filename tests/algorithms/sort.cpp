@@ -171,7 +171,7 @@ TEST_CASE("sort orders each type both ways, with NaN last, and keeps the bits of
 }
 
 TEST_CASE("the plan for the cpu is free of races and stays in bounds") {
-  if (!is_interpreted()) return;
+  SKIP_UNLESS(is_interpreted(), "the check device");
   using namespace ops::detail::sorting;
   const Positions offsets = offsets_of({7, 5000, 40, max_serial_length + 1}, 3);
   const std::vector<u8> keys = random_keys<u8>(offsets.back() + 3);

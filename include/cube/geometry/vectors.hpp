@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cube/geometry/equality.hpp>
 #include <cube/lang/structs/algebra.hpp>
+#include <cube/lang/structs/equality.hpp>
 #include <cube/structs.hpp>
 
 namespace cube {
