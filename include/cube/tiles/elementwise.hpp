@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cube/lang/bits.hpp>
+#include <cube/lang/logic.hpp>
 #include <cube/lang/math.hpp>
 #include <cube/tiles/tile.hpp>
 

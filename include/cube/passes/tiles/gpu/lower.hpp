@@ -1,6 +1,7 @@
 // Lowers tiles for a GPU, and for `check`: each unit keeps its share of a tile in registers.
 #pragma once
 
+#include <cube/ir/finish/dead_code.hpp>
 #include <cube/ir/finish/shared_layout.hpp>
 #include <cube/passes/tiles/checks.hpp>
 #include <cube/passes/tiles/gpu/channels.hpp>
