@@ -17,7 +17,7 @@ int main() try {
   constexpr u64 tokens = 150, d = 40;
   const Device device = Device::open();
   const auto random_matrix = [&](u64 seed) {
-    const Buffer<f16> values = device.empty<f16>(tokens * d);
+    Buffer<f16> values = device.empty<f16>(tokens * d);
     ops::normal(seed, values);
     return values;
   };

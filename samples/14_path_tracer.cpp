@@ -96,7 +96,7 @@ const Kernel pairs_kernel{"bound_pairs", bound_pairs};
 
 Scene build(const Device& device, const std::vector<Sphere>& spheres) {
   const u64 count = spheres.size(), leaves = std::bit_ceil(count);
-  const Scene scene{device.upload(spheres), device.empty<u32>(count), device.empty<Box>(2 * leaves)};
+  Scene scene{device.upload(spheres), device.empty<u32>(count), device.empty<Box>(2 * leaves)};
   const Buffer<u32> codes = device.empty<u32>(count);
   device.launch(codes_kernel, cover_units(count), scene.spheres, codes);
   ops::argsort(codes, scene.order);

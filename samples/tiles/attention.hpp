@@ -29,14 +29,14 @@ const Kernel attention_kernel{
     [](Comptime<AttentionTiling> tiling, Comptime<u64> width, Tensor<const T> q, Tensor<const T> k, Tensor<const T> v,
        Tensor<T> out, Var<f32> scale) {
       constexpr f32 hidden = -std::numeric_limits<f32>::infinity();
-      const auto [queries, keys, stages, units] = *tiling;
+      const u32 queries = tiling->queries, keys = tiling->keys;
       const auto head = cube_pos_y();
       // The last queries see the most keys, so their cubes start first.
       const auto first_query = (cube_count_x() - 1 - cube_pos_x()) * queries;
       const Tile<T> query = load(q, {head, first_query, 0}, {queries, *width});
 
       Tile<f32> largest(queries, 1, hidden), total(queries, 1), sum(queries, *width);
-      for (auto first_key : range<u32>(0, min(first_query + queries, k.shape(1)), keys).stages(stages)) {
+      for (auto first_key : range<u32>(0, min(first_query + queries, k.shape(1)), keys).stages(tiling->stages)) {
         const Tile<T> key = load(k, {head, first_key, 0}, {keys, *width});
         const Tile<T> value = load(v, {head, first_key, 0}, {keys, *width});
         Tile<f32> scores = dot(query, transpose(key));

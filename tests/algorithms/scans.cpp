@@ -376,7 +376,8 @@ TEST_CASE("a count recovers from a failed replay") {
     CHECK(count.download() == std::vector<u32>{2});
   };
   check_recovery([&](const Stream& on) { ops::unique(on, in, out, count); });
-  check_recovery([&](const Stream& on) { ops::sum_by_key(on, in, in, out, sums, count); });
+  const auto& run_keys = out;
+  check_recovery([&](const Stream& on) { ops::sum_by_key(on, in, in, run_keys, sums, count); });
 }
 
 }  // namespace scans_test

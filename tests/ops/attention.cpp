@@ -10,6 +10,8 @@
 namespace attention_tests {
 namespace {
 
+using namespace attention_cases;
+
 /// The kernels to run, as the lanes of a processor's vectors or 0 for a GPU's. `check` looks at both kinds.
 std::vector<u32> plans() {
   if (device().name() == "check") return {0, 8};

@@ -6,6 +6,8 @@
 namespace attention_tests {
 namespace {
 
+using namespace attention_cases;
+
 struct Gradients {
   Doubles dq, dk, dv;
 };

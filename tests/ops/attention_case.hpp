@@ -7,7 +7,7 @@
 
 #include "tensors.hpp"
 
-namespace attention_tests {
+namespace attention_cases {
 
 using namespace cube;
 using namespace testing;
@@ -115,4 +115,4 @@ struct Case {
   }
 };
 
-}  // namespace attention_tests
+}  // namespace attention_cases

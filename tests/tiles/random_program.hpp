@@ -178,8 +178,8 @@ class Generator {
   Expression leaf(Shape shape) {
     for (u32 tries = 0; tries < variables_.size() && below(4) != 0; ++tries) {
       const u32 index = below(variables_.size());
-      const Expression variable{"v" + std::to_string(index), [=](OnDevice& on) { return on.variables[index]; },
-                                [=](OnHost& on) { return on.variables[index]; }};
+      Expression variable{"v" + std::to_string(index), [=](OnDevice& on) { return on.variables[index]; },
+                          [=](OnHost& on) { return on.variables[index]; }};
       if (variables_[index] == shape && below(4) != 0) return variable;
       if (variables_[index] == shape.transposed()) return transposed(variable);
     }

@@ -124,6 +124,7 @@ class MemoryWriter {
     const std::vector<const ir::Node*> stores = consecutive_stores(ctx_.function, first, stride);
     if (stores.empty()) return false;
     std::vector<Exprs> members;
+    members.reserve(stores.size());
     for (const ir::Node* const store : stores) members.push_back(ctx_.values.get(store->operands[1], Layout::soa));
     const auto one_by_one = [&] {
       for (std::size_t k = 0; k < stores.size(); ++k) {
