@@ -13,7 +13,7 @@ class TileValues {
  public:
   explicit TileValues(Context& ctx)
       : ctx_(ctx), buffers_(graph_.function.value_count()), consumers_(graph_.function.value_count()) {
-    for (auto node = graph_.tile_ops.rbegin(); node != graph_.tile_ops.rend(); ++node) fuse(**node);
+    for (std::size_t k = graph_.tile_ops.size(); k-- > 0;) fuse(*graph_.tile_ops[k]);
   }
 
   /// Whether a tile is computed in the loop of the op that uses it, and so has no buffer.

@@ -100,7 +100,7 @@ struct SharedLayout {
 
   SharedLayout transposed() const {
     SharedLayout other = *this;
-    std::ranges::rotate(other.offsets, other.offsets.begin() + other.offsets.size() / 2);
+    std::rotate(other.offsets.begin(), other.offsets.begin() + other.offsets.size() / 2, other.offsets.end());
     return other;
   }
 };
