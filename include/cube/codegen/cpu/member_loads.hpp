@@ -52,16 +52,13 @@ inline std::string members_function(Context& ctx, u32 count) {
     }
     append(code, {"  r[", row, "] = AS((Row{", comma_list(parts), "}), u32v);\n"});
   }
+  // Each round interleaves the rows of the upper half of a square with those of its lower half.
+  const auto interleaved = [&](u32 row) {
+    const auto source = [&](u32 i) { return i % 2 * lanes + i / count * count + (row % 2 * count + i % count) / 2; };
+    return shuffle(text({"r[", row / 2, "]"}), text({"r[", (row + count) / 2, "]"}), lanes, source);
+  };
   for (u32 round = 1; round < count; round *= 2) {
-    append(code, {"  { const u32v s[] = {",
-                  comma_list(count,
-                             [&](u32 k) {
-                               return shuffle(
-                                   text({"r[", k / 2, "]"}), text({"r[", (k + count) / 2, "]"}), lanes, [&](u32 i) {
-                                     return i % 2 * lanes + i / count * count + (k % 2 * count + i % count) / 2;
-                                   });
-                             }),
-                  "};"});
+    append(code, {"  { const u32v s[] = {", comma_list(count, interleaved), "};"});
     for (u32 k = 0; k < count; ++k) append(code, {" r[", k, "] = s[", k, "];"});
     code += " }\n";
   }
