@@ -50,6 +50,19 @@ class ScalarSet {
 /// A plane's size is a power of two in this range.
 inline constexpr u32 min_plane_dim = 4, max_plane_dim = 64;
 
+/// What only the SPIR-V generator needs to know about a Vulkan device.
+struct SpirvProfile {
+  u32 push_constant_bytes = 0;  ///< It is 0 on any other device.
+  /// The types for which each of these execution modes may be asked for.
+  ScalarSet preserves_specials = {}, preserves_subnormals = {}, rounds_to_even = {};
+  /// The types for which the instruction rounds exactly.
+  ScalarSet exact_division = {}, exact_sqrt = {};
+  bool converts_f16 = false;  ///< exactly, with subnormals
+  bool has_wide_shared_atomics = false;
+
+  bool operator==(const SpirvProfile&) const = default;
+};
+
 /// A feature is absent unless the back end says that it is there.
 struct Capabilities {
   u32 plane_dim = 0;
@@ -65,6 +78,7 @@ struct Capabilities {
   ScalarSet atomic_types;       ///< on which there are atomics at all
   ScalarSet native_atomic_add;  ///< that one instruction adds. The others retry a compare-and-swap.
   ScalarSet fma_types;          ///< for which a fused multiply-add is one instruction
+  ScalarSet subnormal_types;    ///< whose arithmetic does not flush subnormals to zero
 
   ScalarSet mma_types;  ///< the operand types of the matrix instruction
   u32 mma_rows = 0, mma_columns = 0, mma_depth_bytes = 0;
@@ -77,6 +91,8 @@ struct Capabilities {
   bool has_group_mma = false;     ///< wgmma and setmaxnreg
   bool has_ptx = false;           ///< inline assembly runs, and not its fallback
   bool has_amx = false;
+  bool has_forward_progress = false;  ///< A plane that has started goes on while others wait for it.
+  bool has_calls = false;             ///< Subroutines stay functions. Otherwise they are inlined.
 
   /// The units of a plane execute each op together, under a mask that the generated code can read.
   bool runs_in_lockstep = false;
@@ -88,6 +104,7 @@ struct Capabilities {
   u32 simd_bytes = 0;
   /// The compute capability of the NVIDIA GPU that the target is or imitates, or 0. Only the CUDA back end reads it.
   int architecture = 0;
+  SpirvProfile spirv = {};
 
   bool operator==(const Capabilities&) const = default;
 };

@@ -37,6 +37,7 @@ inline Capabilities cuda_capabilities(int architecture) {
                    .atomic_types = ScalarSet::all(),
                    .native_atomic_add = ScalarSet::all(),
                    .fma_types = {Scalar::f32, Scalar::f64},
+                   .subnormal_types = ScalarSet::all(),
                    .mma_types = {Scalar::f16},
                    .mma_rows = 16,
                    .mma_columns = 8,
@@ -48,6 +49,8 @@ inline Capabilities cuda_capabilities(int architecture) {
                    .has_tensor_copy = architecture >= 90,
                    .has_group_mma = architecture == 90,
                    .has_ptx = true,
+                   .has_forward_progress = true,
+                   .has_calls = true,
                    .architecture = architecture};
   if (architecture < 90) gpu.native_atomic_add = gpu.native_atomic_add.without(Scalar::bf16);
   if (architecture >= 80) {

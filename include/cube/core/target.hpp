@@ -51,6 +51,14 @@ class Target {
     return capabilities_.atomic_types.contains(detail::scalar_of<T>());
   }
 
+  /// Whether arithmetic on this type keeps subnormal numbers. Otherwise it may treat them as zero.
+  template <concepts::Storable T>
+  bool has_subnormals() const {
+    return capabilities_.subnormal_types.contains(detail::scalar_of<T>());
+  }
+  /// Whether a unit may spin to wait for another plane, or for a cube that has started.
+  bool has_forward_progress() const { return capabilities_.has_forward_progress; }
+
   /// Whether `multiply_add` takes fragments of this type.
   template <concepts::MmaOperand T>
   bool has_mma() const {
@@ -88,8 +96,11 @@ namespace detail {
 inline Target make_target(const Capabilities& capabilities) { return Target(capabilities); }
 inline const Capabilities& capabilities_of(const Target& target) { return target.capabilities_; }
 
+inline bool is_vulkan(const Target& target) { return capabilities_of(target).spirv.push_constant_bytes != 0; }
+
 /// For messages.
 inline std::string target_name(const Target& target) {
+  if (is_vulkan(target)) return "a Vulkan device";
   if (target.architecture() != 0) return text({"sm_", target.architecture()});
   return target.simd_bytes() != 0 ? "the cpu device" : text({"a device with planes of ", target.plane_dim(), " units"});
 }

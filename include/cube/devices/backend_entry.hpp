@@ -2,6 +2,7 @@
 #pragma once
 
 #include <charconv>
+#include <cube/runtime/api.hpp>
 #include <cube/runtime/backend.hpp>
 #include <memory>
 #include <optional>
@@ -11,12 +12,14 @@
 
 namespace cube::detail {
 
-/// One row of the registry's table. A back end that the build leaves out has only the first two members.
+/// One row of the registry's table. A back end that the build leaves out has only the first three members.
 struct BackendEntry {
   /// The name of its default device. The names of its other devices begin with this and a colon.
   std::string_view name;
   /// The macro that leaves it out.
   const char* macro;
+  /// For an optional one, in place of that, the header that adds it.
+  const char* header = nullptr;
   /// Its devices' names, for the message about an unknown one.
   const char* name_forms = nullptr;
   /// Is added to the message that it has been chosen because nothing faster opens.
@@ -31,8 +34,16 @@ struct BackendEntry {
   /// Lines for `describe_system`, if it has any.
   std::string (*describe_system)() = nullptr;
 
+  /// Throws a DeviceError if its default device is one that only its name should open.
+  void (*check_worth_choosing)() = nullptr;
+  /// For `compile`, if its targets are not NVIDIA's GPUs.
+  Artifacts (*compile)(const ir::Function& traced) = nullptr;
+
   constexpr bool is_built() const { return open != nullptr; }
 };
+
+/// vulkan.hpp fills it in before `main`. It is exported, so that this works from any library of the program.
+[[gnu::visibility("default")]] inline constinit BackendEntry vulkan_entry{"vulkan", nullptr, "<cube/vulkan.hpp>"};
 
 /// One line of `describe_system`, which tells of an error and does not throw it.
 inline std::string system_line(const char* title, std::string (*describe)()) {

@@ -1,6 +1,7 @@
 // Compiles kernels without launching them, for `compile` and `precompile`.
 #pragma once
 
+#include <cube/devices/backend_entry.hpp>
 #include <cube/ir/printer.hpp>
 #include <cube/runtime/specialization/precompiler.hpp>
 #include <memory>
@@ -23,7 +24,7 @@ namespace cube::detail {
 
 inline void compile_into_cache(const ir::Function& /*traced*/) { throw_no_gpu_compiler(); }
 
-CUBE_DETAIL_API Artifacts api::compile(const Call& /*call*/, const Target& /*target*/) { throw_no_gpu_compiler(); }
+inline Artifacts compile_for_cuda(const ir::Function& /*traced*/) { throw_no_gpu_compiler(); }
 
 #else
 
@@ -47,15 +48,18 @@ inline void compile_into_cache(const ir::Function& traced) {
   const cuda::Build cached(traced, nvrtc_for(traced.signature), cuda::wants_cubin());
 }
 
-CUBE_DETAIL_API Artifacts api::compile(const Call& call, const Target& target) {
-  const SelectedSpecialization selected = specialize({call, plan_launch(call, target), target, nullptr, true});
-  const ir::Function& traced = *selected.specialization.traced;
+inline Artifacts compile_for_cuda(const ir::Function& traced) {
   cuda::Build build(traced, nvrtc_for(traced.signature), true);
   return {to_text(build.lowered),        std::move(build.source.text), std::move(build.images.ptx),
           std::move(build.images.cubin), build.images.registers,       build.images.spilled_bytes};
 }
 
 #endif
+
+CUBE_DETAIL_API Artifacts api::compile(const Call& call, const Target& target) {
+  const SelectedSpecialization selected = specialize({call, plan_launch(call, target), target, nullptr, true});
+  return (is_vulkan(target) ? vulkan_entry.compile : compile_for_cuda)(*selected.specialization.traced);
+}
 
 CUBE_DETAIL_API void api::precompile(DeviceCore& device, const Target* target,
                                      FunctionRef<void(const StreamHandle&)> body) {

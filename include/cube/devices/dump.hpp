@@ -36,6 +36,7 @@ class Dump {
 
  private:
   static std::string label(const Target& target) {
+    if (is_vulkan(target)) return "vulkan";
     if (target.architecture() != 0) return text({"sm_", target.architecture()});
     return target.simd_bytes() != 0 ? "cpu" : text({"plane_", target.plane_dim()});
   }

@@ -1,14 +1,15 @@
 // Rejects a kernel that is too large to compile, and tells the user when a compilation takes long.
 #pragma once
 
-#include <pthread.h>
+
 
 #include <chrono>
 #include <condition_variable>
-#include <csignal>
+
 #include <cube/core/cuda_source.hpp>
 #include <cube/ir/analysis/compile_cost.hpp>
 #include <cube/runtime/environment.hpp>
+#include <cube/support/quiet_thread.hpp>
 #include <exception>
 #include <map>
 #include <mutex>
@@ -56,18 +57,15 @@ inline void refuse_if_too_large(const ir::Function& lowered) {
 class CompileNotice {
  public:
   explicit CompileNotice(const ir::Function& lowered, std::chrono::milliseconds delay = std::chrono::seconds(5)) {
-    // The program's signals must not go to this thread.
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    
     try {
-      watcher_ = std::thread([this, &lowered, delay] {
+      watcher_ = start_quiet_thread([this, &lowered, delay] {
         std::unique_lock lock(mutex_);
         if (!ended_.wait_for(lock, delay, [this] { return has_ended_; })) print_notice(lowered);
       });
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a process out of threads can still compile
     }
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    
   }
   CompileNotice(const CompileNotice&) = delete;
   CompileNotice& operator=(const CompileNotice&) = delete;

@@ -30,7 +30,7 @@
 namespace cube::detail {
 
 /// The fastest first: the default device is that of the first back end that opens.
-inline constexpr const BackendEntry* backends[] = {&cuda::entry, &cpu::entry, &check::entry};
+inline constexpr const BackendEntry* backends[] = {&cuda::entry, &vulkan_entry, &cpu::entry, &check::entry};
 
 struct DeviceName {
   const BackendEntry& backend;
@@ -44,6 +44,8 @@ struct DeviceName {
           return {*backend, std::move(*canonical)};
         append_item(forms, {backend->name_forms});
       } else if (name.substr(0, name.find(':')) == backend->name) {
+        if (backend->header != nullptr)
+          fail<DeviceError>({"cannot open ", name, ": no file of this program includes ", backend->header, ". Add that to one"});
         fail<DeviceError>({"cannot open ", name, ": this program was built with ", backend->macro,
                            ", which leaves that device out. Build it without, or open another device"});
       }
@@ -110,6 +112,7 @@ class Registry {
     for (const BackendEntry* backend : backends) {
       if (!backend->is_built()) continue;
       try {
+        if (backend->check_worth_choosing != nullptr) backend->check_worth_choosing();
         DeviceCore& chosen = open(DeviceName::parse(backend->name));
         if (!reasons.empty()) {
           print_message({reasons, ". Kernels will run on the ", chosen.name, " device", backend->caveat,
@@ -176,7 +179,8 @@ CUBE_DETAIL_API std::vector<std::string> api::device_names() {
 CUBE_DETAIL_API std::string api::describe_system() {
   std::string lines;
   for (const BackendEntry* backend : backends) {
-    if (!backend->is_built()) append(lines, {backend->name, ": left out by ", backend->macro, "\n"});
+    if (!backend->is_built() && backend->macro != nullptr)
+      append(lines, {backend->name, ": left out by ", backend->macro, "\n"});
     if (backend->describe_system != nullptr) lines += backend->describe_system();
   }
   const auto cache = [] { return DiskCache::folder().empty() ? std::string("off") : DiskCache::folder(); };

@@ -8,9 +8,12 @@
 
 namespace cube::ir {
 
+/// `all` is for a target whose compiler contracts nothing.
+enum class Contraction : u8 { with_host_numbers, all };
+
 class FmaMaker final : public Rewriter {
  public:
-  using Rewriter::Rewriter;
+  FmaMaker(const Function& function, Contraction contraction) : Rewriter(function), contraction_(contraction) {}
 
  private:
   void rewrite(const Node& node) override {
@@ -18,8 +21,8 @@ class FmaMaker final : public Rewriter {
     if (!is_sum || !has_instruction(source.type(node.result()).scalar)) return keep(node);
     const Node *const left = product_in(node.operands[0]), *const right = product_in(node.operands[1]);
     const Node* const product = left != nullptr ? left : right;
-    if (product == nullptr || !(uses_host_number(&node) || uses_host_number(left) || uses_host_number(right)))
-      return keep(node);
+    const bool is_wanted = contraction_ == Contraction::all || uses_host_number(&node) || uses_host_number(left) || uses_host_number(right);
+    if (product == nullptr || !is_wanted) return keep(node);
 
     const std::size_t side = left != nullptr ? 0 : 1;
     const auto is_subtracted = [&](std::size_t k) { return node.op == Op::sub && k == 1; };
@@ -52,9 +55,11 @@ class FmaMaker final : public Rewriter {
     }
     return false;
   }
+
+  Contraction contraction_;
 };
 
 /// For a finished trace of a kernel that may fuse.
-inline Function make_fma_explicit(const Function& function) { return FmaMaker(function).run(); }
+inline Function make_fma_explicit(const Function& function, Contraction contraction = Contraction::with_host_numbers) { return FmaMaker(function, contraction).run(); }
 
 }  // namespace cube::ir

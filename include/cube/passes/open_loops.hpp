@@ -53,7 +53,7 @@ class LoopOpener final : public Rewriter {
     types.reserve(initial.size());
     for (const Value value : initial) types.push_back(result.type(value));
 
-    Node& loop = builder.add(Op::loop, initial, {}, types);
+    Node& loop = builder.add(Op::loop, initial, LoopAttributes{.unroll = node.get<LoopAttributes>().unroll}, types);
     builder.inside(builder.add_region(loop), [&] {
       std::vector<Value> carried;
       for (const Value value : carried_arguments(result, loop)) carried.push_back(value);

@@ -8,6 +8,7 @@
 #include <cube/passes/common_subexpressions.hpp>
 #include <cube/passes/constant_offsets.hpp>
 #include <cube/passes/fold.hpp>
+#include <cube/passes/gpu/stop_failed_loops.hpp>
 #include <cube/passes/invariant_division.hpp>
 #include <cube/passes/known_conditions.hpp>
 #include <cube/passes/launch_info.hpp>
@@ -25,7 +26,7 @@
 
 #ifndef CUBE_NO_CUDA
 #include <cube/passes/gpu/plane_masks.hpp>
-#include <cube/passes/gpu/stop_failed_loops.hpp>
+
 #endif
 
 namespace cube::ir {
@@ -55,8 +56,8 @@ inline constexpr Pass rewriting_passes[] = {
     {"open loops", open_counted_loops, wants_open_loops},
     {"dead code", remove_dead_code},
     {"barrier checks", check_barriers, may_miss_barrier},
+{"failed loops", stop_failed_loops, has_loops_that_may_fail},
 #ifndef CUBE_NO_CUDA
-    {"failed loops", stop_failed_loops, has_loops_that_may_fail},
     {"plane masks", derive_plane_masks, has_plane_mask},
 #endif
 };

@@ -74,6 +74,7 @@ struct Fingerprint {
 struct Artifacts {
   std::string ir, source, ptx, cubin;
   int registers = -1, spilled_bytes = -1;
+  std::vector<u32> spirv = {};
 };
 
 /// Whether code that includes interop.hpp was built with CUDA's per-thread default streams.

@@ -54,6 +54,12 @@ struct ForeignCapture : Error {
        "queue the other code's work through call_native"});
 }
 
+inline void refuse_cuda_source(const ir::Signature& signature, const char* device) {
+    if (signature.source == nullptr) return;
+    fail<Unsupported>({message_prefix(signature.name, signature.location), "it is written in CUDA C++, which the ",
+                       device, " device cannot run. Use a cuda device"});
+  }
+
 /// A backend runs the work of each stream in the order of the calls. Ordering between streams is the runtime's job.
 ///
 /// Functions that queue work are called under the device's lock. The others may be called at any time, from any thread.
@@ -74,6 +80,8 @@ class Backend {
   virtual std::string description() const = 0;
   /// True for a GPU. Otherwise the device uses the host's memory, and its work is done when a call returns.
   virtual bool is_gpu() const { return false; }
+  /// Whether it can copy to, and wait for the events of, the other devices that say so. They share one driver.
+  virtual bool has_peer_copies() const { return false; }
   /// Whether it runs a trace as it is, without any pass. Only such a device can profile.
   virtual bool interprets() const { return false; }
 
@@ -85,7 +93,7 @@ class Backend {
   virtual void* open_event(bool is_timed) = 0;
   virtual void close_event(void* event, bool is_timed) noexcept = 0;
   virtual void record(void* stream, void* event) = 0;
-  /// The event may belong to another device, if both are GPUs.
+  /// The event may belong to another device, if both have peer copies.
   virtual void wait(void* /*stream*/, void* /*event*/) {}
   virtual void sync_event(void* /*event*/) {}
   virtual bool is_done(void* /*event*/) { return true; }
@@ -137,6 +145,8 @@ class Backend {
   virtual void close_graph(void* /*graph*/) noexcept {}
 
   // Interoperation. Whatever comes from code outside cube is called *foreign*.
+  /// Throws if the device has no pointers and streams that foreign code could use.
+  virtual void check_interoperable() const {}
   /// These throw unless the device can use the memory or the stream.
   virtual void check_foreign_memory(u64 /*address*/, u64 /*bytes*/) {}
   virtual void check_foreign_stream(void* /*stream*/) {}

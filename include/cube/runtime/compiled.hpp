@@ -6,6 +6,7 @@
 #include <cube/runtime/kernel.hpp>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace cube {
 
@@ -19,6 +20,9 @@ class Compiled {
   std::string ptx() const { return artifacts_.ptx; }
   std::string cubin() const { return artifacts_.cubin; }
 
+  /// For the target of a Vulkan device there is this module, and nothing of CUDA's.
+  std::vector<u32> spirv() const { return artifacts_.spirv; }
+
   /// Per unit, as ptxas reports them.
   int registers() const { return artifacts_.registers; }
   int spilled_bytes() const { return artifacts_.spilled_bytes; }
@@ -30,7 +34,7 @@ class Compiled {
   detail::Artifacts artifacts_;
 };
 
-/// What this launch would run on `target`. It needs NVRTC but no GPU, and the buffers may be on any device.
+/// What this launch would run on `target`. That need not be present, and the buffers may be on any device.
 template <class... P, class... A>
 Compiled compile(const Kernel<void(P...)>& kernel, const Target& target, const Launch& shape, const A&... arguments) {
   detail::Artifacts artifacts;

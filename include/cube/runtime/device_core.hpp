@@ -228,7 +228,7 @@ class DeviceCore {
   PinnedPool pinned{backend};
 
   /// It guards the members below.
-  Mutex mutex{backend.is_gpu() ? cuda_after_fork_message
+  Mutex mutex{backend.is_gpu() ? gpu_after_fork_message
                                : "this forked child cannot use a device on which another thread of its parent was "
                                  "working during the fork. Open the device again, and make new buffers on it"};
   KernelTimer timer{backend, environment_enables("CUBE_TIMES")};

@@ -50,12 +50,6 @@ class HostBackend : public Backend {
   void take_failures(void*, Span<u64>, std::vector<Failure>& found) override { found = std::exchange(failures_, {}); }
 
  protected:
-  static void refuse_cuda_source(const ir::Signature& signature, const char* device) {
-    if (signature.source == nullptr) return;
-    fail<Unsupported>({message_prefix(signature.name, signature.location), "it is written in CUDA C++, which the ",
-                       device, " device cannot run. Use a cuda device"});
-  }
-
   /// A launch is synchronous, but its failure is reported only at the next sync, as on a GPU.
   std::vector<Failure> failures_;
 

@@ -1,29 +1,15 @@
-// Writes bounds checks and assertions, and defines the log through which a kernel reports a failed one to the host.
+// Writes bounds checks and assertions, and the code that puts a failed one into the report log.
 #pragma once
 
 #include <cube/codegen/cuda/context.hpp>
 #include <cube/codegen/cuda/interface.hpp>
+#include <cube/codegen/report_log.hpp>
 #include <cube/ir/analysis/fault_sites.hpp>
 #include <string>
 #include <utility>
 #include <vector>
 
 namespace cube::codegen::cuda {
-
-/// Each stream and each graph has one, in device memory. Each launch that fails adds one entry, while there is room.
-struct ReportLog {
-  static constexpr u32 capacity = 4096;
-
-  struct Entry {
-    u64 launch, index, size;
-    u32 program, site;
-  };
-
-  u64 base;    ///< added to each launch's serial number, since a graph replays its launches with fixed numbers
-  u64 latest;  ///< the last launch that failed
-  u64 count;   ///< of the launches that failed
-  Entry entries[capacity];
-};
 
 /// A check has no branch, since one would keep the loads around it from being issued together. A unit holds its first
 /// failure in registers, and publishes it when it exits. The first unit to raise `latest` writes its launch's entry.

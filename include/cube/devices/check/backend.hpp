@@ -30,6 +30,7 @@ inline Capabilities generic_capabilities(u32 plane_dim, const Capabilities& like
           .atomic_types = like.atomic_types,
           .native_atomic_add = like.native_atomic_add,
           .fma_types = like.fma_types,
+          .subnormal_types = like.subnormal_types,
           .mma_types = {}};
 }
 
@@ -96,6 +97,7 @@ class CheckBackend : public HostBackend {
   static Target interpreted(Capabilities capabilities) {
     capabilities.max_cube_dim = std::min(capabilities.max_cube_dim, max_tracked_units);
     capabilities.has_ptx = false;
+    capabilities.has_calls = false;
     capabilities.is_interpreted = true;
     return make_target(capabilities);
   }

@@ -21,6 +21,7 @@ inline Target target_with(u32 simd_bytes, bool has_amx = false) {
        .atomic_types = ScalarSet::all(),
        .native_atomic_add = ScalarSet::all().without(Scalar::bf16),
        .fma_types = simd_bytes >= 32 ? ScalarSet{Scalar::f32} : ScalarSet{},
+       .subnormal_types = ScalarSet::all(),
        .mma_types = {Scalar::f16, Scalar::bf16, Scalar::f32, Scalar::i8, Scalar::u8, Scalar::e4m3, Scalar::e5m2},
        .mma_rows = 16,
        .mma_columns = 8,
@@ -29,6 +30,8 @@ inline Target target_with(u32 simd_bytes, bool has_amx = false) {
        .has_matrix_load = true,
        .has_async_copy = true,
        .has_amx = has_amx,
+       .has_forward_progress = true,
+       .has_calls = true,
        .runs_in_lockstep = true,
        .stops_at_first_failure = true,
        .simd_bytes = simd_bytes});

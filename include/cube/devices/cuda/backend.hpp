@@ -36,6 +36,7 @@ class CudaBackend final : public Backend {
         {model(), " (sm_", target_.architecture(), ", driver ", driver_.version(), ", NVRTC ", nvrtc_.version(), ")"});
   }
   bool is_gpu() const override { return true; }
+  bool has_peer_copies() const override { return true; }
 
   // Kernels
 
@@ -204,8 +205,8 @@ class CudaBackend final : public Backend {
 
   // Failures
 
-  u64 report_log_bytes() const override { return sizeof(FailureReader::ReportLog); }
-  u64 report_log_capacity() const override { return FailureReader::ReportLog::capacity; }
+  u64 report_log_bytes() const override { return sizeof(ReportLog); }
+  u64 report_log_capacity() const override { return ReportLog::capacity; }
   bool has_pending_failures() override { return failures_.has_failures(); }
   void take_failures(void* stream, Span<u64> logs, std::vector<Failure>& found) override {
     failures_.take(stream, logs, found);

@@ -22,7 +22,7 @@ class Driver {
   /// The initialized driver. If there is none, a DeviceError says what is missing.
   static const Driver& get() {
     static ForeignLock starting;
-    if (starting.is_abandoned()) fail<DeviceError>({cuda_after_fork_message});
+    if (starting.is_abandoned()) fail<DeviceError>({gpu_after_fork_message});
     const std::lock_guard lock(starting);
     static const Driver* const driver = new Driver;  // Never destroyed: buffers may outlive any static.
     driver->check_not_forked();
@@ -31,7 +31,7 @@ class Driver {
 
   /// In a forked child the driver's own locks may be held by threads that are gone, so nothing may call it there.
   [[gnu::always_inline]] void check_not_forked() const {
-    if (generation_ != Forks::generation()) fail<DeviceError>({cuda_after_fork_message});
+    if (generation_ != Forks::generation()) fail<DeviceError>({gpu_after_fork_message});
   }
 
   std::string describe(CUresult result) const {
@@ -125,7 +125,7 @@ class Driver {
       fail<DeviceError>({"the NVIDIA driver finds no GPU. See nvidia-smi and CUDA_VISIBLE_DEVICES"});
     if (result == CUDA_ERROR_NOT_INITIALIZED)
       fail<DeviceError>(
-          {"the CUDA driver does not start: ", describe(result), ". Note that ", cuda_after_fork_message});
+          {"the CUDA driver does not start: ", describe(result), ". Note that ", gpu_after_fork_message});
     check(result, "starting");
   }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstddef>
-#include <cube/codegen/cuda/reports.hpp>
+#include <cube/codegen/report_log.hpp>
 #include <cube/devices/cuda/context.hpp>
 #include <cube/devices/cuda/memory_pool.hpp>
 
@@ -41,7 +41,7 @@ inline void* end_capture(Context& context, MemoryPool& memory, void* stream, boo
 inline void replay(const Context& context, void* stream, void* graph, u64 log, u64 serial) {
   const Context::Current current(context);
   const auto store_word = [&](u64 offset, u64 word) {
-    const u64 address = log + offsetof(codegen::cuda::ReportLog, base) + offset;
+    const u64 address = log + offsetof(codegen::ReportLog, base) + offset;
     context.check(context.driver.cuMemsetD32Async(address, static_cast<u32>(word), 1, as_stream(stream)),
                   "numbering a replay");
   };

@@ -16,7 +16,7 @@ class CudaProgram final : public Program {
   CudaProgram(Context& context, const Build& build, bool is_foreign)
       : Program(build.lowered.signature),
         info_layout(build.lowered.info_layout),
-        sites(build.source.sites),
+        
         tile_sources(build.lowered.signature.tile_sources),
         dynamic_shared_bytes(build.source.dynamic_shared_bytes),
         is_foreign(is_foreign),
@@ -24,6 +24,7 @@ class CudaProgram final : public Program {
         spilled_bytes_(build.images.spilled_bytes),
         module_{context} {
     uploaded_bytes = info_layout.through_pointer ? info_layout.bytes : 0;
+    fault_sites = build.source.sites;
     can_report = info_layout.has_report_header;
 
     const Context::Current current(context);
@@ -71,7 +72,7 @@ class CudaProgram final : public Program {
   }
 
   const ir::InfoLayout info_layout;
-  const std::vector<ir::FaultSite> sites;
+  
   const std::vector<ir::TileSource> tile_sources;
   const u32 dynamic_shared_bytes;
   const bool is_foreign;  ///< It is the user's own CUDA C++, which takes each scalar as a separate parameter.

@@ -1,4 +1,4 @@
-// Inlines the subroutines of a finished trace, for a device that compiles nothing and so gains nothing from a call.
+// Inlines the subroutines of a finished trace, for a device that gains nothing from a call.
 #pragma once
 
 #include <cube/passes/calls/resolve.hpp>

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cube/core/statistics.hpp>
+#include <cube/ir/analysis/fault_sites.hpp>
 #include <cube/ir/signature.hpp>
 #include <cube/runtime/fork.hpp>
 #include <memory>
@@ -31,6 +32,7 @@ class Program {
   const SourceLocation location;
   u32 uploaded_bytes = 0;   ///< of launch information, where that does not fit among the parameters
   bool can_report = false;  ///< whether it writes its failures to a report log
+  std::vector<ir::FaultSite> fault_sites;  ///< what the entries of that log refer to
   u32 id = 0;
   std::shared_ptr<const Footprint> footprint;
   std::atomic<u64> last_launch = 0;  ///< a serial number

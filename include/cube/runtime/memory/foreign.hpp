@@ -17,6 +17,7 @@ CUBE_DETAIL_API std::shared_ptr<Allocation> api::wrap_memory(StreamCore& stream,
                                                              u64 element_bytes, u64 alignment,
                                                              std::shared_ptr<const void> owner, Extent& extent) {
   DeviceCore& device = stream.device;
+  device.backend.check_interoperable();
   const u64 bytes = saturating_product(count, element_bytes);
   const u64 start = bytes != 0 ? address_of(address) : 0;
   if (bytes != 0 && (start == 0 || !is_multiple(start, alignment) || bytes >= address_limit)) {
@@ -47,12 +48,14 @@ CUBE_DETAIL_API std::shared_ptr<Allocation> api::wrap_memory(StreamCore& stream,
 }
 
 CUBE_DETAIL_API StreamHandle api::wrap_stream(DeviceCore& device, void* native) {
+  device.backend.check_interoperable();
   device.backend.is_shared = device.backend.is_gpu();
   device.backend.check_foreign_stream(native);
   return open_stream(device, true, native);
 }
 
 CUBE_DETAIL_API void* api::native_stream(StreamCore& stream) {
+  stream.backend.check_interoperable();
   if (kind_of(stream) == StreamKind::compiles)
     refuse_if_recorder(stream, "be handed to other code, other than by call_native");
   stream.backend.check_usable();
@@ -65,6 +68,7 @@ CUBE_DETAIL_API void* api::native_stream(StreamCore& stream) {
 CUBE_DETAIL_API void* api::native_pointer(const Extent& extent) {
   if (extent.bytes == 0) return nullptr;
   DeviceCore& device = extent.allocation->device;
+  device.backend.check_interoperable();
   const DeviceCore::Lock lock(device);
   device.backend.check_usable();
   device.backend.is_shared = device.backend.is_gpu();
@@ -81,6 +85,7 @@ CUBE_DETAIL_API void* api::native_pointer(const Extent& extent) {
 
 CUBE_DETAIL_API void api::call_native(StreamCore& stream, Span<BufferAccess> accesses, FunctionRef<void(void*)> work) {
   DeviceCore& device = stream.device;
+  device.backend.check_interoperable();
   for (std::size_t i = 0; i < accesses.size(); ++i) {
     const Allocation* const allocation = accesses[i].extent.allocation;
     if (allocation == nullptr || &allocation->device == &device) continue;

@@ -64,7 +64,7 @@ inline ir::Function finish_call(const KernelCore& kernel, const ir::Function& ra
   if (raw.signature.lower_tiles != nullptr) copy = raw.signature.lower_tiles(current());
   ir::Function function = ir::finish_trace(current());
   check_memory(kernel, function);
-  const bool inlines = function.signature.subroutines != nullptr && function.capabilities().is_interpreted;
+  const bool inlines = function.signature.subroutines != nullptr && !function.capabilities().has_calls;
   return inlines ? ir::inline_subroutines(function) : std::move(function);
 }
 
