@@ -42,6 +42,10 @@ inline Address address_of(Context& ctx, ir::Value pointer) {
     }
     const auto [variable, constant] = ctx.gang.split_constant(index);
     address.stride += static_cast<u64>(stride) * scale;
+    if (const auto origin = ctx.origins.find(variable.id); origin != ctx.origins.end()) {
+      append(address.base, {" + i64(i32(", origin->second, ")) * ", scale, " + (x + ", constant, ") * ", scale});
+      continue;
+    }
     append(address.base, {ctx.type(index).bytes() == 4 ? " + (i64(i32(" : " + (i64((", ctx.values.scalar(variable),
                           ")) + ", constant, ") * ", scale});
   }

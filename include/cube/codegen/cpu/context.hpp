@@ -7,6 +7,7 @@
 #include <cube/codegen/cpu/values.hpp>
 #include <cube/codegen/table_numbers.hpp>
 #include <cube/ir/analysis/fault_sites.hpp>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -47,8 +48,11 @@ struct Context {
   ValueMap values{function, gang, layouts, flow, prelude, out};
 
   bool all_active = false;     ///< whether all the gang's units are known to be active at the current statement
+  bool is_never_full = false;  ///< whether some unit is inactive throughout the function
   bool has_spin_loop = false;  ///< whether a loop that may wait for another gang or cube has been written
   u32 resume_points = 0;
+  /// In a steady state, by value: for an index that is the position `x` plus a constant of the row, that constant.
+  std::map<u32, std::string> origins;
 
   ir::Type type(ir::Value value) const { return function.type(value); }
 
@@ -58,6 +62,7 @@ struct Context {
   /// Writes `full` for a gang whose units are all active, and `partial` for any other.
   void by_mask(FunctionRef<void()> full, FunctionRef<void()> partial) {
     if (all_active) return full();
+    if (is_never_full) return partial();
     for (const bool is_full : {true, false}) {
       out.statement({is_full ? text({"if (LIKELY(m == ", gang.full_mask(), ")) {"}) : "} else {"});
       all_active = is_full;

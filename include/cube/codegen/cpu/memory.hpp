@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cube/codegen/cpu/addresses.hpp>
 #include <cube/codegen/cpu/analysis/run_lengths.hpp>
+#include <cube/codegen/cpu/masked_moves.hpp>
 #include <cube/codegen/cpu/member_loads.hpp>
 #include <cube/codegen/cpu/strided.hpp>
 #include <string>
@@ -162,7 +163,7 @@ class MemoryWriter {
     if (!access.address.terms.empty() || access.address.stride != access.unit_bytes()) return write_scattered(access);
     const Prelude& prelude = ctx_.prelude;
     const bool can_mask = access.width == 1 && prelude.fits_register(access.scalar) &&
-                          (prelude.has_avx512 || (prelude.has_avx2 && access.unit_bytes() == 4));
+                          (prelude.has_avx512 || (prelude.has_avx2 && access.unit_bytes() >= 4));
     if (ctx_.all_active || (can_mask && (prelude.has_avx512 || access.avoids_branches)))
       return write_contiguous(access, !ctx_.all_active);
     ctx_.by_mask([&] { write_contiguous(access, false); },
@@ -172,10 +173,13 @@ class MemoryWriter {
   void write_contiguous(const Access& access, bool is_masked) {
     // g++ would compute each address that the paths with and without a mask share before their branch, and spill it.
     std::string base = access.address.base;
-    if (is_masked) {
+    if (is_masked && !ctx_.is_never_full) {
       ctx_.prelude.define("opaque", {R"(INLINE char* opaque(char* p) { asm("" : "+r"(p)); return p; })"});
       base = text({"opaque(", base, ")"});
     }
+    const MaskedStore kind = access.avoids_branches ? MaskedStore::out_of_line
+                             : ctx_.is_never_full   ? MaskedStore::at_edge
+                                                    : MaskedStore::plain;
     for (u32 k = 0; k < access.vectors.size(); ++k) {
       const u32 first = k * ctx_.gang.lanes;
       const std::string& vector = access.vectors[k];
@@ -184,36 +188,13 @@ class MemoryWriter {
         const std::string memory = text({"AT(", vector_type(access.scalar), ", ", pointer, ")"});
         ctx_.out.statement({access.is_load ? vector : memory, " = ", access.is_load ? memory : vector, ";"});
       } else if (access.is_load) {
-        ctx_.out.statement({vector, " = ", masked_move(access), "(", pointer, ", m >> ", first, ");"});
+        ctx_.out.statement(
+            {vector, " = ", masked_load(ctx_.prelude, access.scalar), "(", pointer, ", m >> ", first, ");"});
       } else {
-        ctx_.out.statement({masked_move(access), "(", pointer, ", m >> ", first, ", ", vector, ");"});
+        ctx_.out.statement(
+            {masked_store(ctx_.prelude, access.scalar, kind), "(", pointer, ", m >> ", first, ", ", vector, ");"});
       }
     }
-  }
-
-  /// Defines the function for a masked load or store of one vector.
-  std::string masked_move(const Access& access) {
-    Prelude& prelude = ctx_.prelude;
-    const std::string vector = vector_type(access.scalar);
-    const std::string instruction = prelude.has_avx512 ? text({"vmovdqu", bits_of(access.scalar)}) : "vmaskmovps";
-    const char* const mask = prelude.has_avx512 ? "\"Yk\"(u16(m))" : "\"x\"(SPLAT(u32v, m) << (31 - IOTA(u32v)))";
-    if (access.is_load) {
-      const std::string name = "load_" + vector;
-      return prelude.define(
-          name, {"INLINE ", vector, " ", name, "(char* p, u32 m) { ", vector, " r; asm(\"", instruction,
-                 prelude.has_avx512 ? " %1, %0%{%2%}%{z%}" : " %1, %2, %0", "\" : \"=", prelude.vector_constraint(),
-                 "\"(r) : \"m\"(*(char(*)[sizeof r])p), ", mask, "); return r; }"});
-    }
-    // On AMD's CPUs, AVX2's masked store takes dozens of cycles even if the mask is full or empty.
-    const u64 all_lanes = ir::first_units(ctx_.gang.lanes);
-    std::string shortcuts;
-    if (!prelude.has_avx512)
-      shortcuts = text({"m &= ", all_lanes, "; if (m == ", all_lanes, ") AT(", vector, ", p) = x; else if (m != 0) "});
-    const std::string name = (access.avoids_branches ? "store_noinline_" : "store_") + vector;
-    return prelude.define(
-        name, {access.avoids_branches ? "NOINLINE void " : "INLINE void ", name, "(char* p, u32 m, ", vector, " x) { ",
-               shortcuts, "asm(\"", instruction, prelude.has_avx512 ? " %1, %0%{%2%}" : " %1, %2, %0",
-               "\" : \"+m\"(*(char(*)[sizeof x])p) : \"", prelude.vector_constraint(), "\"(x), ", mask, "); }"});
   }
 
   /// Uses a scalar load for each run of equal indices, or a gather, or else a copy for each unit.

@@ -22,8 +22,8 @@ struct ThreadMemory {
 
 namespace scheduler {
 
-inline constexpr const char* gang_head = R"(
-INLINE int gang(char* const* __restrict buffers, const char* __restrict info, const u32* __restrict cubes,
+inline constexpr const char* gang_head =
+    R"(int gang(char* const* __restrict buffers, const char* __restrict info, const u32* __restrict cubes,
                 char* __restrict shared, Frame& __restrict f, void* launch, u64 cube, u32 cube_x, u32 cube_y,
                 u32 cube_z, u32 first) {
 )";
@@ -89,11 +89,13 @@ inline constexpr const char* run_tail = R"(    if (++x == cubes[0] && (x = 0, ++
 
 }  // namespace scheduler
 
-/// Wraps the statements that `ctx` has collected in the function of a gang, preceded by the type of its frame.
-inline std::string gang_function(const Context& ctx, const std::string& initial_mask, bool uses_longjmp) {
+/// Wraps the statements that `ctx` has collected in the function of a gang, preceded by the type of its frame. One
+/// that `is_rare` stays out of line, so that it takes no registers from the loop around it.
+inline std::string gang_function(const Context& ctx, const std::string& initial_mask, bool uses_longjmp, bool is_rare) {
   std::string code =
       text({"\nstruct Frame {\n  alignas(64) u32 resume;\n  u32 m, status;\n", ctx.values.frame, "};\n"});
-  code += uses_longjmp ? scheduler::longjmp_gang_head : scheduler::gang_head;
+  code +=
+      uses_longjmp ? scheduler::longjmp_gang_head : text({is_rare ? "\nNOINLINE " : "\nINLINE ", scheduler::gang_head});
   append(code, {"  u32 m = ", initial_mask, ", rounds = 0;\n"});
   if (ctx.resume_points != 0) {
     code += "  switch (f.resume) {";
@@ -106,14 +108,21 @@ inline std::string gang_function(const Context& ctx, const std::string& initial_
   return code;
 }
 
-/// The exported functions `memory_bytes` and `run`. Gangs that never suspend run one after another, and share a frame.
-inline std::string entry_points(Context& ctx, const ThreadMemory& memory) {
+/// The exported function `memory_bytes`, and the start of `run`. Gangs that never suspend share a frame.
+inline std::string entry_head(const Context& ctx, const ThreadMemory& memory) {
   const u64 gangs = detail::divide_up(detail::volume(ctx.function.signature.geometry.units), ctx.gang.units);
   const bool suspends = ctx.resume_points != 0;
   std::string code = text({"extern \"C\" u64 memory_bytes() { return ", memory.frames, " + ", suspends ? gangs : 1,
                            " * sizeof(Frame); }\n", scheduler::run_head});
   append(code, {"  const u32 gangs = ", gangs, ", gang_units = ", ctx.gang.units, ";\n"});
   append(code, {"  Frame* const frames = (Frame*)(memory + ", memory.frames, ");\n"});
+  return code;
+}
+
+/// The exported functions, for a kernel that runs cube by cube. Gangs that never suspend run one after another.
+inline std::string entry_points(Context& ctx, const ThreadMemory& memory) {
+  const bool suspends = ctx.resume_points != 0;
+  std::string code = entry_head(ctx, memory);
   if (suspends) {
     append(code, {"  const bool has_waiting_loop = ", ctx.has_spin_loop ? "true" : "false", ";\n"});
     append(code, {"  const auto pause = ", ctx.prelude.import("pause", "bool", "void*"), ";\n"});

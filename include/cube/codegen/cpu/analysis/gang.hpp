@@ -29,12 +29,12 @@ class Gang {
     lanes = std::min(lanes, units);
   }
 
-  /// A subroutine runs with the gang of its kernel.
-  Gang(const ir::Function& subroutine, const Gang& of_kernel)
-      : units(of_kernel.units),
+  /// A subroutine or a version of a kernel runs with the kernel's vectors.
+  Gang(const ir::Function& function, const Gang& of_kernel, u32 units)
+      : units(units),
         lanes(of_kernel.lanes),
-        function_(subroutine),
-        uniformity_(std::make_unique<ir::Uniformity>(subroutine, units)) {}
+        function_(function),
+        uniformity_(std::make_unique<ir::Uniformity>(function, units)) {}
 
   u32 units = plane_dim;
   u32 lanes = 0;  ///< in one vector, whatever its element type
