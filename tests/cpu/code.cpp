@@ -5,14 +5,13 @@
 #include <cube/passes/pipeline.hpp>
 #include <cube/runtime/environment.hpp>
 #include <cube/runtime/specialization/tracing.hpp>
-#include <fstream>
 #include <limits>
 #include <random>
 #include <sstream>
 
+#include "dumped_source.hpp"
 #include "support/kernels.hpp"
 #include "support/occurrences.hpp"
-#include "support/temporary_folder.hpp"
 
 using namespace cube;
 using namespace testing;
@@ -22,20 +21,15 @@ namespace {
 /// The generated text of a launch on one buffer.
 template <class Body>
 std::string source_of(const Body& body, const Launch& launch) {
-  const TemporaryFolder folder;
-  const ScopedVariable dump("CUBE_DUMP", folder.path());
   const Buffer<f32> buffer = device().zeros<f32>(64 * 64);
-  if constexpr (std::is_invocable_v<Body, Array<f32>> || std::is_invocable_v<Body, Array<Vector<f32>>>) {
-    device().launch(Kernel{"shown", body}, launch, buffer);
-  } else {
-    device().launch(Kernel{"shown", body}, launch, buffer.view({64, 64}));
-  }
-  device().sync();
-  std::string source;
-  for (const auto& file : std::filesystem::directory_iterator(folder.path())) {
-    if (file.path().extension() == ".cpp") std::getline(std::ifstream(file.path()), source, '\0');
-  }
-  return source;
+  return dumped_source([&] {
+    if constexpr (std::is_invocable_v<Body, Array<f32>> || std::is_invocable_v<Body, Array<Vector<f32>>>) {
+      device().launch(Kernel{"shown", body}, launch, buffer);
+    } else {
+      device().launch(Kernel{"shown", body}, launch, buffer.view({64, 64}));
+    }
+    device().sync();
+  });
 }
 
 int slow_accesses(const std::string& source) {
@@ -116,6 +110,15 @@ TEST_CASE("the code for AVX-512 compiles on any x86, also where it keeps vectors
   };
   const std::string source = compiled_source<u64>(body, 64, codegen::cpu::Vnni::none);
   CHECK(occurrences(source, "u64v __attribute__((vector_size(128)))") == 1);
+}
+
+TEST_CASE("a stencil's code for AVX-512 compiles on any x86") {
+  SKIP_UNLESS_AVAILABLE(detail::cpu::is_x86, "an x86 processor");
+  const auto body = [](Array<f32> a) {
+    const auto i = absolute_pos();
+    if_(i > 0 && i < 31, [&] { a[i + 32] = a[i - 1] + a[i + 1]; });
+  };
+  CHECK(occurrences(compiled_source<f32>(body, 64, codegen::cpu::Vnni::none), "int edge_gang(") == 1);
 }
 
 TEST_CASE("dot4 takes VNNI where there is one, and else vpmaddubsw") {

@@ -1,31 +1,17 @@
 // Stencils run by rows, in a steady state and with general code at the edges. They must do what `check` does.
 #include <cube/runtime/environment.hpp>
-#include <fstream>
 #include <random>
 #include <sstream>
 
+#include "dumped_source.hpp"
 #include "support/kernels.hpp"
 #include "support/occurrences.hpp"
-#include "support/temporary_folder.hpp"
 
 namespace row_tests {
 namespace {
 
 using namespace cube;
 using namespace testing;
-
-/// The generated text of the only kernel that `launch` compiles.
-template <class Launcher>
-std::string dumped_source(const Launcher& launch) {
-  const TemporaryFolder folder;
-  const ScopedVariable dump("CUBE_DUMP", folder.path());
-  launch();
-  std::string source;
-  for (const auto& file : std::filesystem::directory_iterator(folder.path())) {
-    if (file.path().extension() == ".cpp") std::getline(std::ifstream(file.path()), source, '\0');
-  }
-  return source;
-}
 
 /// The text of the steady state for full gangs, or none.
 std::string steady_state_in(const std::string& source) {
@@ -95,6 +81,20 @@ TEST_CASE("a stencil that fails in several cubes reports the lowest, though a hi
   CHECK(!steady_state_in(dumped_source([&] { launch(4097, {0, 0, 0, 0}); })).empty());
   check_error<BoundsError>([&] { launch(4097, {4000, 0, 5000, 6000}); }, {"index 5000 "});
   check_error<BoundsError>([&] { launch(1000, {0, 0, 0, 0}); }, {"index 1000 "});
+}
+
+TEST_CASE("a kernel that also transposes keeps the order of its cubes") {
+  const Kernel kernel{"transposing", [](Tensor<const f32> in, Tensor<f32> out) {
+                        const auto x = absolute_pos_x(), y = absolute_pos_y();
+                        out(x, y) = in(y, x) + in(y, x + 1);
+                      }};
+  const Buffer<f32> in = device().zeros<f32>(32 * 33), out = device().zeros<f32>(32 * 32);
+  const auto launch = [&] {
+    device().launch(kernel, cover_units({32, 32}, {32, 8}), in.view({32, 33}), out.view({32, 32}));
+  };
+  const std::string source = dumped_source(launch);
+  CHECK(!source.empty());
+  CHECK(steady_state_in(source).empty());
 }
 
 /// A stencil with random edge tests on the position, against numbers that the launch gives.

@@ -72,6 +72,7 @@ TEST_CASE("structs of a few scalars are loaded and stored whole, and member by m
   check_structs_of<f32, 3>();
   check_structs_of<u32, 7>();
   check_structs_of<f64, 3>();
+  check_structs_of<f64, 4>();
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cube/codegen/cpu/context.hpp>
+#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
@@ -61,21 +62,29 @@ inline std::string pick_lanes(Context& ctx, Scalar type, const Exprs& vectors, F
   return picked;
 }
 
-/// Loads `results` from every `stride`th scalar. The last load is moved back, so that nothing past the last unit's
-/// scalar is read. The scalars in between belong to the same array.
+/// Loads `results` from every `stride`th scalar. The scalars in between belong to the same array. The loads overlap by
+/// one scalar, so that the last ends with the last unit's, and nothing past that is read.
+///
+/// If the stride and the loads' distance are coprime, each wanted scalar is in a different lane. Blends then collect
+/// them, and one permutation sorts them. Before AVX-512, a shuffle of two vectors costs two permutations and a blend.
 inline void write_strided_load(Context& ctx, Scalar type, const std::string& base, u32 stride, const Exprs& results) {
-  const u32 lanes = ctx.gang.lanes, last_start = (lanes - 1) * stride + 1 - lanes;
+  const u32 lanes = ctx.gang.lanes, distance = lanes - 1;
+  const bool blends_first = std::gcd(stride, distance) == 1 && !ctx.prelude.has_avx512;
+  const auto source = [&](u32 unit) {
+    const u32 vector = std::min(unit * stride / distance, stride - 1);
+    return LaneSource{vector, unit * stride - vector * distance};
+  };
+  std::vector<LaneSource> in_place(lanes);
+  for (u32 unit = 0; unit < lanes; ++unit) in_place[source(unit).lane] = source(unit);
   for (u32 k = 0; k < results.size(); ++k) {
     Exprs loaded;
-    for (u32 start = 0; start < last_start + lanes; start += lanes) {
-      const u64 offset = (k * lanes * stride + std::min(start, last_start)) * u64{bytes_of(type)};
+    for (u32 part = 0; part < stride; ++part) {
+      const u64 offset = (k * lanes * stride + part * distance) * u64{bytes_of(type)};
       loaded.push_back(
           ctx.values.temporary(vector_type(type), text({"AT(", vector_type(type), ", ", base, " + ", offset, ")"})));
     }
-    const std::string picked = pick_lanes(ctx, type, loaded, [&](u32 i) {
-      const u32 vector = i * stride / lanes;
-      return LaneSource{vector, i * stride - std::min(vector * lanes, last_start)};
-    });
+    std::string picked = pick_lanes(ctx, type, loaded, [&](u32 i) { return blends_first ? in_place[i] : source(i); });
+    if (blends_first) picked = ctx.values.shuffle(type, picked, picked, [&](u32 i) { return source(i).lane; });
     ctx.out.statement({results[k], " = ", picked, ";"});
   }
 }

@@ -24,7 +24,7 @@ inline constexpr const char* steady_head = R"((char* const* __restrict buffers, 
 /// Runs the live part of a row, and returns the position of the gang that failed, or `no_failure`.
 ///
 /// The general code runs whole gangs, so the steady part gives up those that it shares with it. Where a guard ends the
-/// steady part instead, its last gang runs under a mask.
+/// steady part instead, the gang at that edge runs under a mask.
 inline constexpr const char* row_function = R"(
 const u64 no_failure = ~0ull;
 INLINE u64 run_row(char* const* __restrict buffers, const char* __restrict info, const u32* __restrict cubes,
@@ -32,8 +32,11 @@ INLINE u64 run_row(char* const* __restrict buffers, const char* __restrict info,
   enum { at_barrier, waiting, done, failed };
 #define RUN_GENERAL(end) \
   for (; x < end; x += general_units) \
-    if (gang(buffers, info, cubes, 0, f, launch, first_cube + x / cube_width, x / cube_width, y, z, first + x % cube_width) == failed) return x
-#define RUN_STEADY(version, m) if (version(buffers, info, cubes, launch, first_cube, y, z, first, x, m) == failed) return x
+    if (gang(buffers, info, cubes, nullptr, f, launch, first_cube + x / cube_width, x / cube_width, y, z, \
+             first + x % cube_width) == failed) return x
+#define RUN_STEADY(version, m) \
+  if (version(buffers, info, cubes, launch, first_cube, y, z, first, x, m) == failed) return x
+#define UNITS_BELOW(end) ((1ull << (end - x < steady_units ? end - x : steady_units)) - 1)
   steady.intersect(live.begin, live.end);
   if (steady.begin != live.begin) steady.begin = (steady.begin + general_units - 1) / general_units * general_units;
   if (steady.end != live.end) steady.end = steady.end / general_units * general_units;
@@ -42,11 +45,12 @@ INLINE u64 run_row(char* const* __restrict buffers, const char* __restrict info,
     if (steady.begin != live.begin) RUN_GENERAL(steady.begin);
     x = steady.begin / steady_units * steady_units;
     if (x != steady.begin) {
-      RUN_STEADY(edge_gang, (1ull << (steady.end - x < steady_units ? steady.end - x : steady_units)) - (1ull << (steady.begin - x)));
+      RUN_STEADY(edge_gang, UNITS_BELOW(steady.end) - UNITS_BELOW(steady.begin));
       x += steady_units;
     }
-    for (const u64 end = steady.end / steady_units * steady_units; x < end; x += steady_units) RUN_STEADY(steady_gang, (1ull << steady_units) - 1);
-    if (x < steady.end) RUN_STEADY(edge_gang, (1ull << (steady.end - x)) - 1);
+    for (const u64 end = steady.end / steady_units * steady_units; x < end; x += steady_units)
+      RUN_STEADY(steady_gang, (1ull << steady_units) - 1);
+    if (x < steady.end) RUN_STEADY(edge_gang, UNITS_BELOW(steady.end));
     if (steady.end == live.end) return no_failure;
   }
   RUN_GENERAL(live.end);

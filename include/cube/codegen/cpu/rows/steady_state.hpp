@@ -32,14 +32,21 @@ class AssumptionApplier final : public ir::Rewriter {
   const Assumptions& assumptions_;
 };
 
-/// With little scalar work left to share among units, a gang is one vector. That keeps the code short, and the masked
-/// edges narrow. The counter and the addresses of a loop are such work, though.
+/// The steady state has little scalar work to share among units, so a gang of one vector keeps its code short and its
+/// masked edges narrow. But several vectors share a loop's counter and addresses, and overlap in an inexact function.
+inline u32 steady_units(const ir::Function& function, const Gang& of_kernel) {
+  const bool gains_from_vectors = std::ranges::any_of(function.nodes(), [](const ir::Node& node) {
+    return node.op == Op::loop || (info(node.op).is_lane_wise() && !info(node.op).has(ir::trait::exact));
+  });
+  return gains_from_vectors ? of_kernel.units : of_kernel.lanes;
+}
+
 struct SteadyState {
   SteadyState(const ir::Function& kernel, const Gang& of_kernel)
       : assumptions(kernel),
         function(ir::remove_dead_code(ir::merge_common_subexpressions(
             ir::separate_constant_offsets(ir::fold(AssumptionApplier(kernel, assumptions).run()))))),
-        gang(function, of_kernel, contains(function, Op::loop) ? of_kernel.units : of_kernel.lanes) {}
+        gang(function, of_kernel, steady_units(function, of_kernel)) {}
 
   const Assumptions assumptions;
   const ir::Function function;
@@ -47,7 +54,7 @@ struct SteadyState {
 };
 
 /// Rows interleave the gangs of several cubes, so the units must not cooperate, nor have arrays or calls, which need a
-/// frame. The kernel must also be short, since it is compiled up to three times.
+/// frame. The kernel must also be short, since it is compiled up to three times. Formulas have 32 bits.
 inline bool can_run_by_rows(const ir::Function& kernel, const Gang& gang) {
   constexpr u32 max_nodes = 500;
   const auto is_obstacle = [](const ir::Node& node) {
@@ -55,8 +62,8 @@ inline bool can_run_by_rows(const ir::Function& kernel, const Gang& gang) {
     return row.has(ir::trait::convergent) || row.has(ir::trait::ordering) || row.has(ir::trait::tensor) ||
            is_allocation(node) || is_opaque(node) || node.op == Op::print;
   };
-  return kernel.node_count() <= max_nodes && kernel.signature.geometry.units.x % gang.units == 0 &&
-         std::ranges::none_of(kernel.nodes(), is_obstacle);
+  return kernel.node_count() <= max_nodes && kernel.index_type() == Scalar::u32 &&
+         kernel.signature.geometry.units.x % gang.units == 0 && std::ranges::none_of(kernel.nodes(), is_obstacle);
 }
 
 /// Whether all accesses are uniform or consecutive, and some buffer is read at neighbouring places. Others would gain
