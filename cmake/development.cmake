@@ -29,6 +29,22 @@ set_target_properties(
 # Without a build type, kernels' own code builds quickly at -O0, over a library that runs them quickly.
 target_compile_options(cube_compiled PRIVATE ${warnings} $<$<CONFIG:>:-O1>)
 
+# A program that links with_vulkan has that device, if its headers are recent enough. VULKAN_SDK may name their prefix.
+option(CUBE_WITH_VULKAN "Give the samples, benchmarks and tests the vulkan device" ON)
+add_library(with_vulkan INTERFACE)
+find_path(vulkan_headers spirv/unified1/spirv.hpp HINTS ENV VULKAN_SDK PATH_SUFFIXES include NO_CACHE)
+if(CUBE_WITH_VULKAN AND EXISTS "${vulkan_headers}/vulkan/vulkan_core.h")
+  file(STRINGS "${vulkan_headers}/vulkan/vulkan_core.h" has_vulkan REGEX "define VK_KHR_shader_maximal_reconvergence ")
+endif()
+if(has_vulkan)
+  add_library(vulkan_device OBJECT EXCLUDE_FROM_ALL src/vulkan.cpp)
+  target_include_directories(vulkan_device SYSTEM PUBLIC "${vulkan_headers}")
+  target_link_libraries(vulkan_device PRIVATE cube::compiled)
+  target_compile_options(vulkan_device PRIVATE $<$<CONFIG:>:-O1>)
+  target_link_libraries(with_vulkan INTERFACE $<TARGET_OBJECTS:vulkan_device>)
+  add_dependencies(with_vulkan vulkan_device)
+endif()
+
 # CMake precompiles a header only for a target that has a source.
 set(empty_source "${PROJECT_BINARY_DIR}/empty.cpp")
 file(CONFIGURE OUTPUT "${empty_source}" CONTENT "")
@@ -38,7 +54,7 @@ target_precompile_headers(precompiled_cube PRIVATE <cube/cube.hpp>)
 
 # Links cube::compiled to a program, and saves it from parsing cube.hpp. It must keep the default optimization level.
 function(cube_use_precompiled target)
-  target_link_libraries(${target} PRIVATE cube::compiled)
+  target_link_libraries(${target} PRIVATE cube::compiled with_vulkan)
   target_precompile_headers(${target} REUSE_FROM precompiled_cube)
 endfunction()
 
@@ -54,8 +70,11 @@ function(cube_leave_out what)
   endif()
 endfunction()
 
-# For tools that call a compiler themselves: the flags that find Boost and the CUDA toolkit. scripts/lint reads the file.
+# For tools that call a compiler themselves: the flags that find Boost, CUDA and Vulkan. scripts/lint reads the file.
 get_target_property(dependency_flags cube::cube INTERFACE_SYSTEM_INCLUDE_DIRECTORIES)
+if(has_vulkan)
+  list(APPEND dependency_flags "${vulkan_headers}")
+endif()
 list(REMOVE_ITEM dependency_flags ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
 list(TRANSFORM dependency_flags PREPEND -isystem)
 list(JOIN dependency_flags "\n" lines)

@@ -17,7 +17,7 @@ endif()
 add_library(test_support OBJECT support/main.cpp "${empty_source}")
 target_include_directories(test_support PUBLIC .)
 target_include_directories(test_support SYSTEM PUBLIC "${doctest_headers}")
-target_link_libraries(test_support PUBLIC cube::compiled)
+target_link_libraries(test_support PUBLIC cube::compiled with_vulkan)
 # Tests of passes compile cube's inline functions again, at -O0. The linker keeps the first copy that it sees, and with
 # the optimized library first they run three times as fast.
 target_link_options(test_support INTERFACE $<TARGET_OBJECTS:cube_compiled>)

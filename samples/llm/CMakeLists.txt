@@ -23,4 +23,4 @@ target_link_libraries(llm_files PUBLIC llm_model "${pcre2}")
 set_target_properties(llm_files PROPERTIES UNITY_BUILD ON)
 
 add_executable(llm main.cpp)
-target_link_libraries(llm PRIVATE llm_files)
+target_link_libraries(llm PRIVATE llm_files with_vulkan)

@@ -1,8 +1,9 @@
 # Finds the devices that tests can run on, and defines the functions that register a test on them.
 #
-#   test_devices   check, cpu and, with the toolkit, cuda
+#   test_devices   check, cpu, with the toolkit cuda, and with lavapipe vulkan
 #   has_gpu        whether cuda is a real GPU. If not, it runs on tests/simulator
 #   simulator      the command that runs a program on the simulator, or nothing without the toolkit
+#   on_lavapipe    the command that runs a program on that driver, or nothing if it is not installed
 
 set(test_devices check cpu)
 set(has_gpu FALSE)
@@ -35,6 +36,15 @@ elseif(BUILD_TESTING)
   add_custom_target(prepare_simulator COMMAND ${simulator} true VERBATIM)
 endif()
 
+set(on_lavapipe "")
+file(GLOB lavapipe "${vulkan_headers}/../share/vulkan/icd.d/lvp_icd*.json")
+if(has_vulkan AND lavapipe AND EXISTS "${vulkan_headers}/../share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json")
+  list(APPEND test_devices vulkan)
+  set(on_lavapipe "${PROJECT_SOURCE_DIR}/tests/support/on-lavapipe" "${vulkan_headers}/..")
+elseif(CUBE_WITH_VULKAN)
+  cube_leave_out("the vulkan device, because VULKAN_SDK names no prefix with lavapipe: see CONTRIBUTING.md")
+endif()
+
 # The programs of the tests that are labelled `cuda`.
 add_custom_target(cuda_tests)
 
@@ -60,7 +70,8 @@ endfunction()
 # Adds a test that runs the program `target` with the remaining arguments on a device:
 #
 #   device             test                 label
-#   check, cpu, cuda   NAME.DEVICE          the device
+#   check, cpu, cuda,
+#   vulkan             NAME.DEVICE          the device
 #   check:VARIANT      NAME.VARIANT.check   check
 #   simulator          NAME.simulator       simulator: this is cuda on the simulator, even where there is a GPU
 function(cube_add_test_on device name target)
@@ -75,6 +86,8 @@ function(cube_add_test_on device name target)
     set(device cuda)
     set(runner ${simulator})
     cube_test_needs(${test} prepare_simulator)
+  elseif(device STREQUAL "vulkan")
+    set(runner ${on_lavapipe})
   endif()
   add_test(NAME ${test} COMMAND ${runner} $<TARGET_FILE:${target}> ${ARGN})
   set_tests_properties(${test} PROPERTIES ENVIRONMENT CUBE_DEVICE=${device} LABELS ${label} TIMEOUT 900)
