@@ -24,7 +24,7 @@ llm_packages=(nlohmann-json3-dev libcli11-dev libpcre2-dev)
 # shellcheck disable=SC2034
 test_packages=(ccache git doctest-dev libstb-dev libdlpack-dev "${llm_packages[@]}")
 # shellcheck disable=SC2034
-lint_packages=(clang-format clang-tidy shellcheck "${test_packages[@]}")
+lint_packages=(clang clang-format clang-tidy shellcheck "${test_packages[@]}")
 
 # Whether what a Debian package provides is here, from that package or from elsewhere.
 is_present() {
