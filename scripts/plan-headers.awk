@@ -28,7 +28,8 @@ function precompile_if_common(base, output, i, users) {
 }
 
 function plan_check(i, precompiled) {
-  print "build $builddir/" i ": check " headers[i] (precompiled ? " | " precompiled "\n  start = -include-pch " precompiled : "")
+  printf "build $builddir/%d: check %s", i, headers[i]
+  print precompiled == "" ? "" : " | " precompiled "\n  start = -include-pch " precompiled
   is_planned[headers[i]]
 }
 
