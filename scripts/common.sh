@@ -14,9 +14,9 @@ die() {
 have() { command -v "$1" >/dev/null; }
 
 is_gcc() { [[ $("${CXX:-g++}" --version 2>/dev/null) != *clang* ]]; }
-# g++ is quicker if it may keep more garbage.
+# g++ is quicker if it may keep more garbage, and if it need not emit std::move and std::forward for every type.
 # shellcheck disable=SC2034
-quick_gcc=--param=ggc-min-heapsize=1048576
+quick_gcc='--param=ggc-min-heapsize=1048576 -ffold-simple-inlines'
 
 # What samples/llm reads its files and arguments with.
 # shellcheck disable=SC2034
@@ -40,6 +40,8 @@ is_present() {
     locales) [[ -f /usr/share/i18n/locales/de_DE ]] ;;
     ninja-build) have ninja ;;
     clang) have clang++ ;;
+    libclang-rt-dev) compgen -G "$(clang++ -print-runtime-dir 2>/dev/null)/libclang_rt.asan*" >/dev/null ;;
+    lld) have ld.lld ;;
     *) have "$1" ;;
   esac
 }
