@@ -65,6 +65,22 @@ TEST_CASE("an assembly statement's promises show in the text") {
   CHECK(statement([](InlineAsm& a) -> InlineAsm& { return a.pure().nomem(); }) == std::vector{0, 0});
 }
 
+TEST_CASE("an expression is not inlined into a use past a barrier") {
+  const auto is_computed_first = [](auto between) {
+    const std::string source = source_of(trace_body([=](Array<u32> a) {
+      // Both steps come from one line, as they do in a helper that is called twice.
+      const auto mix = [](const Var<u32>& x, const Var<u32>& y) { return Var<u32>(x ^ y); };
+      const Var<u32> early = mix(a[0], 12345);
+      between(a);
+      a[1] = mix(early, a[2]);
+    }));
+    return source.find("12345u") < source.find("[2u]");
+  };
+  CHECK(!is_computed_first([](Array<u32>) {}));
+  CHECK(is_computed_first([](Array<u32>) { sync_cube(); }));
+  CHECK(is_computed_first([](Array<u32> a) { if_(a.size() > 5, [] { sync_cube(); }); }));
+}
+
 TEST_CASE("a file's name stays text") {
   Workbench bench;
   bench.builder.location = {"a\"\\\n.cpp", 7};

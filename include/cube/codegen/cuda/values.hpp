@@ -24,22 +24,16 @@ inline const ir::Node* sum_with_constant(const ir::Function& function, const ir:
 }
 
 /// Most values get a `const` variable. A short pure expression with one use is inlined into that use instead, and a
-/// pointer is the lvalue that it points to. Both make the text easier to read, and make no difference to the compiler.
+/// pointer is the lvalue that it points to. Both make the text easier to read. No expression moves past a barrier,
+/// though: the compiler would leave it there, and hold all of its operands in registers until then.
 class ValueMap {
  public:
   using MakePart = FunctionRef<std::string(u32)>;
 
   ValueMap(const ir::Function& function, Prelude& prelude, SourceWriter& out)
       : function_(function), prelude_(prelude), out_(out), entries_(function.value_count()) {
-    for (const ir::Node& node : function.nodes()) {
-      const ir::Node* const sum = sum_with_constant(function, node);
-      if (sum != nullptr) entries_[sum->operands[0].id].uses += 2;
-      for (const ir::Value operand : node.operands) {
-        if (sum != nullptr && operand == sum->result()) continue;
-        const ir::Node& source = function.definition(operand);
-        entries_[operand.id].uses += source.parent == node.parent && source.location == node.location ? 1 : 2;
-      }
-    }
+    u32 barriers = 0;
+    count_uses(ir::Function::body, barriers);
   }
 
   std::string type_name(ir::Value value) { return prelude_.type_name(function_.type(value)); }
@@ -142,10 +136,31 @@ class ValueMap {
 
   struct Entry {
     std::string text = {};
-    u32 uses = 0;  // A use in another region or on another line counts twice.
+    u32 uses = 0;  // A use in another region, on another line or past a barrier counts twice.
+    u32 barriers_before = 0;
     bool is_inline = false;
     std::string lane_array = {};  // if it is a packed vector that was computed lane by lane
   };
+
+  /// `barriers` counts those in the text so far.
+  void count_uses(ir::RegionId region, u32& barriers) {
+    for (const ir::NodeId id : function_.region(region).nodes) {
+      const ir::Node& node = function_.node(id);
+      const ir::Node* const sum = sum_with_constant(function_, node);
+      if (sum != nullptr) entries_[sum->operands[0].id].uses += 2;
+      for (const ir::Value operand : node.operands) {
+        if (sum != nullptr && operand == sum->result()) continue;
+        const ir::Node& source = function_.definition(operand);
+        Entry& entry = entries_[operand.id];
+        const bool is_near =
+            source.parent == node.parent && source.location == node.location && entry.barriers_before == barriers;
+        entry.uses += is_near ? 1 : 2;
+      }
+      barriers += info(node.op).has(ir::trait::convergent | ir::trait::ordering) || node.op == Op::barrier_wait;
+      for (const ir::RegionId inner : node.regions) count_uses(inner, barriers);
+      for (const ir::Value result : node.results) entries_[result.id].barriers_before = barriers;
+    }
+  }
 
   std::string pack_word(ir::Type type, u32 word, MakePart make_lane) {
     const u32 per_word = 4 / bytes_of(type.scalar);

@@ -49,15 +49,7 @@ class SinglePassScan {
       totals.before = look_back_->prefix_of(tile_, totals.own);
       prefix = monoid_(totals.before, prefix);
     }
-    for (Partial<T>& item : items) {
-      // The CUDA generator merges steps from one source line into one expression. Written apart from the monoid's
-      // additions, this one does not draw them past the look-back, which saves a register for each round.
-      if (monoid_.is_plain_sum()) {
-        item.value += prefix.value;
-      } else {
-        item = monoid_(prefix, item);
-      }
-    }
+    for (Partial<T>& item : items) item = monoid_(prefix, item);
     return totals;
   }
 
