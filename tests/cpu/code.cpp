@@ -104,6 +104,15 @@ std::string compiled_source(const Body& body, u32 simd_bytes, codegen::cpu::Vnni
   return source;
 }
 
+TEST_CASE("a shuffle from any units is a permutation of registers, in a gang of up to two") {
+  const auto body = [](Array<f32> a) {
+    a[unit_pos()] = plane_shuffle(a[unit_pos()], bit_cast<u32>(a[unit_pos()]) % 8);
+  };
+  CHECK(occurrences(source_of(body, {.units = 8}), "= permute_f32v(") > 0);
+  SKIP_UNLESS_AVAILABLE(detail::cpu::is_x86, "an x86 processor");
+  CHECK(occurrences(compiled_source<f32>(body, 64, codegen::cpu::Vnni::none), "= permute_f32v(") == 2);
+}
+
 TEST_CASE("the code for AVX-512 compiles on any x86, also where it keeps vectors that are wider than a register") {
   SKIP_UNLESS_AVAILABLE(detail::cpu::is_x86, "an x86 processor");
   const auto body = [](Array<u64> a) {

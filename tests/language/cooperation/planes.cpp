@@ -114,6 +114,27 @@ TEST_CASE("shuffles move whole vectors and all 64 bits, and stop at the plane's 
   CHECK(run_on<u64>(values, body, {}, {.cubes = 1, .units = units}) == want);
 }
 
+TEST_CASE_TEMPLATE("plane operations work in a cube that is smaller than a plane", T, i8, f16, f32, u64) {
+  // On `cpu` these are gangs of one vector, and of two.
+  const u32 units = std::min(sizeof(T) == 8 ? 13U : 7U, device_plane_dim() - 1);
+  const auto body = [=](Array<T> a) {
+    const auto unit = unit_pos();
+    const Var<T> x = a[unit];
+    const Var<u32> own = cast<u32>(x) - 1;  // the unit's position, which no compiler can fold
+    const auto odd_units = cast<T>(popcount(plane_ballot(plane_shuffle(own % 2 == 1, units - 1 - own))));
+    a[unit] = plane_shuffle(x, units - 1 - own + plane_dim()) + 2 * plane_shuffle_up(x, own % 3) +
+              plane_shuffle_down(x, 5) + plane_broadcast(x, 2) + plane_inclusive_sum(x) + odd_units;
+  };
+  std::vector<T> values, want;
+  for (u32 unit = 0; unit < units; ++unit) {
+    const u32 x = unit + 1;
+    values.push_back(static_cast<T>(x));
+    want.push_back(static_cast<T>(units - unit + 2 * (x - unit % 3) + (unit + 5 < units ? x + 5 : x) + 3 +
+                                  x * (x + 1) / 2 + units / 2));
+  }
+  CHECK(run_on<T>(values, body, {}, {.units = units}) == want);
+}
+
 TEST_CASE("a ballot has the bit of each unit, up to the last of the plane") {
   const auto body = [](Array<u64> a) {
     if_(unit_pos() != 1, [&] { a[unit_pos()] = plane_ballot(unit_pos() % 2 == 1); });

@@ -1,4 +1,5 @@
-// Writes shuffles and reductions over a plane. In a kernel that has any, the gang is a whole plane.
+// Writes shuffles and reductions over a plane. In a kernel that has any, the gang has all the units of its plane.
+// A small cube has a small gang, and the units past that are never active.
 #pragma once
 
 #include <cube/codegen/cpu/arithmetic/op_patterns.hpp>
@@ -11,7 +12,7 @@ namespace cube::codegen::cpu {
 inline void write_broadcast(Context& ctx, const ir::Node& node) {
   const ir::Value result = node.result();
   ctx.values.define(result);
-  ctx.out.statement({"{ const u32 u = ", ctx.values.scalar(node.operands[2]), " % ", plane_dim, ";"});
+  ctx.out.statement({"{ const u32 u = ", ctx.values.scalar(node.operands[2]), " % ", ctx.gang.units, ";"});
   for (u32 k = 0; k < ctx.type(result).width; ++k)
     ctx.out.statement({ctx.values.get(result)[k], " = ", ctx.values.of_unit(node.operands[1], text({k})), ";"});
   ctx.out.statement({"}"});
@@ -25,7 +26,7 @@ inline void write_constant_shuffle(Context& ctx, const ir::Node& node) {
     const u32 source = kind == ir::Shuffle::bit_xor ? u ^ distance
                        : kind == ir::Shuffle::up    ? u - distance
                                                     : u + distance;
-    return source < plane_dim ? source : u;
+    return source < ctx.gang.units ? source : u;
   };
   const u32 lanes = ctx.gang.lanes, vectors = ctx.gang.vectors();
   const Exprs from = ctx.values.get(node.operands[1], Layout::soa);
@@ -44,17 +45,83 @@ inline void write_constant_shuffle(Context& ctx, const ir::Node& node) {
   ctx.values.alias_temporaries(node.result(), to);
 }
 
+/// The unit that `u` reads from, if there is one, given the operand `n`.
+inline const char* source_expression(const ir::Node& shuffle) {
+  constexpr const char* sources[] = {"n", "u ^ n", "u - n", "u + n"};
+  return sources[static_cast<int>(shuffle.get<ir::ShuffleAttributes>().kind)];
+}
+
+/// Defines the function that picks lanes from all of a gang's vectors, `a` and perhaps `b`, by indices that it takes
+/// modulo their number. For one register that is one instruction, such as `vpermd`. Clang has no builtin for it, but
+/// finds the instruction in the loop.
+inline std::string permute_function(Context& ctx, Scalar type) {
+  const std::string vector = vector_type(type), name = "permute_" + vector;
+  const std::string indices = vector_type(detail::integer_type(false, type == Scalar::boolean ? 4 : bytes_of(type)));
+  const u32 lanes = ctx.gang.lanes;
+  const bool has_two = ctx.gang.vectors() == 2;
+  return ctx.prelude.define(name, {"INLINE ",
+                                   vector,
+                                   " ",
+                                   name,
+                                   "(u32v i, ",
+                                   vector,
+                                   " a",
+                                   has_two ? text({", ", vector, " b"}) : "",
+                                   ") {\n#ifdef __clang__\n  const u32v j = i % ",
+                                   lanes,
+                                   "; ",
+                                   vector,
+                                   " r; for (int k = 0; k < ",
+                                   lanes,
+                                   "; ++k) r[k] = ",
+                                   has_two ? text({"i[k] & ", lanes, " ? b[j[k]] : "}) : "",
+                                   "a[j[k]]; return r;\n#else\n  return __builtin_shuffle(a, ",
+                                   has_two ? "b, " : "",
+                                   "TO(i, ",
+                                   indices,
+                                   "));\n#endif\n}"});
+}
+
+/// A shuffle from any units, in a gang of one or two vectors. The compiler folds indices that turn out to be constants.
+inline void write_permutation(Context& ctx, const ir::Node& node) {
+  const Scalar element = ctx.type(node.result()).scalar;
+  const Scalar type = is_small_float(element) ? unsigned_type(element) : element;
+  const ir::Shuffle kind = node.get<ir::ShuffleAttributes>().kind;
+  const bool is_shift = kind == ir::Shuffle::up || kind == ir::Shuffle::down;
+  const u32 vectors = ctx.gang.vectors();
+  // AVX2 permutes no lanes of under 32 bits across a register, so it is faster to widen them.
+  const Scalar moved = ctx.prelude.has_avx2 && is_integer(type) && bytes_of(type) < 4 ? Scalar::u32 : type;
+  const auto convert = [&](const std::string& vector, Scalar from, Scalar to) {
+    return from == to ? vector : OpPattern(ctx.prelude, Op::cast, from, to, true).fill({&vector, 1});
+  };
+  const Exprs from = ctx.values.get(node.operands[1], Layout::soa);
+  Exprs sources, to;
+  for (const std::string& operand : ctx.values.get(node.operands[2], Layout::soa)) {
+    const std::string source = ctx.values.temporary("u32v");
+    ctx.out.statement({"{ const u32v u = IOTA(u32v) + ", sources.size() * ctx.gang.lanes, ", n = ", operand,
+                       is_shift ? text({" % ", plane_dim}) : "", ", wanted = ", source_expression(node), "; ", source,
+                       " = ", is_shift ? text({"wanted < ", ctx.gang.units, " ? wanted : u"}) : "wanted", "; }"});
+    sources.push_back(source);
+  }
+  for (u32 k = 0; k < from.size(); ++k) {
+    const std::string component =
+        comma_list(vectors, [&](u32 i) { return convert(from[k / vectors * vectors + i], type, moved); });
+    to.push_back(
+        convert(text({permute_function(ctx, moved), "(", sources[k % vectors], ", ", component, ")"}), moved, type));
+  }
+  ctx.values.define(node.result(), to);
+}
+
 inline void write_shuffle(Context& ctx, const ir::Node& node) {
   const ir::Value result = node.result();
   if (ctx.layouts[result] == Layout::scalar) return write_broadcast(ctx, node);
   if (ctx.function.is_constant(node.operands[2])) return write_constant_shuffle(ctx, node);
-  constexpr const char* sources[] = {"n", "u ^ n", "u - n", "u + n"};
-  const char* const source = sources[static_cast<int>(node.get<ir::ShuffleAttributes>().kind)];
+  if (ctx.gang.vectors() <= 2) return write_permutation(ctx, node);
   ctx.values.define_through_array(result, [&](const std::string& array) {
     const std::string n = ctx.values.of_unit(node.operands[2]), value = ctx.values.of_unit(node.operands[1], "k");
     ctx.out.statement({"FOR_EACH(u, m) for (u32 k = 0; k < ", ctx.type(result).width,
                        "; ++k) { auto& own = ", ctx.values.element(array, result, "k"), "; const u32 n = ", n, " % ",
-                       plane_dim, ", wanted = ", source, ", from = wanted < ", plane_dim,
+                       plane_dim, ", wanted = ", source_expression(node), ", from = wanted < ", ctx.gang.units,
                        " ? wanted : u; { const u32 u = from; own = ",
                        ctx.type(result).scalar == Scalar::boolean ? "-" : "", value, "; } }"});
   });

@@ -1,10 +1,12 @@
 // Chooses how many units run together in SIMD vectors, and how many lanes those vectors have.
 //
 // A *gang*, as in ISPC, is the set of consecutive units that one thread executes in lockstep, a unit to each lane. It
-// is a whole plane or, in a kernel without plane operations, perhaps a part of one. It may span several native vectors.
+// is a whole plane, or a part of one if the kernel has no plane operations or its cube is that small. It may span
+// several native vectors.
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cube/codegen/expressions.hpp>
 #include <cube/ir/analysis/uniformity.hpp>
 #include <memory>
@@ -25,7 +27,7 @@ class Gang {
     lanes = function.signature.target.simd_bytes() / sizeof(u32);
     if (lanes > min_lanes && needs_64_bit_lanes()) lanes /= 2;
     for (const ir::Function& subroutine : subroutines_of(function)) lanes = std::min(lanes, Gang(subroutine).lanes);
-    if (!has_plane_ops()) shrink();
+    has_plane_ops() ? fit_to_cube() : shrink();
     lanes = std::min(lanes, units);
   }
 
@@ -78,6 +80,15 @@ class Gang {
       if (type == Scalar::f64 || (bytes_of(type) == 8 && !splits_well)) return true;
     }
     return false;
+  }
+
+  /// Plane operations need all units that exist in one gang, and those of the tensor cores a whole plane.
+  void fit_to_cube() {
+    const u64 cube_dim = detail::volume(function_.signature.geometry.units);
+    const auto is_tensor_op = [](const ir::Node& node) { return info(node.op).has(ir::trait::tensor); };
+    if (2 * cube_dim > units || std::ranges::any_of(function_.nodes(), is_tensor_op)) return;
+    units = std::max(std::bit_ceil(static_cast<u32>(cube_dim)), min_lanes);
+    uniformity_ = std::make_unique<ir::Uniformity>(function_, units);
   }
 
   /// A smaller gang is better if it makes accesses consecutive, as in a cube of 16 by 16, or keeps the code short.

@@ -34,6 +34,11 @@ class OpPattern {
 
   /// The expression for the op on these operands, which it may evaluate more than once.
   std::string fill(Span<std::string> operands) {
+    // A bool has 32 bits, and g++ would widen the result of comparing narrower integers lane by lane.
+    if (is_comparison(op_) && is_extension(Scalar::i32)) {
+      const auto widened = [&](const std::string& x) { return vector_op(Op::cast, from_, Scalar::i32, x); };
+      return vector_op(op_, Scalar::i32, to_, widened(operands[0]), widened(operands[1]));
+    }
     if (const char* const pattern = inline_pattern(); pattern != nullptr) {
       const std::string code = fill_pattern(expand(pattern), operands);
       return is_vector_ ? code : text({name_of(to_), "(", code, ")"});
@@ -102,7 +107,7 @@ class OpPattern {
       case Op::signbit: return "@C(AS($0, @I) < 0, @R)";
       case Op::cast:
         if (to_ == Scalar::boolean) return "@C($0 != 0, @R)";
-        if (is_extension() || is_truncation()) return nullptr;
+        if (is_extension(to_) || is_truncation()) return nullptr;
         return on_floats && is_integer(to_) ? nullptr : is_bool ? "@C($0 & 1, @R)" : "@C($0, @R)";
       default: return bitwise_pattern(op_);
     }
@@ -111,8 +116,8 @@ class OpPattern {
 
   /// These conversions between 32 bits and narrower integers get their own code, since g++ 12 converts bytes one by
   /// one, and 16-bit integers in several steps.
-  bool is_extension() const {
-    return is_vector_ && prelude_.has_avx2 && is_integer(from_) && bytes_of(from_) < 4 && bytes_of(to_) == 4;
+  bool is_extension(Scalar to) const {
+    return is_vector_ && prelude_.has_avx2 && is_integer(from_) && bytes_of(from_) < 4 && bytes_of(to) == 4;
   }
   bool is_truncation() const {
     return is_vector_ && is_integer(from_) && is_integer(to_) && bytes_of(from_) == 4 && bytes_of(to_) < 4;
@@ -280,7 +285,7 @@ class OpPattern {
   std::string conversion() {
     const bool has_instruction = prelude_.has_avx2 && prelude_.lanes >= 8;
     const bool fits_f32 = is_small_float(from_) || bytes_of(from_) <= 2;
-    if (is_extension()) return extension();
+    if (is_extension(to_)) return extension();
     if (is_truncation()) return truncation();
     if (is_byte_float(from_) || is_byte_float(to_)) return {};
     if (!is_small_float(from_) && !is_small_float(to_)) {
