@@ -266,6 +266,17 @@ TEST_CASE("check finds a host variable that a branch of map's lambda sets") {
   check_error<TraceError>([&] { ops::map(sign, x, x); }, {"host variable", "map.cpp:"});
 }
 
+TEST_CASE("iota takes no scratch memory for a row-major view") {
+  const Device small = Device::open("check:plane_8");
+  // So large a buffer makes the memory in use the peak.
+  const TensorView<u32> dense =
+      small.empty<u32>(small.memory_usage().peak / 4 + 1000).slice(0, 1000).view({10, 1, 100});
+  const u64 peak = small.memory_usage().peak;
+  ops::iota(dense);
+  CHECK(small.memory_usage().peak == peak);
+  CHECK(dense.download() == iota<u32>(1000));
+}
+
 TEST_CASE("iota numbers the elements, and a lambda may not take a unit's position for that") {
   const Buffer<u8> bytes = device().zeros<u8>(257);
   const Buffer<u8> six = bytes.slice(0, 6);
@@ -273,6 +284,10 @@ TEST_CASE("iota numbers the elements, and a lambda may not take a unit's positio
   CHECK(six.download() == std::vector<u8>{0, 1, 2, 3, 4, 5});
   ops::iota(six.view({2, 3}).transpose());
   CHECK(six.download() == std::vector<u8>{0, 2, 4, 1, 3, 5});
+  ops::iota(six.view({3, 2}).slice(0, 1, 3));
+  CHECK(six.download() == std::vector<u8>{0, 2, 0, 1, 2, 3});
+  ops::iota(six.view({6}).flip(0));
+  CHECK(six.download() == std::vector<u8>{5, 4, 3, 2, 1, 0});
   ops::iota(bytes.slice(0, 0));
   check_error<LaunchError>([&] { ops::iota(bytes); }, {"iota", "256 does not fit"});
   check_error<TraceError>([&] { ops::map([](auto) { return cast<u8>(absolute_pos()); }, six, six); },

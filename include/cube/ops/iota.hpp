@@ -25,6 +25,8 @@ void iota(const DeviceOrStream& on, const Out& out) {
   detail::checked_number<T>("iota", out.size() - 1);
   if constexpr (std::same_as<Out, Buffer<T>>) {
     on.launch(detail::count_up_kernel<T>, cover_units(out.size()), out);
+  } else if (detail::Layout::with_signs(out).coalesced().strides == detail::Shape{1}) {
+    ops::iota(on, out.buffer().slice(0, out.size()));
   } else {
     const Buffer<T> numbers = on.scratch<T>(out.size());
     ops::iota(on, numbers);
