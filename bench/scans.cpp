@@ -10,6 +10,7 @@
 #include <cube/ops/spmv.hpp>
 #include <numeric>
 
+#include "cpu/histogram.hpp"
 #include "cpu/timing.hpp"
 
 namespace {
@@ -75,17 +76,16 @@ class Contest {
         [&] { ops::select(is_kept, in_, out_, result_count_); });
   }
 
+  /// The host counts as fast as it can: it computes bins as vectors, and counts in several copies of the histogram.
   void histogram(u32 bins) {
+    const Buffer<f32> in = bench::noise(device_, count_);
+    const std::vector<f32> values = in.download();
     const Buffer<u32> counts = device_.empty<u32>(bins);
-    std::vector<u32> expected;
-    const auto loop = [&] {
-      expected.assign(bins, 0);
-      for (const f32 x : values_) {
-        if (x >= -128 && x < 128) ++expected[static_cast<i32>((x + 128) * (static_cast<f32>(bins) / 256))];
-      }
-    };
-    run("`histogram`, " + std::to_string(bins) + " bins", count_, 0, loop,
-        [&] { ops::histogram(in_, -128, 128, counts); });
+    std::vector<u32> expected(bins);
+    run(
+        "`histogram`, " + std::to_string(bins) + " bins", count_, 0,
+        [&] { bench::histogram(values.data(), count_, -1, 1, bins, expected.data()); },
+        [&] { ops::histogram(in, -1, 1, counts); });
     if (counts.download() != expected) throw std::runtime_error("the histogram differs from the host's");
   }
 
@@ -142,8 +142,8 @@ class Contest {
 int main(int argc, char** argv) {
   const u64 count = u64{1} << std::clamp(argc > 1 ? std::atoi(argv[1]) : 24, 12, 30);
   Contest contest(Device::open(), count);
-  for (const u64 rows : {u64{1}, u64{4096}, count / 64, count / 4}) contest.scan_along(rows, 1);
-  for (const u64 rows : {u64{4096}, count / 64, count / 4}) contest.scan_along(rows, 0);
+  for (const u64 rows : {u64{1}, u64{4096}, count / 64, count / 16, count / 4}) contest.scan_along(rows, 1);
+  for (const u64 rows : {u64{4096}, count / 64, count / 16, count / 4}) contest.scan_along(rows, 0);
   contest.scan_and_sum_by_key(16);
   for (const int percent : {5, 50, 95}) contest.select(percent);
   for (const u32 bins : {256, 16384}) contest.histogram(bins);

@@ -114,6 +114,39 @@ TEST_CASE("a scan goes along any axis") {
   }
 }
 
+TEST_CASE("the cpu scans rows that are short or few, and columns that are few") {
+  SKIP_UNLESS(device().name() == "cpu", "the cpu device, which has kernels for these shapes");
+  check_scan_along({2101, 4}, 1, true);
+  check_scan_along({70, 251}, 1, false);
+  check_scan_along({37, 300}, 1, false);
+  check_scan_along({90, 5}, 1, false, Place::padded);
+  check_scan_along({3, 20001}, 1, true);
+  check_scan_along({2, 9001, 3}, 1, true);
+  check_scan_along({2, 3001, 13}, 1, false);
+  check_scan_along({1100, 45}, 0, true, Place::padded);
+  check_scan_along({8200, 2}, 0, false, Place::padded);  // in parts
+}
+
+/// `check` never picks the kernels of `cpu`, but can run them.
+bool can_check_cpu_kernels() { return tries_all_layouts() && device_plane_dim() >= ops::detail::step_width; }
+
+TEST_CASE("the scans of cpu have no races, in place too") {
+  SKIP_UNLESS(can_check_cpu_kernels(), "the check device, with planes of 8 units or more");
+  using namespace ops::detail;
+  const Scan<u32> scan{{BinaryOp<u32>::stateless(compose), identity_map, false}, false};
+  for (const auto& [rows, columns] : {std::pair<u64, u64>{3400, 5}, {1301, 13}}) {
+    const Doubles maps = random_maps(rows * columns);
+    const Placed<u32> data({1, rows, columns}, Place::dense, maps);
+    scan_columns_on_cpu(device(), scan, data.view, data.view);
+    check_values(data.values(),
+                 composed(maps, false, [step = columns](std::size_t i) { return i < step ? i : i - step; }));
+  }
+  const Doubles maps = random_maps(19 * 30);
+  const Placed<u32> data({30, 19}, Place::dense, maps);
+  scan_short_rows(device(), scan, 19, data.view, data.view);
+  check_values(data.values(), composed(maps, false, [](std::size_t i) { return i - (i % 19 != 0); }));
+}
+
 TEST_CASE("a scan starts again at each key or offset") {
   for (const u32 length : {3, 5000}) {
     const u64 size = 9001;
@@ -175,7 +208,32 @@ TEST_CASE("partition keeps the order on both sides") {
   for (const u64 size : {0, 1, 4096, 4097}) check_partition({size}, 50);
   for (const u32 percent : {0, 100}) check_partition({4099}, percent);
   check_partition({16391}, 30);
+  if (device().name() == "cpu") {
+    for (const u32 percent : {0, 1, 50, 99, 100}) check_partition({200003}, percent);
+  }
   if (tries_all_layouts()) check_partition({3, 41, 39}, 50, Place::reversed, Place::padded);
+}
+
+TEST_CASE("the selection and the histogram of cpu have no races") {
+  SKIP_UNLESS(can_check_cpu_kernels(), "the check device, with planes of 8 units or more");
+  using namespace ops::detail;
+  Doubles values = random_below(17001, 100);
+  const Placed<u64> in({values.size()}, Place::dense, values), kept({values.size()}), rest({values.size()});
+  const Buffer<u32> count = device().empty<u32>(1);
+  const auto is_small = KeepTest<u64>::stateless([](const auto&, const auto& x) { return x < 30; });
+  launch_cpu_select(device(), Selection::by_value, is_small, in.view, in.view, kept.view, {rest.view}, as_view(count));
+  const auto small_end = std::stable_partition(values.begin(), values.end(), [](double x) { return x < 30; });
+  check_values(kept.values(), padded({values.begin(), small_end}, values.size()));
+  check_values(rest.values(), padded({small_end, values.end()}, values.size()));
+
+  const Kernel kernel{"queued", [](Array<u32> counts) {
+                        const QueuedCounts queued(1024, 8);
+                        queued.count(0, 205, [](const Var<usize>& i) { return Var<u32>(cast<u32>(i % 10)); });
+                        counts[unit_pos()] = queued[unit_pos()];
+                      }};
+  const Buffer<u32> counts = device().empty<u32>(8);
+  device().launch(kernel, Launch{1, step_width}, counts);
+  CHECK(counts.download() == std::vector<u32>{21, 21, 21, 21, 21, 20, 20, 20});
 }
 
 TEST_CASE("select tests only the elements that exist, in place too") {
@@ -278,6 +336,7 @@ TEST_CASE("histogram counts in bins of equal width") {
   Doubles floats = random_steps(9001, 0.25);
   std::ranges::copy(Doubles{not_a_number, infinity, -infinity, -8, 8}, floats.begin());
   for (const u64 bins : {1, 16, 65536}) check_histogram<f32>({9001}, floats, -8.0, 8.0, bins);
+  if (device().name() == "cpu") check_histogram<f32>({9001}, floats, -8.0, 8.0, 2048);
   check_histogram<f32>({0}, {}, 0.0, 1.0, 3);
   check_histogram<i32>({9001}, random_steps(9001), -10, 51, 7);
   if (tries_all_layouts()) {

@@ -1,5 +1,6 @@
-// map, copy, fill, sum, gather and scatter on structs.
+// map, copy, fill, sum, gather, scatter, select and partition on structs.
 #include <cube/geometry.hpp>
+#include <cube/ops/select.hpp>
 #include <cube/ops/structs.hpp>
 
 #include "support/kernels.hpp"
@@ -62,6 +63,29 @@ TEST_CASE("structs are gathered and scattered, in any layout and with any overla
   check_error<LaunchError>([&] { ops::gather(grid, device().upload({0}), picked); }, {"ops::gather", "[1, 2]"});
   ops::gather(records, device().upload({0, 4, 0}), picked);
   check_error<BoundsError>([&] { picked.download(); }, {"index 4"});
+}
+
+TEST_CASE("structs are selected and partitioned, in any layout and with any overlap") {
+  std::vector<Point> points, kept, rest;
+  for (i32 i = 0; i < 5600; ++i) {
+    points.push_back({i, i * i % 7, -i});
+    (points.back().y < 2 ? kept : rest).push_back(points.back());
+  }
+  const Buffer<Point> data = device().upload(points), others = device().empty<Point>(rest.size());
+  const Buffer<u32> count = device().empty<u32>(1);
+  ops::partition([](auto p) { return p.y < 2; }, data, data, others, count);
+  CHECK(count.download()[0] == kept.size());
+  kept.insert(kept.end(), points.begin() + std::ssize(kept), points.end());
+  CHECK(data.download() == kept);
+  CHECK(others.download() == rest);
+
+  const Record a{true, 0.5, 1}, b{false, 1.5, 2}, c{true, 2.5, 3}, d{false, 3.5, 4};
+  const TensorView<Record> grid = device().upload({a, b, c, d}).view({2, 2}).transpose();
+  const Buffer<Record> picked = device().empty<Record>(3);
+  ops::select(device().upload({false, true, true, true}), grid, picked, count);
+  CHECK(picked.download() == std::vector({c, b, d}));
+  ops::select(device().upload({true, true, true, true}), grid, picked, count);
+  check_error<BoundsError>([&] { device().sync(); }, {"there are 4 results", "holds only 3"});
 }
 
 }  // namespace

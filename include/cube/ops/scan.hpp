@@ -46,7 +46,9 @@ class ScanCall {
     check_devices(name, on, {{"the input", in.device()}, {"the output", out.device()}});
   }
 
-  void run(AllElements) const { run_in_order(SegmentHeads<>{}); }
+  void run(AllElements) const {
+    if (in_.size() != 0) scan_long_rows(on_, scan_, 1, unaliased_or_in_place(on_, in_, out_), out_);
+  }
 
   void run(proxy::ReductionAxis axis) const {
     const i64 number = *axis.number, rank = in_.rank();

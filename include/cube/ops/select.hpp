@@ -3,6 +3,7 @@
 
 #include <cube/ops/map/overlap.hpp>
 #include <cube/ops/select/kernel.hpp>
+#include <cube/ops/structs.hpp>
 
 namespace cube::concepts {
 
@@ -12,6 +13,10 @@ concept DevicePredicate = requires(const F& f) {
   requires std::same_as < value_t<decltype(f(std::declval<Var<A>>()...))>,
   bool > ;
 };
+
+/// A Buffer or a TensorView of scalars or of structs.
+template <class H>
+concept SelectableData = ScalarData<H> || StructData<H>;
 
 /// What picks elements of `In`: a predicate, or a Buffer or TensorView of bools or integers as flags.
 template <class S, class In>
@@ -69,7 +74,13 @@ class SelectCall {
  private:
   using T = stored_t<Element>;
 
-  static Var<Element> element(const Var<T>& stored) { return cast<Element>(stored); }
+  static Var<Element> element(const Var<T>& stored) {
+    if constexpr (concepts::Struct<T>) {
+      return stored;
+    } else {
+      return cast<Element>(stored);
+    }
+  }
 
   template <class Test>
   void keep_if(Selection selection, const Test& test) const {
@@ -79,8 +90,14 @@ class SelectCall {
 
   template <class U>
   TensorView<U> readable(const TensorView<U>& input) const {
-    const TensorView<U> safe = unaliased(on_, unaliased(on_, input, kept_), count_);
-    return flattened(rest_ ? unaliased(on_, safe, *rest_) : safe);
+    if (!input.is_reversed() && !overlaps(input, kept_) && !overlaps(input, count_) &&
+        !(rest_ && overlaps(input, *rest_)))
+      return flattened(input);
+    if constexpr (concepts::Struct<U>) {
+      return flattened(contiguous_copy(on_, input));
+    } else {
+      return flattened(scratch_copy(on_, input));
+    }
   }
 
   const DeviceOrStream& on_;
@@ -99,11 +116,13 @@ using select_call_t = SelectCall<element_t<In>, element_t<Count>>;
 // next wait throws a BoundsError. `count` has one element, which gets the number of results in `out`.
 
 /// Keeps the elements for which the predicate holds, or whose flag is not zero.
-template <concepts::ScalarData In, concepts::Selector<In> S, concepts::DataLike<In> Out, concepts::IntegerData Count>
+template <concepts::SelectableData In, concepts::Selector<In> S, concepts::DataLike<In> Out,
+          concepts::IntegerData Count>
 void select(const DeviceOrStream& on, const S& selector, const In& in, const Out& out, const Count& count) {
   detail::select_call_t<In, Count>(on, "select", in, count, out).keep_selected(selector);
 }
-template <concepts::ScalarData In, concepts::Selector<In> S, concepts::DataLike<In> Out, concepts::IntegerData Count>
+template <concepts::SelectableData In, concepts::Selector<In> S, concepts::DataLike<In> Out,
+          concepts::IntegerData Count>
 void select(const S& selector, const In& in, const Out& out, const Count& count) {
   ops::select(count.device(), selector, in, out, count);
 }
@@ -112,19 +131,19 @@ template <class Unused = void>
 detail::WrongArguments select(CUBE_DETAIL_ANY_ARGUMENTS) {
   static_assert(detail::never<Unused>,
                 "cube: ops::select takes (selector, in, out, count): a lambda that returns a bool, or flags of bools "
-                "or integers; Buffers or TensorViews of one scalar type; and one of integers");
+                "or integers; Buffers or TensorViews of one element type; and one of integers");
   return {};
 }
 
 /// As `select`, and the other elements go to `rest`, also in their order.
-template <concepts::ScalarData In, concepts::Selector<In> S, concepts::DataLike<In> Out, concepts::DataLike<In> Rest,
-          concepts::IntegerData Count>
+template <concepts::SelectableData In, concepts::Selector<In> S, concepts::DataLike<In> Out,
+          concepts::DataLike<In> Rest, concepts::IntegerData Count>
 void partition(const DeviceOrStream& on, const S& selector, const In& in, const Out& out, const Rest& rest,
                const Count& count) {
   detail::select_call_t<In, Count>(on, "partition", in, count, out, rest).keep_selected(selector);
 }
-template <concepts::ScalarData In, concepts::Selector<In> S, concepts::DataLike<In> Out, concepts::DataLike<In> Rest,
-          concepts::IntegerData Count>
+template <concepts::SelectableData In, concepts::Selector<In> S, concepts::DataLike<In> Out,
+          concepts::DataLike<In> Rest, concepts::IntegerData Count>
 void partition(const S& selector, const In& in, const Out& out, const Rest& rest, const Count& count) {
   ops::partition(count.device(), selector, in, out, rest, count);
 }
@@ -133,7 +152,7 @@ template <class Unused = void>
 detail::WrongArguments partition(CUBE_DETAIL_ANY_ARGUMENTS) {
   static_assert(detail::never<Unused>,
                 "cube: ops::partition takes (selector, in, out, rest, count): a lambda that returns a bool, or flags "
-                "of bools or integers; three Buffers or TensorViews of one scalar type; and one of integers");
+                "of bools or integers; three Buffers or TensorViews of one element type; and one of integers");
   return {};
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cube/ops/histogram/cpu.hpp>
 #include <cube/ops/scan/items.hpp>
 
 namespace cube::ops::detail {
@@ -19,102 +20,56 @@ struct HistogramConfig {
   bool operator==(const HistogramConfig&) const = default;
 };
 
-/// On `cpu`, an increment must wait for the one before it if that hit the same counter. So neighbouring elements go to
-/// different copies of the histogram, if those fit in the first cache.
-inline u32 histogram_copies(const Target& target, u32 shared_bins) {
-  return is_cpu(target) && shared_bins <= 1024 ? 4 : 1;
+/// Calls `work(bin)` for each of the bins, which it spreads over the cube.
+template <class Work>
+void for_each_bin(const Var<u32>& bins, const Work& work) {
+  for (auto first : range(0, bins, cube_dim())) if_(first + unit_pos() < bins, [&] { work(first + unit_pos()); });
 }
-
-/// One cube's counts.
-template <class Count>
-class CubeHistogram {
- public:
-  CubeHistogram(const HistogramConfig& config, const Tensor<Count>& counts, const Var<u32>& bins)
-      : config_(config), counts_(counts), bins_(bins) {
-    if (config.shared_bins == 0) return;
-    for_each_bin([&](const Var<u32>& bin) {
-      for (u32 copy = 0; copy < copies_; ++copy) shared_[copy * stride_ + bin] = 0;
-    });
-    // On `cpu` the counter after the last bin takes the elements that have none.
-    if_(unit_pos() < copies_, [&] { shared_[unit_pos() * stride_ + bins_] = 0; });
-    sync_cube();
-  }
-
-  /// Counts each unit's bins. The whole cube must get here.
-  void add(const Vars<u32>& bins) const {
-    if (config_.shared_bins != 0 && is_cpu(target())) return add_in_sequence(bins);
-    for (const Var<u32>& bin : bins) {
-      if_(bin < bins_, [&] {
-        if (config_.shared_bins == 0) {
-          atomic_add(counts_[offset_of(counts_, bin)], 1);
-        } else {
-          atomic_add(shared_[bin], 1, Order::relaxed, Scope::cube);
-        }
-      });
-    }
-  }
-
-  void flush() const {
-    if (config_.shared_bins == 0) return;
-    sync_cube();
-    for_each_bin([&](const Var<u32>& bin) {
-      Var<u32> count;
-      for (u32 copy = 0; copy < copies_; ++copy) count += shared_[copy * stride_ + bin];
-      if_(count != 0, [&] { atomic_add(counts_[offset_of(counts_, bin)], cast<Count>(count)); });
-    });
-  }
-
- private:
-  template <class Work>
-  void for_each_bin(const Work& work) const {
-    for (auto first : range(0, bins_, cube_dim())) if_(first + unit_pos() < bins_, [&] { work(first + unit_pos()); });
-  }
-
-  /// The bins were computed as vectors, but a processor increments one counter at a time. One unit does that, without
-  /// a branch.
-  void add_in_sequence(const Vars<u32>& bins) const {
-    const u32 count = bins.size() * cube_dim();
-    const SharedMemory<u32> queue(count);
-    for (u32 k = 0; k < bins.size(); ++k) queue[k * cube_dim() + unit_pos()] = cube::min(bins[k], bins_);
-    sync_plane();
-    if_(unit_pos() == 0, [&] {
-      constexpr u32 unrolled = 8;
-      for (auto first : range(0, count, unrolled)) {
-        Vars<u32> batch;
-        for (u32 k = 0; k < unrolled; ++k) batch.emplace_back(queue[first + k]);
-        for (u32 k = 0; k < unrolled; ++k) shared_.slice(k % copies_ * stride_, shared_.size())[batch[k]] += 1;
-      }
-    });
-    sync_plane();
-  }
-
-  HistogramConfig config_;
-  Tensor<Count> counts_;
-  Var<u32> bins_;
-  u32 copies_ = histogram_copies(target(), config_.shared_bins);
-  u32 stride_ = config_.shared_bins + 16;  ///< from one copy to the next
-  SharedMemory<u32> shared_{copies_ * stride_};
-};
 
 template <class T, class Count, class... P>
 const auto& histogram_kernel(Bounds bounds) {
   const auto body = [](Comptime<BinFunction<T, P...>> bin_of, Comptime<HistogramConfig> config, Var<usize> count,
                        Var<usize> tiles, Var<usize> tiles_per_cube, Var<u32> bins, Tensor<const T> in,
                        Tensor<Count> counts, Var<P>... parameters) {
-    const CubeHistogram<Count> histogram(*config, counts, bins);
-    const Var<usize> first = cube_pos() * tiles_per_cube;
-    for (auto tile : range(first, cube::min(first + tiles_per_cube, tiles))) {
-      TileItems(config->tile, tile, count).with_fast_path([&](const TileItems& items) {
-        const Vars<T> values = items.load(in);
-        Vars<u32> own_bins;
-        for (u32 k = 0; k < items.size(); ++k) {
-          const auto bin = [&] { return (*bin_of)(values[k], parameters...); };
-          own_bins.emplace_back(select(items.exists(k), bin, bins));
-        }
-        histogram.add(own_bins);
+    const Var<usize> first = cube_pos() * tiles_per_cube, last = cube::min(first + tiles_per_cube, tiles);
+    const auto add_to_output = [&](const Var<u32>& bin, const Var<u32>& amount) {
+      atomic_add(counts[offset_of(counts, bin)], cast<Count>(amount));
+    };
+    const auto flush = [&](const auto& own_counts) {
+      sync_cube();
+      for_each_bin(bins, [&](const Var<u32>& bin) {
+        const Var<u32> amount = own_counts[bin];
+        if_(amount != 0, [&] { add_to_output(bin, amount); });
       });
+    };
+    const auto for_each_element = [&](const auto& increment) {
+      for (auto tile : range(first, last)) {
+        TileItems(config->tile, tile, count).with_fast_path([&](const TileItems& items) {
+          const Vars<T> values = items.load(in);
+          Vars<u32> own_bins;
+          for (u32 k = 0; k < items.size(); ++k) {
+            const auto bin = [&] { return (*bin_of)(values[k], parameters...); };
+            own_bins.emplace_back(select(items.exists(k), bin, bins));
+          }
+          for (const Var<u32>& bin : own_bins) if_(bin < bins, [&] { increment(bin); });
+        });
+      }
+    };
+
+    if (config->shared_bins == 0) {
+      for_each_element([&](const Var<u32>& bin) { add_to_output(bin, 1); });
+    } else if (is_cpu(target())) {
+      const QueuedCounts queued(config->shared_bins, bins);
+      queued.count(first * config->tile.size(), cube::min(last * config->tile.size(), count),
+                   [&](const Var<usize>& position) { return (*bin_of)(in[offset_of(in, position)], parameters...); });
+      flush(queued);
+    } else {
+      const SharedMemory<u32> shared(config->shared_bins);
+      for_each_bin(bins, [&](const Var<u32>& bin) { shared[bin] = 0; });
+      sync_cube();
+      for_each_element([&](const Var<u32>& bin) { atomic_add(shared[bin], 1, Order::relaxed, Scope::cube); });
+      flush(shared);
     }
-    histogram.flush();
   };
   return cached_kernel("ops_histogram", body, {.bounds = bounds}, bounds == Bounds::report);
 }
@@ -128,7 +83,7 @@ void launch_histogram(const DeviceOrStream& on, const BinFunction<T, P...>& bin_
   // Few sizes of shared memory make for few kernels.
   const u32 shared_bins = bins <= 1024 ? 1024 : bins <= max_shared_bins ? max_shared_bins : 0;
   TileShape tile = plan_tile(target, 16, full_width<T>, {Layout(in)});
-  if (is_cpu(target)) tile = {1, 2, false, target.plane_dim()};
+  if (is_cpu(target)) tile = {1, 1, false, step_width};
   // A chunk is so large that adding its counts to the output costs little, but too small to overflow a counter.
   constexpr u64 enough_cubes = 1024;
   const u64 min_chunk = (is_cpu(target) ? 256 : 8) * std::min(bins, max_shared_bins);

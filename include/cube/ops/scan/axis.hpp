@@ -1,7 +1,7 @@
 // Picks the kernel for a scan along an axis, and has the one with which `cpu` scans many rows.
 #pragma once
 
-#include <cube/ops/scan/columns.hpp>
+#include <cube/ops/scan/cpu_columns.hpp>
 
 namespace cube::ops::detail {
 
@@ -35,6 +35,16 @@ const auto& scan_rows_kernel(Bounds bounds) {
   return kernel_of("ops_scan_rows", body, bounds);
 }
 
+/// Scans each of `rows` equal parts of the elements in row-major order. The views have the same number of elements, at
+/// least one, and overlap only in place.
+template <class T, class In, class Out>
+void scan_long_rows(const DeviceOrStream& on, const Scan<T>& scan, u64 rows, const TensorView<In>& in,
+                    const TensorView<Out>& out) {
+  if (is_cpu(on.target())) return scan_narrow_columns(on, scan, rows, 1, in, out);
+  // As segments of one long scan, rows of any length fill the tiles evenly.
+  launch_scan(on, scan, in, out, rows == 1 ? SegmentHeads<>{} : SegmentHeads<>{HeadKind::periodic, in.size() / rows});
+}
+
 /// The views have the same shape, with at least one element, and overlap only in place.
 template <class T, class In, class Out>
 void scan_along(const DeviceOrStream& on, const Scan<T>& scan, u64 axis, const TensorView<In>& in,
@@ -45,7 +55,8 @@ void scan_along(const DeviceOrStream& on, const Scan<T>& scan, u64 axis, const T
   Layout* const both[] = {&from, &to};
   Layout::coalesce_together(both);
   const u64 lines = to.count(), length = out.shape()[axis];
-  if (lines == 1) return launch_scan(on, scan, in, out);
+  if (lines == 1) return scan_long_rows(on, scan, 1, in, out);
+  const Target target = on.target();
 
   if (length == 1 || is_inner_stride(to.strides.back(), out.strides()[axis])) {
     const auto as_matrices = [&](const Layout& others, const auto& view) {
@@ -53,21 +64,21 @@ void scan_along(const DeviceOrStream& on, const Scan<T>& scan, u64 axis, const T
       const Layout matrix = Layout(view).with_axes({axis}).followed_by(others.with_axes({last}));
       return others.without_axis(last).coalesced().followed_by(matrix).applied_to(view);
     };
-    return scan_columns(on, scan, as_matrices(from, in), as_matrices(to, out));
+    const auto run = is_cpu(target) ? scan_columns_on_cpu<T, In, Out> : scan_columns<T, In, Out>;
+    return run(on, scan, as_matrices(from, in), as_matrices(to, out));
   }
 
   const TensorView<In> in_rows = from.followed_by(Layout(in).with_axes({axis})).applied_to(in);
   const TensorView<Out> out_rows = to.followed_by(Layout(out).with_axes({axis})).applied_to(out);
-  // Fewer rows would leave threads idle.
-  constexpr u64 min_rows = 16, min_length_for_plane = 24, elements_per_cube = 8192;
-  if (const Target target = on.target(); is_cpu(target) && lines >= min_rows) {
-    const u64 rows_per_cube = divide_up(elements_per_cube, length);
-    return on.launch(scan_rows_kernel<In, T, Out>(bounds_of(scan.op)),
-                     Launch{divide_up(lines, rows_per_cube), length < min_length_for_plane ? 1 : target.plane_dim()},
-                     scan.op, scan.is_inclusive, lines, rows_per_cube, in_rows, out_rows);
-  }
-  // As segments of one long scan, rows of any length fill the tiles evenly.
-  launch_scan(on, scan, in_rows, out_rows, SegmentHeads<>{HeadKind::periodic, length});
+  // Fewer rows would leave threads idle. A short row that ends in a partial plane spends most of its time there.
+  constexpr u64 min_rows = 16, min_length_for_plane = 24, max_short_length = 256, elements_per_cube = 8192;
+  if (!is_cpu(target) || lines < min_rows) return scan_long_rows(on, scan, lines, in_rows, out_rows);
+  if (length <= max_short_length && length % target.plane_dim() != 0 && is_one_run(in_rows) && is_one_run(out_rows))
+    return scan_short_rows(on, scan, length, in_rows, out_rows);
+  const u64 rows_per_cube = divide_up(elements_per_cube, length);
+  on.launch(scan_rows_kernel<In, T, Out>(bounds_of(scan.op)),
+            Launch{divide_up(lines, rows_per_cube), length < min_length_for_plane ? 1 : target.plane_dim()}, scan.op,
+            scan.is_inclusive, lines, rows_per_cube, in_rows, out_rows);
 }
 
 }  // namespace cube::ops::detail

@@ -22,6 +22,14 @@ struct ColumnConfig {
   bool operator==(const ColumnConfig&) const = default;
 };
 
+/// An element of one of the matrices on a tensor's last two axes, to read or write.
+template <class T>
+auto matrix_element(const Tensor<T>& tensor, const Var<usize>& matrix, const Var<usize>& row,
+                    const Var<usize>& column) {
+  const int last = tensor.rank() - 1;
+  return tensor[offset_of(tensor, matrix, 0, last - 1) + row * tensor.stride(last - 1) + column * tensor.stride(last)];
+}
+
 /// `in` and `out` are matrices on their last two axes. The units along x share a strip of columns in one part of one
 /// matrix. `carries` has a row for each part.
 template <class In, class T, class Out>
@@ -37,11 +45,6 @@ const auto& scan_columns_kernel(Bounds bounds) {
     const Var<usize> left = task % strips * strip_width, right = cube::min(left + strip_width, columns);
     const Var<usize> top = task / strips % parts * part_length;
     const Var<usize> bottom = cube::min(top + part_length, in.shape(in.rank() - 2));
-    const auto element = [&](const auto& tensor, const Var<usize>& row, const Var<usize>& column) {
-      const int last = tensor.rank() - 1;
-      return tensor[offset_of(tensor, matrix, 0, last - 1) + row * tensor.stride(last - 1) +
-                    column * tensor.stride(last)];
-    };
 
     const LocalArray<Acc> running(config->columns_per_unit);
     const auto for_each_column = [&](const auto& work) {
@@ -64,14 +67,14 @@ const auto& scan_columns_kernel(Bounds bounds) {
         Vars<In> values;
         for (u32 r = 0; r < config->rows_in_flight; ++r)
           values.emplace_back(select(
-              exists(r), [&] { return element(in, row + r, column); }, 0));
+              exists(r), [&] { return matrix_element(in, matrix, row + r, column); }, 0));
         Partial<Acc> total{running[k]};
         for (u32 r = 0; r < config->rows_in_flight; ++r) {
           const Partial<Acc> before = total;
           total = monoid(before, {monoid.value_if(exists(r), cast<Acc>(cast<T>(values[r])))});
           if (config->pass == ColumnPass::totals) continue;
           const Var<Out> result = cast<Out>((config->is_inclusive ? total : before).value);
-          if_(exists(r), [&] { element(out, row + r, column) = result; });
+          if_(exists(r), [&] { matrix_element(out, matrix, row + r, column) = result; });
         }
         running[k] = total.value;
       });

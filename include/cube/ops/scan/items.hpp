@@ -16,6 +16,12 @@ TensorView<T> flattened(const TensorView<T>& view) {
   return view.size() == 0 ? view.buffer().view({0}, {1}) : Layout::with_signs(view).coalesced().applied_to(view);
 }
 
+/// Whether one stride leads through all elements in row-major order, so that finding one takes no division.
+template <class T>
+bool is_one_run(const TensorView<T>& view) {
+  return flattened(view).rank() == 1;
+}
+
 /// Refuses an argument that cannot be matched with the input, element for element in row-major order.
 inline void check_same_elements(const char* name, const char* role, const Shape& in, const Shape& given) {
   if (given == in || given == Shape{element_count(in)}) return;
