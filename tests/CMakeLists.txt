@@ -153,6 +153,10 @@ if(TARGET llm)
   cube_test_needs(llm.files.cpu llm)
 endif()
 
+# peers/against_numpy.py runs this one.
+add_executable(call_op peers/call_op.cpp)
+cube_use_precompiled(call_op)
+
 # The acceptance programs use only the public interface, and no doctest.
 foreach(program core cooperative checker misuse)
   add_executable(acceptance_${program} acceptance/${program}.cpp)
