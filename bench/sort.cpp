@@ -73,6 +73,15 @@ void time_positions(const Device& device, const std::vector<u32>& keys) {
   report(device, "u32 argsort", [&] { ops::argsort(in, out); });
   expect_stable_order(keys, out.download(), {0, count});
 
+  constexpr u32 length = 256;
+  const Buffer<u32> sorted_rows = device.empty<u32>(count);
+  report(device, "u32 pairs, rows of 256", [&] {
+    ops::sort(in.view({count / length, length}), values, sorted_rows, out);
+  });
+  std::vector<u32> rows;
+  for (u32 begin = 0; begin <= count; begin += length) rows.push_back(begin);
+  expect_stable_order(keys, out.download(), rows);
+
   // Half of the keys are in one segment, a quarter in two, an eighth in four, and so on.
   std::vector<u32> offsets{0};
   for (u32 segments = 1, length = count / 2; length != 0; segments *= 2, length /= 4) {
@@ -101,7 +110,9 @@ int main() {
   std::vector<u32> rising(count);
   std::iota(rising.begin(), rising.end(), 0);
   time_keys(device, "u32, sorted already", rising);
-  time_keys(device, "f32, normal", random_keys<f32>(std::normal_distribution<f32>()));
+  const std::vector<f32> normal = random_keys<f32>(std::normal_distribution<f32>());
+  time_keys(device, "f32, normal", normal);
+  time_keys(device, "f32, normal, rows of 256", normal, 256);
   time_keys(device, "u64", random_keys<u64>(any_bits));
   time_positions(device, keys);
 }

@@ -45,18 +45,48 @@ struct KeyOrder {
     }
   }
 
+  bool is_float() const { return largest_float != 0; }
+
+  /// The codes of the floats that are *tied*: equal although their bits may differ.
+  template <class K>
+  static constexpr code_t<K> zero_code = code_t<K>{1} << (8 * sizeof(K) - 1);
+  template <class K>
+  static constexpr code_t<K> nan_code = std::numeric_limits<K>::max();
+
+  template <class K>
+  Var<bool> is_tied(const Var<code_t<K>>& code) const {
+    return (code == zero_code<K>) | (code == nan_code<K>);
+  }
+
   template <class K>
   Var<code_t<K>> code(const Var<K>& key) const {
     using Code = code_t<K>;
     constexpr u32 sign_bit = 8 * sizeof(K) - 1;
-    constexpr Code sign = Code{1} << sign_bit, last = std::numeric_limits<K>::max();
     const Var<Code> bits = cast<Code>(key);
-    if (largest_float == 0) return bits ^ Code { (is_signed_integer ? sign : 0) ^ (is_descending ? last : 0) };
+    if (!is_float()) return bits ^ flipped_bits<K>();
 
     // The code is the middle of the range plus or minus the magnitude, so the zeros meet there. The magnitude is
     // negated with a mask, since on `cpu` a `select` may become a branch, and signs are hard to predict.
-    const Var<Code> magnitude = bits & (sign - 1), negates = -((bits >> sign_bit) ^ Code{is_descending});
-    return select(magnitude > largest_float, last, sign + ((magnitude ^ negates) - negates));
+    const Var<Code> magnitude = bits & (sign<K> - 1), negates = -((bits >> sign_bit) ^ Code{is_descending});
+    return select(magnitude > largest_float, nan_code<K>, zero_code<K> + ((magnitude ^ negates) - negates));
+  }
+
+  /// The inverse of `code`, except for tied keys.
+  template <class K>
+  Var<K> key(const Var<code_t<K>>& code) const {
+    if (!is_float()) return cast<K>(code ^ flipped_bits<K>());
+    const Var<code_t<K>> rising = select(code < zero_code<K>, (zero_code<K> - code) | sign<K>, code - zero_code<K>);
+    return cast<K>(rising ^ (is_descending ? sign<K> : 0));
+  }
+
+ private:
+  template <class K>
+  static constexpr code_t<K> sign = zero_code<K>;
+
+  /// The bits in which an integer differs from its code.
+  template <class K>
+  code_t<K> flipped_bits() const {
+    return (is_signed_integer ? sign<K> : 0) ^ (is_descending ? std::numeric_limits<K>::max() : 0);
   }
 };
 

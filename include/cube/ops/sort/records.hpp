@@ -62,8 +62,13 @@ struct InputRecords {
   Var<u32> row_length;
 
   Record<K, V> load(const Var<u32>& position) const {
+    return load(position, [&] { return cast<V>(position % row_length); });
+  }
+  /// For a caller that can tell the position in the row without a division.
+  template <class Index>
+  Record<K, V> load(const Var<u32>& position, const Index& index_in_row) const {
     if (!config.has_values) return {keys[position], 0};
-    return {keys[position], select(values.size() == 0, cast<V>(position % row_length), values[position])};
+    return {keys[position], select(values.size() == 0, index_in_row, values[position])};
   }
 };
 

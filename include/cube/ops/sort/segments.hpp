@@ -55,6 +55,15 @@ struct Interval {
   Var<u32> size() const { return end - begin; }
 };
 
+/// An unrolled loop: calls `visit(first, count)` for consecutive batches, whose `count` is a host number.
+template <class Visit>
+void for_each_batch(const Interval& positions, const Visit& visit) {
+  constexpr u32 count = 4;
+  const Var<u32> rest = positions.end - positions.size() % count;
+  for (auto first : range(positions.begin, rest, count)) visit(first, count);
+  for (auto first : range(rest, positions.end)) visit(first, 1);
+}
+
 /// The segments in a kernel. Rows and offsets differ by a uniform branch, so they share their kernels.
 class Segments {
  public:
