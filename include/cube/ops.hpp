@@ -23,6 +23,7 @@
 #include <cube/ops/searchsorted.hpp>
 #include <cube/ops/select.hpp>
 #include <cube/ops/sort.hpp>
+#include <cube/ops/sort_by.hpp>
 #include <cube/ops/spmv.hpp>
 #include <cube/ops/structs.hpp>
 #include <cube/ops/top_k.hpp>

@@ -1,10 +1,12 @@
-// sort, argsort and searchsorted.
+// sort, argsort, sort_by and searchsorted.
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <complex>
 #include <cstring>
+#include <cube/complex.hpp>
 #include <cube/ops/searchsorted.hpp>
-#include <cube/ops/sort.hpp>
+#include <cube/ops/sort_by.hpp>
 #include <random>
 
 #include "ops/tensors.hpp"
@@ -71,6 +73,14 @@ Numbers numbers_of(const std::vector<T>& keys) {
   return numbers;
 }
 
+/// Whether `got` has the bits of the keys in this order.
+template <class T>
+bool has_order(const std::vector<T>& got, const std::vector<T>& keys, const Positions& order) {
+  using Bytes = std::array<u8, sizeof(T)>;
+  return std::ranges::equal(
+      got, order, [&](T key, u32 from) { return std::bit_cast<Bytes>(key) == std::bit_cast<Bytes>(keys[from]); });
+}
+
 /// Sorts the keys with their positions as values, and compares both bit for bit.
 template <class T>
 void check_pairs(const std::vector<T>& keys, const Shape& shape, const Positions& offsets,
@@ -81,11 +91,22 @@ void check_pairs(const std::vector<T>& keys, const Shape& shape, const Positions
   ops::sort(device().upload(keys).view(shape), device().upload(iota<u32>(keys.size())), sorted, positions, options);
   const Positions order = stable_order(numbers_of(keys), offsets, options.descending);
   CHECK(positions.download() == order);
-  const std::vector<T> got = sorted.download();
-  std::size_t same = 0;
-  using Bytes = std::array<u8, sizeof(T)>;
-  while (same < keys.size() && std::bit_cast<Bytes>(got[same]) == std::bit_cast<Bytes>(keys[order[same]])) ++same;
-  CHECK(same == keys.size());
+  CHECK(has_order(sorted.download(), keys, order));
+}
+
+/// Runs the sorting networks of `cpu` in place, whatever the device. With values, it takes the place of `argsort`.
+template <class T>
+void check_networks(u32 rows, u32 length, bool descending, bool has_values) {
+  using namespace ops::detail::sorting;
+  INFO(rows, " rows of ", length, " ", element_name<T>(), ", descending: ", descending, ", values: ", has_values);
+  const std::vector<T> keys = random_keys<T>(rows * length, length);
+  const TensorView<T> data = device().upload(keys).view({keys.size()});
+  const RecordBuffers<raw_t<T>, u32> out{as_raw(data).buffer(), device().empty<u32>(has_values ? keys.size() : 0)};
+  REQUIRE(try_networks(device(), {KeyOrder::of<T>(descending), has_values}, rows, length, {out.keys, {}}, out));
+  Positions order = stable_order(numbers_of(keys), offsets_of(Positions(rows, length)), descending);
+  CHECK(has_order(data.download(), keys, order));
+  for (u32& position : order) position %= length;
+  if (has_values) CHECK(out.values.download() == order);
 }
 
 template <class T>
@@ -179,7 +200,77 @@ TEST_CASE("the plan for the cpu is free of races and stays in bounds") {
   const Segmentation segments{count, count, check_offsets(device(), device().upload(offsets).view({5}), count)};
   const RecordBuffers<u8, u32> out{device().empty<u8>(count), device().empty<u32>(count)};
   sort_on_cpu(device(), {KeyOrder::of<u8>(false), true}, segments, {device().upload(keys), {}}, out);
-  CHECK(out.values.download() == stable_order(numbers_of(keys), offsets, false));
+  const Positions order = stable_order(numbers_of(keys), offsets, false);
+  CHECK(out.values.download() == order);
+
+  // Without values, several units collect each bucket. These keys are bytes too, but floats.
+  const std::vector<e5m2> floats = random_keys<e5m2>(count);
+  const TensorView<e5m2> data = device().upload(floats).view({count});
+  const RecordBuffers<u8, NoValue> in_place{as_raw(data).buffer(), {}};
+  sort_on_cpu(device(), {KeyOrder::of<e5m2>(true), false}, segments, in_place, in_place);
+  CHECK(has_order(data.download(), floats, stable_order(numbers_of(floats), offsets, true)));
+}
+
+TEST_CASE("the networks for the cpu sort rows of any length, and keep ties in order") {
+  SKIP_UNLESS(is_interpreted() || is_cpu(), "the cpu or the check device");
+  for (const bool has_values : {false, true}) {
+    for (const u32 length : {1, 2, 7, 8, 9, 16, 17, 64, 65, 129, 1025})
+      check_networks<f32>(9, length, false, has_values);
+    if (is_cpu()) check_networks<f32>(8, 2048, false, has_values);
+  }
+  if (is_cpu()) {
+    check_networks<f32>(17, 4096, false, false);
+    return check_networks<f64>(9, 300, true, false);
+  }
+  for (const bool descending : {false, true}) {
+    for (const bool has_values : {false, true}) {
+      check_networks<i8>(5, 20, descending, has_values);
+      check_networks<f16>(5, 20, descending, has_values);
+      check_networks<i32>(5, 20, descending, has_values);
+    }
+    check_networks<f64>(5, 20, descending, false);
+    check_networks<u64>(5, 20, descending, false);
+  }
+}
+
+TEST_CASE("sort takes floats whose negative ones fill a tiny bucket or a huge one") {
+  SKIP_UNLESS(is_cpu(), "the cpu device");
+  for (const u32 negatives : {20, 60000}) {
+    std::vector<f32> keys(short_length() + 9000, 1e30f);
+    for (u32 i = 0; i < negatives; ++i) keys[i] = -1 - static_cast<f32>(i % 7) * 0x1p-23f;
+    check_rows(keys);
+  }
+}
+
+TEST_CASE("structs are sorted as values, or by a key that a lambda computes") {
+  using Complex = std::complex<f32>;
+  using Points = std::vector<Complex>;
+  const Buffer<Complex> points = device().upload(Points{{3, 0}, {1, 1}, {3, 2}, {0, 3}, {2, 4}, {1, 5}});
+  const Buffer<Complex> out = device().empty<Complex>(6);
+  const auto real_part = [](auto z) { return z.real(); };
+  ops::sort_by(real_part, points.view({3, 2}), out, {.axis = 0});
+  CHECK(out.download() == Points({{2, 4}, {0, 3}, {3, 0}, {1, 1}, {3, 2}, {1, 5}}));
+  ops::sort_by(real_part, points, out, {.offsets = device().upload({1, 4, 6})});
+  CHECK(out.download() == Points({{3, 0}, {0, 3}, {1, 1}, {3, 2}, {1, 5}, {2, 4}}));
+  ops::sort_by(real_part, points.slice(0, 0), out.slice(0, 0));
+
+  // The keys are a member of the values, which are sorted in place.
+  const Buffer<f32> keys = device().empty<f32>(6);
+  const TensorView<f32> members = points.view({6}).components<f32>().buffer().view({6}, {2});
+  ops::sort(members, points, keys, points);
+  CHECK(points.download() == Points({{0, 3}, {1, 1}, {1, 5}, {2, 4}, {3, 0}, {3, 2}}));
+  CHECK(keys.download() == std::vector<f32>({0, 1, 1, 2, 3, 3}));
+  ops::sort_by([](auto x) { return abs(x - 2); }, keys, keys);
+  CHECK(keys.download() == std::vector<f32>({2, 1, 1, 3, 3, 0}));
+
+  // The sorted keys overwrite half of the values that were given.
+  ops::sort(keys, points, members.buffer().slice(0, 6), out);
+  CHECK(out.download() == Points({{3, 2}, {1, 1}, {1, 5}, {0, 3}, {2, 4}, {3, 0}}));
+
+  check_error<LaunchError>([&] { ops::sort(keys, points, members, points); }, {"overlap"});
+  check_error<LaunchError>([&] { ops::sort_by(real_part, points, out.slice(0, 5)); }, {"ops::sort_by", "[6]", "[5]"});
+  ops::sort_by(real_part, points, out, {.offsets = device().upload({0, 7})});
+  check_error<BoundsError>([&] { out.download(); }, {"offset 7 is out of range"});
 }
 
 TEST_CASE("sort and argsort work along any axis of any layout") {

@@ -70,17 +70,6 @@ detail::WrongArguments searchsorted(CUBE_DETAIL_ANY_ARGUMENTS) {
                 "same scalar type, one of integers, and SearchOptions");
   return {};
 }
-
-// Options with designated initializers do not convert to an AnyArgument, so these lead them to the same message.
-template <class Unused = void>
-detail::WrongArguments searchsorted(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
-                                    const SearchOptions&) {
-  return ops::searchsorted<Unused>();
-}
-template <class Unused = void>
-detail::WrongArguments searchsorted(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
-                                    const SearchOptions&) {
-  return ops::searchsorted<Unused>();
-}
+CUBE_DETAIL_ALSO_WITH_OPTIONS(searchsorted, SearchOptions)
 
 }  // namespace cube::ops

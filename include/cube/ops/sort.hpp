@@ -34,12 +34,7 @@ void sort(const DeviceOrStream& on, const Keys& keys, const Values& values, cons
   using Key = detail::element_t<Keys>;
   using Value = detail::element_t<Values>;
   const SortCall call("sort", on, detail::shape_of_argument(keys), options);
-  const auto keys_in = call.input("the input of keys", keys);
-  const auto values_in = call.input("the input of values", values);
-  const auto keys_out = call.output("the output of keys", sorted_keys);
-  const auto values_out = call.output("the output of values", sorted_values);
-  if (may_share_elements(keys_out, values_out))
-    detail::refuse("sort", "the outputs of keys and of values overlap. Give each memory of its own");
+  const auto [keys_in, values_in, keys_out, values_out] = call.pairs(keys, values, sorted_keys, sorted_values);
   const RecordBuffers<raw_t<Key>, raw_t<Value>> to{call.destination<Key>(keys_out),
                                                    call.destination<Value>(values_out)};
   call.run<Key>({call.source<Key>(keys_in, to.keys, to.values), call.source<Key>(values_in, to.values, to.keys)}, to);
@@ -57,10 +52,11 @@ template <class Unused = void>
 detail::WrongArguments sort(CUBE_DETAIL_ANY_ARGUMENTS) {
   static_assert(detail::never<Unused>,
                 "cube: ops::sort takes (keys, out [, options]) or (keys, values, sorted_keys, sorted_values "
-                "[, options]): Buffers or TensorViews of scalars, and SortOptions. To reorder structs, use "
-                "ops::argsort and ops::gather");
+                "[, options]): Buffers or TensorViews of scalars, and SortOptions. Values that are structs need "
+                "<cube/ops/sort_by.hpp>, and an output of the same type");
   return {};
 }
+CUBE_DETAIL_ALSO_WITH_OPTIONS(sort, SortOptions)
 
 /// The positions along the axis from which `sort` would take its keys. With offsets, they count from the first key of
 /// all, and not from that of the segment.
@@ -90,33 +86,6 @@ detail::WrongArguments argsort(CUBE_DETAIL_ANY_ARGUMENTS) {
                 "integers, and SortOptions");
   return {};
 }
-
-// Options with designated initializers do not convert to an AnyArgument, so these lead them to the same messages.
-template <class Unused = void>
-detail::WrongArguments sort(detail::AnyArgument, detail::AnyArgument, const SortOptions&) {
-  return ops::sort<Unused>();
-}
-template <class Unused = void>
-detail::WrongArguments sort(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, const SortOptions&) {
-  return ops::sort<Unused>();
-}
-template <class Unused = void>
-detail::WrongArguments sort(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
-                            const SortOptions&) {
-  return ops::sort<Unused>();
-}
-template <class Unused = void>
-detail::WrongArguments sort(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
-                            detail::AnyArgument, const SortOptions&) {
-  return ops::sort<Unused>();
-}
-template <class Unused = void>
-detail::WrongArguments argsort(detail::AnyArgument, detail::AnyArgument, const SortOptions&) {
-  return ops::argsort<Unused>();
-}
-template <class Unused = void>
-detail::WrongArguments argsort(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, const SortOptions&) {
-  return ops::argsort<Unused>();
-}
+CUBE_DETAIL_ALSO_WITH_OPTIONS(argsort, SortOptions)
 
 }  // namespace cube::ops

@@ -99,3 +99,23 @@ struct WrongArguments {};
 #define CUBE_DETAIL_ANY_ARGUMENTS                                                                         \
   detail::AnyArgument = {}, detail::AnyArgument = {}, detail::AnyArgument = {}, detail::AnyArgument = {}, \
   detail::AnyArgument = {}, detail::AnyArgument = {}, detail::AnyArgument = {}, detail::AnyArgument = {}, ...
+
+/// Follows the overload of last resort of an op that takes options. A list such as `{.axis = 0}` converts only to a
+/// struct with such members, so this adds an overload for each place of the options, which leads to the same message.
+#define CUBE_DETAIL_ALSO_WITH_OPTIONS(name, Options)                                                      \
+  CUBE_DETAIL_OPTIONS_AFTER_EACH(name, Options, detail::AnyArgument)                                      \
+  CUBE_DETAIL_OPTIONS_AFTER_EACH(name, Options, CUBE_DETAIL_THREE_ARGUMENTS, detail::AnyArgument)         \
+  CUBE_DETAIL_OPTIONS_AFTER_EACH(name, Options, CUBE_DETAIL_THREE_ARGUMENTS, CUBE_DETAIL_THREE_ARGUMENTS, \
+                                 detail::AnyArgument)
+
+#define CUBE_DETAIL_THREE_ARGUMENTS detail::AnyArgument, detail::AnyArgument, detail::AnyArgument
+/// The options come after the given parameters, or after one or two more.
+#define CUBE_DETAIL_OPTIONS_AFTER_EACH(name, Options, ...)                   \
+  CUBE_DETAIL_OPTIONS_AFTER(name, Options, __VA_ARGS__)                      \
+  CUBE_DETAIL_OPTIONS_AFTER(name, Options, __VA_ARGS__, detail::AnyArgument) \
+  CUBE_DETAIL_OPTIONS_AFTER(name, Options, __VA_ARGS__, detail::AnyArgument, detail::AnyArgument)
+#define CUBE_DETAIL_OPTIONS_AFTER(name, Options, ...)                                   \
+  template <class Unused = void>                                                        \
+  detail::WrongArguments name(__VA_ARGS__, const Options&, CUBE_DETAIL_ANY_ARGUMENTS) { \
+    return ops::name<Unused>();                                                         \
+  }

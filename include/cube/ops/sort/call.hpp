@@ -7,6 +7,7 @@
 #include <cube/ops/sort/merge.hpp>
 #include <cube/ops/sort/onesweep.hpp>
 #include <cube/ops/sort/options.hpp>
+#include <tuple>
 #include <utility>
 
 namespace cube::ops::detail::sorting {
@@ -19,6 +20,11 @@ bool may_share_elements(const TensorView<A>& a, const TensorView<B>& b) {
   Layout both = Layout::unflipped(a);
   both.add_axis(2, (std::max(a.address(), b.address()) - std::min(a.address(), b.address())) / sizeof(A));
   return both.repeats_elements();
+}
+
+template <class T>
+bool is_contiguous(const TensorView<T>& view) {
+  return view.size() == 0 || Layout::with_signs(view).coalesced().strides == Shape{1};
 }
 
 class SortCall {
@@ -58,6 +64,16 @@ class SortCall {
   TensorView<element_t<Handle>> output(const char* role, const Handle& handle) const {
     output_view(name_, handle, shape_);
     return input(role, handle);
+  }
+
+  /// The four arguments of a sort of pairs, in the same form.
+  template <class Keys, class Values, class KeysOut, class ValuesOut>
+  auto pairs(const Keys& keys, const Values& values, const KeysOut& sorted_keys, const ValuesOut& sorted_values) const {
+    std::tuple views{input("the input of keys", keys), input("the input of values", values),
+                     output("the output of keys", sorted_keys), output("the output of values", sorted_values)};
+    if (may_share_elements(std::get<2>(views), std::get<3>(views)))
+      refuse(name_, "the outputs of keys and of values overlap. Give each memory of its own");
+    return views;
   }
 
   /// Where the kernels write the results of type `T` for an output: in the output itself if they can.
@@ -103,11 +119,6 @@ class SortCall {
   }
 
  private:
-  template <class T>
-  static bool is_contiguous(const TensorView<T>& view) {
-    return view.size() == 0 || Layout::with_signs(view).coalesced().strides == Shape{1};
-  }
-
   const char* name_;
   DeviceOrStream on_;
   Shape shape_;
