@@ -255,18 +255,7 @@ detail::WrongArguments attention(CUBE_DETAIL_ANY_ARGUMENTS) {
                 "AttentionOptions. k and v must have the same element type");
   return {};
 }
-
-// Options with designated initializers do not convert to an AnyArgument, so these lead them to the same message.
-template <class Unused = void>
-detail::WrongArguments attention(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
-                                 const AttentionOptions&) {
-  return ops::attention<Unused>();
-}
-template <class Unused = void>
-detail::WrongArguments attention(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
-                                 detail::AnyArgument, const AttentionOptions&) {
-  return ops::attention<Unused>();
-}
+CUBE_DETAIL_ALSO_WITH_OPTIONS(attention, AttentionOptions)
 
 /// The gradients of a loss with respect to q, k and v, from `d_out`, its gradient with respect to the output.
 ///
@@ -310,19 +299,6 @@ detail::WrongArguments attention_backward(CUBE_DETAIL_ANY_ARGUMENTS) {
                 "tensor");
   return {};
 }
-
-template <class Unused = void>
-detail::WrongArguments attention_backward(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
-                                          detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
-                                          detail::AnyArgument, detail::AnyArgument, const AttentionOptions&) {
-  return ops::attention_backward<Unused>();
-}
-template <class Unused = void>
-detail::WrongArguments attention_backward(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
-                                          detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
-                                          detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
-                                          const AttentionOptions&) {
-  return ops::attention_backward<Unused>();
-}
+CUBE_DETAIL_ALSO_WITH_OPTIONS(attention_backward, AttentionOptions)
 
 }  // namespace cube::ops

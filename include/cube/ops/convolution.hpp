@@ -115,17 +115,6 @@ detail::WrongArguments conv2d(CUBE_DETAIL_ANY_ARGUMENTS) {
                 "and returns a scalar");
   return {};
 }
-
-// Options with designated initializers do not convert to an AnyArgument, so these lead them to the same message.
-template <class Unused = void>
-detail::WrongArguments conv2d(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, const ConvolutionOptions&,
-                              CUBE_DETAIL_ANY_ARGUMENTS) {
-  return ops::conv2d<Unused>();
-}
-template <class Unused = void>
-detail::WrongArguments conv2d(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
-                              const ConvolutionOptions&, CUBE_DETAIL_ANY_ARGUMENTS) {
-  return ops::conv2d<Unused>();
-}
+CUBE_DETAIL_ALSO_WITH_OPTIONS(conv2d, ConvolutionOptions)
 
 }  // namespace cube::ops

@@ -77,7 +77,6 @@ void avg_pool2d(const In& in, const Out& out, const PoolingOptions& options) {
   ops::avg_pool2d(out.device(), in, out, options);
 }
 
-// Options with designated initializers do not convert to an AnyArgument, so the overloads of last resort name them.
 template <class Unused = void>
 detail::WrongArguments max_pool2d(CUBE_DETAIL_ANY_ARGUMENTS) {
   static_assert(detail::never<Unused>,
@@ -85,15 +84,7 @@ detail::WrongArguments max_pool2d(CUBE_DETAIL_ANY_ARGUMENTS) {
                 "such as {.window = 2}");
   return {};
 }
-template <class Unused = void>
-detail::WrongArguments max_pool2d(detail::AnyArgument, detail::AnyArgument, const PoolingOptions&) {
-  return ops::max_pool2d<Unused>();
-}
-template <class Unused = void>
-detail::WrongArguments max_pool2d(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
-                                  const PoolingOptions&) {
-  return ops::max_pool2d<Unused>();
-}
+CUBE_DETAIL_ALSO_WITH_OPTIONS(max_pool2d, PoolingOptions)
 
 template <class Unused = void>
 detail::WrongArguments avg_pool2d(CUBE_DETAIL_ANY_ARGUMENTS) {
@@ -102,14 +93,6 @@ detail::WrongArguments avg_pool2d(CUBE_DETAIL_ANY_ARGUMENTS) {
                 "such as {.window = 2}");
   return {};
 }
-template <class Unused = void>
-detail::WrongArguments avg_pool2d(detail::AnyArgument, detail::AnyArgument, const PoolingOptions&) {
-  return ops::avg_pool2d<Unused>();
-}
-template <class Unused = void>
-detail::WrongArguments avg_pool2d(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
-                                  const PoolingOptions&) {
-  return ops::avg_pool2d<Unused>();
-}
+CUBE_DETAIL_ALSO_WITH_OPTIONS(avg_pool2d, PoolingOptions)
 
 }  // namespace cube::ops

@@ -83,15 +83,6 @@ detail::WrongArguments sample(CUBE_DETAIL_ANY_ARGUMENTS) {
                 "integers, and SampleOptions");
   return {};
 }
-
-// Options with designated initializers do not convert to an AnyArgument, so these lead them to the same message.
-template <class Unused = void>
-detail::WrongArguments sample(detail::AnyArgument, detail::AnyArgument, const SampleOptions&) {
-  return ops::sample<Unused>();
-}
-template <class Unused = void>
-detail::WrongArguments sample(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, const SampleOptions&) {
-  return ops::sample<Unused>();
-}
+CUBE_DETAIL_ALSO_WITH_OPTIONS(sample, SampleOptions)
 
 }  // namespace cube::ops
