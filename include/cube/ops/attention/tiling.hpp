@@ -21,36 +21,36 @@ struct AttentionTiling {
   bool overlaps_softmax = false;
 
   bool operator==(const AttentionTiling&) const = default;
-
-  /// Halves the tiles until they fit in shared memory, with `kept` matrices of `rows` and two of `columns`.
-  AttentionTiling fitted_to(const Target& target, u32 element_bytes, u32 kept) const {
-    AttentionTiling tiling = *this;
-    const auto bytes = [&] {
-      const u32 operands = (kept * tiling.rows + 2 * stages * tiling.columns) * width;
-      return (operands + kept * tiling.rows * tiling.columns) * element_bytes;
-    };
-    while (bytes() >= target.max_shared_bytes() && tiling.rows * tiling.columns > 1)
-      (kept * tiling.rows > 2 * stages * tiling.columns ? tiling.rows : tiling.columns) /= 2;
-    return tiling;
-  }
 };
 
-/// The tensor cores need 16 elements along the head.
-inline u32 tile_width(u32 head_size, bool uses_tensor_cores) {
-  return std::max(std::bit_ceil(head_size), uses_tensor_cores ? 16U : 8U);
-}
+/// Makes tilings that fit in shared memory, for a kernel that holds `kept` matrices of `rows` and two of `columns`.
+template <class T>
+struct TileFitter {
+  const Target& target;
+  u32 head_size, kept;
+  bool uses_tensor_cores = sizeof(T) == 2 && target.has_mma<T>();
+  /// The tensor cores need 16 elements along the head.
+  u32 width = std::max(std::bit_ceil(head_size), uses_tensor_cores ? 16U : 8U);
+
+  /// Halves the tiles until they fit.
+  AttentionTiling operator()(u32 rows, u32 columns, u32 units, u32 stages) const {
+    const auto bytes = [&] {
+      return ((kept * rows + 2 * stages * columns) * width + kept * rows * columns) * sizeof(T);
+    };
+    while (bytes() >= target.max_shared_bytes() && rows * columns > 1)
+      (kept * rows > 2 * stages * columns ? rows : columns) /= 2;
+    return {width, rows, columns, units, stages};
+  }
+};
 
 /// The sizes for the tensor cores are those of FlashAttention-3 with wgmma and of FlashAttention-2 without, rounded
 /// down to powers of two.
 template <class T>
 AttentionTiling forward_tiling(const Target& target, const AttentionPlan& plan) {
-  const bool uses_tensor_cores = sizeof(T) == 2 && target.has_mma<T>();
-  const u32 width = tile_width(plan.head_size, uses_tensor_cores);
-  const auto fitted = [&](u32 rows, u32 columns, u32 units, u32 stages) {
-    return AttentionTiling{width, rows, columns, units, stages}.fitted_to(target, sizeof(T), 1);
-  };
+  const TileFitter<T> fitted{target, plan.head_size, 1};
+  const u32 width = fitted.width;
   // Without tensor cores, a unit has up to 64 accumulators. A narrow head gains little from many rows.
-  if (!uses_tensor_cores)
+  if (!fitted.uses_tensor_cores)
     return fitted(width < 64 ? 32 : std::min(8192 / width, 64U), std::min(4096 / width, 64U), 128, 1);
   if (width > 256) return fitted(32, 32, 128, 1);
   // A mask decides which blocks are loaded, so other cubes on the multiprocessor must hide the loads.
@@ -64,13 +64,10 @@ AttentionTiling forward_tiling(const Target& target, const AttentionPlan& plan) 
 /// at most `rows`, so queries that are padded to whole cubes are whole blocks too.
 template <class T>
 AttentionTiling backward_tiling(const Target& target, const AttentionPlan& plan) {
-  const bool uses_tensor_cores = sizeof(T) == 2 && target.has_mma<T>();
-  const u32 width = tile_width(plan.head_size, uses_tensor_cores);
-  const auto fitted = [&](u32 rows, u32 columns, u32 units, u32 stages) {
-    return AttentionTiling{width, rows, columns, units, stages}.fitted_to(target, sizeof(T), 2);
-  };
+  const TileFitter<T> fitted{target, plan.head_size, 2};
+  const u32 width = fitted.width;
   if (is_cpu(target)) return {width, 64, 64, 1, 1};
-  if (!uses_tensor_cores) return fitted(std::min(4096 / width, 32U), std::min(4096 / width, 32U), 128, 1);
+  if (!fitted.uses_tensor_cores) return fitted(std::min(4096 / width, 32U), std::min(4096 / width, 32U), 128, 1);
   const u32 stages = target.has_async_copy() && !plan.has_mask ? 2 : 1;
   if (width > 256) return fitted(32, 16, 256, 1);
   if (width == 256) return fitted(64, 32, 256, stages);
