@@ -147,6 +147,17 @@ TEST_CASE("conv2d takes 16-bit floats") {
   check_conv2d<bf16, f32>({1, 3, 5, 4}, {5, 3, 2, 2}, {}, nchw, nchw, nchw);
 }
 
+TEST_CASE("conv2d gathers 16-bit channels as vectors or one by one, over more steps than it has stages") {
+  SKIP_UNLESS(device().name() != "cpu", "the path with tiles");
+  check_conv2d<f16>({2, 48, 5, 7}, {20, 24, 3, 3}, {.padding = 1, .groups = 2});
+  if (!device().name().starts_with("check")) return;
+  check_conv2d<f16>({1, 16, 5, 4}, {8, 16, 3, 3}, {.padding = 2, .dilation = 2}, nchw, nchw, nchw);
+  check_conv2d<bf16>({1, 8, 4, 4}, {8, 8, 2, 2}, {}, {nhwc.axes, Place::shifted}, hwio);
+  check_conv2d<f16>({1, 3, 9, 9}, {16, 3, 7, 7}, {.stride = 2, .padding = 3});
+  check_conv2d<f16>({1, 0, 3, 4}, {8, 0, 3, 3}, {.padding = 1});
+  check_conv2d<f16>({1, 1024, 9, 8}, {128, 8, 1, 1}, {.groups = 128});
+}
+
 TEST_CASE("depthwise conv2d takes short and long windows") {
   check_conv2d<f16>({2, 37, 5, 6}, {37, 1, 3, 3}, {.padding = 1, .groups = 37}, nhwc, nchw);
   check_conv2d({1, 2, 10, 35}, {4, 1, 9, 2}, {.padding = {2, 0}, .groups = 2}, nchw, nchw, nchw);

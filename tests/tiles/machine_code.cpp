@@ -1,4 +1,6 @@
-// What ptxas makes of the samples, and what they do to memory. Neither needs a GPU.
+// What ptxas makes of the samples and of a convolution, and what they do to memory. Neither needs a GPU.
+#include <cube/ops/convolution.hpp>
+
 #include "../../samples/tiles/attention.hpp"
 #include "../../samples/tiles/matmul.hpp"
 #include "../../samples/tiles/softmax.hpp"
@@ -69,6 +71,35 @@ TEST_CASE("the samples have no bank conflicts, and write whole sectors") {
   CHECK((shared_accesses == 0) == device().target().has_group_mma());
   const auto row = [] { return device().zeros<f32>(4096).view({1, 4096}); };
   check_profile(lessons::softmax_kernel, Launch{}, u64{4096}, row(), row());
+}
+
+TEST_CASE("a convolution copies its gathers asynchronously, as vectors") {
+  SKIP_UNLESS(pretends_to_have_async_copies(), "the check device, for sm_80 or later");
+  namespace conv = ops::detail::conv;
+  const TensorView<bf16> in = device().zeros<bf16>(128 * 64).view({2, 8, 8, 1, 64});
+  const TensorView<bf16> weights = device().zeros<bf16>(128 * 576).view({1, 1, 128, 576});
+  const Kernel kernel{
+      "convolution",
+      [](Comptime<conv::ProductPlan> plan, Tensor<const bf16> x, Tensor<const bf16> w, Tensor<f32> out) {
+        const auto store = [&](const conv::Position& at, const Var<f32>& sum) { conv::element_at(out, at) = sum; };
+        conv::convolve_tiles(*plan, x, w, conv::shape_of(out), store);
+      },
+      {.bounds = Bounds::unchecked}};
+  const conv::ProductPlan plan{{{3, 1, 1}, {3, 1, 1}}, true, true, 128, 128, true};
+  const Launch launch = conv::launch_of_tiles(plan, {1, 128, 128}, device().target());
+  const TensorView<f32> out = device().zeros<f32>(128 * 128).view({2, 8, 8, 128});
+
+  const Profile::Counts counts = device().profile(kernel, launch, plan, in, weights, out).total();
+  CHECK(counts.bank_conflicts == 0);
+  CHECK(counts.bytes_loaded == 32 * counts.sectors_loaded);
+  SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
+  const Compiled compiled =
+      compile(kernel, Target::cuda(device().target().architecture()), launch, plan, in, weights, out);
+  CHECK(compiled.spilled_bytes() == 0);
+  const std::string sass = disassemble(compiled.cubin());
+  SKIP_UNLESS_INSTALLED(!sass.empty(), "nvdisasm, to look at the instructions");
+  CHECK(occurrences(sass, " LDGSTS.E.BYPASS.128") == occurrences(sass, " LDGSTS"));
+  for (const char* const through_registers : {" LDG.", " STS"}) CHECK(occurrences(sass, through_registers) == 0);
 }
 
 }  // namespace

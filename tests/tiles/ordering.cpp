@@ -61,6 +61,75 @@ TEST_CASE("a pipeline does not read the indices of iterations that its loop skip
   }
 }
 
+/// How the columns of a gather depend on k. Only the first two make vectors.
+enum class Columns { counting, wrapping, shifted, reversed, cut };
+
+/// The column that k reads, in a table of so many, and whether it reads one.
+template <class K, class N>
+auto column_for(Columns columns, const K& k, const N& count) {
+  const K column = columns == Columns::wrapping   ? K(k % count)
+                   : columns == Columns::shifted  ? K(k + 1)
+                   : columns == Columns::reversed ? K(k ^ 1)
+                                                  : k;
+  return std::pair{column, columns == Columns::cut ? column < 21 : column < count};
+}
+
+/// Multiplies rows of a table by a matrix. Each step of k takes the rows after those of the step before.
+template <class T>
+auto gathering_kernel(Bounds bounds) {
+  const auto body = [](Comptime<Columns> columns, Tensor<const T> table, Tensor<const u32> picks, Tensor<const T> b,
+                       Tensor<f32> out) {
+    const Tile<u32> picked = load(picks, {0}, {64, 1});
+    Tile<f32> sum(64, 16);
+    for (auto first : range(0, b.shape(1), 32)) {
+      const auto [column, is_read] = column_for(*columns, cast<usize>(column_indices(32)) + first, table.shape(2));
+      const Tile<T> a = gather_if(is_read, table, 0, picked + cast<u32>(first / 32), column);
+      sum += dot(a, load(b, {0, first, 0}, {32, 16}));
+    }
+    store(out, {0, 0}, sum);
+  };
+  return Kernel{"gathering", body, {.bounds = bounds}};
+}
+
+/// The table has 12 rows, and the 5 steps read rows from `picks` to 4 after them.
+template <class T>
+void check_gathering(Columns columns, Storage storage, u32 picks = 8, Bounds bounds = Bounds::report) {
+  INFO("columns ", static_cast<int>(columns), ", storage ", static_cast<int>(storage));
+  const u32 count = columns == Columns::wrapping ? 24 : 136;
+  Matrix<i32> table({12, count}, [](u32 i, u32 j) { return static_cast<i32>((i * 5 + j * j) % 7); });
+  const Matrix<i32> b({160, 16}, [](u32 i, u32 j) { return static_cast<i32>((i + j) % 3); });
+  const Matrix<u32> picked({64, 1}, [&](u32 i, u32) { return i * 3 % picks; });
+  const Matrix<f32> expected({64, 16}, [&](u32 i, u32 j) {
+    i32 sum = 0;
+    for (u32 k = 0; k < 160; ++k) {
+      const auto [column, is_read] = column_for(columns, k, count);
+      const i32* const element = table.find(picked(i, 0) + k / 32, column);
+      if (is_read && element != nullptr) sum += *element * b(k, j);
+    }
+    return static_cast<f32>(sum);
+  });
+  const TensorView<f32> out = filled<f32>({64, 16}, 0);
+  device().launch(gathering_kernel<T>(bounds), {}, columns, upload_as<T, i32>(storage, {table}),
+                  device().upload(picked.values), upload_as<T, i32>(Storage::rows, {b}), out);
+  const std::vector<f32> got = out.download();
+  CHECK(got == expected.values);
+}
+
+TEST_CASE("a pipelined gather reads what a plain one would") {
+  check_gathering<f16>(Columns::wrapping, Storage::rows);
+  check_gathering<f16>(Columns::shifted, Storage::rows);
+  if (!device().name().starts_with("check")) return;
+  for (const Columns columns : {Columns::counting, Columns::reversed, Columns::cut})
+    check_gathering<f16>(columns, Storage::rows);
+  for (const Storage storage : {Storage::columns, Storage::misaligned})
+    check_gathering<f32>(Columns::counting, storage);
+}
+
+TEST_CASE("a pipelined gather checks its indices") {
+  check_error<BoundsError>([] { check_gathering<f16>(Columns::wrapping, Storage::rows, 10); }, {"axis 1", "12"});
+  check_gathering<f16>(Columns::wrapping, Storage::rows, 10, Bounds::mask);
+}
+
 TEST_CASE("an atomic sees the atomics of a tile before it") {
   const Kernel kernel{"atomics", [](Tensor<i32> counts, Tensor<i32> seen) {
                         atomic_add(counts, {0, 0}, Tile<i32>(16, 16, 1));

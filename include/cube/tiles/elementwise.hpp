@@ -94,7 +94,9 @@ CUBE_UNARY(isnan) CUBE_UNARY(isinf)  CUBE_UNARY(isfinite) CUBE_UNARY(signbit)   
 
 template <concepts::ElementType T, class U>
 Tile<T> cast(const Tile<U>& tile) {
-  return tiles::map([](const auto& x) { return cube::cast<T>(x); }, tile);
+  // Even a map that changes nothing would take a loaded operand of `dot` through the registers.
+  if constexpr (std::is_same_v<T, U>) return tile;
+  else return tiles::map([](const auto& x) { return cube::cast<T>(x); }, tile);
 }
 // clang-format on
 

@@ -81,8 +81,16 @@ void launch_convolution(const DeviceOrStream& on, const Window& window, u64 grou
                order, in.permute(order), depthwise_weights(on, weights, channels_last));
   }
 
-  const WeightMatrices<Weight> matrices = weight_matrices(on, weights, groups, channels_last);
-  const ProductPlan product{window, channels_last, matrices.is_k_major};
+  // The tensor cores would wait far longer for single elements than it takes to copy the images into vectors.
+  const bool gathers_vectors = !is_cpu(target) && suits_tensor_cores<In, Weight>(weights.shape(1));
+  const bool is_copied =
+      gathers_vectors && !Layout(grouped_images(in, groups)).has_aligned_rows(access_bytes / sizeof(In));
+  const bool is_k_channels_last = channels_last || gathers_vectors;
+  const WeightMatrices<Weight> matrices = weight_matrices(on, weights, groups, is_k_channels_last);
+  const ProductPlan product{.window = window,
+                            .channels_last = is_k_channels_last,
+                            .is_k_major = matrices.is_k_major,
+                            .gathers_vectors = gathers_vectors};
   const AxisOrder nhwc = axis_order(true);
   if (is_cpu(target)) {
     const ProductPlan plan = plan_registers(product, shape, target);
@@ -92,7 +100,8 @@ void launch_convolution(const DeviceOrStream& on, const Window& window, u64 grou
                patches_of(padded_images(on, in, product), product, groups, out.shape()), matrices.view);
   }
   const ProductPlan plan = plan_tiles(product, shape);
-  run({.path = Path::tiles, .product = plan}, launch_of_tiles(plan, shape), {}, nhwc, in.permute(nhwc), matrices.view);
+  run({.path = Path::tiles, .product = plan}, launch_of_tiles(plan, shape, target), {}, nhwc,
+      grouped_images(is_copied ? copy_of(on, in, true) : in, groups), matrices.view);
 }
 
 }  // namespace cube::ops::detail::conv

@@ -18,9 +18,10 @@ struct ProductShape {
 /// What the kernel of a product is specialized for.
 struct ProductPlan {
   Window window;
-  bool channels_last;         ///< k runs over (y, x, channel), and otherwise over (channel, y, x).
-  bool is_k_major;            ///< The weights are stored n by k, and otherwise k by n.
-  u32 rows = 0, columns = 0;  ///< of a tile of accumulators
+  bool channels_last;            ///< k runs over (y, x, channel), and otherwise over (channel, y, x).
+  bool is_k_major;               ///< The weights are stored n by k, and otherwise k by n.
+  u32 rows = 0, columns = 0;     ///< of a tile of accumulators
+  bool gathers_vectors = false;  ///< The images go to the tensor cores 16 bytes at a time.
 };
 
 /// A copy of an NCHW view, in scratch memory.

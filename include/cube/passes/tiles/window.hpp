@@ -8,6 +8,27 @@
 
 namespace cube::ir::tiles {
 
+/// The elements in 16 bytes.
+inline u32 chunk_of(const Parameter& tensor) { return detail::max_access_bytes / bytes_of(tensor.type.scalar); }
+/// The axis along which neighbours are taken to be closest in memory.
+inline u32 inner_axis_of(const Parameter& tensor) { return tensor.rank - 1 - tensor.layout.is_transposed; }
+inline bool is_contiguous(const Parameter& tensor) {
+  return tensor.is_last_stride_one || tensor.layout.is_transposed != 0;
+}
+
+inline Int read_axis(const Code& code, Op op, u32 parameter, u32 axis) {
+  return code.integer(code.builder.value(op, code.builder.index_type(), {}, ArgumentAttributes{parameter, axis}));
+}
+
+/// An axis of one element may have a stride that is not aligned. Rounding it keeps aligned the address of a cp.async
+/// that lies outside the tensor, and so reads nothing.
+inline Int stride_of(const Code& code, u32 parameter, u32 axis, bool is_aligned) {
+  const Parameter& tensor = code.builder.function().signature.parameters[parameter];
+  if (axis == inner_axis_of(tensor) && is_contiguous(tensor)) return code.word(1).to(Scalar::u64);
+  const Int given = read_axis(code, Op::stride, parameter, axis);
+  return is_aligned ? given.with(Op::div, chunk_of(tensor)) * chunk_of(tensor) : given;
+}
+
 /// What is known of a window before the launch.
 struct WindowLayout {
   WindowLayout(const TileGraph& graph, const Node& access)
@@ -15,12 +36,11 @@ struct WindowLayout {
         tensor(graph.function.signature.parameters[parameter]),
         shape(shape_of(access)),
         inner(tensor.layout.is_transposed != 0 ? row_bits : column_bits),
-        chunk(detail::max_access_bytes / bytes_of(tensor.type.scalar)),
+        chunk(chunk_of(tensor)),
         is_aligned(tensor.layout.alignment != Alignment::none &&
                    graph.is_multiple(access.operands[window_operand::corner + tensor_axis(inner)], chunk)) {}
 
   u32 tensor_axis(Bits axis) const { return tensor.rank - (axis == row_bits ? 2 : 1); }
-  bool is_contiguous() const { return tensor.is_last_stride_one || tensor.layout.is_transposed != 0; }
   /// The bits that one access may cover.
   Bits vector_bits() const { return is_aligned ? lowest_bits(shape & inner, log2(chunk)) : 0; }
 
@@ -119,23 +139,13 @@ class Window {
     }
   };
 
-  Int read(Op op, u32 axis) const {
-    Builder& builder = code_.builder;
-    return code_.integer(builder.value(op, builder.index_type(), {}, ArgumentAttributes{layout.parameter, axis}));
-  }
-
-  /// An axis of one element may have a stride that is not aligned. Rounding it keeps aligned the address of a cp.async
-  /// that lies outside the tensor, and so reads nothing.
-  Int stride(u32 axis) const {
-    if (axis == layout.tensor_axis(layout.inner) && layout.is_contiguous()) return code_.word(1).to(Scalar::u64);
-    const Int given = read(Op::stride, axis);
-    return layout.is_aligned ? given.with(Op::div, layout.chunk) * layout.chunk : given;
-  }
+  Int stride(u32 axis) const { return stride_of(code_, layout.parameter, axis, layout.is_aligned); }
 
   Run clip(Bits axis) const {
     const u32 own = layout.tensor_axis(axis), length = extent(layout.shape, axis);
     // A matrix that does not exist has no rows.
-    const Int given = read(Op::shape, own), size = axis == row_bits ? has_matrix_.select(given, given.like(0)) : given;
+    const Int given = read_axis(code_, Op::shape, layout.parameter, own),
+              size = axis == row_bits ? has_matrix_.select(given, given.like(0)) : given;
     if (!is_signed(corner_[own].scalar())) {
       const Int left = size.with(Op::saturating_sub, corner_[own].to(Scalar::u64));
       return {code_.word(0), left.with(Op::min, length).to(Scalar::u32), stride(own)};

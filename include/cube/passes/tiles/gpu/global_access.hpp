@@ -28,7 +28,8 @@ inline Layout access_layout(Units units, const WindowLayout& window, const Layou
   };
   // Lanes that are replicas share their accesses, as for a bias that is added to each row.
   const bool has_replicas = count_of(wanted.spread(units.lane_bits)) < 1U << units.lane_bits;
-  if (!window.is_contiguous() || is_coalesced(wanted) || count_of(window.shape & ~wanted.spread()) <= 2 || has_replicas)
+  if (!is_contiguous(window.tensor) || is_coalesced(wanted) || count_of(window.shape & ~wanted.spread()) <= 2 ||
+      has_replicas)
     return wanted;
 
   // The lanes of an accumulator are two elements apart. Shuffles move them a whole vector apart.
@@ -131,9 +132,15 @@ class WindowAccess {
   Type type_;
 };
 
-inline Window window_of(Context& ctx, const Node& access) {
-  return {ctx.code, WindowLayout(ctx.graph, access), ctx.lowering.scalar_operands(access)};
+/// Unless the condition holds, it lies outside its tensor.
+inline Window window_of(Context& ctx, const Node& access, Int condition) {
+  std::vector<Value> operands = ctx.lowering.scalar_operands(access);
+  Value& has_matrix = operands[window_operand::has_matrix];
+  has_matrix = ctx.code.integer(has_matrix).and_also(condition);
+  return {ctx.code, WindowLayout(ctx.graph, access), operands};
 }
+
+inline Window window_of(Context& ctx, const Node& access) { return window_of(ctx, access, ctx.code.truth(true)); }
 
 inline void copy_async(Context& ctx, const Window& window, const SharedTile& tile) {
   const WindowLayout& known = window.layout;

@@ -169,7 +169,7 @@ class GpuLowering final : public Lowering {
 
   void lower_map(const Node& node) {
     if (node.results.size() == 1) {
-      if (!graph.is_generated(node.result()))
+      if (!graph.is_generated(node.result()) && !plan_.is_load(node))
         values_.define(node.result(), values_.map(node, plan_.layout(node.result())));
     } else {
       const std::vector<Value> operands = graph.operands(node);

@@ -2,21 +2,32 @@
 // shared memory or into spare registers.
 #pragma once
 
-#include <cube/passes/tiles/gpu/global_access.hpp>
-#include <cube/passes/tiles/gpu/values.hpp>
+#include <cube/passes/tiles/gpu/sources.hpp>
+#include <memory>
 #include <set>
 #include <vector>
 
 namespace cube::ir::tiles::gpu {
 
-/// Computes the windows of some loads of a loop for any iteration.
+using Sources = std::vector<std::unique_ptr<Source>>;
+
+/// Computes the sources of some loads of a loop for any iteration.
 class Lookahead {
  public:
-  Lookahead(Context& ctx, const Node& loop, Transfer transfer)
-      : loads(ctx.plan.loads_of(loop, transfer)), ctx_(ctx), loop_(loop) {
-    std::set<NodeId> all;
-    for (const Node* const load : loads) all.merge(address_slice(ctx.graph, loop, *load).value());
-    slice_.assign(all.begin(), all.end());
+  /// It must be made before the loop.
+  Lookahead(Context& ctx, TileValues& values, const Node& loop, Transfer transfer)
+      : loads(ctx.plan.loads_of(loop, transfer)), ctx_(ctx), values_(values), loop_(loop) {
+    for (const Node* const load : loads) {
+      const std::set<NodeId> slice = address_slice(ctx.graph, loop, *load).value();
+      for (const NodeId id : slice) {
+        if (!ctx.graph.has_tiles(function_.node(id))) scalar_slice_.insert(id);
+      }
+      if (const std::optional<Gather>& gather = ctx.plan.load(*load).gather) {
+        const Layout layout = gather->layout(ctx.units, shape_of(*load));
+        hoist_operands(*load, layout);
+        for (const NodeId id : slice) hoist_operands(function_.node(id), layout);
+      }
+    }
   }
 
   struct Iteration {
@@ -34,18 +45,11 @@ class Lookahead {
     return {exists.select(from.counter + distance.to(from.counter.scalar()), from.counter), exists};
   }
 
-  /// A load's window, and the value for what lies outside it.
-  struct Source {
-    Window window;
-    Value fill;
-  };
-
-  /// If `is_later`, an earlier iteration has made the checks that do not depend on the counter. Unless the iteration
-  /// exists, its windows lie outside their tensors.
-  std::vector<Source> sources(Iteration iteration, bool is_later) const {
+  /// If `is_later`, an earlier iteration has made the checks that do not depend on the counter.
+  Sources sources(Iteration iteration, bool is_later) const {
     Lowering& lowering = ctx_.lowering;
     lowering.map(counter_of(function_, loop_), iteration.counter);
-    for (const NodeId id : slice_) {
+    for (const NodeId id : scalar_slice_) {
       const Node& node = function_.node(id);
       if (is_later && is_invariant_check(node)) {
         lowering.map(node.result(), lowering.mapped(node.operands[0]));
@@ -53,20 +57,21 @@ class Lookahead {
         lowering.copy_plain(node);
       }
     }
-    std::vector<Source> list;
+    Sources list;
     for (const Node* const load : loads) {
-      std::vector<Value> operands = lowering.scalar_operands(*load);
-      Value& has_matrix = operands[window_operand::has_matrix];
-      has_matrix = ctx_.code.integer(has_matrix).and_also(iteration.exists);
-      list.push_back({{ctx_.code, WindowLayout(ctx_.graph, *load), operands}, operands[window_operand::fill]});
+      if (load->op == Op::tile_load) {
+        list.push_back(std::make_unique<WindowSource>(ctx_, *load, iteration.exists));
+      } else {
+        list.push_back(std::make_unique<GatherSource>(ctx_, values_, *load, iteration.exists));
+      }
     }
     return list;
   }
 
   /// The sources of the iteration so many after the current one.
-  std::vector<Source> sources_ahead(u32 iterations) const {
+  Sources sources_ahead(u32 iterations) const {
     const Int counter = ctx_.code.integer(ctx_.lowering.mapped(counter_of(function_, loop_)));
-    std::vector<Source> list = sources(later({counter, ctx_.code.truth(true)}, iterations), true);
+    Sources list = sources(later({counter, ctx_.code.truth(true)}, iterations), true);
     ctx_.lowering.map(counter_of(function_, loop_), counter);
     return list;
   }
@@ -75,6 +80,14 @@ class Lookahead {
 
  private:
   Int bound(u32 operand) const { return ctx_.code.integer(ctx_.lowering.mapped(loop_.operands[operand])); }
+
+  /// Brings the tiles that the node takes from outside the loop into a gather's layout, once for all iterations.
+  void hoist_operands(const Node& node, const Layout& layout) const {
+    for (const Value tile : ctx_.graph.operands(node)) {
+      if (!is_inside(function_, function_.definition(tile), loop_))
+        values_.registers(tile, layout.within(ctx_.graph.shape(tile)));
+    }
+  }
 
   /// The guard of a pointer also keeps its access from happening, so that must stay.
   bool is_invariant_check(const Node& node) const {
@@ -87,16 +100,20 @@ class Lookahead {
   }
 
   Context& ctx_;
+  TileValues& values_;
   const Function& function_ = ctx_.graph.function;
   const Node& loop_;
-  std::vector<NodeId> slice_;
+  std::set<NodeId> scalar_slice_;  // Tiles are computed when they are asked for.
 };
 
 class Pipeline {
  public:
   /// Writes what comes before the loop.
   Pipeline(Context& ctx, TileValues& values, const Node& loop)
-      : ctx_(ctx), values_(values), copies_(ctx, loop, Transfer::ring), prefetches_(ctx, loop, Transfer::prefetch) {
+      : ctx_(ctx),
+        values_(values),
+        copies_(ctx, values, loop, Transfer::ring),
+        prefetches_(ctx, values, loop, Transfer::prefetch) {
     if (!copies_.loads.empty()) fill_ring(loop);
     if (!prefetches_.loads.empty()) prefetch_first();
   }
@@ -134,14 +151,13 @@ class Pipeline {
   }
 
  private:
-  using Sources = std::vector<Lookahead::Source>;
-
   void fill_ring(const Node& loop) {
     stages_ = ctx_.plan.load(*copies_.loads[0]).stages;
     for (const Node* const load : copies_.loads) {
-      const WindowLayout window(ctx_.graph, *load);
+      const Value tile = load->result();
       const AtLine line(ctx_.builder, *load);
-      ring_.push_back(ctx_.allocate_operand(window.tensor.type.scalar, window.shape, window.inner, loop.id, stages_));
+      ring_.push_back(ctx_.allocate_operand(ctx_.graph.scalar(tile), shape_of(*load), natural_inner(ctx_.graph, tile),
+                                            loop.id, stages_));
       ring_.back().is_pipelined = true;
       ctx_.sync.order({Access{.range = ring_.back().range, .writes = true}});
     }
@@ -162,27 +178,31 @@ class Pipeline {
   void copy(const Sources& sources, Int stage) const {
     for (std::size_t i = 0; i < sources.size(); ++i) {
       const AtLine line(ctx_.builder, *copies_.loads[i]);
-      copy_async(ctx_, sources[i].window, at_stage(i, stage));
+      sources[i]->copy_async(at_stage(i, stage));
     }
   }
 
+  RegisterVariable spare_registers(const Node& load) const {
+    const auto make = [&](const Layout& layout, Bits vector) {
+      return RegisterVariable(ctx_, ctx_.graph.scalar(load.result()), {shape_of(load), layout}, each_bit(vector));
+    };
+    if (const std::optional<Gather>& gather = ctx_.plan.load(load).gather)
+      return make(gather->layout(ctx_.units, shape_of(load)), gather->vector_bits());
+    const WindowLayout window(ctx_.graph, load);
+    const Layout layout = access_layout(ctx_.units, window, ctx_.plan.layout(load.result()));
+    return make(layout, vector_bits(window, layout));
+  }
+
   void prefetch_first() {
-    for (const Node* const load : prefetches_.loads) {
-      const WindowLayout window(ctx_.graph, *load);
-      const Layout layout = access_layout(ctx_.units, window, ctx_.plan.layout(load->result()));
-      spare_.emplace_back(ctx_, window.tensor.type.scalar, Registers(window.shape, layout),
-                          each_bit(vector_bits(window, layout)));
-    }
+    for (const Node* const load : prefetches_.loads) spare_.push_back(spare_registers(*load));
     const Lookahead::Iteration first = prefetches_.first();
     ctx_.code.if_(first.exists, [&] { prefetch(prefetches_.sources(first, false)); });
   }
 
   void prefetch(const Sources& sources) const {
     for (std::size_t i = 0; i < sources.size(); ++i) {
-      const Node& load = *prefetches_.loads[i];
-      const AtLine line(ctx_.builder, load);
-      spare_[i].write(WindowAccess(ctx_, sources[i].window, spare_[i].layout(), load.get<TileAttributes>().cache)
-                          .load(sources[i].fill));
+      const AtLine line(ctx_.builder, *prefetches_.loads[i]);
+      spare_[i].write(sources[i]->load(spare_[i].layout()));
     }
   }
 

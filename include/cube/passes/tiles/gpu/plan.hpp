@@ -38,6 +38,7 @@ class Plan {
                           units.count() < device.max_cube_dim);
     for (const Node* const node : graph.tile_ops) {
       if (node->op == Op::tile_load) loads_[node->id] = loads.plan(*node);
+      if (const LoadPlan gathered = loads.plan_gather(*node); gathered.gather) loads_[node->id] = gathered;
       if (node->op == Op::tile_dot) has_groups |= (dots_[node->id] = dots.plan(*node)).engine == Engine::wgmma;
     }
     has_producer = loads.has_producer();
@@ -50,6 +51,8 @@ class Plan {
 
   const DotPlan& dot(const Node& node) const { return dots_.at(node.id); }
   const LoadPlan& load(const Node& node) const { return loads_.at(node.id); }
+  /// Whether the node is a tile_load, or a gather that is pipelined.
+  bool is_load(const Node& node) const { return loads_.contains(node.id); }
   const Layout& layout(Value tile) const { return *layouts_[tile.id]; }
 
   /// The loads of a loop's body that have this transfer.
@@ -65,7 +68,7 @@ class Plan {
   /// Whether a tile is in shared memory without having been in registers.
   bool is_copied(Value tile) const {
     const Node& made = graph_.function.definition(graph_.view(tile).source);
-    return made.op == Op::tile_load && load(made).ends_in_shared_memory();
+    return is_load(made) && load(made).ends_in_shared_memory();
   }
 
   /// Whether the tensor cores take the `a` of a dot from the registers in which it is.
@@ -204,6 +207,10 @@ class Plan {
       Bits inner, vector;
     };
     std::vector<Seed> seeds;
+    for (const auto& [id, plan] : loads_) {
+      if (plan.gather && !plan.ends_in_shared_memory())
+        seeds.push_back({function.node(id).result(), column_bits, plan.gather->vector_bits()});
+    }
     for (const Node* const node : graph_.tile_ops) {
       if (node->op != Op::tile_store && (node->op != Op::tile_load || is_copied(node->result()))) continue;
       const WindowLayout window(graph_, *node);

@@ -1,6 +1,7 @@
-// Chooses how each tile_load reaches the units, and above all how far ahead of its use it can begin.
+// Chooses how each tile_load and each gather reaches the units, and above all how far ahead of its use it can begin.
 #pragma once
 
+#include <cube/passes/tiles/gpu/gather.hpp>
 #include <cube/passes/tiles/gpu/layout.hpp>
 #include <cube/passes/tiles/graph.hpp>
 #include <cube/passes/tiles/window.hpp>
@@ -21,13 +22,22 @@ enum class Transfer : u8 {
 struct LoadPlan {
   Transfer transfer = Transfer::registers;
   u32 stages = 1;
+  std::optional<Gather> gather = {};  ///< for a tile_map
 
   bool ends_in_shared_memory() const { return transfer != Transfer::registers && transfer != Transfer::prefetch; }
 };
 
-/// The nodes of a counted loop's body that a load's operands are computed from. There are none to give if one of those
-/// cannot run in an earlier iteration: it has an effect, or depends on a tile or on what the loop carries. If the loop
-/// may skip the load, they must not be able to fail either, since an index may be valid only where it is reached.
+/// Whether a statement's result can be computed again from its operands, in any layout and without shared memory.
+inline bool can_recompute(const TileGraph& graph, const Node& node) {
+  if (!graph.has_tiles(node)) return true;
+  return (node.op == Op::tile_map && graph.effects[node.id] == 0) ||
+         (is_tile_op(node.op) && graph.is_generated(node.result()));
+}
+
+/// The nodes of a counted loop's body that the operands of a load or a gather are computed from. There are none to give
+/// if one of those cannot run in an earlier iteration: it has an effect, or depends on what the loop carries or on a
+/// tile that it loads, multiplies or reduces. If the loop may skip the load, they must not be able to fail either,
+/// since an index may be valid only where it is reached.
 inline std::optional<std::set<NodeId>> address_slice(const TileGraph& graph, const Node& loop, const Node& load) {
   const Function& function = graph.function;
   std::set<NodeId> slice;
@@ -35,19 +45,21 @@ inline std::optional<std::set<NodeId>> address_slice(const TileGraph& graph, con
   const bool may_be_skipped = std::any_of(body.begin(), body.end(), [&](NodeId id) {
     return graph.may_leave(function.node(id)) && function.node(id).op != Op::continue_;
   });
-  bool is_movable = true;
-  for (std::vector<Value> needed(load.operands.begin(), load.operands.end()); !needed.empty();) {
+  bool is_movable = !may_be_skipped || load.op == Op::tile_load;  // A gather checks its own indices.
+  std::vector<Value> needed;
+  for_each_nested(function, load, [&](const Node& node) { detail::append_range(needed, node.operands); });
+  while (!needed.empty()) {
     const Value value = needed.back();
     needed.pop_back();
     is_movable &= !carried_arguments(function, loop).contains(value);
     const Node& made = function.definition(value);
     if (made.parent != loop.regions[0] || !slice.insert(made.id).second) continue;
-    is_movable &= (graph.effects[made.id] & effect::pinned) == 0 && !is_allocation(made);
+    is_movable &= (graph.effects[made.id] & effect::pinned) == 0 && !is_allocation(made) && can_recompute(graph, made);
     is_movable &= !may_be_skipped || graph.can_speculate(made);
     for_each_nested(function, made, [&](const Node& node) {
       const bool reads_changing_memory =
           reads_memory(node) && (node.op != Op::load || !is_read_only(function, graph.root_of(node.operands[0])));
-      is_movable &= !is_tile_op(node.op) && !reads_changing_memory;
+      is_movable &= !reads_changing_memory;
       detail::append_range(needed, node.operands);
     });
   }
@@ -68,6 +80,10 @@ class LoadPlanner {
                     std::ranges::any_of(graph.tile_ops, [&](const Node* node) {
                       return node->op == Op::tile_load && is_pipelined(graph.loop_around(*node)) && can_produce(*node);
                     });
+    // Units that copy gathers meet at a barrier in each iteration anyway. Without a producer, more cubes fit.
+    has_producer_ = has_producer_ && std::ranges::none_of(graph.tile_ops, [&](const Node* node) {
+                      return plan_gather(*node).ends_in_shared_memory();
+                    });
   }
 
   bool has_producer() const { return has_producer_; }
@@ -75,25 +91,56 @@ class LoadPlanner {
   LoadPlan plan(const Node& load) {
     const WindowLayout window(graph_, load);
     const Node* const loop = graph_.loop_around(load);
-    const bool is_operand = std::ranges::any_of(
-        graph_.readers(load.result()), [&](const Node* reader) { return graph_.multiplies(*reader, load.result()); });
+    const bool is_operand = is_multiplied(load.result());
     if (!is_operand && !is_pipelined(loop)) return {};
     if (has_producer_ && can_produce(load) && tensor_maps_ < max_tensor_maps) {
       ++tensor_maps_;
       return {Transfer::producer, is_pipelined(loop) ? stages_of(*loop, 4) : 1};
     }
     const bool can_copy = graph_.function.capabilities().has_async_copy && can_copy_asynchronously(load);
-    if (is_pipelined(loop) && loop->op == Op::for_ && load.parent == loop->regions[0] && stages_of(*loop, 2) > 1 &&
-        is_constant(load) && address_slice(graph_, *loop, load)) {
+    if (is_constant(load) && can_run_ahead(load)) {
       if (can_copy) return {Transfer::ring, stages_of(*loop, 3)};
-      constexpr u64 max_prefetched_bytes = 128;  // of a unit's registers
-      if (count_of(window.shape) * bytes_of(window.tensor.type.scalar) <= max_prefetched_bytes * units_.count())
-        return {Transfer::prefetch, 2};
+      if (can_prefetch(window.shape, bytes_of(window.tensor.type.scalar))) return {Transfer::prefetch, 2};
     }
     return {is_operand && can_copy ? Transfer::copy : Transfer::registers};
   }
 
+  /// For any op. A gather is pipelined if a dot multiplies it, as it is or converted. Others are rarely large.
+  LoadPlan plan_gather(const Node& node) const {
+    const std::optional<Gather> gather = GatherMatcher(graph_, node).match();
+    if (!gather || !can_run_ahead(node)) return {};
+    const auto converts_for_dot = [&](const Node* reader) {
+      return reader->op == Op::tile_map && reader->results.size() == 1 && graph_.operands(*reader).size() == 1 &&
+             is_multiplied(reader->result());
+    };
+    if (!is_multiplied(node.result()) && std::ranges::none_of(graph_.readers(node.result()), converts_for_dot))
+      return {};
+    // cp.async moves at least a word, and anything less takes a whole register too.
+    const u32 bytes = gather->width * bytes_of(graph_.scalar(node.result()));
+    if (graph_.function.capabilities().has_async_copy && bytes >= bank_bytes)
+      return {Transfer::ring, stages_of(*graph_.loop_around(node), 3), gather};
+    if (!can_prefetch(shape_of(node) & ~gather->vector_bits(), std::max(bytes, bank_bytes))) return {};
+    return {Transfer::prefetch, 2, gather};
+  }
+
  private:
+  bool is_multiplied(Value tile) const {
+    return std::ranges::any_of(graph_.readers(tile),
+                               [&](const Node* reader) { return graph_.multiplies(*reader, tile); });
+  }
+
+  bool can_run_ahead(const Node& load) const {
+    const Node* const loop = graph_.loop_around(load);
+    return is_pipelined(loop) && loop->op == Op::for_ && load.parent == loop->regions[0] && stages_of(*loop, 2) > 1 &&
+           address_slice(graph_, *loop, load);
+  }
+
+  /// Whether the units have spare registers for so many bytes at each of the positions.
+  bool can_prefetch(Bits positions, u32 bytes) const {
+    constexpr u64 max_prefetched_bytes = 128;  // of a unit's registers
+    return count_of(positions) * bytes <= max_prefetched_bytes * units_.count();
+  }
+
   /// Other loops have enough cubes on a multiprocessor to hide their loads, and no shared memory is spent on them.
   bool is_pipelined(const Node* loop) const {
     return loop != nullptr &&

@@ -49,7 +49,9 @@ class TileValues {
         known != forms.registers.end())
       return *known;
     Registers made = empty(graph_.shape(tile), layout);
-    if (const Node& node = graph_.function.definition(tile); graph_.is_generated(tile)) {
+    // A pipeline asks for the indices of a later iteration's gather before their maps have been lowered.
+    const bool is_ahead = forms.registers.empty() && forms.shared.empty();
+    if (const Node& node = graph_.function.definition(tile); graph_.is_generated(tile) || is_ahead) {
       made = node.op == Op::tile_index ? indices(node, layout) : map(node, layout);
     } else if (ctx_.plan.is_copied(tile)) {
       read_shared(ctx_, forms.shared[0], made);
