@@ -1,4 +1,4 @@
-// The members of small structs, which full gangs move with shuffles, and partial ones unit by unit.
+// Accesses that are not consecutive, which full gangs make with vectors and shuffles, and partial ones unit by unit.
 #include "support/kernels.hpp"
 
 namespace strided_tests {
@@ -47,6 +47,41 @@ void check_indexed_structs_of() {
   const Buffer<S> out = device().zeros<S>(expected.size());
   device().launch(kernel, cover(indices.size()), device().upload(table), device().upload(indices), out);
   CHECK(out.download() == expected);
+}
+
+/// Reverses 75 vectors twice: with a load that goes backwards, and with such a store.
+template <class T, int width>
+void check_reversal() {
+  using V = Vector<T, width>;
+  const Kernel kernel{"reversal", [](Array<const V> in, Array<V> loaded, Array<V> stored) {
+                        const auto i = absolute_pos();
+                        exit_if(i >= in.size());
+                        loaded[i] = in[in.size() - 1 - i];
+                        stored[in.size() - 1 - i] = in[i];
+                      }};
+  const std::vector<T> in = iota<T>(75 * width);
+  std::vector<T> expected(in.size());
+  for (std::size_t i = 0; i < in.size(); ++i) expected[i] = in[(74 - i / width) * width + i % width];
+  const Buffer<T> loaded = device().zeros<T>(in.size()), stored = device().zeros<T>(in.size());
+  device().launch(kernel, {.cubes = 3, .units = 32}, device().upload(in), loaded, stored);
+  CHECK(loaded.download() == expected);
+  CHECK(stored.download() == expected);
+}
+
+TEST_CASE("units may go backwards") {
+  check_reversal<i16, 1>();
+  check_reversal<f32, 2>();
+  check_reversal<f64, 2>();
+}
+
+TEST_CASE("units may have whole vectors at any indices") {
+  const auto body = [](Array<u32> x) {
+    const auto vectors = reinterpret<Vector<u32, 16>>(x);
+    vectors[32 + (unit_pos() ^ 5)] = vectors[unit_pos() * 3 % 32];
+  };
+  std::vector<u32> expected = iota<u32>(64 * 16);
+  for (u32 i = 0; i < 32 * 16; ++i) expected[(32 + (i / 16 ^ 5)) * 16 + i % 16] = i / 16 * 3 % 32 * 16 + i % 16;
+  CHECK(run_on<u32>(iota<u32>(64 * 16), body, {.bounds = Bounds::unchecked}, {.units = 32}) == expected);
 }
 
 TEST_CASE("structs are loaded at any indices, and not at those of inactive units") {

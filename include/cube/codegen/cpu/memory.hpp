@@ -159,6 +159,7 @@ class MemoryWriter {
       return ctx_.by_mask([&] { write_full(ctx_, access.scalar, access.address.base, stride, access.vectors); },
                           [&] { write_scattered(access); });
     }
+    if (is_descending(access)) return ctx_.by_mask([&] { write_descending(access); }, [&] { write_scattered(access); });
     if (!access.address.terms.empty() || access.address.stride != access.unit_bytes()) return write_scattered(access);
     const Prelude& prelude = ctx_.prelude;
     const bool can_mask = access.width == 1 && prelude.fits_register(access.scalar) &&
@@ -167,6 +168,32 @@ class MemoryWriter {
       return write_contiguous(access, !ctx_.all_active);
     ctx_.by_mask([&] { write_contiguous(access, false); },
                  [&] { can_mask ? write_contiguous(access, true) : write_scattered(access); });
+  }
+
+  /// Whether each unit's scalars lie just before those of the unit before it, as for `x[n - i]`.
+  bool is_descending(const Access& access) const {
+    if (access.address.terms.size() != 1 || access.address.stride != 0 || access.avoids_branches) return false;
+    const auto [index, scale] = access.address.terms[0];
+    return ctx_.layouts[index] == Layout::scalar && ctx_.uniformity.stride(index) == -1 &&
+           scale == access.unit_bytes() && ctx_.gang.lanes % access.width == 0;
+  }
+
+  /// For a full gang: contiguous vectors from the last unit's address on, with the order of their units reversed.
+  void write_descending(const Access& access) {
+    const Gang& gang = ctx_.gang;
+    const auto [index, scale] = access.address.terms[0];
+    const auto reversed = [&](const std::string& vector) {
+      const auto source = [&](u32 i) { return gang.lanes - (i / access.width + 1) * access.width + i % access.width; };
+      return ctx_.values.shuffle(access.scalar, vector, vector, source);
+    };
+    Access ascending = access;
+    ascending.address = {
+        text({access.address.base, " + u64(", ctx_.values.scalar(index), " - ", gang.units - 1, ") * ", scale})};
+    std::ranges::reverse(ascending.vectors);
+    if (!access.is_load) std::ranges::transform(ascending.vectors, ascending.vectors.begin(), reversed);
+    write_contiguous(ascending, false);
+    if (!access.is_load) return;
+    for (const std::string& vector : access.vectors) ctx_.out.statement({vector, " = ", reversed(vector), ";"});
   }
 
   void write_contiguous(const Access& access, bool is_masked) {
@@ -223,12 +250,27 @@ class MemoryWriter {
         address.terms.size() == 1 && address.stride == 0 && ctx_.type(address.terms[0].index).bytes() == 4;
     const Exprs indices = is_indexed ? ctx_.values.get(address.terms[0].index, Layout::soa) : Exprs();
     const u64 scale = is_indexed ? address.terms[0].scale : address.stride;
+    if (is_indexed && ctx_.all_active && access.width % ctx_.gang.lanes == 0)
+      return write_unit_vectors(access, indices);
     const bool loads_scalars = access.is_load && access.width == 1;
     if (loads_scalars && is_indexed && run_lengths_[address.terms[0].index.id] >= min_run_length)
       return write_run_loads(access, indices);
     const bool can_gather = loads_scalars && access.unit_bytes() == 4 && ctx_.prelude.has_avx2 && address.stride != 4 &&
                             (is_indexed ? scale == 4 : address.terms.empty() && scale % 4 == 0);
     can_gather ? write_gathers(access, indices) : write_unit_copies(access, indices, scale);
+  }
+
+  /// Where each unit of a full gang has whole vectors, they move directly, and not through an array.
+  void write_unit_vectors(const Access& access, const Exprs& indices) {
+    const u32 lanes = ctx_.gang.lanes, count = access.width / lanes;
+    for (u32 unit = 0; unit < ctx_.gang.units; ++unit) {
+      const auto first = access.vectors.begin() + unit * count;
+      Access own = access;
+      own.address = {text({access.address.base, " + u64(u32(", indices[unit / lanes], "[", unit % lanes, "])) * ",
+                           access.address.terms[0].scale})};
+      own.vectors.assign(first, first + count);
+      write_contiguous(own, false);
+    }
   }
 
   /// Runs of units share an index into the scales of quantized blocks, say. A run with no active unit is not read.
