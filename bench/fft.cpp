@@ -126,7 +126,8 @@ int main() try {
   for (const int n : {1 << 10, 1 << 14}) report<f32>(device, {.shape = {n}, .batch_points = 1 << 17});
   for (const int n : {1000, 100'000, 1009}) report<f32>(device, {{n}});
   report<f32>(device, {{1024, 1024}});
-  for (const int n : {1 << 10, 1 << 14, 1 << 20}) report<f32>(device, {.shape = {n}, .is_real = true});
+  for (int bits = 10; bits <= 20; bits += 2) report<f32>(device, {.shape = {1 << bits}, .is_real = true});
+  for (const int n : {1 << 10, 1 << 16}) report<f64>(device, {.shape = {n}, .is_real = true});
 } catch (const std::exception& error) {
   std::fprintf(stderr, "bench_fft: %s\n", error.what());
   return 1;

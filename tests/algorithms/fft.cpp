@@ -147,20 +147,43 @@ TEST_CASE("fft and ifft of one pass") {
   check_complex<f64>({{3, 84}, {1}, Place::padded, ops::FftNorm::forward});
 }
 
+/// `cpu` cuts a batch into chunks, of 8 signals of 18,432 complex points for each thread.
+u64 chunked_batch() {
+  return device().target().simd_bytes() == 0 ? 2 : 8 * std::min(device().multiprocessors(), 4u) + 1;
+}
+
 TEST_CASE("fft and ifft of several passes") {
   check_complex<f32>({{1155, 9}, {0}});
-  // `cpu` cuts a batch into chunks, of 8 such signals for each thread.
-  const u64 batch = device().target().simd_bytes() == 0 ? 2 : 8 * std::min(device().multiprocessors(), 4u) + 1;
-  check_complex<f32>({{batch, 18432}, {1}});
+  check_complex<f32>({{chunked_batch(), 18432}, {1}});
   // 11^5 takes three passes.
   check_transform<c32, c32>({{161'051}, {0}}, false);
 }
 
-TEST_CASE("fft and ifft of a large prime") { check_complex<f32>({{3, 37}, {1}}); }
+TEST_CASE("fft and ifft of a large prime") {
+  check_complex<f32>({{3, 37}, {1}});
+  // On a GPU, only a convolution of several passes has separate products.
+  if (device().name() != "cpu") check_transform<c32, c32>({{521, 2}, {0}}, true);
+}
 
 TEST_CASE("rfft and irfft of even and odd lengths") {
   for (const u64 n : {1, 2, 37, 64, 74}) check_real<f32>({{3, n}, {1}});
   check_real<f32>({{3, 400}, {1}, Place::shifted, ops::FftNorm::ortho});
+}
+
+TEST_CASE("rfft and irfft of several passes") { check_real<f32>({{chunked_batch(), 2 * 18432}, {1}}); }
+
+TEST_CASE("rfft and irfft may overlap their inputs") {
+  const Data<f32> signal({3, 400});
+  const Buffer<c32> expected = device().empty<c32>(603), both = device().zeros<c32>(603);
+  const Buffer<f32> again = device().empty<f32>(1200);
+  const TensorView<f32> reals = both.view({603}).components<f32>().buffer().slice(0, 1200).view({3, 400});
+  ops::rfft(signal.view, expected);
+  ops::irfft(expected.view({3, 201}), again);
+  ops::copy(signal.view, reals);
+  ops::rfft(reals, both);
+  CHECK((both.download() == expected.download()));
+  ops::irfft(both.view({3, 201}), reals);
+  CHECK((reals.download() == again.download()));
 }
 
 TEST_CASE("transforms along several axes, of seeded shapes and layouts") {

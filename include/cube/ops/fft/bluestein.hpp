@@ -16,9 +16,9 @@ inline u64 convolution_length(u64 n) {
   return std::min({with_factor(1), with_factor(3), with_factor(5)});
 }
 
-/// One signal of `length` points, with c[k] at k and at `length - k`, and zeros between.
+/// Fills one signal of `length` points, with c[k] at k and at `length - k`, and zeros between.
 template <class T>
-TensorView<T> make_chirp(const DeviceOrStream& on, u64 n, u64 length) {
+void make_chirp(const DeviceOrStream& on, u64 n, u64 length, const Buffer<T>& points) {
   const auto body = [](Var<u64> period, Array<Pair<T>> chirp) {
     exit_if(absolute_pos() >= chirp.size());
     const Var<u64> k = cube::min(absolute_pos(), chirp.size() - absolute_pos());
@@ -27,9 +27,7 @@ TensorView<T> make_chirp(const DeviceOrStream& on, u64 n, u64 length) {
     if_(2 * k < period, [&] { c = root<T>(cast<f64>(k * k % period), cast<f64>(period)); });
     chirp[absolute_pos()] = c.pair();
   };
-  TensorView<T> chirp = scratch_tensor<T>(on, {length, 2});
-  on.launch(kernel_of("ops_fft_chirp", body), cover_units(length), 2 * n, chirp.buffer());
-  return chirp;
+  on.launch(kernel_of("ops_fft_chirp", body), cover_units(length), 2 * n, points);
 }
 
 /// Multiplies each signal by `factors`, point by point, and cuts it or pads it with zeros to the output's length. It
@@ -56,8 +54,15 @@ void transform(const DeviceOrStream& on, const TensorView<T>& in, const TensorVi
   if (is_smooth(n)) return transform_smooth(on, in, out, direction);
 
   const u64 length = convolution_length(n);
-  const TensorView<T> chirp = make_chirp<T>(on, n, length), spectrum = scratch_signals(on, chirp, length);
+  const Buffer<T> factors = on.scratch<T>(4 * length);
+  const TensorView<T> chirp = factors.slice(0, 2 * length).view({length, 2});
+  const TensorView<T> spectrum = factors.slice(2 * length, 4 * length).view({length, 2});
+  make_chirp(on, n, length, chirp.buffer());
   transform_smooth(on, chirp, spectrum, {.scale = 1 / static_cast<f64>(length)});
+  // On a GPU, a line that fits on the chip stays there for all the steps below.
+  const Factors lengths = pass_lengths(on.target(), length, 2 * sizeof(T), are_contiguous(in, out));
+  if (!is_cpu(on.target()) && lengths.size() == 1)
+    return launch_pass(on, in, out, lengths, 0, TwiddleTable<T>(factors), direction, Job::bluestein);
 
   // The chirp is symmetric, so the spectrum of its conjugate is the conjugate of its spectrum. The second product is
   // therefore the conjugate of the convolution's spectrum, and a forward transform inverts it.

@@ -2,52 +2,85 @@
 #pragma once
 
 #include <cube/ops/fft/line.hpp>
-#include <functional>
 #include <vector>
 
 namespace cube::ops::detail::fourier {
 
 /// Where the lines come from or go to. If `run` is 0, the first or the last stage moves its own points. Otherwise a
 /// separate loop moves that many consecutive points at a time, which transposes them.
-template <class Signature>
+template <class Move>
 struct Port {
   u32 run;
-  std::function<Signature> move;
+  Move move;
 };
 
-/// The stages are loops that go back and forth between two local arrays. Their twiddle factors are broadcast scalars.
+/// The FFT of each lane's line, in place in a local array. Indices and twiddle factors are scalars, so a digit reversal
+/// costs next to nothing here, and Stockham's second array would only crowd the cache.
 template <class T>
-void transform_lanes(u32 length, const Port<Points<T>(const Comb&)>& in,
-                     const Port<void(const Comb&, const Points<T>&)>& out) {
-  const LocalArray<Pair<T>> arrays[] = {LocalArray<Pair<T>>(length), LocalArray<Pair<T>>(length)};
-  u32 current = 0;
-  const auto read = [&](const Comb& points) {
-    Points<T> x;
-    for (u32 i = 0; i < points.count; ++i) x.push_back(Complex<T>::from(arrays[current][points[i]]));
-    return x;
-  };
-  const auto write = [&](const Comb& points, const Points<T>& y) {
-    for (u32 i = 0; i < points.count; ++i) arrays[1 - current][points[i]] = y[i].pair();
-  };
+class LaneTransform {
+ public:
+  LaneTransform(u32 length, const Port<Load<T>>& in, const Port<Store<T>>& out)
+      : length_(length), in_(in), out_(out), stages_(stages_of<T>(length)), line_(length) {}
 
-  if (in.run != 0) {
-    for (auto first : range(0, length, in.run)) write({first, 1, in.run}, in.move({first, 1, in.run}));
-    current = 1 - current;
-  }
-  const std::vector<Stage<T>> stages = stages_of<T>(length);
-  for (const Stage<T>& stage : stages) {
-    const bool loads = &stage == &stages.front() && in.run == 0, stores = &stage == &stages.back() && out.run == 0;
-    for (auto butterfly : range(stage.butterflies)) {
-      const Comb inputs = stage.inputs(butterfly), outputs = stage.outputs(butterfly);
-      const Points<T> y = stage.compute(butterfly, loads ? in.move(inputs) : read(inputs));
-      stores ? out.move(outputs, y) : write(outputs, y);
+  void run() const {
+    if (in_.run == 0) {
+      run_first_stage(in_.move);
+    } else {
+      const LocalArray<Pair<T>> loaded(length_);
+      for (auto first : range(0, length_, in_.run)) write(loaded, {first, 1, in_.run}, in_.move({first, 1, in_.run}));
+      run_first_stage([&](const Comb& points) { return read(loaded, points); });
     }
-    current = 1 - current;
+    if (stages_.size() > 1) combine(stages_.size() - 1, 0);
+    if (out_.run == 0) return;
+    for (auto first : range(0, length_, out_.run)) out_.move({first, 1, out_.run}, read(line_, {first, 1, out_.run}));
   }
-  if (out.run != 0) {
-    for (auto first : range(0, length, out.run)) out.move({first, 1, out.run}, read({first, 1, out.run}));
+
+ private:
+  /// It reads its inputs in order, and puts each butterfly's results where the later stages will combine them.
+  void run_first_stage(const Load<T>& load) const {
+    const Stage<T>& stage = stages_[0];
+    for (auto butterfly : range(stage.butterflies)) {
+      Var<u32> digits = butterfly, reversed = 0;
+      for (std::size_t later = stages_.size() - 1; later > 0; --later) {
+        reversed += digits % stages_[later].radix * stages_[later].done;
+        digits /= stages_[later].radix;
+      }
+      put(stage, {reversed, 1, stage.radix}, stage.compute(butterfly, load(stage.inputs(butterfly))));
+    }
   }
-}
+
+  /// Finishes one DFT of a later stage, from `first` on. Going depth first keeps the parts of a long line in the L1
+  /// cache.
+  void combine(std::size_t index, const Var<u32>& first) const {
+    const Stage<T>& stage = stages_[index];
+    if (index > 1) {
+      for (auto part : range(stage.radix)) combine(index - 1, first + part * stage.done);
+    }
+    for (auto k : range(stage.done)) {
+      const Comb points{first + k, stage.done, stage.radix};
+      put(stage, points, stage.compute(k, read(line_, points)));
+    }
+  }
+
+  void put(const Stage<T>& stage, const Comb& points, const Points<T>& y) const {
+    &stage == &stages_.back() && out_.run == 0 ? out_.move(points, y) : write(line_, points, y);
+  }
+
+  static Points<T> read(const LocalArray<Pair<T>>& array, const Comb& points) {
+    Points<T> x;
+    for (u32 i = 0; i < points.count; ++i) x.push_back(Complex<T>::from(array[points[i]]));
+    return x;
+  }
+  static void write(const LocalArray<Pair<T>>& array, const Comb& points, const Points<T>& y) {
+    for (u32 i = 0; i < points.count; ++i) array[points[i]] = y[i].pair();
+  }
+
+  u32 length_;
+  Port<Load<T>> in_;
+  Port<Store<T>> out_;
+  std::vector<Stage<T>> stages_;
+  LocalArray<Pair<T>> line_;
+};
 
 template <class T>
 void run_cpu_pass(const Pass<T>& pass) {
@@ -61,7 +94,7 @@ void run_cpu_pass(const Pass<T>& pass) {
   const auto store = [&](const Comb& points, const Points<T>& y) {
     stores_runs ? line.store_run(points, y) : line.store(points, y);
   };
-  transform_lanes<T>(config.length, {loads_runs ? run : 0, load}, {stores_runs ? run : 0, store});
+  LaneTransform<T>(config.length, {loads_runs ? run : 0, load}, {stores_runs ? run : 0, store}).run();
 }
 
 }  // namespace cube::ops::detail::fourier

@@ -31,6 +31,7 @@ inline constexpr u32 min_segment_bytes = 64, max_units = 512;
 
 struct PassConfig {
   u32 length = 1;
+  Job job = Job::complex;  ///< Only a single pass on a GPU takes another.
   Access load = Access::strided, store = Access::strided;
   TwiddleAxis twiddles = TwiddleAxis::none;
   u32 lines = 1;           ///< of a cube
@@ -40,10 +41,18 @@ struct PassConfig {
   bool operator==(const PassConfig&) const = default;
 };
 
+inline Factors cpu_pass_lengths(u64 length, bool is_contiguous) {
+  constexpr u64 max_single = 256, streams = 16, max_streamed = 4096, max_strided = 1024;
+  if (length <= max_single) return {length};
+  // The first pass then reads so few sequential streams that the processor prefetches them all.
+  if (is_contiguous && length % streams == 0 && length / streams <= max_streamed) return {streams, length / streams};
+  // A vector of short lines stays in the L1 cache. Longer ones stay in L2, which still beats a third pass.
+  return balanced_factors(length, std::min(length - 1, max_strided));
+}
+
 /// The lengths of the passes. `is_contiguous` says that of each signal, in both the input and the output.
 inline Factors pass_lengths(const Target& target, u64 length, u32 pair_bytes, bool is_contiguous) {
-  // A vector of short lines stays in the L1 cache. Longer ones stay in L2, which still beats a third pass.
-  if (is_cpu(target)) return balanced_factors(length, length <= 256 ? length : std::min<u64>(length - 1, 1024));
+  if (is_cpu(target)) return cpu_pass_lengths(length, is_contiguous);
   // This leaves room for padding, and the points fit in the cube's registers during an exchange.
   const u64 bytes = std::bit_floor(std::min<u64>(target.max_shared_bytes() * 3 / 4, 64 << 10));
   if (is_contiguous && length * pair_bytes <= bytes) return {length};

@@ -21,6 +21,14 @@ struct Direction {
   f64 sign() const { return is_inverse ? -1 : 1; }
 };
 
+/// What a transform does besides the DFT of its lines.
+enum class Job : u8 {
+  complex,
+  from_real,  ///< untangles afterwards, into one more point
+  to_real,    ///< untangles first, from one more point
+  bluestein,  ///< convolves with a chirp, in lines that are longer than the signals
+};
+
 /// The units that take neighbouring points or lines: those of one SIMD vector on `cpu`, and of a warp on a GPU.
 template <class T>
 u32 lanes_of(const Target& target) {

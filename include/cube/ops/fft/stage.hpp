@@ -1,7 +1,8 @@
-// The stages of Stockham's FFT of one line, which leaves its results in order and so needs no bit reversal.
+// The stages of the FFT of one line.
 #pragma once
 
 #include <cube/ops/fft/plan.hpp>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -15,11 +16,16 @@ struct Comb {
   Var<u32> operator[](u32 i) const { return first + i * step; }
 };
 
+template <class T>
+using Load = std::function<Points<T>(const Comb&)>;
+template <class T>
+using Store = std::function<void(const Comb&, const Points<T>&)>;
+
 /// Combines DFTs of `done` points into DFTs of `done * radix`.
 template <class T>
 class Stage {
  public:
-  Stage(u32 length, u32 done, u32 radix) : butterflies(length / radix), done_(done), radix_(radix) {
+  Stage(u32 length, u32 done, u32 radix) : done(done), radix(radix), butterflies(length / radix) {
     if (done == 1) return;
     std::vector<T> parts;
     for (u32 i = 1; i < radix; ++i) {
@@ -31,21 +37,21 @@ class Stage {
     twiddles_.emplace(reinterpret<Pair<T>>(ConstantArray<T>(parts)));
   }
 
-  Comb inputs(const Var<u32>& butterfly) const { return {butterfly, butterflies, radix_}; }
+  /// In Stockham's order, which needs no digit reversal.
+  Comb inputs(const Var<u32>& butterfly) const { return {butterfly, butterflies, radix}; }
   Comb outputs(const Var<u32>& butterfly) const {
-    return {butterfly / done_ * (done_ * radix_) + butterfly % done_, done_, radix_};
+    return {butterfly / done * (done * radix) + butterfly % done, done, radix};
   }
 
   Points<T> compute(const Var<u32>& butterfly, Points<T> x) const {
-    for (u32 i = 1; twiddles_ && i < radix_; ++i)
-      x[i] = x[i] * Complex<T>::from((*twiddles_)[butterfly % done_ + (i - 1) * done_]);
+    for (u32 i = 1; twiddles_ && i < radix; ++i)
+      x[i] = x[i] * Complex<T>::from((*twiddles_)[butterfly % done + (i - 1) * done]);
     return dft(x);
   }
 
-  const u32 butterflies;
+  const u32 done, radix, butterflies;
 
  private:
-  u32 done_, radix_;
   std::optional<Slice<const Pair<T>>> twiddles_;
 };
 

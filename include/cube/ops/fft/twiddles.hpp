@@ -29,6 +29,8 @@ template <class T>
 struct TwiddleTable {
   /// For a pass that has no twiddle factors.
   explicit TwiddleTable(const DeviceOrStream& on) : entries(on.scratch<T>(0)) {}
+  /// For a job that has factors of its own.
+  explicit TwiddleTable(const Buffer<T>& factors) : entries(factors) {}
 
   TwiddleTable(const DeviceOrStream& on, u64 lines, u64 points, u64 period) : TwiddleTable(on) {
     const auto body = [](Var<usize> length, Var<usize> fine, Var<f64> n, Array<T> table) {
