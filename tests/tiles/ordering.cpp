@@ -49,7 +49,7 @@ TEST_CASE("a pipeline does not read the indices of iterations that its loop skip
       const Var<i32> page = pages[k];
       break_if(page < 0);
       const Tile<f16> t = load(a, {page, 0, 0}, {32, 32});
-      sum += dot(t, t);
+      sum += dot(gather_if(Tile<bool>(1, 1, true), a, k, row_indices(32), column_indices(32)), t);
     }
     store(out, {0, 0}, sum);
   };

@@ -86,13 +86,19 @@ void convolve_tiles(const ProductPlan& plan, const Tensor<const In>& in, const T
     sums += dot(tiles::cast<Operand>(patches), tiles::cast<Operand>(filters));
   }
 
-  const auto store_sum = [&](const auto& own_image, const auto& own_y, const auto& own_x, const auto& column,
-                             const auto& sum) {
-    if_((own_image < shape[0]) & (column < block.channels), [&] {
-      store({own_image, own_y, own_x, block.output_channel(column)}, sum);
-    });
+  const auto store_sums = [&](bool is_whole) {
+    const auto store_sum = [&](const auto& own_image, const auto& own_y, const auto& own_x, const auto& column,
+                               const auto& sum) {
+      const auto write = [&] { store({own_image, own_y, own_x, block.output_channel(column)}, sum); };
+      if (is_whole) return write();
+      if_((own_image < shape[0]) & (column < block.channels), write);
+    };
+    tiles::for_each(store_sum, image, y, x, tiles::column_indices(plan.columns), sums);
   };
-  tiles::for_each(store_sum, image, y, x, tiles::column_indices(plan.columns), sums);
+  // Behind a guard of its own, each sum computes its address from the start. Only blocks at an edge need guards.
+  if_((block.pixels == plan.rows) & (block.channels == plan.columns), [&] { store_sums(true); }).else_([&] {
+    store_sums(false);
+  });
 }
 
 }  // namespace cube::ops::detail::conv
