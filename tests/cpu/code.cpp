@@ -51,6 +51,13 @@ TEST_CASE("consecutive units make vector accesses, and a guard on them is one te
   CHECK(slow_accesses(source_of([](Array<f32> a) { a[unit_pos() * unit_pos() % 7] = 1; }, {.units = 2})) > 0);
 }
 
+TEST_CASE("units that go backwards make vector accesses too") {
+  const auto body = [](Array<f32> a) { a[2047 - absolute_pos()] = a[1023 - absolute_pos()]; };
+  const std::string source = source_of(body, cover(1024));
+  CHECK(occurrences(source, "AT(f32v") >= 2);
+  CHECK(occurrences(source, "shufflevector") >= 2);
+}
+
 TEST_CASE("lane-wise work on Vectors needs no shuffles") {
   const std::string source = source_of([](Array<Vector<f32>> a) { a[absolute_pos()] *= 3; }, cover(4096));
   CHECK(occurrences(source, "shufflevector") + slow_accesses(source) == 0);

@@ -185,6 +185,7 @@ class Uniformity {
     switch (node.op) {
       case Op::add: return sum(type, a, b, 1);
       case Op::sub: return sum(type, a, b, ~u64{0});
+      case Op::neg: return affine(type, 0 - a.stride, a.zeros);
       case Op::mul:
         if (function_.is_constant(x)) return affine(type, b.stride * function_.constant_bits(x), a.zeros + b.zeros);
         if (!is_y_constant && !(a.is_uniform() && b.is_uniform())) return varying();

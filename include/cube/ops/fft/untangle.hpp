@@ -52,7 +52,7 @@ class Untangler {
   /// Writes a point of X and its mirror, unless it is past the middle. `read` gives Z, and must wrap around at `half`.
   void store(const Var<u32>& fine, const Var<u32>& coarse, const Load<T>& read, const Store<T>& write) const {
     const Comb own{fine + coarse * step_, 1, 1}, mirror{half_ - own.first, 1, 1};
-    if_(own.first <= half_ / 2, [&] {
+    if_(own.first < half_ / 2 + 1, [&] {
       const Mirrored<T> x = Mirrored<T>{read(own)[0], read(mirror)[0]}.untangled(root(fine, coarse));
       write(mirror, {x.mirror});
       write(own, {x.own});
