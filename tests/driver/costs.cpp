@@ -104,7 +104,7 @@ TEST_CASE("child: never waits" * doctest::skip()) {
 }
 
 TEST_CASE("a warm launch allocates nothing, whatever its parameters and shapes") {
-  SKIP_UNLESS(is_gpu(), "a cuda device, as the interpreter allocates");
+  SKIP_UNLESS(is_cuda(), "a cuda device, as the interpreter allocates");
   const ScopedVariable skip("SIMGPU_SKIP_KERNELS", "1"), no_log("SIMGPU_LOG", "");
   for (const std::string name : {"counts the heap's allocations", "never waits"}) {
     const ChildOutcome outcome = run_child(name);

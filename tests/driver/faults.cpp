@@ -167,7 +167,7 @@ TEST_CASE("child: opens the GPU" * doctest::skip()) {
 }
 
 TEST_CASE("no driver, no GPU, no NVRTC and an old driver each have their own message") {
-  SKIP_UNLESS(is_gpu(), "a cuda device");
+  SKIP_UNLESS(is_cuda(), "a cuda device");
   CHECK(refusal_with("CUBE_TEST_MISSING", "libcuda.so").starts_with("cannot open cuda:0: no NVIDIA driver was found"));
   CHECK(refusal_with("CUBE_TEST_MISSING", "libnvrtc").starts_with("cannot open cuda:0: NVRTC 12"));
   CHECK(refusal_with(is_simulated() ? "SIMGPU_DEVICES" : "CUDA_VISIBLE_DEVICES", is_simulated() ? "0" : "")
@@ -194,7 +194,7 @@ TEST_CASE("child: faults the GPU" * doctest::skip()) {
 }
 
 TEST_CASE("a fault names the kernels that may have caused it, and the program ends cleanly") {
-  SKIP_UNLESS(is_gpu(), "a cuda device");
+  SKIP_UNLESS(is_cuda(), "a cuda device");
   const ScopedVariable quiet("SIMGPU_QUIET", "1");
   const ChildOutcome outcome = run_child("faults the GPU");
   INFO(outcome.errors);
@@ -230,7 +230,7 @@ TEST_CASE("child: ends with everything in flight" * doctest::skip()) {
     } catch (const DeviceError& error) {
       std::exit(std::strstr(error.what(), "forked child") == nullptr);
     }
-    std::exit(is_gpu());
+    std::exit(is_cuda());
   }
   int status = -1;
   waitpid(forked, &status, 0);
@@ -305,7 +305,7 @@ TEST_CASE("child: forks with idle pinned memory" * doctest::skip()) {
 }
 
 TEST_CASE("a forked child is kept from its parent's pinned memory") {
-  SKIP_UNLESS(is_gpu(), "a cuda device");
+  SKIP_UNLESS(is_cuda(), "a cuda device");
   const ScopedVariable quiet("SIMGPU_QUIET", "1");
   const ChildOutcome outcome = run_child("forks with idle pinned memory");
   CHECK(outcome.errors == "");

@@ -56,6 +56,13 @@ u64 ulps(Scalar type, u64 a, u64 b) {
   return rank(a) > rank(b) ? rank(a) - rank(b) : rank(b) - rank(a);
 }
 
+/// Whether it is a subnormal number that the device may take for zero.
+bool may_flush(Scalar type, u64 bits) {
+  if (!is_float(type) || detail::capabilities_of(device().target()).subnormal_types.contains(type)) return false;
+  const f64 value = std::bit_cast<f64>(detail::Number::from_bits(type, bits).bits_as(Scalar::f64));
+  return value != 0 && std::abs(value) < (type == Scalar::f64 ? 0x1p-1022 : 0x1p-126);
+}
+
 void check_result(const OpUse& use, Scalar type, Triple x, u64 got) {
   x[1] = second_operand(use.op, type, x[1]);
   const u64 want = reference::compute(use.op, type, use.result, x[0], x[1], x[2]);
@@ -65,7 +72,10 @@ void check_result(const OpUse& use, Scalar type, Triple x, u64 got) {
   const bool agrees =
       got == want || (has_nan ? reference::is_nan(use.result, got) == reference::is_nan(use.result, want)
                               : !info(use.op).has(ir::trait::exact) && ulps(type, got, want) <= tolerance);
-  if (agrees) return;
+  if (agrees || may_flush(use.result, want) || may_flush(type, x[0]) ||
+      (info(use.op).operands.size() > 1 && use.op != Op::ldexp && may_flush(type, x[1])) ||
+      (use.op == Op::fma && may_flush(type, x[2])))
+    return;
   const auto show = [](Scalar as, u64 bits) { return detail::Number::from_bits(as, bits).to_text(); };
   FAIL_CHECK(std::string(info(use.op).name), " of ", std::string(name_of(type)), " ", show(type, x[0]), ", ",
              show(untyped::operand_type(use.op, type, 1), x[1]), ", ", show(type, x[2]), " gives ",

@@ -36,6 +36,11 @@ inline cube::Device device() { return cube::Device::open(); }
 /// What `plane_dim()` is in a kernel on that device.
 inline cube::u32 device_plane_dim() { return device().target().plane_dim(); }
 
+inline bool is_vulkan() { return device().name().starts_with("vulkan"); }
+
+/// Whether a unit may spin to wait for another plane. `check` lets it, even for a target that promises nothing.
+inline bool can_spin() { return device().target().has_forward_progress() || device().name().starts_with("check"); }
+
 inline const cube::Launch one_unit{.cubes = {1}, .units = {1}};
 
 template <class T>

@@ -32,11 +32,11 @@ inline void mark_on(const auto& stream, const cube::Buffer<cube::u32>& out, cube
   stream.launch(mark, one_unit, out, index);
 }
 
-inline bool is_gpu() { return device().name().starts_with("cuda"); }
+inline bool is_cuda() { return device().name().starts_with("cuda"); }
 
 /// Another device of the same kind, if there is one.
 inline std::optional<cube::Device> sibling_device() {
-  if (!is_gpu()) return cube::Device::open("check:sm_86");
+  if (!is_cuda()) return cube::Device::open("check:sm_86");
   const std::vector<std::string> names = cube::Device::names();
   if (std::ranges::count(names, "cuda:1") == 0) return std::nullopt;
   return cube::Device::open(device().name() == "cuda:0" ? "cuda:1" : "cuda:0");

@@ -1,8 +1,6 @@
 // Rejects a kernel that is too large to compile, and tells the user when a compilation takes long.
 #pragma once
 
-
-
 #include <chrono>
 #include <condition_variable>
 
@@ -57,7 +55,6 @@ inline void refuse_if_too_large(const ir::Function& lowered) {
 class CompileNotice {
  public:
   explicit CompileNotice(const ir::Function& lowered, std::chrono::milliseconds delay = std::chrono::seconds(5)) {
-    
     try {
       watcher_ = start_quiet_thread([this, &lowered, delay] {
         std::unique_lock lock(mutex_);
@@ -65,7 +62,6 @@ class CompileNotice {
       });
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a process out of threads can still compile
     }
-    
   }
   CompileNotice(const CompileNotice&) = delete;
   CompileNotice& operator=(const CompileNotice&) = delete;

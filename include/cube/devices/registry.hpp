@@ -45,7 +45,8 @@ struct DeviceName {
         append_item(forms, {backend->name_forms});
       } else if (name.substr(0, name.find(':')) == backend->name) {
         if (backend->header != nullptr)
-          fail<DeviceError>({"cannot open ", name, ": no file of this program includes ", backend->header, ". Add that to one"});
+          fail<DeviceError>(
+              {"cannot open ", name, ": no file of this program includes ", backend->header, ". Add that to one"});
         fail<DeviceError>({"cannot open ", name, ": this program was built with ", backend->macro,
                            ", which leaves that device out. Build it without, or open another device"});
       }

@@ -21,7 +21,8 @@ class FmaMaker final : public Rewriter {
     if (!is_sum || !has_instruction(source.type(node.result()).scalar)) return keep(node);
     const Node *const left = product_in(node.operands[0]), *const right = product_in(node.operands[1]);
     const Node* const product = left != nullptr ? left : right;
-    const bool is_wanted = contraction_ == Contraction::all || uses_host_number(&node) || uses_host_number(left) || uses_host_number(right);
+    const bool is_wanted = contraction_ == Contraction::all || uses_host_number(&node) || uses_host_number(left) ||
+                           uses_host_number(right);
     if (product == nullptr || !is_wanted) return keep(node);
 
     const std::size_t side = left != nullptr ? 0 : 1;
@@ -60,6 +61,8 @@ class FmaMaker final : public Rewriter {
 };
 
 /// For a finished trace of a kernel that may fuse.
-inline Function make_fma_explicit(const Function& function, Contraction contraction = Contraction::with_host_numbers) { return FmaMaker(function, contraction).run(); }
+inline Function make_fma_explicit(const Function& function, Contraction contraction = Contraction::with_host_numbers) {
+  return FmaMaker(function, contraction).run();
+}
 
 }  // namespace cube::ir

@@ -56,7 +56,7 @@ inline constexpr Pass rewriting_passes[] = {
     {"open loops", open_counted_loops, wants_open_loops},
     {"dead code", remove_dead_code},
     {"barrier checks", check_barriers, may_miss_barrier},
-{"failed loops", stop_failed_loops, has_loops_that_may_fail},
+    {"failed loops", stop_failed_loops, has_loops_that_may_fail},
 #ifndef CUBE_NO_CUDA
     {"plane masks", derive_plane_masks, has_plane_mask},
 #endif

@@ -55,10 +55,10 @@ struct ForeignCapture : Error {
 }
 
 inline void refuse_cuda_source(const ir::Signature& signature, const char* device) {
-    if (signature.source == nullptr) return;
-    fail<Unsupported>({message_prefix(signature.name, signature.location), "it is written in CUDA C++, which the ",
-                       device, " device cannot run. Use a cuda device"});
-  }
+  if (signature.source == nullptr) return;
+  fail<Unsupported>({message_prefix(signature.name, signature.location), "it is written in CUDA C++, which the ",
+                     device, " device cannot run. Use a cuda device"});
+}
 
 /// A backend runs the work of each stream in the order of the calls. Ordering between streams is the runtime's job.
 ///

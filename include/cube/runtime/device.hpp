@@ -16,7 +16,8 @@ class Device : public DeviceOrStream {
  public:
   /// `$CUBE_DEVICE`, else the first GPU, else `cpu`, else `check`, with a line on stderr that says why.
   static Device open() { return Device(detail::api::open_default_device()); }
-  /// "cuda", "cuda:N", "cpu", "check", "check:sm_N" or "check:plane_N". If that is unavailable, a DeviceError says why.
+  /// "cuda", "cuda:N", "vulkan", "vulkan:N", "cpu", "check", "check:sm_N" or "check:plane_N". If that is unavailable, a
+  /// DeviceError says why.
   static Device open(std::string_view name) { return Device(detail::api::open_device(name)); }
   /// The names worth trying on this machine. "cuda:0" is listed even without a GPU, since opening it says why.
   static std::vector<std::string> names() { return detail::api::device_names(); }

@@ -37,7 +37,8 @@ inline constexpr const char* busy_at_fork_message =
     "this forked child cannot use what another thread of its parent was using during the fork. Fork while no other "
     "thread is in a call of cube, or exec";
 inline constexpr const char* gpu_after_fork_message =
-    "a forked child cannot use CUDA or Vulkan once its parent has started it, nor the parent's pinned memory. Fork before "
+    "a forked child cannot use CUDA or Vulkan once its parent has started it, nor the parent's pinned memory. Fork "
+    "before "
     "that, exec, or open the cpu device";
 
 template <class Inner>

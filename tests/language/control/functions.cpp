@@ -109,7 +109,7 @@ TEST_CASE("mistakes with functions name them, and the chain of calls") {
 /// Enough ops for a subroutine, on the host or on the device.
 template <class X>
 X scrambled(X x) {
-  for (u32 k = 0; k < 130; ++k) x = x * 1664525u + k;
+  for (u32 k = 0; k < 130; ++k) x = (x ^ k) * 1664525u;
   return x;
 }
 

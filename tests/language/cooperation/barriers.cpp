@@ -106,13 +106,13 @@ TEST_CASE("shared memory works up to the device's limit, and past it the error h
     return out.download()[0];
   };
   const u32 limit = device().target().max_shared_bytes();
-  for (const u32 bytes : {48u * 1024, 48u * 1024 + 16, limit}) CHECK(run(bytes) == 321);
+  for (const u32 bytes : {48u * 1024, 48u * 1024 + 16, limit}) CHECK(run(std::min(bytes, limit)) == 321);
   check_error<LaunchError>([&] { run(limit + 16); }, {"ends", std::to_string(limit + 16), std::to_string(limit)});
 }
 
 TEST_CASE("local arrays past the limit are refused with both numbers") {
   const auto huge = [](Probe& p) { p.data[0] = LocalArray<u32>(1 << 20)[p.data[0]]; };
-  check_error<LaunchError>([&] { probe(huge); }, {"4194304", "524288"});
+  check_error<LaunchError>([&] { probe(huge); }, {"4194304", std::to_string(device().target().max_local_bytes())});
 }
 
 TEST_CASE("a barrier waits for the units of its own plane to exit, whichever arm they are in") {

@@ -190,6 +190,7 @@ TEST_CASE("units may exit in another arm than that of a barrier") {
 }
 
 TEST_CASE("a plane may wait for another across a branch whose barrier no unit reaches") {
+  SKIP_UNLESS(can_spin(), "forward progress");
   const auto body = [](Array<u32> a) {
     if_(plane_pos() == 0, [&] { loop([&] { break_if(atomic_load(a[0]) != 0); }); });
     if_(unit_pos() >= a.size() * 1000, [] { sync_cube(); });

@@ -89,6 +89,7 @@ TEST_CASE("float minima and maxima order zeros, ignore NaN and end") {
 }
 
 TEST_CASE("a plane can wait for a later one, in every order and scope") {
+  SKIP_UNLESS(can_spin(), "forward progress");
   const auto body = [](Array<u32> a) {
     if_(unit_pos() == 0, [&] {
       while_([&] { return atomic_load(a[0], Order::acquire, Scope::cube) == 0; }, [] {});
@@ -108,6 +109,7 @@ TEST_CASE("a plane can wait for a later one, in every order and scope") {
 }
 
 TEST_CASE("a plane can wait for a later one in a counted loop, which it leaves by a break or an exit") {
+  SKIP_UNLESS(can_spin(), "forward progress");
   const auto body = [](Array<u32> a) {
     for (const u32 plane : {0, 1}) {
       if_(unit_pos() == plane_dim() * plane, [&] {
@@ -122,6 +124,19 @@ TEST_CASE("a plane can wait for a later one in a counted loop, which it leaves b
     if_(unit_pos() == 2 * plane_dim(), [&] { atomic_store(a[2], 1); });
   };
   CHECK(run_on<u32>({0, 0, 0}, body, {}, {.units = 3 * device_plane_dim()}) == std::vector<u32>{1, 1, 1});
+}
+
+TEST_CASE("the last cube to arrive sees what all released, in every order") {
+  for (const Order order : {Order::acq_rel, Order::seq_cst}) {
+    const auto body = [order](Array<u32> a) {
+      a[2 + cube_pos()] = cube_pos_x() + 1;
+      if_(atomic_add(a[0], 1, order) + 1 == cube_count(), [&] {
+        fence(order, Scope::system);
+        for (auto k : range(cube_count())) a[1] += a[2 + k];
+      });
+    };
+    CHECK(run_on(std::vector<u32>(52), body, {}, {.cubes = 50})[1] == 50 * 51 / 2);
+  }
 }
 
 TEST_CASE("atomics are checked like any access, on lanes too") {

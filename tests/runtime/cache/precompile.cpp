@@ -35,11 +35,11 @@ TEST_CASE("precompile runs nothing, and leaves the launches nothing to trace or 
   const u64 before = detail::cuda::nvrtc_runs;
   device().precompile(work);
   CHECK(x.download() == std::vector<u32>{0});
-  CHECK(detail::cuda::nvrtc_runs == before + (is_gpu() ? 3 : 0));
+  CHECK(detail::cuda::nvrtc_runs == before + (is_cuda() ? 3 : 0));
   work(device().default_stream());
   CHECK(x.download() == std::vector<u32>{7});
   CHECK(traces == 3);
-  CHECK(detail::cuda::nvrtc_runs == before + (is_gpu() ? 3 : 0));
+  CHECK(detail::cuda::nvrtc_runs == before + (is_cuda() ? 3 : 0));
 }
 
 TEST_CASE("precompile throws what the launch would, and refuses to run work by mistake") {
@@ -64,7 +64,7 @@ TEST_CASE("a cache that was filled for a named target serves that GPU") {
   SKIP_UNLESS_INSTALLED(has_nvrtc(), "NVRTC");
   const TemporaryFolder folder;
   const ScopedVariable cache("CUBE_CACHE", folder.path());
-  const Target target = Target::cuda(device().name() == "cpu" ? 90 : device().target().architecture());
+  const Target target = Target::cuda(device().target().architecture() == 0 ? 90 : device().target().architecture());
   const u64 before = detail::cuda::nvrtc_runs;
   precompile(target, [](const Stream& stream) {
     CHECK(stream.device().name() == "check");
@@ -73,7 +73,7 @@ TEST_CASE("a cache that was filled for a named target serves that GPU") {
   CHECK(detail::cuda::nvrtc_runs == before + 2);
 
   const Buffer<u32> x = device().upload({0u});
-  if (is_gpu()) {
+  if (is_cuda()) {
     for (const u32 term : {1, 2}) device().launch(new_adder(), one_unit, term, x);
     CHECK(x.download() == std::vector<u32>{3});
   } else {
@@ -109,9 +109,9 @@ TEST_CASE("measure gives each specialization's launches, time and resources") {
   CHECK(found.launches == 2);
   CHECK(found.seconds > inner[0].seconds);
   CHECK(found.shared_bytes == 256);
-  CHECK((found.registers > 0) == is_gpu());
-  CHECK(found.local_bytes == (is_gpu() ? 0 : -1));
-  CHECK((found.occupancy > 0.4 && found.occupancy <= 1) == is_gpu());
+  CHECK((found.registers > 0) == is_cuda());
+  CHECK(found.local_bytes == (is_cuda() ? 0 : -1));
+  CHECK((found.occupancy > 0.4 && found.occupancy <= 1) == is_cuda());
   CHECK(device().measure([] {}).empty());
   check_error<BoundsError>([&] { device().measure([&] { mark_on(device(), x, 64); }); }, {"index 64"});
 }
@@ -155,5 +155,5 @@ TEST_CASE("the system's devices and libraries are described, or their absence ex
   const std::string system = describe_system();
   INFO(system);
   CHECK((system.find("NVRTC: unavailable") == std::string::npos) == has_nvrtc());
-  if (is_gpu()) CHECK(occurrences(system, "/libcuda.so") + occurrences(system, "/libnvrtc.so") == 2);
+  if (is_cuda()) CHECK(occurrences(system, "/libcuda.so") + occurrences(system, "/libnvrtc.so") == 2);
 }

@@ -15,7 +15,7 @@ class FailureWorld {
  public:
   explicit FailureWorld(u32 seed) : random_(seed) {
     devices_.push_back(Device::open("check:sm_80"));
-    if (const std::optional<Device> sibling = sibling_device(); sibling && is_gpu()) devices_.push_back(*sibling);
+    if (const std::optional<Device> sibling = sibling_device(); sibling && is_cuda()) devices_.push_back(*sibling);
     for (const Device& each : devices_) {
       streams_.insert(streams_.end(), {each.default_stream(), each.new_stream()});
       for (int i = 0; i < 3; ++i) buffers_.push_back({each.zeros<u32>(length), std::make_shared<Cells>(length)});

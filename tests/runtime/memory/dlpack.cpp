@@ -11,12 +11,12 @@ using namespace testing;
 namespace {
 
 DLDevice own_place() {
-  return is_gpu() ? DLDevice{kDLCUDA, std::stoi(device().name().substr(5))} : DLDevice{kDLCPU, 0};
+  return is_cuda() ? DLDevice{kDLCUDA, std::stoi(device().name().substr(5))} : DLDevice{kDLCPU, 0};
 }
 
 /// Queues a copy of which cube knows nothing.
 void copy_unannounced([[maybe_unused]] const Stream& stream, const void* from, void* to, std::size_t bytes) {
-  if (!is_gpu()) return void(std::memcpy(to, from, bytes));
+  if (!is_cuda()) return void(std::memcpy(to, from, bytes));
 #if CUBE_DETAIL_HAS_CUDA
   call_native(device(), [&](CUstream_st*) {
     CHECK(detail::cuda::Driver::get().cuMemcpyAsync(detail::address_of(to), detail::address_of(from), bytes,
@@ -76,6 +76,7 @@ void check_dtype_is(int code) {
 }  // namespace
 
 TEST_CASE("a DLPack tensor is used in place, with its strides and its offset") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   CHECK(Produced({2, 3}).view().download() == iota<u32>(6));
   CHECK(Produced({2, 3}, {3, 1}).buffer().download() == iota<u32>(6));
   CHECK(Produced({2, 3}, {1, 4}).view().download() == std::vector<u32>{0, 4, 8, 1, 5, 9});
@@ -89,6 +90,7 @@ TEST_CASE("a DLPack tensor is used in place, with its strides and its offset") {
 }
 
 TEST_CASE("a DLPack tensor may have rank 0, be empty, and have any stride along an axis of size 1") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   Produced scalar({});
   scalar.managed.dl_tensor.byte_offset = 20;
   const TensorView<u32> one = scalar.view();
@@ -106,6 +108,7 @@ TEST_CASE("a DLPack tensor may have rank 0, be empty, and have any stride along 
 }
 
 TEST_CASE("a DLPack tensor with negative strides comes in without a copy, and goes out as it came") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   Produced produced({3, 2, 2}, {-8, 4, -2});
   produced.managed.dl_tensor.byte_offset = 19 * sizeof(u32);
   const TensorView<u32> view = produced.view();
@@ -124,6 +127,7 @@ TEST_CASE("a DLPack tensor with negative strides comes in without a copy, and go
 }
 
 TEST_CASE("a DLPack tensor that cube cannot use is refused, and deleted once") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   check_tensor_refused([](DLTensor& t) { t.dtype.code = kDLFloat; }, {"holds f32, not u32"});
   check_tensor_refused([](DLTensor& t) { t.dtype.bits = 16; }, {"holds u16"});
   check_tensor_refused([](DLTensor& t) { t.dtype = {kDLComplex, 64, 1}; }, {"type code 5 of 64 bits"});
@@ -140,12 +144,13 @@ TEST_CASE("a DLPack tensor that cube cannot use is refused, and deleted once") {
   check_tensor_refused<LaunchError>([](DLTensor& t) { t.device = {kDLVulkan, 0}; }, {"type 7"});
   check_error<Error>([] { Produced({2, 3}, {1, 2}).buffer(); }, {"[1, 2]", "TensorView"});
   check_error<Error>([] { from_dlpack<Buffer<u32>, DLManagedTensor>(device(), nullptr); }, {"null"});
-  SKIP_UNLESS(is_gpu(), "a cuda device");
+  SKIP_UNLESS(is_cuda(), "a cuda device");
   check_tensor_refused<LaunchError>([](DLTensor& t) { t.device = {kDLCPU, 0}; }, {"host's memory"});
   check_tensor_refused<BoundsError>([](DLTensor& t) { t.strides[0] = i64{1} << 36; }, {"allocation ends"});
 }
 
 TEST_CASE("a DLPack tensor in pinned memory serves every device") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const HostBuffer<u32> pinned = device().pinned<u32>(2);
   pinned.write({5, 6});
   Produced produced({2});
@@ -157,6 +162,7 @@ TEST_CASE("a DLPack tensor in pinned memory serves every device") {
 }
 
 TEST_CASE("work on a DLPack tensor follows its producer's stream, and its deleter follows that work") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const Buffer<u32> out = device().zeros<u32>(2);
   Produced produced({2});
   const Stream producer = device().new_stream();
@@ -167,11 +173,12 @@ TEST_CASE("work on a DLPack tensor follows its producer's stream, and its delete
     step(device().new_stream(), 0, taken, out);
     CHECK(produced.deletions == 0);
   }
-  if (is_gpu()) CHECK(produced.deletions == 0);
+  if (is_cuda()) CHECK(produced.deletions == 0);
   CHECK(out.download() == std::vector<u32>{70, 77});
 }
 
 TEST_CASE("to_dlpack describes the very elements of a buffer or a view") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const Buffer<u32> x = device().upload(iota<u32>(12));
   DLManagedTensor* const tensor = to_dlpack(device(), x.view({3, 4}).slice(1, 1, 3).transpose());
   const DLTensor& t = tensor->dl_tensor;
@@ -193,7 +200,7 @@ TEST_CASE("to_dlpack describes the very elements of a buffer or a view") {
 }
 
 TEST_CASE("a second GPU has its own number in DLPack") {
-  SKIP_UNLESS(is_gpu(), "a cuda device");
+  SKIP_UNLESS(is_cuda(), "a cuda device");
   SKIP_UNLESS_AVAILABLE(sibling_device(), "a second GPU");
   const Device other = *sibling_device();
   DLManagedTensor* const tensor = to_dlpack(other, other.zeros<u32>(1));
@@ -202,6 +209,7 @@ TEST_CASE("a second GPU has its own number in DLPack") {
 }
 
 TEST_CASE("each kind of element has DLPack's code") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   check_dtype_is<i8>(kDLInt), check_dtype_is<i64>(kDLInt), check_dtype_is<u16>(kDLUInt);
   check_dtype_is<f16>(kDLFloat), check_dtype_is<f64>(kDLFloat), check_dtype_is<bf16>(kDLBfloat);
 #if defined(DLPACK_MAJOR_VERSION) && DLPACK_MINOR_VERSION >= 1
@@ -212,6 +220,7 @@ TEST_CASE("each kind of element has DLPack's code") {
 }
 
 TEST_CASE("a DLPack consumer's stream follows cube's work, and cube's follows the consumer's after the deleter") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const Stream own = device().new_stream(), consumer = device().new_stream();
   const Buffer<u32> x = device().zeros<u32>(3), values = device().upload({7u, 9u});
   device().sync();
@@ -229,6 +238,7 @@ TEST_CASE("a DLPack consumer's stream follows cube's work, and cube's follows th
 }
 
 TEST_CASE("memory given to a DLPack consumer lasts until its work has ended, also if it is deleted in a capture") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   for (const bool is_in_capture : {false, true}) {
     const Stream own = device().new_stream(), consumer = device().new_stream();
     const Buffer<u32> out = device().zeros<u32>(1);
@@ -255,6 +265,7 @@ TEST_CASE("memory given to a DLPack consumer lasts until its work has ended, als
 }
 
 TEST_CASE("what a failed launch left is not exported, and a failure is shared with a tensor that is") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const Buffer<u32> x = device().zeros<u32>(2);
   const auto borrowed = from_dlpack<Buffer<u32>>(device(), to_dlpack(device(), x));
   mark_on(device().new_stream(), x.slice(0, 1), 8);
@@ -264,6 +275,7 @@ TEST_CASE("what a failed launch left is not exported, and a failure is shared wi
 }
 
 TEST_CASE("to_dlpack refuses a stream of another device, and one that runs nothing") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const Buffer<u32> x = device().zeros<u32>(1);
   check_error<LaunchError>([&] { static_cast<void>(to_dlpack(Device::open("check:sm_80"), x)); },
                            {"buffer on " + device().name(), "check:sm_80"});
@@ -272,6 +284,7 @@ TEST_CASE("to_dlpack refuses a stream of another device, and one that runs nothi
 }
 
 TEST_CASE("a versioned DLPack tensor goes in and out, unless it is read-only or of another major version") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
 #ifdef DLPACK_MAJOR_VERSION
   auto* const tensor = to_dlpack<DLManagedTensorVersioned>(device(), device().upload({4u, 5u}));
   CHECK(tensor->version.major == 1);

@@ -15,7 +15,7 @@ const detail::cuda::Driver& cu() { return detail::cuda::Driver::get(); }
 #endif
 
 void native_copy([[maybe_unused]] CUstream_st* stream, const u32* from, u32* to, std::size_t count) {
-  if (!is_gpu()) return void(std::copy_n(from, count, to));
+  if (!is_cuda()) return void(std::copy_n(from, count, to));
 #if CUBE_DETAIL_HAS_CUDA
   CHECK(cu().cuMemcpyAsync(detail::address_of(to), detail::address_of(from), 4 * count, stream) == CUDA_SUCCESS);
 #endif
@@ -24,7 +24,7 @@ void native_copy([[maybe_unused]] CUstream_st* stream, const u32* from, u32* to,
 /// Memory that cube has not allocated.
 std::shared_ptr<u32> foreign_memory(std::size_t count) {
 #if CUBE_DETAIL_HAS_CUDA
-  if (is_gpu()) {
+  if (is_cuda()) {
     CUdeviceptr address = 0;
     call_native(device(), [&](CUstream_st*) { REQUIRE(cu().cuMemAlloc(&address, 4 * count) == CUDA_SUCCESS); });
     return {reinterpret_cast<u32*>(detail::host_pointer(address)),
@@ -50,6 +50,7 @@ extern "C" __global__ void __launch_bounds__(64) count_calls(unsigned* out) { if
 }  // namespace
 
 TEST_CASE("native work is ordered with other streams, as a launch is") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const Stream first = device().new_stream(), second = device().new_stream();
   const Buffer<u32> x = first.upload({1u, 2u}), y = first.empty<u32>(2);
   step(first, 0, x, x);
@@ -69,6 +70,7 @@ TEST_CASE("native work is ordered with other streams, as a launch is") {
 }
 
 TEST_CASE("native work that waits for its stream finds what other streams were given before") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const Stream first = device().new_stream(), second = device().new_stream();
   const Buffer<u32> x = device().upload({1u}), y = device().zeros<u32>(1);
   device().sync();
@@ -82,6 +84,7 @@ TEST_CASE("native work that waits for its stream finds what other streams were g
 }
 
 TEST_CASE("work that another stream gets during a native call is not forgotten") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const Stream first = device().new_stream(), second = device().new_stream();
   const Buffer<u32> x = device().upload({1u}), y = device().zeros<u32>(1);
   device().sync();
@@ -93,6 +96,7 @@ TEST_CASE("work that another stream gets during a native call is not forgotten")
 }
 
 TEST_CASE("native work passes a failure on, and does not clear one") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const Buffer<u32> good = device().upload({4u}), bad = device().zeros<u32>(1), derived = device().zeros<u32>(1);
   const auto copy = [](const Stream& stream, const Buffer<u32>& in, const Buffer<u32>& out) {
     call_native(
@@ -106,12 +110,13 @@ TEST_CASE("native work passes a failure on, and does not clear one") {
   derived.write({0});
   copy(device().default_stream(), good, derived);
   CHECK(derived.download() == std::vector<u32>{4});
-  SKIP_UNLESS(is_gpu(), "a cuda device");
+  SKIP_UNLESS(is_cuda(), "a cuda device");
   device().replay(device().capture([&](const Stream& stream) { copy(stream, bad, derived); }));
   CHECK_THROWS_AS(derived.download(), BoundsError);
 }
 
 TEST_CASE("raw pointers and streams work in the stream's order, and events order them across streams") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const Stream first = device().new_stream(), second = device().new_stream();
   const Buffer<u32> x = first.upload({1u, 2u, 3u}), y = second.empty<u32>(2);
   second.wait(first.record());
@@ -122,10 +127,11 @@ TEST_CASE("raw pointers and streams work in the stream's order, and events order
   step(device(), 0, y, y);
   CHECK(y.download() == std::vector<u32>{20, 30});
   CHECK(native_pointer(Buffer<u32>()) == nullptr);
-  CHECK((native_stream(device()) != nullptr) == is_gpu());
+  CHECK((native_stream(device()) != nullptr) == is_cuda());
 }
 
 TEST_CASE("wrapped memory is used in place, and its owner is released only after the work") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   std::shared_ptr<u32> memory = foreign_memory(4);
   const std::weak_ptr<u32> watched = memory;
   const Buffer<u32> out = device().zeros<u32>(4);
@@ -138,12 +144,13 @@ TEST_CASE("wrapped memory is used in place, and its owner is released only after
     wrapped.write(iota<u32>(4));
     step(device().new_stream(), 0, wrapped, out);
   }
-  if (is_gpu()) CHECK(!watched.expired());
+  if (is_cuda()) CHECK(!watched.expired());
   CHECK(out.download() == std::vector<u32>{0, 7, 14, 21});
   CHECK(watched.expired());
 }
 
 TEST_CASE("owners are released by a program that never syncs") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const auto memory = foreign_memory(1);
   wrap(device(), memory.get(), 1).write({0});
   for (int i = 0; i < 100; ++i) mark_on(device(), wrap(device(), memory.get(), 1, memory), 0);
@@ -152,6 +159,7 @@ TEST_CASE("owners are released by a program that never syncs") {
 }
 
 TEST_CASE("memory that is wrapped twice counts as overlapping") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const Kernel reread{"reread", [](Array<const u32> a, Array<u32> b) {
                         const auto before = a[0];
                         b[0] = before + 1;
@@ -169,11 +177,12 @@ TEST_CASE("memory that is wrapped twice counts as overlapping") {
 }
 
 TEST_CASE("a pointer that the device cannot use is refused") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const auto memory = foreign_memory(4);
   check_error<Error>([] { wrap<u32>(device(), nullptr, 3); }, {"3 elements", "not null"});
   check_error<Error>([&] { wrap(device(), reinterpret_cast<u64*>(memory.get() + 1), 1); }, {"aligned to 8"});
   CHECK(wrap<u32>(device(), nullptr, 0).download().empty());
-  SKIP_UNLESS(is_gpu(), "a cuda device");
+  SKIP_UNLESS(is_cuda(), "a cuda device");
   u32 on_host[4];
   check_error<LaunchError>([&] { wrap(device(), on_host, 4); }, {"cannot reach", "upload"});
   check_error<BoundsError>([&] { wrap(device(), memory.get() + 1, 1 << 30); }, {"allocation ends"});
@@ -184,6 +193,7 @@ TEST_CASE("a pointer that the device cannot use is refused") {
 }
 
 TEST_CASE("a wrapped stream is ordered with cube's own, and is left alive") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const Stream owner = device().new_stream();
   for (CUstream_st* const native : {native_stream(owner), static_cast<CUstream_st*>(nullptr)}) {
     const Buffer<u32> x = device().upload({1u});
@@ -198,13 +208,14 @@ TEST_CASE("a wrapped stream is ordered with cube's own, and is left alive") {
 }
 
 TEST_CASE("native work is captured on a GPU, and refused where it cannot be") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const Buffer<u32> x = device().upload({1u}), y = device().zeros<u32>(1);
   const auto body = [&](const Stream& stream) {
     call_native(
         stream, [](CUstream_st* s, const u32* from, u32* to) { native_copy(s, from, to, 1); }, x, y);
   };
   device().precompile(body);
-  if (!is_gpu()) return check_error<Unsupported>([&] { static_cast<void>(device().capture(body)); }, {"call_native"});
+  if (!is_cuda()) return check_error<Unsupported>([&] { static_cast<void>(device().capture(body)); }, {"call_native"});
   const Graph graph = device().capture(body);
   CHECK(y.download() == std::vector<u32>{0});
   x.write({8});
@@ -213,10 +224,11 @@ TEST_CASE("native work is captured on a GPU, and refused where it cannot be") {
 }
 
 TEST_CASE("the user's own CUDA C++ is launched on buffers, as any kernel is") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const auto scale =
       cuda_kernel<u8, const u32*, f64, u32*, i64>("mine::scale<3>", own_source, {.shared_bytes = 90'000});
   const Buffer<u32> x = device().upload(iota<u32>(4)), y = device().zeros<u32>(4);
-  if (!is_gpu())
+  if (!is_cuda())
     return check_error<Unsupported>([&] { device().launch(scale, {.units = 4}, 1, x, 2.0, y, 3); },
                                     {"scale<3>", "CUDA C++"});
   SKIP_UNLESS(device().target().max_shared_bytes() >= 90'000, "more shared memory");
@@ -228,7 +240,7 @@ TEST_CASE("the user's own CUDA C++ is launched on buffers, as any kernel is") {
 }
 
 TEST_CASE("the user's CUDA C++ is loaded once for all shapes of launch, and its mistakes are reported") {
-  SKIP_UNLESS(is_gpu(), "a cuda device");
+  SKIP_UNLESS(is_cuda(), "a cuda device");
   const Buffer<u32> out = device().zeros<u32>(1);
   const auto count_calls = cuda_kernel<u32*>("count_calls", own_source);
   for (const int units : {1, 32, 64}) device().launch(count_calls, {.units = units}, out);

@@ -22,7 +22,7 @@ TEST_CASE("the usage figures follow the buffers, and trim gives back the rest") 
   CHECK(after.used == before.used);
   CHECK(after.peak >= before.used + large);
   CHECK(after.pinned > before.pinned);
-  if (is_gpu()) CHECK(after.reserved >= large);
+  if (is_cuda()) CHECK(after.reserved >= large);
 
   device().trim();
   CHECK(device().memory_usage().reserved <= before.reserved);

@@ -50,7 +50,9 @@ class AddressWriter {
   /// The element type of a local array.
   Scalar granule_of(const Address& address) const { return granules_[address.root->id]; }
 
-  void write_buffer(const ir::Node& node, Id address) { addresses_[node.result().id] = {ir::Space::global, &node, address}; }
+  void write_buffer(const ir::Node& node, Id address) {
+    addresses_[node.result().id] = {ir::Space::global, &node, address};
+  }
 
   void write_array(const ir::Node& node) {
     Address& address = addresses_[node.result().id] = {ctx_.type(node.result()).space, &node};
@@ -60,7 +62,8 @@ class AddressWriter {
     }
     const Scalar granule = granule_of(address);
     const Id length = module_.word(std::max<u64>(array_bytes(ctx_.function, node) / bytes_of(granule), 1));
-    address.base = module_.variable(spv::StorageClassFunction, module_.type(spv::OpTypeArray, {module_.type(granule), length}));
+    address.base =
+        module_.variable(spv::StorageClassFunction, module_.type(spv::OpTypeArray, {module_.type(granule), length}));
   }
 
   void write_pointer(const ir::Node& node) {
@@ -70,7 +73,9 @@ class AddressWriter {
     ir::Value index = node.operands[1];
     // A narrowed index may stand for a negative number.
     const Scalar type = node.op == Op::offset && ctx_.scalar(index) == Scalar::u32 ? Scalar::i32 : ctx_.scalar(index);
-    const auto add_constant = [&](ir::Value x) { address.offset += canonical(type, ctx_.function.constant_bits(x)) * stride; };
+    const auto add_constant = [&](ir::Value x) {
+      address.offset += canonical(type, ctx_.function.constant_bits(x)) * stride;
+    };
     if (ctx_.function.is_constant(index)) return add_constant(index);
     // The constant of a sum becomes an instruction's displacement. An index that is used is below 2^31, so with a
     // constant from -1 up the other term fits an i32.
@@ -80,7 +85,8 @@ class AddressWriter {
       add_constant(sum.operands[1]);
       index = sum.operands[0];
     }
-    if (address.space != ir::Space::global) return address.indices.push_back({ctx_.resize(ctx_.get(index), type, Scalar::u32), stride});
+    if (address.space != ir::Space::global)
+      return address.indices.push_back({ctx_.resize(ctx_.get(index), type, Scalar::u32), stride});
     const Id wide = ctx_.resize(ctx_.get(index), type, Scalar::u64);
     address.base = ctx_.compute(spv::OpIAdd, Scalar::u64, {address.base, times(wide, stride, Scalar::u64)});
   }
@@ -88,13 +94,15 @@ class AddressWriter {
   /// The address in bytes: a u64 in global memory, and otherwise a u32 from the start of the space or the array.
   Id byte_position(const Address& address) {
     if (address.space != ir::Space::global) return index_in(address, 1);
-    return address.offset == 0 ? address.base : ctx_.compute(spv::OpIAdd, Scalar::u64, {address.base, module_.constant(Scalar::u64, address.offset)});
+    return address.offset == 0
+               ? address.base
+               : ctx_.compute(spv::OpIAdd, Scalar::u64, {address.base, module_.constant(Scalar::u64, address.offset)});
   }
 
   /// For a local array, `type` must be its granule.
   Id pointer(const Address& address, ir::Type type) {
     const bool is_global = address.space == ir::Space::global, is_shared = address.space == ir::Space::shared;
-    const spv::StorageClass storage = is_global ? spv::StorageClassPhysicalStorageBuffer
+    const spv::StorageClass storage = is_global   ? spv::StorageClassPhysicalStorageBuffer
                                       : is_shared ? spv::StorageClassWorkgroup
                                                   : spv::StorageClassFunction;
     const Words chain = is_global   ? Words{global_block(address, type), module_.word(0)}
@@ -121,7 +129,9 @@ class AddressWriter {
 
   /// Only a struct's member can tell the driver that nothing writes it, which allows scalar loads and reordering.
   Id global_block(const Address& address, ir::Type type) {
-    if (type.bytes() < 4) module_.require(type.bytes() == 1 ? spv::CapabilityStorageBuffer8BitAccess : spv::CapabilityStorageBuffer16BitAccess);
+    if (type.bytes() < 4)
+      module_.require(type.bytes() == 1 ? spv::CapabilityStorageBuffer8BitAccess
+                                        : spv::CapabilityStorageBuffer16BitAccess);
     const bool is_constant = is_read_only(ctx_.function, *address.root);
     Id& block = global_blocks_[{module_.type(type), is_constant}];
     if (block == 0) {
@@ -130,7 +140,8 @@ class AddressWriter {
         if (is_constant) module_.decorate_member(block, 0, promise);
       }
     }
-    return module_.value(spv::OpConvertUToPtr, module_.pointer_type(spv::StorageClassPhysicalStorageBuffer, block), {byte_position(address)});
+    return module_.value(spv::OpConvertUToPtr, module_.pointer_type(spv::StorageClassPhysicalStorageBuffer, block),
+                         {byte_position(address)});
   }
 
   Id shared_block(ir::Type type) {

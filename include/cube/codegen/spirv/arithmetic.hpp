@@ -100,7 +100,8 @@ class ArithmeticWriter {
   Id if_lane_is(const ir::Node& node, u32 k, Id then, Id otherwise) {
     const ir::Value lane = node.operands[1];
     if (ctx_.function.is_constant(lane)) return ctx_.function.is_constant(lane, k) ? then : otherwise;
-    const Id is_k = ctx_.compute(spv::OpIEqual, Scalar::boolean, {ctx_.get(lane), module_.constant(ctx_.scalar(lane), k)});
+    const Id is_k =
+        ctx_.compute(spv::OpIEqual, Scalar::boolean, {ctx_.get(lane), module_.constant(ctx_.scalar(lane), k)});
     return ctx_.compute(spv::OpSelect, ctx_.scalar(node.result()), {is_k, then, otherwise});
   }
 
@@ -111,21 +112,25 @@ class ArithmeticWriter {
     if (is_dot4(op)) return dot4(op, x);
     const Id type = module_.type(to);
     // Both find -1 in a zero.
-    if (op == Op::countl_zero) return ctx_.compute(spv::OpISub, to, {module_.word(31), module_.call(GLSLstd450FindUMsb, type, x)});
-    if (op == Op::countr_zero) return module_.call(GLSLstd450UMin, type, {module_.call(GLSLstd450FindILsb, type, x), module_.word(32)});
+    if (op == Op::countl_zero)
+      return ctx_.compute(spv::OpISub, to, {module_.word(31), module_.call(GLSLstd450FindUMsb, type, x)});
+    if (op == Op::countr_zero)
+      return module_.call(GLSLstd450UMin, type, {module_.call(GLSLstd450FindILsb, type, x), module_.word(32)});
     if (from == Scalar::boolean && (op == Op::less || op == Op::less_equal)) {
       const Id is_low = ctx_.compute(spv::OpLogicalNot, to, {x[0]});
       return ctx_.compute(op == Op::less ? spv::OpLogicalAnd : spv::OpLogicalOr, to, {is_low, x[1]});
     }
     const spv::Op instruction = core_instruction(op, from);
-    const Id id = instruction != spv::OpNop ? module_.value(instruction, type, x) : module_.call(library_function(op, from), type, x);
+    const Id id = instruction != spv::OpNop ? module_.value(instruction, type, x)
+                                            : module_.call(library_function(op, from), type, x);
     // Otherwise a driver may treat floats as real numbers, and so remove the steps of a compensated sum.
     if (is_float(from)) module_.decorate(id, spv::DecorationNoContraction);
     return id;
   }
 
   Id convert(Id x, Scalar from, Scalar to) {
-    if (from == Scalar::boolean) return ctx_.compute(spv::OpSelect, to, {x, module_.constant(to, 1), module_.constant(to, 0)});
+    if (from == Scalar::boolean)
+      return ctx_.compute(spv::OpSelect, to, {x, module_.constant(to, 1), module_.constant(to, 0)});
     if (!is_float(from) && !is_float(to)) return ctx_.resize(x, from, to);
     if (!is_float(from)) return ctx_.compute(is_signed(from) ? spv::OpConvertSToF : spv::OpConvertUToF, to, {x});
     if (!is_float(to)) return ctx_.compute(is_signed(to) ? spv::OpConvertFToS : spv::OpConvertFToU, to, {x});
@@ -146,7 +151,8 @@ class ArithmeticWriter {
     module_.require(spv::CapabilityDotProduct);
     module_.require(spv::CapabilityDotProductInput4x8BitPacked);
     const spv::Op instruction = op == Op::dot4_uu ? spv::OpUDot : op == Op::dot4_us ? spv::OpSUDot : spv::OpSDot;
-    const Id dot = ctx_.compute(instruction, Scalar::u32, {x[1], x[0], spv::PackedVectorFormatPackedVectorFormat4x8Bit});
+    const Id dot =
+        ctx_.compute(instruction, Scalar::u32, {x[1], x[0], spv::PackedVectorFormatPackedVectorFormat4x8Bit});
     return ctx_.compute(spv::OpIAdd, Scalar::u32, {dot, x[2]});
   }
 

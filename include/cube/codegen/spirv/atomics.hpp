@@ -17,10 +17,13 @@ inline Id semantics_of(Module& module, Order order) {
 }
 
 /// Vulkan has no scope beyond the device.
-inline Id scope_of(Module& module, Scope scope) { return module.word(scope == Scope::cube ? spv::ScopeWorkgroup : spv::ScopeDevice); }
+inline Id scope_of(Module& module, Scope scope) {
+  return module.word(scope == Scope::cube ? spv::ScopeWorkgroup : spv::ScopeDevice);
+}
 
 inline void write_barrier(Module& module, spv::Scope among) {
-  module.statement(spv::OpControlBarrier, {module.word(among), module.word(among), semantics_of(module, Order::acq_rel)});
+  module.statement(spv::OpControlBarrier,
+                   {module.word(among), module.word(among), semantics_of(module, Order::acq_rel)});
 }
 
 inline void write_fence(Module& module, const ir::Node& node) {
@@ -31,7 +34,8 @@ inline void write_fence(Module& module, const ir::Node& node) {
 /// It writes one atomic op. All but a sum of floats work on the bits.
 class AtomicWriter {
  public:
-  AtomicWriter(Context& ctx, AddressWriter& addresses, const ir::Node& node) : ctx_(ctx), addresses_(addresses), node_(node) {}
+  AtomicWriter(Context& ctx, AddressWriter& addresses, const ir::Node& node)
+      : ctx_(ctx), addresses_(addresses), node_(node) {}
 
   void write() {
     require_capabilities();
@@ -39,25 +43,29 @@ class AtomicWriter {
     const Scalar held = adds_floats_ ? type_ : unsigned_type(type_);
     const Id pointer = addresses_.pointer(address_, ir::Type::of(held));
     const auto operand = [&](std::size_t i) { return ctx_.bit_cast(ctx_.get(node_.operands[i]), type_, held); };
-    if (node_.op == Op::atomic_store) return module_.statement(spv::OpAtomicStore, {pointer, scope_, semantics_, operand(1)});
-    const Id old = node_.op == Op::atomic_load      ? ctx_.compute(spv::OpAtomicLoad, held, {pointer, scope_, semantics_})
-                   : node_.op == Op::atomic_compare ? compare_exchange(pointer, held, operand(1), operand(2))
-                                                    : ctx_.compute(update_instruction(), held, {pointer, scope_, semantics_, operand(1)});
+    if (node_.op == Op::atomic_store)
+      return module_.statement(spv::OpAtomicStore, {pointer, scope_, semantics_, operand(1)});
+    const Id old = node_.op == Op::atomic_load ? ctx_.compute(spv::OpAtomicLoad, held, {pointer, scope_, semantics_})
+                   : node_.op == Op::atomic_compare
+                       ? compare_exchange(pointer, held, operand(1), operand(2))
+                       : ctx_.compute(update_instruction(), held, {pointer, scope_, semantics_, operand(1)});
     ctx_.define(node_.result(), {ctx_.bit_cast(old, held, type_)});
   }
 
  private:
   void require_capabilities() {
     if (adds_floats_) {
-      return module_.require(type_ == Scalar::f32 ? spv::CapabilityAtomicFloat32AddEXT : spv::CapabilityAtomicFloat64AddEXT,
-                             "SPV_EXT_shader_atomic_float_add");
+      return module_.require(
+          type_ == Scalar::f32 ? spv::CapabilityAtomicFloat32AddEXT : spv::CapabilityAtomicFloat64AddEXT,
+          "SPV_EXT_shader_atomic_float_add");
     }
     if (bytes_of(type_) != 8) return;
     module_.require(spv::CapabilityInt64Atomics);
     if (address_.space == ir::Space::shared && !ctx_.function.capabilities().spirv.has_wide_shared_atomics) {
-      detail::fail<Unsupported>({detail::message_prefix(ctx_.function.signature.name, node_.location), "an atomic on ", name_of(type_),
-                                 " in shared memory needs the Vulkan feature shaderSharedInt64Atomics, which this device lacks. "
-                                 "Use a 32-bit type, or a buffer"});
+      detail::fail<Unsupported>(
+          {detail::message_prefix(ctx_.function.signature.name, node_.location), "an atomic on ", name_of(type_),
+           " in shared memory needs the Vulkan feature shaderSharedInt64Atomics, which this device lacks. "
+           "Use a 32-bit type, or a buffer"});
     }
   }
 
@@ -77,7 +85,8 @@ class AtomicWriter {
   Id compare_exchange(Id pointer, Scalar held, Id expected, Id desired) {
     const bool acquires = attributes_.order == Order::acquire || attributes_.order == Order::acq_rel;
     const Id if_unequal = semantics_of(module_, acquires ? Order::acquire : Order::relaxed);
-    return ctx_.compute(spv::OpAtomicCompareExchange, held, {pointer, scope_, semantics_, if_unequal, desired, expected});
+    return ctx_.compute(spv::OpAtomicCompareExchange, held,
+                        {pointer, scope_, semantics_, if_unequal, desired, expected});
   }
 
   /// A load or a compare-and-swap of 16 bits, through the word that holds them. A change of the other half is retried.
@@ -90,8 +99,12 @@ class AtomicWriter {
     Address word{address_.space, address_.root, start};
     if (!is_global) word.indices.push_back({start, 1});
     const Id pointer = addresses_.pointer(word, ir::Type::of(Scalar::u32)), half_bits = module_.word(16);
-    const Id shift = on_words(spv::OpIMul, {ctx_.resize(ctx_.compute(spv::OpISub, wide, {position, start}), wide, Scalar::u32), module_.word(8)});
-    const auto own_half = [&](Id bits) { return ctx_.resize(on_words(spv::OpShiftRightLogical, {bits, shift}), Scalar::u32, Scalar::u16); };
+    const Id shift =
+        on_words(spv::OpIMul,
+                 {ctx_.resize(ctx_.compute(spv::OpISub, wide, {position, start}), wide, Scalar::u32), module_.word(8)});
+    const auto own_half = [&](Id bits) {
+      return ctx_.resize(on_words(spv::OpShiftRightLogical, {bits, shift}), Scalar::u32, Scalar::u16);
+    };
     const auto load = [&] { return on_words(spv::OpAtomicLoad, {pointer, scope_, module_.word(0)}); };
     if (node_.op == Op::atomic_load) return own_half(load());
 
@@ -100,12 +113,15 @@ class AtomicWriter {
     module_.statement(spv::OpLabel, {header});
     const Id before = load();
     const auto with_half = [&](std::size_t i) {
-      return on_words(spv::OpBitFieldInsert, {before, ctx_.resize(ctx_.get(node_.operands[i]), Scalar::u16, Scalar::u32), shift, half_bits});
+      return on_words(spv::OpBitFieldInsert,
+                      {before, ctx_.resize(ctx_.get(node_.operands[i]), Scalar::u16, Scalar::u32), shift, half_bits});
     };
-    const Id expected = with_half(1), old = compare_exchange(pointer, Scalar::u32, expected, with_half(2)), seen = own_half(old);
-    const Id retries = ctx_.compute(spv::OpLogicalAnd, Scalar::boolean,
-                                    {ctx_.compute(spv::OpINotEqual, Scalar::boolean, {old, expected}),
-                                     ctx_.compute(spv::OpIEqual, Scalar::boolean, {seen, ctx_.get(node_.operands[1])})});
+    const Id expected = with_half(1), old = compare_exchange(pointer, Scalar::u32, expected, with_half(2)),
+             seen = own_half(old);
+    const Id retries =
+        ctx_.compute(spv::OpLogicalAnd, Scalar::boolean,
+                     {ctx_.compute(spv::OpINotEqual, Scalar::boolean, {old, expected}),
+                      ctx_.compute(spv::OpIEqual, Scalar::boolean, {seen, ctx_.get(node_.operands[1])})});
     module_.statement(spv::OpLoopMerge, {end, header, spv::LoopControlMaskNone});
     module_.statement(spv::OpBranchConditional, {retries, header, end});
     module_.statement(spv::OpLabel, {end});

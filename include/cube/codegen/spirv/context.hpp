@@ -42,7 +42,8 @@ class Context {
   Id built_in(spv::BuiltIn which, u32 width = 1) {
     const Id type = module.type(ir::Type::of(Scalar::u32, width));
     Id& variable = built_ins_[which];
-    if (variable == 0) module.decorate(variable = module.variable(spv::StorageClassInput, type), spv::DecorationBuiltIn, {which});
+    if (variable == 0)
+      module.decorate(variable = module.variable(spv::StorageClassInput, type), spv::DecorationBuiltIn, {which});
     return module.value(spv::OpLoad, type, {variable});
   }
 

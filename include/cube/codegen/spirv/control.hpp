@@ -52,7 +52,9 @@ class ControlWriter {
   void write_jump(const ir::Node& node) {
     const ir::Node& target = ctx_.function.jump_target(node);
     for (u32 i = 0; i < node.operands.size(); ++i) store(target.results[i], node.operands[i]);
-    module_.statement(spv::OpBranch, {node.op == Op::yield ? branch_end_ : node.op == Op::break_ ? loop_.end : loop_.latch});
+    module_.statement(spv::OpBranch, {node.op == Op::yield    ? branch_end_
+                                      : node.op == Op::break_ ? loop_.end
+                                                              : loop_.latch});
   }
 
   void write_slot(const ir::Node& node) {
@@ -62,11 +64,13 @@ class ControlWriter {
 
   /// The `owner` of the variables is a slot, or a result of a branch or a loop.
   void store(ir::Value owner, ir::Value x) {
-    for (u32 k = 0; k < ctx_.type(x).width; ++k) module_.statement(spv::OpStore, {variables_of(owner)[k], ctx_.lanes(x)[k]});
+    for (u32 k = 0; k < ctx_.type(x).width; ++k)
+      module_.statement(spv::OpStore, {variables_of(owner)[k], ctx_.lanes(x)[k]});
   }
   void load(ir::Value result, ir::Value owner) {
     Words lanes;
-    for (const Id variable : variables_of(owner)) lanes.push_back(module_.value(spv::OpLoad, ctx_.type_id(owner), {variable}));
+    for (const Id variable : variables_of(owner))
+      lanes.push_back(module_.value(spv::OpLoad, ctx_.type_id(owner), {variable}));
     ctx_.define(result, std::move(lanes));
   }
 
@@ -77,7 +81,8 @@ class ControlWriter {
 
   const Words& variables_of(ir::Value owner) {
     Words& ids = variables_[owner.id];
-    while (ids.size() < ctx_.type(owner).width) ids.push_back(module_.variable(spv::StorageClassFunction, ctx_.type_id(owner)));
+    while (ids.size() < ctx_.type(owner).width)
+      ids.push_back(module_.variable(spv::StorageClassFunction, ctx_.type_id(owner)));
     return ids;
   }
 

@@ -25,7 +25,8 @@ class Emitter {
  private:
   void write_modes() {
     const Dim3& units = ctx_.function.signature.geometry.units;
-    module_.add_mode(spv::ExecutionModeLocalSize, {static_cast<u32>(units.x), static_cast<u32>(units.y), static_cast<u32>(units.z)});
+    module_.add_mode(spv::ExecutionModeLocalSize,
+                     {static_cast<u32>(units.x), static_cast<u32>(units.y), static_cast<u32>(units.z)});
     if (uses_planes_) {
       module_.require(spv::CapabilityGroupNonUniform, "SPV_KHR_maximal_reconvergence");
       module_.add_mode(spv::ExecutionModeMaximallyReconvergesKHR);
@@ -38,7 +39,8 @@ class Emitter {
         module_.add_mode(mode, {bits_of(type)});
       }
     };
-    add_float_mode(device.preserves_specials, spv::CapabilitySignedZeroInfNanPreserve, spv::ExecutionModeSignedZeroInfNanPreserve);
+    add_float_mode(device.preserves_specials, spv::CapabilitySignedZeroInfNanPreserve,
+                   spv::ExecutionModeSignedZeroInfNanPreserve);
     add_float_mode(device.preserves_subnormals, spv::CapabilityDenormPreserve, spv::ExecutionModeDenormPreserve);
     add_float_mode(device.rounds_to_even, spv::CapabilityRoundingModeRTE, spv::ExecutionModeRoundingModeRTE);
   }
@@ -68,7 +70,9 @@ class Emitter {
       case Op::continue_: return control_.write_jump(node);
       case Op::exit: return module_.statement(spv::OpReturn);
 
-      case Op::unit_index: return ctx_.define(node.result(), {uses_planes_ ? position_among_planes() : along_axis(spv::BuiltInLocalInvocationId, node)});
+      case Op::unit_index:
+        return ctx_.define(node.result(),
+                           {uses_planes_ ? position_among_planes() : along_axis(spv::BuiltInLocalInvocationId, node)});
       case Op::cube_index: return ctx_.define(node.result(), {along_axis(spv::BuiltInWorkgroupId, node)});
       case Op::cube_count:
       case Op::scalar:
@@ -90,16 +94,19 @@ class Emitter {
       case Op::ballot: return write_ballot(ctx_, node);
       case Op::shuffle: return write_shuffle(ctx_, node);
       case Op::plane_reduce: return write_reduce(ctx_, node);
-      default: detail::fail<ir::InternalError>({info(node.op).name, " should have been lowered before SPIR-V is generated"});
+      default:
+        detail::fail<ir::InternalError>({info(node.op).name, " should have been lowered before SPIR-V is generated"});
     }
   }
 
   Id along_axis(spv::BuiltIn vector, const ir::Node& node) {
-    return ctx_.compute(spv::OpCompositeExtract, Scalar::u32, {ctx_.built_in(vector, 3), node.get<ir::AxisAttributes>().axis});
+    return ctx_.compute(spv::OpCompositeExtract, Scalar::u32,
+                        {ctx_.built_in(vector, 3), node.get<ir::AxisAttributes>().axis});
   }
 
   Id position_among_planes() {
-    const Id first = ctx_.compute(spv::OpIMul, Scalar::u32, {ctx_.built_in(spv::BuiltInSubgroupId), module_.word(ctx_.function.plane_dim())});
+    const Id first = ctx_.compute(spv::OpIMul, Scalar::u32,
+                                  {ctx_.built_in(spv::BuiltInSubgroupId), module_.word(ctx_.function.plane_dim())});
     return ctx_.compute(spv::OpIAdd, Scalar::u32, {first, unit_in_plane(ctx_)});
   }
 

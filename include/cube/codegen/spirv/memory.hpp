@@ -22,8 +22,9 @@ class MemoryWriter {
     const Scalar bits = unsigned_type(type.scalar);
     Words lanes = regroup(parts, chunk.scalar, bits);
     for (Id& lane : lanes) {
-      lane = type.scalar == Scalar::boolean ? ctx_.compute(spv::OpINotEqual, type.scalar, {lane, module_.constant(bits, 0)})
-                                            : ctx_.bit_cast(lane, bits, type.scalar);
+      lane = type.scalar == Scalar::boolean
+                 ? ctx_.compute(spv::OpINotEqual, type.scalar, {lane, module_.constant(bits, 0)})
+                 : ctx_.bit_cast(lane, bits, type.scalar);
     }
     ctx_.define(node.result(), std::move(lanes));
   }
@@ -34,8 +35,9 @@ class MemoryWriter {
     const Scalar bits = unsigned_type(type.scalar);
     Words lanes = ctx_.lanes(node.operands[1]);
     for (Id& lane : lanes) {
-      lane = type.scalar == Scalar::boolean ? ctx_.compute(spv::OpSelect, bits, {lane, module_.constant(bits, 1), module_.constant(bits, 0)})
-                                            : ctx_.bit_cast(lane, type.scalar, bits);
+      lane = type.scalar == Scalar::boolean
+                 ? ctx_.compute(spv::OpSelect, bits, {lane, module_.constant(bits, 1), module_.constant(bits, 0)})
+                 : ctx_.bit_cast(lane, type.scalar, bits);
     }
     const Words parts = regroup(lanes, bits, chunk.scalar);
     for (std::size_t first = 0; first < parts.size(); first += chunk.width) {
@@ -67,7 +69,8 @@ class MemoryWriter {
       lanes.push_back(type.width == 1 ? vector : ctx_.compute(spv::OpCompositeExtract, type.scalar, {vector, k}));
   }
   Id vector_of(const Id* lanes, ir::Type type) {
-    return type.width == 1 ? lanes[0] : module_.value(spv::OpCompositeConstruct, module_.type(type), {lanes, type.width});
+    return type.width == 1 ? lanes[0]
+                           : module_.value(spv::OpCompositeConstruct, module_.type(type), {lanes, type.width});
   }
 
   /// The same bytes, as unsigned integers of another size.
@@ -85,7 +88,8 @@ class MemoryWriter {
   Context& ctx_;
   Module& module_ = ctx_.module;
   AddressWriter& addresses_;
-  const bool has_ordering_ = std::ranges::any_of(ctx_.function.nodes(), [](const ir::Node& node) { return info(node.op).has(ir::trait::ordering); });
+  const bool has_ordering_ = std::ranges::any_of(
+      ctx_.function.nodes(), [](const ir::Node& node) { return info(node.op).has(ir::trait::ordering); });
 };
 
 }  // namespace cube::codegen::spirv

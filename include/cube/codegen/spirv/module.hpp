@@ -1,4 +1,5 @@
-// Assembles the words of a SPIR-V module: its ids, its sections, and the types and constants that it declares once each.
+// Assembles the words of a SPIR-V module: its ids, its sections, and the types and constants that it declares once
+// each.
 #pragma once
 
 #include <spirv/unified1/GLSL.std.450.h>
@@ -49,7 +50,9 @@ class Module {
     if (extension != nullptr) require(extension);
   }
   void require(const char* extension) { extensions_.insert(extension); }
-  void add_mode(spv::ExecutionMode mode, Span<u32> operands = {}) { modes_.add(spv::OpExecutionMode, {kernel_, mode}, operands); }
+  void add_mode(spv::ExecutionMode mode, Span<u32> operands = {}) {
+    modes_.add(spv::OpExecutionMode, {kernel_, mode}, operands);
+  }
 
   void decorate(Id target, spv::Decoration decoration, Span<u32> operands = {}) {
     decorations_.add(spv::OpDecorate, {target, decoration}, operands);
@@ -86,7 +89,9 @@ class Module {
     if (bytes_of(scalar) < 4) require(bytes_of(scalar) == 1 ? spv::CapabilityInt8 : spv::CapabilityInt16);
     return id = type(spv::OpTypeInt, {bits_of(scalar), 0});
   }
-  Id type(ir::Type value) { return value.width == 1 ? type(value.scalar) : type(spv::OpTypeVector, {type(value.scalar), value.width}); }
+  Id type(ir::Type value) {
+    return value.width == 1 ? type(value.scalar) : type(spv::OpTypeVector, {type(value.scalar), value.width});
+  }
   Id float_type(u32 bits) {
     if (bits != 32) require(bits == 16 ? spv::CapabilityFloat16 : spv::CapabilityFloat64);
     return type(spv::OpTypeFloat, {bits});
@@ -169,8 +174,9 @@ class Module {
 
   Id next_id_ = 1;
   const Id kernel_ = new_id(), library_ = new_id();
-  std::set<spv::Capability> capabilities_{spv::CapabilityShader, spv::CapabilityInt64, spv::CapabilityPhysicalStorageBufferAddresses,
-                                          spv::CapabilityVulkanMemoryModel, spv::CapabilityVulkanMemoryModelDeviceScope};
+  std::set<spv::Capability> capabilities_{
+      spv::CapabilityShader, spv::CapabilityInt64, spv::CapabilityPhysicalStorageBufferAddresses,
+      spv::CapabilityVulkanMemoryModel, spv::CapabilityVulkanMemoryModelDeviceScope};
   std::set<std::string> extensions_;
   Section modes_, strings_, decorations_, globals_, locals_, code_;
   Words interface_;

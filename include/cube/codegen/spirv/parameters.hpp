@@ -27,8 +27,10 @@ struct ParameterLayout {
   explicit ParameterLayout(const ir::Function& function) : field_of_node(function.node_count()) {
     for (const u32 size : {8U, 4U}) {
       for (const ir::Node& node : function.nodes()) {
-        if (node.op != Op::buffer && node.op != Op::scalar && node.op != Op::info && node.op != Op::cube_count) continue;
-        if (const Field field = describe(function, node); field.bytes == size) field_of_node[node.id] = find_or_add(field);
+        if (node.op != Op::buffer && node.op != Op::scalar && node.op != Op::info && node.op != Op::cube_count)
+          continue;
+        if (const Field field = describe(function, node); field.bytes == size)
+          field_of_node[node.id] = find_or_add(field);
       }
     }
     is_in_memory = bytes > function.capabilities().spirv.push_constant_bytes;
@@ -46,7 +48,8 @@ struct ParameterLayout {
     if (node.op == Op::cube_count) return {Source::cube_count, node.get<ir::AxisAttributes>().axis, bytes};
     const u32 position = node.get<ir::ArgumentAttributes>().parameter;
     const u32 first_hidden = static_cast<u32>(function.signature.parameters.size()) - hidden_count;
-    return position < first_hidden ? Field{Source::address, position, bytes} : Field{Source::hidden, position - first_hidden, bytes};
+    return position < first_hidden ? Field{Source::address, position, bytes}
+                                   : Field{Source::hidden, position - first_hidden, bytes};
   }
 
   u32 find_or_add(Field field) {
@@ -75,8 +78,9 @@ class ParameterWriter {
     for (u32 k = 0; k < members.size(); ++k) module_.decorate_member(fields, k, spv::DecorationNonWritable);
     const Id head = module_.block_type({members[0], module_.type(Scalar::u64)}, {0, ParameterLayout::fields_offset});
     pushed_ = module_.variable(spv::StorageClassPushConstant, head);
-    in_memory_ = module_.value(spv::OpConvertUToPtr, module_.pointer_type(spv::StorageClassPhysicalStorageBuffer, fields),
-                               {load(spv::StorageClassPushConstant, pushed_, 1, Scalar::u64)});
+    in_memory_ =
+        module_.value(spv::OpConvertUToPtr, module_.pointer_type(spv::StorageClassPhysicalStorageBuffer, fields),
+                      {load(spv::StorageClassPushConstant, pushed_, 1, Scalar::u64)});
   }
 
   /// For a `buffer`, its address.
@@ -92,7 +96,8 @@ class ParameterWriter {
 
  private:
   Id load(spv::StorageClass storage, Id block, u32 member, Scalar type) {
-    const Id pointer = module_.value(spv::OpAccessChain, module_.pointer_type(storage, module_.type(type)), {block, module_.word(member)});
+    const Id pointer = module_.value(spv::OpAccessChain, module_.pointer_type(storage, module_.type(type)),
+                                     {block, module_.word(member)});
     return ctx_.compute(spv::OpLoad, type, {pointer, spv::MemoryAccessAlignedMask, bytes_of(type)});
   }
 

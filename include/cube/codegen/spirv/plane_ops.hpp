@@ -12,10 +12,12 @@ inline void write_ballot(Context& ctx, const ir::Node& node) {
   Module& module = ctx.module;
   module.require(spv::CapabilityGroupNonUniformBallot);
   const auto words = [&](u32 count) { return module.type(ir::Type::of(Scalar::u32, count)); };
-  const Id all = module.value(spv::OpGroupNonUniformBallot, words(4), {module.word(spv::ScopeSubgroup), ctx.get(node.operands[1])});
+  const Id all = module.value(spv::OpGroupNonUniformBallot, words(4),
+                              {module.word(spv::ScopeSubgroup), ctx.get(node.operands[1])});
   ctx.define(node.result(), {ctx.scalar(node.result()) == Scalar::u32
                                  ? ctx.compute(spv::OpCompositeExtract, Scalar::u32, {all, 0})
-                                 : ctx.compute(spv::OpBitcast, Scalar::u64, {module.value(spv::OpVectorShuffle, words(2), {all, all, 0, 1})})});
+                                 : ctx.compute(spv::OpBitcast, Scalar::u64,
+                                               {module.value(spv::OpVectorShuffle, words(2), {all, all, 0, 1})})});
 }
 
 inline void write_reduce(Context& ctx, const ir::Node& node) {
@@ -27,8 +29,10 @@ inline void write_reduce(Context& ctx, const ir::Node& node) {
                                   spv::OpGroupNonUniformBitwiseOr,
                                   spv::OpGroupNonUniformBitwiseXor};
   ctx.module.require(spv::CapabilityGroupNonUniformArithmetic);
-  ctx.define(node.result(), {ctx.compute(instructions[static_cast<int>(node.get<ir::ReduceAttributes>().update)], type,
-                                         {ctx.module.word(spv::ScopeSubgroup), spv::GroupOperationReduce, ctx.get(node.operands[1])})});
+  ctx.define(
+      node.result(),
+      {ctx.compute(instructions[static_cast<int>(node.get<ir::ReduceAttributes>().update)], type,
+                   {ctx.module.word(spv::ScopeSubgroup), spv::GroupOperationReduce, ctx.get(node.operands[1])})});
 }
 
 inline void write_shuffle(Context& ctx, const ir::Node& node) {
@@ -39,8 +43,10 @@ inline void write_shuffle(Context& ctx, const ir::Node& node) {
   Id source = ctx.get(node.operands[2]);
   if (kind == ir::Shuffle::up || kind == ir::Shuffle::down) {
     // SPIR-V's own relative shuffles are undefined past the ends, and need one distance for all units.
-    const Id own = unit_in_plane(ctx), other = ctx.compute(kind == ir::Shuffle::up ? spv::OpISub : spv::OpIAdd, Scalar::u32, {own, source});
-    source = ctx.compute(spv::OpSelect, Scalar::u32, {ctx.compute(spv::OpULessThanEqual, Scalar::boolean, {other, last}), other, own});
+    const Id own = unit_in_plane(ctx),
+             other = ctx.compute(kind == ir::Shuffle::up ? spv::OpISub : spv::OpIAdd, Scalar::u32, {own, source});
+    source = ctx.compute(spv::OpSelect, Scalar::u32,
+                         {ctx.compute(spv::OpULessThanEqual, Scalar::boolean, {other, last}), other, own});
   } else {
     source = ctx.compute(spv::OpBitwiseAnd, Scalar::u32, {source, last});
   }

@@ -124,8 +124,7 @@ class Driver {
     if (result == CUDA_ERROR_NO_DEVICE)
       fail<DeviceError>({"the NVIDIA driver finds no GPU. See nvidia-smi and CUDA_VISIBLE_DEVICES"});
     if (result == CUDA_ERROR_NOT_INITIALIZED)
-      fail<DeviceError>(
-          {"the CUDA driver does not start: ", describe(result), ". Note that ", gpu_after_fork_message});
+      fail<DeviceError>({"the CUDA driver does not start: ", describe(result), ". Note that ", gpu_after_fork_message});
     check(result, "starting");
   }
 

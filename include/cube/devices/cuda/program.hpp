@@ -16,7 +16,7 @@ class CudaProgram final : public Program {
   CudaProgram(Context& context, const Build& build, bool is_foreign)
       : Program(build.lowered.signature),
         info_layout(build.lowered.info_layout),
-        
+
         tile_sources(build.lowered.signature.tile_sources),
         dynamic_shared_bytes(build.source.dynamic_shared_bytes),
         is_foreign(is_foreign),
@@ -72,7 +72,7 @@ class CudaProgram final : public Program {
   }
 
   const ir::InfoLayout info_layout;
-  
+
   const std::vector<ir::TileSource> tile_sources;
   const u32 dynamic_shared_bytes;
   const bool is_foreign;  ///< It is the user's own CUDA C++, which takes each scalar as a separate parameter.

@@ -18,8 +18,11 @@ class Adapter {
     const Instance& instance = Instance::get();
     return made_once([&] {
       std::vector<std::unique_ptr<const Adapter>> found;
-      const auto list = [&](u32* count, VkPhysicalDevice* out) { instance.EnumeratePhysicalDevices(instance.handle, count, out); };
-      for (VkPhysicalDevice device : enumerate<VkPhysicalDevice>(list)) found.push_back(std::make_unique<Adapter>(instance, device));
+      const auto list = [&](u32* count, VkPhysicalDevice* out) {
+        instance.EnumeratePhysicalDevices(instance.handle, count, out);
+      };
+      for (VkPhysicalDevice device : enumerate<VkPhysicalDevice>(list))
+        found.push_back(std::make_unique<Adapter>(instance, device));
       std::stable_sort(found.begin(), found.end(), [](const auto& a, const auto& b) { return a->rank() < b->rank(); });
       return found;
     });
@@ -31,8 +34,9 @@ class Adapter {
       missing = "Vulkan 1.3";
       return;
     }
-    extensions_ = enumerate<VkExtensionProperties>(
-        [&](u32* count, VkExtensionProperties* out) { instance.EnumerateDeviceExtensionProperties(handle, nullptr, count, out); });
+    extensions_ = enumerate<VkExtensionProperties>([&](u32* count, VkExtensionProperties* out) {
+      instance.EnumerateDeviceExtensionProperties(handle, nullptr, count, out);
+    });
     query_properties();
     memory = query_memory(nullptr);
     features.chain([&](const char* name) { return has_extension(name); });
@@ -40,11 +44,15 @@ class Adapter {
     for (const Features::Use& use : features.uses()) {
       is_supported.push_back(use.flag);
       if (use.flag != VK_FALSE) continue;
-      use.needed_for == nullptr ? append_item(missing, {use.name}) : append_item(lacks, {use.name, " (for ", use.needed_for, ")"});
+      use.needed_for == nullptr ? append_item(missing, {use.name})
+                                : append_item(lacks, {use.name, " (for ", use.needed_for, ")"});
     }
-    constexpr VkSubgroupFeatureFlags plane_ops = VK_SUBGROUP_FEATURE_BALLOT_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_ARITHMETIC_BIT;
-    if ((v11.subgroupSupportedOperations & plane_ops) != plane_ops) append_item(missing, {"subgroup ballots, shuffles and sums"});
-    if (v12.shaderSignedZeroInfNanPreserveFloat32 == VK_FALSE) append_item(missing, {"shaderSignedZeroInfNanPreserveFloat32"});
+    constexpr VkSubgroupFeatureFlags plane_ops =
+        VK_SUBGROUP_FEATURE_BALLOT_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_ARITHMETIC_BIT;
+    if ((v11.subgroupSupportedOperations & plane_ops) != plane_ops)
+      append_item(missing, {"subgroup ballots, shuffles and sums"});
+    if (v12.shaderSignedZeroInfNanPreserveFloat32 == VK_FALSE)
+      append_item(missing, {"shaderSignedZeroInfNanPreserveFloat32"});
     if (has_several_plane_sizes() && (v13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) == 0)
       append_item(missing, {"a fixed subgroup size"});
     if (plane_dim() < 4 || plane_dim() > 64) append_item(missing, {"subgroups of 4 to 64"});
@@ -52,7 +60,8 @@ class Adapter {
   }
 
   bool has_extension(std::string_view name) const {
-    return std::ranges::any_of(extensions_, [&](const VkExtensionProperties& known) { return known.extensionName == name; });
+    return std::ranges::any_of(extensions_,
+                               [&](const VkExtensionProperties& known) { return known.extensionName == name; });
   }
   bool is_software() const { return core.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU; }
   std::string driver() const { return text({v12.driverName, " ", v12.driverInfo}); }
@@ -69,22 +78,27 @@ class Adapter {
 
   /// Fills in `total` and `free` for the first local heap. Without the driver's figure, only cube's own use counts.
   void describe_memory(MemoryUsage& usage) const {
-    auto budget = structure<VkPhysicalDeviceMemoryBudgetPropertiesEXT>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT);
+    auto budget = structure<VkPhysicalDeviceMemoryBudgetPropertiesEXT>(
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT);
     const bool has_budget = has_extension(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
     query_memory(has_budget ? &budget : nullptr);
     u32 heap = 0;
     while ((memory.memoryHeaps[heap].flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) == 0) ++heap;
     usage.total = memory.memoryHeaps[heap].size;
-    const u64 allowed = has_budget ? budget.heapBudget[heap] : usage.total, used = has_budget ? budget.heapUsage[heap] : usage.reserved;
+    const u64 allowed = has_budget ? budget.heapBudget[heap] : usage.total,
+              used = has_budget ? budget.heapUsage[heap] : usage.reserved;
     usage.free = allowed - std::min(used, allowed);
   }
 
   const Instance& instance;
   VkPhysicalDevice handle;
   VkPhysicalDeviceProperties core = {};
-  VkPhysicalDeviceVulkan13Properties v13 = structure<decltype(v13)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES);
-  VkPhysicalDeviceVulkan12Properties v12 = structure<decltype(v12)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES, &v13);
-  VkPhysicalDeviceVulkan11Properties v11 = structure<decltype(v11)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES, &v12);
+  VkPhysicalDeviceVulkan13Properties v13 =
+      structure<decltype(v13)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES);
+  VkPhysicalDeviceVulkan12Properties v12 =
+      structure<decltype(v12)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES, &v13);
+  VkPhysicalDeviceVulkan11Properties v11 =
+      structure<decltype(v11)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES, &v12);
   VkPhysicalDeviceMemoryProperties memory = {};
   Features features;
   std::vector<VkBool32> is_supported;  ///< for each of `Features::uses`
@@ -98,7 +112,8 @@ class Adapter {
   }
 
   VkPhysicalDeviceMemoryProperties query_memory(void* next) const {
-    auto all = structure<VkPhysicalDeviceMemoryProperties2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2, next);
+    auto all =
+        structure<VkPhysicalDeviceMemoryProperties2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2, next);
     instance.GetPhysicalDeviceMemoryProperties2(handle, &all);
     return all.memoryProperties;
   }
@@ -112,8 +127,9 @@ class Adapter {
 
   /// One without graphics is best, since long kernels then do not hold up the screen.
   void find_queue_family() {
-    const auto families = enumerate<VkQueueFamilyProperties>(
-        [&](u32* count, VkQueueFamilyProperties* out) { instance.GetPhysicalDeviceQueueFamilyProperties(handle, count, out); });
+    const auto families = enumerate<VkQueueFamilyProperties>([&](u32* count, VkQueueFamilyProperties* out) {
+      instance.GetPhysicalDeviceQueueFamilyProperties(handle, count, out);
+    });
     for (u32 k = 0; k < families.size(); ++k) {
       if ((families[k].queueFlags & VK_QUEUE_COMPUTE_BIT) == 0 || families[k].timestampValidBits == 0) continue;
       if (timestamp_bits != 0 && (families[k].queueFlags & VK_QUEUE_GRAPHICS_BIT) != 0) continue;
@@ -124,8 +140,10 @@ class Adapter {
   }
 
   std::vector<VkExtensionProperties> extensions_;
-  VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia_ = structure<decltype(nvidia_)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV);
-  VkPhysicalDeviceShaderCorePropertiesAMD amd_ = structure<decltype(amd_)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_AMD);
+  VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia_ =
+      structure<decltype(nvidia_)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV);
+  VkPhysicalDeviceShaderCorePropertiesAMD amd_ =
+      structure<decltype(amd_)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_AMD);
 };
 
 }  // namespace cube::detail::vulkan

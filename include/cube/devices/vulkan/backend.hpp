@@ -40,7 +40,9 @@ class VulkanBackend final : public Backend {
     if (!build.shader.host.print_sites.empty()) open_print_queue();
     return std::make_shared<VulkanProgram>(gpu_, memory_, build);
   }
-  void launch(Program& program, const Invocation& invocation) override { static_cast<const VulkanProgram&>(program).launch(invocation, shared_); }
+  void launch(Program& program, const Invocation& invocation) override {
+    static_cast<const VulkanProgram&>(program).launch(invocation, shared_);
+  }
 
   // Streams and events
 
@@ -54,11 +56,15 @@ class VulkanBackend final : public Backend {
     flush_prints();
     return true;
   }
-  f64 seconds_between(void* earlier, void* later) override { return events_.seconds_between(as_event(earlier), as_event(later)); }
+  f64 seconds_between(void* earlier, void* later) override {
+    return events_.seconds_between(as_event(earlier), as_event(later));
+  }
 
   // Graphs
 
-  void* open_capture_stream() override { return new Capture{std::make_unique<Commands>(gpu_, VK_COMMAND_BUFFER_LEVEL_SECONDARY)}; }
+  void* open_capture_stream() override {
+    return new Capture{std::make_unique<Commands>(gpu_, VK_COMMAND_BUFFER_LEVEL_SECONDARY)};
+  }
   void close_stream(void* stream) noexcept override { delete static_cast<Capture*>(stream); }
   void begin_capture(void* stream) override { static_cast<Capture*>(stream)->commands->begin(); }
   void* end_capture(void* stream, bool is_wanted) override {
@@ -68,7 +74,8 @@ class VulkanBackend final : public Backend {
   }
   void replay(void* /*stream*/, void* graph, u64 log, u64 serial) override {
     if (log != 0) memory_.set_word(log + offsetof(ReportLog, base), serial);
-    queue_.record([&](Commands& batch) { gpu_.CmdExecuteCommands(batch.next(), 1, &static_cast<Commands*>(graph)->handle); });
+    queue_.record(
+        [&](Commands& batch) { gpu_.CmdExecuteCommands(batch.next(), 1, &static_cast<Commands*>(graph)->handle); });
   }
   void close_graph(void* graph) noexcept override {
     const std::shared_ptr<Commands> commands(static_cast<Commands*>(graph));
@@ -104,14 +111,18 @@ class VulkanBackend final : public Backend {
   void finish_copy(void* stream) override { sync_stream(stream); }
 
   void check_interoperable() const override {
-    fail<Unsupported>({"a vulkan device has no pointers or streams that other code could use. Copy through the host, or use a cuda or cpu device"});
+    fail<Unsupported>(
+        {"a vulkan device has no pointers or streams that other code could use. Copy through the host, or use a cuda "
+         "or cpu device"});
   }
 
   // Failures
 
   u64 report_log_bytes() const override { return sizeof(ReportLog); }
   u64 report_log_capacity() const override { return ReportLog::capacity; }
-  bool has_pending_failures() override { return gpu_.is_alive() && __atomic_load_n(failure_flag_, __ATOMIC_ACQUIRE) != 0; }
+  bool has_pending_failures() override {
+    return gpu_.is_alive() && __atomic_load_n(failure_flag_, __ATOMIC_ACQUIRE) != 0;
+  }
   void take_failures(void* stream, Span<u64> logs, std::vector<Failure>& found) override {
     read_report_logs(*this, stream, logs, found);
     __atomic_store_n(failure_flag_, 0, __ATOMIC_RELEASE);
@@ -148,7 +159,8 @@ class VulkanBackend final : public Backend {
   /// It comes before any work is seen to have finished, since the formats go with their programs.
   void flush_prints() {
     u64* const words = print_queue_;
-    if (words != nullptr && __atomic_load_n(words, __ATOMIC_ACQUIRE) != 0) queue_.while_idle([&] { print_queued(words, programs); });
+    if (words != nullptr && __atomic_load_n(words, __ATOMIC_ACQUIRE) != 0)
+      queue_.while_idle([&] { print_queued(words, programs); });
   }
 
   Gpu gpu_;

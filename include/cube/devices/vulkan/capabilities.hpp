@@ -12,8 +12,9 @@ namespace cube::detail::vulkan {
 inline constexpr u32 max_push_constant_bytes = 256;
 
 /// The types for which a float mode may be set. A device may tie the widths to one another.
-inline ScalarSet settable_types(VkBool32 half, VkBool32 single, VkBool32 twice,
-                                VkShaderFloatControlsIndependence independence = VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL) {
+inline ScalarSet settable_types(
+    VkBool32 half, VkBool32 single, VkBool32 twice,
+    VkShaderFloatControlsIndependence independence = VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL) {
   if (independence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL) half = twice = half & twice;
   if (independence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE) half = single = twice = half & single;
   ScalarSet types;
@@ -27,15 +28,17 @@ inline SpirvProfile stated_profile(const Adapter& adapter) {
   const VkPhysicalDeviceVulkan12Properties& floats = adapter.v12;
   SpirvProfile profile{
       .push_constant_bytes = std::min(adapter.core.limits.maxPushConstantsSize, max_push_constant_bytes),
-      .preserves_specials = settable_types(floats.shaderSignedZeroInfNanPreserveFloat16, floats.shaderSignedZeroInfNanPreserveFloat32,
-                                           floats.shaderSignedZeroInfNanPreserveFloat64),
+      .preserves_specials =
+          settable_types(floats.shaderSignedZeroInfNanPreserveFloat16, floats.shaderSignedZeroInfNanPreserveFloat32,
+                         floats.shaderSignedZeroInfNanPreserveFloat64),
       .preserves_subnormals = settable_types(floats.shaderDenormPreserveFloat16, floats.shaderDenormPreserveFloat32,
                                              floats.shaderDenormPreserveFloat64, floats.denormBehaviorIndependence),
       .rounds_to_even = settable_types(floats.shaderRoundingModeRTEFloat16, floats.shaderRoundingModeRTEFloat32,
                                        floats.shaderRoundingModeRTEFloat64, floats.roundingModeIndependence),
       .has_wide_shared_atomics = adapter.features.v12.shaderSharedInt64Atomics != VK_FALSE};
-  profile.converts_f16 = adapter.features.v12.shaderFloat16 != VK_FALSE && profile.preserves_specials.contains(Scalar::f16) &&
-                         profile.preserves_subnormals.contains(Scalar::f16) && profile.rounds_to_even.contains(Scalar::f16);
+  profile.converts_f16 =
+      adapter.features.v12.shaderFloat16 != VK_FALSE && profile.preserves_specials.contains(Scalar::f16) &&
+      profile.preserves_subnormals.contains(Scalar::f16) && profile.rounds_to_even.contains(Scalar::f16);
   return profile;
 }
 
@@ -44,27 +47,31 @@ inline Capabilities stated_capabilities(const Adapter& adapter) {
   const bool has_f64 = adapter.features.core.features.shaderFloat64 != VK_FALSE;
   const ScalarSet types = has_f64 ? ScalarSet::all() : ScalarSet::all().without(Scalar::f64);
   u32 max_cube_dim = std::min({limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], 1024U});
-  if (adapter.has_several_plane_sizes()) max_cube_dim = std::min(max_cube_dim, adapter.v13.maxComputeWorkgroupSubgroups * adapter.plane_dim());
+  if (adapter.has_several_plane_sizes())
+    max_cube_dim = std::min(max_cube_dim, adapter.v13.maxComputeWorkgroupSubgroups * adapter.plane_dim());
 
-  Capabilities device{
-      .plane_dim = adapter.plane_dim(),
-      .max_cube_dim = max_cube_dim / adapter.plane_dim() * adapter.plane_dim(),
-      .max_units = {max_cube_dim, std::min(limits.maxComputeWorkGroupSize[1], max_cube_dim), std::min(limits.maxComputeWorkGroupSize[2], 64U)},
-      .max_cubes = {0x7fffffff, 65535, 65535},
-      .max_shared_bytes = limits.maxComputeSharedMemorySize / max_access_bytes * max_access_bytes - codegen::spirv::reserved_shared_bytes,
-      .max_local_bytes = 64 * 1024,
-      .max_parameter_bytes = 4096,
-      .types = types,
-      .atomic_types = types,
-      .native_atomic_add = {Scalar::i32, Scalar::u32, Scalar::i64, Scalar::u64},
-      .fma_types = {},
-      .subnormal_types = {Scalar::f16, Scalar::e4m3, Scalar::e5m2},
-      .mma_types = {},
-      .has_plane_reduce = true,
-      .spirv = stated_profile(adapter)};
+  Capabilities device{.plane_dim = adapter.plane_dim(),
+                      .max_cube_dim = max_cube_dim / adapter.plane_dim() * adapter.plane_dim(),
+                      .max_units = {max_cube_dim, std::min(limits.maxComputeWorkGroupSize[1], max_cube_dim),
+                                    std::min(limits.maxComputeWorkGroupSize[2], 64U)},
+                      .max_cubes = {0x7fffffff, 65535, 65535},
+                      .max_shared_bytes = limits.maxComputeSharedMemorySize / max_access_bytes * max_access_bytes -
+                                          codegen::spirv::reserved_shared_bytes,
+                      .max_local_bytes = 64 * 1024,
+                      .max_parameter_bytes = 4096,
+                      .types = types,
+                      .atomic_types = types,
+                      .native_atomic_add = {Scalar::i32, Scalar::u32, Scalar::i64, Scalar::u64},
+                      .fma_types = {},
+                      .subnormal_types = {Scalar::f16, Scalar::e4m3, Scalar::e5m2},
+                      .mma_types = {},
+                      .has_plane_reduce = true,
+                      .spirv = stated_profile(adapter)};
   const VkPhysicalDeviceShaderAtomicFloatFeaturesEXT& atomics = adapter.features.float_atomics;
-  if ((atomics.shaderBufferFloat32AtomicAdd & atomics.shaderSharedFloat32AtomicAdd) != VK_FALSE) device.native_atomic_add.insert(Scalar::f32);
-  if ((atomics.shaderBufferFloat64AtomicAdd & atomics.shaderSharedFloat64AtomicAdd) != VK_FALSE) device.native_atomic_add.insert(Scalar::f64);
+  if ((atomics.shaderBufferFloat32AtomicAdd & atomics.shaderSharedFloat32AtomicAdd) != VK_FALSE)
+    device.native_atomic_add.insert(Scalar::f32);
+  if ((atomics.shaderBufferFloat64AtomicAdd & atomics.shaderSharedFloat64AtomicAdd) != VK_FALSE)
+    device.native_atomic_add.insert(Scalar::f64);
   return device;
 }
 

@@ -10,7 +10,9 @@ class Commands {
  public:
   /// A graph's commands are secondary: they are recorded once, and run from many batches.
   Commands(const Gpu& gpu, VkCommandBufferLevel level)
-      : gpu_(gpu), level_(level), pool_(gpu, gpu.CreateCommandPool, gpu.DestroyCommandPool, pool_info(gpu), "creating a command pool") {
+      : gpu_(gpu),
+        level_(level),
+        pool_(gpu, gpu.CreateCommandPool, gpu.DestroyCommandPool, pool_info(gpu), "creating a command pool") {
     auto info = structure<VkCommandBufferAllocateInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO);
     info.commandPool = pool_.handle;
     info.level = level;

@@ -39,7 +39,8 @@ inline std::vector<std::string> list_devices() {
 inline std::string describe_adapters() {
   std::string lines = text({Adapter::all().size(), " found"});
   for (u32 ordinal = 0; const auto& adapter : Adapter::all()) {
-    append(lines, {"\n  vulkan:", ordinal++, " is ", adapter->core.deviceName, adapter->is_software() ? ", in software" : ""});
+    append(lines,
+           {"\n  vulkan:", ordinal++, " is ", adapter->core.deviceName, adapter->is_software() ? ", in software" : ""});
     if (!adapter->missing.empty()) append(lines, {"\n    unusable without ", adapter->missing});
     if (!adapter->lacks.empty()) append(lines, {"\n    lacks ", adapter->lacks});
   }

@@ -51,7 +51,8 @@ class Events {
  private:
   void add_pool() {
     constexpr u32 count = 64;
-    const VkQueryPoolCreateInfo info{VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO, nullptr, 0, VK_QUERY_TYPE_TIMESTAMP, count, 0};
+    const VkQueryPoolCreateInfo info{
+        VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO, nullptr, 0, VK_QUERY_TYPE_TIMESTAMP, count, 0};
     VkQueryPool pool = VK_NULL_HANDLE;
     gpu_.check(gpu_.CreateQueryPool(gpu_.handle, &info, nullptr, &pool), "creating an event");
     for (u32 query = 0; query < count; ++query) spare_.push_back(new Event{pool, query});

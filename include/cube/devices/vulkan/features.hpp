@@ -44,7 +44,8 @@ struct Features {
   };
 
   std::vector<Use> uses() {
-#define CUBE_USE(group, name, ...) Use{#name, (group).name, __VA_ARGS__}
+#define CUBE_USE(group, name, ...) \
+  Use { #name, (group).name, __VA_ARGS__ }
     return {CUBE_USE(core.features, shaderInt16),
             CUBE_USE(core.features, shaderInt64),
             CUBE_USE(v11, storageBuffer16BitAccess),
@@ -75,13 +76,16 @@ struct Features {
 
   VkPhysicalDeviceShaderMaximalReconvergenceFeaturesKHR reconvergence =
       structure<decltype(reconvergence)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_MAXIMAL_RECONVERGENCE_FEATURES_KHR);
-  VkPhysicalDeviceWorkgroupMemoryExplicitLayoutFeaturesKHR shared_layout =
-      structure<decltype(shared_layout)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_WORKGROUP_MEMORY_EXPLICIT_LAYOUT_FEATURES_KHR);
+  VkPhysicalDeviceWorkgroupMemoryExplicitLayoutFeaturesKHR shared_layout = structure<decltype(shared_layout)>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_WORKGROUP_MEMORY_EXPLICIT_LAYOUT_FEATURES_KHR);
   VkPhysicalDeviceShaderAtomicFloatFeaturesEXT float_atomics =
       structure<decltype(float_atomics)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_ATOMIC_FLOAT_FEATURES_EXT);
-  VkPhysicalDeviceVulkan13Features v13 = structure<decltype(v13)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES);
-  VkPhysicalDeviceVulkan12Features v12 = structure<decltype(v12)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES, &v13);
-  VkPhysicalDeviceVulkan11Features v11 = structure<decltype(v11)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES, &v12);
+  VkPhysicalDeviceVulkan13Features v13 =
+      structure<decltype(v13)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES);
+  VkPhysicalDeviceVulkan12Features v12 =
+      structure<decltype(v12)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES, &v13);
+  VkPhysicalDeviceVulkan11Features v11 =
+      structure<decltype(v11)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES, &v12);
   VkPhysicalDeviceFeatures2 core = structure<decltype(core)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &v11);
 };
 

@@ -23,7 +23,9 @@ class FreeList {
   }
 
   /// Returns false unless this is one whole free range.
-  bool take_exactly(u64 address, u64 bytes) { return by_size_.erase({bytes, address}) != 0 && by_address_.erase(address) != 0; }
+  bool take_exactly(u64 address, u64 bytes) {
+    return by_size_.erase({bytes, address}) != 0 && by_address_.erase(address) != 0;
+  }
 
   /// Adds a range, and merges it with free neighbours that lie within `begin` and `end`.
   void add(u64 address, u64 bytes, u64 begin, u64 end) {

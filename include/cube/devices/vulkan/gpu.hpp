@@ -19,17 +19,19 @@ class Gpu {
   bool is_alive() const { return !is_closed && !backend.is_forked(); }
   void check_alive() const {
     if (is_alive()) return;
-    fail<DeviceError>({is_closed ? "the Vulkan device has shut down, since the program is ending" : gpu_after_fork_message});
+    fail<DeviceError>(
+        {is_closed ? "the Vulkan device has shut down, since the program is ending" : gpu_after_fork_message});
   }
 
   void check(VkResult result, const char* action) const {
     if (result != VK_ERROR_DEVICE_LOST) return vulkan::check(result, action);
     backend.is_broken = true;
     const std::string running = backend.programs.unfinished();
-    fail<DeviceError>({"the ", adapter.core.deviceName, " was lost while ", action, ", and this process cannot use it again. ",
-                       "A driver resets a GPU after an access out of bounds in an unchecked kernel, and after a kernel that runs for "
-                       "seconds. To find either, run with CUBE_DEVICE=check",
-                       running.empty() ? "" : ". These kernels may have been running: ", running});
+    fail<DeviceError>(
+        {"the ", adapter.core.deviceName, " was lost while ", action, ", and this process cannot use it again. ",
+         "A driver resets a GPU after an access out of bounds in an unchecked kernel, and after a kernel that runs for "
+         "seconds. To find either, run with CUBE_DEVICE=check",
+         running.empty() ? "" : ". These kernels may have been running: ", running});
   }
 
   Backend& backend;
@@ -61,12 +63,14 @@ class Gpu {
   /// It enables only what cube uses. Some other features, such as robust accesses, would slow kernels down.
   VkDevice create() const {
     if (!adapter.missing.empty()) {
-      fail<DeviceError>({"the driver of the ", adapter.core.deviceName, " lacks ", adapter.missing, ". A newer one may have that"});
+      fail<DeviceError>(
+          {"the driver of the ", adapter.core.deviceName, " lacks ", adapter.missing, ". A newer one may have that"});
     }
     Features enabled;
     const std::vector<Features::Use> uses = enabled.uses();
     for (std::size_t k = 0; k < uses.size(); ++k) uses[k].flag = adapter.is_supported[k];
-    const std::vector<const char*> extensions = enabled.chain([&](const char* name) { return adapter.has_extension(name); });
+    const std::vector<const char*> extensions =
+        enabled.chain([&](const char* name) { return adapter.has_extension(name); });
 
     const float priority = 1;
     auto queue = structure<VkDeviceQueueCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO);
@@ -93,8 +97,8 @@ class Owned {
   using Destroy = void (*)(VkDevice, Handle, const VkAllocationCallbacks*);
 
   template <class Info>
-  Owned(const Gpu& gpu, VkResult (*create)(VkDevice, const Info*, const VkAllocationCallbacks*, Handle*), Destroy destroy, const Info& info,
-        const char* action)
+  Owned(const Gpu& gpu, VkResult (*create)(VkDevice, const Info*, const VkAllocationCallbacks*, Handle*),
+        Destroy destroy, const Info& info, const char* action)
       : Owned(gpu, destroy) {
     gpu.check_alive();
     Handle created = VK_NULL_HANDLE;

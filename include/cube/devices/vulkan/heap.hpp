@@ -23,13 +23,18 @@ inline bool is_device_memory(u64 address) { return address >> address_bits >= ma
 /// One buffer with memory of its own.
 struct Chunk {
   Chunk(const Gpu& gpu, u64 bytes, bool is_pinned)
-      : bytes(bytes), memory(gpu, gpu.FreeMemory), buffer(gpu, gpu.CreateBuffer, gpu.DestroyBuffer, buffer_info(bytes), "creating a buffer") {
+      : bytes(bytes),
+        memory(gpu, gpu.FreeMemory),
+        buffer(gpu, gpu.CreateBuffer, gpu.DestroyBuffer, buffer_info(bytes), "creating a buffer") {
     VkMemoryRequirements needs;
     gpu.GetBufferMemoryRequirements(gpu.handle, buffer.handle, &needs);
-    const VkMemoryAllocateFlagsInfo flags{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO, nullptr, VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT, 0};
-    const VkMemoryAllocateInfo info{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &flags, needs.size, memory_type(gpu, needs, is_pinned)};
+    const VkMemoryAllocateFlagsInfo flags{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO, nullptr,
+                                          VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT, 0};
+    const VkMemoryAllocateInfo info{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &flags, needs.size,
+                                    memory_type(gpu, needs, is_pinned)};
     VkDeviceMemory allocated = VK_NULL_HANDLE;
-    gpu.check(gpu.AllocateMemory(gpu.handle, &info, nullptr, &allocated), text({"allocating ", bytes, " bytes"}).c_str());
+    gpu.check(gpu.AllocateMemory(gpu.handle, &info, nullptr, &allocated),
+              text({"allocating ", bytes, " bytes"}).c_str());
     memory.handle = allocated;
     gpu.check(gpu.BindBufferMemory(gpu.handle, buffer.handle, allocated, 0), "creating a buffer");
     if (is_pinned) gpu.check(gpu.MapMemory(gpu.handle, allocated, 0, VK_WHOLE_SIZE, 0, &on_host), "mapping memory");
@@ -47,8 +52,8 @@ struct Chunk {
   static VkBufferCreateInfo buffer_info(u64 bytes) {
     auto info = structure<VkBufferCreateInfo>(VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO);
     info.size = bytes;
-    info.usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
-                 VK_BUFFER_USAGE_TRANSFER_DST_BIT;
+    info.usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT |
+                 VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT;
     return info;
   }
 
@@ -56,7 +61,9 @@ struct Chunk {
   static u32 memory_type(const Gpu& gpu, const VkMemoryRequirements& needs, bool is_pinned) {
     constexpr u32 coherent = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
     const VkPhysicalDeviceMemoryProperties& all = gpu.adapter.memory;
-    for (const u32 wanted : {is_pinned ? coherent | VK_MEMORY_PROPERTY_HOST_CACHED_BIT : u32{VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT}, coherent}) {
+    for (const u32 wanted :
+         {is_pinned ? coherent | VK_MEMORY_PROPERTY_HOST_CACHED_BIT : u32{VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT},
+          coherent}) {
       for (u32 k = 0; k < all.memoryTypeCount; ++k) {
         if ((needs.memoryTypeBits >> k & 1) == 0 || (all.memoryTypes[k].propertyFlags & wanted) != wanted) continue;
         if (const u64 total = all.memoryHeaps[all.memoryTypes[k].heapIndex].size; needs.size > total)
@@ -77,7 +84,8 @@ struct Place {
 /// Any thread may call it. The addresses of pinned memory are the host's.
 class Heap {
  public:
-  Heap(const Gpu& gpu, Queue& queue, u32 ordinal, bool is_pinned) : gpu_(gpu), queue_(queue), ordinal_(ordinal), is_pinned_(is_pinned) {}
+  Heap(const Gpu& gpu, Queue& queue, u32 ordinal, bool is_pinned)
+      : gpu_(gpu), queue_(queue), ordinal_(ordinal), is_pinned_(is_pinned) {}
 
   u64 allocate(u64 bytes) {
     gpu_.check_alive();
@@ -123,12 +131,15 @@ class Heap {
   /// Chunks grow with the heap, since a driver may allow only 4,096 allocations.
   void add_chunk(u64 bytes) {
     const u64 limit = std::min(gpu_.adapter.v11.maxMemoryAllocationSize, gpu_.adapter.v13.maxBufferSize);
-    if (bytes > limit) fail<OutOfMemory>({"cannot allocate ", bytes, " bytes, since the driver limits one allocation to ", limit});
-    const u64 size = std::min(round_up(std::max(bytes, std::min(reserved_bytes_ / 8, max_shared_chunk)), granule), limit);
+    if (bytes > limit)
+      fail<OutOfMemory>({"cannot allocate ", bytes, " bytes, since the driver limits one allocation to ", limit});
+    const u64 size =
+        std::min(round_up(std::max(bytes, std::min(reserved_bytes_ / 8, max_shared_chunk)), granule), limit);
     auto chunk = std::make_shared<const Chunk>(gpu_, size, is_pinned_);
     const u64 begin = is_pinned_ ? address_of(chunk->on_host) : tagged(chunk->on_gpu, ordinal_);
     if (begin % max_access_bytes != 0 || (!is_pinned_ && untagged(begin) != chunk->on_gpu))
-      fail<DeviceError>({"the driver has given a buffer the address 0x", hex_text(chunk->on_gpu, 16), ", which cube cannot use"});
+      fail<DeviceError>(
+          {"the driver has given a buffer the address 0x", hex_text(chunk->on_gpu, 16), ", which cube cannot use"});
     chunks_.emplace(begin, std::move(chunk));
     free_.add(begin, size, begin, begin + size);
     reserved_bytes_ += size;

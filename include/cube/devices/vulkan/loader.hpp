@@ -100,8 +100,10 @@ class Instance {
     auto info = structure<VkInstanceCreateInfo>(VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO);
     info.pApplicationInfo = &application;
     VkInstance created = nullptr;
-    const VkResult result = reinterpret_cast<PFN_vkCreateInstance>(get_function_(nullptr, "vkCreateInstance"))(&info, nullptr, &created);
-    if (result == VK_ERROR_INCOMPATIBLE_DRIVER) fail<DeviceError>({"Vulkan's loader finds no driver. Install your GPU's"});
+    const VkResult result =
+        reinterpret_cast<PFN_vkCreateInstance>(get_function_(nullptr, "vkCreateInstance"))(&info, nullptr, &created);
+    if (result == VK_ERROR_INCOMPATIBLE_DRIVER)
+      fail<DeviceError>({"Vulkan's loader finds no driver. Install your GPU's"});
     check(result, "starting Vulkan");
     return created;
   }

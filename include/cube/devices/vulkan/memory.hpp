@@ -16,7 +16,8 @@ struct Capture {
 
 class Memory {
  public:
-  Memory(const Gpu& gpu, Queue& queue, u32 ordinal) : on_device(gpu, queue, ordinal, false), pinned(gpu, queue, ordinal, true), gpu_(gpu), queue_(queue) {}
+  Memory(const Gpu& gpu, Queue& queue, u32 ordinal)
+      : on_device(gpu, queue, ordinal, false), pinned(gpu, queue, ordinal, true), gpu_(gpu), queue_(queue) {}
 
   /// Adds one command to a stream.
   template <class Write>
@@ -28,12 +29,15 @@ class Memory {
   /// Vulkan fills whole words. Every allocation is padded to those, and the runtime zeroes no other odd size.
   void zero(void* stream, u64 address, u64 bytes) {
     const Place to = place_of(address);
-    record(stream, [&](VkCommandBuffer commands) { gpu_.CmdFillBuffer(commands, to.buffer, to.offset, round_up(bytes, 4), 0); });
+    record(stream, [&](VkCommandBuffer commands) {
+      gpu_.CmdFillBuffer(commands, to.buffer, to.offset, round_up(bytes, 4), 0);
+    });
   }
 
   void set_word(u64 address, u64 word) {
     const Place to = place_of(address);
-    record(nullptr, [&](VkCommandBuffer commands) { gpu_.CmdUpdateBuffer(commands, to.buffer, to.offset, sizeof word, &word); });
+    record(nullptr,
+           [&](VkCommandBuffer commands) { gpu_.CmdUpdateBuffer(commands, to.buffer, to.offset, sizeof word, &word); });
   }
 
   /// A copy from or to memory that is not pinned has finished when this returns.
@@ -41,7 +45,9 @@ class Memory {
     const std::optional<Place> destination = find(to), source = find(from);
     if (!destination || !source) return copy_staged(to, from, bytes, source.has_value());
     const VkBufferCopy region{source->offset, destination->offset, bytes};
-    record(stream, [&](VkCommandBuffer commands) { gpu_.CmdCopyBuffer(commands, source->buffer, destination->buffer, 1, &region); });
+    record(stream, [&](VkCommandBuffer commands) {
+      gpu_.CmdCopyBuffer(commands, source->buffer, destination->buffer, 1, &region);
+    });
   }
 
   Place place_of(u64 address) { return find(address).value(); }

@@ -38,7 +38,9 @@ inline void print_queued(u64* queue, ProgramTable& programs) {
   std::fill_n(queue, end, 0);
   std::fwrite(out.data(), 1, out.size(), stdout);
   std::fflush(stdout);
-  if (wanted > end) print_message({"kernels printed more than ", end, " numbers and lines, and the rest is lost. Print less, or sync more often"});
+  if (wanted > end)
+    print_message({"kernels printed more than ", end,
+                   " numbers and lines, and the rest is lost. Print less, or sync more often"});
 }
 
 }  // namespace cube::detail::vulkan

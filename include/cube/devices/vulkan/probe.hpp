@@ -36,7 +36,8 @@ class Probe {
       u64* const row = &given_[std::size_t{unit} * row_words];
       row[loop_column] = unit == 0 ? iterations : 0;
       for (const Scalar type : types_) {
-        for (u32 op = 0; op < tested_ops.size(); ++op) std::ranges::copy(hard_case(tested_ops[op], type, unit), row + column_of(type, op));
+        for (u32 op = 0; op < tested_ops.size(); ++op)
+          std::ranges::copy(hard_case(tested_ops[op], type, unit), row + column_of(type, op));
       }
     }
   }
@@ -51,23 +52,28 @@ class Probe {
     if (op == ir::Op::mul) return {unit + 1, number(0, 1), 0};  // a subnormal
     if (op == ir::Op::fma) return {number(random), number(other), number(0, 1) | format.sign};
     // The root of 1 and an odd number of last places lies just below a midpoint.
-    if (op == ir::Op::sqrt) return {unit % 2 == 0 ? number(unit + 1) : number(random, static_cast<int>(unit % 201) - 100), 0, 0};
-    if (unit % 8 == 0) return {number(other, format.bias), number(random, format.bias), 0};  // The reciprocal is subnormal.
+    if (op == ir::Op::sqrt)
+      return {unit % 2 == 0 ? number(unit + 1) : number(random, static_cast<int>(unit % 201) - 100), 0, 0};
+    if (unit % 8 == 0)
+      return {number(other, format.bias), number(random, format.bias), 0};  // The reciprocal is subnormal.
     // With q * b = 1 modulo 2^(p + 2), the quotient of (q * b - 1) and b lies next to the midpoint q.
     u64 inverse = random;
     for (int step = 0; step < 5; ++step) inverse *= 2 - random * inverse;
-    const auto dividend = static_cast<u64>(ir::evaluation::UnsignedWide{inverse & (4 * format.hidden_bit - 1)} * random >> (p + 2));
+    const auto dividend =
+        static_cast<u64>(ir::evaluation::UnsignedWide{inverse & (4 * format.hidden_bit - 1)} * random >> (p + 2));
     return {number(dividend), number(random), 0};
   }
 
   ir::Function kernel() const {
     ir::Signature signature{.name = "probe", .target = make_target(device_), .geometry = {.units = units}};
-    signature.parameters.push_back({.kind = ir::ParameterKind::array, .type = ir::Type::of(Scalar::u64), .writable = true});
+    signature.parameters.push_back(
+        {.kind = ir::ParameterKind::array, .type = ir::Type::of(Scalar::u64), .writable = true});
     codegen::spirv::add_hidden_parameters(signature);
     ir::Function function(signature);
     ir::Builder builder(function);
     const auto position = [&](ir::Op op) { return Term(builder, builder.value(op, ir::Type::of(Scalar::u32))); };
-    const Term first = ((position(ir::Op::cube_index) * units + position(ir::Op::unit_index)) * row_words).to(Scalar::u64);
+    const Term first =
+        ((position(ir::Op::cube_index) * units + position(ir::Op::unit_index)) * row_words).to(Scalar::u64);
     const ir::Value rows = builder.value(ir::Op::buffer, ir::Type::of(Scalar::u64).pointer_in(ir::Space::global));
     const auto cell = [&](u32 column) { return builder.value(ir::Op::offset, {rows, (first + column).value()}); };
     const auto read = [&](u32 column, Scalar type) {
@@ -77,7 +83,8 @@ class Probe {
       builder.add(ir::Op::store, {cell(column), Term(builder, x).bits().to(Scalar::u64).value()});
     };
 
-    write(plane_column, builder.value(ir::Op::ballot, {builder.zero(function.mask_type()), builder.constant(ir::boolean, 1)}));
+    write(plane_column,
+          builder.value(ir::Op::ballot, {builder.zero(function.mask_type()), builder.constant(ir::boolean, 1)}));
     const Term count(builder, read(loop_column, Scalar::i32));
     write(loop_column, count_down(count, 1, count.like(0), [](Term state, Term) { return state * 3 + 1; }).value());
     for (const Scalar type : types_) {
@@ -99,7 +106,8 @@ class Probe {
     const ScopeExit release([&] { memory.pinned.release(rows); });
     std::memcpy(host_pointer(rows), given_.data(), bytes);
     const u64 constants[] = {0, memory.place_of(rows).on_gpu};
-    memory.record(nullptr, [&](VkCommandBuffer commands) { pipeline.dispatch(commands, cubes, constants, sizeof constants); });
+    memory.record(nullptr,
+                  [&](VkCommandBuffer commands) { pipeline.dispatch(commands, cubes, constants, sizeof constants); });
     queue.wait(queue.latest());
     found_.resize(given_.size());
     std::memcpy(found_.data(), host_pointer(rows), bytes);
@@ -123,9 +131,11 @@ class Probe {
     u32 state = 0;
     for (u32 k = 0; k < iterations; ++k) state = state * 3 + 1;
     if (found_[loop_column] != state)
-      fail<DeviceError>({"the driver ", adapter.driver(), " ends long loops early, so it would give wrong results. Use a newer one"});
+      fail<DeviceError>(
+          {"the driver ", adapter.driver(), " ends long loops early, so it would give wrong results. Use a newer one"});
 
-    ScalarSet* const findings[] = {&device_.spirv.exact_division, &device_.spirv.exact_sqrt, &device_.fma_types, &device_.subnormal_types};
+    ScalarSet* const findings[] = {&device_.spirv.exact_division, &device_.spirv.exact_sqrt, &device_.fma_types,
+                                   &device_.subnormal_types};
     for (const Scalar type : types_) {
       for (u32 op = 0; op < tested_ops.size(); ++op) {
         if (is_exact(type, op)) findings[op]->insert(type);

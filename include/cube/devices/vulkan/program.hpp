@@ -79,7 +79,8 @@ class VulkanProgram final : public Program {
       constants[1] = untagged(invocation.device_info);
     }
     const u32 bytes = layout_.is_in_memory ? 2 * sizeof(u64) : layout_.bytes;
-    memory_.record(invocation.stream, [&](VkCommandBuffer commands) { pipeline_.dispatch(commands, invocation.cubes, constants, bytes); });
+    memory_.record(invocation.stream,
+                   [&](VkCommandBuffer commands) { pipeline_.dispatch(commands, invocation.cubes, constants, bytes); });
   }
 
   const std::vector<codegen::spirv::PrintSite> print_sites;
@@ -88,7 +89,8 @@ class VulkanProgram final : public Program {
   u64 value_of(const ParameterLayout::Field& field, const Invocation& invocation, const SharedWords& shared) const {
     switch (field.source) {
       case ParameterLayout::Source::address: return untagged(invocation.arguments[field.index].extent.address);
-      case ParameterLayout::Source::info: return read_info(invocation.arguments, info_.fields[field.index].source, info_.fields[field.index].attributes);
+      case ParameterLayout::Source::info:
+        return read_info(invocation.arguments, info_.fields[field.index].source, info_.fields[field.index].attributes);
       case ParameterLayout::Source::cube_count: return along(invocation.cubes, field.index);
       case ParameterLayout::Source::hidden: break;
     }

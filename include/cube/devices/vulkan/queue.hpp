@@ -94,8 +94,8 @@ class Queue {
   static Owned<VkSemaphore> make_timeline(const Gpu& gpu) {
     auto type = structure<VkSemaphoreTypeCreateInfo>(VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO);
     type.semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE;
-    return {gpu, gpu.CreateSemaphore, gpu.DestroySemaphore, structure<VkSemaphoreCreateInfo>(VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, &type),
-            "creating a semaphore"};
+    return {gpu, gpu.CreateSemaphore, gpu.DestroySemaphore,
+            structure<VkSemaphoreCreateInfo>(VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, &type), "creating a semaphore"};
   }
 
   std::unique_lock<std::mutex> acquire() {
@@ -128,8 +128,10 @@ class Queue {
   /// If it fails, work that was promised is gone, and so every later call fails too.
   void submit() {
     const u64 number = submitted_ + 1;
-    VkTimelineSemaphoreSubmitInfo signal{VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO, nullptr, 0, nullptr, 1, &number};
-    const VkSubmitInfo info{VK_STRUCTURE_TYPE_SUBMIT_INFO, &signal, 0, nullptr, nullptr, 1, &open_->handle, 1, &timeline_.handle};
+    VkTimelineSemaphoreSubmitInfo signal{
+        VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO, nullptr, 0, nullptr, 1, &number};
+    const VkSubmitInfo info{
+        VK_STRUCTURE_TYPE_SUBMIT_INFO, &signal, 0, nullptr, nullptr, 1, &open_->handle, 1, &timeline_.handle};
     try {
       open_->end();
       gpu_.check(gpu_.QueueSubmit(queue_, 1, &info, VK_NULL_HANDLE), "submitting work");

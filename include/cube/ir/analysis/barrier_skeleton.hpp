@@ -23,7 +23,10 @@ class BarrierSkeleton {
   };
 
   explicit BarrierSkeleton(const Function& function)
-      : function_(function), nodes_(function.node_count()), regions_(function.region_count()), invariant_(function.value_count()) {
+      : function_(function),
+        nodes_(function.node_count()),
+        regions_(function.region_count()),
+        invariant_(function.value_count()) {
     find_contents(Function::body);
     for (const Node& node : function.nodes()) {
       if (is_hoistable(node)) invariant_.insert(node.result().id);
@@ -44,12 +47,14 @@ class BarrierSkeleton {
   bool has_fixed_trips(const Node& node) const {
     if (node.op != Op::for_) return false;
     const Contents body = of(node.regions[0]);
-    return body.has_barrier && !body.exits && !body.breaks && are_invariant(Span<Value>(node.operands).first(bound_count(node.op)));
+    return body.has_barrier && !body.exits && !body.breaks &&
+           are_invariant(Span<Value>(node.operands).first(bound_count(node.op)));
   }
 
  private:
   bool are_invariant(Span<Value> values) const {
-    return std::ranges::all_of(values, [&](Value value) { return function_.is_constant(value) || is_invariant(value); });
+    return std::ranges::all_of(values,
+                               [&](Value value) { return function_.is_constant(value) || is_invariant(value); });
   }
 
   Contents find_contents(RegionId region) {

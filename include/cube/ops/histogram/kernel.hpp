@@ -79,7 +79,8 @@ template <class T, class Count, class... P>
 void launch_histogram(const DeviceOrStream& on, const BinFunction<T, P...>& bin_of, const TensorView<T>& in,
                       const TensorView<Count>& counts, P... parameters) {
   const Target target = on.target();
-  const u64 bins = counts.size(), max_shared_bins = is_cpu(target) ? 32768 : 8192;
+  const u64 bins = counts.size(),
+            max_shared_bins = is_cpu(target) ? 32768 : std::min(std::bit_floor(target.max_shared_bytes() / 4), 8192U);
   // Few sizes of shared memory make for few kernels.
   const u32 shared_bins = bins <= 1024 ? 1024 : bins <= max_shared_bins ? max_shared_bins : 0;
   TileShape tile = plan_tile(target, 16, full_width<T>, {Layout(in)});

@@ -56,9 +56,10 @@ void launch_reduce_by_key(const DeviceOrStream& on, const ScanOperator<widened_t
   const TileShape tile = plan_tile(on.target(), 8, full_width<Key, In>, {Layout(keys), Layout(values)});
   // An empty input has one tile, which stores the count.
   const u64 tiles = std::max<u64>(divide_up(keys.size(), tile.size()), 1);
-  on.launch(reduce_by_key_kernel<Key, In, T, Out, Count>(bounds_of(op)), Launch{tiles, tile.units, tile.width}, op,
-            tile, keys.size(), keys, values, run_keys, results, count,
-            start_counting(on, LookBack<widened_t<T>>::state_words(on.target(), tiles, true), count));
+  launch_with_look_back(on, reduce_by_key_kernel<Key, In, T, Out, Count>(bounds_of(op)),
+                        Launch{tiles, tile.units, tile.width}, op, tile, keys.size(), keys, values, run_keys, results,
+                        count,
+                        start_counting(on, LookBack<widened_t<T>>::state_words(on.target(), tiles, true), count));
 }
 
 }  // namespace cube::ops::detail

@@ -91,11 +91,13 @@ void launch_scan(const DeviceOrStream& on, const Scan<T>& scan, const TensorView
                              {Layout(from), Layout(to), has_keys ? Layout(heads.data) : Layout(to)});
   const u64 count = in.size(), tiles = divide_up(count, tile.size());
   tile.has_tail = count % tile.width != 0;
-  Buffer<u64> state;
-  if (tiles > 1) state = on.zeros<u64>(LookBack<Acc>::state_words(on.target(), tiles, is_segmented));
-  on.launch(scan_kernel<In, T, Out, Key>(bounds_of(scan.op)), Launch{tiles, tile.units, tile.width}, scan.op,
-            ScanConfig{tile, heads.kind, scan.is_inclusive, tiles == 1}, count, heads.period, heads.data, from, to,
-            state);
+  const auto& kernel = scan_kernel<In, T, Out, Key>(bounds_of(scan.op));
+  const Launch shape{tiles, tile.units, tile.width};
+  const ScanConfig config{tile, heads.kind, scan.is_inclusive, tiles == 1};
+  if (tiles == 1)
+    return on.launch(kernel, shape, scan.op, config, count, heads.period, heads.data, from, to, Buffer<u64>());
+  launch_with_look_back(on, kernel, shape, scan.op, config, count, heads.period, heads.data, from, to,
+                        on.zeros<u64>(LookBack<Acc>::state_words(on.target(), tiles, is_segmented)));
 }
 
 }  // namespace cube::ops::detail

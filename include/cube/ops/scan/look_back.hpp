@@ -6,6 +6,9 @@
 //
 // A group's inclusive prefix is defined as that of the group before it, combined with its own aggregate. A cube that
 // starts from an earlier group repeats exactly those steps, so floats come out the same whatever the timing.
+//
+// A target without forward progress must not wait for another cube. There the kernel is launched twice. In the first
+// launch each cube publishes its aggregate and exits, and the last to do so turns them all into prefixes.
 #pragma once
 
 #include <cube/ops/scan/monoid.hpp>
@@ -13,11 +16,18 @@
 
 namespace cube::ops::detail {
 
+/// Launches a kernel that uses a look-back, as many times as the target needs.
+template <class... Arguments>
+void launch_with_look_back(const DeviceOrStream& on, const Arguments&... arguments) {
+  if (!on.target().has_forward_progress()) on.launch(arguments...);
+  on.launch(arguments...);
+}
+
 /// `T` has 32 or 64 bits. Each word of the state holds a status beside 32 bits of a Partial, so no fence is needed.
 template <class T>
 class LookBack {
  public:
-  /// The size of the state, which must start as zeros: a counter, and an entry for each tile and for each group.
+  /// The size of the state, which must start as zeros: two counters, and an entry for each tile and for each group.
   /// Each call of an op has its own, so calls on other streams cannot interfere, and a graph zeroes it for each replay.
   static u64 state_words(const Target& target, u64 tiles, bool is_segmented = false) {
     return first_entry + (tiles + divide_up(tiles, target.plane_dim())) * (value_words + is_segmented);
@@ -27,19 +37,28 @@ class LookBack {
       : state_(state), monoid_(std::move(monoid)) {}
 
   /// Hands out tiles in the order in which cubes start, so a cube waits only for cubes that are already running.
-  Var<usize> take_tile(const Var<usize>& tiles) const {
+  Var<usize> take_tile(const Var<usize>& tiles) {
     const SharedMemory<u32> tile(1);
     if_(unit_pos() == 0, [&] { tile[0] = cast<u32>(atomic_add(state_[0], 1)); });
     sync_cube();
+    Var<usize> ticket = tile[0];
+    if (!target().has_forward_progress()) {
+      is_first_launch_ = ticket < tiles;
+      ticket -= select(is_first_launch_, 0, tiles);
+    }
     // The bound changes no value, but proves to the range analysis that positions need only 32 bits.
-    return cube::min(tile[0], tiles - 1);
+    return cube::min(ticket, tiles - 1);
   }
 
   /// Publishes this tile's total, and gives the result of all tiles before it. Every unit of the cube must get here.
   Partial<T> prefix_of(const Var<usize>& tile, const Partial<T>& total) const {
     const SharedPartials<T> prefix(monoid_, 1);
+    const bool may_wait = target().has_forward_progress();
+    if (!may_wait) if_(is_first_launch_, [&] { end_first_launch(tile, total); });
     if_(plane_pos() == 0, [&] {
-      const Partial<T> found = plane_dim() <= 32 ? look_back<u32>(tile, total) : look_back<u64>(tile, total);
+      const Partial<T> found = !may_wait           ? read(tile).partial
+                               : plane_dim() <= 32 ? look_back<u32>(tile, total)
+                                                   : look_back<u64>(tile, total);
       if_(unit_pos() == 0, [&] { prefix.write(0, found); });
     });
     sync_cube();
@@ -48,7 +67,7 @@ class LookBack {
 
  private:
   static constexpr u32 value_words = sizeof(T) / 4;
-  static constexpr u32 first_entry = cache_line_bytes / sizeof(u64);  // The counter has a cache line to itself.
+  static constexpr u32 first_entry = cache_line_bytes / sizeof(u64);  // The counters have a cache line to themselves.
   enum Status : u32 { pending, aggregate, inclusive_prefix };
 
   struct Entry {
@@ -97,6 +116,29 @@ class LookBack {
     return monoid_(before_group, in_group);
   }
 
+  void end_first_launch(const Var<usize>& tile, const Partial<T>& total) const {
+    const auto lane = unit_pos_plane();
+    Var<u64> arrived;
+    if_(unit_pos() == 0, [&] {
+      publish(tile, aggregate, total);
+      arrived = atomic_add(state_[1], 1, Order::acq_rel) + 1;
+    });
+    if_(plane_any(arrived == cube_count()), [&] {
+      sync_plane();
+      Partial<T> before = monoid_.identity();
+      for (auto first : range(0, cube_count(), plane_dim())) {
+        const Var<bool> exists = first + lane < cube_count();
+        Partial<T> own = monoid_.identity();
+        if_(exists, [&] { own = read(first + lane).partial; });
+        const Partial<T> through = monoid_.plane_inclusive_scan(own),
+                         prefix = monoid_(before, monoid_.shifted_up(through));
+        if_(exists, [&] { publish(first + lane, aggregate, prefix); });
+        before = monoid_(before, monoid_.of_last_unit(through));
+      }
+    });
+    exit_();
+  }
+
   u32 words_in_entry() const { return value_words + monoid_.is_segmented(); }
 
   void publish(const Var<usize>& entry, Status status, const Partial<T>& partial) const {
@@ -126,6 +168,7 @@ class LookBack {
 
   Array<u64> state_;
   Monoid<T> monoid_;
+  Var<bool> is_first_launch_;
 };
 
 }  // namespace cube::ops::detail

@@ -54,9 +54,9 @@ void launch_select(const DeviceOrStream& on, Selection selection, const KeepTest
   const auto launch = [&](const auto& kernel, const TileShape& tile, const auto&... shape) {
     // An empty input has one tile, which stores the count.
     const u64 tiles = std::max<u64>(divide_up(in.size(), tile.size()), 1);
-    on.launch(kernel, Launch{tiles, tile.units, tile.width}, test, selection, rest.has_value(), shape..., in.size(),
-              tested, in, kept, rest.value_or(as_view(Buffer<T>())), count,
-              start_counting(on, LookBack<u32>::state_words(target, tiles), count));
+    launch_with_look_back(on, kernel, Launch{tiles, tile.units, tile.width}, test, selection, rest.has_value(),
+                          shape..., in.size(), tested, in, kept, rest.value_or(as_view(Buffer<T>())), count,
+                          start_counting(on, LookBack<u32>::state_words(target, tiles), count));
   };
   if constexpr (concepts::Struct<T>) {
     launch(select_structs_kernel<Tested, T, Count>(test.bounds()), struct_select_tile);

@@ -115,7 +115,7 @@ class SortCall {
     if (count() == 0) return;
     if (is_cpu(on_.target())) return sort_on_cpu(on_, config, segments, from, to);
     merge_short_segments(on_, config, segments, from, to);
-    sweep_long_segments(on_, config, segments, max_merged_length, from, to);
+    sweep_long_segments(on_, config, segments, max_merged_length<raw_t<Key>>(on_.target()), from, to);
   }
 
  private:

@@ -11,9 +11,11 @@
 namespace cube::ops::detail::sorting {
 
 /// The longest segment that is merged, and the length of a window.
-inline constexpr u32 max_merged_length = 1024;
-/// The last segment of a window may begin at its last position.
-inline constexpr u32 merge_capacity = 2 * max_merged_length;
+template <class K>
+u32 max_merged_length(const Target& target) {
+  const u32 bytes_per_key = 4 * sizeof(K) + 8 * sizeof(u16);
+  return std::min(std::bit_floor((target.max_shared_bytes() - 1024) / bytes_per_key), 1024U);
+}
 
 /// The slot of a key once its sorted run of `run` keys is merged with the neighbouring one. A binary search counts the
 /// keys of the other run that come first. Equal keys do so only from the left, which keeps the sort stable.
@@ -37,6 +39,8 @@ Var<u32> merged_slot(const Slice<const Code>& codes, const Var<u32>& slot, const
 template <class K, class V>
 void merge_segments(const Segments& segments, const Interval& own, const Interval& span, const InputRecords<K, V>& in,
                     const Records<K, V>& out) {
+  // The last segment of a window may begin at its last position.
+  const u32 merge_capacity = 2 * max_merged_length<K>(target());
   // Only codes and the slots that they came from are merged, between the two halves of these arrays.
   const SharedMemory<code_t<K>> codes(2 * merge_capacity);
   const SharedMemory<u16> origins(2 * merge_capacity), begins(merge_capacity), ends(merge_capacity);
@@ -87,14 +91,16 @@ void merge_short_segments(const DeviceOrStream& on, const SortConfig& sort, cons
     const InputRecords<K, V> in{*config, keys, values, row_length};
     const Records<K, V> out{*config, sorted_keys, sorted_values};
     const Segments segments(keys.size(), row_length, offsets);
-    const Interval window = segments.window(max_merged_length), own = segments.short_ones(window, max_merged_length);
+    const u32 length = max_merged_length<K>(target());
+    const Interval window = segments.window(length), own = segments.short_ones(window, length);
     segments.copy_unsorted(window, in, out);
     const Interval span{segments.start(own.begin), segments.start(own.end)};
     exit_if(span.size() == 0);
     merge_segments(segments, own, span, in, out);
   };
-  if (!all.needs_windows(max_merged_length)) return;
-  on.launch(kernel_of("ops_sort_merge", body), Launch{divide_up(all.keys, max_merged_length), default_cube_dim}, sort,
+  const u32 length = max_merged_length<K>(on.target());
+  if (!all.needs_windows(length)) return;
+  on.launch(kernel_of("ops_sort_merge", body), Launch{divide_up(all.keys, length), default_cube_dim}, sort,
             all.row_length, all.offsets, from.keys, from.values, to.keys, to.values);
 }
 

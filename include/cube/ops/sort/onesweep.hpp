@@ -2,6 +2,7 @@
 //
 // One launch counts the digits of all passes. After that a pass reads and writes each record once: a cube sorts its
 // tile by the digit in shared memory, and learns where each digit's keys go by a decoupled look-back.
+// Without forward progress, an earlier launch publishes the counts of all tiles, so that the look-back never waits.
 #pragma once
 
 #include <algorithm>
@@ -14,9 +15,21 @@ namespace cube::ops::detail::sorting {
 /// A cube has one unit for each value of a digit.
 inline constexpr u32 digit_bits = 8, radix = 1 << digit_bits;
 
-/// A unit holds up to 32 registers of records.
+/// The planes that rank a tile's records, and the records of each of their units.
 template <class K, class V>
-inline constexpr u32 onesweep_tile_length = (sizeof(K) == 8 || sizeof(V) == 8 ? 8 : 16) * radix;
+struct OnesweepTile {
+  /// Each plane takes a counter for each digit, and a unit up to 32 registers of records.
+  explicit OnesweepTile(const Target& target)
+      : planes(std::min(radix / target.plane_dim(), 8U)), units(planes * target.plane_dim()) {
+    while ((planes + 2) * radix * sizeof(u32) + length() * (sizeof(K) + sizeof(V)) > target.max_shared_bytes() &&
+           rounds > 1)
+      rounds /= 2;
+  }
+
+  u32 length() const { return rounds * units; }
+
+  u32 planes, units, rounds = sizeof(K) == 8 || sizeof(V) == 8 ? 8 : 16;
+};
 
 template <class K>
 Var<u32> digit_of(const KeyOrder& order, const Var<K>& key, const Var<u32>& pass) {
@@ -66,9 +79,10 @@ class DigitLookBack {
       : state_(state), pass_(pass), has_count_(2 * pass + 1), has_end_(2 * pass + 2) {}
 
   /// Hands out tiles in the order in which cubes start, so a cube waits only for cubes that are already running.
-  Var<u32> take_tile() const {
+  Var<u32> take_tile(bool only_counts) const {
     const SharedMemory<u32> tile(1);
-    if_(unit_pos() == 0, [&] { tile[0] = cast<u32>(atomic_add(state_[pass_], 1)); });
+    if_(unit_pos() == 0,
+        [&] { tile[0] = only_counts ? Var<u32>(cube_pos_x()) : Var<u32>(cast<u32>(atomic_add(state_[pass_], 1))); });
     sync_cube();
     return tile[0];
   }
@@ -124,14 +138,16 @@ Var<u32> take_slot(const Slice<u32>& next_slots, const Var<u32>& digit) {
 
 /// One pass over one tile.
 template <class K, class V>
-void sweep_tile(const LongSegments& segments, const Var<u32>& pass, const Array<const u32>& histograms,
-                const DigitLookBack& look_back, const InputRecords<K, V>& in, const Records<K, V>& out) {
-  constexpr u32 tile_length = onesweep_tile_length<K, V>, rounds = tile_length / radix;
+void sweep_tile(const LongSegments& segments, const Var<u32>& pass, bool only_counts,
+                const Array<const u32>& histograms, const DigitLookBack& look_back, const InputRecords<K, V>& in,
+                const Records<K, V>& out) {
+  const OnesweepTile<K, V> shape(target());
+  const u32 planes = shape.planes, rounds = shape.rounds;
   const SortConfig& config = in.config;
-  const u32 planes = radix / plane_dim();
+
   const SharedMemory<u32> counters(planes * radix);
   for (u32 plane = 0; plane < planes; ++plane) counters[plane * radix + unit_pos()] = 0;
-  const Var<u32> index = look_back.take_tile();
+  const Var<u32> index = look_back.take_tile(only_counts);
   const Tile tile = segments.tile(index);
 
   // Each plane loads a contiguous part of the tile, and counts its digits. Padding gets the last digit, so it sorts to
@@ -146,7 +162,7 @@ void sweep_tile(const LongSegments& segments, const Var<u32>& pass, const Array<
   for (u32 round = 0; round < rounds; ++round) {
     digits[round] =
         select(position(round) < tile.positions.end, digit_of(config.order, records[round].key, pass), radix - 1);
-    atomic_add(own_counters[digits[round]], 1);
+    if_(unit_pos() < shape.units, [&] { atomic_add(own_counters[digits[round]], 1); });
   }
   sync_cube();
 
@@ -158,6 +174,7 @@ void sweep_tile(const LongSegments& segments, const Var<u32>& pass, const Array<
     begin = tile.segment.begin + cube_exclusive_sum(histograms[histogram * radix + unit_pos()]);
     look_back.publish_end(index, begin + count);
   }).else_([&] { look_back.publish_count(index, count); });
+  if (only_counts) return;
 
   // Each counter becomes the first slot of its plane and digit, and the tile is sorted into shared memory.
   const Var<u32> first_slot = cube_exclusive_sum(count);
@@ -168,7 +185,7 @@ void sweep_tile(const LongSegments& segments, const Var<u32>& pass, const Array<
     next_slot += in_plane;
   }
   sync_cube();
-  const auto sorted = Records<K, V>::shared(config, tile_length);
+  const auto sorted = Records<K, V>::shared(config, shape.length());
   if_(plane_begin < tile.positions.end, [&] {
     const auto take = plane_dim() <= 32 ? take_slot<u32> : take_slot<u64>;
     for (u32 round = 0; round < rounds; ++round) sorted.store(take(own_counters, digits[round]), records[round]);
@@ -191,13 +208,13 @@ void sweep_tile(const LongSegments& segments, const Var<u32>& pass, const Array<
 
 template <class K, class V>
 const auto& onesweep_kernel() {
-  const auto body = [](Comptime<SortConfig> config, Var<u32> pass, Var<u32> row_length, Array<const u64> list,
-                       Array<const u32> histograms, Array<u64> state, Array<const K> keys, Array<const V> values,
-                       Array<K> sorted_keys, Array<V> sorted_values) {
-    const LongSegments segments(onesweep_tile_length<K, V>, keys.size(), row_length, list);
+  const auto body = [](Comptime<SortConfig> config, Comptime<bool> only_counts, Var<u32> pass, Var<u32> row_length,
+                       Array<const u64> list, Array<const u32> histograms, Array<u64> state, Array<const K> keys,
+                       Array<const V> values, Array<K> sorted_keys, Array<V> sorted_values) {
+    const LongSegments segments(OnesweepTile<K, V>(target()).length(), keys.size(), row_length, list);
     exit_if(cube_pos() >= segments.tile_count());
-    sweep_tile<K, V>(segments, pass, histograms, DigitLookBack(state, pass), {*config, keys, values, row_length},
-                     {*config, sorted_keys, sorted_values});
+    sweep_tile<K, V>(segments, pass, *only_counts, histograms, DigitLookBack(state, pass),
+                     {*config, keys, values, row_length}, {*config, sorted_keys, sorted_values});
   };
   return kernel_of("ops_sort_onesweep", body);
 }
@@ -207,7 +224,8 @@ const auto& onesweep_kernel() {
 template <class K, class V>
 void sweep_long_segments(const DeviceOrStream& on, const SortConfig& config, const Segmentation& all,
                          u32 max_short_length, RecordBuffers<K, V> from, const RecordBuffers<K, V>& to) {
-  constexpr u32 passes = sizeof(K), tile_length = onesweep_tile_length<K, V>;
+  constexpr u32 passes = sizeof(K);
+  const u32 tile_length = OnesweepTile<K, V>(on.target()).length();
   const LongSegments::Plan plan = LongSegments::plan(on, all, max_short_length, tile_length);
   if (plan.tiles == 0) return;
 
@@ -220,8 +238,11 @@ void sweep_long_segments(const DeviceOrStream& on, const SortConfig& config, con
   const RecordBuffers<K, V> scratch = passes == 1 ? to : to.scratch_like(on);
   for (u32 pass = 0; pass < passes; ++pass) {
     const RecordBuffers<K, V>& next = pass % 2 == 0 ? scratch : to;
-    on.launch(onesweep_kernel<K, V>(), Launch{plan.tiles, radix}, config, pass, all.row_length, plan.list, histograms,
-              state, from.keys, from.values, next.keys, next.values);
+    for (const bool only_counts : {true, false}) {
+      if (only_counts && on.target().has_forward_progress()) continue;
+      on.launch(onesweep_kernel<K, V>(), Launch{plan.tiles, radix}, config, only_counts, pass, all.row_length,
+                plan.list, histograms, state, from.keys, from.values, next.keys, next.values);
+    }
     from = next;
   }
 }

@@ -169,9 +169,10 @@ void launch_spmv(const DeviceOrStream& on, const TensorView<Offset>& offsets, co
   const Target target = on.target();
   const u64 tiles = divide_up(y.size() + values.size(), spmv_tile_steps(target));
   const Buffer<u64> tile_rows = find_tile_rows(on, offsets, values.size(), tiles);
-  on.launch(spmv_kernel<Offset, Column, Value, X, Y>(),
-            Launch{tiles, is_cpu(target) ? target.plane_dim() : default_cube_dim}, tile_rows, offsets, columns, values,
-            x, y, on.zeros<u64>(LookBack<real_t<Value, X, Y>>::state_words(target, tiles, true)));
+  launch_with_look_back(on, spmv_kernel<Offset, Column, Value, X, Y>(),
+                        Launch{tiles, is_cpu(target) ? target.plane_dim() : default_cube_dim}, tile_rows, offsets,
+                        columns, values, x, y,
+                        on.zeros<u64>(LookBack<real_t<Value, X, Y>>::state_words(target, tiles, true)));
 }
 
 }  // namespace cube::ops::detail

@@ -30,8 +30,8 @@ class Program {
 
   const std::string name;
   const SourceLocation location;
-  u32 uploaded_bytes = 0;   ///< of launch information, where that does not fit among the parameters
-  bool can_report = false;  ///< whether it writes its failures to a report log
+  u32 uploaded_bytes = 0;                  ///< of launch information, where that does not fit among the parameters
+  bool can_report = false;                 ///< whether it writes its failures to a report log
   std::vector<ir::FaultSite> fault_sites;  ///< what the entries of that log refer to
   u32 id = 0;
   std::shared_ptr<const Footprint> footprint;

@@ -113,7 +113,8 @@ CUBE_DETAIL_API void api::copy(StreamCore& stream, const Extent& to, const Exten
   limit_work_log(source);
   if (&source == &destination) return copy_within_device(stream, to, from);
   limit_work_log(destination);
-  if (source.backend.has_peer_copies() && destination.backend.has_peer_copies()) return copy_with_peer(stream, to, from);
+  if (source.backend.has_peer_copies() && destination.backend.has_peer_copies())
+    return copy_with_peer(stream, to, from);
   copy_through_host(stream, to, from);
 }
 

@@ -88,7 +88,8 @@ CUBE_DETAIL_API void api::wait(StreamCore& stream, const EventCore& event) {
   DeviceCore& device = stream.device;
   const bool is_same_device = &event.stream.device == &device;
   if (!is_same_device && !event.stream.backend.is_gpu()) return;
-  if (!is_same_device && !(stream.backend.has_peer_copies() && event.stream.backend.has_peer_copies())) return event.wait();
+  if (!is_same_device && !(stream.backend.has_peer_copies() && event.stream.backend.has_peer_copies()))
+    return event.wait();
   limit_work_log(device);
   const DeviceCore::Lock lock(device);
   stream.refuse_if_captured();

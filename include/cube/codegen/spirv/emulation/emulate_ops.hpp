@@ -91,9 +91,15 @@ class OpEmulator final : public ir::Rewriter {
     if (op == Op::abs) return magnitude(x[0]).as(to);
     if (op == Op::fma) return fused_multiply_add_small(x[0], x[1], x[2]);
     std::vector<Term> wide;
-    for (const Term operand : x) wide.push_back(widen_small_float(operand));
+    for (const Term operand : x) wide.push_back(widened(operand));
     const Term value = info(op).has(ir::trait::exact) ? exactly(op, wide) : closely(op, wide);
     return is_small_float(to) ? round_to_small_float(value, to) : value;
+  }
+
+  /// A constant stays one, so that the ops can tell.
+  Term widened(Term x) const {
+    if (!is_small_float(x.type()) || !result.is_constant(x.value())) return widen_small_float(x);
+    return x.constant(Scalar::f32, detail::decode_small(x.type(), result.constant_bits(x.value())));
   }
 
   /// The hardware's pow gives NaN for a negative base, even with a whole exponent.
@@ -108,18 +114,24 @@ class OpEmulator final : public ir::Rewriter {
   }
 
   Term exactly(Op op, Span<Term> x) {
-    const auto is_not_zero = [](f64 y) { return y != 0; };
+    const auto is_literal_zero = [&](Term y) { return is_constant_with(y, [](f64 number) { return number == 0; }); };
     const auto has_exact_inverse = [](f64 y) {
       int exponent = 0;
       return std::abs(std::frexp(y, &exponent)) == 0.5 && std::abs(exponent) < 100;
     };
     switch (op) {
-      case Op::div: return is_constant_with(x[1], has_exact_inverse) ? x[0] * (1 / x[1]) : divide(x[0], x[1]);
+      case Op::div:
+        // Mesa's software driver simplifies these as if floats were real numbers.
+        if (is_literal_zero(x[0]) || is_literal_zero(x[1])) return divide_by_correction(x[0], x[1]);
+        return is_constant_with(x[1], has_exact_inverse) ? x[0] * (1 / x[1]) : divide(x[0], x[1]);
       case Op::sqrt: return square_root(x[0]);
       case Op::fma: return fused_multiply_add(x[0], x[1], x[2]);
       case Op::min:
       case Op::max:
-        if (is_constant_with(x[0], is_not_zero) || is_constant_with(x[1], is_not_zero)) return as_it_is(op, x);
+        for (u32 k = 0; k < 2; ++k) {
+          if (is_literal_zero(x[k])) return min_or_max_with_zero(op, x[1 - k], x[k]);
+          if (result.is_constant(x[k].value())) return as_it_is(op, x);
+        }
         return float_min_or_max(op, x[0], x[1]);
       case Op::round: return round_half_away(x[0]);
       case Op::fmod: return truncated_remainder(x[0], x[1]);

@@ -11,9 +11,8 @@ inline int newton_steps(Term x) { return is_wide(x) ? 2 : 0; }
 
 /// The hardware's estimate, of the significand with one more bit, is off by a few units. So its residual fits an
 /// integer although the products wrap, and that corrects it.
-inline Term divide(Term a, Term b) {
+inline Term divide_by_correction(Term a, Term b) {
   const Scalar type = a.type();
-  if (a.capabilities().spirv.exact_division.contains(type)) return a / b;
   const Ieee format(type);
   const Unpacked x(a), y(b);
   const Term is_smaller = x.significand < y.significand;
@@ -23,8 +22,9 @@ inline Term divide(Term a, Term b) {
   const Term unit = a.like(2 * format.hidden_bit), divisor = y.significand.signed_bits();
   const Term dividend = x.significand.signed_bits() << is_smaller << (format.fraction_bits + 1);
   Term quotient = (x.fraction() * select(is_smaller, 2 * unit, unit) * inverse).to(divisor.type());
-  quotient = quotient + rint((dividend - quotient * divisor).to(type) * inverse * (1.0 / static_cast<f64>(format.hidden_bit)))
-                            .to(divisor.type());
+  quotient =
+      quotient + rint((dividend - quotient * divisor).to(type) * inverse * (1.0 / static_cast<f64>(format.hidden_bit)))
+                     .to(divisor.type());
   const Term residual = dividend - quotient * divisor;
   const Term significand = (quotient - (residual < 0).to(divisor.type())) << (format.width - 3 - format.fraction_bits) |
                            (residual != 0).to(divisor.type());
@@ -33,6 +33,10 @@ inline Term divide(Term a, Term b) {
   const Term is_undefined = is_nan(a) | is_nan(b) | (magnitude(a) == magnitude(b));
   const Term special = select(is_undefined, not_a_number, select(magnitude(a) > magnitude(b), infinity, a.like(0)));
   return flip_sign(flip_sign(select(is_ordinary(a) & is_ordinary(b), ordinary, special), a), b);
+}
+
+inline Term divide(Term a, Term b) {
+  return a.capabilities().spirv.exact_division.contains(a.type()) ? a / b : divide_by_correction(a, b);
 }
 
 /// By the same method.
@@ -48,7 +52,8 @@ inline Term square_root(Term a) {
   const Term square = x.significand.signed_bits() << is_odd << (format.fraction_bits + 2);
   const Scalar integer = square.type();
   Term root = (fraction * inverse * (2 * format.hidden_bit)).to(integer);
-  root = root + rint((square - root * root).to(type) * inverse * (0.25 / static_cast<f64>(format.hidden_bit))).to(integer);
+  root =
+      root + rint((square - root * root).to(type) * inverse * (0.25 / static_cast<f64>(format.hidden_bit))).to(integer);
   const Term residual = square - root * root;
   const Term significand =
       (root - (residual < 0).to(integer)) << (format.width - 3 - format.fraction_bits) | (residual != 0).to(integer);
@@ -93,6 +98,12 @@ inline Term round_half_away(Term x) {
 inline Term float_min_or_max(Op op, Term a, Term b) {
   const Term of_zeros = (op == Op::min ? a.bits() | b.bits() : a.bits() & b.bits()).as(a.type());
   return select((magnitude(a) | magnitude(b)) == 0, of_zeros, a.apply(op, b));
+}
+
+/// The same with a zero: `x` wins if it has the right sign, and is not NaN.
+inline Term min_or_max_with_zero(Op op, Term x, Term zero) {
+  const Ieee format(x.type());
+  return select((x.bits() ^ (op == Op::min ? format.sign : 0)) <= format.infinity, x, zero);
 }
 
 /// Truncates and saturates, and gives 0 for NaN.

@@ -64,7 +64,8 @@ struct LogArgument {
             (parts.exponent + is_large.to(Scalar::i32)).to(x.type())};
   }
 
-  /// With `s = f / (2 + f)`, `log(1 + f)` is `2 atanh s`, whose series begins `2s + 2s^3 / 3`. This is the rest over `s^5`.
+  /// With `s = f / (2 + f)`, `log(1 + f)` is `2 atanh s`, whose series begins `2s + 2s^3 / 3`. This is the rest over
+  /// `s^5`.
   static Term tail(Term s_squared) {
     return approximate(s_squared, {0, 0.0295, 2, 7}, [](Real z) {
       Real sum = 0;
@@ -113,7 +114,8 @@ inline Term pow(Term x, Term y) {
   const Term extreme = select((base > 1) == (y > 0), infinity, x.like(0));
   const Term value = select(is_ordinary(x), ordinary, extreme);
   const Term is_undefined = is_nan(x) | is_nan(y) | (has_sign(x) & is_ordinary(x) & !is_whole);
-  return select((x == 1) | is_zero(y), 1, select(is_undefined, not_a_number, select(is_odd, copy_sign(value, x), value)));
+  return select((x == 1) | is_zero(y), 1,
+                select(is_undefined, not_a_number, select(is_odd, copy_sign(value, x), value)));
 }
 
 inline Term cube_root(Term x) {

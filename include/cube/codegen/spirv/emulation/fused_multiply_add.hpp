@@ -30,7 +30,8 @@ struct Wide {
   }
   /// The counts are u32 below 128. A difference that wraps shifts everything out.
   Wide operator<<(Term count) const {
-    return {shift_left(high, count) | shift_right(low, 64 - count) | shift_left(low, count - 64), shift_left(low, count)};
+    return {shift_left(high, count) | shift_right(low, 64 - count) | shift_left(low, count - 64),
+            shift_left(low, count)};
   }
   Wide shifted_right_sticky(Term count) const {
     const Wide kept{shift_right(high, count),
@@ -44,7 +45,9 @@ struct Wide {
 inline Term fused_in_integers(Term a, Term b, Term c) {
   const Ieee format(a.type());
   const Unpacked x(a), y(b), z(c);
-  const auto at_bit = [&](u32 bit, Term significand) { return significand.to(Scalar::u64) << (bit - format.fraction_bits); };
+  const auto at_bit = [&](u32 bit, Term significand) {
+    return significand.to(Scalar::u64) << (bit - format.fraction_bits);
+  };
   const Term left = at_bit(62, x.significand), right = at_bit(62, y.significand);
   const Wide product{multiply_high(left, right), left * right};
   const Wide addend{select(is_zero(c), 0, at_bit(60, z.significand)), left.like(0)};
@@ -61,7 +64,8 @@ inline Term fused_in_integers(Term a, Term b, Term c) {
   const Wide normal = sum << (zeros - 1);
   const Term top = shift_right_sticky(normal.high | (normal.low != 0).to(Scalar::u64), zeros.like(64 - format.width));
   const Term rounded = round_to_float(a.type(), top.to(unsigned_type(a.type())), exponent + 3 - zeros.signed_bits());
-  return select(sum.is_zero(), 0, (rounded.bits() | select(is_negative, format.sign, rounded.bits().like(0))).as(a.type()));
+  return select(sum.is_zero(), 0,
+                (rounded.bits() | select(is_negative, format.sign, rounded.bits().like(0))).as(a.type()));
 }
 
 inline Term fused_multiply_add(Term a, Term b, Term c) {

@@ -68,9 +68,11 @@ inline Term tgamma(Term x) {
   const Term is_small = a < stirling_threshold;
   const GammaByRecurrence small = GammaByRecurrence::of(a);
   const Pair large = stirling_log_gamma(a);
-  const Exponential e = Exponential::of({select(is_small, small.log_near_two, large.high), select(is_small, 0, large.low)});
+  const Exponential e =
+      Exponential::of({select(is_small, small.log_near_two, large.high), select(is_small, 0, large.low)});
   const Term above = (e.excess + 1) * select(is_small, small.above, 1), below = select(is_small, small.below, 1);
-  const Term quotient = divide(select(is_reflected, -pi * below, above), select(is_reflected, reflection_divisor(x) * above, below));
+  const Term quotient =
+      divide(select(is_reflected, -pi * below, above), select(is_reflected, reflection_divisor(x) * above, below));
   const Term value = scale(quotient, select(is_reflected, -e.exponent, e.exponent));
   return select(is_nan(x) | (is_reflected & (rint(x) == x)), not_a_number, value);
 }

@@ -16,8 +16,10 @@ inline Term widen_small_float(Term x) {
   const Term bits = low_word(x) & format.nan();
   const Term normal = ((bits << (23 - format.fraction_bits)) + ((127 - format.bias()) << 23)).as(Scalar::f32);
   const Term subnormal = bits.to(Scalar::f32) * detail::decode_small(type, 1);
-  const Term special = select(bits == format.largest + 1, detail::decode_small(type, format.largest + 1), normal.like(not_a_number));
-  const Term value = select(bits > format.largest, special, select(bits < 1U << format.fraction_bits, subnormal, normal));
+  const Term special =
+      select(bits == format.largest + 1, detail::decode_small(type, format.largest + 1), normal.like(not_a_number));
+  const Term value =
+      select(bits > format.largest, special, select(bits < 1U << format.fraction_bits, subnormal, normal));
   return (value.bits() | low_word(sign_bit(x)) << (32 - bits_of(type))).as(Scalar::f32);
 }
 
@@ -41,7 +43,9 @@ inline Term round_to_small_float(Term number, Scalar type) {
   if (type == Scalar::f16 && x.capabilities().spirv.converts_f16) return x.to(type);
   const detail::FloatFormat format = detail::format_of(type);
   const u32 dropped = 23 - format.fraction_bits;
-  const auto rounded = [&](Term bits) { return (bits + ((1U << (dropped - 1)) - 1) + (bits >> dropped & 1)) >> dropped; };
+  const auto rounded = [&](Term bits) {
+    return (bits + ((1U << (dropped - 1)) - 1) + (bits >> dropped & 1)) >> dropped;
+  };
   Term bits = rounded(x.bits());
   if (type != Scalar::bf16) {
     const Term normal = rounded(magnitude(x)) - ((127 - format.bias()) << format.fraction_bits);

@@ -62,15 +62,15 @@ class Term {
   Term operator<<(u32 count) const { return *this << constant(Scalar::u32, count); }
   Term operator>>(u32 count) const { return *this >> constant(Scalar::u32, count); }
 
-#define CUBE_OPERATOR(symbol, left, op, right)                                    \
+#define CUBE_OPERATOR(symbol, left, op, right)                                      \
   friend Term operator symbol(Term a, Term b) { return left.apply(Op::op, right); } \
-  template <Arithmetic T>                                                         \
-  friend Term operator symbol(Term a, T b) {                                      \
-    return a symbol a.like(b);                                                    \
-  }                                                                               \
-  template <Arithmetic T>                                                         \
-  friend Term operator symbol(T a, Term b) {                                      \
-    return b.like(a) symbol b;                                                    \
+  template <Arithmetic T>                                                           \
+  friend Term operator symbol(Term a, T b) {                                        \
+    return a symbol a.like(b);                                                      \
+  }                                                                                 \
+  template <Arithmetic T>                                                           \
+  friend Term operator symbol(T a, Term b) {                                        \
+    return b.like(a) symbol b;                                                      \
   }
   CUBE_OPERATOR(+, a, add, b)
   CUBE_OPERATOR(-, a, sub, b)
@@ -132,13 +132,13 @@ inline Term either(Term condition, Scalar type, FunctionRef<Term()> then, Functi
   return {builder, branch.result()};
 }
 
-/// Replaces `state` by `step(state, count)`, for each `count` from the i32 `first` down in steps of `stride`, while that is
-/// positive.
+/// Replaces `state` by `step(state, count)`, for each `count` from the i32 `first` down in steps of `stride`, while
+/// that is positive.
 inline Term count_down(Term first, u32 stride, Term state, FunctionRef<Term(Term, Term)> step) {
   ir::Builder& builder = state.builder();
-  ir::Node& loop = builder.add(Op::for_,
-                               {first.like(0).value(), first.value(), first.constant(Scalar::u32, stride).value(), state.value()},
-                               ir::LoopAttributes{.has_plain_step = true}, {ir::Type::of(state.type())});
+  ir::Node& loop = builder.add(
+      Op::for_, {first.like(0).value(), first.value(), first.constant(Scalar::u32, stride).value(), state.value()},
+      ir::LoopAttributes{.has_plain_step = true}, {ir::Type::of(state.type())});
   builder.inside(builder.add_region(loop), [&] {
     const ir::Values arguments = builder.function().region(builder.region).arguments;
     builder.add(Op::continue_, {step({builder, arguments[1]}, first - Term(builder, arguments[0])).value()});

@@ -79,15 +79,15 @@ struct Angle {
 
   /// 64 bits from any position. The fraction begins at position 64.
   static Term bits_of_two_over_pi(Term position) {
-    static constexpr u64 words[] = {
-        0x0000000000000000, 0xa2f9836e4e441529, 0xfc2757d1f534ddc0, 0xdb6295993c439041, 0xfe5163abdebbc561,
-        0xb7246e3a424dd2e0, 0x06492eea09d1921c, 0xfe1deb1cb129a73e, 0xe88235f52ebb4484, 0xe99c7026b45f7e41,
-        0x3991d639835339f4, 0x9c845f8bbdf9283b, 0x1ff897ffde05980f, 0xef2f118b5a0a6d1f, 0x6d367ecf27cb09b7,
-        0x4f463f669e5fea2d, 0x7527bac7ebe5f17b, 0x3d0739f78a5292ea, 0x6bfb5fb11f8d5d08, 0x56033046fc7b6bab};
+    static constexpr u64 words[] = {0x0000000000000000, 0xa2f9836e4e441529, 0xfc2757d1f534ddc0, 0xdb6295993c439041,
+                                    0xfe5163abdebbc561, 0xb7246e3a424dd2e0, 0x06492eea09d1921c, 0xfe1deb1cb129a73e,
+                                    0xe88235f52ebb4484, 0xe99c7026b45f7e41, 0x3991d639835339f4, 0x9c845f8bbdf9283b,
+                                    0x1ff897ffde05980f, 0xef2f118b5a0a6d1f, 0x6d367ecf27cb09b7, 0x4f463f669e5fea2d,
+                                    0x7527bac7ebe5f17b, 0x3d0739f78a5292ea, 0x6bfb5fb11f8d5d08, 0x56033046fc7b6bab};
     ir::Builder& builder = position.builder();
     const u32 text = builder.intern({reinterpret_cast<const char*>(words), sizeof words});
-    const ir::Value table = builder.value(Op::constant_array, ir::Type::of(Scalar::u64).pointer_in(ir::Space::global), {},
-                                          ir::ConstantArrayAttributes{.length = std::size(words), .text = text});
+    const ir::Value table = builder.value(Op::constant_array, ir::Type::of(Scalar::u64).pointer_in(ir::Space::global),
+                                          {}, ir::ConstantArrayAttributes{.length = std::size(words), .text = text});
     const auto word = [&](Term index) {
       const ir::Value pointer = builder.value(Op::offset, {table, index.to(builder.index_type().scalar).value()});
       return Term(builder, builder.value(Op::load, {pointer}));

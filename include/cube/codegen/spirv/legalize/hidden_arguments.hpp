@@ -1,4 +1,5 @@
-// The arguments that the Vulkan device passes to a kernel besides the user's, and the base of the passes that read them.
+// The arguments that the Vulkan device passes to a kernel besides the user's, and the base of the passes that read
+// them.
 #pragma once
 
 #include <cube/codegen/spirv/emulation/term.hpp>
@@ -24,9 +25,10 @@ inline constexpr u32 hidden_count = static_cast<u32>(Hidden::first_cube) + 1;
 inline void add_hidden_parameters(ir::Signature& signature) {
   for (u32 k = 0; k < hidden_count; ++k) {
     const auto which = static_cast<Hidden>(k);
-    signature.parameters.push_back({.kind = which < Hidden::launch ? ir::ParameterKind::array : ir::ParameterKind::scalar,
-                                    .type = ir::Type::of(which <= Hidden::launch ? Scalar::u64 : Scalar::u32),
-                                    .writable = which < Hidden::tables});
+    signature.parameters.push_back(
+        {.kind = which < Hidden::launch ? ir::ParameterKind::array : ir::ParameterKind::scalar,
+         .type = ir::Type::of(which <= Hidden::launch ? Scalar::u64 : Scalar::u32),
+         .writable = which < Hidden::tables});
   }
 }
 
@@ -53,7 +55,8 @@ class Legalizer : public ir::Rewriter {
   ir::Value element(ir::Value array, u64 index) { return element(array, term(index_constant(index))); }
 
   Term atomic_update(ir::Update update, ir::Value pointer, Term x, Order order = Order::relaxed) {
-    return term(builder.value(Op::atomic_update, {pointer, x.value()}, ir::AtomicAttributes{update, order, Scope::device}));
+    return term(
+        builder.value(Op::atomic_update, {pointer, x.value()}, ir::AtomicAttributes{update, order, Scope::device}));
   }
   Term atomic_load(ir::Value pointer, Scope scope = Scope::device) {
     return term(builder.value(Op::atomic_load, {pointer}, ir::AtomicAttributes{.scope = scope}));

@@ -30,7 +30,8 @@ class PositionLowering final : public Legalizer {
 
  private:
   void rewrite(const ir::Node& node) override {
-    if (node.op == Op::unit_index && position_) return map(node.result(), along(node.get<ir::AxisAttributes>().axis).value());
+    if (node.op == Op::unit_index && position_)
+      return map(node.result(), along(node.get<ir::AxisAttributes>().axis).value());
     const ir::Node& copied = copy(node);
     if (node.op == Op::cube_index && node.get<ir::AxisAttributes>().axis == 0)
       map(node.result(), binary(Op::add, copied.result(), hidden(Hidden::first_cube)));

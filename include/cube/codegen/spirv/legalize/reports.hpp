@@ -12,7 +12,8 @@ namespace cube::codegen::spirv {
 /// A check has no branch. A unit holds its first failure in variables, and publishes it when it exits.
 class ReportLowering final : public Legalizer {
  public:
-  ReportLowering(const ir::Function& function, std::vector<ir::FaultSite>& sites) : Legalizer(function), sites_(sites) {}
+  ReportLowering(const ir::Function& function, std::vector<ir::FaultSite>& sites)
+      : Legalizer(function), sites_(sites) {}
 
  private:
   static constexpr u32 polling_period = 1024;
@@ -20,8 +21,15 @@ class ReportLowering final : public Legalizer {
   void rewrite(const ir::Node& node) override {
     if (node.op == Op::report) return check(node);
     if (node.op == Op::exit_if_failed) return poll();
-    if (node.op == Op::exit) publish();
+    if (node.op == Op::exit || must_publish_before(node)) publish();
     keep(node);
+  }
+
+  /// Another unit may get a failed read's zero there, and with that loop forever while this one waits for it. It is not
+  /// repeated within a region unless a check lies between.
+  bool must_publish_before(const ir::Node& node) {
+    const std::pair here(node.parent, sites_.size());
+    return polls_ && info(node.op).has(ir::trait::convergent) && std::exchange(last_published_, here) != here;
   }
 
   void check(const ir::Node& node) {
@@ -76,6 +84,8 @@ class ReportLowering final : public Legalizer {
   }
 
   std::vector<ir::FaultSite>& sites_;
+  const bool polls_ = contains(source, Op::exit_if_failed);
+  std::pair<ir::RegionId, std::size_t> last_published_ = {ir::no_id, 0};
   const ir::Value has_failed_ = make_slot(ir::boolean), site_ = make_slot(ir::Type::of(Scalar::u32));
   const ir::Value index_ = make_slot(ir::Type::of(widest_index())), size_ = make_slot(builder.index_type());
   const ir::Value rounds_ = make_slot(ir::Type::of(Scalar::u32));

@@ -30,8 +30,9 @@ class VoteLowering final : public Legalizer {
   }
 
   const ir::Value count_ = make_slot(ir::Type::of(Scalar::u32));
-  const ir::Value words_ = builder.value(Op::shared_array, ir::Type::of(Scalar::u32).pointer_in(ir::Space::shared), {},
-                                         ir::ArrayAttributes{.length = 2, .offset = static_cast<u32>(shared_bytes(source))});
+  const ir::Value words_ =
+      builder.value(Op::shared_array, ir::Type::of(Scalar::u32).pointer_in(ir::Space::shared), {},
+                    ir::ArrayAttributes{.length = 2, .offset = static_cast<u32>(shared_bytes(source))});
 };
 
 }  // namespace cube::codegen::spirv

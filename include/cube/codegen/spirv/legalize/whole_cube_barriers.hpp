@@ -78,8 +78,10 @@ class BarrierGatherer final : public Legalizer {
   }
 
   void rewrite_loop(const ir::Node& node) {
-    Loop outer = std::exchange(loop_, {&node, make_slots(node.results), make_slot(ir::boolean), make_slot(ir::boolean)});
-    for (u32 i = 0; i < node.results.size(); ++i) store(loop_.carried[i], mapped(node.operands[bound_count(node.op) + i]));
+    Loop outer =
+        std::exchange(loop_, {&node, make_slots(node.results), make_slot(ir::boolean), make_slot(ir::boolean)});
+    for (u32 i = 0; i < node.results.size(); ++i)
+      store(loop_.carried[i], mapped(node.operands[bound_count(node.op) + i]));
     const bool was_any_active = is_any_known_active_;
     if (node.op == Op::for_) {
       // If all units have left, the bounds may mean nothing.
@@ -143,7 +145,8 @@ class BarrierGatherer final : public Legalizer {
           builder.location = node->location;
           if (node->op == Op::yield) return store_all(results, *node);
           rewrite(*node);
-          for (; slot != slots.end() && node->results.contains(slot->first); ++slot) store(slot->second, mapped(slot->first));
+          for (; slot != slots.end() && node->results.contains(slot->first); ++slot)
+            store(slot->second, mapped(slot->first));
         }
       });
     });
@@ -175,7 +178,8 @@ class BarrierGatherer final : public Legalizer {
   /// Leaves the innermost loop around a node of a run, or else the run.
   void break_out(const ir::Node& node) {
     std::vector<ir::Value> unused;
-    for (ir::RegionId region = node.parent; region != ir::Function::body && !skeleton_.of(source.owner(region)).has_barrier;
+    for (ir::RegionId region = node.parent;
+         region != ir::Function::body && !skeleton_.of(source.owner(region)).has_barrier;
          region = source.owner(region).parent) {
       if (!is_loop(source.owner(region).op)) continue;
       for (const ir::Value value : source.owner(region).results) unused.push_back(builder.zero(source.type(value)));
@@ -206,7 +210,9 @@ inline bool may_leave_before_barrier(const ir::Function& function) {
 /// The function must have no switch.
 inline ir::Function gather_at_barriers(const ir::Function& function) {
   const ir::BarrierSkeleton skeleton(function);
-  const auto needs_votes = [&](const ir::Node& loop) { return skeleton.of(loop).has_barrier && !skeleton.has_fixed_trips(loop); };
+  const auto needs_votes = [&](const ir::Node& loop) {
+    return skeleton.of(loop).has_barrier && !skeleton.has_fixed_trips(loop);
+  };
   return BarrierGatherer(ir::LoopOpener(function, needs_votes).run()).run();
 }
 
