@@ -7,7 +7,7 @@ foreach(source IN LISTS sources)
   add_executable(bench_${name} EXCLUDE_FROM_ALL "${source}")
   if(CUBE_TEST_UNTIMED_BENCHMARKS)
     cube_use_precompiled(bench_${name})
-  elseif(name MATCHES "^(amx|attention|convolution|cpu|cpu_matmul|cpu_simulation|cpu_tiles|fft|llm|matmul|ops|sort)$")
+  elseif(name MATCHES "^(amx|attention|convolution|cpu|cpu_matmul|cpu_simulation|cpu_tiles|fft|llm|matmul|ops|sort|vulkan)$")
     # What these time is compiled at run time, so they can take a quicker build.
     target_link_libraries(bench_${name} PRIVATE cube::compiled)
     target_compile_options(bench_${name} PRIVATE -O1)
@@ -29,6 +29,11 @@ endif()
 add_dependencies(bench bench_tiles)
 
 target_link_libraries(bench_llm PRIVATE llm_model)
+
+if(has_vulkan)
+  target_include_directories(bench_vulkan SYSTEM PRIVATE "${vulkan_headers}")
+  target_compile_definitions(bench_vulkan PRIVATE BENCH_HAS_VULKAN)
+endif()
 
 find_library(cublas_lt cublasLt HINTS "${cuda_headers}/../lib" "${cuda_headers}/../lib64" NO_CACHE)
 if(cublas_lt AND EXISTS "${cuda_headers}/cublasLt.h")

@@ -127,6 +127,21 @@ else()
   cube_leave_out("the cpu device with clang, because it was not found")
 endif()
 
+# The vulkan device. lavapipe's subgroups have 8 units, and it can run with 4 and with 16 too. Some runs take the
+# code for a GPU whose instructions are inexact.
+if(on_lavapipe)
+  add_test_program(vulkan)
+  target_include_directories(test_vulkan SYSTEM PRIVATE "${vulkan_headers}")
+  cube_add_test_on(vulkan native test_vulkan)
+  foreach(width 4 16)
+    cube_add_test_on(vulkan plane_${width}.language test_language --source-file=*/cooperation/*,*/atomics.cpp)
+    math(EXPR bits "32 * ${width}")
+    cube_append_to_tests("plane_${width}\\..*" ENVIRONMENT LP_NATIVE_VECTOR_WIDTH=${bits})
+  endforeach()
+  cube_add_test_on(vulkan emulated.edge_values test_passes "--test-case=*every pair of edge values,*of any magnitude")
+  cube_append_to_tests("(emulated|plane_4)\\..*" ENVIRONMENT CUBE_DETAIL_VULKAN_EMULATES=1)
+endif()
+
 # The tests that use threads, as a small program for ThreadSanitizer.
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS runtime/*threads*.cpp runtime/precompile*.cpp)

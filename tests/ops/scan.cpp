@@ -25,7 +25,7 @@ void check_scan(const Shape& shape, bool is_inclusive, Place from = Place::dense
 /// Each cube has one tile whose total is given, so many tiles cost little.
 template <class T>
 const Kernel look_back{"look_back", [](Array<const T> totals, Array<T> before, Array<u64> state) {
-                         const ops::detail::LookBack<T> others(state);
+                         ops::detail::LookBack<T> others(state);
                          const Var<usize> tile = others.take_tile(totals.size());
                          const Var<T> sum = others.prefix_of(tile, {totals[tile]}).value;
                          if_(unit_pos() == 0, [&] { before[tile] = sum; });
@@ -56,7 +56,7 @@ TEST_CASE("the look-back gives the same floats from whichever group it starts") 
   const Buffer<f32> totals = device().upload(std::vector<f32>(values.begin(), values.end()));
   const Buffer<f32> before = device().empty<f32>(tiles);
   const Buffer<u64> state = device().zeros<u64>(ops::detail::LookBack<f32>::state_words(device().target(), tiles));
-  device().launch(look_back<f32>, Launch{tiles, group_size}, totals, before, state);
+  ops::detail::launch_with_look_back(device(), look_back<f32>, Launch{tiles, group_size}, totals, before, state);
   const std::vector<f32> first = before.download();
   check_values({first.begin(), first.end()}, running_sums(values, false), 0, 1e-3);
 
@@ -82,7 +82,8 @@ TEST_CASE("the look-back gives the same floats from whichever group it starts") 
           group + 1 + late < groups ? finished[first_group + group] : only_aggregate;
     }
     ops::fill(0, before);
-    device().launch(look_back<f32>, Launch{group_size, group_size}, totals, before, device().upload(midway));
+    ops::detail::launch_with_look_back(device(), look_back<f32>, Launch{group_size, group_size}, totals, before,
+                                       device().upload(midway));
     CHECK(before.slice(tiles - group_size, tiles).download() == std::vector(first.end() - group_size, first.end()));
   }
 }

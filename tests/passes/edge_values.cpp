@@ -168,4 +168,30 @@ TEST_CASE("the other functions are within 8 ULP, the gamma functions within 16, 
   }
 }
 
+TEST_CASE("floats keep their accuracy for operands of any magnitude") {
+  SKIP_UNLESS(is_vulkan(), "a device whose functions are cube's own");
+  std::mt19937_64 random(2);
+  for (const Scalar type : {Scalar::f32, Scalar::f64}) {
+    // A quarter are any bits, and the rest lie where the functions neither overflow nor flatten out.
+    const auto sample = [&] {
+      const double value =
+          std::ldexp(static_cast<double>(random() >> 10) * 0x1p-53 - 1, static_cast<int>(random() % 16) - 4);
+      return random() % 4 == 0 ? canonical(type, random()) : detail::Number(value).bits_as(type);
+    };
+    std::vector<Triple> triples(4000);
+    for (Triple& x : triples) x = {sample(), sample(), sample()};
+    // An fma that cancels shows whether it rounds once.
+    for (std::size_t k = 0; k < triples.size(); k += 4)
+      triples[k][2] = reference::compute(Op::neg, type, type,
+                                         reference::compute(Op::mul, type, type, triples[k][0], triples[k][1]));
+    std::vector<OpUse> uses = uses_of(type, false);
+    std::erase_if(uses, [](const OpUse& use) { return use.op == Op::lgamma; });
+    for (const Op op : {Op::div, Op::sqrt, Op::fma, Op::fmod, Op::remainder, Op::ldexp, Op::round})
+      uses.push_back({op, type});
+    check_uses(type, uses, triples, 0);
+    for (Triple& x : triples) x[0] = reference::compute(Op::abs, type, type, x[0]);
+    check_uses(type, {{Op::lgamma, type}}, triples, 0);
+  }
+}
+
 }  // namespace

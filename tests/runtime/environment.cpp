@@ -31,12 +31,14 @@ TEST_CASE("CUBE_DUMP gets the stages of each specialization, inside its folder w
     CHECK(entry.path().filename().string().find("dumped") != std::string::npos);
     std::string contents;
     std::getline(std::ifstream(entry.path()), contents, '\0');
-    CHECK((contents.find("123456") == std::string::npos) != (contents.find("654321") == std::string::npos));
+    if (entry.path().extension() != ".spv")
+      CHECK((contents.find("123456") == std::string::npos) != (contents.find("654321") == std::string::npos));
     ++files_by_extension[entry.path().extension()];
   }
   using Counts = std::map<std::string, int>;
-  CHECK(files_by_extension ==
-        (device().name() == "cpu" ? Counts{{".cpp", 2}, {".ir", 2}} : Counts{{".cu", 2}, {".ir", 2}, {".ptx", 2}}));
+  CHECK(files_by_extension == (device().name() == "cpu" ? Counts{{".cpp", 2}, {".ir", 2}}
+                               : is_vulkan()            ? Counts{{".ir", 2}, {".spv", 2}}
+                                                        : Counts{{".cu", 2}, {".ir", 2}, {".ptx", 2}}));
   fs::remove_all(root);
 }
 

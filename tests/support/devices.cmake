@@ -70,8 +70,7 @@ endfunction()
 # Adds a test that runs the program `target` with the remaining arguments on a device:
 #
 #   device             test                 label
-#   check, cpu, cuda,
-#   vulkan             NAME.DEVICE          the device
+#   such as cpu        NAME.DEVICE          the device
 #   check:VARIANT      NAME.VARIANT.check   check
 #   simulator          NAME.simulator       simulator: this is cuda on the simulator, even where there is a GPU
 function(cube_add_test_on device name target)

@@ -155,20 +155,9 @@ detail::WrongArguments irfft(CUBE_DETAIL_ANY_ARGUMENTS) {
   return {};
 }
 
-// Options with designated initializers do not convert to an AnyArgument, so these lead them to the same messages.
-#define CUBE_DETAIL_WITH_FFT_OPTIONS(name)                                                                        \
-  template <class Unused = void>                                                                                  \
-  detail::WrongArguments name(detail::AnyArgument, detail::AnyArgument, const FftOptions&) {                      \
-    return ops::name<Unused>();                                                                                   \
-  }                                                                                                               \
-  template <class Unused = void>                                                                                  \
-  detail::WrongArguments name(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, const FftOptions&) { \
-    return ops::name<Unused>();                                                                                   \
-  }
-CUBE_DETAIL_WITH_FFT_OPTIONS(fft)
-CUBE_DETAIL_WITH_FFT_OPTIONS(ifft)
-CUBE_DETAIL_WITH_FFT_OPTIONS(rfft)
-CUBE_DETAIL_WITH_FFT_OPTIONS(irfft)
-#undef CUBE_DETAIL_WITH_FFT_OPTIONS
+CUBE_DETAIL_ALSO_WITH_OPTIONS(fft, FftOptions)
+CUBE_DETAIL_ALSO_WITH_OPTIONS(ifft, FftOptions)
+CUBE_DETAIL_ALSO_WITH_OPTIONS(rfft, FftOptions)
+CUBE_DETAIL_ALSO_WITH_OPTIONS(irfft, FftOptions)
 
 }  // namespace cube::ops

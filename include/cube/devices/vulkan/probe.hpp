@@ -141,6 +141,12 @@ class Probe {
         if (is_exact(type, op)) findings[op]->insert(type);
       }
     }
+    // For the tests, whose driver is better at these than most GPUs, and worse at one.
+    if (environment_enables("CUBE_DETAIL_VULKAN_EMULATES")) {
+      device_.spirv.exact_division = device_.spirv.exact_sqrt = device_.fma_types = {};
+      device_.native_atomic_add = device_.native_atomic_add.without(Scalar::f32);
+      device_.spirv.converts_f16 = true;
+    }
     if (device_.subnormal_types.contains(Scalar::f32)) device_.subnormal_types.insert(Scalar::bf16);
     return device_;
   }
