@@ -25,7 +25,9 @@ int main() try {
   const Buffer<f16> fused = device.empty<f16>(tokens * d), unfused = device.empty<f16>(tokens * d);
 
   const auto head = [&](const Buffer<f16>& values) { return values.view({1, tokens, d}); };
-  lessons::attention(device, head(q), head(k), head(v), head(fused));
+  // Some GPUs have too little shared memory for the default tiles.
+  const bool is_small = device.target().max_shared_bytes() < 64 * 1024;
+  lessons::attention(device, head(q), head(k), head(v), head(fused), {.queries = is_small ? 64U : 128U});
 
   std::vector<f32> causal_mask(tokens * tokens);
   for (u64 i = 0; i < causal_mask.size(); ++i) causal_mask[i] = i % tokens <= i / tokens ? 0 : -INFINITY;

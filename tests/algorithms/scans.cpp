@@ -289,7 +289,7 @@ TEST_CASE("the look-back keeps the order of several groups of segmented tiles") 
   const Kernel kernel{"prefixes", [](Array<const u32> maps, Array<u32> before, Array<u64> state) {
                         using namespace ops::detail;
                         const ScanOperator<u32> op{BinaryOp<u32>::stateless(compose), identity_map, false};
-                        const LookBack<u32> others(state, Monoid<u32>(op, true));
+                        LookBack<u32> others(state, Monoid<u32>(op, true));
                         const Var<usize> tile = others.take_tile(maps.size());
                         const Partial<u32> prefix = others.prefix_of(tile, {maps[tile], cast<u32>(tile % 70 == 69)});
                         if_(unit_pos() == 0, [&] { before[tile] = prefix.value + prefix.heads; });
@@ -298,7 +298,8 @@ TEST_CASE("the look-back keeps the order of several groups of segmented tiles") 
   const Doubles maps = random_maps(tiles);
   const Buffer<u32> before = device().empty<u32>(tiles);
   const u64 words = ops::detail::LookBack<u32>::state_words(device().target(), tiles, true);
-  device().launch(kernel, Launch{tiles, device_plane_dim()}, upload<u32>(maps), before, device().zeros<u64>(words));
+  ops::detail::launch_with_look_back(device(), kernel, Launch{tiles, device_plane_dim()}, upload<u32>(maps), before,
+                                     device().zeros<u64>(words));
   const Doubles through = composed(maps, true, [](std::size_t i) { return i - (i != 0 && i % 70 != 69); });
   std::vector<u32> expected{identity_map};
   for (u32 tile = 1; tile < tiles; ++tile) expected.push_back(static_cast<u32>(through[tile - 1]) + tile / 70);

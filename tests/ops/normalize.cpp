@@ -142,21 +142,25 @@ TEST_CASE("softmax survives huge values and minus infinity, and layer_norm a lar
 }
 
 TEST_CASE("the norms are right for rows whose squares, sums or differences leave the range of a float") {
+  // Rows of subnormals, or of the smallest numbers that the device has.
+  const auto tiny = [](int exponent, int normal) {
+    return ExtremeRow{device().target().has_subnormals<f32>() ? exponent : normal};
+  };
   // Several rows to a plane, several planes to a row, a cube to a row, and rows in parts.
   for (const std::size_t length : {5, 1001, 4096, 32772}) {
     for (const bool is_centered : {false, true}) {
       // Squares overflow; an ordinary row; differences overflow; the mean dwarfs the deviation; a constant row.
       std::vector<ExtremeRow> large{{60}, {0}, {121, 60}, {10, 16'000'000}, {104, 12'345'677, 0}};
-      std::vector<ExtremeRow> small{{-80}, {-149}, {0}};
+      std::vector<ExtremeRow> small{{-80}, tiny(-149, -110), {0}};
       if (length > 4096) large = {large[2], large[4]}, small = {small[1]};
       check_extreme_rows<f32>(is_centered, length, large, 1e-5, 2e-6);
       check_extreme_rows<f32>(is_centered, length, small, 0, 2e-6);
       if (length == 5) check_extreme_rows<f32>(is_centered, length, small, 1e-46, 2e-6);
     }
   }
-  check_extreme_rows<f32>(true, 70, {{121}, {0}, {-140}}, 0, 2e-6, Place::reversed);
-  check_extreme_rows<bf16>(false, 64, {{121}, {0}, {-130}}, 0, 1.01 / 256);
-  check_extreme_rows<f64>(true, 100, {{1017, 60}, {0, 1e15}, {-1074}}, 0, 1e-14);
+  check_extreme_rows<f32>(true, 70, {{121}, {0}, tiny(-140, -110)}, 0, 2e-6, Place::reversed);
+  check_extreme_rows<bf16>(false, 64, {{121}, {0}, tiny(-130, -110)}, 0, 1.01 / 256);
+  check_extreme_rows<f64>(true, 100, {{1017, 60}, {0, 1e15}, tiny(-1074, -1000)}, 0, 1e-14);
   check_extreme_rows<f64>(true, 100, {{600}, {900, 0.1, 0}, {0}}, 1e-5, 1e-14);
 }
 

@@ -60,6 +60,8 @@ TEST_CASE("the look-back gives the same floats from whichever group it starts") 
   const std::vector<f32> first = before.download();
   check_values({first.begin(), first.end()}, running_sums(values, false), 0, 1e-3);
 
+  SKIP_UNLESS(device().target().has_forward_progress(), "a target on which the cubes look back");
+
   // Devices that run cubes in turn always find the inclusive prefix of the group just before. So here the last group is
   // run again, at a moment when some groups before it have published only their aggregates.
   const std::vector<u64> finished = state.download();
@@ -82,8 +84,7 @@ TEST_CASE("the look-back gives the same floats from whichever group it starts") 
           group + 1 + late < groups ? finished[first_group + group] : only_aggregate;
     }
     ops::fill(0, before);
-    ops::detail::launch_with_look_back(device(), look_back<f32>, Launch{group_size, group_size}, totals, before,
-                                       device().upload(midway));
+    device().launch(look_back<f32>, Launch{group_size, group_size}, totals, before, device().upload(midway));
     CHECK(before.slice(tiles - group_size, tiles).download() == std::vector(first.end() - group_size, first.end()));
   }
 }

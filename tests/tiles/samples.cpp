@@ -105,7 +105,9 @@ void check_attention(u32 tokens, u32 d, Storage storage, const lessons::Attentio
 }
 
 TEST_CASE("the attention sample") {
-  check_attention<f16>(150, 40, Storage::interleaved, {}, 1e-3);
+  const bool is_small = device().target().max_shared_bytes() < 64 * 1024;
+  check_attention<f16>(150, 40, Storage::interleaved,
+                       is_small ? lessons::AttentionTiling{64, 32} : lessons::AttentionTiling{}, 1e-3);
   check_attention<f32>(37, 9, Storage::ragged, {32, 16}, 2e-6);
 }
 

@@ -81,8 +81,7 @@ TEST_CASE("where nothing in the ranking fits, the other candidates are tuned and
 TEST_CASE("a tuner notices when only the alignment, the overlap or a number rules its winner out") {
   const TuningFolder cache;
   const auto picky = [](const Stream&, const Words& a, const Words& b, f32 scale) {
-    if (reinterpret_cast<u64>(native_pointer(a)) % 16 != 0 || native_pointer(a) == native_pointer(b) || scale != 1)
-      throw Unsupported("not for these");
+    if (a.address() % 16 != 0 || a.address() == b.address() || scale != 1) throw Unsupported("not for these");
   };
   using Picky = Tuner<Words, Words, f32>;
   const std::vector<Picky::Candidate> candidates{{"any", [](auto&&...) {}}, {"picky", picky}};

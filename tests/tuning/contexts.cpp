@@ -64,6 +64,7 @@ TEST_CASE("a candidate may call another tuner") {
 }
 
 TEST_CASE("threads that share a tuner tune once, and each call takes effect once") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const TuningFolder cache;
   std::atomic<int> refusals = 0;
   Doublers doublers;

@@ -30,6 +30,7 @@ TEST_CASE("candidates that cannot run are skipped, and if none can, the error ha
 }
 
 TEST_CASE("a candidate that is refused only once it runs never runs on the caller's buffers") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const TuningFolder cache;
   Doublers doublers;
   const auto late = [](const Stream& stream, const Words& x) {

@@ -44,7 +44,7 @@ TEST_CASE("scratch copies hold the caller's elements in every run, with their ov
   const Words all = device().upload(iota<u32>(24)), other = device().upload({7u, 8u});
   const Words a = all.slice(1, 9), c = all.slice(14, 20), apart = other.slice(1, 2);
   const TensorView<u32> b = all.slice(6, 18).view({2, 2}, {1, 8});
-  const auto address = [](const auto& handle) { return reinterpret_cast<u64>(native_pointer(handle)); };
+  const auto address = [](const auto& handle) { return handle.address(); };
   int on_copies = 0;
   const auto inspect = [&](const Stream& stream, const Words& sc, const Words& sa, const TensorView<u32>& sb,
                            const Words& again, const Words& s_apart) {

@@ -48,6 +48,19 @@ TEST_CASE("a grid may be longer along x than one dispatch") {
   CHECK(run_on(std::vector<u32>(expected.size()), body, {}, {.cubes = {cubes, 2}}) == expected);
 }
 
+TEST_CASE("a kernel that fills the shared memory is refused if its barriers need a vote") {
+  const auto body = [](Array<u32> a) {
+    const SharedMemory<u32> all(target().max_shared_bytes() / 4);
+    exit_if(unit_pos() == a[1]);
+    all[unit_pos()] = 1;
+    sync_cube();
+    if_(a[1] == 0, [&] { sync_cube(); });
+    a[2 + unit_pos()] = all[1];
+  };
+  check_error<LaunchError>([&] { run_on(std::vector<u32>(66), body, {}, {.units = 64}); },
+                           {"takes all 32768 bytes", "16 more"});
+}
+
 TEST_CASE("a buffer larger than the staging block comes back whole") {
   const std::vector<u32> values = iota<u32>((std::size_t{5} << 20) + 3);
   CHECK((device().upload(values).download() == values));

@@ -59,6 +59,8 @@ struct SpirvProfile {
   ScalarSet exact_division = {}, exact_sqrt = {};
   bool converts_f16 = false;  ///< exactly, with subnormals
   bool has_wide_shared_atomics = false;
+  /// A fault of the driver: it loads from an address that is the same for all units even where no unit is active.
+  bool speculates_uniform_loads = false;
 
   bool operator==(const SpirvProfile&) const = default;
 };

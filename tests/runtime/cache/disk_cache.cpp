@@ -67,8 +67,10 @@ std::string cached_value(const std::string& key) {
 /// Needs one specialization: launches it on cuda, and only compiles it on other devices.
 void use_cached_kernel(u32 addend) {
   const Kernel kernel{"cached", [](Comptime<u32> n, Array<u32> a) { a[0] += *n; }};
-  const Buffer<u32> buffer = device().upload(std::vector<u32>{1});
-  if (device().name().starts_with("cuda")) {
+  // Opening a Vulkan device would add an entry of its own.
+  const bool launches = detail::environment("CUBE_DEVICE").starts_with("cuda");
+  const Buffer<u32> buffer = (launches ? device() : Device::open("check")).upload(std::vector<u32>{1});
+  if (launches) {
     device().launch(kernel, one_unit, addend, buffer);
     CHECK(buffer.download()[0] == addend + 1);
   } else {

@@ -170,6 +170,7 @@ TEST_CASE("a failure is followed through more work than the log holds") {
 }
 
 TEST_CASE("wraps of one memory share its failures, until they are gone and the error has been thrown") {
+  SKIP_UNLESS(!is_vulkan(), "a device that shares its memory with other code");
   const Buffer<u32> x = device().zeros<u32>(4);
   mark_at(wrap(device(), native_pointer(x) + 1, 2), 5);
   CHECK(is_spoiled(x.slice(2, 3)));

@@ -105,7 +105,8 @@ class FailureWorld {
     const Mirrored& whole = buffers_[3 * side + pick(3)];
     const std::size_t begin = pick(length - size + 1);
     Buffer<u32> slice = whole.buffer.slice(begin, begin + size);
-    if (pick(4) == 0) slice = wrap(devices_[side], native_pointer(slice), size, std::make_shared<Buffer<u32>>(slice));
+    if (pick(4) == 0 && !is_vulkan())
+      slice = wrap(devices_[side], native_pointer(slice), size, std::make_shared<Buffer<u32>>(slice));
     return {{slice, whole.cells}, begin, size};
   }
 

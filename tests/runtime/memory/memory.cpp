@@ -41,6 +41,7 @@ TEST_CASE("running out of memory gives the numbers, and the device stays usable"
 }
 
 TEST_CASE("memory that another stream has still to free serves an allocation that would not fit beside it") {
+  SKIP_UNLESS(!is_vulkan(), "a device on which one buffer can take most of the memory");
   device().trim();
   const u64 most = device().memory_usage().free / 5 * 3;
   for (int round = 0; round < 2; ++round) {

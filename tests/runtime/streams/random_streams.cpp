@@ -83,7 +83,7 @@ class StreamWorld {
     const auto begin = static_cast<std::ptrdiff_t>(pick(length - size + 1));
     const std::ptrdiff_t end = begin + static_cast<std::ptrdiff_t>(size);
     const Buffer<u32> slice = whole.buffer.slice(begin, end);
-    if (pick(3) != 0) return {{slice, whole.model}, begin, end};
+    if (pick(3) != 0 || is_vulkan()) return {{slice, whole.model}, begin, end};
     const Stream& on = streams_[3 * side + pick(3)];
     return {{wrap(on, native_pointer(slice), size, std::make_shared<Buffer<u32>>(slice)), whole.model}, begin, end};
   }

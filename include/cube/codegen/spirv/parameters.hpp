@@ -89,12 +89,22 @@ class ParameterWriter {
     const Scalar stored = detail::integer_type(false, layout_.fields[k].bytes), type = ctx_.scalar(node.result());
     const Id bits = k != 0 && layout_.is_in_memory ? load(spv::StorageClassPhysicalStorageBuffer, in_memory_, k, stored)
                                                    : load(spv::StorageClassPushConstant, pushed_, k, stored);
-    if (node.op == Op::buffer) return bits;
+    if (node.op == Op::buffer)
+      return ctx_.function.capabilities().spirv.speculates_uniform_loads ? made_varying(bits) : bits;
     if (type == Scalar::boolean) return ctx_.compute(spv::OpINotEqual, type, {bits, module_.word(0)});
     return ctx_.bit_cast(ctx_.resize(bits, stored, unsigned_type(type)), unsigned_type(type), type);
   }
 
  private:
+  /// Adds a zero that the driver takes to differ between units. The first push constant never has its top bit set.
+  Id made_varying(Id address) {
+    module_.require(spv::CapabilityGroupNonUniform);
+    const Id first_cube = load(spv::StorageClassPushConstant, pushed_, 0, Scalar::u32);
+    const Id zero = ctx_.compute(spv::OpShiftRightLogical, Scalar::u32, {first_cube, module_.word(31)});
+    const Id own = ctx_.compute(spv::OpIMul, Scalar::u32, {zero, ctx_.built_in(spv::BuiltInSubgroupLocalInvocationId)});
+    return ctx_.compute(spv::OpIAdd, Scalar::u64, {address, ctx_.resize(own, Scalar::u32, Scalar::u64)});
+  }
+
   Id load(spv::StorageClass storage, Id block, u32 member, Scalar type) {
     const Id pointer = module_.value(spv::OpAccessChain, module_.pointer_type(storage, module_.type(type)),
                                      {block, module_.word(member)});

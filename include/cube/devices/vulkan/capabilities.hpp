@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cube/codegen/spirv/legalize/votes.hpp>
 #include <cube/core/capabilities.hpp>
 #include <cube/devices/vulkan/adapter.hpp>
 
@@ -35,7 +34,8 @@ inline SpirvProfile stated_profile(const Adapter& adapter) {
                                              floats.shaderDenormPreserveFloat64, floats.denormBehaviorIndependence),
       .rounds_to_even = settable_types(floats.shaderRoundingModeRTEFloat16, floats.shaderRoundingModeRTEFloat32,
                                        floats.shaderRoundingModeRTEFloat64, floats.roundingModeIndependence),
-      .has_wide_shared_atomics = adapter.features.v12.shaderSharedInt64Atomics != VK_FALSE};
+      .has_wide_shared_atomics = adapter.features.v12.shaderSharedInt64Atomics != VK_FALSE,
+      .speculates_uniform_loads = adapter.v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE};
   profile.converts_f16 =
       adapter.features.v12.shaderFloat16 != VK_FALSE && profile.preserves_specials.contains(Scalar::f16) &&
       profile.preserves_subnormals.contains(Scalar::f16) && profile.rounds_to_even.contains(Scalar::f16);
@@ -55,8 +55,7 @@ inline Capabilities stated_capabilities(const Adapter& adapter) {
                       .max_units = {max_cube_dim, std::min(limits.maxComputeWorkGroupSize[1], max_cube_dim),
                                     std::min(limits.maxComputeWorkGroupSize[2], 64U)},
                       .max_cubes = {0x7fffffff, 65535, 65535},
-                      .max_shared_bytes = limits.maxComputeSharedMemorySize / max_access_bytes * max_access_bytes -
-                                          codegen::spirv::reserved_shared_bytes,
+                      .max_shared_bytes = limits.maxComputeSharedMemorySize / max_access_bytes * max_access_bytes,
                       .max_local_bytes = 64 * 1024,
                       .max_parameter_bytes = 4096,
                       .types = types,

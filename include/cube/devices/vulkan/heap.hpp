@@ -89,6 +89,9 @@ class Heap {
 
   u64 allocate(u64 bytes) {
     gpu_.check_alive();
+    if (bytes > max_chunk_bytes_)
+      fail<OutOfMemory>(
+          {"cannot allocate ", bytes, " bytes, since the driver limits one allocation to ", max_chunk_bytes_});
     bytes = round_up(bytes, alignment);
     const std::lock_guard lock(mutex_);
     std::optional<u64> address = free_.take(bytes);
@@ -130,11 +133,8 @@ class Heap {
 
   /// Chunks grow with the heap, since a driver may allow only 4,096 allocations.
   void add_chunk(u64 bytes) {
-    const u64 limit = std::min(gpu_.adapter.v11.maxMemoryAllocationSize, gpu_.adapter.v13.maxBufferSize);
-    if (bytes > limit)
-      fail<OutOfMemory>({"cannot allocate ", bytes, " bytes, since the driver limits one allocation to ", limit});
     const u64 size =
-        std::min(round_up(std::max(bytes, std::min(reserved_bytes_ / 8, max_shared_chunk)), granule), limit);
+        std::min(round_up(std::max(bytes, std::min(reserved_bytes_ / 8, max_shared_chunk)), granule), max_chunk_bytes_);
     auto chunk = std::make_shared<const Chunk>(gpu_, size, is_pinned_);
     const u64 begin = is_pinned_ ? address_of(chunk->on_host) : tagged(chunk->on_gpu, ordinal_);
     if (begin % max_access_bytes != 0 || (!is_pinned_ && untagged(begin) != chunk->on_gpu))
@@ -158,6 +158,8 @@ class Heap {
   Queue& queue_;
   const u32 ordinal_;
   const bool is_pinned_;
+  const u64 max_chunk_bytes_ =
+      std::min(gpu_.adapter.v11.maxMemoryAllocationSize, gpu_.adapter.v13.maxBufferSize) / alignment * alignment;
   Mutex mutex_{gpu_after_fork_message};
   std::map<u64, std::shared_ptr<const Chunk>> chunks_;
   std::map<u64, u64> used_;  // the size of each part

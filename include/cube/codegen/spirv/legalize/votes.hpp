@@ -6,14 +6,17 @@
 
 namespace cube::codegen::spirv {
 
-/// A device keeps this much of its shared memory back from kernels.
-inline constexpr u32 reserved_shared_bytes = detail::max_access_bytes;
-
 /// A unit says yes by storing the number of the vote, so no word ever has to be cleared again. Votes use the words in
 /// turn, since a unit may be at the next vote while another still reads this one's. All units must come to every vote.
 class VoteLowering final : public Legalizer {
  public:
   explicit VoteLowering(const ir::Function& function) : Legalizer(function) {
+    if (const u64 bytes = shared_bytes(function); bytes >= function.capabilities().max_shared_bytes) {
+      detail::fail<LaunchError>(
+          {detail::message_prefix(function.signature.name, function.signature.location), "its SharedMemory takes all ",
+           bytes, " bytes of a cube, and on a Vulkan device its barriers need ", detail::max_access_bytes,
+           " more, because some units may not reach them. Use a little less"});
+    }
     for (u32 k = 0; k < 2; ++k) atomic_store(element(words_, k), constant(Scalar::u32, 0), Scope::cube);
     builder.add(Op::sync_cube, {});
   }
