@@ -229,8 +229,9 @@ inline std::vector<u64> edge_values(Scalar type) {
         values.push_back(pack(static_cast<T>(bits)));
       }
     } else {
-      for (const T value : {T{0}, T{1}, T(0.1), T(0.5), T(2.5), T(255.5), T(0x1p31), T(0x1p32), T(0x1p63), T(0x1p64),
-                            Limits::denorm_min(), Limits::min(), Limits::max(), Limits::infinity()}) {
+      for (const T value :
+           {T{0}, T{1}, T(0.1), T(0.5), T(2.5), T(255.5), T(1e9 + 0.75), T(0x1p31), T(0x1p32), T(0x1p63), T(0x1p64),
+            Limits::denorm_min(), Limits::min(), Limits::max(), Limits::infinity()}) {
         values.insert(values.end(), {pack(value), pack(-value)});
       }
       values.push_back(pack(Limits::quiet_NaN()));

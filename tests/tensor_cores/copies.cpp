@@ -162,6 +162,7 @@ TEST_CASE("a unit that is out of bounds does not leave others waiting at a barri
 }
 
 TEST_CASE("pairs of planes meet at named barriers") {
+  SKIP_UNLESS(device().target().has_mma<f16>(), "named barriers");
   const auto body = [](Array<u32> out) {
     SharedMemory<u32> shared(128);
     const NamedBarrier pair(plane_pos() / 2, 64), handover(14, 64);
@@ -180,6 +181,7 @@ TEST_CASE("pairs of planes meet at named barriers") {
 }
 
 TEST_CASE("a stage, part or barrier that does not exist is reported, even under Bounds::mask") {
+  SKIP_UNLESS(device().target().has_mma<f16>(), "named barriers");
   const auto run = [](const auto& body) { run_on<u32>({2}, body, {.bounds = Bounds::mask}, one_cube(32)); };
   const auto stage = [](Array<u32> x) { SharedTile<u32>(8, 32, 2).stage(x[0])(0, unit_pos()) = 1; };
   check_error<BoundsError>([&] { run(stage); }, {"copies.cpp", "no stage 2", "0 to 1"});

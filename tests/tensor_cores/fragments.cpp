@@ -62,6 +62,7 @@ void check_round_trip(int rows, int columns, bool is_transposed) {
 }
 
 TEST_CASE_TEMPLATE("a fragment is loaded from a tile and stored to one, either way round", T, u8, bf16, f32) {
+  SKIP_UNLESS(device().target().has_mma<f16>(), "fragments");
   for (const bool is_transposed : {false, true}) {
     check_round_trip<Role::a, T>(16, 32, is_transposed);
     check_round_trip<Role::b, T>(32, 16, is_transposed);
@@ -110,6 +111,7 @@ TEST_CASE("an f32 operand is multiplied as tf32") {
 }
 
 TEST_CASE("an accumulator becomes a 16-bit operand element by element, and a copy is a fragment of its own") {
+  SKIP_UNLESS(device().target().has_mma<f16>(), "fragments");
   const Kernel kernel{"chain", [](Tensor<const f16> a, Tensor<const f16> b, Tensor<f32> c) {
                         Fragment<Role::a, f16> left(32, 32);
                         Fragment<Role::b, f16> right(32, 32);
@@ -130,6 +132,7 @@ TEST_CASE("an accumulator becomes a 16-bit operand element by element, and a cop
 }
 
 TEST_CASE("a fragment that hangs over a tensor's edge is reported, or masked") {
+  SKIP_UNLESS(device().target().has_mma<f16>(), "fragments");
   const auto body = [](Tensor<const f32> in, Tensor<f32> out) {
     Fragment<Role::sum, f32> sum(16, 8);
     sum.load(in, {-2, 3});

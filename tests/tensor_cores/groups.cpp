@@ -70,6 +70,7 @@ TEST_CASE("16-bit tiles are multiplied with each swizzle, stored either way roun
 }
 
 TEST_CASE("a failed check leaves no part of a group at a multiply") {
+  SKIP_UNLESS(device().target().has_mma<f16>(), "fragments");
   SKIP_UNLESS(device().target().has_group_mma(), "wgmma");
   enum class Stuck : u8 { at_barrier, before_multiply, around_multiply };
   const Kernel kernel{"stuck", [](Comptime<Stuck> how, Array<u32> x, Array<f32> out) {

@@ -39,11 +39,15 @@ const Tiling& tiling_named(const std::string& name) {
 bool is_thin(const Tiling& tiling) { return tiling.is_gemv() || (tiling.is_for_cpu() && tiling.path != Path::cpu); }
 bool needs_transposed_b(const Tiling& tiling) { return tiling.path == Path::dot || tiling.path == Path::cpu_dot; }
 
-bool can_run(const Tiling& tiling) {
-  if (tiling.uses_tensor_cores() && !device().target().has_mma<bf16>()) return false;
+bool is_allowed(const Tiling& tiling) {
   return gemm::Problem{device().target(),          1, 1, 1, 1, 1, 2, 2, {needs_transposed_b(tiling), 8},
                        gemm::Alignment::tensor_map}
       .allows(tiling);
+}
+
+/// With operands of bf16.
+bool can_run(const Tiling& tiling) {
+  return is_allowed(tiling) && (!tiling.uses_tensor_cores() || device().target().has_mma<bf16>());
 }
 
 /// The last of each path that the device has.
@@ -379,10 +383,10 @@ TEST_CASE("an epilogue whose loop would not end for a sum of zero does not run o
 
 TEST_CASE("a GPU without asynchronous copies multiplies f16 on its tensor cores") {
   const Target target = device().target();
-  SKIP_UNLESS(target.has_mma<f16>() && !target.has_mma<bf16>(), "the tensor cores of a T4");
+  SKIP_UNLESS(target.has_tile_mma<f16>() && !target.has_mma<bf16>(), "the tensor cores of a T4, or Vulkan's");
   int round = 0;
   for (const Tiling& tiling : gemm::tilings) {
-    if (tiling.path == Path::mma)
+    if (tiling.path == Path::mma && is_allowed(tiling))
       check_product<f16, f32>({35, 40, 2 * tiling.depth + 3, round++ % 4, Place::padded, Place::shifted}, {&tiling});
   }
   check_product<i8, i32>({35, 40, 131});

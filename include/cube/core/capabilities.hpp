@@ -1,6 +1,8 @@
 // The limits and features of a device. A back end fills these in, and the rest of cube reads them through a Target.
 #pragma once
 
+#include <algorithm>
+
 #include <cube/core/launch.hpp>
 #include <cube/core/scalar_type.hpp>
 #include <cube/core/types.hpp>
@@ -61,8 +63,20 @@ struct SpirvProfile {
   bool has_wide_shared_atomics = false;
   /// A fault of the driver: it loads from an address that is the same for all units even where no unit is active.
   bool speculates_uniform_loads = false;
+  /// Another, of a driver whose planes run in lockstep: it takes the barrier of a plane for one of the whole cube.
+  bool confuses_barriers = false;
 
   bool operator==(const SpirvProfile&) const = default;
+};
+
+/// The blocks that a plane multiplies from shared memory, f16 by f16 into f32: Vulkan's cooperative matrices.
+struct BlockDotShape {
+  u32 rows = 0, columns = 0, depth = 0;  ///< Each is a power of two from 8 up.
+
+  explicit operator bool() const { return rows != 0; }
+  /// The operands lie in panels with rows of this size, so that no block is cut.
+  u32 panel_bytes() const { return 2 * std::max({rows, columns, depth}); }
+  bool operator==(const BlockDotShape&) const = default;
 };
 
 /// A feature is absent unless the back end says that it is there.
@@ -84,6 +98,7 @@ struct Capabilities {
 
   ScalarSet mma_types;  ///< the operand types of the matrix instruction
   u32 mma_rows = 0, mma_columns = 0, mma_depth_bytes = 0;
+  BlockDotShape block_dot = {};
 
   bool has_plane_reduce = false;  ///< one instruction reduces 32-bit integers over a plane
   bool has_matrix_load = false;   ///< ldmatrix

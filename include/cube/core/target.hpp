@@ -70,6 +70,12 @@ class Target {
     if (!has_mma<T>()) return {};
     return {capabilities_.mma_rows, capabilities_.mma_columns, capabilities_.mma_depth_bytes / u32{sizeof(T)}};
   }
+  /// Whether a `dot` of tiles of this type runs on matrix hardware. On `vulkan` it can, although there are no
+  /// fragments.
+  template <concepts::MmaOperand T>
+  bool has_tile_mma() const {
+    return has_mma<T>() || (std::is_same_v<T, f16> && capabilities_.block_dot);
+  }
   /// Whether there are `copy_async` and `Barriers`: cp.async and mbarriers.
   bool has_async_copy() const { return capabilities_.has_async_copy; }
   /// Whether there are `load_tile_async` and `store_tile_async`: TMA.

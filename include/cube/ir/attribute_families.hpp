@@ -167,7 +167,7 @@ struct MatricesAttributes {
   bool is_transposed = false;
 };
 
-/// The layout of a `group_mma` operand in shared memory, relative to the unswizzled address of its first element.
+/// The layout of a matrix operand in shared memory, relative to the unswizzled address of its first element.
 struct SharedOperand {
   u16 panel_rows = 0;  ///< A tile with more rows would take 2 MiB, and is refused for its size.
   u8 swizzle = 0;      ///< the bytes in a row of a panel
@@ -190,6 +190,14 @@ struct GroupMmaAttributes {
   u16 steps = 0;            ///< along k, one instruction each
   bool overwrites = false;  ///< The accumulator counts as zero, whatever it holds.
   u8 padding = 0;
+};
+
+/// The counts are of blocks, whose shape the target gives. Those of the product follow one another in row-major order.
+struct BlockDotAttributes {
+  static constexpr Family family = Family::block_dot;
+  SharedOperand a = {}, b = {};  ///< Their panels are not swizzled.
+  u16 steps = 0;                 ///< along k
+  u8 rows = 0, columns = 0;
 };
 
 struct AmxAttributes {

@@ -42,6 +42,7 @@ class AttributePrinter {
       case Family::shuffle: return add(all.get<ShuffleAttributes>());
       case Family::reduce: return add(all.get<ReduceAttributes>().update);
       case Family::matrices: return add(all.get<MatricesAttributes>());
+      case Family::block_dot: return add(all.get<BlockDotAttributes>());
       case Family::group_mma: return add(all.get<GroupMmaAttributes>());
       case Family::amx: return number("b_pitch", all.get<AmxAttributes>().b_pitch);
       case Family::tile_copy: return add(all.get<TileCopyAttributes>());
@@ -128,6 +129,13 @@ class AttributePrinter {
     number("columns", multiply.columns);
     number("steps", multiply.steps);
     flag("overwrites", multiply.overwrites);
+  }
+  void add(BlockDotAttributes multiply) {
+    add("a", multiply.a);
+    add("b", multiply.b);
+    number("steps", multiply.steps);
+    number("rows", multiply.rows);
+    number("columns", multiply.columns);
   }
   void add(TileCopyAttributes copy) {
     number("source", copy.source);

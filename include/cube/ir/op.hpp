@@ -98,6 +98,7 @@ enum class Family : u8 {
   reduce,
   matrices,
   group_mma,
+  block_dot,
   amx,
   tile_copy,
   queue,
@@ -113,10 +114,10 @@ enum class Family : u8 {
 
 constexpr const char* name_of(Family family) {
   constexpr const char* names[] = {
-      "none",   "rounding",    "constant",  "axis",      "argument",  "reciprocal", "field",   "constant_array",
-      "array",  "reinterpret", "access",    "check",     "print",     "atomic",     "sync",    "shuffle",
-      "reduce", "matrices",    "group_mma", "amx",       "tile_copy", "queue",      "barrier", "registers",
-      "tile",   "assembly",    "call",      "parameter", "branch",    "loop"};
+      "none",      "rounding",    "constant",  "axis",      "argument",  "reciprocal", "field", "constant_array",
+      "array",     "reinterpret", "access",    "check",     "print",     "atomic",     "sync",  "shuffle",
+      "reduce",    "matrices",    "group_mma", "block_dot", "amx",       "tile_copy",  "queue", "barrier",
+      "registers", "tile",        "assembly",  "call",      "parameter", "branch",     "loop"};
   return names[static_cast<int>(family)];
 }
 
@@ -298,6 +299,8 @@ inline constexpr u32 async = 256 | tensor | ordering;
   /* (accumulator, b, a). For rs, a is in registers, and its values for each step follow. Both commit. */  \
   X(group_mma,      "mrr",    jump,         any,     group_mma,      async | convergent)                   \
   X(group_mma_rs,   "mrrv*",  jump,         any,     group_mma,      async | convergent)                   \
+  /* (product, a, b), all in shared memory. Only the lowering of tiles for `vulkan` records it. */         \
+  X(block_dot,      "wrr",    jump,         any,     block_dot,      tensor | convergent)                  \
   /* (accumulator, a, b's left half, b's right half, steps, whether to accumulate); see amx.hpp. */        \
   X(amx_multiply,   "mrrrvv", jump,         any,     amx,            tensor)                               \
   /* (to, from, the bytes to read). The rest becomes zeros. */                                             \

@@ -148,6 +148,21 @@ TEST_CASE("sync_plane waits only for the units that reach it") {
   CHECK(run_on<u32>({0, 0, 0, 0}, body, {}, {.units = 32}) == std::vector<u32>{1, 2, 2, 1});
 }
 
+TEST_CASE("a plane that skips a sync_plane still waits for the others at the next barrier") {
+  const auto body = [](Array<u32> a) {
+    const SharedMemory<u32> message(1);
+    if_(plane_pos() == a[0], [&] {
+      sync_plane();
+      if_(unit_pos_plane() == 0, [&] { message[0] = 77; });
+    });
+    sync_cube();
+    a[1 + unit_pos()] = message[0];
+  };
+  std::vector<u32> expected(129, 77);
+  expected[0] = 0;
+  CHECK(run_on(std::vector<u32>(129), body, {}, {.units = 128}) == expected);
+}
+
 TEST_CASE("a buffer is read again after a barrier, beside one that is read-only") {
   const Kernel kernel{"reread",
                       [](Array<const u32> in, Array<u32> a) {

@@ -88,8 +88,9 @@ TEST_CASE("a matrix inverts although its determinant is out of range") {
   };
   const M one = M::identity();
   const auto invert = [](const auto& m) { return inverse(m); };
-  check_both<M, M>(invert, {one * 0x1p40, one * 0x1p-40, one * 0x1p127, affine(0x1p-60, 0), affine(1, 1e20f)},
-                   {one * 0x1p-40, one * 0x1p40, one * 0x1p-127, affine(0x1p60, 0), affine(1, -1e20f)});
+  const f32 largest = device().target().has_subnormals<f32>() ? 0x1p127f : 0x1p125f;
+  check_both<M, M>(invert, {one * 0x1p40, one * 0x1p-40, one * largest, affine(0x1p-60, 0), affine(1, 1e20f)},
+                   {one * 0x1p-40, one * 0x1p40, one * (1 / largest), affine(0x1p60, 0), affine(1, -1e20f)});
   const Mat2<f64> m{{{{2, 1}, {5, 3}}}}, inverted{{{{3, -1}, {-5, 2}}}};
   check_both<Mat2<f64>, Mat2<f64>>(invert, {m * 0x1p900, m * 0x1p-900}, {inverted * 0x1p-900, inverted * 0x1p900});
   CHECK(!std::isfinite(inverse(one * 0).rows[0].x));
@@ -142,8 +143,9 @@ TEST_CASE("complex numbers keep the sign of a zero, and divide near the largest 
 
 TEST_CASE("both parts of a complex root are accurate at every magnitude") {
   std::vector<Complex> in;
-  for (const f32 x : {0.0f, 1e-44f, 1e-20f, 0.7f, 4.0f, 3e38f}) {
-    for (const f32 y : {0.0f, 1e-44f, 1e-10f, 3.0f, 3e38f}) in.insert(in.end(), {{x, y}, {-x, y}, {-x, -y}});
+  const f32 tiny = device().target().has_subnormals<f32>() ? 1e-44f : 1.2e-38f;
+  for (const f32 x : {0.0f, tiny, 1e-20f, 0.7f, 4.0f, 3e38f}) {
+    for (const f32 y : {0.0f, tiny, 1e-10f, 3.0f, 3e38f}) in.insert(in.end(), {{x, y}, {-x, y}, {-x, -y}});
   }
   const auto body = [](Array<Complex> z) { z[unit_pos()] = sqrt(z[unit_pos()]); };
   const std::vector<Complex> got = run_on(in, body, {}, {.units = static_cast<u32>(in.size())});

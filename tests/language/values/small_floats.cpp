@@ -26,6 +26,12 @@ void check_same_floats(const std::vector<T>& got, const std::vector<T>& want) {
   CHECK_MESSAGE(i == got.size(), "element ", i, " is ", f64(got[i % got.size()]), ", not ", f64(want[i % got.size()]));
 }
 
+/// Whether the device may take this value of a `T` for zero.
+template <class T>
+bool may_flush(f64 value) {
+  return !device().target().has_subnormals<T>() && value != 0 && std::abs(value) < 0x1p-126;
+}
+
 template <class To, class From>
 void check_device_cast(const std::vector<From>& values) {
   const Kernel kernel{"convert", [](Array<const Vector<From>> in, Array<Vector<To>> out) {
@@ -64,7 +70,9 @@ static_assert(static_cast<int>(f16(bf16(-2.5))) == -2 && e5m2(1e9).bits() == 0x7
 TEST_CASE_TEMPLATE("conversions of small floats agree with the host's", T, f16, bf16, e4m3, e5m2) {
   check_device_cast<f32>(every_value<T>());
   check_device_cast<T>(around_ties<f32, T>());
-  check_device_cast<T>(around_ties<f64, T>());
+  std::vector<f64> wide = around_ties<f64, T>();
+  std::erase_if(wide, may_flush<T>);
+  check_device_cast<T>(wide);
   // Each of the large ones is just above a tie, by less than an f32 or an f64 can hold.
   check_device_cast<T>(
       std::vector<i64>{0, -3, 257, 2049, 70000, (i64{257} << 22) + 1, -(i64{257} << 54) - 1, INT64_MIN});
@@ -79,14 +87,18 @@ TEST_CASE_TEMPLATE("16-bit arithmetic is rounded once, on scalars and on vectors
     in.push_back(i % 2 == 0 ? T::from_bits(static_cast<u16>(random()))
                             : T(static_cast<f64>(random() % 4001) / 125 - 16));
   }
-  for (std::size_t i = 0; i < count; ++i) {
+  const auto results_of = [&](std::size_t i) {
     const f64 a = f64(in[i]), b = f64(in[count + i]), c = f64(in[2 * count + i]);
     // Where a * b is a tie, an addend too small to change the f64 still decides it.
     const f64 sum = a * b + c,
               fused = sum == a * b && c != 0 && std::isfinite(sum) ? std::nextafter(sum, c * HUGE_VAL) : sum;
-    std::size_t at = i;
-    for (const f64 exact : {a + b, a - b, a * b, a / b, fused, a < b ? -std::sqrt(b) : std::floor(c)})
-      want[std::exchange(at, at + count)] = T(exact);
+    return std::array{a + b, a - b, a * b, a / b, fused, a < b ? -std::sqrt(b) : std::floor(c)};
+  };
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::array operands{f64(in[i]), f64(in[count + i]), f64(in[2 * count + i])};
+    if (std::ranges::any_of(operands, may_flush<T>) || std::ranges::any_of(results_of(i), may_flush<T>))
+      in[i] = in[count + i] = in[2 * count + i] = T(1);
+    for (std::size_t at = i; const f64 exact : results_of(i)) want[std::exchange(at, at + count)] = T(exact);
   }
   const Kernel kernel{"arithmetic",
                       [](Tensor<const Vector<T>> x, Tensor<Vector<T>> y) {

@@ -26,6 +26,12 @@ inline void write_barrier(Module& module, spv::Scope among) {
                    {module.word(among), module.word(among), semantics_of(module, Order::acq_rel)});
 }
 
+inline void write_plane_barrier(Context& ctx) {
+  if (!ctx.function.capabilities().spirv.confuses_barriers) return write_barrier(ctx.module, spv::ScopeSubgroup);
+  ctx.module.statement(spv::OpMemoryBarrier,
+                       {ctx.module.word(spv::ScopeSubgroup), semantics_of(ctx.module, Order::acq_rel)});
+}
+
 inline void write_fence(Module& module, const ir::Node& node) {
   const auto fence = node.get<ir::AtomicAttributes>();
   module.statement(spv::OpMemoryBarrier, {scope_of(module, fence.scope), semantics_of(module, fence.order)});

@@ -3,6 +3,7 @@
 
 #include <cube/codegen/spirv/arithmetic.hpp>
 #include <cube/codegen/spirv/atomics.hpp>
+#include <cube/codegen/spirv/block_dot.hpp>
 #include <cube/codegen/spirv/control.hpp>
 #include <cube/codegen/spirv/legalize/legalize.hpp>
 #include <cube/codegen/spirv/memory.hpp>
@@ -90,10 +91,11 @@ class Emitter {
 
       case Op::fence: return write_fence(module_, node);
       case Op::sync_cube: return write_barrier(module_, spv::ScopeWorkgroup);
-      case Op::sync_plane: return write_barrier(module_, spv::ScopeSubgroup);
+      case Op::sync_plane: return write_plane_barrier(ctx_);
       case Op::ballot: return write_ballot(ctx_, node);
       case Op::shuffle: return write_shuffle(ctx_, node);
       case Op::plane_reduce: return write_reduce(ctx_, node);
+      case Op::block_dot: return BlockDotWriter(ctx_, addresses_, node).write();
       default:
         detail::fail<ir::InternalError>({info(node.op).name, " should have been lowered before SPIR-V is generated"});
     }

@@ -64,6 +64,7 @@ class Adapter {
                                [&](const VkExtensionProperties& known) { return known.extensionName == name; });
   }
   bool is_software() const { return core.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU; }
+  bool is_lavapipe() const { return v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE; }
   std::string driver() const { return text({v12.driverName, " ", v12.driverInfo}); }
 
   bool has_several_plane_sizes() const { return v13.minSubgroupSize != v13.maxSubgroupSize; }
@@ -74,6 +75,15 @@ class Adapter {
   u32 multiprocessors() const {
     const u32 amd = amd_.shaderEngineCount * amd_.shaderArraysPerEngineCount * amd_.computeUnitsPerShaderArray;
     return nvidia_.shaderSMCount != 0 ? nvidia_.shaderSMCount : amd != 0 ? amd : is_software() ? 3 : 32;
+  }
+
+  std::vector<VkCooperativeMatrixPropertiesKHR> cooperative_matrices() const {
+    if (features.matrices.cooperativeMatrix == VK_FALSE) return {};
+    const auto list = [&](u32* count, VkCooperativeMatrixPropertiesKHR* out) {
+      instance.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(handle, count, out);
+    };
+    return enumerate(list,
+                     structure<VkCooperativeMatrixPropertiesKHR>(VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR));
   }
 
   /// Fills in `total` and `free` for the first local heap. Without the driver's figure, only cube's own use counts.

@@ -35,11 +35,29 @@ inline SpirvProfile stated_profile(const Adapter& adapter) {
       .rounds_to_even = settable_types(floats.shaderRoundingModeRTEFloat16, floats.shaderRoundingModeRTEFloat32,
                                        floats.shaderRoundingModeRTEFloat64, floats.roundingModeIndependence),
       .has_wide_shared_atomics = adapter.features.v12.shaderSharedInt64Atomics != VK_FALSE,
-      .speculates_uniform_loads = adapter.v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE};
+      .speculates_uniform_loads = adapter.is_lavapipe(),
+      .confuses_barriers = adapter.is_lavapipe()};
   profile.converts_f16 =
       adapter.features.v12.shaderFloat16 != VK_FALSE && profile.preserves_specials.contains(Scalar::f16) &&
       profile.preserves_subnormals.contains(Scalar::f16) && profile.rounds_to_even.contains(Scalar::f16);
   return profile;
+}
+
+/// The largest of the device's cooperative matrices with up to 16 by 16 accumulators.
+inline BlockDotShape block_dot_shape(const Adapter& adapter) {
+  // lavapipe offers them for any size of subgroup, but implements them for one.
+  if (adapter.features.v12.shaderFloat16 == VK_FALSE || (adapter.is_lavapipe() && adapter.plane_dim() != 8)) return {};
+  BlockDotShape best;
+  const auto is_usable = [](u32 extent) { return extent == 8 || extent == 16; };
+  for (const VkCooperativeMatrixPropertiesKHR& offer : adapter.cooperative_matrices()) {
+    if (offer.scope == VK_SCOPE_SUBGROUP_KHR && offer.AType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
+        offer.BType == offer.AType && offer.CType == VK_COMPONENT_TYPE_FLOAT32_KHR && offer.ResultType == offer.CType &&
+        is_usable(offer.MSize) && is_usable(offer.NSize) && is_usable(offer.KSize) &&
+        offer.MSize * offer.NSize * offer.KSize > best.rows * best.columns * best.depth) {
+      best = {offer.MSize, offer.NSize, offer.KSize};
+    }
+  }
+  return best;
 }
 
 inline Capabilities stated_capabilities(const Adapter& adapter) {
@@ -64,6 +82,7 @@ inline Capabilities stated_capabilities(const Adapter& adapter) {
                       .fma_types = {},
                       .subnormal_types = {Scalar::f16, Scalar::e4m3, Scalar::e5m2},
                       .mma_types = {},
+                      .block_dot = block_dot_shape(adapter),
                       .has_plane_reduce = true,
                       .spirv = stated_profile(adapter)};
   const VkPhysicalDeviceShaderAtomicFloatFeaturesEXT& atomics = adapter.features.float_atomics;

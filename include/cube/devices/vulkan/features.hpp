@@ -26,7 +26,8 @@ struct Features {
     void* next = nullptr;
     for (const Extension extension : {Extension{VK_KHR_SHADER_MAXIMAL_RECONVERGENCE_EXTENSION_NAME, &reconvergence},
                                       Extension{VK_KHR_WORKGROUP_MEMORY_EXPLICIT_LAYOUT_EXTENSION_NAME, &shared_layout},
-                                      Extension{VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME, &float_atomics}}) {
+                                      Extension{VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME, &float_atomics},
+                                      Extension{VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, &matrices}}) {
       if (!has(extension.name)) continue;
       names.push_back(extension.name);
       std::memcpy(static_cast<char*>(extension.features) + offsetof(VkBaseOutStructure, pNext), &next, sizeof next);
@@ -67,6 +68,7 @@ struct Features {
             CUBE_USE(core.features, shaderFloat64, "f64"),
             CUBE_USE(v12, shaderSharedInt64Atomics, "64-bit atomics in shared memory"),
             CUBE_USE(v12, shaderFloat16, "instructions that convert f16"),
+            CUBE_USE(matrices, cooperativeMatrix, "matrix hardware in dot and matmul"),
             CUBE_USE(float_atomics, shaderBufferFloat32AtomicAdd, "an instruction for atomic_add of f32"),
             CUBE_USE(float_atomics, shaderSharedFloat32AtomicAdd, "an instruction for atomic_add of f32"),
             CUBE_USE(float_atomics, shaderBufferFloat64AtomicAdd, "an instruction for atomic_add of f64"),
@@ -80,6 +82,8 @@ struct Features {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_WORKGROUP_MEMORY_EXPLICIT_LAYOUT_FEATURES_KHR);
   VkPhysicalDeviceShaderAtomicFloatFeaturesEXT float_atomics =
       structure<decltype(float_atomics)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_ATOMIC_FLOAT_FEATURES_EXT);
+  VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices =
+      structure<decltype(matrices)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
   VkPhysicalDeviceVulkan13Features v13 =
       structure<decltype(v13)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES);
   VkPhysicalDeviceVulkan12Features v12 =

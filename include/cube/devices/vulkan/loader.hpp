@@ -50,10 +50,10 @@ Structure structure(VkStructureType type, void* next = nullptr) {
 
 /// Calls one of Vulkan's functions for a list: once for its length, and once for its items.
 template <class Item, class List>
-std::vector<Item> enumerate(const List& list) {
+std::vector<Item> enumerate(const List& list, const Item& empty = {}) {
   u32 count = 0;
   list(&count, nullptr);
-  std::vector<Item> items(count);
+  std::vector<Item> items(count, empty);
   list(&count, items.data());
   items.resize(count);
   return items;
@@ -78,6 +78,7 @@ class Instance {
   CUBE_DETAIL_VK(GetPhysicalDeviceProperties2);
   CUBE_DETAIL_VK(GetPhysicalDeviceMemoryProperties2);
   CUBE_DETAIL_VK(GetPhysicalDeviceQueueFamilyProperties);
+  CUBE_DETAIL_VK(GetPhysicalDeviceCooperativeMatrixPropertiesKHR);
   CUBE_DETAIL_VK(CreateDevice);
   CUBE_DETAIL_VK(GetDeviceProcAddr);
 

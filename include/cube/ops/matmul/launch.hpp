@@ -211,7 +211,7 @@ void launch_matmul(const DeviceOrStream& on, const Chooser& choose, bool is_a_k_
     }
   }
   if constexpr (suits_tensor_cores<A, B> || sizeof(A) == 1) {
-    const bool has_mma = problem.target.has_mma<A>();
+    const bool has_mma = problem.target.has_tile_mma<A>();
     if (has_mma && is_worth_copying) {
       a = sizeof(A) == 1 ? k_major_operand(on, a, std::exchange(is_a_k_major, true)) : aligned_operand(on, a);
       b = sizeof(B) == 1 ? k_major_operand(on, b, std::exchange(problem.b.is_k_major, true)) : aligned_operand(on, b);

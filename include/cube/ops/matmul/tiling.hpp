@@ -107,7 +107,8 @@ inline constexpr Tiling f64_tilings[] = {
 // clang-format on
 
 /// The path `tiles` gets fewer stages than its tiling names where they do not fit. It is chosen only if so many do.
-inline constexpr u32 min_stages = 3;
+/// A GPU with less shared memory has no asynchronous copies either, so its next step waits in registers.
+inline u32 min_stages(const Target& target) { return target.max_shared_bytes() >= 64 * 1024 ? 3 : 1; }
 
 /// The tilings for operands whose elements have this size.
 inline std::span<const Tiling> tilings_for(u32 bytes) {
@@ -197,19 +198,17 @@ struct Problem {
 
   bool allows(const Tiling& tiling) const {
     if (tiling.is_for_cpu() != is_on_cpu() || tiling.cluster > target.max_cluster_dim()) return false;
-    // Without asynchronous copies, the next step waits in registers, and there is only one stage.
-    if (tiling.uses_tensor_cores() && target.has_async_copy() &&
-        (tiling.cube_rows() + tiling.columns) * tiling.depth * tiling.stages * sizeof(f16) >
-            target.max_shared_bytes()) {
-      return false;
-    }
+    // Without asynchronous copies there is one stage, and products may pass through a third as much memory again.
+    const u64 stage_bytes = (tiling.cube_rows() + tiling.columns) * tiling.depth * sizeof(f16);
+    const u64 bytes = target.has_async_copy() ? stage_bytes * tiling.stages : stage_bytes * 4 / 3;
+    if (tiling.uses_tensor_cores() && bytes > target.max_shared_bytes()) return false;
     switch (tiling.path) {
       case Path::wgmma: return target.has_group_mma() && alignment == Alignment::tensor_map;
-      case Path::mma: return target.has_mma<f16>() && alignment != Alignment::none;
+      case Path::mma: return target.has_tile_mma<f16>() && alignment != Alignment::none;
       // For 8-bit floats, the widest tile has no room for the second set of accumulators, which take each step's sums.
       case Path::tiles:
         return (tiling.columns <= 128 || has_integers) &&
-               min_stages * tiling.step_bytes(a_bytes) <= target.max_shared_bytes();
+               min_stages(target) * tiling.step_bytes(a_bytes) <= target.max_shared_bytes();
       case Path::dot:
       case Path::cpu_dot: return rows <= thin_rows && b.is_k_major;
       case Path::axpy:

@@ -61,8 +61,10 @@ void launch_select(const DeviceOrStream& on, Selection selection, const KeepTest
   if constexpr (concepts::Struct<T>) {
     launch(select_structs_kernel<Tested, T, Count>(test.bounds()), struct_select_tile);
   } else {
-    const TileShape tile =
-        plan_tile(target, sizeof(T) == 8 ? 8 : 16, full_width<Tested, T>, {Layout(tested), Layout(in)});
+    // The staged results must leave some shared memory to the scan.
+    const u32 item_bytes = default_cube_dim * sizeof(T) * (rest ? 2 : 1);
+    const u32 items = std::min(sizeof(T) == 8 ? 8U : 16U, std::bit_floor((target.max_shared_bytes() - 1) / item_bytes));
+    const TileShape tile = plan_tile(target, items, full_width<Tested, T>, {Layout(tested), Layout(in)});
     launch(select_kernel<Tested, T, Count>(test.bounds()), tile, tile);
   }
 }

@@ -13,7 +13,7 @@ namespace cube::ops::detail::sorting {
 /// The longest segment that is merged, and the length of a window.
 template <class K>
 u32 max_merged_length(const Target& target) {
-  const u32 bytes_per_key = 4 * sizeof(K) + 8 * sizeof(u16);
+  const u32 bytes_per_key = 4 * sizeof(code_t<K>) + 8 * sizeof(u16);
   return std::min(std::bit_floor((target.max_shared_bytes() - 1024) / bytes_per_key), 1024U);
 }
 

@@ -133,7 +133,11 @@ class OpEmulator final : public ir::Rewriter {
           if (result.is_constant(x[k].value())) return as_it_is(op, x);
         }
         return float_min_or_max(op, x[0], x[1]);
-      case Op::round: return round_half_away(x[0]);
+      case Op::floor: return floor(x[0]);
+      case Op::ceil: return ceil(x[0]);
+      case Op::trunc: return trunc(x[0]);
+      case Op::rint: return rint(x[0]);
+      case Op::round: return round(x[0]);
       case Op::fmod: return truncated_remainder(x[0], x[1]);
       case Op::remainder: return nearest_remainder(x[0], x[1]);
       case Op::ldexp: return load_exponent(x[0], x[1]);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cmath>
-#include <cube/codegen/spirv/emulation/float_bits.hpp>
+#include <cube/codegen/spirv/emulation/rounding.hpp>
 
 namespace cube::codegen::spirv {
 
@@ -86,12 +86,6 @@ inline Term nearest_remainder(Term a, Term b) {
   // Halving a tiny divisor would round, and doubling a huge remainder would overflow.
   const Term factor = select(divisor < 1, 2, a.like(1)), half = 0.5 * factor * divisor;
   return flip_sign(select(rest * factor > half, select(once * factor >= half, once - divisor, once), rest), a);
-}
-
-/// Adding a half would round the float just below a half up to 1.
-inline Term round_half_away(Term x) {
-  const Term almost_half = (x.like(0.5).bits() - 1).as(x.type());
-  return (x + copy_sign(almost_half, x)).apply(Op::trunc);
 }
 
 /// The hardware ignores a NaN as cube does, but may take either of two zeros.

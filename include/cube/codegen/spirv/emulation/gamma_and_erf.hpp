@@ -58,7 +58,7 @@ struct GammaByRecurrence {
 
 /// For the reflection `gamma(x) * gamma(-x) = -pi / (x sin(pi x))`, this is the divisor.
 inline Term reflection_divisor(Term x) {
-  const Term halves = rint(2 * x), quadrant = halves - 4 * (0.25 * halves).apply(Op::floor);
+  const Term halves = rint(2 * x), quadrant = halves - 4 * floor(0.25 * halves);
   return x * Angle{(x - 0.5 * halves) * pi, quadrant.to(Scalar::u32)}.sine();
 }
 

@@ -94,7 +94,6 @@ class Term {
 };
 
 inline Term abs(Term x) { return x.apply(Op::abs); }
-inline Term rint(Term x) { return x.apply(Op::rint); }
 inline Term is_nan(Term x) { return x.apply(Op::isnan); }
 inline Term is_infinite(Term x) { return x.apply(Op::isinf); }
 

@@ -114,7 +114,11 @@ struct Context {
   /// The tile is in use until the statement `last` has been lowered.
   SharedTile allocate_operand(Scalar type, Bits shape, Bits inner, NodeId last, u32 stages = 1) {
     const ByteRange range = arena.allocate(stage_bytes(type, shape) * stages, alignment_of(type, shape), last);
-    return {type, shape, inner, operand_layout(shape, inner, bytes_of(type)), range, code.word(0)};
+    const detail::BlockDotShape blocks = graph.function.capabilities().block_dot;
+    const SharedLayout layout = blocks && type == Scalar::f16
+                                    ? panel_layout(shape, inner, bytes_of(type), blocks.panel_bytes())
+                                    : operand_layout(shape, inner, bytes_of(type));
+    return {type, shape, inner, layout, range, code.word(0)};
   }
   static u64 stage_bytes(Scalar type, Bits shape) { return count_of(shape) * bytes_of(type); }
   static u32 alignment_of(Scalar type, Bits shape) {

@@ -1,6 +1,7 @@
-// Writes a dot with wgmma, with mma, or with scalar multiply-adds.
+// Writes a dot with the engine that its plan names.
 #pragma once
 
+#include <cube/passes/tiles/gpu/block_dot.hpp>
 #include <cube/passes/tiles/gpu/values.hpp>
 #include <map>
 #include <optional>
@@ -140,8 +141,12 @@ class DotWriter {
     return static_cast<u32>(operands.size());
   }
 
-  /// For the other two engines.
+  /// For the other engines.
   Registers add_to(const Registers& accumulator) const {
+    if (plan_.engine == Engine::blocks) {
+      overlapped_();
+      return add_block_products(ctx_, plan_, *a_, *b_, accumulator);
+    }
     order_reads();
     return plan_.engine == Engine::mma ? add_with_planes(accumulator) : add_with_units(accumulator);
   }
@@ -167,8 +172,7 @@ class DotWriter {
   }
 
   static SharedOperand describe(const SharedTile& tile, Bits k_axis) {
-    return {static_cast<u16>(extent(tile.shape, ~tile.inner)),
-            static_cast<u8>(swizzle_of(tile.shape, tile.inner, bytes_of(tile.type))), tile.inner == k_axis};
+    return describe_panels(tile, k_axis, all_banks_bytes);
   }
 
   Registers add_with_planes(Registers sum) const {

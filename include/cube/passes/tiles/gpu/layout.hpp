@@ -112,15 +112,24 @@ inline u32 swizzle_of(Bits shape, Bits inner, u32 bytes) {
   return std::min(extent(shape, inner) * bytes, all_banks_bytes);
 }
 
-/// The layout of a SharedTile, which TMA, wgmma and ldmatrix need.
-inline SharedLayout operand_layout(Bits shape, Bits inner, u32 bytes) {
-  const u32 swizzle = swizzle_of(shape, inner, bytes), panel_bytes = extent(shape, ~inner) * swizzle;
+/// Cuts the inner axis into panels with rows of up to `max_row_bytes`, which follow one another.
+inline SharedLayout panel_layout(Bits shape, Bits inner, u32 bytes, u32 max_row_bytes) {
+  const u32 row_bytes = std::min(extent(shape, inner) * bytes, max_row_bytes);
   SharedLayout layout;
   for (const Bits bit : each_bit(shape)) {
     const u32 byte = coordinate(bit, inner) * bytes;
-    const u32 plain = byte / swizzle * panel_bytes + coordinate(bit, ~inner) * swizzle + byte % swizzle;
-    layout.of_bit(bit) = swizzle > detail::max_access_bytes ? swizzled(plain, swizzle) : plain;
+    layout.of_bit(bit) =
+        (byte / row_bytes * extent(shape, ~inner) + coordinate(bit, ~inner)) * row_bytes + byte % row_bytes;
   }
+  return layout;
+}
+
+/// The layout of a SharedTile, which TMA, wgmma and ldmatrix need.
+inline SharedLayout operand_layout(Bits shape, Bits inner, u32 bytes) {
+  const u32 swizzle = swizzle_of(shape, inner, bytes);
+  SharedLayout layout = panel_layout(shape, inner, bytes, swizzle);
+  if (swizzle <= detail::max_access_bytes) return layout;
+  for (u32& offset : layout.offsets) offset = swizzled(offset, swizzle);
   return layout;
 }
 

@@ -32,7 +32,7 @@ class Plan {
   Plan(const TileGraph& graph, Units units, u32 max_stages, bool may_add_units)
       : units(units), graph_(graph), layouts_(graph.function.value_count()), neighbours_(graph.function.value_count()) {
     const detail::Capabilities& device = graph.function.capabilities();
-    const DotPlanner dots(graph, units);
+    const DotPlanner dots(graph, units, max_stages);
     LoadPlanner loads(graph, units, max_stages,
                       may_add_units && device.has_tensor_copy && device.has_group_mma && units.count() >= group_units &&
                           units.count() < device.max_cube_dim);
@@ -74,14 +74,14 @@ class Plan {
   /// Whether the tensor cores take the `a` of a dot from the registers in which it is.
   bool has_a_in_registers(const Node& node) const {
     const Value a = node.operands[0];
-    return dot(node).engine != Engine::simt && !is_copied(a) && !graph_.is_generated(a) &&
+    return dot(node).has_fragments() && !is_copied(a) && !graph_.is_generated(a) &&
            layout(a) == dot(node).a_layout(graph_.scalar(a));
   }
 
   /// The axis along which an operand of a dot lies in shared memory. The tensor cores transpose only 16-bit types.
   Bits operand_inner(const Node& node, Role role) const {
     const Value operand = node.operands[static_cast<u32>(role)];
-    const bool needs_k_major = dot(node).engine != Engine::simt && bytes_of(graph_.scalar(operand)) != 2;
+    const bool needs_k_major = dot(node).has_fragments() && bytes_of(graph_.scalar(operand)) != 2;
     return needs_k_major ? (role == Role::a ? column_bits : row_bits) : natural_inner(graph_, operand);
   }
 
@@ -195,7 +195,7 @@ class Plan {
       const Node& node = function.node(id);
       const Value a = node.operands[0];
       const Node& made = function.definition(a);
-      if (plan.engine == Engine::simt || made.op != Op::tile_map || made.parent != node.parent) continue;
+      if (!plan.has_fragments() || made.op != Op::tile_map || made.parent != node.parent) continue;
       if (std::ranges::any_of(graph_.operands(made), [&](Value operand) { return is_copied(operand); }) &&
           plan.layout.within(column_bits).spread() == plan.layout.within(column_bits).spread(units.lane_bits)) {
         seed(a, plan.a_layout(graph_.scalar(a)));

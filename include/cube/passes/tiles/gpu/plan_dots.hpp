@@ -8,11 +8,16 @@
 
 namespace cube::ir::tiles::gpu {
 
-enum class Engine : u8 { wgmma, mma, simt };
+enum class Engine : u8 { wgmma, mma, blocks, simt };
+
+inline Bits block_of(detail::BlockDotShape shape) { return position(shape.rows - 1, shape.columns - 1); }
 
 struct DotPlan {
   Engine engine = Engine::simt;
   Layout layout = {};
+  Bits staged = 0;  ///< For `blocks`, the part of the product that a plane computes at a time.
+
+  bool has_fragments() const { return engine == Engine::wgmma || engine == Engine::mma; }
 
   /// The layout in which `a` can feed the tensor cores from registers.
   Layout a_layout(Scalar type) const { return fragment_layout(lane_table(Role::a, type), layout.within(row_bits)); }
@@ -37,9 +42,12 @@ inline bool suits_tensor_cores(const TileGraph& graph, const Node& dot) {
 
 class DotPlanner {
  public:
-  DotPlanner(const TileGraph& graph, Units units) : graph_(graph), units_(units), splits_rows_(works_on_rows()) {}
+  /// Few `max_stages` mean that shared memory is short.
+  DotPlanner(const TileGraph& graph, Units units, u32 max_stages)
+      : graph_(graph), units_(units), max_stages_(max_stages), splits_rows_(works_on_rows()) {}
 
   DotPlan plan(const Node& dot) const {
+    if (suits_blocks(dot)) return block_plan(dot);
     if (units_.count() < mma_lanes || !suits_tensor_cores(graph_, dot)) return {Engine::simt, simt_layout(dot)};
     if (const std::optional<Layout> layout = group_layout(dot)) return {Engine::wgmma, *layout};
     return {Engine::mma,
@@ -79,6 +87,25 @@ class DotPlanner {
       block ^= layout.steps[i];
     }
     return layout;
+  }
+
+  bool suits_blocks(const Node& dot) const {
+    const detail::Capabilities& device = graph_.function.capabilities();
+    const Value a = dot.operands[0];
+    return device.block_dot && max_stages_ > 1 && graph_.scalar(a) == Scalar::f16 &&
+           units_.count() >= device.plane_dim && (block_of(device.block_dot) & ~shape_of(dot)) == 0 &&
+           extent(graph_.shape(a), column_bits) >= device.block_dot.depth;
+  }
+
+  /// Two by two blocks at a time load half as many operands as one, but take four times the shared memory.
+  DotPlan block_plan(const Node& dot) const {
+    const detail::BlockDotShape shape = graph_.function.capabilities().block_dot;
+    const Bits block = block_of(shape);
+    const Units plane(1U << units_.lane_bits, 1U << units_.lane_bits);
+    const Layout layout = split_among(spread_layout(plane, block, column_bits, position(0, 3)), units_.lane_bits,
+                                      shape_of(dot), shape.rows, shape.columns, splits_rows_);
+    const Bits neighbours = position(shape.rows, shape.columns) & shape_of(dot) & ~layout.spread();
+    return {Engine::blocks, layout, max_stages_ > 2 ? block | neighbours : block};
   }
 
   std::optional<Layout> group_layout(const Node& dot) const {
@@ -126,6 +153,7 @@ class DotPlanner {
 
   const TileGraph& graph_;
   Units units_;
+  u32 max_stages_;
   bool splits_rows_;
 };
 
