@@ -70,7 +70,6 @@ TEST_CASE("16-bit tiles are multiplied with each swizzle, stored either way roun
 }
 
 TEST_CASE("a failed check leaves no part of a group at a multiply") {
-  SKIP_UNLESS(device().target().has_mma<f16>(), "fragments");
   SKIP_UNLESS(device().target().has_group_mma(), "wgmma");
   enum class Stuck : u8 { at_barrier, before_multiply, around_multiply };
   const Kernel kernel{"stuck", [](Comptime<Stuck> how, Array<u32> x, Array<f32> out) {
@@ -113,6 +112,7 @@ TEST_CASE("a failed check leaves no part of a group at a multiply") {
 }
 
 TEST_CASE("a failed check leaves no part of a plane at a multiply") {
+  SKIP_UNLESS(device().target().has_mma<f16>(), "fragments");
   const auto body = [](Array<f32> x) {
     const Var<f32> flag = x[cast<u32>(unit_pos() == 7)];
     while_([&] { return flag == 0; }, [] {});

@@ -66,6 +66,19 @@ TEST_CASE("a buffer larger than the staging block comes back whole") {
   CHECK((device().upload(values).download() == values));
 }
 
+TEST_CASE("a graph longer than one submission runs whole and in order") {
+  const Kernel step{"step", [](Array<u32> a, Var<u32> k) { a[0] = a[0] * 3 + k; }};
+  const Buffer<u32> state = device().zeros<u32>(1);
+  const Graph graph = device().capture([&](const Stream& stream) {
+    for (u32 k = 0; k < 300; ++k) stream.launch(step, one_unit, state, k);
+  });
+  u32 expected = 0;
+  for (u32 k = 0; k < 600; ++k) expected = expected * 3 + k % 300;
+  device().replay(graph);
+  device().replay(graph);
+  CHECK(state.download()[0] == expected);
+}
+
 TEST_CASE("memory that is freed is used again without a wait") {
   device().trim();
   const u64 before = device().memory_usage().reserved, bytes = u64{8} << 20;

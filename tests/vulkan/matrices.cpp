@@ -41,6 +41,17 @@ TEST_CASE("a dot of f16 uses cooperative matrices, however its operands are stor
   CHECK(check_dot(8, 16, 8, Storage::rows, Storage::columns, 64));
 }
 
+TEST_CASE("a failed check in a loop before a dot is reported") {
+  const Kernel kernel{"stuck", [](Array<const u32> flags, Tensor<const f16> a, Tensor<f32> out) {
+                        const Var<u32> flag = flags[cast<u32>(unit_pos() == 3)];
+                        while_([&] { return flag == 0; }, [] {});
+                        store(out, {0, 0}, dot(load(a, {0, 0}, {8, 8}), load(a, {0, 0}, {8, 8})));
+                      }};
+  device().launch(kernel, {.units = 16}, device().upload({1U}), device().zeros<f16>(64).view({8, 8}),
+                  device().zeros<f32>(64).view({8, 8}));
+  check_error<BoundsError>([] { device().sync(); }, {"stuck", "index 1"});
+}
+
 TEST_CASE("a dot does without them if it is smaller than one, or if its operands fill the shared memory") {
   CHECK_FALSE(check_dot(4, 16, 16, Storage::rows, Storage::rows));
   CHECK_FALSE(check_dot(16, 16, 512, Storage::rows, Storage::rows));

@@ -66,4 +66,35 @@ TEST_CASE("work is submitted without a wait, and after the device is lost every 
   CHECK(backend.is_broken);
 }
 
+TEST_CASE("a lost device is noticed even if its driver reports success") {
+  using namespace detail::vulkan;
+  static u64 reported = 0;
+  for (const u64 count : {u64{0}, ~u64{0}}) {
+    reported = count;
+    IdleBackend backend;
+    Gpu gpu(backend, *Adapter::all()[0]);
+    gpu.GetSemaphoreCounterValue = [](VkDevice, VkSemaphore, u64* value) {
+      *value = reported;
+      return VK_SUCCESS;
+    };
+    Queue queue(gpu);
+    const u64 batch = queue.record([](Commands& commands) { commands.next(); });
+    check_error<DeviceError>([&] { queue.wait(batch); }, {"was lost"});
+    check_error<DeviceError>([&] { queue.latest(); }, {"was lost"});
+  }
+}
+
+TEST_CASE("much work is cut into several submissions, in a graph too") {
+  using namespace detail::vulkan;
+  IdleBackend backend;
+  const Gpu gpu(backend, *Adapter::all()[0]);
+  Queue queue(gpu);
+  const auto record_large = [&] { return queue.record([](Commands& commands) { commands.next(u64{1} << 30); }); };
+  const u64 first = record_large();
+  CHECK(record_large() == first + 1);
+  Capture capture(gpu);
+  for (const u64 bytes : {u64{8}, u64{8}, u64{1} << 30, u64{8}}) capture.next(bytes);
+  CHECK(capture.parts.size() == 2);
+}
+
 }  // namespace

@@ -56,15 +56,17 @@ inline constexpr u32 min_plane_dim = 4, max_plane_dim = 64;
 struct SpirvProfile {
   u32 push_constant_bytes = 0;  ///< It is 0 on any other device.
   /// The types for which each of these execution modes may be asked for.
-  ScalarSet preserves_specials = {}, preserves_subnormals = {}, rounds_to_even = {};
+  ScalarSet preserves_subnormals = {}, rounds_to_even = {};
   /// The types for which the instruction rounds exactly.
   ScalarSet exact_division = {}, exact_sqrt = {};
   bool converts_f16 = false;  ///< exactly, with subnormals
   bool has_wide_shared_atomics = false;
+  /// A release at device scope also publishes what a barrier has made visible to the unit.
+  bool has_visibility_chains = false;
   /// A fault of the driver: it loads from an address that is the same for all units even where no unit is active.
   bool speculates_uniform_loads = false;
-  /// Another, of a driver whose planes run in lockstep: it takes the barrier of a plane for one of the whole cube.
-  bool confuses_barriers = false;
+  /// A fault of a driver whose planes run in lockstep: it takes a plane's barrier for one of the whole cube.
+  bool has_broken_subgroup_barrier = false;
 
   bool operator==(const SpirvProfile&) const = default;
 };

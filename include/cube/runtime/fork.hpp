@@ -38,8 +38,7 @@ inline constexpr const char* busy_at_fork_message =
     "thread is in a call of cube, or exec";
 inline constexpr const char* gpu_after_fork_message =
     "a forked child cannot use CUDA or Vulkan once its parent has started it, nor the parent's pinned memory. Fork "
-    "before "
-    "that, exec, or open the cpu device";
+    "before that, exec, or open the cpu device";
 
 template <class Inner>
 class BasicMutex {

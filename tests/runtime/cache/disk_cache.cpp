@@ -355,7 +355,8 @@ TEST_CASE("a cache that was copied elsewhere and made read-only still hits, and 
   check_cache_child("uses two kernels without privileges", 0);
   const ScopedVariable cold("CUBE_CACHE", empty.path());
   check_cache_child("uses two kernels without privileges", 2, "Permission denied");
-  CHECK(fs::is_empty(empty.path()));
+  // vulkan compiles its probe when it opens, which is before the child gives up its privileges.
+  CHECK(std::distance(fs::directory_iterator(empty.path()), {}) <= (is_vulkan() ? 1 : 0));
 
   for (const fs::path& path : fs::directory_iterator(shipped.path())) chmod(path.c_str(), 0);
   const ScopedVariable unreadable("CUBE_CACHE", shipped.path());

@@ -36,6 +36,7 @@ class FailureWorld {
       case 4: a.buffer.write(std::vector<u32>(size)); return a.clear();
       case 5: buffers_[3 * side + pick(3)] = {stream.zeros<u32>(length), std::make_shared<Cells>(length)}; return;
       case 6:
+        if (is_vulkan()) return;
         call_native(
             stream, [](CUstream_st*, const u32*, u32*) {}, a.buffer, b.buffer);
         return b.add(a.all(), b.all());

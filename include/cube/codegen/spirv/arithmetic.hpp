@@ -121,11 +121,8 @@ class ArithmeticWriter {
       return ctx_.compute(op == Op::less ? spv::OpLogicalAnd : spv::OpLogicalOr, to, {is_low, x[1]});
     }
     const spv::Op instruction = core_instruction(op, from);
-    const Id id = instruction != spv::OpNop ? module_.value(instruction, type, x)
-                                            : module_.call(library_function(op, from), type, x);
-    // Otherwise a driver may treat floats as real numbers, and so remove the steps of a compensated sum.
-    if (is_float(from)) module_.decorate(id, spv::DecorationNoContraction);
-    return id;
+    return instruction != spv::OpNop ? module_.value(instruction, type, x)
+                                     : module_.call(library_function(op, from), type, x);
   }
 
   Id convert(Id x, Scalar from, Scalar to) {
@@ -136,7 +133,6 @@ class ArithmeticWriter {
     if (!is_float(to)) return ctx_.compute(is_signed(to) ? spv::OpConvertFToS : spv::OpConvertFToU, to, {x});
     if (from == Scalar::f16) x = module_.value(spv::OpBitcast, module_.float_type(16), {x});
     const Id converted = module_.value(spv::OpFConvert, module_.float_type(bits_of(to)), {x});
-    module_.decorate(converted, spv::DecorationNoContraction);
     return to == Scalar::f16 ? ctx_.compute(spv::OpBitcast, to, {converted}) : converted;
   }
 

@@ -21,13 +21,27 @@ inline Id scope_of(Module& module, Scope scope) {
   return module.word(scope == Scope::cube ? spv::ScopeWorkgroup : spv::ScopeDevice);
 }
 
-inline void write_barrier(Module& module, spv::Scope among) {
+/// After a barrier, one unit may release the writes of its whole cube. Without visibility chains, the barrier itself
+/// must take them that far.
+inline spv::Scope memory_scope_of_barriers(const ir::Function& function) {
+  const auto orders_device = [](const ir::Node& node) {
+    if (info(node.op).family != ir::Family::atomic) return false;
+    return node.get<ir::AtomicAttributes>().order != Order::relaxed &&
+           node.get<ir::AtomicAttributes>().scope != Scope::cube;
+  };
+  return !function.capabilities().spirv.has_visibility_chains && std::ranges::any_of(function.nodes(), orders_device)
+             ? spv::ScopeDevice
+             : spv::ScopeWorkgroup;
+}
+
+inline void write_barrier(Module& module, spv::Scope among, spv::Scope memory) {
   module.statement(spv::OpControlBarrier,
-                   {module.word(among), module.word(among), semantics_of(module, Order::acq_rel)});
+                   {module.word(among), module.word(memory), semantics_of(module, Order::acq_rel)});
 }
 
 inline void write_plane_barrier(Context& ctx) {
-  if (!ctx.function.capabilities().spirv.confuses_barriers) return write_barrier(ctx.module, spv::ScopeSubgroup);
+  if (!ctx.function.capabilities().spirv.has_broken_subgroup_barrier)
+    return write_barrier(ctx.module, spv::ScopeSubgroup, spv::ScopeSubgroup);
   ctx.module.statement(spv::OpMemoryBarrier,
                        {ctx.module.word(spv::ScopeSubgroup), semantics_of(ctx.module, Order::acq_rel)});
 }

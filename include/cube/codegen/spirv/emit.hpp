@@ -18,8 +18,8 @@ class Emitter {
   Emitter(const ir::Function& legalized, const ParameterLayout& layout) : ctx_(legalized), parameters_(ctx_, layout) {}
 
   Words run() {
-    write_modes();
     write_region(ir::Function::body);
+    write_modes();
     return module_.finish(ctx_.function.signature.name);
   }
 
@@ -33,17 +33,17 @@ class Emitter {
       module_.add_mode(spv::ExecutionModeMaximallyReconvergesKHR);
     }
     const detail::SpirvProfile& device = ctx_.function.capabilities().spirv;
-    const auto add_float_mode = [&](detail::ScalarSet types, spv::Capability capability, spv::ExecutionMode mode) {
-      for (const Scalar type : {Scalar::f16, Scalar::f32, Scalar::f64}) {
-        if (!types.contains(type)) continue;
+    for (const Scalar type : {Scalar::f16, Scalar::f32, Scalar::f64}) {
+      const auto add_float_mode = [&](spv::Capability capability, spv::ExecutionMode mode) {
         module_.require(capability);
         module_.add_mode(mode, {bits_of(type)});
-      }
-    };
-    add_float_mode(device.preserves_specials, spv::CapabilitySignedZeroInfNanPreserve,
-                   spv::ExecutionModeSignedZeroInfNanPreserve);
-    add_float_mode(device.preserves_subnormals, spv::CapabilityDenormPreserve, spv::ExecutionModeDenormPreserve);
-    add_float_mode(device.rounds_to_even, spv::CapabilityRoundingModeRTE, spv::ExecutionModeRoundingModeRTE);
+      };
+      if (device.preserves_subnormals.contains(type))
+        add_float_mode(spv::CapabilityDenormPreserve, spv::ExecutionModeDenormPreserve);
+      if (device.rounds_to_even.contains(type))
+        add_float_mode(spv::CapabilityRoundingModeRTE, spv::ExecutionModeRoundingModeRTE);
+    }
+    module_.forbid_fast_math();
   }
 
   void write_region(ir::RegionId region) {
@@ -90,7 +90,7 @@ class Emitter {
       case Op::store: return slot ? control_.store(slot, node.operands[1]) : memory_.write_store(node);
 
       case Op::fence: return write_fence(module_, node);
-      case Op::sync_cube: return write_barrier(module_, spv::ScopeWorkgroup);
+      case Op::sync_cube: return write_barrier(module_, spv::ScopeWorkgroup, barrier_memory_scope_);
       case Op::sync_plane: return write_plane_barrier(ctx_);
       case Op::ballot: return write_ballot(ctx_, node);
       case Op::shuffle: return write_shuffle(ctx_, node);
@@ -115,6 +115,7 @@ class Emitter {
   Context ctx_;
   Module& module_ = ctx_.module;
   const bool uses_planes_ = uses_planes(ctx_.function);
+  const spv::Scope barrier_memory_scope_ = memory_scope_of_barriers(ctx_.function);
   ParameterWriter parameters_;
   ArithmeticWriter arithmetic_{ctx_};
   ControlWriter control_{ctx_};

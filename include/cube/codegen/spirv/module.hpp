@@ -54,6 +54,18 @@ class Module {
     modes_.add(spv::OpExecutionMode, {kernel_, mode}, operands);
   }
 
+  /// Otherwise a driver may treat floats as real numbers, and so drop a NaN, or the steps of a compensated sum. Call it
+  /// when all types have been declared.
+  void forbid_fast_math() {
+    for (const u32 bits : {16, 32, 64}) {
+      const Id type = declared(spv::OpTypeFloat, {bits});
+      if (type == 0) continue;
+      require(spv::CapabilityFloatControls2, "SPV_KHR_float_controls2");
+      const Id no_liberties = word(spv::FPFastMathModeMaskNone);
+      modes_.add(spv::OpExecutionModeId, {kernel_, spv::ExecutionModeFPFastMathDefault, type, no_liberties});
+    }
+  }
+
   void decorate(Id target, spv::Decoration decoration, Span<u32> operands = {}) {
     decorations_.add(spv::OpDecorate, {target, decoration}, operands);
   }

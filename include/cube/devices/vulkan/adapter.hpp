@@ -19,7 +19,7 @@ class Adapter {
     return made_once([&] {
       std::vector<std::unique_ptr<const Adapter>> found;
       const auto list = [&](u32* count, VkPhysicalDevice* out) {
-        instance.EnumeratePhysicalDevices(instance.handle, count, out);
+        check(instance.EnumeratePhysicalDevices(instance.handle, count, out), "listing the devices");
       };
       for (VkPhysicalDevice device : enumerate<VkPhysicalDevice>(list))
         found.push_back(std::make_unique<Adapter>(instance, device));
@@ -55,6 +55,8 @@ class Adapter {
       append_item(missing, {"shaderSignedZeroInfNanPreserveFloat32"});
     if (has_several_plane_sizes() && (v13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) == 0)
       append_item(missing, {"a fixed subgroup size"});
+    if (core.limits.maxComputeSharedMemorySize < 32 * 1024 || core.limits.maxComputeWorkGroupInvocations < 256)
+      append_item(missing, {"workgroups of 256 invocations with 32 KiB of shared memory"});
     if (plane_dim() < 4 || plane_dim() > 64) append_item(missing, {"subgroups of 4 to 64"});
     find_queue_family();
   }

@@ -18,10 +18,8 @@ namespace cube::detail::vulkan {
 class VulkanBackend final : public Backend {
  public:
   VulkanBackend(const Adapter& adapter, u32 ordinal) : gpu_(*this, adapter), memory_(gpu_, queue_, ordinal) {
-    const u64 flag = zeroed_pinned(sizeof(u64));
-    failure_flag_ = reinterpret_cast<u64*>(host_pointer(flag));
-    shared_.failure_flag = memory_.place_of(flag).on_gpu;
-    shared_.order_word = untagged(memory_.on_device.allocate(sizeof(u64)));
+    arguments_.failure_flag = memory_.locate(address_of(failure_flag_)).on_gpu;
+    arguments_.order_word = untagged(memory_.on_device.allocate(sizeof(u64)));
   }
 
   Target target() const override { return target_; }
@@ -37,11 +35,13 @@ class VulkanBackend final : public Backend {
   std::shared_ptr<Program> load(ir::Function& traced) override {
     const Build build(traced);
     const CompileNotice notice(build.lowered);
-    if (!build.shader.host.print_sites.empty()) open_print_queue();
     return std::make_shared<VulkanProgram>(gpu_, memory_, build);
   }
   void launch(Program& program, const Invocation& invocation) override {
-    static_cast<const VulkanProgram&>(program).launch(invocation, shared_);
+    const auto& kernel = static_cast<const VulkanProgram&>(program);
+    DeviceArguments arguments = arguments_;
+    if (!kernel.print_sites.empty()) arguments.print_queue = prints_.open_for(kernel.id, kernel.print_sites);
+    kernel.launch(invocation, arguments);
   }
 
   // Streams and events
@@ -53,7 +53,7 @@ class VulkanBackend final : public Backend {
   void sync_event(void* event) override { wait_for(as_event(event).batch); }
   bool is_done(void* event) override {
     if (!queue_.is_done(as_event(event).batch)) return false;
-    flush_prints();
+    if (prints_.has_records() && queue_.is_done(queue_.latest())) prints_.flush(queue_);
     return true;
   }
   f64 seconds_between(void* earlier, void* later) override {
@@ -62,24 +62,25 @@ class VulkanBackend final : public Backend {
 
   // Graphs
 
-  void* open_capture_stream() override {
-    return new Capture{std::make_unique<Commands>(gpu_, VK_COMMAND_BUFFER_LEVEL_SECONDARY)};
-  }
+  void* open_capture_stream() override { return new Capture(gpu_); }
   void close_stream(void* stream) noexcept override { delete static_cast<Capture*>(stream); }
-  void begin_capture(void* stream) override { static_cast<Capture*>(stream)->commands->begin(); }
+  void begin_capture(void* stream) override { static_cast<Capture*>(stream)->parts.clear(); }
   void* end_capture(void* stream, bool is_wanted) override {
     if (!is_wanted) return nullptr;
-    static_cast<Capture*>(stream)->commands->end();
-    return static_cast<Capture*>(stream)->commands.release();
+    auto& capture = *static_cast<Capture*>(stream);
+    for (const auto& part : capture.parts) part->end();
+    return new Capture(std::move(capture));
   }
   void replay(void* /*stream*/, void* graph, u64 log, u64 serial) override {
     if (log != 0) memory_.set_word(log + offsetof(ReportLog, base), serial);
-    queue_.record(
-        [&](Commands& batch) { gpu_.CmdExecuteCommands(batch.next(), 1, &static_cast<Commands*>(graph)->handle); });
+    for (const auto& part : static_cast<Capture*>(graph)->parts) {
+      memory_.record(nullptr, part->cost,
+                     [&](VkCommandBuffer batch) { gpu_.CmdExecuteCommands(batch, 1, &part->handle); });
+    }
   }
   void close_graph(void* graph) noexcept override {
-    const std::shared_ptr<Commands> commands(static_cast<Commands*>(graph));
-    if (gpu_.is_alive()) queue_.retire(commands);
+    const std::shared_ptr<Capture> capture(static_cast<Capture*>(graph));
+    if (gpu_.is_alive()) queue_.retire(capture);
   }
 
   // Memory
@@ -102,6 +103,7 @@ class VulkanBackend final : public Backend {
     memory_.pinned.trim();
   }
   void describe_memory(MemoryUsage& usage) override {
+    gpu_.check_alive();
     usage.reserved = memory_.on_device.reserved_bytes();
     gpu_.adapter.describe_memory(usage);
   }
@@ -137,30 +139,9 @@ class VulkanBackend final : public Backend {
  private:
   static Event& as_event(void* event) { return *static_cast<Event*>(event); }
 
-  u64 zeroed_pinned(u64 bytes) {
-    const u64 address = memory_.pinned.allocate(bytes);
-    std::memset(host_pointer(address), 0, bytes);
-    return address;
-  }
-
   void wait_for(u64 batch) {
     queue_.wait(batch);
-    flush_prints();
-  }
-
-  void open_print_queue() {
-    const std::lock_guard lock(opening_print_queue_);
-    if (print_queue_ != nullptr) return;
-    const u64 address = zeroed_pinned(codegen::spirv::print_queue_words * sizeof(u64));
-    shared_.print_queue = memory_.place_of(address).on_gpu;
-    print_queue_ = reinterpret_cast<u64*>(host_pointer(address));
-  }
-
-  /// It comes before any work is seen to have finished, since the formats go with their programs.
-  void flush_prints() {
-    u64* const words = print_queue_;
-    if (words != nullptr && __atomic_load_n(words, __ATOMIC_ACQUIRE) != 0)
-      queue_.while_idle([&] { print_queued(words, programs); });
+    prints_.flush(queue_);
   }
 
   Gpu gpu_;
@@ -168,10 +149,9 @@ class VulkanBackend final : public Backend {
   Memory memory_;
   Events events_{gpu_, queue_};
   const Target target_ = make_target(Probe::complete(stated_capabilities(gpu_.adapter), gpu_, queue_, memory_));
-  SharedWords shared_;
-  u64* failure_flag_ = nullptr;
-  Mutex opening_print_queue_;
-  std::atomic<u64*> print_queue_ = nullptr;
+  u64* const failure_flag_ = memory_.zeroed_pinned_words(1);
+  DeviceArguments arguments_;
+  PrintQueue prints_{memory_};
 };
 
 }  // namespace cube::detail::vulkan

@@ -11,15 +11,14 @@ namespace cube::detail::vulkan {
 inline constexpr u32 max_push_constant_bytes = 256;
 
 /// The types for which a float mode may be set. A device may tie the widths to one another.
-inline ScalarSet settable_types(
-    VkBool32 half, VkBool32 single, VkBool32 twice,
-    VkShaderFloatControlsIndependence independence = VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL) {
-  if (independence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL) half = twice = half & twice;
-  if (independence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE) half = single = twice = half & single;
+inline ScalarSet settable_types(VkBool32 float16, VkBool32 float32, VkBool32 float64,
+                                VkShaderFloatControlsIndependence independence) {
+  if (independence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL) float16 = float64 = float16 & float64;
+  if (independence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE) float16 = float32 = float64 = float16 & float32;
   ScalarSet types;
-  if (half != VK_FALSE) types.insert(Scalar::f16);
-  if (single != VK_FALSE) types.insert(Scalar::f32);
-  if (twice != VK_FALSE) types.insert(Scalar::f64);
+  if (float16 != VK_FALSE) types.insert(Scalar::f16);
+  if (float32 != VK_FALSE) types.insert(Scalar::f32);
+  if (float64 != VK_FALSE) types.insert(Scalar::f64);
   return types;
 }
 
@@ -27,18 +26,16 @@ inline SpirvProfile stated_profile(const Adapter& adapter) {
   const VkPhysicalDeviceVulkan12Properties& floats = adapter.v12;
   SpirvProfile profile{
       .push_constant_bytes = std::min(adapter.core.limits.maxPushConstantsSize, max_push_constant_bytes),
-      .preserves_specials =
-          settable_types(floats.shaderSignedZeroInfNanPreserveFloat16, floats.shaderSignedZeroInfNanPreserveFloat32,
-                         floats.shaderSignedZeroInfNanPreserveFloat64),
       .preserves_subnormals = settable_types(floats.shaderDenormPreserveFloat16, floats.shaderDenormPreserveFloat32,
                                              floats.shaderDenormPreserveFloat64, floats.denormBehaviorIndependence),
       .rounds_to_even = settable_types(floats.shaderRoundingModeRTEFloat16, floats.shaderRoundingModeRTEFloat32,
                                        floats.shaderRoundingModeRTEFloat64, floats.roundingModeIndependence),
       .has_wide_shared_atomics = adapter.features.v12.shaderSharedInt64Atomics != VK_FALSE,
+      .has_visibility_chains = adapter.features.v12.vulkanMemoryModelAvailabilityVisibilityChains != VK_FALSE,
       .speculates_uniform_loads = adapter.is_lavapipe(),
-      .confuses_barriers = adapter.is_lavapipe()};
+      .has_broken_subgroup_barrier = adapter.is_lavapipe()};
   profile.converts_f16 =
-      adapter.features.v12.shaderFloat16 != VK_FALSE && profile.preserves_specials.contains(Scalar::f16) &&
+      adapter.features.v12.shaderFloat16 != VK_FALSE && floats.shaderSignedZeroInfNanPreserveFloat16 != VK_FALSE &&
       profile.preserves_subnormals.contains(Scalar::f16) && profile.rounds_to_even.contains(Scalar::f16);
   return profile;
 }
@@ -46,7 +43,8 @@ inline SpirvProfile stated_profile(const Adapter& adapter) {
 /// The largest of the device's cooperative matrices with up to 16 by 16 accumulators.
 inline BlockDotShape block_dot_shape(const Adapter& adapter) {
   // lavapipe offers them for any size of subgroup, but implements them for one.
-  if (adapter.features.v12.shaderFloat16 == VK_FALSE || (adapter.is_lavapipe() && adapter.plane_dim() != 8)) return {};
+  if (adapter.is_lavapipe() && adapter.plane_dim() != 8) return {};
+  if ((adapter.features.v12.shaderFloat16 & adapter.v12.shaderSignedZeroInfNanPreserveFloat16) == VK_FALSE) return {};
   BlockDotShape best;
   const auto is_usable = [](u32 extent) { return extent == 8 || extent == 16; };
   for (const VkCooperativeMatrixPropertiesKHR& offer : adapter.cooperative_matrices()) {
@@ -62,7 +60,8 @@ inline BlockDotShape block_dot_shape(const Adapter& adapter) {
 
 inline Capabilities stated_capabilities(const Adapter& adapter) {
   const VkPhysicalDeviceLimits& limits = adapter.core.limits;
-  const bool has_f64 = adapter.features.core.features.shaderFloat64 != VK_FALSE;
+  const bool has_f64 = adapter.features.core.features.shaderFloat64 != VK_FALSE &&
+                       adapter.v12.shaderSignedZeroInfNanPreserveFloat64 != VK_FALSE;
   const ScalarSet types = has_f64 ? ScalarSet::all() : ScalarSet::all().without(Scalar::f64);
   u32 max_cube_dim = std::min({limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], 1024U});
   if (adapter.has_several_plane_sizes())

@@ -1,7 +1,10 @@
 // A command buffer in which each command waits for all earlier ones, as the work of a stream does.
 #pragma once
 
+#include <algorithm>
 #include <cube/devices/vulkan/gpu.hpp>
+#include <memory>
+#include <vector>
 
 namespace cube::detail::vulkan {
 
@@ -29,15 +32,18 @@ class Commands {
     info.pInheritanceInfo = is_reused ? &inherited : nullptr;
     gpu_.check(gpu_.ResetCommandPool(gpu_.handle, pool_.handle, 0), "recording commands");
     gpu_.check(gpu_.BeginCommandBuffer(handle, &info), "recording commands");
-    count = 0;
+    cost = 0;
   }
 
-  /// Call it before each command. The barrier also covers earlier command buffers.
-  VkCommandBuffer next() {
+  /// Call it before each command, with about the bytes that it moves. The barrier also covers earlier command buffers.
+  VkCommandBuffer next(u64 bytes = 0) {
     add_barrier(stages, VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT | writes);
-    ++count;
+    cost += std::clamp(bytes, max_cost / max_commands, max_cost);
     return handle;
   }
+
+  /// A driver resets a GPU that spends seconds on one submission, however short each of its kernels is.
+  bool is_full() const { return cost >= max_cost; }
 
   void end() {
     add_barrier(VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
@@ -45,9 +51,10 @@ class Commands {
   }
 
   VkCommandBuffer handle = nullptr;
-  u32 count = 0;
+  u64 cost = 0;
 
  private:
+  static constexpr u64 max_cost = u64{64} << 20, max_commands = 128;
   static constexpr VkPipelineStageFlags stages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
   static constexpr VkAccessFlags writes = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
 
@@ -65,6 +72,25 @@ class Commands {
   const Gpu& gpu_;
   VkCommandBufferLevel level_;
   Owned<VkCommandPool> pool_;
+};
+
+/// The commands of a graph, cut into parts that are each short enough for one submission.
+class Capture {
+ public:
+  explicit Capture(const Gpu& gpu) : gpu_(gpu) {}
+
+  VkCommandBuffer next(u64 bytes) {
+    if (parts.empty() || parts.back()->is_full()) {
+      parts.push_back(std::make_unique<Commands>(gpu_, VK_COMMAND_BUFFER_LEVEL_SECONDARY));
+      parts.back()->begin();
+    }
+    return parts.back()->next(bytes);
+  }
+
+  std::vector<std::unique_ptr<Commands>> parts;
+
+ private:
+  const Gpu& gpu_;
 };
 
 }  // namespace cube::detail::vulkan

@@ -26,6 +26,7 @@ struct Features {
     void* next = nullptr;
     for (const Extension extension : {Extension{VK_KHR_SHADER_MAXIMAL_RECONVERGENCE_EXTENSION_NAME, &reconvergence},
                                       Extension{VK_KHR_WORKGROUP_MEMORY_EXPLICIT_LAYOUT_EXTENSION_NAME, &shared_layout},
+                                      Extension{VK_KHR_SHADER_FLOAT_CONTROLS_2_EXTENSION_NAME, &float_controls},
                                       Extension{VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME, &float_atomics},
                                       Extension{VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, &matrices}}) {
       if (!has(extension.name)) continue;
@@ -37,7 +38,7 @@ struct Features {
     return names;
   }
 
-  /// A feature, with what cube goes without if it is missing. A required one has nothing there.
+  /// `needed_for` is null if the feature is required. Otherwise it says what cube does without if it is missing.
   struct Use {
     const char* name;
     VkBool32& flag;
@@ -62,11 +63,13 @@ struct Features {
             CUBE_USE(v13, computeFullSubgroups),
             CUBE_USE(v13, shaderIntegerDotProduct),
             CUBE_USE(reconvergence, shaderMaximalReconvergence),
+            CUBE_USE(float_controls, shaderFloatControls2),
             CUBE_USE(shared_layout, workgroupMemoryExplicitLayout),
             CUBE_USE(shared_layout, workgroupMemoryExplicitLayout8BitAccess),
             CUBE_USE(shared_layout, workgroupMemoryExplicitLayout16BitAccess),
             CUBE_USE(core.features, shaderFloat64, "f64"),
             CUBE_USE(v12, shaderSharedInt64Atomics, "64-bit atomics in shared memory"),
+            CUBE_USE(v12, vulkanMemoryModelAvailabilityVisibilityChains, "cheap barriers beside fences"),
             CUBE_USE(v12, shaderFloat16, "instructions that convert f16"),
             CUBE_USE(matrices, cooperativeMatrix, "matrix hardware in dot and matmul"),
             CUBE_USE(float_atomics, shaderBufferFloat32AtomicAdd, "an instruction for atomic_add of f32"),
@@ -80,6 +83,8 @@ struct Features {
       structure<decltype(reconvergence)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_MAXIMAL_RECONVERGENCE_FEATURES_KHR);
   VkPhysicalDeviceWorkgroupMemoryExplicitLayoutFeaturesKHR shared_layout = structure<decltype(shared_layout)>(
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_WORKGROUP_MEMORY_EXPLICIT_LAYOUT_FEATURES_KHR);
+  VkPhysicalDeviceShaderFloatControls2FeaturesKHR float_controls =
+      structure<decltype(float_controls)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT_CONTROLS_2_FEATURES_KHR);
   VkPhysicalDeviceShaderAtomicFloatFeaturesEXT float_atomics =
       structure<decltype(float_atomics)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_ATOMIC_FLOAT_FEATURES_EXT);
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices =

@@ -30,7 +30,7 @@ class Gpu {
     fail<DeviceError>(
         {"the ", adapter.core.deviceName, " was lost while ", action, ", and this process cannot use it again. ",
          "A driver resets a GPU after an access out of bounds in an unchecked kernel, and after a kernel that runs for "
-         "seconds. To find either, run with CUBE_DEVICE=check",
+         "seconds. To find such an access, run with CUBE_DEVICE=check",
          running.empty() ? "" : ". These kernels may have been running: ", running});
   }
 

@@ -1,6 +1,7 @@
 // A pool of device memory, or of pinned memory, that hands out parts of large buffers.
 //
-// All work runs in one order, so a part can be given out again as soon as it has been released.
+// All work runs in one order, so device memory can be given out again as soon as it has been released. The host writes
+// pinned memory out of that order, so the runtime releases it only when the work on it has finished.
 #pragma once
 
 #include <algorithm>
@@ -76,7 +77,7 @@ struct Chunk {
 };
 
 /// Where an address lies, for a command.
-struct Place {
+struct BufferLocation {
   VkBuffer buffer;
   u64 offset, on_gpu;
 };
@@ -112,13 +113,13 @@ class Heap {
   }
 
   /// Nothing if the address is not in this heap.
-  std::optional<Place> find(u64 address) {
+  std::optional<BufferLocation> find(u64 address) {
     const std::lock_guard lock(mutex_);
     const auto after = chunks_.upper_bound(address);
     if (after == chunks_.begin()) return std::nullopt;
     const auto& [begin, chunk] = *std::prev(after);
     if (address - begin >= chunk->bytes) return std::nullopt;
-    return Place{chunk->buffer.handle, address - begin, chunk->on_gpu + (address - begin)};
+    return BufferLocation{chunk->buffer.handle, address - begin, chunk->on_gpu + (address - begin)};
   }
 
   void trim() {

@@ -105,8 +105,8 @@ class Probe {
     const u64 bytes = given_.size() * sizeof(u64), rows = memory.pinned.allocate(bytes);
     const ScopeExit release([&] { memory.pinned.release(rows); });
     std::memcpy(host_pointer(rows), given_.data(), bytes);
-    const u64 constants[] = {0, memory.place_of(rows).on_gpu};
-    memory.record(nullptr,
+    const u64 constants[] = {0, memory.locate(rows).on_gpu};
+    memory.record(nullptr, bytes,
                   [&](VkCommandBuffer commands) { pipeline.dispatch(commands, cubes, constants, sizeof constants); });
     queue.wait(queue.latest());
     found_.resize(given_.size());
@@ -140,6 +140,11 @@ class Probe {
       for (u32 op = 0; op < tested_ops.size(); ++op) {
         if (is_exact(type, op)) findings[op]->insert(type);
       }
+    }
+    // Without the execution mode, each instruction may flush or not.
+    for (const Scalar type : types_) {
+      if (!device_.spirv.preserves_subnormals.contains(type))
+        device_.subnormal_types = device_.subnormal_types.without(type);
     }
     // For the tests, whose driver is better at these than most GPUs, and worse at one.
     if (environment_enables("CUBE_DETAIL_VULKAN_EMULATES")) {

@@ -9,6 +9,7 @@
 #include <cube/devices/vulkan/pipeline.hpp>
 #include <cube/passes/pipeline.hpp>
 #include <cube/runtime/launch/pack_info.hpp>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -36,9 +37,8 @@ struct Build {
 };
 
 /// The addresses on the GPU of the hidden arguments that all launches share.
-struct SharedWords {
-  u64 failure_flag = 0, order_word = 0;
-  std::atomic<u64> print_queue = 0;
+struct DeviceArguments {
+  u64 failure_flag = 0, order_word = 0, print_queue = 0;
 };
 
 class VulkanProgram final : public Program {
@@ -59,14 +59,11 @@ class VulkanProgram final : public Program {
     tables_ = memory.on_device.allocate(tables.size());
     memory.copy(nullptr, tables_, address_of(tables.data()), tables.size());
   }
-  ~VulkanProgram() override {
-    if (tables_ != 0) memory_.on_device.release(tables_);
-  }
 
   /// Vulkan does not tell the rest.
   void describe(KernelStats& stats) const override { stats.shared_bytes = static_cast<int>(shared_bytes_); }
 
-  void launch(const Invocation& invocation, const SharedWords& shared) const {
+  void launch(const Invocation& invocation, const DeviceArguments& shared) const {
     u64 constants[max_push_constant_bytes / sizeof(u64)];
     u8* const fields = layout_.is_in_memory ? host_pointer(invocation.pinned_info) : reinterpret_cast<u8*>(constants);
     constants[0] = 0;
@@ -79,14 +76,21 @@ class VulkanProgram final : public Program {
       constants[1] = untagged(invocation.device_info);
     }
     const u32 bytes = layout_.is_in_memory ? 2 * sizeof(u64) : layout_.bytes;
-    memory_.record(invocation.stream,
+    memory_.record(invocation.stream, cost_of(invocation),
                    [&](VkCommandBuffer commands) { pipeline_.dispatch(commands, invocation.cubes, constants, bytes); });
   }
 
   const std::vector<codegen::spirv::PrintSite> print_sites;
 
  private:
-  u64 value_of(const ParameterLayout::Field& field, const Invocation& invocation, const SharedWords& shared) const {
+  /// A guess in bytes, which counts one access for each unit.
+  static u64 cost_of(const Invocation& invocation) {
+    u64 bytes = std::min<u64>(volume(invocation.cubes), ~u32{0}) * volume(invocation.units) * max_access_bytes;
+    for (const Argument& argument : invocation.arguments) bytes += argument.extent.bytes;
+    return bytes;
+  }
+
+  u64 value_of(const ParameterLayout::Field& field, const Invocation& invocation, const DeviceArguments& shared) const {
     switch (field.source) {
       case ParameterLayout::Source::address: return untagged(invocation.arguments[field.index].extent.address);
       case ParameterLayout::Source::info:
@@ -113,6 +117,9 @@ class VulkanProgram final : public Program {
   const u64 shared_bytes_;
   const Pipeline pipeline_;
   u64 tables_ = 0;
+  const ScopeExit<std::function<void()>> release_tables_{[this] {
+    if (tables_ != 0) memory_.on_device.release(tables_);
+  }};
 };
 
 }  // namespace cube::detail::vulkan

@@ -1,6 +1,6 @@
 // Gathers the work of all streams into batches, and submits those to one queue in order.
 //
-// A submission costs many times what a launch does. So a batch stays open until the host waits, until it is large, or
+// A submission costs many times what a launch does. So a batch stays open until the host waits, until it is full, or
 // until a thread of the queue finds that it has been open for a moment. Batches are numbered from 1, and a timeline
 // semaphore counts those that have finished.
 #pragma once
@@ -30,14 +30,14 @@ class Queue {
   Queue& operator=(const Queue&) = delete;
   ~Queue() { stop(); }
 
-  /// Has `write` add to the open batch, and returns the number of that.
+  /// Calls `write` with the open batch's commands, and returns the batch's number.
   template <class Write>
   u64 record(const Write& write) {
     const std::unique_lock lock = acquire();
     if (open_ == nullptr) open();
     write(*open_);
     const u64 number = submitted_ + 1;
-    if (open_->count >= max_commands) submit();
+    if (open_->is_full()) submit();
     return number;
   }
 
@@ -58,7 +58,7 @@ class Queue {
     if (is_done(batch)) return;
     wait_for_timeline(batch);
     const std::unique_lock lock = acquire();
-    collect();
+    collect(batch);
   }
 
   /// Waits for all work, and calls `action` before any more can begin.
@@ -66,6 +66,7 @@ class Queue {
     const std::unique_lock lock = acquire();
     if (open_ != nullptr) submit();
     wait_for_timeline(submitted_);
+    collect(submitted_);
     action();
   }
 
@@ -88,7 +89,7 @@ class Queue {
   }
 
  private:
-  static constexpr u32 max_commands = 512, max_batches = 32;
+  static constexpr u32 max_batches = 64;
   static constexpr std::chrono::microseconds max_delay{200};
 
   static Owned<VkSemaphore> make_timeline(const Gpu& gpu) {
@@ -116,7 +117,10 @@ class Queue {
 
   /// A host that is far ahead waits here.
   void open() {
-    if (running_.size() >= max_batches) wait_for_timeline(finished_ + 1);
+    if (running_.size() >= max_batches) {
+      wait_for_timeline(finished_ + 1);
+      collect(finished_ + 1);
+    }
     if (spare_.empty()) collect();
     if (spare_.empty()) spare_.push_back(std::make_unique<Commands>(gpu_, VK_COMMAND_BUFFER_LEVEL_PRIMARY));
     spare_.back()->begin();
@@ -125,29 +129,39 @@ class Queue {
     if (is_submitter_idle_) wakes_submitter_.notify_one();
   }
 
-  /// If it fails, work that was promised is gone, and so every later call fails too.
+  /// If `step` fails, work that was promised is gone, and so every later call fails too.
+  void or_break_down(FunctionRef<void()> step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      error_ = std::make_exception_ptr(DeviceError(error.what()));
+      std::rethrow_exception(error_);
+    }
+  }
+
   void submit() {
     const u64 number = submitted_ + 1;
     VkTimelineSemaphoreSubmitInfo signal{
         VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO, nullptr, 0, nullptr, 1, &number};
     const VkSubmitInfo info{
         VK_STRUCTURE_TYPE_SUBMIT_INFO, &signal, 0, nullptr, nullptr, 1, &open_->handle, 1, &timeline_.handle};
-    try {
+    or_break_down([&] {
       open_->end();
       gpu_.check(gpu_.QueueSubmit(queue_, 1, &info, VK_NULL_HANDLE), "submitting work");
-    } catch (const Error& error) {
-      error_ = std::make_exception_ptr(DeviceError(error.what()));
-      std::rethrow_exception(error_);
-    }
+    });
     running_.push_back(std::move(open_));
     submitted_ = number;
   }
 
-  void collect() {
+  /// A lost device may answer both a wait and this query with success. Then only an impossible count shows the loss.
+  void collect(u64 awaited = 0) {
     if (finished_ == submitted_) return;
     u64 count = 0;
-    gpu_.check(gpu_.GetSemaphoreCounterValue(gpu_.handle, timeline_.handle, &count), "waiting for the GPU");
-    for (; finished_ < std::min(count, submitted_); ++finished_) {
+    or_break_down([&] {
+      gpu_.check(gpu_.GetSemaphoreCounterValue(gpu_.handle, timeline_.handle, &count), "waiting for the GPU");
+      if (count < awaited || count > submitted_) gpu_.check(VK_ERROR_DEVICE_LOST, "waiting for the GPU");
+    });
+    for (; finished_ < count; ++finished_) {
       spare_.push_back(std::move(running_.front()));
       running_.pop_front();
     }

@@ -17,8 +17,8 @@ inline void add_word(const Packing& packing, const Var<u32>& word, const BlockSc
                      Var<f32>& accumulator) {
   Var<f32> dot = packing.is_quantized() ? Var<f32>() : accumulator;
   if (packing.has_offsets()) dot = -scale.offset * tree_reduce(inputs, addition<f32>());
-  for (u32 k = 0; k < inputs.size(); ++k) dot = fma(unpack(packing, word, k), inputs[k], dot);
-  accumulator = packing.is_quantized() ? Var<f32>(fma(dot, scale.factor, accumulator)) : dot;
+  for (u32 k = 0; k < inputs.size(); ++k) dot += unpack(packing, word, k) * inputs[k];
+  accumulator = packing.is_quantized() ? Var<f32>(dot * scale.factor + accumulator) : dot;
 }
 
 /// A cube takes `height` rows of the input. Those consist of whole blocks of floats, and are `pitch` apart.

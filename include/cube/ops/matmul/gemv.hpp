@@ -40,8 +40,7 @@ void multiply_dot(const Product<A, B>& product) {
           const Vars<A> a_values = product.a.read_along_depth(corner.moved(i, 0), k_of(round), width, end);
           for (u32 n = 0; n < columns * width; ++n) {
             Var<f32>& sum = accumulators[i * columns + n % columns];
-            sum = fma(cast<f32>(a_values[n / columns]), cast<f32>(b_values[round * columns + n % columns][n / columns]),
-                      sum);
+            sum += cast<f32>(a_values[n / columns]) * cast<f32>(b_values[round * columns + n % columns][n / columns]);
           }
         }
       }
@@ -88,7 +87,7 @@ void multiply_axpy(const Product<A, B>& product) {
         const Vars<A> a_values = product.a.read_along_depth(first.moved(i, 0), k, loads, end);
         for (u32 n = 0; n < b_values.size(); ++n) {
           Var<f32>& sum = accumulators[i * width + n % width];
-          sum = fma(cast<f32>(a_values[n / width]), cast<f32>(b_values[n]), sum);
+          sum += cast<f32>(a_values[n / width]) * cast<f32>(b_values[n]);
         }
       }
     }

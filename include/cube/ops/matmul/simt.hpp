@@ -104,8 +104,7 @@ void multiply_simt(const Product<A, B>& product) {
       b.load(work.corner, start + tiling.depth);
       for (u32 k = 0; k < tiling.depth; ++k) {
         const Vars<f32> a_values = a.read(stage, k, down), b_values = b.read(stage, k, across);
-        for (u32 i = 0; i < accumulators.size(); ++i)
-          accumulators[i] = fma(a_values[i / side], b_values[i % side], accumulators[i]);
+        for (u32 i = 0; i < accumulators.size(); ++i) accumulators[i] += a_values[i / side] * b_values[i % side];
       }
       stage ^= 1;
     }

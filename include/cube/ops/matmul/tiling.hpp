@@ -107,8 +107,8 @@ inline constexpr Tiling f64_tilings[] = {
 // clang-format on
 
 /// The path `tiles` gets fewer stages than its tiling names where they do not fit. It is chosen only if so many do.
-/// A GPU with less shared memory has no asynchronous copies either, so its next step waits in registers.
-inline u32 min_stages(const Target& target) { return target.max_shared_bytes() >= 64 * 1024 ? 3 : 1; }
+/// A GPU with little shared memory needs room only for one, with bytes that are widened.
+inline u32 min_stages(const Target& target) { return target.max_shared_bytes() >= 64 * 1024 ? 3 : 2; }
 
 /// The tilings for operands whose elements have this size.
 inline std::span<const Tiling> tilings_for(u32 bytes) {

@@ -27,12 +27,12 @@ struct HostData {
   std::string tables;
 };
 
-/// Each step may add what a later one removes.
+/// The order matters, since a step may emit ops that a later one lowers.
 inline ir::Function legalize(const ir::Function& lowered, HostData& host) {
   // A build without the cuda device leaves this pass out of the pipeline.
   ir::Function f = has_plane_mask(lowered) ? derive_plane_masks(lowered) : ir::Rewriter(lowered).run();
   add_hidden_parameters(f.signature);
-  const bool must_gather = may_leave_before_barrier(f) || (has_barrier(f) && needs_padding(f));
+  const bool needs_uniform_barriers = may_leave_before_barrier(f) || (has_barrier(f) && needs_padding(f));
 
   if (contains(f, Op::print)) f = PrintLowering(f, host.print_sites).run();
   // No op is left for the driver to contract, since allowing that would also let it reassociate.
@@ -43,7 +43,7 @@ inline ir::Function legalize(const ir::Function& lowered, HostData& host) {
   if (contains(f, Op::report)) f = ReportLowering(f, host.fault_sites).run();
   f = PositionLowering(f).run();
   if (contains(f, Op::switch_)) f = SwitchLowering(f).run();
-  if (must_gather) f = gather_at_barriers(f);
+  if (needs_uniform_barriers) f = make_barriers_uniform(f);
   if (contains(f, Op::sync_cube_any)) f = VoteLowering(f).run();
   return remove_dead_code(open_counted_loops(f));
 }

@@ -21,12 +21,13 @@ class ReportLowering final : public Legalizer {
   void rewrite(const ir::Node& node) override {
     if (node.op == Op::report) return check(node);
     if (node.op == Op::exit_if_failed) return poll();
+    if (node.op == Op::block_dot && polls_) exit_unless_plane_is_whole();
     if (node.op == Op::exit || must_publish_before(node)) publish();
     keep(node);
   }
 
-  /// Another unit may get a failed read's zero there, and with that loop forever while this one waits for it. It is not
-  /// repeated within a region unless a check lies between.
+  /// At a convergent op, this unit may pass the zero of a failed read to another, which then loops forever. That loop
+  /// ends only if the failure has been published. Once in a region is enough, unless a check lies between.
   bool must_publish_before(const ir::Node& node) {
     const std::pair here(node.parent, sites_.size());
     return polls_ && info(node.op).has(ir::trait::convergent) && std::exchange(last_published_, here) != here;
@@ -50,6 +51,15 @@ class ReportLowering final : public Legalizer {
       publish();
       const Term has_any_failed = atomic_load(log_word(offsetof(ReportLog, latest))) >= launch();
       add_if((read(has_failed_) | has_any_failed).value(), [&] { builder.add(Op::exit, {}); });
+    });
+  }
+
+  /// Polling ends single units, and matrix hardware needs all of a plane.
+  void exit_unless_plane_is_whole() {
+    const Term present = term(builder.value(Op::ballot, {builder.zero(source.mask_type()), bool_constant(true)}));
+    add_if((present != ir::first_units(source.plane_dim())).value(), [&] {
+      publish();
+      builder.add(Op::exit, {});
     });
   }
 

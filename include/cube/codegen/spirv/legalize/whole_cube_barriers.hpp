@@ -13,9 +13,9 @@
 
 namespace cube::codegen::spirv {
 
-class BarrierGatherer final : public Legalizer {
+class UniformBarrierLowering final : public Legalizer {
  public:
-  explicit BarrierGatherer(const ir::Function& function) : Legalizer(function), skeleton_(function) {
+  explicit UniformBarrierLowering(const ir::Function& function) : Legalizer(function), skeleton_(function) {
     store(is_active_, bool_constant(true));
   }
 
@@ -208,12 +208,12 @@ inline bool may_leave_before_barrier(const ir::Function& function) {
 }
 
 /// The function must have no switch.
-inline ir::Function gather_at_barriers(const ir::Function& function) {
+inline ir::Function make_barriers_uniform(const ir::Function& function) {
   const ir::BarrierSkeleton skeleton(function);
   const auto needs_votes = [&](const ir::Node& loop) {
     return skeleton.of(loop).has_barrier && !skeleton.has_fixed_trips(loop);
   };
-  return BarrierGatherer(ir::LoopOpener(function, needs_votes).run()).run();
+  return UniformBarrierLowering(ir::LoopOpener(function, needs_votes).run()).run();
 }
 
 }  // namespace cube::codegen::spirv

@@ -195,6 +195,14 @@ class DotWriter {
     return sum;
   }
 
+  /// Where the device has no instruction for it, an fma would take dozens.
+  Value multiply_add(Value a, Value b, Value c) const {
+    Builder& builder = ctx_.builder;
+    if (ctx_.graph.function.capabilities().fma_types.contains(builder.type(c).scalar))
+      return ctx_.code.multiply_add(a, b, c);
+    return builder.value(Op::add, {builder.value(Op::mul, {a, b}), c});
+  }
+
   /// A loop on the device takes four values of k at a time, which keeps the code short.
   Registers add_with_units(const Registers& initial) const {
     const Code& code = ctx_.code;
@@ -218,8 +226,8 @@ class DotWriter {
                 Registers sum = variable.read();
                 for (u32 k = 0; k < unrolled; ++k) {
                   for (const Bits at : positions_of(sum.own()))
-                    sum[at] = code.multiply_add(a[(at & row_bits) | position(0, k)],
-                                                b[position(k, 0) | (at & column_bits)], sum[at]);
+                    sum[at] = multiply_add(a[(at & row_bits) | position(0, k)], b[position(k, 0) | (at & column_bits)],
+                                           sum[at]);
                 }
                 variable.write(sum);
               },
