@@ -66,6 +66,9 @@ class TwinRunner {
 
   /// Records all the dispatches into one command buffer, each behind a barrier, and waits for them.
   void run(const Pipeline& pipeline, const cube::Dim3& cubes, Parameters parameters, int times) {
+    // A larger grid is split, which takes a push constant that the twins do not have.
+    if (cubes.x > adapter_.core.limits.maxComputeWorkGroupCount[0])
+      throw std::runtime_error("the data is too large for one dispatch on this device");
     for (cube::u64& address : parameters.buffers) address = cube::detail::vulkan::untagged(address);
     queue_.wait(queue_.record([&](cube::detail::vulkan::Commands& commands) {
       for (int i = 0; i < times; ++i) pipeline.dispatch(commands.next(), cubes, &parameters, sizeof parameters);

@@ -127,7 +127,7 @@ void main() {
 #elif defined(STENCIL)
 void main() {
   const uint x = gl_GlobalInvocationID.x, y = gl_GlobalInvocationID.y, i = y * n + x;
-  const Floats from = Floats(a);
+  Floats from = Floats(a);
   if (y > 0 && y + 1 < n && x > 0 && x + 1 < n)
     Floats(b).at[i] = 0.2 * (from.at[i] + from.at[i - 1] + from.at[i + 1] + from.at[i - n] + from.at[i + n]);
 }
