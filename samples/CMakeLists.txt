@@ -32,6 +32,16 @@ foreach(source IN LISTS sources)
   endif()
 endforeach()
 
+# For tests/radv.
+if(on_lavapipe AND BUILD_TESTING)
+  add_test(NAME sample.remove_modules COMMAND "${CMAKE_COMMAND}" -E rm -rf "${sample_modules}")
+  set_tests_properties(sample.remove_modules PROPERTIES FIXTURES_SETUP no_sample_modules)
+  set(lessons "sample\\.[0-9]+_.*\\.vulkan")
+  cube_append_to_tests("${lessons}" ENVIRONMENT "CUBE_DUMP=${sample_modules}")
+  cube_append_to_tests("${lessons}" FIXTURES_REQUIRED no_sample_modules)
+  cube_append_to_tests("${lessons}" FIXTURES_SETUP sample_modules)
+endif()
+
 add_executable(cube-info cube_info.cpp)
 cube_use_precompiled(cube-info)
 foreach(device IN LISTS test_devices)

@@ -140,6 +140,7 @@ if(on_lavapipe)
   endforeach()
   cube_add_test_on(vulkan emulated.edge_values test_passes "--test-case=*every pair of edge values,*of any magnitude")
   cube_append_to_tests("(emulated|plane_4)\\..*" ENVIRONMENT CUBE_DETAIL_VULKAN_EMULATES=1)
+  include(radv/radv.cmake)
 endif()
 
 # The tests that use threads, as a small program for ThreadSanitizer.

@@ -4,6 +4,7 @@
 #   has_gpu        whether cuda is a real GPU. If not, it runs on tests/simulator
 #   simulator      the command that runs a program on the simulator, or nothing without the toolkit
 #   on_lavapipe    the command that runs a program on that driver, or nothing if it is not installed
+#   sample_modules the folder in which the samples' tests on vulkan leave their SPIR-V
 
 set(test_devices check cpu)
 set(has_gpu FALSE)
@@ -42,8 +43,10 @@ if(has_vulkan AND lavapipe AND EXISTS "${vulkan_headers}/../share/vulkan/explici
   list(APPEND test_devices vulkan)
   set(on_lavapipe "${PROJECT_SOURCE_DIR}/tests/support/on-lavapipe" "${vulkan_headers}/..")
 elseif(CUBE_WITH_VULKAN)
-  cube_leave_out("the vulkan device, because VULKAN_SDK names no prefix with lavapipe: see CONTRIBUTING.md")
+  cube_leave_out("the tests of the vulkan device, because VULKAN_SDK names no prefix with lavapipe: see CONTRIBUTING.md")
 endif()
+
+set(sample_modules "${PROJECT_BINARY_DIR}/sample-modules")
 
 # The programs of the tests that are labelled `cuda`.
 add_custom_target(cuda_tests)
