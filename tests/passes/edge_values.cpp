@@ -58,9 +58,7 @@ u64 ulps(Scalar type, u64 a, u64 b) {
 
 /// Whether it is a subnormal number that the device may take for zero.
 bool may_flush(Scalar type, u64 bits) {
-  if (!is_float(type) || detail::capabilities_of(device().target()).subnormal_types.contains(type)) return false;
-  const f64 value = std::bit_cast<f64>(detail::Number::from_bits(type, bits).bits_as(Scalar::f64));
-  return value != 0 && std::abs(value) < (type == Scalar::f64 ? 0x1p-1022 : 0x1p-126);
+  return reference::may_flush(detail::capabilities_of(device().target()).subnormal_types, type, bits);
 }
 
 void check_result(const OpUse& use, Scalar type, Triple x, u64 got) {

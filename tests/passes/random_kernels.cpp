@@ -69,7 +69,11 @@ class Trial {
               : seed % 3 == 0 || state.has_failed_check ? Bounds::mask
                                                         : Bounds::unchecked;
     must_fail_ = bounds_ == Bounds::report && state.has_failed_check;
+    is_defined_ = !state.may_have_flushed;
   }
+
+  /// The results are open if the kernel computes with a subnormal that the device may flush.
+  bool is_defined() const { return is_defined_; }
 
   void run() const {
     const Kernel kernel{
@@ -164,7 +168,9 @@ class Trial {
   }
 
   rk::State initial_state() {
-    rk::State state{.plane_dim = device().target().plane_dim(), .is_aliased = seed_ % 2 == 0};
+    rk::State state{.plane_dim = device().target().plane_dim(),
+                    .subnormal_types = detail::capabilities_of(device().target()).subnormal_types,
+                    .is_aliased = seed_ % 2 == 0};
     state.variables.resize(rk::variable_count);
     for (const u32 array : {rk::first_words, rk::second_words, rk::vectors}) {
       const ir::Type type = rk::element_of[array];
@@ -243,13 +249,18 @@ class Trial {
   rk::Statement body_;
   Contents before_, after_;
   Bounds bounds_;
-  bool must_fail_;
+  bool must_fail_, is_defined_;
 };
 
 TEST_CASE("random kernels mean the same in plain C++, after every pass and on the device") {
   u64 first = 0, count = is_interpreted() ? 200 : device().name() == "cpu" ? 4 : 20;
   std::istringstream(detail::environment("CUBE_TEST_SEEDS")) >> first >> count;
-  for (u64 seed = first; seed < first + count; ++seed) Trial(seed).run();
+  for (u64 seed = first; count != 0; ++seed) {
+    const Trial trial(seed);
+    if (!trial.is_defined()) continue;
+    trial.run();
+    --count;
+  }
 }
 
 }  // namespace

@@ -23,6 +23,5 @@ endforeach()
 cube_append_to_tests("radv\\..*" LABELS radv)
 cube_append_to_tests("radv\\..*" TIMEOUT 300)
 cube_append_to_tests("radv\\.samples\\..*" FIXTURES_REQUIRED sample_modules)
-# The compiler only prints what its own validation finds. radv.ops.vega10 is exempt because of a fault of Mesa 25.0: on
-# GCN, a reciprocal that keeps subnormals of f32 gets a v_cndmask_b32 that reads more scalar registers than it may.
-cube_append_to_tests("radv\\.(samples\\..*|ops\\.navi.*)" FAIL_REGULAR_EXPRESSION "ACO ERROR")
+# The compiler only prints what its own validation finds.
+cube_append_to_tests("radv\\..*" FAIL_REGULAR_EXPRESSION "ACO ERROR")

@@ -35,6 +35,8 @@ struct State {
   std::array<std::array<PerUnit, slice_length>, memory_count> memory = {};
   std::vector<std::vector<Lanes>> common = {};  // the arrays that all units can reach
   u32 plane_dim = 0;
+  detail::ScalarSet subnormal_types = detail::ScalarSet::all();
+  bool may_have_flushed = false;
   bool is_aliased = false;
   bool has_failed_check = false;        // An access was outside a common array, or a divisor was zero.
   std::vector<PerUnit> variables = {};  // and then the counters of the loops in progress
@@ -128,7 +130,13 @@ inline Expression apply(Op op, Type type, const std::vector<Expression>& operand
       [=](State& state, Operands x, u32 unit, u32 k) {
         state.has_failed_check |= divides && x[1][unit][k] == 0;
         const auto operand = [&](std::size_t i) { return i < x.size() ? x[i][unit][k] : 0; };
-        return reference::compute(op, from, type.scalar, operand(0), operand(1), operand(2));
+        const u64 result = reference::compute(op, from, type.scalar, operand(0), operand(1), operand(2));
+        if (op != Op::select && op != Op::bit_cast) {
+          for (std::size_t i = 0; i < x.size(); ++i)
+            state.may_have_flushed |= reference::may_flush(state.subnormal_types, operands[i].type.scalar, operand(i));
+          state.may_have_flushed |= reference::may_flush(state.subnormal_types, type.scalar, result);
+        }
+        return result;
       });
 }
 

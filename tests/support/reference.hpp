@@ -214,6 +214,13 @@ inline std::vector<u64> small_edge_values(const SmallFormat& format) {
   return values;
 }
 
+/// Whether it is a subnormal number of a type that is not among those that keep them.
+inline bool may_flush(detail::ScalarSet subnormal_types, Scalar type, u64 bits) {
+  if (!is_float(type) || subnormal_types.contains(type)) return false;
+  const f64 value = std::bit_cast<f64>(detail::Number::from_bits(type, bits).bits_as(Scalar::f64));
+  return value != 0 && std::abs(value) < (type == Scalar::f64 ? 0x1p-1022 : 0x1p-126);
+}
+
 /// The values at which ops tend to go wrong.
 inline std::vector<u64> edge_values(Scalar type) {
   if (is_small_float(type)) return small_edge_values(SmallFormat(type));

@@ -59,7 +59,7 @@ struct SpirvProfile {
   ScalarSet preserves_subnormals = {}, rounds_to_even = {};
   /// The types for which the instruction rounds exactly.
   ScalarSet exact_division = {}, exact_sqrt = {};
-  bool converts_f16 = false;  ///< exactly, with subnormals
+  bool computes_f16 = false;  ///< It converts, adds and multiplies them exactly, with subnormals.
   bool has_wide_shared_atomics = false;
   /// A release at device scope also publishes what a barrier has made visible to the unit.
   bool has_visibility_chains = false;

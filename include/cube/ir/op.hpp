@@ -32,6 +32,7 @@ enum class Rule : u8 {
   lane_pointer,
   reinterpret,
   in_cube,
+  pointer_or,
   guard,
   nonzero,
   load,
@@ -265,6 +266,8 @@ inline constexpr u32 async = 256 | tensor | ordering;
   X(reinterpret,    "p",      reinterpret,  any,     reinterpret,    pure)                                 \
   /* (pointer, a cube's position in the cluster) is the same place in that cube's shared memory. */        \
   X(in_cube,        "pv",     in_cube,      any,     none,           pure)                                 \
+  /* (pointer, another, a bool) is the first if that is true, and else the address of the second. */       \
+  X(pointer_or,     "ppv",    pointer_or,   any,     none,           pure)                                 \
   /* (x, index, size) is x, but only valid if 0 <= index < size. */                                        \
   X(guard,          "avv",    guard,        any,     check,          pure | partial)                       \
   /* (x, d) is x in the lanes where d is not zero, and else an invalid zero. */                            \

@@ -103,6 +103,7 @@ inline Typing apply_rule(const Function& function, Op op, Span<Value> operands, 
       return {a.kind == Kind::pointer && (a.space == Space::shared || a.space == Space::cluster) &&
                   b == Type::of(Scalar::u32),
               a.pointer_in(Space::cluster)};
+    case Rule::pointer_or: return {a.space == Space::global && b.space == a.space && c == boolean, a};
     case Rule::guard: return {a.kind != Kind::slice && b.is_index() && c == usize, a};
     case Rule::nonzero: return {a == b, a};
     case Rule::load: return {true, a.element()};

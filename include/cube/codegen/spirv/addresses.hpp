@@ -91,6 +91,13 @@ class AddressWriter {
     address.base = ctx_.compute(spv::OpIAdd, Scalar::u64, {address.base, times(wide, stride, Scalar::u64)});
   }
 
+  void write_choice(const ir::Node& node) {
+    const Address &first = of(node.operands[0]), &second = of(node.operands[1]);
+    const Id chosen = ctx_.compute(spv::OpSelect, Scalar::u64,
+                                   {ctx_.get(node.operands[2]), byte_position(first), byte_position(second)});
+    addresses_[node.result().id] = {ir::Space::global, first.root, chosen};
+  }
+
   /// The address in bytes: a u64 in global memory, and otherwise a u32 from the start of the space or the array.
   Id byte_position(const Address& address) {
     if (address.space != ir::Space::global) return index_in(address, 1);

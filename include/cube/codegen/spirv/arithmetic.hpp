@@ -110,6 +110,7 @@ class ArithmeticWriter {
     if (op == Op::bit_cast) return ctx_.bit_cast(x[0], from, to);
     if (op == Op::mul_hi) return multiply_high(from, x);
     if (is_dot4(op)) return dot4(op, x);
+    if (from == Scalar::f16 && op != Op::select) return on_halves(op, x);
     const Id type = module_.type(to);
     // Both find -1 in a zero.
     if (op == Op::countl_zero)
@@ -123,6 +124,15 @@ class ArithmeticWriter {
     const spv::Op instruction = core_instruction(op, from);
     return instruction != spv::OpNop ? module_.value(instruction, type, x)
                                      : module_.call(library_function(op, from), type, x);
+  }
+
+  Id on_halves(Op op, Span<Id> x) {
+    const Id half = module_.float_type(16);
+    Words operands;
+    for (const Id bits : x) operands.push_back(module_.value(spv::OpBitcast, half, {bits}));
+    return ctx_.compute(spv::OpBitcast, Scalar::f16,
+                        {op == Op::fma ? module_.call(GLSLstd450Fma, half, operands)
+                                       : module_.value(core_instruction(op, Scalar::f16), half, operands)});
   }
 
   Id convert(Id x, Scalar from, Scalar to) {

@@ -86,6 +86,7 @@ class Emitter {
       case Op::offset:
       case Op::lane_pointer:
       case Op::reinterpret: return addresses_.write_pointer(node);
+      case Op::pointer_or: return addresses_.write_choice(node);
       case Op::load: return slot ? control_.load(node.result(), slot) : memory_.write_load(node);
       case Op::store: return slot ? control_.store(slot, node.operands[1]) : memory_.write_store(node);
 

@@ -19,6 +19,7 @@ class VulkanBackend final : public Backend {
  public:
   VulkanBackend(const Adapter& adapter, u32 ordinal) : gpu_(*this, adapter), memory_(gpu_, queue_, ordinal) {
     arguments_.failure_flag = memory_.locate(address_of(failure_flag_)).on_gpu;
+    arguments_.harmless = untagged(memory_.on_device.allocate(codegen::spirv::harmless_bytes));
     arguments_.order_word = untagged(memory_.on_device.allocate(sizeof(u64)));
   }
 

@@ -22,6 +22,10 @@ inline ScalarSet settable_types(VkBool32 float16, VkBool32 float32, VkBool32 flo
   return types;
 }
 
+inline bool has_f16(const Adapter& adapter) {
+  return (adapter.features.v12.shaderFloat16 & adapter.v12.shaderSignedZeroInfNanPreserveFloat16) != VK_FALSE;
+}
+
 inline SpirvProfile stated_profile(const Adapter& adapter) {
   const VkPhysicalDeviceVulkan12Properties& floats = adapter.v12;
   SpirvProfile profile{
@@ -34,17 +38,19 @@ inline SpirvProfile stated_profile(const Adapter& adapter) {
       .has_visibility_chains = adapter.features.v12.vulkanMemoryModelAvailabilityVisibilityChains != VK_FALSE,
       .speculates_uniform_loads = adapter.is_lavapipe(),
       .has_broken_subgroup_barrier = adapter.is_lavapipe()};
-  profile.converts_f16 =
-      adapter.features.v12.shaderFloat16 != VK_FALSE && floats.shaderSignedZeroInfNanPreserveFloat16 != VK_FALSE &&
-      profile.preserves_subnormals.contains(Scalar::f16) && profile.rounds_to_even.contains(Scalar::f16);
+  // For GCN, Mesa 25.0 makes an illegal instruction of a reciprocal that keeps subnormals.
+  if (floats.driverID == VK_DRIVER_ID_MESA_RADV && adapter.plane_dim() == 64)
+    profile.preserves_subnormals = profile.preserves_subnormals.without(Scalar::f32);
+  // lavapipe does not state that it keeps subnormals, but computes f16 as f32, in which they are normal.
+  profile.computes_f16 = has_f16(adapter) && profile.rounds_to_even.contains(Scalar::f16) &&
+                         (profile.preserves_subnormals.contains(Scalar::f16) || adapter.is_lavapipe());
   return profile;
 }
 
 /// The largest of the device's cooperative matrices with up to 16 by 16 accumulators.
 inline BlockDotShape block_dot_shape(const Adapter& adapter) {
   // lavapipe offers them for any size of subgroup, but implements them for one.
-  if (adapter.is_lavapipe() && adapter.plane_dim() != 8) return {};
-  if ((adapter.features.v12.shaderFloat16 & adapter.v12.shaderSignedZeroInfNanPreserveFloat16) == VK_FALSE) return {};
+  if (!has_f16(adapter) || (adapter.is_lavapipe() && adapter.plane_dim() != 8)) return {};
   BlockDotShape best;
   const auto is_usable = [](u32 extent) { return extent == 8 || extent == 16; };
   for (const VkCooperativeMatrixPropertiesKHR& offer : adapter.cooperative_matrices()) {

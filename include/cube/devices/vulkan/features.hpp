@@ -70,7 +70,7 @@ struct Features {
             CUBE_USE(core.features, shaderFloat64, "f64"),
             CUBE_USE(v12, shaderSharedInt64Atomics, "64-bit atomics in shared memory"),
             CUBE_USE(v12, vulkanMemoryModelAvailabilityVisibilityChains, "cheap barriers beside fences"),
-            CUBE_USE(v12, shaderFloat16, "instructions that convert f16"),
+            CUBE_USE(v12, shaderFloat16, "instructions for f16"),
             CUBE_USE(matrices, cooperativeMatrix, "matrix hardware in dot and matmul"),
             CUBE_USE(float_atomics, shaderBufferFloat32AtomicAdd, "an instruction for atomic_add of f32"),
             CUBE_USE(float_atomics, shaderSharedFloat32AtomicAdd, "an instruction for atomic_add of f32"),

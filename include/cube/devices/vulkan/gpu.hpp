@@ -27,11 +27,12 @@ class Gpu {
     if (result != VK_ERROR_DEVICE_LOST) return vulkan::check(result, action);
     backend.is_broken = true;
     const std::string running = backend.programs.unfinished();
-    fail<DeviceError>(
-        {"the ", adapter.core.deviceName, " was lost while ", action, ", and this process cannot use it again. ",
-         "A driver resets a GPU after an access out of bounds in an unchecked kernel, and after a kernel that runs for "
-         "seconds. To find such an access, run with CUBE_DEVICE=check",
-         running.empty() ? "" : ". These kernels may have been running: ", running});
+    fail<DeviceError>({"the ", adapter.core.deviceName, " was lost while ", action,
+                       ", and this process cannot use it again. ",
+                       "A driver resets a GPU after a kernel that runs for seconds, and after an access out of bounds "
+                       "in an unchecked ",
+                       "kernel. To find such an access, run with CUBE_DEVICE=check",
+                       running.empty() ? "" : ". These kernels may have been running: ", running});
   }
 
   Backend& backend;

@@ -27,14 +27,16 @@ class Probe {
   static constexpr std::array tested_ops{ir::Op::div, ir::Op::sqrt, ir::Op::fma, ir::Op::mul};
 
   /// Each unit has one row of u64, in which a result replaces the first of its three operands.
-  static constexpr u32 plane_column = 0, loop_column = 1, row_words = 2 + 2 * 3 * tested_ops.size();
-  static u32 column_of(Scalar type, u32 op) { return 2 + 3 * (2 * op + (type == Scalar::f64 ? 1 : 0)); }
+  static constexpr u32 plane_column = 0, loop_column = 1, half_column = 2, row_words = 5 + 2 * 3 * tested_ops.size();
+  static u32 column_of(Scalar type, u32 op) { return 5 + 3 * (2 * op + (type == Scalar::f64 ? 1 : 0)); }
 
   explicit Probe(const Capabilities& stated) : device_(stated), given_(std::size_t{units} * cubes * row_words) {
     if (stated.types.contains(Scalar::f64)) types_.push_back(Scalar::f64);
     for (u32 unit = 0; unit < units * cubes; ++unit) {
       u64* const row = &given_[std::size_t{unit} * row_words];
       row[loop_column] = unit == 0 ? iterations : 0;
+      // In f16, 24 times an odd significand lies on a midpoint. The smallest subnormal then decides the rounding.
+      std::ranges::copy(std::array<u64, 3>{0x4e00, 0x3c01 + 2 * (unit / 2), 1 | unit % 2 << 15}, row + half_column);
       for (const Scalar type : types_) {
         for (u32 op = 0; op < tested_ops.size(); ++op)
           std::ranges::copy(hard_case(tested_ops[op], type, unit), row + column_of(type, op));
@@ -87,12 +89,13 @@ class Probe {
           builder.value(ir::Op::ballot, {builder.zero(function.mask_type()), builder.constant(ir::boolean, 1)}));
     const Term count(builder, read(loop_column, Scalar::i32));
     write(loop_column, count_down(count, 1, count.like(0), [](Term state, Term) { return state * 3 + 1; }).value());
+    const auto test = [&](ir::Op op, Scalar type, u32 column) {
+      const ir::Value x[] = {read(column, type), read(column + 1, type), read(column + 2, type)};
+      write(column, builder.value(op, {x, info(op).operands.size()}));
+    };
+    if (device_.spirv.computes_f16) test(ir::Op::fma, Scalar::f16, half_column);
     for (const Scalar type : types_) {
-      for (u32 op = 0; op < tested_ops.size(); ++op) {
-        const u32 column = column_of(type, op);
-        const ir::Value x[] = {read(column, type), read(column + 1, type), read(column + 2, type)};
-        write(column, builder.value(tested_ops[op], {x, info(tested_ops[op]).operands.size()}));
-      }
+      for (u32 op = 0; op < tested_ops.size(); ++op) test(tested_ops[op], type, column_of(type, op));
     }
     builder.add(ir::Op::exit, {});
     return open_counted_loops(function);
@@ -113,10 +116,10 @@ class Probe {
     std::memcpy(found_.data(), host_pointer(rows), bytes);
   }
 
-  bool is_exact(Scalar type, u32 op) const {
-    for (std::size_t at = column_of(type, op); at < given_.size(); at += row_words) {
+  bool is_exact(ir::Op op, Scalar type, u32 column) const {
+    for (std::size_t at = column; at < given_.size(); at += row_words) {
       u64 expected = 0;
-      ir::evaluate(tested_ops[op], {type, type, 1, &expected, &given_[at], &given_[at + 1], &given_[at + 2]});
+      ir::evaluate(op, {type, type, 1, &expected, &given_[at], &given_[at + 1], &given_[at + 2]});
       if (found_[at] != expected) return false;
     }
     return true;
@@ -138,19 +141,21 @@ class Probe {
                                    &device_.subnormal_types};
     for (const Scalar type : types_) {
       for (u32 op = 0; op < tested_ops.size(); ++op) {
-        if (is_exact(type, op)) findings[op]->insert(type);
+        if (is_exact(tested_ops[op], type, column_of(type, op))) findings[op]->insert(type);
       }
     }
+    if (device_.spirv.computes_f16 && is_exact(ir::Op::fma, Scalar::f16, half_column))
+      device_.fma_types.insert(Scalar::f16);
     // Without the execution mode, each instruction may flush or not.
     for (const Scalar type : types_) {
       if (!device_.spirv.preserves_subnormals.contains(type))
         device_.subnormal_types = device_.subnormal_types.without(type);
     }
-    // For the tests, whose driver is better at these than most GPUs, and worse at one.
+    // For the tests, whose driver is better at these than some GPUs.
     if (environment_enables("CUBE_DETAIL_VULKAN_EMULATES")) {
       device_.spirv.exact_division = device_.spirv.exact_sqrt = device_.fma_types = {};
       device_.native_atomic_add = device_.native_atomic_add.without(Scalar::f32);
-      device_.spirv.converts_f16 = true;
+      device_.spirv.computes_f16 = device_.spirv.has_visibility_chains = false;
     }
     if (device_.subnormal_types.contains(Scalar::f32)) device_.subnormal_types.insert(Scalar::bf16);
     return device_;

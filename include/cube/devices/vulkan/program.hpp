@@ -38,7 +38,7 @@ struct Build {
 
 /// The addresses on the GPU of the hidden arguments that all launches share.
 struct DeviceArguments {
-  u64 failure_flag = 0, order_word = 0, print_queue = 0;
+  u64 failure_flag = 0, order_word = 0, harmless = 0, print_queue = 0;
 };
 
 class VulkanProgram final : public Program {
@@ -103,6 +103,7 @@ class VulkanProgram final : public Program {
       case Hidden::failure_flag: return shared.failure_flag;
       case Hidden::print_queue: return shared.print_queue;
       case Hidden::order_word: return shared.order_word;
+      case Hidden::harmless: return shared.harmless;
       case Hidden::tables: return untagged(tables_);
       case Hidden::launch: return invocation.serial;
       case Hidden::program: return id;

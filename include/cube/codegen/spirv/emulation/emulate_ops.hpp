@@ -89,11 +89,18 @@ class OpEmulator final : public ir::Rewriter {
   Term on_small_floats(Op op, Span<Term> x, Scalar to) {
     if (op == Op::neg) return flip_sign(x[0], x[0].like(-1));
     if (op == Op::abs) return magnitude(x[0]).as(to);
+    if (to == Scalar::f16 && has_f16_instruction(op)) return as_it_is(op, x);
     if (op == Op::fma) return fused_multiply_add_small(x[0], x[1], x[2]);
     std::vector<Term> wide;
     for (const Term operand : x) wide.push_back(widened(operand));
     const Term value = info(op).has(ir::trait::exact) ? exactly(op, wide) : closely(op, wide);
     return is_small_float(to) ? round_to_small_float(value, to) : value;
+  }
+
+  bool has_f16_instruction(Op op) const {
+    const detail::Capabilities& device = source.capabilities();
+    return op == Op::fma ? device.fma_types.contains(Scalar::f16)
+                         : device.spirv.computes_f16 && (op == Op::add || op == Op::sub || op == Op::mul);
   }
 
   /// A constant stays one, so that the ops can tell.

@@ -81,7 +81,7 @@ inline Term reverse_bytes(Term x) {
 /// Shifts an unsigned integer, and sets its lowest bit if any bit was lost. That *sticky* bit keeps rounding exact.
 inline Term shift_right_sticky(Term x, Term count) {
   const Term limited = min(count, bits_of(x.type()) - 1), kept = x >> limited;
-  return kept | (kept << limited != x).to(x.type());
+  return kept | ((kept << limited) != x).to(x.type());
 }
 
 }  // namespace cube::codegen::spirv

@@ -11,7 +11,7 @@ inline Term widen_small_float(Term x) {
   const Scalar type = x.type();
   if (!is_small_float(type)) return x;
   if (type == Scalar::bf16) return (low_word(x) << 16).as(Scalar::f32);
-  if (type == Scalar::f16 && x.capabilities().spirv.converts_f16) return x.to(Scalar::f32);
+  if (type == Scalar::f16 && x.capabilities().spirv.computes_f16) return x.to(Scalar::f32);
   const detail::FloatFormat format = detail::format_of(type);
   const Term bits = low_word(x) & format.nan();
   const Term normal = ((bits << (23 - format.fraction_bits)) + ((127 - format.bias()) << 23)).as(Scalar::f32);
@@ -40,7 +40,7 @@ inline Term f32_for_rounding(Term x, Scalar small) {
 /// Rounds a number of any type but the small ones to nearest even.
 inline Term round_to_small_float(Term number, Scalar type) {
   const Term x = f32_for_rounding(number, type);
-  if (type == Scalar::f16 && x.capabilities().spirv.converts_f16) return x.to(type);
+  if (type == Scalar::f16 && x.capabilities().spirv.computes_f16) return x.to(type);
   const detail::FloatFormat format = detail::format_of(type);
   const u32 dropped = 23 - format.fraction_bits;
   const auto rounded = [&](Term bits) {

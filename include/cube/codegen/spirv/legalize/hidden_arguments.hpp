@@ -15,11 +15,13 @@ enum class Hidden : u32 {
   print_queue,   ///< in the host's memory
   order_word,    ///< All seq_cst operations of the device pass through it.
   tables,        ///< the kernel's constant arrays
+  harmless,      ///< `harmless_bytes` that any unit may read, and none writes
   // Scalars.
   launch,      ///< its serial number, a u64
   program,     ///< the Program's id, a u32
   first_cube,  ///< A u32: a grid too long for one dispatch is split along x.
 };
+inline constexpr u32 harmless_bytes = 256;
 inline constexpr u32 hidden_count = static_cast<u32>(Hidden::first_cube) + 1;
 
 inline void add_hidden_parameters(ir::Signature& signature) {

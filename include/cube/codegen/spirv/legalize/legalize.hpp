@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/codegen/spirv/emulation/emulate_ops.hpp>
+#include <cube/codegen/spirv/legalize/guarded_loads.hpp>
 #include <cube/codegen/spirv/legalize/positions.hpp>
 #include <cube/codegen/spirv/legalize/prints.hpp>
 #include <cube/codegen/spirv/legalize/reports.hpp>
@@ -39,6 +40,7 @@ inline ir::Function legalize(const ir::Function& lowered, HostData& host) {
   if (f.signature.options.fuse) f = ir::make_fma_explicit(f, ir::Contraction::all);
   f = merge_common_subexpressions(fold(emulate_ops(f)));
   if (contains(f, Op::constant_array)) f = TableLowering(f, host.tables).run();
+  f = LoadFlattener(f).run();
   if (std::ranges::any_of(f.nodes(), is_seq_cst)) f = TotalOrderLowering(f).run();
   if (contains(f, Op::report)) f = ReportLowering(f, host.fault_sites).run();
   f = PositionLowering(f).run();
