@@ -2,6 +2,9 @@
 
 add_custom_target(bench)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+if(NOT MPI_CXX_FOUND)
+  list(FILTER sources EXCLUDE REGEX "/collectives\\.cpp$")
+endif()
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
   add_executable(bench_${name} EXCLUDE_FROM_ALL "${source}")
@@ -29,6 +32,10 @@ endif()
 add_dependencies(bench bench_tiles)
 
 target_link_libraries(bench_llm PRIVATE llm_model)
+
+if(MPI_CXX_FOUND)
+  target_link_libraries(bench_collectives PRIVATE MPI::MPI_CXX)
+endif()
 
 if(has_vulkan)
   target_include_directories(bench_vulkan SYSTEM PRIVATE "${vulkan_headers}")

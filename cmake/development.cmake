@@ -70,11 +70,14 @@ function(cube_leave_out what)
   endif()
 endfunction()
 
-# For tools that call a compiler themselves: the flags that find Boost, CUDA and Vulkan. scripts/lint reads the file.
+include("${CMAKE_CURRENT_LIST_DIR}/mpi.cmake")
+
+# For tools that call a compiler themselves: the flags that find Boost, CUDA, Vulkan and MPI. scripts/lint reads the file.
 get_target_property(dependency_flags cube::cube INTERFACE_SYSTEM_INCLUDE_DIRECTORIES)
 if(has_vulkan)
   list(APPEND dependency_flags "${vulkan_headers}")
 endif()
+list(APPEND dependency_flags ${MPI_CXX_INCLUDE_DIRS})
 list(REMOVE_ITEM dependency_flags ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
 list(TRANSFORM dependency_flags PREPEND -isystem)
 list(JOIN dependency_flags "\n" lines)

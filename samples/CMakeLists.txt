@@ -67,5 +67,15 @@ endif()
 # What scripts/test runs without --all. Lesson 12 reaches the tensor cores and the kernel library.
 cube_append_to_tests("sample\\.(01|12)_.*" LABELS quick)
 
+# Each run compares its bits with those of one rank.
+if(MPI_CXX_FOUND)
+  add_executable(heat heat.cpp)
+  cube_use_precompiled(heat)
+  target_link_libraries(heat PRIVATE MPI::MPI_CXX)
+  cube_add_tests_on_ranks(4 "${test_devices}" sample.heat heat)
+  cube_add_tests_on_ranks(2 cpu sample.heat heat)
+  cube_add_tests_on_ranks(1 cpu sample.heat heat)
+endif()
+
 add_subdirectory(llm)
 add_subdirectory(resnet)

@@ -235,6 +235,7 @@ add_packaging_test(archive clang)
 add_packaging_test(fetch_content clang)
 
 include(docs/docs.cmake)
+include(collectives/collectives.cmake)
 include(mutation/mutation.cmake)
 
 # What scripts/test runs without --all.

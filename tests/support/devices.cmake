@@ -76,6 +76,8 @@ endfunction()
 #   such as cpu        NAME.DEVICE          the device
 #   check:VARIANT      NAME.VARIANT.check   check
 #   simulator          NAME.simulator       simulator: this is cuda on the simulator, even where there is a GPU
+#
+# If the caller has set `test_launcher`, that command starts the program.
 function(cube_add_test_on device name target)
   set(label ${device})
   if(device MATCHES "^(.+):(.+)$")
@@ -91,7 +93,7 @@ function(cube_add_test_on device name target)
   elseif(device STREQUAL "vulkan")
     set(runner ${on_lavapipe})
   endif()
-  add_test(NAME ${test} COMMAND ${runner} $<TARGET_FILE:${target}> ${ARGN})
+  add_test(NAME ${test} COMMAND ${runner} ${test_launcher} $<TARGET_FILE:${target}> ${ARGN})
   set_tests_properties(${test} PROPERTIES ENVIRONMENT CUBE_DEVICE=${device} LABELS ${label} TIMEOUT 900)
   cube_test_needs(${test} ${target})
   if(label STREQUAL "cuda")
