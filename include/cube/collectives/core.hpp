@@ -30,7 +30,8 @@ class CommunicatorCore {
 
   ~CommunicatorCore() {
     if (!lifetime_.is_own_process()) {
-      [[maybe_unused]] const Route* const parents = route_.release();
+      // A forked child must not end its parent's connections, so it leaks the route.
+      [[maybe_unused]] const Route* const leaked = route_.release();
       return;
     }
     const bool is_unwinding = std::uncaught_exceptions() > exceptions_at_start_;
