@@ -135,12 +135,12 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return outcome_of(__func__);
 }
 
-ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int rank) {
+ncclResult_t ncclCommInitRank(ncclComm_t* comm, int nranks, ncclUniqueId id, int rank) {
   auto* const group = new Group;
   MPI_Comm_dup(MPI_COMM_WORLD, &group->comm);
   MPI_Comm_rank(group->comm, &group->rank);
   MPI_Comm_size(group->comm, &group->size);
-  require(rank == group->rank && size == group->size, "the ranks are those of MPI_COMM_WORLD");
+  require(rank == group->rank && nranks == group->size, "the ranks are those of MPI_COMM_WORLD");
   require(std::ranges::count(id.internal, 'u') == sizeof id, "the id came from ncclGetUniqueId");
   *comm = reinterpret_cast<ncclComm_t>(group);
   return outcome_of(__func__);
@@ -158,31 +158,32 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) { return ncclCommAbort(comm); }
 
-ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type, ncclRedOp_t op,
+ncclResult_t ncclAllReduce(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t type, ncclRedOp_t op,
                            ncclComm_t comm, cudaStream_t stream) {
-  upload(to, reduce(group_of(comm, stream), from, count, type, op, stream).data(), bytes_of(count, type), stream);
+  upload(recvbuff, reduce(group_of(comm, stream), sendbuff, count, type, op, stream).data(), bytes_of(count, type),
+         stream);
   return ncclSuccess;
 }
 
-ncclResult_t ncclReduceScatter(const void* from, void* to, size_t count, ncclDataType_t type, ncclRedOp_t op,
+ncclResult_t ncclReduceScatter(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t type, ncclRedOp_t op,
                                ncclComm_t comm, cudaStream_t stream) {
   const Group& group = group_of(comm, stream);
   const std::size_t bytes = bytes_of(count, type);
-  upload(to, &reduce(group, from, count * group.size, type, op, stream)[bytes * group.rank], bytes, stream);
+  upload(recvbuff, &reduce(group, sendbuff, count * group.size, type, op, stream)[bytes * group.rank], bytes, stream);
   return ncclSuccess;
 }
 
-ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataType_t type, ncclComm_t comm,
+ncclResult_t ncclAllGather(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t type, ncclComm_t comm,
                            cudaStream_t stream) {
-  const Bytes all = gather(group_of(comm, stream), download(from, bytes_of(count, type), stream));
-  upload(to, all.data(), all.size(), stream);
+  const Bytes all = gather(group_of(comm, stream), download(sendbuff, bytes_of(count, type), stream));
+  upload(recvbuff, all.data(), all.size(), stream);
   return ncclSuccess;
 }
 
-ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
-                           cudaStream_t stream) {
+ncclResult_t ncclBroadcast(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t type, int root,
+                           ncclComm_t comm, cudaStream_t stream) {
   const std::size_t bytes = bytes_of(count, type);
-  upload(to, &gather(group_of(comm, stream), download(from, bytes, stream))[bytes * root], bytes, stream);
+  upload(recvbuff, &gather(group_of(comm, stream), download(sendbuff, bytes, stream))[bytes * root], bytes, stream);
   return ncclSuccess;
 }
 
@@ -191,21 +192,23 @@ ncclResult_t ncclGroupStart() {
   return ncclSuccess;
 }
 
-ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+ncclResult_t ncclSend(const void* sendbuff, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
   require(pending.is_open, "a send is in a group");
-  const Bytes& message = pending.messages.emplace_back(download(from, bytes_of(count, type), stream));
+  const Bytes& message = pending.messages.emplace_back(download(sendbuff, bytes_of(count, type), stream));
   MPI_Isend(message.data(), static_cast<int>(message.size()), MPI_BYTE, peer, 0, group_of(comm, stream).comm,
             &pending.requests.emplace_back());
   return ncclSuccess;
 }
 
-ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, cudaStream_t stream) {
+ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
   require(pending.is_open, "a receive is in a group");
   Bytes& message = pending.messages.emplace_back(bytes_of(count, type));
   MPI_Irecv(message.data(), static_cast<int>(message.size()), MPI_BYTE, peer, 0, group_of(comm, stream).comm,
             &pending.requests.emplace_back());
-  pending.uploads.emplace_back([to, &message, stream] { upload(to, message.data(), message.size(), stream); });
+  pending.uploads.emplace_back(
+      [recvbuff, &message, stream] { upload(recvbuff, message.data(), message.size(), stream); });
   return ncclSuccess;
 }
 
