@@ -70,6 +70,7 @@ TEST_CASE("gather and scatter move rows between any layouts, and the last of equ
   check_both_ways<f32, u32, f32>(3, {}, {8300}, Place::dense, Place::dense);
   check_both_ways<f32, u32, f32>(100, {70}, {}, Place::dense, Place::dense);
   check_both_ways<f32, u32, f32>(100, {1100}, {}, Place::dense, Place::dense);
+  check_both_ways<f32, u32, f32>(100, {1100}, {17}, Place::dense, Place::dense);
   check_both_ways<f32, u32, f32>(3, {0}, {4}, Place::dense, Place::dense);
   check_both_ways<f32, u32, f32>(3, {2}, {0}, Place::dense, Place::dense);
   check_both_ways<f32, i64, bf16>(9, {7}, {40}, Place::dense, Place::dense);

@@ -26,10 +26,14 @@ enum class RowCopy : u8 {
   gather,
   scatter_by_search,       ///< It compares each index with those after it, which needs no other launch.
   scatter_by_last_writer,  ///< It looks in the result of `find_last_writers`.
+  scatter_in_order,        ///< One cube writes all rows in turn.
 };
 
 /// The search takes quadratic time, so it is for no more indices than this.
 inline constexpr u64 max_searched_indices = 1024;
+
+/// On `cpu`, one thread writes a row of up to this many elements in less time than it takes to find its last writer.
+inline constexpr u64 max_row_in_order = 16;
 
 struct RowCopyConfig {
   RowCopy kind;
@@ -51,38 +55,42 @@ const auto& copy_rows_kernel(bool for_gather) {
                        Var<usize> segment_length, Tensor<const Index> indices, Array<const u32> last_writers,
                        Tensor<const typename RowPiece<From>::type> from, Tensor<typename RowPiece<To>::type> to) {
     const bool is_gather = config->kind == RowCopy::gather;
-    const Var<usize> task = cube_pos() * cube_dim_y() + unit_pos_y();
-    const Var<usize> position = task / segments / lines, line = task / segments % lines;
-    exit_if(position >= count);
-    const Var<Index> index = indices[offset_of(indices, position)];
-    const Var<usize> row = checked_row(index, is_gather ? from.shape(0) : to.shape(0));
+    const auto copy_segment = [&](const Var<usize>& task) {
+      const Var<usize> position = task / segments / lines, line = task / segments % lines;
+      exit_if(position >= count);
+      const Var<Index> index = indices[offset_of(indices, position)];
+      const Var<usize> row = checked_row(index, is_gather ? from.shape(0) : to.shape(0));
 
-    if (config->kind == RowCopy::scatter_by_last_writer) exit_if(last_writers[row] != position);
-    if (config->kind == RowCopy::scatter_by_search) {
-      Var<u32> repeats;
-      for (auto later : range(position + 1, count)) repeats += cast<u32>(indices[offset_of(indices, later)] == index);
-      exit_if(repeats != 0);
-    }
+      if (config->kind == RowCopy::scatter_by_last_writer) exit_if(last_writers[row] != position);
+      if (config->kind == RowCopy::scatter_by_search) {
+        Var<u32> repeats;
+        for (auto later : range(position + 1, count)) repeats += cast<u32>(indices[offset_of(indices, later)] == index);
+        exit_if(repeats != 0);
+      }
 
-    const auto line_start = [&](const auto& tensor, bool is_table) -> Var<usize> {
-      const int outer = is_table ? 1 : config->index_axes;
-      return offset_of(tensor, is_table ? row : position, 0, outer) + offset_of(tensor, line, outer, tensor.rank() - 1);
+      const auto line_start = [&](const auto& tensor, bool is_table) -> Var<usize> {
+        const int outer = is_table ? 1 : config->index_axes;
+        return offset_of(tensor, is_table ? row : position, 0, outer) +
+               offset_of(tensor, line, outer, tensor.rank() - 1);
+      };
+      const Var<usize> source = line_start(from, is_gather), destination = line_start(to, !is_gather);
+      const Var<usize> begin = task % segments * segment_length;
+      const Var<usize> end = cube::min(begin + segment_length, to.shape(to.rank() - 1));
+      for (auto first : range(begin, end, cube_dim_x())) {
+        const auto column = first + unit_pos_x();
+        if_(column < end, [&] {
+          const Var<usize> read = source + column * from.stride(from.rank() - 1);
+          const Var<usize> written = destination + offset_along(to, to.rank() - 1, column);
+          if constexpr (concepts::Struct<To>) {
+            to[written] = from[read];
+          } else {
+            to[written] = cast<stored_t<To>>(cast<To>(from[read]));
+          }
+        });
+      }
     };
-    const Var<usize> source = line_start(from, is_gather), destination = line_start(to, !is_gather);
-    const Var<usize> begin = task % segments * segment_length;
-    const Var<usize> end = cube::min(begin + segment_length, to.shape(to.rank() - 1));
-    for (auto first : range(begin, end, cube_dim_x())) {
-      const auto column = first + unit_pos_x();
-      if_(column < end, [&] {
-        const Var<usize> read = source + column * from.stride(from.rank() - 1);
-        const Var<usize> written = destination + offset_along(to, to.rank() - 1, column);
-        if constexpr (concepts::Struct<To>) {
-          to[written] = from[read];
-        } else {
-          to[written] = cast<stored_t<To>>(cast<To>(from[read]));
-        }
-      });
-    }
+    if (config->kind != RowCopy::scatter_in_order) return copy_segment(cube_pos() * cube_dim_y() + unit_pos_y());
+    for (auto task : range(count * lines * segments)) copy_segment(task);
   };
   return cached_kernel(for_gather ? "ops_gather" : "ops_scatter", body,
                        {.bounds = Bounds::unchecked, .fills_outputs = for_gather}, for_gather);
@@ -173,14 +181,15 @@ void copy_rows(const DeviceOrStream& on, bool is_gather, const TensorView<stored
   const u64 segment_length = group * (is_cpu(target) ? 256 : 4), segments = divide_up(length / width, segment_length);
 
   const TensorView<Index> flat_indices = Layout(indices).coalesced().applied_to(indices);
-  const RowCopy kind = is_gather                       ? RowCopy::gather
-                       : count <= max_searched_indices ? RowCopy::scatter_by_search
-                                                       : RowCopy::scatter_by_last_writer;
+  const RowCopy kind = is_gather                                              ? RowCopy::gather
+                       : is_cpu(target) && lines * length <= max_row_in_order ? RowCopy::scatter_in_order
+                       : count <= max_searched_indices                        ? RowCopy::scatter_by_search
+                                                                              : RowCopy::scatter_by_last_writer;
   Buffer<u32> last_writers;
   if (kind == RowCopy::scatter_by_last_writer) last_writers = find_last_writers(on, flat_indices, to.shape(0));
   const RowCopyConfig config{kind, static_cast<int>((is_gather ? destination : source).rows.coalesced().rank())};
-  const Launch launch{
-      .cubes = divide_up(count * lines * segments, groups), .units = {group, groups}, .vector_width = width};
+  Launch launch{.cubes = divide_up(count * lines * segments, groups), .units = {group, groups}, .vector_width = width};
+  if (kind == RowCopy::scatter_in_order) launch = {.units = group, .vector_width = width};
   on.launch(copy_rows_kernel<From, Index, To>(is_gather), launch, config, count, lines, segments, segment_length,
             flat_indices, last_writers, reads.applied_to(from), writes.applied_to(to));
 }
