@@ -45,8 +45,8 @@ struct DeviceName {
         append_item(forms, {backend->name_forms});
       } else if (name.substr(0, name.find(':')) == backend->name) {
         if (backend->header != nullptr)
-          fail<DeviceError>(
-              {"cannot open ", name, ": no file of this program includes ", backend->header, ". Add that to one"});
+          fail<DeviceError>({"cannot open ", name, ": no file of this program includes ", backend->header,
+                             ". Include it in a file of the program itself, and not of a static library"});
         fail<DeviceError>({"cannot open ", name, ": this program was built with ", backend->macro,
                            ", which leaves that device out. Build it without, or open another device"});
       }
@@ -154,7 +154,7 @@ CUBE_DETAIL_API DeviceCore& api::open_default_device() {
   try {
     return open_device(chosen);
   } catch (const DeviceError& error) {
-    fail<DeviceError>({error.what(), " (CUBE_DEVICE asks for it)"});
+    fail<DeviceError>({error.what(), " (CUBE_DEVICE names this device)"});
   }
 }
 

@@ -9,7 +9,7 @@ namespace cube::detail::vulkan {
 
 inline const Adapter& adapter_numbered(u32 ordinal) {
   const auto& adapters = Adapter::all();
-  if (adapters.empty()) fail<DeviceError>({"Vulkan finds no device. Install your GPU's driver for it"});
+  if (adapters.empty()) fail<DeviceError>({"Vulkan finds no device. Install your GPU's Vulkan driver"});
   const std::size_t count = std::min<std::size_t>(adapters.size(), max_devices);
   if (ordinal >= count) fail<DeviceError>({"the last Vulkan device here is vulkan:", count - 1});
   return *adapters[ordinal];

@@ -104,7 +104,7 @@ class Instance {
     const VkResult result =
         reinterpret_cast<PFN_vkCreateInstance>(get_function_(nullptr, "vkCreateInstance"))(&info, nullptr, &created);
     if (result == VK_ERROR_INCOMPATIBLE_DRIVER)
-      fail<DeviceError>({"Vulkan's loader finds no driver. Install your GPU's"});
+      fail<DeviceError>({"Vulkan's loader finds no driver. Install your GPU's Vulkan driver"});
     check(result, "starting Vulkan");
     return created;
   }

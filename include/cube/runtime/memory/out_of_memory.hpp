@@ -22,7 +22,7 @@ CUBE_DETAIL_API void api::trim(DeviceCore& device) {
   const MemoryUsage usage = api::memory_usage(device);
   fail<OutOfMemory>({device.name, " is out of memory: ", error.what(), ". Of its ", usage.total, " bytes, ", usage.free,
                      " are free, and this program's buffers take ", usage.used,
-                     ". Free some buffers, or work in parts"});
+                     ". Work in smaller parts, or free some buffers"});
 }
 
 /// Calls `work`. If that runs out of memory, trims the device's pools and calls it once more.
