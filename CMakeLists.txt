@@ -1,5 +1,17 @@
 cmake_minimum_required(VERSION 3.21)
-project(cube VERSION 0.1.0 DESCRIPTION "GPU kernels as C++ lambdas" LANGUAGES CXX)
+
+file(READ include/cube/version.hpp version_header)
+string(REGEX REPLACE ".*_MAJOR ([0-9]+)\n.*_MINOR ([0-9]+)\n.*_PATCH ([0-9]+)\n.*" "\\1.\\2.\\3" version_number
+                     "${version_header}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/cube/version.hpp)
+project(cube VERSION ${version_number} DESCRIPTION "GPU kernels as C++ lambdas" LANGUAGES CXX)
+
+# The packages hold only text, so making one needs neither Boost nor anything to be built.
+option(CUBE_INSTALL_ONLY "Define only the rules that install and pack cube" OFF)
+if(CUBE_INSTALL_ONLY AND PROJECT_IS_TOP_LEVEL)
+  include(cmake/install.cmake)
+  return()
+endif()
 
 include(cmake/cube-targets.cmake)
 _cube_add_targets("${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src/cube.cpp" missing)

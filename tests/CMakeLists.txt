@@ -233,6 +233,7 @@ add_packaging_test(installed gcc)
 add_packaging_test(separate gcc)
 add_packaging_test(archive clang)
 add_packaging_test(fetch_content clang)
+include(packaging/guide.cmake)
 
 include(docs/docs.cmake)
 include(mutation/mutation.cmake)

@@ -40,6 +40,7 @@
 #include <cube/runtime/host_buffer.hpp>
 #include <cube/runtime/kernel.hpp>
 #include <cube/runtime/stream.hpp>
+#include <cube/version.hpp>
 
 // The passes, the code generators and the devices. devices/selection.hpp describes the macros.
 #if defined(CUBE_IMPLEMENTATION) || !defined(CUBE_SEPARATE_COMPILATION)
