@@ -79,6 +79,7 @@ Bytes gather(const Group& group, const Bytes& own) {
 
 /// Calls `use` with a value of the element type, and one of the type to compute in.
 void with_type(ncclDataType_t type, const auto& use) {
+  // NOLINTBEGIN(bugprone-branch-clone): the types differ
   switch (type) {
     case ncclInt8: return use(int8_t(), int());
     case ncclUint8: return use(uint8_t(), int());
@@ -92,6 +93,7 @@ void with_type(ncclDataType_t type, const auto& use) {
     case ncclFloat64: return use(double(), double());
     default: require(false, "the type is one that every GPU can reduce");
   }
+  // NOLINTEND(bugprone-branch-clone)
 }
 
 std::size_t bytes_of(std::size_t count, ncclDataType_t type) {
