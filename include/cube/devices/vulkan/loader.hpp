@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#ifndef VK_KHR_shader_maximal_reconvergence
+#if defined(VK_VERSION_1_0) && !defined(VK_KHR_shader_maximal_reconvergence)
 #error "cube: the vulkan device needs the Vulkan and SPIR-V headers of version 1.3.276 or later"
 #endif
 
