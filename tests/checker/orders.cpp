@@ -64,6 +64,7 @@ TEST_CASE("the last cube to finish adds up the others' sums") {
 }
 
 TEST_CASE("a spin lock, taken by one unit of each plane") {
+  SKIP_UNLESS(device().target().has_forward_progress(), "forward progress");
   check_protocol(30, 96, 30 * 3, [](Array<u32> a, Protocol p) {
     exit_if(unit_pos_plane() != 0);
     loop([&] { break_if(atomic_compare_exchange(a[1], 0, 1, p.of_atomic(p.observe), p.scope) == 0); });
@@ -75,6 +76,7 @@ TEST_CASE("a spin lock, taken by one unit of each plane") {
 }
 
 TEST_CASE("each cube waits for the flag of the one that started before it") {
+  SKIP_UNLESS(device().target().has_forward_progress(), "forward progress");
   check_protocol(20, 32, 20, [](Array<u32> a, Protocol p) {
     Var<u32> turn;
     if_(unit_pos() == 0, [&] {

@@ -99,6 +99,23 @@ ir::Function amx_product() {
   return std::move(*traced);
 }
 
+/// The ops that are made only for a Vulkan device.
+ir::Function vulkan_ops() {
+  const ir::Type word = ir::Type::of(ir::Scalar::u32);
+  ir::Signature signature{.name = "vulkan"};
+  signature.parameters.push_back({.kind = ir::ParameterKind::array, .type = word});
+  ir::Function function(signature);
+  ir::Builder builder(function);
+  const ir::Value global = builder.value(Op::buffer, word.pointer_in(ir::Space::global));
+  builder.value(Op::pointer_or, {global, global, builder.constant(ir::boolean, 1)});
+  const ir::Value shared =
+      builder.value(Op::shared_array, word.pointer_in(ir::Space::shared), {}, ir::ArrayAttributes{.length = 256});
+  const ir::SharedOperand operand{.panel_rows = 8, .swizzle = 16};
+  builder.add(Op::block_dot, {shared, shared, shared}, ir::BlockDotAttributes{operand, operand, 1, 1, 1});
+  builder.add(Op::exit, {});
+  return function;
+}
+
 TEST_CASE("every op is taken apart and rebuilt") {
   Workbench bench;
   add_arithmetic(bench);
@@ -106,7 +123,7 @@ TEST_CASE("every op is taken apart and rebuilt") {
   const ir::Function traced = kitchen_sink(), lowered = lower_verified(traced);
 
   const ir::Function divided = replace_invariant_division(traced), fragments = tensor_ops(), amx = amx_product();
-  const ir::Function whole = whole_tile_ops();
+  const ir::Function whole = whole_tile_ops(), vulkan = vulkan_ops();
   ir::Function calls({.name = "calls"});
   detail::record_into(calls, nullptr, [] {
     const Function noisy{"noisy", [](Var<u32> x) {
@@ -121,7 +138,7 @@ TEST_CASE("every op is taken apart and rebuilt") {
   // A raw trace may have nodes after a terminator, which the verifier and the rewriter do not keep.
   for (const ir::Node& node : calls.nodes()) seen.insert(node.op);
   for (const ir::Function* function : {&std::as_const(bench.function), &traced, &divided, &lowered, &fragments, &amx,
-                                       &whole, &resolved, &subroutines_of(resolved)[0]}) {
+                                       &whole, &vulkan, &resolved, &subroutines_of(resolved)[0]}) {
     for (const ir::Node& node : function->nodes()) seen.insert(node.op);
     // The rewriter knows no opcode: it reads each node's opcode and operands, and rebuilds it from them.
     const ir::Function rebuilt = ir::Rewriter(*function).run();
