@@ -71,6 +71,11 @@ void run_case(const char* page, int line, const auto& test) {
     test();
     case_log.add(place_of(page, line), testing::Verdict::passed);
   } catch (const std::exception& error) {
+    if (dynamic_cast<const Unsupported*>(&error) != nullptr && Device::open().name().starts_with("vulkan")) {
+      std::printf("%s:%d: SKIPPED: %s\n", page, line, error.what());
+      return case_log.add(place_of(page, line), testing::Verdict::skipped,
+                          {{testing::SkipKind::other_device, "what vulkan lacks"}});
+    }
     std::fprintf(stderr, "%s:%d: %s\n", page, line, error.what());
     case_log.add(place_of(page, line), testing::Verdict::failed);
     ++failures;

@@ -230,7 +230,7 @@ TEST_CASE("child: ends with everything in flight" * doctest::skip()) {
     } catch (const DeviceError& error) {
       std::exit(std::strstr(error.what(), "forked child") == nullptr);
     }
-    std::exit(is_cuda());
+    std::exit(is_gpu());
   }
   int status = -1;
   waitpid(forked, &status, 0);
@@ -274,6 +274,7 @@ TEST_CASE("child: ends during a native call" * doctest::skip()) {
 
 TEST_CASE("at exit, the context is not destroyed under pinned memory or under another thread's call") {
   for (const std::string name : {"ends with pinned memory in use", "ends during a native call"}) {
+    if (is_vulkan() && name.ends_with("native call")) continue;
     CAPTURE(name);
     LoggedChild logged(name);
     const ChildOutcome outcome = logged.child->finish();

@@ -22,7 +22,7 @@ Ending in_forked_child(const auto& work) {
     try {
       if (work()) ending = Ending::worked;
     } catch (const DeviceError& error) {
-      if (std::strstr(error.what(), is_cuda() ? "forked child cannot use CUDA" : "forked child") != nullptr)
+      if (std::strstr(error.what(), is_gpu() ? "forked child cannot use CUDA" : "forked child") != nullptr)
         ending = Ending::refused;
     }
     std::exit(static_cast<int>(ending));  // NOLINT(concurrency-mt-unsafe)
@@ -38,7 +38,7 @@ bool computes_on(const Device& on) {
   return x.download() == std::vector<u32>{11};
 }
 
-Ending on_idle_device() { return is_cuda() ? Ending::refused : Ending::worked; }
+Ending on_idle_device() { return is_gpu() ? Ending::refused : Ending::worked; }
 
 void check_silent_child(const std::string& name) {
   const ChildOutcome outcome = run_child(name);
@@ -65,7 +65,7 @@ TEST_CASE("child: forks beside a thread that launches" * doctest::skip()) {
   std::thread busy([&] {
     for (u32 i = 0; !is_over; ++i) {
       stream.launch(fill, cover(large.size()), i, large);
-      if (is_cuda()) stream.sync();
+      if (is_gpu()) stream.sync();
     }
   });
   for (int i = 0; i < 10; ++i) {
@@ -145,5 +145,5 @@ TEST_CASE("a forked child prints its own unreceived failures at exit, and not it
   INFO(outcome.errors);
   CHECK(outcome.status == 0);
   CHECK(outcome.count("index 31") == 1);
-  CHECK(outcome.count("index 32") == (is_cuda() ? 0 : 1));
+  CHECK(outcome.count("index 32") == (is_gpu() ? 0 : 1));
 }

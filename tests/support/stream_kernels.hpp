@@ -33,6 +33,7 @@ inline void mark_on(const auto& stream, const cube::Buffer<cube::u32>& out, cube
 }
 
 inline bool is_cuda() { return device().name().starts_with("cuda"); }
+inline bool is_gpu() { return is_cuda() || is_vulkan(); }
 
 /// Another device of the same kind, if there is one.
 inline std::optional<cube::Device> sibling_device() {

@@ -36,7 +36,11 @@ class VulkanBackend final : public Backend {
   std::shared_ptr<Program> load(ir::Function& traced) override {
     const Build build(traced);
     const CompileNotice notice(build.lowered);
-    return std::make_shared<VulkanProgram>(gpu_, memory_, build);
+    const auto program = std::make_shared<VulkanProgram>(gpu_, memory_, build);
+    // lavapipe compiles at the first dispatch, in a thread of its own, which crashes if the process exits meanwhile.
+    if (gpu_.adapter.is_lavapipe())
+      queue_.wait(queue_.record([&](Commands& commands) { program->pipeline().dispatch_nothing(commands.next()); }));
+    return program;
   }
   void launch(Program& program, const Invocation& invocation) override {
     const auto& kernel = static_cast<const VulkanProgram&>(program);
@@ -131,7 +135,10 @@ class VulkanBackend final : public Backend {
     __atomic_store_n(failure_flag_, 0, __ATOMIC_RELEASE);
   }
 
-  void check_usable() override { gpu_.check_alive(); }
+  /// Pinned memory stays readable during exit.
+  void check_usable() override {
+    if (is_forked()) gpu_.check_alive();
+  }
   void shut_down() noexcept override {
     queue_.stop();
     is_broken = gpu_.is_closed = true;

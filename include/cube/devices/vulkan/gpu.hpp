@@ -27,11 +27,11 @@ class Gpu {
     if (result != VK_ERROR_DEVICE_LOST) return vulkan::check(result, action);
     backend.is_broken = true;
     const std::string running = backend.programs.unfinished();
+    const char* const causes =
+        "A driver resets a GPU after a kernel that runs for seconds, and after an access out of bounds in an unchecked "
+        "kernel. To find such an access, run with CUBE_DEVICE=check";
     fail<DeviceError>({"the ", adapter.core.deviceName, " was lost while ", action,
-                       ", and this process cannot use it again. ",
-                       "A driver resets a GPU after a kernel that runs for seconds, and after an access out of bounds "
-                       "in an unchecked ",
-                       "kernel. To find such an access, run with CUBE_DEVICE=check",
+                       ", and this process cannot use it again. ", causes,
                        running.empty() ? "" : ". These kernels may have been running: ", running});
   }
 

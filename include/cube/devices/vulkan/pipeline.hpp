@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cube/codegen/spirv/emit.hpp>
+#include <cube/devices/vulkan/capabilities.hpp>
 #include <cube/devices/vulkan/gpu.hpp>
 #include <cube/runtime/cache/disk_cache.hpp>
 #include <string>
@@ -44,6 +45,12 @@ class Pipeline {
       gpu_.CmdDispatch(commands, static_cast<u32>(std::min(cubes.x - first, limit)), static_cast<u32>(cubes.y),
                        static_cast<u32>(cubes.z));
     }
+  }
+
+  void dispatch_nothing(VkCommandBuffer commands) const {
+    const u8 zeros[max_push_constant_bytes] = {};
+    dispatch(commands, {0}, zeros, std::min(gpu_.adapter.core.limits.maxPushConstantsSize, max_push_constant_bytes));
+    gpu_.CmdDispatch(commands, 0, 0, 0);
   }
 
  private:

@@ -80,6 +80,8 @@ class VulkanProgram final : public Program {
                    [&](VkCommandBuffer commands) { pipeline_.dispatch(commands, invocation.cubes, constants, bytes); });
   }
 
+  const Pipeline& pipeline() const { return pipeline_; }
+
   const std::vector<codegen::spirv::PrintSite> print_sites;
 
  private:
