@@ -84,6 +84,12 @@ void check_result(const OpUse& use, Scalar type, Triple x, u64 got) {
 /// with any has its own code for each triple.
 void check_uses(Scalar type, const std::vector<OpUse>& uses, const std::vector<Triple>& triples,
                 std::size_t constants) {
+  // lavapipe's time to compile grows with the square of a kernel's length.
+  if (is_vulkan() && constants != 0 && triples.size() > 1 && triples.size() * uses.size() > 100) {
+    const auto middle = triples.begin() + std::ssize(triples) / 2;
+    check_uses(type, uses, {triples.begin(), middle}, constants);
+    return check_uses(type, uses, {middle, triples.end()}, constants);
+  }
   std::vector<u64> operands;
   for (const Triple& x : triples) {
     for (const OpUse& use : uses) operands.insert(operands.end(), {x[0], second_operand(use.op, type, x[1]), x[2]});
