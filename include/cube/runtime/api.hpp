@@ -149,6 +149,8 @@ void replay(StreamCore& stream, const GraphCore& graph);
 
 std::shared_ptr<Allocation> wrap_memory(StreamCore& stream, const void* address, u64 count, u64 element_bytes,
                                         u64 alignment, std::shared_ptr<const void> owner, Extent& extent);
+/// From now on, work that may write this allocation is a LaunchError. No other thread may have a handle on it yet.
+void forbid_writes(Allocation& allocation);
 StreamHandle wrap_stream(DeviceCore& device, void* native);
 void* native_stream(StreamCore& stream);
 void* native_pointer(const Extent& extent);

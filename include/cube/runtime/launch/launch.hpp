@@ -13,10 +13,18 @@ namespace cube::detail {
                               ", but the launch is on ", device.name, ". Copy it to a buffer there first"});
 }
 
+[[noreturn]] inline void refuse_read_only(const Call& call, const Argument& argument) {
+  refuse_launch(call.kernel, {call.name_of(argument), " is read-only, but its parameter's elements are not const. ",
+                              "Pass a writable array, or make them const if the kernel only reads them"});
+}
+
+/// Checks that each buffer is on the device, and allows what its parameter may do.
 inline void check_devices(const Call& call, const DeviceCore& device) {
   for (const Argument& argument : call) {
     const Allocation* const allocation = argument.extent.allocation;
-    if (allocation != nullptr && &allocation->device != &device) refuse_device(call, argument, device);
+    if (allocation == nullptr) continue;
+    if (&allocation->device != &device) refuse_device(call, argument, device);
+    if (allocation->is_read_only && argument.parameter.writable) refuse_read_only(call, argument);
   }
 }
 

@@ -94,6 +94,7 @@ inline void copy_through_host(StreamCore& stream, const Extent& to, const Extent
 CUBE_DETAIL_API void api::copy(StreamCore& stream, const Extent& to, const Extent& from) {
   Recorder* const recorder = recorder_of(stream);
   if (to.bytes == 0) return;
+  check_writable(to, "copy to");
   DeviceCore& source = from.allocation->device;
   DeviceCore& destination = to.allocation->device;
   const auto is_on_device = [&](const Allocation& memory) {

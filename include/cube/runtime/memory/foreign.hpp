@@ -47,6 +47,8 @@ CUBE_DETAIL_API std::shared_ptr<Allocation> api::wrap_memory(StreamCore& stream,
   return allocation;
 }
 
+CUBE_DETAIL_API void api::forbid_writes(Allocation& allocation) { allocation.is_read_only = true; }
+
 CUBE_DETAIL_API StreamHandle api::wrap_stream(DeviceCore& device, void* native) {
   device.backend.check_interoperable();
   device.backend.is_shared = device.backend.is_gpu();
@@ -87,6 +89,7 @@ CUBE_DETAIL_API void api::call_native(StreamCore& stream, Span<BufferAccess> acc
   DeviceCore& device = stream.device;
   device.backend.check_interoperable();
   for (std::size_t i = 0; i < accesses.size(); ++i) {
+    if (accesses[i].writes) check_writable(accesses[i].extent, "let other code write");
     const Allocation* const allocation = accesses[i].extent.allocation;
     if (allocation == nullptr || &allocation->device == &device) continue;
     fail<LaunchError>({"buffer ", i + 1, " of call_native is on the device ", allocation->device.name,

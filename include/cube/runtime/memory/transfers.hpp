@@ -66,6 +66,7 @@ inline void upload_values(StreamCore& stream, const Extent& to, const void* from
 CUBE_DETAIL_API void api::write(StreamCore& stream, const Extent& to, const void* from, bool is_new) {
   Recorder* const recorder = recorder_of(stream);
   if (to.bytes == 0) return;
+  check_writable(to, "write to");
   if (recorder != nullptr) return recorder->write(to, from);
   upload_values(stream, to, from, is_new, nullptr);
 }

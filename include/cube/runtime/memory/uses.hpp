@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cube/core/error.hpp>
 #include <cube/runtime/api.hpp>
 #include <cube/support/span.hpp>
 #include <memory>
@@ -68,11 +69,17 @@ class Allocation : public std::enable_shared_from_this<Allocation> {
   u64 address = 0, bytes = 0;  ///< 0 if it is empty
   bool is_pinned = false;
   bool is_foreign = false;
+  bool is_read_only = false;           ///< Its foreign owner forbids writes.
   bool is_pooled = false;              ///< The backend frees it. Otherwise destroying `owner` does.
   bool follows_thread_stream = false;  ///< Foreign code may use it on CUDA's per-thread default stream.
   std::shared_ptr<const void> owner;
   Region* region = nullptr;  ///< null if it is empty
   std::size_t index_in_region = 0;
 };
+
+inline void check_writable(const Extent& extent, const char* action) {
+  if (extent.bytes == 0 || !extent.allocation->is_read_only) return;
+  fail<LaunchError>({"cannot ", action, " an array that is read-only. Pass a writable one, or a copy"});
+}
 
 }  // namespace cube::detail
