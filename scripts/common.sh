@@ -24,7 +24,7 @@ llm_packages=(nlohmann-json3-dev libcli11-dev libpcre2-dev)
 # shellcheck disable=SC2034
 test_packages=(ccache git doctest-dev libstb-dev libdlpack-dev "${llm_packages[@]}")
 # shellcheck disable=SC2034
-lint_packages=(clang clang-format clang-tidy shellcheck "${test_packages[@]}")
+lint_packages=(clang clang-format clang-tidy shellcheck python3-dev "${test_packages[@]}")
 
 # Whether what a Debian package provides is here, from that package or from elsewhere.
 is_present() {
@@ -37,6 +37,7 @@ is_present() {
     libcli11-dev) has_header CLI/CLI.hpp ;;
     libpcre2-dev) has_header pcre2.h ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
+    python3-dev) python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null ;;
     locales) [[ -f /usr/share/i18n/locales/de_DE ]] ;;
     ninja-build) have ninja ;;
     clang) have clang++ ;;

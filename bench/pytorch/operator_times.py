@@ -1,6 +1,8 @@
 #!/usr/bin/env python3
 """Times the operator of samples/pytorch beside eager PyTorch, torch.compile and, on a GPU, Triton."""
 
+# mypy: allow-untyped-decorators
+
 import argparse
 import importlib.util
 import os
@@ -13,6 +15,7 @@ from functools import partial
 try:
     import cube_torch
     import torch
+    from cube_torch import _kernels
     from torch import Tensor
 except ModuleNotFoundError as error:
     print(f"SKIPPED: it needs {error.name}. `pip install samples/pytorch` brings it")
@@ -58,7 +61,7 @@ def print_overheads(twin: Norm | None, device: str, rounds: int) -> None:
             torch.ops.bench.native.default, x, gate, weight, EPSILON
         ),
         "cube's operator": partial(operator, x, gate, weight, EPSILON),
-        "cube's function alone, with four tensors": partial(cube_torch._kernels.forward, x, gate, weight, EPSILON, y),
+        "cube's function alone, with four tensors": partial(_kernels.forward, x, gate, weight, EPSILON, y),
         "an operator that is built into PyTorch, through `torch.ops`": partial(
             torch.ops.aten.addcmul.default, x, gate, weight
         ),

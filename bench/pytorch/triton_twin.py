@@ -1,5 +1,7 @@
 """The operator of samples/pytorch with the same kernels in Triton, registered in the same way."""
 
+# mypy: allow-untyped-decorators
+
 from typing import Any
 
 import torch
@@ -8,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 
-@triton.jit  # type: ignore[untyped-decorator]
+@triton.jit
 def read_row(xs: tl.tensor, gates: tl.tensor, at: tl.tensor, inside: tl.tensor, n: int, epsilon: float) -> Any:
     x, gate = tl.load(xs + at, inside, 0.0), tl.load(gates + at, inside, 0.0)
     sigmoid = 1 / (1 + tl.exp(-gate))
@@ -16,16 +18,31 @@ def read_row(xs: tl.tensor, gates: tl.tensor, at: tl.tensor, inside: tl.tensor, 
     return x, gate, sigmoid, gated, tl.rsqrt(tl.sum(gated * gated) / n + epsilon)
 
 
-@triton.jit  # type: ignore[untyped-decorator]
-def forward_kernel(xs: tl.tensor, gates: tl.tensor, weight: tl.tensor, y: tl.tensor, n: int, epsilon: float, width: tl.constexpr) -> None:
+@triton.jit
+def forward_kernel(
+    xs: tl.tensor, gates: tl.tensor, weight: tl.tensor, y: tl.tensor, n: int, epsilon: float, width: tl.constexpr
+) -> None:
     columns = tl.arange(0, width)
     at, inside = tl.program_id(0) * n + columns, columns < n
     _, _, _, gated, scale = read_row(xs, gates, at, inside, n, epsilon)
     tl.store(y + at, gated * scale * tl.load(weight + columns, inside), inside)
 
 
-@triton.jit  # type: ignore[untyped-decorator]
-def backward_kernel(d_y: tl.tensor, xs: tl.tensor, gates: tl.tensor, weight: tl.tensor, d_x: tl.tensor, d_gate: tl.tensor, d_weights: tl.tensor, m: int, n: int, rows: int, epsilon: float, width: tl.constexpr) -> None:
+@triton.jit
+def backward_kernel(
+    d_y: tl.tensor,
+    xs: tl.tensor,
+    gates: tl.tensor,
+    weight: tl.tensor,
+    d_x: tl.tensor,
+    d_gate: tl.tensor,
+    d_weights: tl.tensor,
+    m: int,
+    n: int,
+    rows: int,
+    epsilon: float,
+    width: tl.constexpr,
+) -> None:
     program, columns = tl.program_id(0), tl.arange(0, width)
     inside = columns < n
     weights, d_weight = tl.load(weight + columns, inside, 0.0), tl.zeros([width], tl.float32)

@@ -1,6 +1,8 @@
 #!/usr/bin/env python3
 """Trains one small gated network twice, with cube's operator and with plain PyTorch, and compares the losses."""
 
+# mypy: allow-subclassing-any
+
 import argparse
 import math
 import sys

@@ -2,6 +2,7 @@
 
 file(GLOB_RECURSE pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/docs/*.md")
 list(PREPEND pages "${PROJECT_SOURCE_DIR}/README.md")
+list(FILTER pages EXCLUDE REGEX "/python\\.md$") # tests/python builds and runs its examples
 if(NOT dlpack_headers)
   list(FILTER pages EXCLUDE REGEX "/dlpack\\.md$")
 endif()

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cube/python.hpp>
 #include <thread>
+#include <utility>
 
 using namespace cube;
 using namespace nanobind::literals;
@@ -91,6 +92,11 @@ NB_MODULE(fixtures, m) {
         if (then_throw) throw std::out_of_range("thrown by the function");
       },
       "x"_a, "then_throw"_a = false);
+
+  python::def(m, "swap_kept", [](const Stream&, Floats x) {
+    static Buffer<f32> kept;
+    return std::exchange(kept, x).download().size();
+  });
 
   python::def(m, "wait_until_woken", wait_until_woken);
   m.def("wake", [] { return is_waiting && (is_woken = true); });

@@ -1,5 +1,7 @@
 """<cube/python.hpp> with the arrays of NumPy, PyTorch and JAX in the host's memory."""
 
+# mypy: allow-untyped-decorators
+
 import gc
 import os
 import re
@@ -137,6 +139,16 @@ def test_a_result_keeps_the_memory_that_it_views() -> None:
     del result
     for _ in range(2):  # One call sees that the work has finished, and the next releases its memory.
         fixtures.device_of(ones())
+    assert original() is None
+
+
+def test_a_handle_that_the_function_keeps_holds_its_array() -> None:
+    x = ones(5)
+    original = weakref.ref(x)
+    fixtures.swap_kept(x)
+    del x
+    assert original() is not None
+    assert fixtures.swap_kept(ones()) == 5
     assert original() is None
 
 

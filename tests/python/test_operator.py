@@ -1,5 +1,7 @@
 """The operator of samples/pytorch, against plain PyTorch."""
 
+# mypy: allow-untyped-decorators
+
 import runpy
 from collections.abc import Callable
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 import cube_torch
 import pytest
 import torch
+from cube_torch import _kernels
 from torch import Tensor
 
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
@@ -54,7 +57,10 @@ def test_opcheck(device: str) -> None:
     x, gate, weight = inputs((5, 96), device)
     operators = torch.ops.cube_torch
     detached = [tensor.detach() for tensor in (x, x, gate, weight)]
-    for operator, tensors in (operators.gated_rms_norm, (x, gate, weight)), (operators.gated_rms_norm_backward, detached):
+    for operator, tensors in (
+        (operators.gated_rms_norm, (x, gate, weight)),
+        (operators.gated_rms_norm_backward, detached),
+    ):
         assert set(torch.library.opcheck(operator, (*tensors, 1e-5)).values()) == {"SUCCESS"}
 
 
@@ -86,7 +92,7 @@ def test_check_finds_a_race_between_rows() -> None:
     x, gate, weight = (tensor.detach() for tensor in inputs((2, 96)))
     one_row_twice = torch.empty(96).expand(2, 96)
     with cube_torch.checked(), pytest.raises(RuntimeError, match=r"gated_rms_norm.hpp:\d+: .* a data race"):
-        cube_torch._kernels.forward(x, gate, weight, 1e-5, one_row_twice)
+        _kernels.forward(x, gate, weight, 1e-5, one_row_twice)
 
 
 def test_bad_inputs() -> None:

@@ -3,24 +3,40 @@
 No array library runs there. So these tests stand in for one, with the driver's own calls.
 """
 
+# mypy: allow-untyped-decorators
+
 import ctypes
 import os
 from collections.abc import Iterator
-from ctypes import CFUNCTYPE, POINTER, Structure, byref, c_int, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p, py_object
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    Structure,
+    byref,
+    c_int,
+    c_int32,
+    c_int64,
+    c_uint8,
+    c_uint16,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+    py_object,
+)
 from typing import Any
 
-import cube_torch
 import fixtures
 import numpy as np
 import pytest
 import torch
+from cube_torch import _kernels
 
 if "simgpu" not in os.environ.get("LD_LIBRARY_PATH", ""):
     pytest.skip("it needs the PTX simulator", allow_module_level=True)
 
 driver = ctypes.CDLL("libcuda.so.1")
 new_capsule = ctypes.PYFUNCTYPE(py_object, c_void_p, ctypes.c_char_p, c_void_p)(("PyCapsule_New", ctypes.pythonapi))
-CUDA, FLOAT, NON_BLOCKING = 2, 2, 1
+CUDA, FLOAT, NON_BLOCKING, NOT_READY = 2, 2, 1, 600
 
 
 def call(function: str, *arguments: Any) -> None:
@@ -130,7 +146,16 @@ class ExchangeApi(Structure):
     ]
 
 
-API = ExchangeApi((1, 3), None, None, ExchangeApi.FromPython(from_python), ExchangeApi.ToPython(to_python), None, ExchangeApi.GetStream(get_stream))
+API_NAME = b"dlpack_exchange_api"  # A capsule does not copy its name.
+API = ExchangeApi(
+    (1, 3),
+    None,
+    None,
+    ExchangeApi.FromPython(from_python),
+    ExchangeApi.ToPython(to_python),
+    None,
+    ExchangeApi.GetStream(get_stream),
+)
 
 
 def exchange_array(values: Any) -> Any:
@@ -140,7 +165,9 @@ def exchange_array(values: Any) -> Any:
     return array
 
 
-ExchangeTensor: Any = type("ExchangeTensor", (torch.Tensor,), {"__dlpack_c_exchange_api__": new_capsule(ctypes.addressof(API), b"dlpack_exchange_api", None)})
+ExchangeTensor: Any = type(
+    "ExchangeTensor", (torch.Tensor,), {"__dlpack_c_exchange_api__": new_capsule(ctypes.addressof(API), API_NAME, None)}
+)
 
 with_each_library = pytest.mark.parametrize("array", [ProtocolArray, exchange_array])
 
@@ -163,13 +190,28 @@ def test_libraries_may_be_mixed(array: Any, other: Any) -> None:
     assert Caller.read(out.tensor).tolist() == [[3, 6]]
 
 
-def test_pytorchs_stream_is_used_and_not_waited_for() -> None:
+def test_on_pytorchs_stream_a_call_neither_waits_nor_holds_the_tensor() -> None:
     x = exchange_array([1])
     assert fixtures.stream_of(x) == (Caller.stream.value or 0)
-    for _ in range(2):  # The first launch loads the kernel, which may wait.
+    fixtures.increment(x)  # It loads the kernel, which may wait.
+
+    released: list[int] = []
+    deleter = CFUNCTYPE(None, c_void_p)(released.append)
+    x.tensor.deleter = ctypes.cast(deleter, c_void_p)
+    fixtures.increment(x)
+    assert released == [ctypes.addressof(x.tensor)]
+    assert driver.cuStreamQuery(Caller.stream) == NOT_READY
+
+
+def test_a_stream_that_is_being_captured_is_refused() -> None:
+    Caller.stream = create("cuStreamCreate", NON_BLOCKING)
+    x, graph = exchange_array([1]), c_void_p()
+    fixtures.increment(x)
+    call("cuStreamBeginCapture_v2", Caller.stream, 0)
+    with pytest.raises(RuntimeError, match="captur"):
         fixtures.increment(x)
-    not_ready = 600
-    assert driver.cuStreamQuery(Caller.stream) == not_ready
+    call("cuStreamEndCapture", Caller.stream, byref(graph))
+    assert Caller.read(x.tensor).tolist() == [2]
 
 
 def test_a_result_is_ready_on_pytorchs_stream() -> None:
@@ -200,8 +242,8 @@ def test_the_samples_kernels_agree_with_the_host() -> None:
         random = np.random.default_rng(0)
         x, gate, d_y, y, d_x, d_gate = (array(random.standard_normal((3, 96), np.float32)) for _ in range(6))
         weight = array(random.standard_normal(96, np.float32))
-        cube_torch._kernels.forward(x, gate, weight, 1e-5, y)
-        return [y, d_x, d_gate, cube_torch._kernels.backward(d_y, x, gate, weight, 1e-5, d_x, d_gate)]
+        _kernels.forward(x, gate, weight, 1e-5, y)
+        return [y, d_x, d_gate, _kernels.backward(d_y, x, gate, weight, 1e-5, d_x, d_gate)]
 
     *outputs, d_weights = run(exchange_array)
     results = [*(Caller.read(out.tensor) for out in outputs), Caller.read(d_weights)]

@@ -5,7 +5,9 @@
 
 #include <cube/python/export.hpp>
 #include <cube/python/import.hpp>
+#include <cube/runtime/memory/uses.hpp>
 #include <cube/support/function_ref.hpp>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -76,6 +78,8 @@ class PythonCall {
  private:
   struct Array {
     ImportedTensor imported;
+    /// What cube holds until the last handle has gone and its work has finished. Emptying it releases the array sooner.
+    std::shared_ptr<ImportedTensor> lease = {};
     std::optional<View> view = {};  ///< Its storage cannot be moved, and so stays after `take_view`.
   };
 
@@ -161,10 +165,11 @@ class PythonCall {
 
   void wrap(Array& array, const ArrayParameter& parameter) const {
     const std::shared_ptr<const DLTensor>& tensor = array.imported.tensor;
+    array.lease = std::make_shared<ImportedTensor>(array.imported);
     array.view = blaming(parameter, [&] {
       if (parameter.is_buffer && !dlpack::layout_of(*tensor).is_row_major)
         fail<Error>({"its elements must be consecutive and in row-major order. Pass a contiguous copy"});
-      return dlpack::import_view(*HostAccess::contents(stream()), *tensor, parameter.type, false, tensor);
+      return dlpack::import_view(*HostAccess::contents(stream()), *tensor, parameter.type, false, array.lease);
     });
     if (array.imported.is_read_only) api::forbid_writes(*array.view->storage.extent().allocation);
   }
@@ -178,7 +183,11 @@ class PythonCall {
     if (must_wait) stream().sync();
     for (Array& array : arrays_) {
       api::check_export(array.view->storage.extent());
+      const std::weak_ptr<Allocation> handles = array.view->storage.extent().allocation->weak_from_this();
       array.view.reset();
+      // Either the work has finished, or PyTorch reuses the memory only behind it on the same stream. To hold on would
+      // raise a model's peak memory by as much as the host runs ahead.
+      if (handles.expired()) array.lease->tensor.reset();
     }
   }
 

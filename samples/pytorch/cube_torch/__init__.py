@@ -1,5 +1,7 @@
 """A fused PyTorch operator whose kernels are written with cube."""
 
+# mypy: allow-untyped-decorators
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -66,7 +68,9 @@ def _fake_forward(x: Tensor, gate: Tensor, weight: Tensor, epsilon: float) -> Te
 
 
 @_backward.register_fake
-def _fake_backward(d_y: Tensor, x: Tensor, gate: Tensor, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+def _fake_backward(
+    d_y: Tensor, x: Tensor, gate: Tensor, weight: Tensor, epsilon: float
+) -> tuple[Tensor, Tensor, Tensor]:
     return _empty_like(x), _empty_like(x), _empty_like(weight)
 
 
