@@ -1,8 +1,6 @@
 #!/usr/bin/env python3
 """Times the operator of samples/pytorch beside eager PyTorch, torch.compile and, on a GPU, Triton."""
 
-# mypy: allow-untyped-decorators
-
 import argparse
 import importlib.util
 import os
@@ -25,10 +23,16 @@ Norm = Callable[[Tensor, Tensor, Tensor, float], Tensor]
 EPSILON = 1e-5
 
 
-@torch.library.custom_op("bench::native", mutates_args=())
-def native_operator(x: Tensor, gate: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+def native(x: Tensor, gate: Tensor, weight: Tensor, epsilon: float) -> Tensor:
     """The least that an operator of this signature can do: one of PyTorch's own kernels."""
     return torch.addcmul(x, gate, weight)
+
+
+torch.library.custom_op("bench::custom", native, mutates_args=())
+# This one is registered as the sample's is.
+torch.library.define("bench::defined", torch.library.infer_schema(native, mutates_args=()))
+torch.library.impl("bench::defined", ("cpu", "cuda"), native)
+torch.library.register_autograd("bench::defined", lambda ctx, d_y: (None,) * 4)
 
 
 def median_seconds(calls: dict[str, Callable[[], object]], device: str, rounds: int) -> dict[str, float]:
@@ -55,19 +59,16 @@ def inputs(shape: tuple[int, int], device: str) -> list[Tensor]:
 
 def print_overheads(twin: Norm | None, device: str, rounds: int) -> None:
     x, gate, weight = inputs((1, 16), device)
-    y, operator = torch.empty_like(x), torch.ops.cube_torch.gated_rms_norm.default
+    arguments, y = (x, gate, weight, EPSILON), torch.empty_like(x)
     calls: dict[str, Callable[[], object]] = {
-        "a `torch.library` operator around one of PyTorch's kernels": partial(
-            torch.ops.bench.native.default, x, gate, weight, EPSILON
-        ),
-        "cube's operator": partial(operator, x, gate, weight, EPSILON),
-        "cube's function alone, with four tensors": partial(_kernels.forward, x, gate, weight, EPSILON, y),
-        "an operator that is built into PyTorch, through `torch.ops`": partial(
-            torch.ops.aten.addcmul.default, x, gate, weight
-        ),
+        "`addcmul` in a `torch.library.custom_op`": partial(torch.ops.bench.custom.default, *arguments),
+        "cube's operator": partial(torch.ops.cube_torch.gated_rms_norm.default, *arguments),
+        "`addcmul`, registered as cube's operator is": partial(torch.ops.bench.defined.default, *arguments),
+        "`addcmul` itself, through `torch.ops`": partial(torch.ops.aten.addcmul.default, x, gate, weight),
+        "cube's function itself, with four tensors": partial(_kernels.forward, *arguments, y),
     }
     if twin:
-        calls["Triton's operator"] = partial(twin, x, gate, weight, EPSILON)
+        calls["Triton's kernel in a `custom_op`"] = partial(twin, *arguments)
     times = median_seconds(calls, device, rounds)
     baseline = next(iter(times.values()))
     print("| A call on 16 elements | µs | Time over the first's |\n|---|---|---|")

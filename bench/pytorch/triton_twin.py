@@ -1,4 +1,4 @@
-"""The operator of samples/pytorch with the same kernels in Triton, registered in the same way."""
+"""The operator of samples/pytorch with the same kernels in Triton."""
 
 # mypy: allow-untyped-decorators
 

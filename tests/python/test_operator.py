@@ -95,6 +95,13 @@ def test_check_finds_a_race_between_rows() -> None:
         _kernels.forward(x, gate, weight, 1e-5, one_row_twice)
 
 
+def test_a_second_derivative_is_refused() -> None:
+    x, gate, weight = inputs((4, 96))
+    (d_x,) = torch.autograd.grad(cube_torch.gated_rms_norm(x, gate, weight).sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="no second derivative"):
+        d_x.sum().backward()
+
+
 def test_bad_inputs() -> None:
     x, gate, weight = inputs((4, 96))
     with pytest.raises(ValueError, match="one shape"):

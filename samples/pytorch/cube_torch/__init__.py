@@ -1,8 +1,6 @@
 """A fused PyTorch operator whose kernels are written with cube."""
 
-# mypy: allow-untyped-decorators
-
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,9 +17,9 @@ def gated_rms_norm(x: Tensor, gate: Tensor, weight: Tensor, epsilon: float = 1e-
     if x.dim() == 0 or x.shape != gate.shape:
         raise ValueError(f"x and gate must have one shape with at least one axis, not {x.shape} and {gate.shape}")
     if x.dim() == 2:
-        return _forward(x, gate, weight, epsilon)
+        return _forward_operator(x, gate, weight, epsilon)
     matrix = (x.shape[:-1].numel(), x.shape[-1])
-    return _forward(x.reshape(matrix), gate.reshape(matrix), weight, epsilon).view(x.shape)
+    return _forward_operator(x.reshape(matrix), gate.reshape(matrix), weight, epsilon).view(x.shape)
 
 
 def reference(x: Tensor, gate: Tensor, weight: Tensor, epsilon: float = 1e-5) -> Tensor:
@@ -43,35 +41,38 @@ def _empty_like(x: Tensor) -> Tensor:
     return torch.empty_like(x, memory_format=torch.contiguous_format)
 
 
-# cube's work cannot be captured by another library's CUDA graph, so torch.compile must leave these out of one.
-_TAGS = (torch.Tag.cudagraph_unsafe,)
-
-
-@torch.library.custom_op("cube_torch::gated_rms_norm", mutates_args=(), tags=_TAGS)
 def _forward(x: Tensor, gate: Tensor, weight: Tensor, epsilon: float) -> Tensor:
     y = _empty_like(x)
     _kernels.forward(x, gate, weight, epsilon, y)
     return y
 
 
-@torch.library.custom_op("cube_torch::gated_rms_norm_backward", mutates_args=(), tags=_TAGS)
 def _backward(d_y: Tensor, x: Tensor, gate: Tensor, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     d_x, d_gate = _empty_like(x), _empty_like(x)
     d_weights = _kernels.backward(d_y, x, gate, weight, epsilon, d_x, d_gate)
     return d_x, d_gate, d_weights.sum(0)
 
 
-# torch.compile traces these in place of the kernels. They give only the results' shapes, strides and types.
-@_forward.register_fake
-def _fake_forward(x: Tensor, gate: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-    return _empty_like(x)
+def _register(name: str, function: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """Makes an operator. torch.compile traces `fake`, which gives only the results' shapes, strides and types.
+
+    `torch.library.custom_op` would do too, but adds more Python code to each call.
+    """
+    qualified = f"cube_torch::{name}"
+    # cube's work cannot be captured by another library's CUDA graph, so torch.compile must leave it out of one.
+    tags = (torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe)
+    torch.library.define(qualified, torch.library.infer_schema(function, mutates_args=()), tags=tags)
+    torch.library.impl(qualified, ("cpu", "cuda"), function)
+    torch.library.register_fake(qualified, fake)
+    return getattr(torch.ops.cube_torch, name).default
 
 
-@_backward.register_fake
-def _fake_backward(
-    d_y: Tensor, x: Tensor, gate: Tensor, weight: Tensor, epsilon: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    return _empty_like(x), _empty_like(x), _empty_like(weight)
+_forward_operator = _register("gated_rms_norm", _forward, lambda x, gate, weight, epsilon: _empty_like(x))
+_backward_operator = _register(
+    "gated_rms_norm_backward",
+    _backward,
+    lambda d_y, x, gate, weight, epsilon: (_empty_like(x), _empty_like(x), _empty_like(weight)),
+)
 
 
 def _save_inputs(ctx: Any, inputs: tuple[Tensor, Tensor, Tensor, float], output: Tensor) -> None:
@@ -80,7 +81,12 @@ def _save_inputs(ctx: Any, inputs: tuple[Tensor, Tensor, Tensor, float], output:
 
 
 def _gradients(ctx: Any, d_y: Tensor) -> tuple[Tensor | None, ...]:
-    return *_backward(d_y, *ctx.saved_tensors, ctx.epsilon), None
+    return *_backward_operator(d_y, *ctx.saved_tensors, ctx.epsilon), None
 
 
-_forward.register_autograd(_gradients, setup_context=_save_inputs)
+def _refuse_second_derivative(ctx: Any, *gradients: Tensor) -> None:
+    raise NotImplementedError("gated_rms_norm has no second derivative. Use cube_torch.reference for one")
+
+
+torch.library.register_autograd(_forward_operator, _gradients, setup_context=_save_inputs)
+torch.library.register_autograd(_backward_operator, _refuse_second_derivative)
