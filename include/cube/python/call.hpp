@@ -36,7 +36,7 @@ class PythonCall {
   PythonCall(const Interface& interface, Span<PyObject*> arguments) : interface_(interface) {
     arrays_.reserve(interface.overloads[0].size());
     for (const ArrayParameter& parameter : interface.overloads[0]) {
-      const nb::handle array = arguments[parameter.position];
+      PyObject* const array = arguments[parameter.position];
       const Library& library = library_of(array);
       if (!library.has_dlpack) {
         raise(PyExc_TypeError, interface.name,
