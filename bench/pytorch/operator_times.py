@@ -37,14 +37,17 @@ torch.library.register_autograd("bench::defined", lambda ctx, d_y: (None,) * 4)
 
 def median_seconds(calls: dict[str, Callable[[], object]], device: str, rounds: int) -> dict[str, float]:
     """They take turns, in batches of about 30 ms, so that all see the same load."""
+    # One thread's CPU time leaves out what other processes take.
+    is_one_thread = device == "cpu" and torch.get_num_threads() == 1 and os.environ.get("CUBE_THREADS") == "1"
+    clock = time.thread_time if is_one_thread else time.perf_counter
 
     def seconds(call: Callable[[], object], count: int) -> float:
-        start = time.perf_counter()
+        start = clock()
         for _ in range(count):
             call()
         if device == "cuda":
             torch.cuda.synchronize()
-        return (time.perf_counter() - start) / count
+        return (clock() - start) / count
 
     for call in calls.values():
         seconds(call, 3)

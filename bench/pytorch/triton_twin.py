@@ -1,4 +1,4 @@
-"""The operator of samples/pytorch with the same kernels in Triton."""
+"""The operator of samples/pytorch in Triton, with each row as one block."""
 
 # mypy: allow-untyped-decorators
 
