@@ -20,6 +20,7 @@ endfunction()
 
 file(GLOB_RECURSE pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/docs/*.md")
 list(PREPEND pages "${PROJECT_SOURCE_DIR}/README.md")
+list(FILTER pages EXCLUDE REGEX "/python\\.md$") # tests/python builds and runs its examples
 list(FILTER pages EXCLUDE REGEX "/docs/collectives\\.md$") # collectives.cmake runs it under mpiexec
 if(NOT dlpack_headers)
   list(FILTER pages EXCLUDE REGEX "/dlpack\\.md$")
