@@ -84,7 +84,7 @@ class Contest {
     std::vector<u32> expected(bins);
     run(
         "`histogram`, " + std::to_string(bins) + " bins", count_, 0,
-        [&] { bench::histogram(values.data(), count_, -1, 1, bins, expected.data()); },
+        [&] { bench::histogram_on_host(values.data(), count_, -1, 1, bins, expected.data()); },
         [&] { ops::histogram(in, -1, 1, counts); });
     if (counts.download() != expected) throw std::runtime_error("the histogram differs from the host's");
   }

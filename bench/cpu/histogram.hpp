@@ -50,8 +50,8 @@ BENCH_AVX2 void histogram_in_copies(const float* in, std::size_t count, float lo
 }
 
 /// Up to 32,768 bins. Copies pay only while they fit in the first cache.
-inline void histogram(const float* in, std::size_t count, float lower, float upper, std::uint32_t bins,
-                      std::uint32_t* counts) {
+inline void histogram_on_host(const float* in, std::size_t count, float lower, float upper, std::uint32_t bins,
+                              std::uint32_t* counts) {
   const auto run = bins <= 1024 ? histogram_in_copies<4, 1024> : histogram_in_copies<1, 32768>;
   run(in, count, lower, upper, bins, counts);
 }

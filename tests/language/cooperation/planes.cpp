@@ -129,8 +129,9 @@ TEST_CASE_TEMPLATE("plane operations work in a cube that is smaller than a plane
   for (u32 unit = 0; unit < units; ++unit) {
     const u32 x = unit + 1;
     values.push_back(static_cast<T>(x));
-    want.push_back(static_cast<T>(units - unit + 2 * (x - unit % 3) + (unit + 5 < units ? x + 5 : x) + 3 +
-                                  x * (x + 1) / 2 + units / 2));
+    const u32 sum =
+        units - unit + 2 * (x - unit % 3) + (unit + 5 < units ? x + 5 : x) + 3 + x * (x + 1) / 2 + units / 2;
+    want.push_back(static_cast<T>(sum));
   }
   CHECK(run_on<T>(values, body, {}, {.units = units}) == want);
 }
